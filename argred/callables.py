@@ -1,0 +1,118 @@
+"""Building and registering callees."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import loopy as lp
+from constantdict import constantdict
+from loopy.kernel.creation import apply_single_writer_dependency_heuristic
+from loopy.kernel.function_interface import get_kw_pos_association
+from loopy.preprocess import _preprocess_single_kernel, filter_reachable_callables
+from loopy.translation_unit import rename_resolved_functions_in_a_single_kernel, resolve_callables
+
+from argred.sites import Site, expand_to_loop, site_ids
+
+
+@dataclass(frozen=True, init=False)
+class Callee(lp.ScalarCallable):
+    """A callable kernel that loopy's transforms leave alone.
+
+    loopy applies a transform to every ``CallableKernel`` of a unit, and fails in those that lack the
+    iname or the argument. So a callee poses as a scalar function, and turns into a
+    ``CallableKernel`` in the last step of preprocessing, when loopy describes its arguments.
+
+    *kernel* may call the callables in *helpers*. *outlined* marks a kernel that is one reduction.
+    """
+
+    kernel: lp.LoopKernel
+    helpers: Any
+    outlined: bool
+
+    def __init__(
+        self,
+        name: str,
+        kernel: lp.LoopKernel,
+        helpers: Mapping[Any, Any],
+        outlined: bool = False,
+        arg_id_to_dtype: Any = None,
+        arg_id_to_descr: Any = None,
+        name_in_target: str | None = None,
+    ) -> None:
+        super().__init__(name, arg_id_to_dtype, arg_id_to_descr, name_in_target)
+        object.__setattr__(self, "kernel", kernel)
+        object.__setattr__(self, "helpers", constantdict(helpers))
+        object.__setattr__(self, "outlined", outlined)
+
+    def unit(self, target: Any) -> lp.TranslationUnit:
+        table = {
+            name: clbl.copy(subkernel=clbl.subkernel.copy(target=target)) if isinstance(clbl, lp.CallableKernel) else clbl
+            for name, clbl in {**self.helpers, self.kernel.name: lp.CallableKernel(self.kernel)}.items()
+        }
+        return lp.TranslationUnit(constantdict(table), target, frozenset([self.kernel.name]))
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        positions, names = get_kw_pos_association(self.kernel)
+        inputs = [position for position in names if position >= 0]
+        if self.arg_id_to_dtype is not None or any(arg_id_to_dtype.get(position) is None for position in inputs):
+            return self, clbl_inf_ctx
+        args = [
+            arg.copy(dtype=arg_id_to_dtype[positions[arg.name]]) if arg.is_input and arg.dtype is None else arg
+            for arg in self.kernel.args
+        ]
+        unit = replace(self, kernel=self.kernel.copy(args=args)).unit(_target_of(clbl_inf_ctx))
+        unit = filter_reachable_callables(lp.infer_unknown_types(unit, expect_completion=True))
+        kernel = unit[self.kernel.name]
+        dtypes = constantdict({position: kernel.arg_dict[name].dtype for position, name in names.items()})
+        helpers = unit.callables_table.delete(kernel.name)
+        return replace(self, kernel=kernel, helpers=helpers, arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def with_added_arg(self, arg_dtype: Any, arg_descr: Any) -> Any:
+        extended, name = lp.CallableKernel(self.kernel, self.arg_id_to_dtype).with_added_arg(arg_dtype, arg_descr)
+        dtypes = None if self.arg_id_to_dtype is None else extended.arg_id_to_dtype
+        return replace(self, kernel=extended.subkernel, arg_id_to_dtype=dtypes), name
+
+    def with_descrs(self, arg_id_to_descr: Any, clbl_inf_ctx: Any) -> Any:
+        unit = resolve_callables(self.unit(_target_of(clbl_inf_ctx)))
+        if self.arg_id_to_dtype is not None:
+            unit = self._catch_up(unit)
+        kernel, clbl_inf_ctx = adopt(unit, self.kernel.name, clbl_inf_ctx)
+        return lp.CallableKernel(kernel, self.arg_id_to_dtype).with_descrs(arg_id_to_descr, clbl_inf_ctx)
+
+    def _catch_up(self, unit: lp.TranslationUnit) -> lp.TranslationUnit:
+        """Run the steps of preprocessing that the caller has been through."""
+        if self.outlined:
+            kernel = unit[self.kernel.name]
+            site = Site(kernel, kernel.id_to_insn[site_ids(kernel)[-1]])
+            unit = unit.with_kernel(expand_to_loop(site, unit.callables_table))
+        else:
+            unit = apply_single_writer_dependency_heuristic(lp.expand_subst(unit))
+        if any(insn.reduction_inames() for kernel in kernels_of(unit) for insn in kernel.instructions):
+            unit = lp.realize_reduction(unit, unknown_types_ok=False)
+        for kernel in kernels_of(unit):
+            unit = unit.with_kernel(_preprocess_single_kernel(kernel, is_entrypoint=False))
+        return unit
+
+
+def kernels_of(t_unit: lp.TranslationUnit) -> list[lp.LoopKernel]:
+    return [clbl.subkernel for clbl in t_unit.callables_table.values() if isinstance(clbl, lp.CallableKernel)]
+
+
+def adopt(unit: lp.TranslationUnit, name: str, clbl_inf_ctx: Any) -> tuple[lp.LoopKernel, Any]:
+    """Carry what the kernel *name* calls from a unit of its own into one of loopy's inference passes."""
+    renames = {old: clbl_inf_ctx.clbl_name_gen(str(old)) for old in sorted(unit.callables_table, key=str) if old != name}
+    table = dict(clbl_inf_ctx.callables)
+    for old, new in renames.items():
+        clbl = unit.callables_table[old]
+        if isinstance(clbl, lp.CallableKernel):
+            clbl = clbl.copy(subkernel=rename_resolved_functions_in_a_single_kernel(clbl.subkernel, renames))
+        table[new] = clbl
+    kernel = rename_resolved_functions_in_a_single_kernel(unit[name], renames) if renames else unit[name]
+    return kernel, clbl_inf_ctx.copy(callables=table)
+
+
+def _target_of(clbl_inf_ctx: Any) -> Any:
+    """The caller's target, which the user may have changed since the callee was made."""
+    return next(c.subkernel.target for c in clbl_inf_ctx.callables.values() if isinstance(c, lp.CallableKernel))

@@ -1,0 +1,209 @@
+"""Source generation, and the little that a target lacks: float16, and two intrinsics."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import cgen
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from constantdict import constantdict
+from loopy.symbolic import get_start_subscript_from_sar
+from loopy.target.c import CExpression, DTypeRegistryWrapper, FunctionDeclarationWrapper
+from loopy.types import to_loopy_type
+
+from argred.expressions import Expr
+
+HALF, FLOAT = to_loopy_type(np.float16), to_loopy_type(np.float32)
+
+
+@cache
+def mixed_in(mixin: type, base: type) -> Any:
+    """A subclass of one of loopy's classes, or of the user's, with *mixin* in front."""
+
+    def reduce(self: object) -> Any:
+        return blank_instance, (mixin, base), self.__getstate__()
+
+    members = {"base": base, "__reduce__": reduce, "__module__": __name__}
+    return type(f"Argred{base.__name__}", (mixin, base), members)
+
+
+def blank_instance(mixin: type, base: type) -> Any:
+    return object.__new__(mixed_in(mixin, base))
+
+
+def _stores_half(variable: Any) -> bool:
+    """float16 takes two bytes in global memory. Everywhere else it is held as a float."""
+    in_memory = getattr(variable, "address_space", None) == lp.AddressSpace.GLOBAL
+    return in_memory and variable.dtype == HALF
+
+
+def _has_half_type(target: Any) -> bool:
+    return not isinstance(target, lp.OpenCLTarget)
+
+
+class HalfAsFloat(DTypeRegistryWrapper):
+    def dtype_to_ctype(self, dtype: Any) -> Any:
+        return self.wrapped_registry.dtype_to_ctype(FLOAT if to_loopy_type(dtype, allow_none=True) == HALF else dtype)
+
+
+class _Expressions:
+    """Mixed into a target's mapper from loopy expressions to C expressions."""
+
+    kernel: Any
+
+    def element(self, expr: Expr) -> Expr:
+        """The array element itself, not loaded from float16."""
+        parent: Any = super()
+        return parent.map_subscript(expr, None) if isinstance(expr, p.Subscript) else parent.map_variable(expr, None)
+
+    def address(self, expr: Expr) -> Expr:
+        element = self.element(expr)
+        if isinstance(element, p.Variable):
+            name = expr.aggregate.name if isinstance(expr, p.Subscript) else expr.name
+            if self.kernel.get_var_descriptor(name).address_space == lp.AddressSpace.GLOBAL:
+                return element
+        return p.Variable("&")(element)
+
+    def _load(self, expr: Expr, name: str, type_context: Any, fallback: Any) -> Expr:
+        if not _stores_half(self.kernel.arg_dict.get(name) or self.kernel.temporary_variables.get(name)):
+            return fallback(expr, type_context)
+        if _has_half_type(self.kernel.target):
+            return p.Variable("(float) ")(self.element(expr))
+        return p.Variable("vload_half")(0, self.address(expr))
+
+    def map_subscript(self, expr: Expr, type_context: Any) -> Expr:
+        return self._load(expr, expr.aggregate.name, type_context, super().map_subscript)  # type: ignore[misc]
+
+    def map_variable(self, expr: Expr, type_context: Any) -> Expr:
+        return self._load(expr, expr.name, type_context, super().map_variable)  # type: ignore[misc]
+
+    def map_sub_array_ref(self, expr: Expr, type_context: Any) -> Expr:
+        return self.address(get_start_subscript_from_sar(expr, self.kernel) if expr.swept_inames else expr.subscript)
+
+    def map_constant(self, expr: Expr, type_context: Any) -> Expr:
+        if isinstance(expr, np.float16) or (type_context is None and type(expr) is float):
+            expr = np.float32(expr)
+        return super().map_constant(expr, type_context)  # type: ignore[misc]
+
+
+@dataclass(frozen=True, init=False)
+class _Widening(lp.ScalarCallable):
+    """One of the target's math functions, which takes float16 as float32."""
+
+    function: Any
+
+    def __init__(self, name: str, function: Any, **fields: Any) -> None:
+        super().__init__(name, **fields)
+        object.__setattr__(self, "function", function)
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        widened = {key: FLOAT if dtype == HALF else dtype for key, dtype in arg_id_to_dtype.items()}
+        return self.function.with_types(widened, clbl_inf_ctx)
+
+    def with_descrs(self, arg_id_to_descr: Any, clbl_inf_ctx: Any) -> Any:
+        return self.function.with_descrs(arg_id_to_descr, clbl_inf_ctx)
+
+
+class DeviceCode:
+    """Mixed into a target's builder of device code."""
+
+    target: Any
+
+    @property
+    def known_callables(self) -> Any:
+        return {name: _Widening(name, clbl) for name, clbl in super().known_callables.items()}  # type: ignore[misc]
+
+    def preamble_generators(self) -> Any:
+        return [*super().preamble_generators(), _headers]  # type: ignore[misc]
+
+    def get_expression_to_c_expression_mapper(self, codegen_state: Any) -> Any:
+        mapper = super().get_expression_to_c_expression_mapper(codegen_state)  # type: ignore[misc]
+        return mixed_in(_Expressions, type(mapper))(codegen_state, mapper.fortran_abi, mapper.type_inf_mapper)
+
+    def get_array_base_declarator(self, ary: Any) -> Any:
+        if not _stores_half(ary):
+            return super().get_array_base_declarator(ary)  # type: ignore[misc]
+        in_c = "__half" if isinstance(self.target, lp.CudaTarget) else "_Float16"
+        return cgen.Value(in_c if _has_half_type(self.target) else "half", ary.name)
+
+    def emit_assignment(self, codegen_state: Any, insn: Any) -> Any:
+        if not _stores_half(codegen_state.kernel.get_var_descriptor(insn.assignee_var_names()[0])):
+            return super().emit_assignment(codegen_state, insn)  # type: ignore[misc]
+        to_c = codegen_state.expression_to_code_mapper
+        value = to_c.rec(insn.expression, "f", FLOAT)
+        printer = self.get_c_expression_to_code_mapper()  # type: ignore[attr-defined]
+        if _has_half_type(self.target):
+            return cgen.Assign(CExpression(printer, to_c.element(insn.assignee)), CExpression(printer, value))
+        store = p.Variable("vstore_half")(value, 0, to_c.address(insn.assignee))
+        return cgen.ExpressionStatement(CExpression(printer, store))
+
+    def get_function_declaration(self, codegen_state: Any, codegen_result: Any, schedule_index: int) -> Any:
+        if isinstance(self.target, lp.CudaTarget) and not codegen_state.is_entrypoint:
+            # loopy declares a callee __global__, like the kernel that calls it.
+            declare = lp.target.c.CFamilyASTBuilder.get_function_declaration
+            preambles, plain = declare(self, codegen_state, codegen_result, schedule_index)  # type: ignore[arg-type]
+            return preambles, FunctionDeclarationWrapper(cgen.DeclSpecifier(plain.subdecl, "__device__"))  # type: ignore[attr-defined]
+        return super().get_function_declaration(codegen_state, codegen_result, schedule_index)  # type: ignore[misc]
+
+
+def _headers(info: Any) -> Iterator[tuple[str, str]]:
+    kernel = info.kernel
+    if isinstance(kernel.target, lp.CudaTarget):
+        # NVRTC has no math.h.
+        yield "10_argred_inf", "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif"
+        if any(map(_stores_half, [*kernel.args, *kernel.temporary_variables.values()])):
+            yield "10_argred_half", "#include <cuda_fp16.h>"
+    elif not isinstance(kernel.target, lp.OpenCLTarget):
+        yield "10_argred_headers", "#include <math.h>\n#include <stdbool.h>"
+
+
+def lane_dtype(dtype: np.dtype) -> np.dtype:
+    """The type in which a vector holds elements of *dtype*."""
+    return np.dtype(np.float32 if dtype == np.float16 else np.int8 if dtype.kind == "b" else dtype)
+
+
+@dataclass(frozen=True, init=False)
+class VectorLoad(lp.ScalarCallable):
+    """``x[lane] = load(a[i])`` under a ``vec`` iname reads ``a[i : i + width]`` at once (OpenCL only).
+
+    With *aligned*, the address must be a multiple of the vector's size in bytes.
+    """
+
+    width: int
+    aligned: bool
+
+    def __init__(self, name: str, width: int, aligned: bool, **fields: Any) -> None:
+        super().__init__(name, **fields)
+        object.__setattr__(self, "width", width)
+        object.__setattr__(self, "aligned", aligned)
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        stored = arg_id_to_dtype[0]
+        dtypes = constantdict({0: stored, -1: to_loopy_type(lane_dtype(stored.numpy_dtype))})
+        return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
+        stored = expression_to_code_mapper.infer_type(expression.parameters[0])
+        address = expression_to_code_mapper.address(expression.parameters[0])
+        if stored == HALF:
+            return p.Variable(f"vload{'a' * self.aligned}_half{self.width}")(0, address)
+        if not self.aligned:
+            return p.Variable(f"vload{self.width}")(0, address)
+        vector = target.dtype_to_typename(target.vector_dtype(to_loopy_type(lane_dtype(stored.numpy_dtype)), self.width))
+        return p.Variable(f"*(__global {vector} const *) ")(address)
+
+
+class Address(lp.ScalarCallable):
+    """``address(a[i])`` is the place of that element in memory, in bytes (OpenCL only)."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        dtypes = constantdict({0: arg_id_to_dtype[0], -1: to_loopy_type(np.uint32)})
+        return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
+        return p.Variable("(uint) (size_t) ")(expression_to_code_mapper.address(expression.parameters[0]))

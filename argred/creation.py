@@ -1,0 +1,138 @@
+"""``make_kernel`` and ``rewrite``: the passes, as one ordered list."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import re
+from typing import Any
+
+import loopy as lp
+from loopy.translation_unit import make_clbl_inf_ctx
+from loopy.type_inference import TypeInferenceMapper
+from pymbolic.primitives import Call
+from loopy.version import MOST_RECENT_LANGUAGE_VERSION
+
+from argred.callables import Callee, kernels_of
+from argred.errors import ArgredError
+from argred.expressions import nodes
+from argred.mappers import needs_rewriting, normalize
+from argred.ordering import check_ties
+from argred.outlining import outline_reductions
+from argred.sites import ArgResult, Site, site_ids
+from argred.splitting import separate_loops
+from argred.targets import warn_of_build_options, with_extended_target
+
+_CALL = r"(?:nan)?arg(?:min|max)\s*\("
+_BARE_OPERAND = re.compile(rf"(\b(?:sum|product|min|max|any|all)\s*\(\s*(?:\w+|[\[(][\w\s,]+[\])])\s*,)(\s*{_CALL})")
+_MENTION = re.compile(r"\b(?:nan)?arg(?:min|max)\b")
+
+
+def make_kernel(*args: Any, ties: str = "first", outline: bool = True, **kwargs: Any) -> lp.TranslationUnit:
+    """:func:`loopy.make_kernel`, then :func:`rewrite`. It takes the arguments of both."""
+    check_ties(ties)
+    kwargs.setdefault("lang_version", MOST_RECENT_LANGUAGE_VERSION)
+    if len(args) > 1:
+        args = (args[0], _wrap_bare_operands(args[1]), *args[2:])
+    elif "instructions" in kwargs:
+        kwargs["instructions"] = _wrap_bare_operands(kwargs["instructions"])
+    try:
+        t_unit = lp.make_kernel(*args, **kwargs)
+    except (lp.LoopyError, RuntimeError, TypeError, KeyError, ValueError, AssertionError) as error:
+        _explain(args[1] if len(args) > 1 else kwargs.get("instructions"), error)
+        raise
+    return rewrite(t_unit, ties=ties, outline=outline)
+
+
+def rewrite(t_unit: lp.TranslationUnit, *, ties: str = "first", outline: bool = True) -> lp.TranslationUnit:
+    """Replace every arg-reduction in *t_unit* by calls to callable kernels.
+
+    *ties* is ``"first"`` or ``"last"``. With *outline*, a reduction's whole loop moves into a callee
+    where that is possible. Without, the loop stays and can be split and tagged, and the callee is
+    the step that combines two candidates. Reductions that are already rewritten stay as they are.
+    """
+    check_ties(ties)
+    check_unit(t_unit, "rewrite")
+    if any(isinstance(key, lp.library.reduction.ArgExtOp) for key in t_unit.callables_table):
+        raise ArgredError("loopy has already realised this unit's arg-reductions. Call rewrite before that step.")
+    if t_unit.state >= lp.KernelState.PREPROCESSED:
+        return t_unit
+    names = [kernel.name for kernel in kernels_of(t_unit) if needs_rewriting(kernel)]
+    if not names and not uses_argred(t_unit):
+        return t_unit
+
+    # First, so that every callee inherits the target.
+    t_unit = with_extended_target(t_unit)
+    for name in names:
+        warn_of_build_options(t_unit[name])
+        settled = set(site_ids(t_unit[name]))
+        # From here on there is one spelling: an instruction in the step form.
+        t_unit = t_unit.with_kernel(normalize(t_unit[name], ties))
+        new = set(site_ids(t_unit[name])) - settled
+        # While the operands are still in the kernel that the user wrote.
+        _check_known_types(t_unit, name, new)
+        if outline:
+            t_unit = outline_reductions(t_unit, name, new)
+        # Last, because only the reductions that stay can clash over a loop.
+        t_unit = t_unit.with_kernel(separate_loops(t_unit[name]))
+    return t_unit
+
+
+def generate_code(t_unit: lp.TranslationUnit) -> str:
+    """The device source of *t_unit*, for its target. Arg-reductions are rewritten first."""
+    return str(lp.generate_code_v2(rewrite(t_unit)).device_code())
+
+
+def check_unit(t_unit: object, function: str) -> None:
+    if not isinstance(t_unit, lp.TranslationUnit):
+        raise ArgredError(f"{function} takes a TranslationUnit, as make_kernel returns, not a {type(t_unit).__name__}.")
+
+
+def uses_argred(t_unit: lp.TranslationUnit) -> bool:
+    in_step_form = any(ArgResult() in insn.tags for kernel in kernels_of(t_unit) for insn in kernel.instructions)
+    return in_step_form or any(isinstance(clbl, Callee) for clbl in t_unit.callables_table.values())
+
+
+def _check_known_types(t_unit: lp.TranslationUnit, name: str, ids: set[str]) -> None:
+    """Report a bad type now if it is known now. Type inference reports the rest."""
+    kernel = t_unit[name]
+    infer = TypeInferenceMapper(kernel, make_clbl_inf_ctx(t_unit.callables_table, t_unit.entrypoints))
+
+    def known_type(expr: Any) -> Any:
+        if nodes(expr, lp.symbolic.Reduction | Call):
+            return None
+        with contextlib.suppress(lp.diagnostic.TypeInferenceFailure):
+            return next(iter(infer(expr, return_dtype_set=True)), None)
+        return None
+
+    for insn_id in sorted(ids):
+        site = Site(kernel, kernel.id_to_insn[insn_id])
+        site.operation.result_dtypes(*map(known_type, site.operand.fields))
+
+
+def _wrap_bare_operands(instructions: Any) -> Any:
+    """loopy's parser rejects ``sum(i, argmin(...))``, and accepts ``sum(i, 0 + argmin(...))``."""
+    if isinstance(instructions, str):
+        return _BARE_OPERAND.sub(r"\1 0 +\2", instructions)
+    return list(map(_wrap_bare_operands, instructions)) if isinstance(instructions, list | tuple) else instructions
+
+
+def _explain(instructions: Any, error: Exception) -> None:
+    """Raise an :class:`ArgredError` if loopy failed on the way that an arg-reduction is written."""
+    texts = [instructions] if isinstance(instructions, str) else [i for i in instructions or () if isinstance(i, str)]
+    for line in (line.strip() for text in texts for line in text.splitlines()):
+        mention = _MENTION.search(line)
+        if mention is None:
+            continue
+        function = mention.group()
+        if isinstance(error, KeyError) and re.search(rf"{function}\s*[(,][\s\[(\w,]*\b{re.escape(str(error.args[0]))}\b", line):
+            raise ArgredError(f"instruction '{line}': {error} is no iname. Add it to a domain.") from error
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                lp.kernel.creation.parse_instructions([line])
+        except Exception as cause:
+            raise ArgredError(
+                f"instruction '{line}': loopy cannot parse this ({cause}). {function} takes an iname, a value and "
+                f"an index, as in 'v, ix = {function}(i, a[i], i)'. For more, write "
+                f"'v, r, c = reduce({function}, (i,j), a[i,j], i, j)'."
+            ) from error

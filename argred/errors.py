@@ -1,0 +1,17 @@
+"""The errors that argred raises for a mistake by its user."""
+
+from __future__ import annotations
+
+from loopy.diagnostic import LoopyError
+
+
+class ArgredError(LoopyError):
+    """A mistake in a kernel or a call. The message names the instruction and the cure."""
+
+
+class DtypeError(ArgredError, TypeError):
+    """Values of a type that the rules give no order for."""
+
+
+def instruction_error(insn_id: str | None, problem: str, cure: str) -> ArgredError:
+    return ArgredError(f"instruction '{insn_id}': {problem}. {cure}.")

@@ -1,0 +1,119 @@
+"""Repairs to a kernel whose reductions loopy has just realised.
+
+They have to wait until the user's transforms are done, so the target runs them, as the last step
+of preprocessing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import loopy as lp
+from loopy.diagnostic import CannotBranchDomainTree
+from loopy.kernel.array import VectorArrayDimTag
+from loopy.kernel.data import LocalInameTagBase
+from loopy.symbolic import SubArrayRef
+
+from argred import domains
+from argred.accesses import outer_domain
+from argred.builder import inames_used_by
+from argred.expressions import nodes
+from argred.mappers import expressions_of
+from argred.reduction import by_address, is_step
+from argred.sites import ArgResult
+
+
+def finish(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    return _follow_leader(keep_empty_rows(_unpack_vectors(_pass_results_by_address(kernel))))
+
+
+def _pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """loopy calls a reduction's step as it would a scalar function, but a kernel needs addresses."""
+    instructions: list[Any] = list(kernel.instructions)
+    for position, insn in enumerate(instructions):
+        if isinstance(insn, lp.CallInstruction) and is_step(insn.expression.function.name):  # type: ignore[union-attr]
+            instructions[position] = insn.copy(assignees=tuple(map(by_address, insn.assignees)))
+    return kernel.copy(instructions=instructions)
+
+
+def keep_empty_rows(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """Give the loops of step-form reductions their own domains, so that a row with no candidate still runs.
+
+    Before::
+
+        {[i, j]: 0 <= i < n and 0 <= j < i}
+
+    After::
+
+        {[i]: 0 <= i < n}, [i] -> {[j]: 0 <= j < i}
+    """
+    rows = {insn.within_inames for insn in kernel.instructions if ArgResult() in insn.tags}
+    for outer in sorted(rows, key=lambda inames: (len(inames), sorted(inames))):
+        split = kernel.copy(domains=[part for d in kernel.domains for part in _split_domain(kernel, d, outer)])
+        try:
+            for insn in split.instructions:
+                split.get_leaf_domain_indices(inames_used_by(insn))
+        except CannotBranchDomainTree:
+            continue
+        kernel = split
+    return kernel
+
+
+def _split_domain(kernel: lp.LoopKernel, domain: domains.Domain, rows: frozenset[str]) -> list[domains.Domain]:
+    inames = set(domains.inames_of(domain))
+    outer = rows & inames
+    if not outer or outer == inames:
+        return [domain]
+    uses = [inames_used_by(insn) for insn in kernel.instructions]
+    links = [names & (inames - outer) for names in (*uses, *domains.coupled_inames(domain))]
+    groups = [g for g in connected_groups(links) if all(outer <= used for used in uses if used & g)]
+    inner = set().union(*groups)
+    rest = outer_domain(kernel, domain, inner)
+    if rest <= domains.project_out(domain, inner) and len(groups) < 2:
+        return [domain]
+    alone = kernel.copy(domains=[domain])
+    return [rest, *(d for group in groups for d in domains.inner_domains(alone, group, outer))]
+
+
+def connected_groups(links: Iterable[Collection[str]]) -> list[frozenset[str]]:
+    """Merge the sets that overlap."""
+    groups: list[frozenset[str]] = []
+    for link in filter(None, links):
+        apart = [group for group in groups if group.isdisjoint(link)]
+        groups = [*apart, frozenset(link).union(*(group for group in groups if not group.isdisjoint(link)))]
+    return sorted(groups, key=sorted)
+
+
+def _follow_leader(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """Run what uses the result of a work-group reduction in the one work-item that holds it."""
+
+    def local_axes(inames: Iterable[str]) -> dict[Any, str]:
+        return {tag: name for name in inames for tag in kernel.iname_tags_of_type(name, LocalInameTagBase)}
+
+    private = {n for n, tv in kernel.temporary_variables.items() if tv.address_space == lp.AddressSpace.PRIVATE}
+    instructions = {insn.id: insn for insn in kernel.instructions}
+    pending = [insn for insn in kernel.instructions if ArgResult() in insn.tags and local_axes(insn.within_inames)]
+    if not pending:
+        return kernel
+    while pending:
+        leader = pending.pop()
+        shared = leader.dependency_names() & private
+        for insn in list(instructions.values()):
+            present = local_axes(insn.within_inames)
+            missing = {name for tag, name in local_axes(leader.within_inames).items() if tag not in present}
+            reads_result = insn.read_dependency_names() & shared.intersection(leader.assignee_var_names())
+            if missing and (reads_result or (ArgResult() not in leader.tags and shared.intersection(insn.assignee_var_names()))):
+                instructions[insn.id] = insn.copy(within_inames=insn.within_inames | missing)
+                pending.append(instructions[insn.id])
+    return kernel.copy(instructions=list(instructions.values()))
+
+
+def _unpack_vectors(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """A vector's lane has no address, so a temporary that a call writes under a ``vec`` iname is an array."""
+    refs = [ref for insn in kernel.instructions for ref in nodes(expressions_of(insn), SubArrayRef)]
+    temporaries = dict(kernel.temporary_variables)
+    for name in {ref.subscript.aggregate.name for ref in refs} & temporaries.keys():
+        if any(isinstance(tag, VectorArrayDimTag) for tag in temporaries[name].dim_tags or ()):
+            temporaries[name] = temporaries[name].copy(dim_tags=None, order="C")
+    return kernel.copy(temporary_variables=temporaries)

@@ -1,0 +1,152 @@
+"""Put callees back into their callers. loopy's inliner drops predicates and leaks assumptions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.kernel.function_interface import get_kw_pos_association
+from loopy.preprocess import filter_reachable_callables
+from loopy.symbolic import ResolvedFunction, SubArrayRef, pw_aff_to_expr
+from loopy.translation_unit import resolve_callables
+from pytools import UniqueNameGenerator
+
+from argred import domains
+from argred.builder import Builder, Fragment, Instruction
+from argred.callables import Callee, kernels_of
+from argred.creation import rewrite
+from argred.errors import ArgredError
+from argred.expressions import Expr, dependencies, substitute, transform
+from argred.finishing import keep_empty_rows
+from argred.reduction import by_address, is_step
+
+
+def inline_callees(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+    """The same computation as plain loops, with no callee of argred's.
+
+    :func:`loopy.get_op_map` and :func:`loopy.get_mem_access_map` count right only on such a unit.
+    The types of the inputs must be known.
+    """
+    t_unit = lp.infer_unknown_types(to_step_form(rewrite(t_unit)))
+    for kernel in kernels_of(t_unit):
+        unknown = [arg.name for arg in kernel.args if arg.dtype is None and arg.is_input]
+        if unknown:
+            raise ArgredError(f"inline_callees needs the type of {', '.join(unknown)}. Give it with loopy.add_dtypes.")
+    t_unit = lp.realize_reduction(lp.expand_subst(t_unit), unknown_types_ok=False)
+    t_unit = _inline_all(t_unit, lambda clbl: is_step(clbl.name) or clbl.name == "make_tuple")
+    for kernel in kernels_of(t_unit):
+        t_unit = t_unit.with_kernel(keep_empty_rows(kernel))
+    return t_unit
+
+
+def to_step_form(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+    """Undo outlining, and inline registered callees too."""
+    return _inline_all(t_unit, lambda clbl: isinstance(clbl, Callee))
+
+
+def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp.TranslationUnit:
+    table = dict(t_unit.callables_table)
+    fresh_name = UniqueNameGenerator(set(map(str, table)))
+    pending = [str(name) for name, clbl in table.items() if isinstance(clbl, lp.CallableKernel) and not wanted(clbl)]
+    while pending:
+        name = pending.pop()
+        kernel: Any = table[name].subkernel  # type: ignore[attr-defined]
+        calls = [insn for insn in kernel.instructions if isinstance(insn, lp.CallInstruction) and isinstance(insn.expression, p.Call)]
+        for insn_id, clbl in [(insn.id, table.get(insn.expression.function.name)) for insn in calls]:  # type: ignore[union-attr]
+            if clbl is None or not wanted(clbl):
+                continue
+            insn = kernel.id_to_insn[insn_id]
+            if isinstance(clbl, Callee):
+                helpers = {old: fresh_name(str(old)) for old in clbl.helpers}
+                table.update({new: _calling(clbl.helpers[old], helpers).with_name(new) for old, new in helpers.items()})
+                kernel = inline_call(kernel, insn, lp.expand_subst(_calling(lp.CallableKernel(clbl.kernel), helpers).subkernel))
+            elif is_step(clbl.name):
+                kernel = inline_call(kernel, insn.copy(assignees=tuple(map(by_address, insn.assignees))), clbl.subkernel)
+            else:
+                b = Builder(kernel, replacing=insn)
+                b.assign_all(insn.assignees, insn.expression.parameters)
+                kernel = b.finish()
+        if kernel is not table[name].subkernel:  # type: ignore[attr-defined]
+            table[name] = table[name].copy(subkernel=kernel.copy(state=lp.KernelState.INITIAL))
+            pending.append(name)
+    t_unit = t_unit.copy(callables_table=type(t_unit.callables_table)(table))
+    return filter_reachable_callables(resolve_callables(t_unit)) if t_unit.entrypoints else t_unit
+
+
+def _calling(clbl: Any, names: dict[Any, str]) -> Any:
+    """*clbl*, with the functions that it calls renamed."""
+
+    def rename(node: Expr) -> Expr | None:
+        if isinstance(node, p.Call) and node.function.name in names:  # type: ignore[union-attr]
+            return ResolvedFunction(names[node.function.name])(*transform(node.parameters, rename))  # type: ignore[union-attr]
+        return None
+
+    if not isinstance(clbl, lp.CallableKernel):
+        return clbl
+    instructions = [insn.with_transformed_expressions(lambda e: transform(e, rename)) for insn in clbl.subkernel.instructions]
+    return clbl.copy(subkernel=clbl.subkernel.copy(instructions=instructions))
+
+
+def inline_call(kernel: lp.LoopKernel, insn: Instruction, callee: lp.LoopKernel) -> lp.LoopKernel:
+    b = Builder(kernel, replacing=insn)
+    passed = insn.arg_id_to_arg()
+    positions, _ = get_kw_pos_association(callee)
+    bindings: dict[str, Expr] = {}
+    views: dict[str, SubArrayRef] = {}
+    for arg in callee.args:
+        value = passed[positions[arg.name]]
+        if isinstance(value, SubArrayRef):
+            bindings[arg.name] = p.Variable(b.fresh_name(f"{arg.name}_view"))
+            views[bindings[arg.name].name] = value
+        elif arg.name in callee.all_params() or (isinstance(value, p.Variable) and value.name not in insn.assignee_var_names()):
+            bindings[arg.name] = value
+        elif dependencies(value) <= kernel.all_inames() | kernel.all_params() and arg.dtype in (None, kernel.index_dtype):
+            bindings[arg.name] = value
+        else:
+            bindings[arg.name] = b.temporary(arg.name, arg.dtype)
+            b.assign(bindings[arg.name], value)
+
+    body = Fragment.cut(callee, callee.instructions, (), callee.temporary_variables)
+    first = len(b.instructions)
+    names = b.paste(replace(body, domains=()), bindings)
+    b.instructions[first:] = [
+        new.with_transformed_expressions(lambda e: _through_views(e, views, kernel)) for new in b.instructions[first:]
+    ]
+    own = {name: names[name].name for name in (*body.inames, *callee.temporary_variables)}
+    loops = [_bind_sizes(domains.rename(d, own), bindings, insn) for d in body.domains]
+    inlined = b.finish()
+    inlined = inlined.copy(domains=[*inlined.domains, *loops], inames={**inlined.inames, **b.inames})
+    return lp.remove_unused_inames(inlined, insn.sub_array_ref_inames())
+
+
+def _bind_sizes(domain: domains.Domain, bindings: dict[str, Expr], insn: Instruction) -> domains.Domain:
+    sizes = [name for name in domains.parameters_of(domain) if name in bindings]
+    domain = domains.rename(domain, {name: f"@{name}" for name in sizes})
+    for name in sizes:
+        domain = domains.bind(domain, f"@{name}", bindings[name])
+        if domain is None:
+            raise ArgredError(f"instruction '{insn.id}': the size {bindings[name]} is not affine. Assign it to a temporary.")
+    # As a child of all loops around the call, it cannot make a branch in loopy's domain tree.
+    return domains.with_parameters(domain, insn.within_inames)
+
+
+def _through_views(expr: Expr, views: dict[str, SubArrayRef], kernel: lp.LoopKernel) -> Expr:
+    def element(name: str, index: tuple[Expr, ...]) -> Expr:
+        view = views[name]
+        starts = [pw_aff_to_expr(kernel.get_iname_bounds(v.name).lower_bound_pw_aff, int_ok=True) for v in view.swept_inames]
+        places = {v.name: i + start if start else i for v, i, start in zip(view.swept_inames, index, starts, strict=True)}
+        subscript = substitute(view.subscript, places)
+        return subscript if kernel.get_var_descriptor(subscript.aggregate.name).shape != () else subscript.aggregate  # type: ignore[union-attr]
+
+    def replace_node(node: Expr) -> Expr | None:
+        if isinstance(node, SubArrayRef):
+            inner = transform(node.subscript, replace_node)
+            return SubArrayRef(node.swept_inames, inner if isinstance(inner, p.Subscript) else p.Subscript(inner, ()))
+        if isinstance(node, p.Subscript) and node.aggregate.name in views:  # type: ignore[union-attr]
+            return element(node.aggregate.name, transform(node.index_tuple, replace_node))  # type: ignore[union-attr]
+        return element(node.name, ()) if isinstance(node, p.Variable) and node.name in views else None
+
+    return transform(expr, replace_node)

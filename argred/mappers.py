@@ -1,0 +1,261 @@
+"""Find every spelling of an arg-reduction, and give each an instruction in the normal form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from loopy.library.reduction import ArgMaxReductionOperation, ArgMinReductionOperation
+from loopy.symbolic import Reduction, SubArrayRef
+
+from argred.builder import Instruction
+from argred.errors import ArgredError, instruction_error
+from argred.expressions import Expr, all_of, is_true, negate, nodes, substitute, transform, truth
+from argred.ordering import Ordering
+from argred.reduction import ArgReduction, UnrewrittenReduction, field_names
+from argred.sites import ArgResult
+
+_SPELLED = (ArgMinReductionOperation, ArgMaxReductionOperation, UnrewrittenReduction)
+
+
+def is_spelled(expr: Expr) -> bool:
+    """Is this an arg-reduction as loopy's parser leaves it?"""
+    return isinstance(expr, Reduction) and isinstance(expr.operation, _SPELLED)
+
+
+def _holds_spelled(expr: Expr) -> bool:
+    return any(map(is_spelled, nodes(expr, Reduction)))
+
+
+def expressions_of(insn: Instruction) -> tuple[Expr, ...]:
+    own = (*insn.assignees, insn.expression) if isinstance(insn, lp.MultiAssignmentBase) else ()
+    return (*insn.predicates, *own)
+
+
+def needs_rewriting(kernel: lp.LoopKernel) -> bool:
+    return _in_rules(kernel) or any(_holds_spelled(expressions_of(insn)) for insn in kernel.instructions)
+
+
+def _in_rules(kernel: lp.LoopKernel) -> bool:
+    return any(_holds_spelled(rule.expression) for rule in kernel.substitutions.values())
+
+
+def normalize(kernel: lp.LoopKernel, ties: str) -> lp.LoopKernel:
+    """Give each arg-reduction an instruction of its own, in the step form.
+
+    Before::
+
+        out[i] = b[argmin(j, where(m[j], a[i, j]), j)]
+
+    After::
+
+        value, index, found = reduce(argred_argmin, j, a[i, j] if m[j] else False, j, m[j])
+        out[i] = b[index]
+    """
+    if _in_rules(kernel):
+        kernel = lp.expand_subst(kernel)
+    hoister = _Hoister(_type_infinity(kernel), ties)
+    kernel = hoister.kernel
+    instructions = [new for insn in kernel.instructions for new in hoister.split(insn)]
+    return kernel.copy(
+        instructions=instructions, temporary_variables={**kernel.temporary_variables, **hoister.temporaries}
+    )
+
+
+def _type_infinity(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """loopy takes ``inf`` for an argument that the user forgot to declare."""
+    arg = kernel.arg_dict.get("inf")
+    if not isinstance(arg, lp.ValueArg) or arg.dtype is not None or "inf" in kernel.all_params():
+        return kernel
+
+    def convert(expr: Expr) -> Expr:
+        return substitute(expr, {"inf": np.float32(np.inf)})
+
+    return kernel.copy(
+        args=[other for other in kernel.args if other is not arg],
+        instructions=[insn.with_transformed_expressions(convert) for insn in kernel.instructions],
+        substitutions={n: replace(r, expression=convert(r.expression)) for n, r in kernel.substitutions.items()},
+    )
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a sub-expression is evaluated."""
+
+    insn: Instruction
+    inames: frozenset[str]
+    condition: Expr
+    needs: set[str]  # collects the ids of the instructions hoisted out of it
+
+    def under(self, condition: Expr) -> _Place:
+        return replace(self, condition=all_of(self.condition, condition))
+
+
+class _Hoister:
+    def __init__(self, kernel: lp.LoopKernel, ties: str) -> None:
+        self.kernel, self.ties = kernel, ties
+        self.fresh_name = kernel.get_var_name_generator()
+        self.fresh_id = kernel.get_instruction_id_generator()
+        self.temporaries: dict[str, lp.TemporaryVariable] = {}
+        self.hoisted: list[Instruction] = []
+
+    def split(self, insn: Instruction) -> list[Instruction]:
+        if not _holds_spelled(expressions_of(insn)):
+            return [insn]
+        self.hoisted = []
+        place = _Place(insn, insn.within_inames, True, set())
+        for predicate in sorted(insn.predicates, key=lambda e: (_holds_spelled(e), str(e))):
+            place = place.under(self.visit(predicate, place))
+        if any(map(_holds_spelled, insn.predicates)):
+            insn = insn.copy(predicates=frozenset([place.condition]))
+        if isinstance(insn, lp.MultiAssignmentBase) and is_spelled(insn.expression):
+            insn = self.assign_directly(insn, place)
+        else:
+            insn = insn.with_transformed_expressions(lambda e: self.visit(e, place))
+        return [*self.hoisted, insn.copy(depends_on=insn.depends_on | place.needs)]
+
+    def assign_directly(self, insn: Instruction, place: _Place) -> Instruction:
+        """The user's targets stay the reduction's own: on a tagged loop, loopy stores only those."""
+        reduction = self.normal_form(insn.expression, place)
+        n_indices, function = reduction.operation.n_indices, reduction.operation.ordering.function
+        targets = [self.visit(t.subscript if isinstance(t, SubArrayRef) else t, place) for t in insn.assignees]
+        if len(targets) != n_indices + 1 and (len(targets), n_indices) != (1, 1):
+            raise instruction_error(
+                insn.id,
+                f"{function} gives a value and {n_indices} index(es), but the left side has {len(targets)} target(s)",
+                f"Assign to {n_indices + 1} targets, as in 'v, ix = {function}(i, a[i], i)'",
+            )
+        names = field_names(n_indices, f"{function}_")
+        if len(targets) == 1:
+            targets.insert(0, self.temporary(names[0]))
+        targets.append(self.temporary(names[-1]))
+        shared = ("id", "depends_on", "depends_on_is_final", "groups", "conflicts_with_groups", "no_sync_with")
+        shared += ("within_inames", "within_inames_is_final", "priority", "predicates")  # type: ignore[assignment]
+        if getattr(insn, "atomicity", ()):
+            raise instruction_error(insn.id, f"{function} cannot store atomically", "Assign it to a temporary first")
+        options = {key: getattr(insn, key) for key in shared}
+        return lp.CallInstruction(tuple(targets), reduction, tags=insn.tags | {ArgResult()}, **options)
+
+    def temporary(self, name: str) -> p.Variable:
+        name = self.fresh_name(name)
+        self.temporaries[name] = lp.TemporaryVariable(name, shape=(), address_space=lp.AddressSpace.PRIVATE)
+        return p.Variable(name)
+
+    def visit(self, expr: Expr, place: _Place) -> Expr:
+        """*expr* with each arg-reduction replaced by the temporary that holds its index."""
+
+        def replace_node(node: Expr) -> Expr | None:
+            if not _holds_spelled(node):
+                return node
+            if is_spelled(node):
+                value, index, *rest = self.hoist(node, place)
+                if len(rest) > 1:
+                    raise instruction_error(
+                        place.insn.id,
+                        f"{node.operation} with several indices stands inside an expression",
+                        f"Assign it first, as in 'v, r, c = reduce({node.operation}, (i,j), a[i,j], i, j)'",
+                    )
+                return index
+            if isinstance(node, Reduction):
+                operand = self.visit(node.expr, replace(place, inames=place.inames | set(node.inames)))
+                return Reduction(node.operation, node.inames, operand, node.allow_simultaneous)
+            if isinstance(node, p.If):
+                test = self.guard(node.condition, place)
+                then, else_ = self.visit(node.then, place.under(test)), self.visit(node.else_, place.under(negate(test)))
+                return p.If(test, then, else_)
+            if isinstance(node, p.LogicalAnd | p.LogicalOr):
+                parts, inner = [], place
+                for child in node.children:
+                    parts.append(self.guard(child, inner))
+                    inner = inner.under(parts[-1] if isinstance(node, p.LogicalAnd) else negate(parts[-1]))
+                return type(node)(tuple(parts))
+            return None
+
+        return transform(expr, replace_node)
+
+    def guard(self, condition: Expr, place: _Place) -> Expr:
+        """*condition* in a form fit for a predicate, where loopy types no call and realises no reduction."""
+        inner = replace(place, needs=set(place.needs))
+        condition = truth(self.visit(condition, inner))
+        place.needs.update(inner.needs)
+        if not nodes(condition, p.Call | Reduction):
+            return condition
+        flag = self.temporary("condition")
+        self.emit(lp.Assignment, flag, all_of(place.condition, condition), replace(place, condition=True), place.needs)
+        return flag
+
+    def hoist(self, spelled: Reduction, place: _Place) -> tuple[p.Variable, ...]:
+        # The place's earlier results may be part of its condition.
+        inner = replace(place, needs=set() if is_true(place.condition) else set(place.needs))
+        reduction = self.normal_form(spelled, inner)
+        names = field_names(reduction.operation.n_indices, f"{reduction.operation.ordering.function}_")
+        targets = tuple(map(self.temporary, names))
+        self.emit(lp.CallInstruction, targets, reduction, place, inner.needs, ArgResult())
+        return targets
+
+    def emit(self, kind: Any, target: Any, value: Expr, place: _Place, needs: set[str], *tags: Any) -> None:
+        insn = place.insn
+        new = kind(
+            target, value, id=self.fresh_id(f"{insn.id}_operand"), depends_on=insn.depends_on | needs,
+            depends_on_is_final=True, no_sync_with=insn.no_sync_with, within_inames=place.inames,
+            within_inames_is_final=True, tags=frozenset(tags),
+            predicates=frozenset([] if is_true(place.condition) else [place.condition]),
+        )  # fmt: skip
+        self.hoisted.append(new)
+        place.needs.add(new.id)
+
+    def normal_form(self, spelled: Any, place: _Place) -> Any:
+        ordering = Ordering.named(str(spelled.operation), self.ties)
+        self.check(spelled, place)
+        inner = replace(place, inames=place.inames | set(spelled.inames))
+        if is_spelled(spelled.expr):  # left by loopy's split_reduction_inward or _outward
+            fields = self.hoist(spelled.expr, inner)
+        else:
+            value, *indices = spelled.expr
+            mask: Expr = np.True_
+            while _is_where(value):
+                condition, value = self.where_arguments(value, place)
+                mask = all_of(mask, self.guard(condition, inner.under(mask)))
+            value = self.visit(value, inner.under(mask))
+            operands = [value, *(self.visit(index, inner.under(mask)) for index in indices)]
+            if any(map(_is_where, nodes(tuple(operands), p.Call))):
+                raise instruction_error(
+                    place.insn.id,
+                    "where(mask, value) stands inside the operand",
+                    f"Make it the whole operand, as in {ordering.function}(i, where(m[i], 2*a[i]), i)",
+                )
+            # False leaves the type of the other branch as it is, and 0 would widen it.
+            guarded = [e if is_true(mask) or not nodes(e, _MAY_FAULT) else p.If(mask, e, np.False_) for e in operands]
+            # loopy's bounds check rejects a call that passes True or False.
+            fields = (*guarded, int(mask) if isinstance(mask, bool | np.bool_) else mask)
+        operation = ArgReduction(ordering, len(fields) - 2, str(place.insn.id))
+        return Reduction(operation, spelled.inames, tuple(fields), allow_simultaneous=True)
+
+    def where_arguments(self, call: p.Call, place: _Place) -> tuple[Expr, ...]:
+        if len(call.parameters) != 2:
+            problem = f"where has {len(call.parameters)} argument(s)"
+            raise instruction_error(place.insn.id, problem, "Write where(mask, value)")
+        return call.parameters
+
+    def check(self, spelled: Any, place: _Place) -> None:
+        function, insn_id = str(spelled.operation), place.insn.id
+        if not is_spelled(spelled.expr) and (not isinstance(spelled.expr, tuple) or len(spelled.expr) < 2):
+            raise instruction_error(insn_id, f"{function} needs a value and an index", f"Write {function}(i, a[i], i)")
+        for iname in spelled.inames:
+            if iname not in self.kernel.all_inames():
+                raise instruction_error(insn_id, f"{function} runs over '{iname}', which is no iname", "Add it to a domain")
+            if iname in place.inames or spelled.inames.count(iname) > 1:
+                problem = f"{function} runs over '{iname}' inside a loop over '{iname}'"
+                raise instruction_error(insn_id, problem, "Give the reduction an iname of its own")
+        if not spelled.inames:
+            raise ArgredError(f"instruction '{insn_id}': {function} runs over no iname. Write {function}(i, a[i], i).")
+
+
+_MAY_FAULT = p.Subscript | lp.symbolic.LinearSubscript | p.Call | p.FloorDiv | p.Remainder | p.Quotient
+
+
+def _is_where(expr: Expr) -> bool:
+    return isinstance(expr, p.Call) and expr.function == p.Variable("where")

@@ -1,0 +1,218 @@
+"""The outlined form: a reduction's whole loop moves into a callee."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.kernel.array import FixedStrideArrayDimTag
+from loopy.symbolic import LinearSubscript, ResolvedFunction, SubArrayRef
+from pytools import UniqueNameGenerator
+
+from argred import domains
+from argred.accesses import Access, accesses_of, axes_in_bounds, leaves_bounds, remove_inames
+from argred.builder import Builder, Fragment, empty_kernel, inames_used_by
+from argred.callables import Callee
+from argred.errors import ArgredError
+from argred.expressions import Expr, dependencies, nodes, transform
+from argred.mappers import expressions_of
+from argred.reduction import by_address, field_names
+from argred.sites import Site, looks_like_scan, site_ids
+
+
+def outline_reductions(t_unit: lp.TranslationUnit, name: str, ids: set[str]) -> lp.TranslationUnit:
+    """Outline those of the reductions *ids* in the kernel *name* that allow it."""
+    kernel, table = t_unit[name], dict(t_unit.callables_table)
+    fresh_name = UniqueNameGenerator({*map(str, table), *kernel.all_variable_names()})
+    moved: set[str] = set()
+    # Innermost first, so that an outer reduction takes a finished call along.
+    for insn_id in sorted(site_ids(kernel), key=lambda i: -len(kernel.id_to_insn[i].within_inames)):
+        site = Site(kernel, kernel.id_to_insn[insn_id])
+        if insn_id not in ids or site.is_tagged() or not site.is_self_contained() or looks_like_scan(site):
+            continue
+        outcome = outline_reduction(site, t_unit.copy(callables_table=type(t_unit.callables_table)(table)), fresh_name)
+        if outcome is not None:
+            kernel, callee = outcome
+            table[callee.name] = callee
+            moved |= site.inner_inames
+    if not moved:
+        return t_unit
+    kernel = remove_inames(kernel, moved.difference(*map(inames_used_by, kernel.instructions)))
+    kernel = kernel.copy(inames=_Inames(kernel.inames, frozenset(moved)))
+    return t_unit.copy(callables_table=type(t_unit.callables_table)(table)).with_kernel(kernel)
+
+
+def outline_reduction(
+    site: Site, t_unit: lp.TranslationUnit, fresh_name: UniqueNameGenerator
+) -> tuple[lp.LoopKernel, Callee] | None:
+    """Move one reduction's loop into a callee, and return the caller and the callee.
+
+    Before::
+
+        v[i], ix[i] = argmin(j, a[i, j], j)
+
+    After::
+
+        v[i], ix[i] = argred_argmin([k]: a[i, k], m)
+
+    Gives *None* if the loop uses something that a callee cannot be given.
+    """
+    kernel = site.kernel
+    b = Builder(kernel, replacing=site.insn)
+    outputs = [p.Variable(b.fresh_name(name)) for name in field_names(site.operation.n_indices, "out_")]
+    body = site.body(site.insn.within_inames, site.insn.copy(assignees=tuple(outputs), predicates=frozenset()))
+    helpers = _called_by(body, t_unit)
+    interface = _Interface(site, b, body.free_variables() - {output.name for output in outputs})
+    if helpers is None or not interface.collect():
+        return None
+
+    name = fresh_name(f"argred_{site.ordering}")
+    private = lp.AddressSpace.PRIVATE
+    unused = {target.name for target in site.insn.assignees if _is_idle(site, target)}
+    flag = [lp.TemporaryVariable(outputs.pop().name, shape=())] if site.insn.assignee_var_names()[-1] in unused else []
+    results = [lp.ArrayArg(v.name, shape=(), address_space=private, is_input=False, is_output=True) for v in outputs]
+    # The bounds were checked above, where the ranges of the outer loops are known.
+    options = kernel.options.copy(enforce_array_accesses_within_bounds="no_check")
+    callee = empty_kernel(name, [*interface.args, *results], like=kernel, options=options).copy(
+        instructions=[insn.with_transformed_expressions(interface.in_callee) for insn in body.instructions],
+        domains=list(body.domains),
+        temporary_variables={tv.name: tv for tv in (*body.temporaries, *flag)},
+        loop_priority=body.loop_priority,
+    )
+
+    # loopy orders a loop after the writers of its bounds, but knows no such rule for a call.
+    for bound in interface.names & kernel.all_params() & kernel.temporary_variables.keys():
+        b.after |= kernel.writer_map().get(bound, set())
+    result = [b.temporary(v.name.replace("out", site.ordering.function, 1), None) for v in outputs]
+    call = ResolvedFunction(name)(*interface.parameters)
+    b.emit(lp.CallInstruction, tuple(map(by_address, result)), call, name=f"{site.insn.id}_call")
+    for target, value in zip(site.insn.assignees, result, strict=False):
+        if getattr(target, "name", None) not in unused:
+            b.emit(lp.Assignment, target, value, name=f"{site.insn.id}_store")
+    caller = b.finish(dropping=[insn.id for insn in site.feeders])
+    kept = {n: tv for n, tv in caller.temporary_variables.items() if n not in site.scratch and n not in unused}
+    return caller.copy(temporary_variables=kept), Callee(name, callee, helpers, outlined=True)
+
+
+def _is_idle(site: Site, target: Expr) -> bool:
+    """Is this one of the normal form's own temporaries, and one that nothing reads?"""
+    kernel, name = site.kernel, getattr(target, "name", "")
+    ours = name in kernel.temporary_variables and name.startswith(f"{site.ordering.function}_")
+    unread = name not in kernel.all_params() and not kernel.reader_map().get(name)
+    return ours and unread and kernel.writer_map()[name] == {site.insn.id}
+
+
+def _called_by(body: Fragment, t_unit: lp.TranslationUnit) -> dict[str, Any] | None:
+    """The callables to take along, or *None* if a function may be registered only later."""
+    calls = nodes(tuple(e for insn in body.instructions for e in expressions_of(insn)), p.Call)
+    if not calls:
+        return {}
+    names = {call.function.name for call in calls}
+    built_in = {*t_unit.target.get_device_ast_builder().known_callables, *lp.library.function.get_loopy_callables()}
+    helpers = {name: t_unit.callables_table[name] for name in sorted(names) if name in t_unit.callables_table}
+    if names - built_in - helpers.keys() or any(isinstance(clbl, lp.CallableKernel) for clbl in helpers.values()):
+        return None
+    return helpers
+
+
+@dataclass
+class _Interface:
+    """The callee's arguments for the variables *names*, and the caller's parameters for them."""
+
+    site: Site
+    builder: Builder
+    names: set[str]
+    args: list[Any] = field(default_factory=list)
+    parameters: list[Expr] = field(default_factory=list)
+    swept_axes: dict[str, list[int]] = field(default_factory=dict)
+
+    def collect(self) -> bool:
+        site, kernel = self.site, self.site.kernel
+        instructions = [*site.feeders, site.insn.copy(assignees=(), temp_var_types=())]
+        accesses = [access for insn in instructions for access in accesses_of(insn)]
+        everything = tuple(e for insn in instructions for e in expressions_of(insn))
+        # In the step form loopy reports an access that is out of bounds.
+        if nodes(everything, LinearSubscript) or any(leaves_bounds(kernel, access) for access in accesses):
+            return False
+        self.names &= kernel.all_variable_names()
+        arrays = {access.name for access in accesses if access.subscript.index_tuple} & self.names
+        if not all(self._pass_array(name, [a for a in accesses if a.name == name]) for name in sorted(arrays)):
+            return False
+        self.swept_axes.update({access.name: [] for access in accesses if access.name in self.names - arrays})
+        in_callee = self.in_callee(everything)
+        shapes = tuple(arg.shape for arg in self.args if isinstance(arg, lp.ArrayArg))
+        bounds = {n for d in domains.inner_domains(kernel, site.inner_inames, site.insn.within_inames) for n in domains.parameters_of(d)}
+        sizes = dependencies(tuple(kernel.temporary_variables[name].shape for name in site.scratch))
+        for name in sorted(((dependencies(in_callee) | bounds | sizes) & self.names | dependencies(shapes)) - arrays):
+            self.args.append(lp.ValueArg(name))
+            self.parameters.append(p.Variable(name))
+        return True
+
+    def _pass_array(self, name: str, accesses: list[Access]) -> bool:
+        """Pass the slice that the outer loops select. One element goes by value."""
+        kernel, outer = self.site.kernel, self.site.insn.within_inames
+        array: Any = kernel.get_var_descriptor(name)
+        first = accesses[0].subscript
+        if not isinstance(array, lp.ArrayArg | lp.TemporaryVariable) or not isinstance(array.shape, tuple):
+            return False
+        strided = array.dim_tags and all(isinstance(tag, FixedStrideArrayDimTag) for tag in array.dim_tags)
+        if not strided or any(len(access.subscript.index_tuple) != len(array.shape) for access in accesses):
+            return False
+        # Constant memory has no pointer type in a callee, and loopy places no barriers for one.
+        if getattr(array, "initializer", None) is not None or array.address_space == lp.AddressSpace.LOCAL:
+            return False
+        in_bounds = axes_in_bounds(kernel, first, domains.iterations(kernel, outer))
+        swept = [
+            axis
+            for axis, index in enumerate(first.index_tuple)
+            if not in_bounds[axis] or any(access.subscript.index_tuple[axis] != index for access in accesses)
+        ]
+        self.swept_axes[name] = swept
+        if not swept:
+            if any(ref.subscript == first for insn in self.site.feeders for ref in nodes(expressions_of(insn), SubArrayRef)):
+                return False
+            self.args.append(lp.ValueArg(name))
+            self.parameters.append(first)
+            return True
+        shape = tuple(array.shape[axis] for axis in swept)
+        if any(length is None or domains.interval("@", length) is None for length in shape):
+            return False
+        sweeps = {axis: p.Variable(self.builder.new_iname(f"{name}_axis{axis}", array.shape[axis])) for axis in swept}
+        index = tuple(sweeps.get(axis, index) for axis, index in enumerate(first.index_tuple))
+        self.args.append(lp.GlobalArg(name, shape=shape, order="C", is_input=True, is_output=False))
+        self.parameters.append(SubArrayRef(tuple(sweeps.values()), p.Subscript(p.Variable(name), index)))
+        return True
+
+    def in_callee(self, expr: Expr) -> Expr:
+        def drop_axes(node: Expr) -> Expr | None:
+            if not isinstance(node, p.Subscript) or node.aggregate.name not in self.swept_axes:  # type: ignore[union-attr]
+                return None
+            index = tuple(self.in_callee(node.index_tuple[axis]) for axis in self.swept_axes[node.aggregate.name])  # type: ignore[union-attr]
+            return p.Subscript(node.aggregate, index) if index else node.aggregate
+
+        return transform(expr, drop_axes)
+
+
+class _MovedInameError(ArgredError, KeyError):
+    __str__ = Exception.__str__
+
+
+class _Inames(dict[str, Any]):
+    """A kernel's inames, with an explanation for a transform that looks up one that has moved."""
+
+    def __init__(self, inames: Any = (), moved: frozenset[str] = frozenset()) -> None:
+        super().__init__(inames)
+        self.moved = moved
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self.moved:
+            raise KeyError(name)
+        raise _MovedInameError(
+            f"iname '{name}' belongs to an arg-reduction, whose loop argred has moved into a callee. "
+            "To transform that loop, pass outline=False to argred.make_kernel, or call argred.rewrite last."
+        )
+
+    def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
+        key_builder.update_for_dict(key_hash, dict(self))

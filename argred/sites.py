@@ -1,0 +1,188 @@
+"""An arg-reduction in its one normal form, with the instructions that feed it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from loopy.symbolic import Reduction, flatten
+from pytools.tag import Tag, tag_dataclass
+
+from argred import domains
+from argred.builder import Builder, Fragment, Instruction, inames_used_by
+from argred.expressions import Expr, dependencies, is_true, reduction_inames
+from argred.ordering import Candidate, Ordering
+from argred.reduction import ArgReduction, declare, keep_winner
+
+
+@tag_dataclass
+class ArgResult(Tag):
+    """Marks the instruction of a step-form reduction, and so the stores that loopy makes of it."""
+
+
+def is_site(insn: Instruction) -> bool:
+    expression = getattr(insn, "expression", None)
+    return isinstance(expression, Reduction) and isinstance(expression.operation, ArgReduction)
+
+
+def site_ids(kernel: lp.LoopKernel) -> list[str]:
+    return [str(insn.id) for insn in kernel.instructions if is_site(insn)]
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """``value, *indices, found = reduce(ArgReduction, inames, value, *indices, is_candidate)``."""
+
+    kernel: lp.LoopKernel
+    insn: Instruction
+
+    @property
+    def operation(self) -> ArgReduction:
+        operation: ArgReduction = self.insn.expression.operation
+        return operation
+
+    @property
+    def ordering(self) -> Ordering:
+        return self.operation.ordering
+
+    @property
+    def inames(self) -> tuple[str, ...]:
+        return tuple(self.insn.expression.inames)
+
+    @property
+    def operand(self) -> Candidate:
+        operand = Candidate.of(self.insn.expression.expr)
+        return operand._replace(found=np.bool_(operand.found)) if type(operand.found) is int else operand
+
+    @cached_property
+    def feeders(self) -> list[Instruction]:
+        """The other instructions inside the reduction's loops."""
+        inner = reduction_inames(self.insn.expression)
+        while True:
+            found = [insn for insn in self.kernel.instructions if insn.within_inames & inner]
+            wider = inner.union(*map(inames_used_by, found)) - self.insn.within_inames
+            if wider == inner:
+                return found
+            inner = wider
+
+    @cached_property
+    def inner_inames(self) -> frozenset[str]:
+        return frozenset().union(*map(inames_used_by, [self.insn, *self.feeders])) - self.insn.within_inames
+
+    @cached_property
+    def scratch(self) -> frozenset[str]:
+        """The variables that the feeders write."""
+        return frozenset(name for insn in self.feeders for name in insn.assignee_var_names())
+
+    def is_self_contained(self) -> bool:
+        """Do the reduction's loops do nothing but compute its result?"""
+        kernel, ids = self.kernel, {self.insn.id, *(insn.id for insn in self.feeders)}
+        for insn in self.feeders:
+            if not isinstance(insn, lp.MultiAssignmentBase | lp.NoOpInstruction) or insn.groups:
+                return False
+            if not insn.within_inames >= self.insn.within_inames or getattr(insn, "atomicity", ()):
+                return False
+        for name in self.scratch:
+            tv = kernel.temporary_variables.get(name)
+            if tv is None or tv.address_space not in (lp.auto, lp.AddressSpace.PRIVATE) or tv.base_storage:
+                return False
+            if not kernel.reader_map().get(name, set()) | kernel.writer_map()[name] <= ids:
+                return False
+        return self.scratch.isdisjoint(self.insn.assignee_var_names())
+
+    def is_tagged(self) -> bool:
+        slabs = self.kernel.iname_slab_increments
+        return any(self.kernel.inames[name].tags or any(slabs.get(name, ())) for name in self.inner_inames)
+
+    def ascends_along(self, iname: str) -> bool:
+        """Do the indices grow with *iname*, whatever else is held fixed?"""
+        if self.scratch & dependencies(self.operand.indices):
+            return False
+        moving = [index for index in self.operand.indices if iname in dependencies(index)]
+        step = slope(moving[0], iname) if moving else None
+        return type(step) is int and step > 0
+
+    def dtypes(self, callables: object) -> tuple[np.dtype, ...]:
+        """The types of the result's fields, in a kernel whose types are known."""
+        read = lp.type_inference.TypeReader(self.kernel, callables)  # type: ignore[arg-type]
+        return tuple(t.numpy_dtype for t in self.operation.result_dtypes(*map(read, self.operand.fields)))
+
+    def body(self, outer: frozenset[str], *instructions: Instruction) -> Fragment:
+        """The feeders, followed by *instructions*, for one iteration of the loops *outer*."""
+        feeders = frozenset(insn.id for insn in self.feeders)
+        last = [insn.copy(depends_on=insn.depends_on | feeders) for insn in instructions]
+        return Fragment.cut(self.kernel, [*self.feeders, *last], outer, self.scratch)
+
+
+def slope(expr: Expr, iname: str) -> Expr | None:
+    """How much *expr* grows with each step of *iname*, or *None* if it is not linear in it."""
+    if iname not in dependencies(expr):
+        return 0
+    if isinstance(expr, p.Variable):
+        return 1
+    if isinstance(expr, p.Sum):
+        terms = [slope(term, iname) for term in expr.children]
+        return None if any(term is None for term in terms) else flatten(sum(terms))  # type: ignore[arg-type]
+    if isinstance(expr, p.Product):
+        moving, *others = sorted(expr.children, key=lambda factor: iname not in dependencies(factor))
+        result = slope(moving, iname)
+        if result is not None and iname not in dependencies(tuple(others)):
+            for factor in others:
+                result = factor if type(result) is int and result == 1 else result * factor
+            return result
+    return None
+
+
+def expand_to_loop(site: Site, callables: object) -> lp.LoopKernel:
+    """Write the reduction of an outlined callee, whose types are known, as a plain loop.
+
+    Before::
+
+        v, ix, found = reduce(argred_argmin, j, a[j], j, True)
+
+    After::
+
+        best = nothing
+        for j
+            best = (a[j], j) if it wins else best
+        end
+        v, ix, found = best
+    """
+    kernel, ordering, dtypes = site.kernel, site.ordering, site.dtypes(callables)
+    b = Builder(kernel, replacing=site.insn)
+    feeders = frozenset(insn.id for insn in site.feeders)
+    best = declare(b, "best", dtypes)
+    b.after -= feeders
+    b.assign_all(best.fields, ordering.nothing(dtypes).fields)
+    b.after |= feeders
+    with b.inside(*site.inames):
+        value, indices, found = site.operand
+        new = Candidate(b.let("candidate", value, dtypes[0]), indices, found)
+        if not is_true(found) or not all(isinstance(index, p.Variable) for index in indices):
+            rest = zip(new.fields[1:], dtypes[1:], strict=True)
+            new = Candidate.of([new.value, *(b.let("candidate", field, dtype) for field, dtype in rest)])
+        ascending = len(site.inames) == 1 and site.ascends_along(site.inames[0])
+        keep_winner(b, ordering, dtypes[0], best, best, new, ascending=ascending)
+    for target, field in zip(site.insn.assignees, best.fields, strict=True):
+        if target.name in kernel.arg_dict:
+            b.assign(target, field)
+    # The start of the loop must not wait for the feeders, as a replacement would.
+    b.kernel = kernel.copy(
+        instructions=[insn for insn in kernel.instructions if insn is not site.insn],
+        temporary_variables={name: kernel.temporary_variables[name] for name in site.scratch},
+    )
+    b.replacing = None
+    b.loop_priority.clear()
+    return b.finish()
+
+
+def looks_like_scan(site: Site) -> bool:
+    """Does each row extend the row before it, so that loopy may realise it as a scan?"""
+    if len(site.inames) > 1 or site.feeders:
+        return False
+    (iname,) = site.inames
+    lower, upper = domains.names_in_bounds(site.kernel.domains[site.kernel.get_home_domain_index(iname)], iname)
+    return bool((upper & site.insn.within_inames) - lower - dependencies(site.operand.fields))

@@ -1,0 +1,98 @@
+"""Transforms on the loops of reductions in the step form."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import loopy as lp
+from loopy.kernel.tools import find_recursive_dependencies
+from loopy.match import And, Id, Not, Or, parse_match
+from loopy.symbolic import Reduction
+
+from argred.builder import Builder
+from argred.callables import kernels_of
+from argred.errors import ArgredError
+from argred.expressions import nodes
+from argred.mappers import expressions_of, needs_rewriting
+from argred.reduction import declare
+from argred.sites import ArgResult, Site, site_ids
+
+
+def split_reduction_inward(t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any = None) -> lp.TranslationUnit:
+    """:func:`loopy.split_reduction_inward`, for arg-reductions in the step form too.
+
+    Before::
+
+        v, ix = argmin((i, j), a[i, j], 8*i + j)
+
+    After, for ``"j"``::
+
+        for i
+            row_value, row_index = argmin(j, a[i, j], 8*i + j)
+        end
+        v, ix = argmin(i, row_value, row_index)
+    """
+    return _split(t_unit, inames, within, inward=True)
+
+
+def split_reduction_outward(t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any = None) -> lp.TranslationUnit:
+    """Like :func:`split_reduction_inward`, but the reduction over *inames* is the outer one."""
+    return _split(t_unit, inames, within, inward=False)
+
+
+def _split(t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any, *, inward: bool) -> lp.TranslationUnit:
+    names = {name.strip() for name in (inames.split(",") if isinstance(inames, str) else inames)}
+    if any(map(needs_rewriting, kernels_of(t_unit))):
+        raise ArgredError("this unit is not rewritten yet. Pass it to argred.rewrite with outline=False first.")
+    matches = parse_match(within)
+    found = False
+    for kernel in kernels_of(t_unit):
+        sites = [i for i in site_ids(kernel) if names <= set(Site(kernel, kernel.id_to_insn[i]).inames)]
+        others = [insn for insn in kernel.instructions if insn.id not in sites and matches(kernel, insn)]
+        if any(names <= set(r.inames) for insn in others for r in nodes(expressions_of(insn), Reduction)):
+            split = lp.split_reduction_inward if inward else lp.split_reduction_outward
+            kernel = split(kernel, sorted(names), And((matches, Not(Or(tuple(map(Id, sites)))))))
+            found = True
+        for insn_id in sites:
+            site = Site(kernel, kernel.id_to_insn[insn_id])
+            if matches(kernel, site.insn):
+                kernel = _nest(site, tuple(name for name in site.inames if (name in names) == inward))
+                found = True
+        t_unit = t_unit.with_kernel(kernel)
+    if not found:
+        raise ArgredError(
+            f"no reduction runs over {', '.join(sorted(names))}. "
+            "If it is an arg-reduction, pass outline=False to argred.make_kernel, which keeps its loops."
+        )
+    return t_unit
+
+
+def _nest(site: Site, inner: tuple[str, ...]) -> lp.LoopKernel:
+    outer = tuple(name for name in site.inames if name not in inner)
+    if not inner or not outer:
+        return site.kernel
+    b = Builder(site.kernel, replacing=site.insn)
+    partial = declare(b, f"{site.ordering.function}_partial", [None] * site.operation.arg_count)
+    with b.inside(*outer):
+        reduction = Reduction(site.operation, inner, site.insn.expression.expr, allow_simultaneous=True)
+        b.emit(lp.CallInstruction, partial.fields, reduction, name=f"{site.insn.id}_inner", tags=frozenset([ArgResult()]))
+    b.loop_priority.clear()
+    b.emit(lp.CallInstruction, site.insn.assignees, Reduction(site.operation, outer, partial.fields, allow_simultaneous=True))
+    return b.finish()
+
+
+def separate_loops(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """Give a reduction new inames if it needs the result of another over the same ones.
+
+    loopy would run both in one loop, and find no order for it.
+    """
+    for insn_id in site_ids(kernel):
+        insn = kernel.id_to_insn[insn_id]
+        earlier = [kernel.id_to_insn[i] for i in find_recursive_dependencies(kernel, frozenset([insn_id])) if i != insn_id]
+        for other in [*earlier, *(i for i in kernel.instructions if insn_id in i.depends_on and i.id not in site_ids(kernel))]:
+            later = other if insn_id in other.depends_on else insn
+            shared = kernel.id_to_insn[insn_id].reduction_inames() & kernel.id_to_insn[other.id].reduction_inames()
+            if shared and not any(shared & i.within_inames for i in kernel.instructions):
+                kernel = lp.duplicate_inames(kernel, sorted(shared), within=Id(later.id), tags={})
+    return kernel

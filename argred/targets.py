@@ -1,0 +1,144 @@
+"""Extend a unit's target with what rewritten kernels need. The result equals the original."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import os
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import loopy as lp
+import numpy as np
+from constantdict import constantdict
+from loopy.symbolic import SubArrayRef
+from loopy.target.c.c_execution import CExecutor, _KernelInfo
+from loopy.schedule.tools import get_kernel_arg_info
+from pytools import memoize_method
+
+from argred.codegen import HALF, DeviceCode, HalfAsFloat, blank_instance, mixed_in
+from argred.errors import ArgredError, DtypeError, instruction_error
+from argred.finishing import finish
+
+_IGNORE_NAN = ("-cl-fast-relaxed-math", "-cl-finite-math-only", "-ffast-math", "-ffinite-math-only", "-Ofast")
+
+
+def with_extended_target(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+    target = t_unit.target
+    if not isinstance(target, lp.target.c.CFamilyTarget):
+        raise ArgredError(f"{type(target).__name__} cannot call a kernel. Use an OpenCL, CUDA or C target.")
+    if not isinstance(target, Extension):
+        target = blank_instance(Extension, type(target))
+        vars(target).update(Extension.__getstate__(t_unit.target))  # type: ignore[arg-type]
+    table = {
+        name: clbl.copy(subkernel=clbl.subkernel.copy(target=target)) if isinstance(clbl, lp.CallableKernel) else clbl
+        for name, clbl in t_unit.callables_table.items()
+    }
+    return lp.TranslationUnit(constantdict(table), target, t_unit.entrypoints)
+
+
+@cache
+def source_fingerprint() -> str:
+    """Changes with argred's code, so that no cache serves what another version generated."""
+    package = Path(__file__).parent
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))).hexdigest()
+
+
+def warn_of_build_options(kernel: lp.LoopKernel) -> None:
+    options = kernel.options.build_options
+    words = options.split() if isinstance(options, str) else " ".join(options or ()).split()
+    if isinstance(kernel.target, lp.PyOpenCLTarget):
+        words += os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split()
+    for option in sorted(set(words).intersection(_IGNORE_NAN)):
+        warnings.warn(
+            f"kernel '{kernel.name}' is built with {option}, which lets the compiler drop the tests for NaN and "
+            "infinity. Its arg-reductions may then be wrong on such data.",
+            lp.LoopyWarning,
+            stacklevel=3,
+        )
+
+
+class Extension:
+    """Mixed into the class of a target."""
+
+    base: Any
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = ("_hash_value", "_memoize", "_pytools")
+        return {key: value for key, value in vars(self).items() if not key.startswith(cached)}
+
+    def __eq__(self, other: object) -> bool:
+        same_kind = getattr(other, "base", type(other)) is self.base
+        return same_kind and all(getattr(self, name) == getattr(other, name) for name in self.base.comparison_fields)
+
+    def __hash__(self) -> int:
+        return hash(self.base)
+
+    def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
+        self.base.update_persistent_hash(self, key_hash, key_builder)
+        key_builder.rec(key_hash, source_fingerprint())
+
+    def preprocess(self, kernel: lp.LoopKernel) -> Any:
+        return self.base.preprocess(self, finish(kernel))
+
+    def get_dtype_registry(self) -> Any:
+        return HalfAsFloat(self.base.get_dtype_registry(self))
+
+    def get_device_ast_builder(self) -> Any:
+        return mixed_in(DeviceCode, type(self.base.get_device_ast_builder(self)))(self)
+
+    def pre_codegen_entrypoint_check(self, kernel: lp.LoopKernel, callables_table: Any) -> None:
+        warn_of_build_options(kernel)
+        for arg in kernel.args:
+            if isinstance(arg, lp.ValueArg) and arg.dtype == HALF:
+                raise DtypeError(f"argument '{arg.name}': float16 is for arrays. Pass this scalar as float32.")
+        _check_array_types(kernel, callables_table)
+        self.base.pre_codegen_entrypoint_check(self, kernel, callables_table)
+
+    def pre_codegen_callable_check(self, kernel: lp.LoopKernel, callables_table: Any) -> None:
+        _check_array_types(kernel, callables_table)
+        self.base.pre_codegen_callable_check(self, kernel, callables_table)
+
+    def get_kernel_executor(self, t_unit: lp.TranslationUnit, *args: Any, entrypoint: str, **kwargs: Any) -> Any:
+        warn_of_build_options(t_unit[entrypoint])
+        if isinstance(self, lp.ExecutableCTarget):
+            return _CExecutor(t_unit, entrypoint=entrypoint, compiler=self.compiler)
+        return self.base.get_kernel_executor(self, t_unit, *args, entrypoint=entrypoint, **kwargs)
+
+
+def _check_array_types(kernel: lp.LoopKernel, callables_table: Any) -> None:
+    """loopy passes a pointer of the wrong type without a word."""
+    for insn in kernel.instructions:
+        if isinstance(insn, lp.CallInstruction):
+            callee = callables_table[insn.expression.function.name]  # type: ignore[union-attr]
+            for position, ref in insn.arg_id_to_arg().items():
+                if isinstance(ref, SubArrayRef) and position in callee.arg_id_to_dtype:
+                    name = ref.subscript.aggregate.name  # type: ignore[union-attr]
+                    given, wanted = kernel.get_var_descriptor(name).dtype, callee.arg_id_to_dtype[position]
+                    if given.numpy_dtype != wanted.numpy_dtype:  # type: ignore[union-attr]
+                        problem = f"'{name}' has type {given.numpy_dtype}, but {callee.name} takes {wanted.numpy_dtype}"  # type: ignore[union-attr]
+                        raise instruction_error(insn.id, problem, "Declare both with the same dtype")
+
+
+class _CExecutor(CExecutor):
+    """loopy's executor runs every function of the unit, callees included, and trips on empty arrays."""
+
+    @memoize_method
+    def translation_unit_info(self, arg_to_dtype: Any = None) -> Any:  # type: ignore[override]
+        t_unit = self.get_typed_and_scheduled_translation_unit(arg_to_dtype)
+        kernel, code = t_unit[self.entrypoint], lp.generate_code_v2(t_unit)
+        library = self.compiler.build(kernel.name, code.device_code(), extra_build_options=kernel.options.build_options)
+        function = getattr(library, kernel.name)
+        function.restype = None
+        function.argtypes = [
+            np.ctypeslib.as_ctypes_type(arg.dtype.numpy_dtype) if isinstance(arg, lp.ValueArg) else ctypes.c_void_p  # type: ignore[union-attr]
+            for arg in map(kernel.get_var_descriptor, get_kernel_arg_info(kernel).passed_names)
+        ]
+
+        def call(*args: Any) -> None:
+            kinds = zip(args, function.argtypes, strict=True)
+            function(*(arg.ctypes.data if kind is ctypes.c_void_p else kind(arg) for arg, kind in kinds))
+
+        return _KernelInfo(t_unit, [call], self.get_invoker(t_unit, self.entrypoint, code))  # type: ignore[list-item]

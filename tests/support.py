@@ -1,0 +1,111 @@
+"""The oracle, which is a plain loop, and ways to run a kernel under every schedule."""
+
+import loopy as lp
+import numpy as np
+
+import argred
+
+DTYPES = [np.dtype(t) for t in "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()]  # noqa: SIM905
+FUNCTIONS = ["argmin", "argmax", "nanargmin", "nanargmax"]
+nan, inf = np.nan, np.inf
+
+
+def ranked(candidates, function="argmin", ties="first"):
+    """(value, index) pairs from the best to the worst."""
+    sign = -1 if function.endswith("max") else 1
+    pairs = [(v, i) for v, i in candidates if v == v or not function.startswith("nan")]
+    pairs.sort(key=lambda pair: pair[1], reverse=ties == "last")
+    return sorted(pairs, key=lambda pair: (0, 0) if pair[0] != pair[0] else (1, sign * pair[0].item()))
+
+
+def nothing(dtype, function):
+    dtype = np.dtype(dtype)
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:
+        low, high = (False, True) if dtype.kind == "b" else (-inf, inf)
+    return dtype.type(low if function.endswith("max") else high)
+
+
+def oracle(a, function="argmin", ties="first", mask=True):
+    """Values and indices along the last axis of *a*."""
+    a, mask = np.asarray(a), np.broadcast_to(mask, np.shape(a))
+    values, indices = np.full(a.shape[:-1], nothing(a.dtype, function)), np.full(a.shape[:-1], -1)
+    for row in np.ndindex(a.shape[:-1]):
+        order = ranked(((v, j) for j, (v, m) in enumerate(zip(a[row], mask[row], strict=True)) if m), function, ties)
+        if order:
+            values[row], indices[row] = order[0]
+    return values, indices
+
+
+def tricky(dtype, shape, seed=0, nans=0.02):
+    """Data rich in ties, extremes, signed zeros and NaN."""
+    dtype, rng = np.dtype(dtype), np.random.default_rng(seed)
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        pool = [0.0, -0.0, 1, -1, 2, inf, -inf, info.max, info.min, info.smallest_subnormal, -info.smallest_subnormal]
+    elif dtype.kind == "b":
+        pool = [False, True]
+    else:
+        info = np.iinfo(dtype)
+        pool = [0, 1, 2, info.max, info.max - 1, info.min, info.min + 1]
+    pool = np.array(pool, dtype)
+    a = np.empty(shape, dtype)
+    for row in np.ndindex(a.shape[:-1]):  # each row draws from a few values, some of them rarely
+        few = rng.choice(pool, rng.integers(1, 5))
+        weights = rng.random(len(few)) ** 6 + 1e-9
+        a[row] = rng.choice(few, a.shape[-1], p=weights / weights.sum())
+        if dtype.kind == "f" and rng.random() < 0.3:
+            a[row][rng.random(a.shape[-1]) < rng.choice([nans, 0.5, 1])] = nan
+    return a
+
+
+def assert_same(actual, expected):
+    """Equal bit for bit, but for the payload of a NaN."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    np.testing.assert_array_equal(actual, expected)
+    if actual.dtype.kind == "f":
+        numbers = actual == actual
+        np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
+
+
+def run(t_unit, queue, entrypoint=None, **args):
+    """Run a unit on host arrays, and return its outputs by name."""
+    t_unit = lp.set_options(t_unit, return_dict=True)
+    if isinstance(t_unit.target, lp.ExecutableCTarget):
+        return t_unit.executor(entrypoint=entrypoint)(**args)[1]
+    return t_unit.executor(queue.context, entrypoint=entrypoint)(queue, out_host=True, **args)[1]
+
+
+def in_work_group(t_unit, iname="j", size=4):
+    t_unit = lp.split_iname(t_unit, iname, size, inner_tag="l.0")
+    return argred.split_reduction_outward(t_unit, f"{iname}_inner")
+
+
+class Form:
+    """One way to compile a kernel: ``form(domain, instructions, ...)`` is like ``make_kernel``."""
+
+    def __init__(self, name, transform=None, **options):
+        self.name, self.transform, self.options = name, transform, options
+
+    def __repr__(self):
+        return self.name
+
+    def __call__(self, *args, **kwargs):
+        t_unit = argred.make_kernel(*args, **self.options, **kwargs)
+        return self.transform(t_unit) if self.transform else t_unit
+
+
+#: These take any kernel.
+FORMS = [
+    Form("outlined"),
+    Form("step", outline=False),
+]
+#: These take a kernel with one reduction, over j.
+SCHEDULES = [
+    *FORMS,
+    Form("c", target=lp.ExecutableCTarget()),
+    Form("unrolled", lambda k: lp.split_iname(k, "j", 3, inner_tag="unr"), outline=False),
+    Form("work_group", in_work_group, outline=False),
+]
