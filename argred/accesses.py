@@ -111,8 +111,11 @@ def remove_inames(kernel: LoopKernel, gone: Collection[str]) -> LoopKernel:
             kept.append(domain)
         elif len(inner) < len(domains.inames_of(domain)):
             kept.append(outer_domain(kernel, domain, inner))
+    # loopy gives an untyped argument the index type only while it is a parameter of some domain.
+    kept = kept or [domains.universe([])]
+    kept[0] = domains.with_parameters(kept[0], kernel.all_params() & kernel.arg_dict.keys())
     priorities = {tuple(name for name in order if name not in gone) for order in kernel.loop_priority}
     return kernel.copy(
-        domains=kept or [domains.universe([])],
+        domains=kept,
         loop_priority=frozenset(order for order in priorities if len(order) > 1),
     )

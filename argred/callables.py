@@ -47,8 +47,9 @@ class Callee(lp.ScalarCallable):
         object.__setattr__(self, "outlined", outlined)
 
     def unit(self, target: Any) -> lp.TranslationUnit:
+        settings = {"target": target, "index_dtype": getattr(target, "index_dtype", self.kernel.index_dtype)}
         table = {
-            name: clbl.copy(subkernel=clbl.subkernel.copy(target=target)) if isinstance(clbl, lp.CallableKernel) else clbl
+            name: clbl.copy(subkernel=clbl.subkernel.copy(**settings)) if isinstance(clbl, lp.CallableKernel) else clbl
             for name, clbl in {**self.helpers, self.kernel.name: lp.CallableKernel(self.kernel)}.items()
         }
         return lp.TranslationUnit(constantdict(table), target, frozenset([self.kernel.name]))

@@ -16,6 +16,7 @@ from loopy.version import MOST_RECENT_LANGUAGE_VERSION
 from argred.callables import Callee, kernels_of
 from argred.errors import ArgredError
 from argred.expressions import nodes
+from argred.finishing import keep_empty_rows
 from argred.mappers import needs_rewriting, normalize
 from argred.ordering import check_ties
 from argred.outlining import outline_reductions
@@ -73,8 +74,8 @@ def rewrite(t_unit: lp.TranslationUnit, *, ties: str = "first", outline: bool = 
         _check_known_types(t_unit, name, new)
         if outline:
             t_unit = outline_reductions(t_unit, name, new)
-        # Last, because only the reductions that stay can clash over a loop.
-        t_unit = t_unit.with_kernel(separate_loops(t_unit[name]))
+        # Last, because these concern only the loops that stay.
+        t_unit = t_unit.with_kernel(keep_empty_rows(separate_loops(t_unit[name]), only_ragged=True))
     return t_unit
 
 

@@ -37,7 +37,7 @@ def _pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
     return kernel.copy(instructions=instructions)
 
 
-def keep_empty_rows(kernel: lp.LoopKernel) -> lp.LoopKernel:
+def keep_empty_rows(kernel: lp.LoopKernel, *, only_ragged: bool = False) -> lp.LoopKernel:
     """Give the loops of step-form reductions their own domains, so that a row with no candidate still runs.
 
     Before::
@@ -47,10 +47,13 @@ def keep_empty_rows(kernel: lp.LoopKernel) -> lp.LoopKernel:
     After::
 
         {[i]: 0 <= i < n}, [i] -> {[j]: 0 <= j < i}
+
+    Prefetching a tile needs the one domain, so this is best done late. But ``split_iname`` drops the
+    bound ``0 <= i`` as redundant, so *only_ragged* picks the domains that cannot wait.
     """
     rows = {insn.within_inames for insn in kernel.instructions if ArgResult() in insn.tags}
     for outer in sorted(rows, key=lambda inames: (len(inames), sorted(inames))):
-        split = kernel.copy(domains=[part for d in kernel.domains for part in _split_domain(kernel, d, outer)])
+        split = kernel.copy(domains=[part for d in kernel.domains for part in _split_domain(kernel, d, outer, only_ragged)])
         try:
             for insn in split.instructions:
                 split.get_leaf_domain_indices(inames_used_by(insn))
@@ -60,7 +63,7 @@ def keep_empty_rows(kernel: lp.LoopKernel) -> lp.LoopKernel:
     return kernel
 
 
-def _split_domain(kernel: lp.LoopKernel, domain: domains.Domain, rows: frozenset[str]) -> list[domains.Domain]:
+def _split_domain(kernel: lp.LoopKernel, domain: domains.Domain, rows: frozenset[str], only_ragged: bool) -> list[domains.Domain]:
     inames = set(domains.inames_of(domain))
     outer = rows & inames
     if not outer or outer == inames:
@@ -70,6 +73,8 @@ def _split_domain(kernel: lp.LoopKernel, domain: domains.Domain, rows: frozenset
     groups = [g for g in connected_groups(links) if all(outer <= used for used in uses if used & g)]
     inner = set().union(*groups)
     rest = outer_domain(kernel, domain, inner)
+    if only_ragged and rest <= domains.without(domain, inner):
+        return [domain]
     if rest <= domains.project_out(domain, inner) and len(groups) < 2:
         return [domain]
     alone = kernel.copy(domains=[domain])
@@ -106,7 +111,9 @@ def _follow_leader(kernel: lp.LoopKernel) -> lp.LoopKernel:
             if missing and (reads_result or (ArgResult() not in leader.tags and shared.intersection(insn.assignee_var_names()))):
                 instructions[insn.id] = insn.copy(within_inames=insn.within_inames | missing)
                 pending.append(instructions[insn.id])
-    return kernel.copy(instructions=list(instructions.values()))
+    # loopy takes a store by one work-item of a group for a race.
+    alone = {f"write_race({i})" for i, insn in instructions.items() if ArgResult() in insn.tags or insn is not kernel.id_to_insn[i]}
+    return kernel.copy(instructions=list(instructions.values()), silenced_warnings=alone.union(kernel.silenced_warnings))
 
 
 def _unpack_vectors(kernel: lp.LoopKernel) -> lp.LoopKernel:

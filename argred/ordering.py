@@ -76,7 +76,7 @@ class Ordering:
         """*yes* if *a* wins, whichever came first. Both must hold an admitted value."""
         is_later = p.Comparison(a.indices[-1], ">", b.indices[-1])
         for i, j in zip(a.indices[-2::-1], b.indices[-2::-1], strict=True):
-            is_later = choose(p.Comparison(i, "==", j), is_later, p.Comparison(i, ">", j))
+            is_later = p.LogicalOr((p.Comparison(i, ">", j), all_of(p.Comparison(i, "==", j), is_later)))
         # With the larger index `a` has to displace `b`; with the smaller, `b` must fail to displace it.
         as_later = self.displaces(a.value, b.value, dtype, yes, no)
         return choose(is_later, as_later, self.displaces(b.value, a.value, dtype, no, yes))

@@ -101,7 +101,7 @@ def is_step(name: object) -> bool:
 
 def add_step(callables: Any, ordering: Ordering, dtypes: tuple[np.dtype, ...], target: Any) -> tuple[Expr, Any]:
     """Put the step for these types into a table of callables. Returns its function and the table."""
-    step = _make_step(ordering, dtypes, target, type(target).__name__)
+    step = _make_step(ordering, dtypes, target, target.index_dtype)
     return ResolvedFunction(step.name), callables if step.name in callables else callables.set(step.name, step)
 
 
@@ -132,8 +132,7 @@ def keep_winner(
 
 
 @lru_cache(maxsize=256)
-def _make_step(ordering: Ordering, dtypes: tuple[np.dtype, ...], target: Any, target_name: str) -> lp.CallableKernel:
-    # *target_name* is part of the cache's key, because our targets compare equal to loopy's.
+def _make_step(ordering: Ordering, dtypes: tuple[np.dtype, ...], target: Any, index_dtype: Any) -> lp.CallableKernel:
     best, new, out = (field_names(len(dtypes) - 2, prefix) for prefix in ("best_", "new_", "out_"))
     args: list[Any] = [lp.ValueArg(name, dtype) for name, dtype in zip(best + new, 2 * dtypes, strict=True)]
     args += [
@@ -142,7 +141,7 @@ def _make_step(ordering: Ordering, dtypes: tuple[np.dtype, ...], target: Any, ta
     ]
     name = "_".join([f"argred_{ordering}_step", *(dtype.name for dtype in dtypes[:-1])])
     b = Builder(
-        empty_kernel(name, args, target=target, index_dtype=to_loopy_type(np.int32), state=lp.KernelState.CALLS_RESOLVED)
+        empty_kernel(name, args, target=target, index_dtype=index_dtype, state=lp.KernelState.CALLS_RESOLVED)
     )
     candidates = (Candidate.of([p.Variable(name) for name in names]) for names in (out, best, new))
     keep_winner(b, ordering, dtypes[0], *candidates, ascending=False)

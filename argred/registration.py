@@ -63,12 +63,7 @@ def register_callable_kernel(t_unit: lp.TranslationUnit, name: str, callee: Any)
     t_unit = with_extended_target(t_unit)
     unit = rewrite(lp.make_program(callee) if isinstance(callee, lp.LoopKernel) else _checked(callee))
     main = _main_kernel(unit)
-    index_dtype = max((k.index_dtype for k in [main, *kernels_of(t_unit)]), key=lambda t: t.itemsize)
-    function = _squeeze(main).copy(name=name, index_dtype=index_dtype)
-    helpers = {
-        key: clbl.copy(kernel=clbl.kernel.copy(index_dtype=index_dtype)) if isinstance(clbl, Callee) else clbl
-        for key, clbl in unit.callables_table.delete(main.name).items()
-    }
+    function, helpers = _squeeze(main).copy(name=name), unit.callables_table.delete(main.name)
     signatures = set()
     for kernel in kernels_of(t_unit):
         if any(_calls(rule.expression, name) for rule in kernel.substitutions.values()):

@@ -29,9 +29,10 @@ def with_extended_target(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
     target = t_unit.target
     if not isinstance(target, lp.target.c.CFamilyTarget):
         raise ArgredError(f"{type(target).__name__} cannot call a kernel. Use an OpenCL, CUDA or C target.")
-    if not isinstance(target, Extension):
-        target = blank_instance(Extension, type(target))
-        vars(target).update(Extension.__getstate__(t_unit.target))  # type: ignore[arg-type]
+    kernels = [clbl.subkernel for clbl in t_unit.callables_table.values() if isinstance(clbl, lp.CallableKernel)]
+    index_dtype = next((k for k in kernels if k.name in t_unit.entrypoints), kernels[0]).index_dtype
+    target = blank_instance(Extension, getattr(target, "base", type(target)))
+    vars(target).update(Extension.__getstate__(t_unit.target), index_dtype=index_dtype)
     table = {
         name: clbl.copy(subkernel=clbl.subkernel.copy(target=target)) if isinstance(clbl, lp.CallableKernel) else clbl
         for name, clbl in t_unit.callables_table.items()
@@ -64,6 +65,7 @@ class Extension:
     """Mixed into the class of a target."""
 
     base: Any
+    index_dtype: Any  # of the entrypoints: loopy wants the same in callees, and hands them only the target
 
     def __getstate__(self) -> dict[str, Any]:
         cached = ("_hash_value", "_memoize", "_pytools")

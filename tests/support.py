@@ -86,15 +86,17 @@ def in_work_group(t_unit, iname="j", size=4):
 class Form:
     """One way to compile a kernel: ``form(domain, instructions, ...)`` is like ``make_kernel``."""
 
-    def __init__(self, name, transform=None, **options):
+    def __init__(self, name, transform=lambda t_unit: t_unit, **options):
         self.name, self.transform, self.options = name, transform, options
 
     def __repr__(self):
         return self.name
 
     def __call__(self, *args, **kwargs):
-        t_unit = argred.make_kernel(*args, **self.options, **kwargs)
-        return self.transform(t_unit) if self.transform else t_unit
+        return self.transform(argred.make_kernel(*args, **self.options, **kwargs))
+
+    def rewrite(self, t_unit, **kwargs):
+        return self.transform(argred.rewrite(t_unit, **self.options, **kwargs))
 
 
 #: These take any kernel.

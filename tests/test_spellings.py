@@ -9,6 +9,7 @@ from support import FORMS, SCHEDULES, assert_same, inf, oracle, run
 import argred
 
 ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"
+SIZE = lp.ValueArg("size", np.int32)
 every_form = pytest.mark.parametrize("form", FORMS, ids=repr)
 every_schedule = pytest.mark.parametrize("schedule", SCHEDULES, ids=repr)
 
@@ -50,7 +51,8 @@ def test_index_on_the_left_and_in_a_predicate(form, queue):
 @pytest.mark.parametrize("order", ["i,j", "j,i"])
 @pytest.mark.parametrize("tie", ["first", "last"])
 def test_several_indices_compare_left_to_right(form, queue, order, tie):
-    knl = lp.prioritize_loops(form(ROWS, "v, r, c = reduce(argmin, (i,j), a[i,j], i, j)", ties=tie), order)
+    knl = lp.prioritize_loops(lp.make_kernel(ROWS, "v, r, c = reduce(argmin, (i,j), a[i,j], i, j)"), order)
+    knl = form.rewrite(knl, ties=tie)
     a = ties(9, 70)
     a[0] = a[-1] = a[:, 0] = a[:, -1] = 3
     out = run(knl, queue, a=a)
@@ -59,7 +61,7 @@ def test_several_indices_compare_left_to_right(form, queue, order, tie):
 
 @every_schedule
 def test_mask_guards_the_read(schedule, queue):
-    knl = schedule(ROWS, "ix[i] = argmin(j, where(at[i,j] < size, a[at[i,j]]), j)", [lp.GlobalArg("a", shape="size"), ...])
+    knl = schedule(ROWS, "ix[i] = argmin(j, where(at[i,j] < size, a[at[i,j]]), j)", [lp.GlobalArg("a", shape="size"), SIZE, ...])
     a, at = ties(9), np.random.default_rng(1).integers(0, 18, (6, 40))
     expected = oracle(a[at % 9], mask=at < 9)[1]
     at[at >= 9] = 2**45  # reading there would end the process
@@ -101,7 +103,7 @@ def test_csr_rows(form, queue):
         <> stop = offsets[i+1]
         v[i], ix[i] = argmin(j, a[j], j)
         """,
-        [lp.GlobalArg("a", shape="size"), lp.GlobalArg("v,ix", shape="n"), ...],
+        [lp.GlobalArg("a", shape="size"), SIZE, lp.GlobalArg("v,ix", shape="n"), ...],
     )
     offsets, a = np.array([0, 0, 3, 3, 90, 91, 300, 300], np.int32), ties(300)
     out = run(knl, queue, a=a, offsets=offsets)
@@ -225,7 +227,7 @@ def test_array_without_a_shape(form, queue):
 
 @pytest.mark.parametrize("as_scan", [False, True])
 def test_running_argmax(queue, as_scan):
-    knl = argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<=i}", "v[i], ix[i] = argmax(j, a[j], j)", assumptions="n>0")
+    knl = argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<=i}", "v[i], ix[i] = argmax(j, a[j], j)", assumptions="n>0", silenced_warnings="unused_inames")
     if as_scan:
         knl = lp.realize_reduction(lp.add_and_infer_dtypes(knl, {"a": np.int32}), force_scan=True)
     assert_same(run(knl, queue, a=np.array([1, 3, 3, 2, 3], np.int32))["ix"], [0, 1, 1, 1, 1])
@@ -236,6 +238,7 @@ def test_inside_a_callee_and_with_several_entrypoints(queue, outline):
     row = lp.make_function("{[j]: 0<=j<9}", "at[0] = argmin(j, x[j], j)", name="row_min")
     rows = lp.make_kernel("{[i,k]: 0<=i<4 and 0<=k<9}", "[]: ix[i] = row_min([k]: a[i,k])", name="rows")
     flat = lp.make_kernel("{[j]: 0<=j<m}", "v, ix = argmax(j, b[j], j)", name="flat")
+    rows, flat = lp.add_dtypes(rows, {"a": np.float32}), lp.add_dtypes(flat, {"b": np.float32})
     unit = argred.rewrite(lp.merge([rows, row, flat]), outline=outline)
     a = ties(4, 9)
     assert_same(run(unit, queue, entrypoint="rows", a=a)["ix"], a.argmin(1))
