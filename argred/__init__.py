@@ -10,5 +10,17 @@ from argred.registration import get_argmax_kernel, get_argmin_kernel, register_c
 from argred.splitting import split_reduction_inward, split_reduction_outward
 
 __version__ = "0.1.0"
+__all__ = [
+    "ArgredError",
+    "generate_code",
+    "get_argmax_kernel",
+    "get_argmin_kernel",
+    "inline_callees",
+    "make_kernel",
+    "register_callable_kernel",
+    "rewrite",
+    "split_reduction_inward",
+    "split_reduction_outward",
+]
 
 _loopy.register_reduction_parser(_parse_reduction)

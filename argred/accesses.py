@@ -23,7 +23,7 @@ class Access:
 
     @property
     def name(self) -> str:
-        return str(self.subscript.aggregate.name)  # type: ignore[union-attr]
+        return str(self.subscript.aggregate.name)
 
 
 def accesses_in(expr: Expr, inames: frozenset[str], conditions: tuple[Expr, ...] = ()) -> list[Access]:
@@ -63,7 +63,7 @@ def accesses_of(insn: Any) -> Iterator[Access]:
 
 def axes_in_bounds(kernel: LoopKernel, subscript: p.Subscript, points: Domain) -> list[bool | None]:
     """For each axis, whether its index is in bounds at all *points*. *None* means unknown."""
-    shape = getattr(kernel.get_var_descriptor(subscript.aggregate.name), "shape", None)  # type: ignore[union-attr]
+    shape = getattr(kernel.get_var_descriptor(subscript.aggregate.name), "shape", None)
     if not isinstance(shape, tuple) or len(shape) != len(subscript.index_tuple):
         return [None] * len(subscript.index_tuple)
     return [
@@ -90,7 +90,7 @@ def outer_domain(kernel: LoopKernel, domain: Domain, inner: Collection[str]) -> 
     them stay in bounds.
     """
     narrow, wide = domains.without(domain, inner), domains.forget(domain, inner)
-    if wide <= narrow or not wide.is_bounded():
+    if domains.is_subset(wide, narrow) or not wide.is_bounded():
         return narrow
     outer = set(domains.inames_of(wide))
     for insn in kernel.instructions:

@@ -68,7 +68,14 @@ def inames_used_by(insn: Instruction) -> frozenset[str]:
 def empty_kernel(name: str, args: Sequence[Any], like: lp.LoopKernel | None = None, **fields: Any) -> lp.LoopKernel:
     """A kernel with arguments only. *like* lends its target, index type and preambles."""
     if like is not None:
-        inherited = ("target", "index_dtype", "preambles", "preamble_generators", "symbol_manglers", "silenced_warnings")
+        inherited = (
+            "target",
+            "index_dtype",
+            "preambles",
+            "preamble_generators",
+            "symbol_manglers",
+            "silenced_warnings",
+        )
         fields = {key: getattr(like, key) for key in inherited} | fields
     fields.setdefault("options", lp.Options())
     return lp.LoopKernel(

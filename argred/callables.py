@@ -27,6 +27,7 @@ class Callee(lp.ScalarCallable):
     *kernel* may call the callables in *helpers*. *outlined* marks a kernel that is one reduction.
     """
 
+    arg_id_to_dtype: Any
     kernel: lp.LoopKernel
     helpers: Any
     outlined: bool
@@ -103,7 +104,9 @@ def kernels_of(t_unit: lp.TranslationUnit) -> list[lp.LoopKernel]:
 
 def adopt(unit: lp.TranslationUnit, name: str, clbl_inf_ctx: Any) -> tuple[lp.LoopKernel, Any]:
     """Carry what the kernel *name* calls from a unit of its own into one of loopy's inference passes."""
-    renames = {old: clbl_inf_ctx.clbl_name_gen(str(old)) for old in sorted(unit.callables_table, key=str) if old != name}
+    renames = {
+        old: clbl_inf_ctx.clbl_name_gen(str(old)) for old in sorted(unit.callables_table, key=str) if old != name
+    }
     table = dict(clbl_inf_ctx.callables)
     for old, new in renames.items():
         clbl = unit.callables_table[old]

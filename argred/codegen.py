@@ -21,8 +21,11 @@ from argred.expressions import Expr
 HALF, FLOAT = to_loopy_type(np.float16), to_loopy_type(np.float32)
 
 
+Mixin: Any = object  # stands for the class that :func:`mixed_in` puts behind a mixin
+
+
 @cache
-def mixed_in(mixin: type, base: type) -> Any:
+def mixed_in(mixin: Any, base: Any) -> Any:
     """A subclass of one of loopy's classes, or of the user's, with *mixin* in front."""
 
     def reduce(self: object) -> Any:
@@ -51,14 +54,14 @@ class HalfAsFloat(DTypeRegistryWrapper):
         return self.wrapped_registry.dtype_to_ctype(FLOAT if to_loopy_type(dtype, allow_none=True) == HALF else dtype)
 
 
-class _Expressions:
+class _Expressions(Mixin):
     """Mixed into a target's mapper from loopy expressions to C expressions."""
 
     kernel: Any
 
     def element(self, expr: Expr) -> Expr:
         """The array element itself, not loaded from float16."""
-        parent: Any = super()
+        parent = super()
         return parent.map_subscript(expr, None) if isinstance(expr, p.Subscript) else parent.map_variable(expr, None)
 
     def address(self, expr: Expr) -> Expr:
@@ -77,10 +80,10 @@ class _Expressions:
         return p.Variable("vload_half")(0, self.address(expr))
 
     def map_subscript(self, expr: Expr, type_context: Any) -> Expr:
-        return self._load(expr, expr.aggregate.name, type_context, super().map_subscript)  # type: ignore[misc]
+        return self._load(expr, expr.aggregate.name, type_context, super().map_subscript)
 
     def map_variable(self, expr: Expr, type_context: Any) -> Expr:
-        return self._load(expr, expr.name, type_context, super().map_variable)  # type: ignore[misc]
+        return self._load(expr, expr.name, type_context, super().map_variable)
 
     def map_sub_array_ref(self, expr: Expr, type_context: Any) -> Expr:
         return self.address(get_start_subscript_from_sar(expr, self.kernel) if expr.swept_inames else expr.subscript)
@@ -88,7 +91,7 @@ class _Expressions:
     def map_constant(self, expr: Expr, type_context: Any) -> Expr:
         if isinstance(expr, np.float16) or (type_context is None and type(expr) is float):
             expr = np.float32(expr)
-        return super().map_constant(expr, type_context)  # type: ignore[misc]
+        return super().map_constant(expr, type_context)
 
 
 @dataclass(frozen=True, init=False)
@@ -109,34 +112,34 @@ class _Widening(lp.ScalarCallable):
         return self.function.with_descrs(arg_id_to_descr, clbl_inf_ctx)
 
 
-class DeviceCode:
+class DeviceCode(Mixin):
     """Mixed into a target's builder of device code."""
 
     target: Any
 
     @property
     def known_callables(self) -> Any:
-        return {name: _Widening(name, clbl) for name, clbl in super().known_callables.items()}  # type: ignore[misc]
+        return {name: _Widening(name, clbl) for name, clbl in super().known_callables.items()}
 
     def preamble_generators(self) -> Any:
-        return [*super().preamble_generators(), _headers]  # type: ignore[misc]
+        return [*super().preamble_generators(), _headers]
 
     def get_expression_to_c_expression_mapper(self, codegen_state: Any) -> Any:
-        mapper = super().get_expression_to_c_expression_mapper(codegen_state)  # type: ignore[misc]
+        mapper = super().get_expression_to_c_expression_mapper(codegen_state)
         return mixed_in(_Expressions, type(mapper))(codegen_state, mapper.fortran_abi, mapper.type_inf_mapper)
 
     def get_array_base_declarator(self, ary: Any) -> Any:
         if not _stores_half(ary):
-            return super().get_array_base_declarator(ary)  # type: ignore[misc]
+            return super().get_array_base_declarator(ary)
         in_c = "__half" if isinstance(self.target, lp.CudaTarget) else "_Float16"
         return cgen.Value(in_c if _has_half_type(self.target) else "half", ary.name)
 
     def emit_assignment(self, codegen_state: Any, insn: Any) -> Any:
         if not _stores_half(codegen_state.kernel.get_var_descriptor(insn.assignee_var_names()[0])):
-            return super().emit_assignment(codegen_state, insn)  # type: ignore[misc]
+            return super().emit_assignment(codegen_state, insn)
         to_c = codegen_state.expression_to_code_mapper
         value = to_c.rec(insn.expression, "f", FLOAT)
-        printer = self.get_c_expression_to_code_mapper()  # type: ignore[attr-defined]
+        printer = self.get_c_expression_to_code_mapper()
         if _has_half_type(self.target):
             return cgen.Assign(CExpression(printer, to_c.element(insn.assignee)), CExpression(printer, value))
         store = p.Variable("vstore_half")(value, 0, to_c.address(insn.assignee))
@@ -146,9 +149,9 @@ class DeviceCode:
         if isinstance(self.target, lp.CudaTarget) and not codegen_state.is_entrypoint:
             # loopy declares a callee __global__, like the kernel that calls it.
             declare = lp.target.c.CFamilyASTBuilder.get_function_declaration
-            preambles, plain = declare(self, codegen_state, codegen_result, schedule_index)  # type: ignore[arg-type]
-            return preambles, FunctionDeclarationWrapper(cgen.DeclSpecifier(plain.subdecl, "__device__"))  # type: ignore[attr-defined]
-        return super().get_function_declaration(codegen_state, codegen_result, schedule_index)  # type: ignore[misc]
+            preambles, plain = declare(self, codegen_state, codegen_result, schedule_index)
+            return preambles, FunctionDeclarationWrapper(cgen.DeclSpecifier(plain.subdecl, "__device__"))
+        return super().get_function_declaration(codegen_state, codegen_result, schedule_index)
 
 
 def _headers(info: Any) -> Iterator[tuple[str, str]]:
@@ -194,7 +197,9 @@ class VectorLoad(lp.ScalarCallable):
             return p.Variable(f"vload{'a' * self.aligned}_half{self.width}")(0, address)
         if not self.aligned:
             return p.Variable(f"vload{self.width}")(0, address)
-        vector = target.dtype_to_typename(target.vector_dtype(to_loopy_type(lane_dtype(stored.numpy_dtype)), self.width))
+        vector = target.dtype_to_typename(
+            target.vector_dtype(to_loopy_type(lane_dtype(stored.numpy_dtype)), self.width)
+        )
         return p.Variable(f"*(__global {vector} const *) ")(address)
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import loopy as lp
 from loopy.translation_unit import make_clbl_inf_ctx
 from loopy.type_inference import TypeInferenceMapper
-from pymbolic.primitives import Call
 from loopy.version import MOST_RECENT_LANGUAGE_VERSION
+from pymbolic.primitives import Call
 
 from argred.callables import Callee, kernels_of
 from argred.errors import ArgredError
@@ -126,7 +126,9 @@ def _explain(instructions: Any, error: Exception) -> None:
         if mention is None:
             continue
         function = mention.group()
-        if isinstance(error, KeyError) and re.search(rf"{function}\s*[(,][\s\[(\w,]*\b{re.escape(str(error.args[0]))}\b", line):
+        if isinstance(error, KeyError) and re.search(
+            rf"{function}\s*[(,][\s\[(\w,]*\b{re.escape(str(error.args[0]))}\b", line
+        ):
             raise ArgredError(f"instruction '{line}': {error} is no iname. Add it to a domain.") from error
         try:
             with contextlib.redirect_stdout(io.StringIO()):

@@ -149,7 +149,11 @@ def intersect(domains: Sequence[Domain]) -> Domain:
     """One domain over the inames of all."""
     inames = [name for domain in domains for name in inames_of(domain)]
     space = universe(inames, {name for domain in domains for name in parameters_of(domain)} - set(inames))
-    return reduce(lambda a, b: a & isl.align_spaces(b, space, obj_bigger_ok=False), domains, space)
+    for domain in domains:
+        for name in set(parameters_of(domain)).intersection(inames):
+            domain = domain.move_dims(SET, 0, *domain.get_var_dict()[name], 1)
+        space = space & isl.align_spaces(domain, space, obj_bigger_ok=False)
+    return space
 
 
 def iterations(kernel: LoopKernel, inames: Collection[str], overrides: Sequence[Domain] = ()) -> Domain:
@@ -169,13 +173,18 @@ def where_holds(domain: Domain, condition: Expr) -> Domain:
     return domain if holds is None else holds & domain
 
 
+def is_subset(a: Domain, b: Domain) -> bool:
+    a, b = (d.to_set() if isinstance(d, isl.BasicSet) else d for d in (a, b))
+    return bool(a.is_subset(b))
+
+
 def is_within(domain: Domain, index: Expr, length: Expr) -> bool | None:
     """Is ``0 <= index < length`` at every point? *None* where isl cannot tell."""
     domain = with_parameters(domain, dependencies(length))
     position, bound = affine(domain, index), affine(domain, length)
     if position is None or bound is None:
         return None
-    return bool((position.nonneg_set() & position.lt_set(bound)) >= domain)
+    return is_subset(domain, position.nonneg_set() & position.lt_set(bound))
 
 
 @dataclass(frozen=True)
@@ -219,7 +228,7 @@ def bounding_box(domain: Domain) -> Box | None:
         length = maximum(flatten(stop - start), 0)
         ranges.append(Range(name, start, p.If(all_of(*sizes_fit), length, 0) if sizes_fit else length))
         cover = cover & isl.align_spaces(shadow, domain, obj_bigger_ok=False)
-    rest = [] if cover <= domain else _constraints(domain.gist(cover))
+    rest = [] if is_subset(cover, domain) else _constraints(domain.gist(cover))
     return Box(tuple(ranges), all_of(*(constraint_to_cond_expr(c) for c, _ in rest)))
 
 

@@ -103,11 +103,11 @@ class _Transformer(UncachedIdentityMapper):
         super().__init__()
         self.replace = replace
 
-    def __call__(self, expr: Expr) -> Expr:  # type: ignore[override]
+    def __call__(self, expr: Expr) -> Expr:
         result = self.replace(expr)
         return super().__call__(expr) if result is None else result
 
-    rec = __call__  # type: ignore[assignment]
+    rec = __call__
 
 
 class _Collector(UncachedWalkMapper):
@@ -116,7 +116,7 @@ class _Collector(UncachedWalkMapper):
         self.kind = kind
         self.found: list[Any] = []
 
-    def visit(self, expr: Expr) -> bool:  # type: ignore[override]
+    def visit(self, expr: Expr) -> bool:
         if isinstance(expr, self.kind):
             self.found.append(expr)
         return True

@@ -32,7 +32,7 @@ def _pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """loopy calls a reduction's step as it would a scalar function, but a kernel needs addresses."""
     instructions: list[Any] = list(kernel.instructions)
     for position, insn in enumerate(instructions):
-        if isinstance(insn, lp.CallInstruction) and is_step(insn.expression.function.name):  # type: ignore[union-attr]
+        if isinstance(insn, lp.CallInstruction) and is_step(insn.expression.function.name):
             instructions[position] = insn.copy(assignees=tuple(map(by_address, insn.assignees)))
     return kernel.copy(instructions=instructions)
 
@@ -53,7 +53,9 @@ def keep_empty_rows(kernel: lp.LoopKernel, *, only_ragged: bool = False) -> lp.L
     """
     rows = {insn.within_inames for insn in kernel.instructions if ArgResult() in insn.tags}
     for outer in sorted(rows, key=lambda inames: (len(inames), sorted(inames))):
-        split = kernel.copy(domains=[part for d in kernel.domains for part in _split_domain(kernel, d, outer, only_ragged)])
+        split = kernel.copy(
+            domains=[part for d in kernel.domains for part in _split_domain(kernel, d, outer, only_ragged)]
+        )
         try:
             for insn in split.instructions:
                 split.get_leaf_domain_indices(inames_used_by(insn))
@@ -63,7 +65,9 @@ def keep_empty_rows(kernel: lp.LoopKernel, *, only_ragged: bool = False) -> lp.L
     return kernel
 
 
-def _split_domain(kernel: lp.LoopKernel, domain: domains.Domain, rows: frozenset[str], only_ragged: bool) -> list[domains.Domain]:
+def _split_domain(
+    kernel: lp.LoopKernel, domain: domains.Domain, rows: frozenset[str], only_ragged: bool
+) -> list[domains.Domain]:
     inames = set(domains.inames_of(domain))
     outer = rows & inames
     if not outer or outer == inames:
@@ -73,9 +77,9 @@ def _split_domain(kernel: lp.LoopKernel, domain: domains.Domain, rows: frozenset
     groups = [g for g in connected_groups(links) if all(outer <= used for used in uses if used & g)]
     inner = set().union(*groups)
     rest = outer_domain(kernel, domain, inner)
-    if only_ragged and rest <= domains.without(domain, inner):
+    if only_ragged and domains.is_subset(rest, domains.without(domain, inner)):
         return [domain]
-    if rest <= domains.project_out(domain, inner) and len(groups) < 2:
+    if domains.is_subset(rest, domains.project_out(domain, inner)) and len(groups) < 2:
         return [domain]
     alone = kernel.copy(domains=[domain])
     return [rest, *(d for group in groups for d in domains.inner_domains(alone, group, outer))]
@@ -108,12 +112,20 @@ def _follow_leader(kernel: lp.LoopKernel) -> lp.LoopKernel:
             present = local_axes(insn.within_inames)
             missing = {name for tag, name in local_axes(leader.within_inames).items() if tag not in present}
             reads_result = insn.read_dependency_names() & shared.intersection(leader.assignee_var_names())
-            if missing and (reads_result or (ArgResult() not in leader.tags and shared.intersection(insn.assignee_var_names()))):
+            if missing and (
+                reads_result or (ArgResult() not in leader.tags and shared.intersection(insn.assignee_var_names()))
+            ):
                 instructions[insn.id] = insn.copy(within_inames=insn.within_inames | missing)
                 pending.append(instructions[insn.id])
     # loopy takes a store by one work-item of a group for a race.
-    alone = {f"write_race({i})" for i, insn in instructions.items() if ArgResult() in insn.tags or insn is not kernel.id_to_insn[i]}
-    return kernel.copy(instructions=list(instructions.values()), silenced_warnings=alone.union(kernel.silenced_warnings))
+    alone = {
+        f"write_race({i})"
+        for i, insn in instructions.items()
+        if ArgResult() in insn.tags or insn is not kernel.id_to_insn[i]
+    }
+    return kernel.copy(
+        instructions=list(instructions.values()), silenced_warnings=alone.union(kernel.silenced_warnings)
+    )
 
 
 def _unpack_vectors(kernel: lp.LoopKernel) -> lp.LoopKernel:

@@ -53,23 +53,31 @@ def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp
     pending = [str(name) for name, clbl in table.items() if isinstance(clbl, lp.CallableKernel) and not wanted(clbl)]
     while pending:
         name = pending.pop()
-        kernel: Any = table[name].subkernel  # type: ignore[attr-defined]
-        calls = [insn for insn in kernel.instructions if isinstance(insn, lp.CallInstruction) and isinstance(insn.expression, p.Call)]
-        for insn_id, clbl in [(insn.id, table.get(insn.expression.function.name)) for insn in calls]:  # type: ignore[union-attr]
+        kernel: Any = table[name].subkernel
+        calls = [
+            insn
+            for insn in kernel.instructions
+            if isinstance(insn, lp.CallInstruction) and isinstance(insn.expression, p.Call)
+        ]
+        for insn_id, clbl in [(insn.id, table.get(insn.expression.function.name)) for insn in calls]:
             if clbl is None or not wanted(clbl):
                 continue
             insn = kernel.id_to_insn[insn_id]
             if isinstance(clbl, Callee):
                 helpers = {old: fresh_name(str(old)) for old in clbl.helpers}
                 table.update({new: _calling(clbl.helpers[old], helpers).with_name(new) for old, new in helpers.items()})
-                kernel = inline_call(kernel, insn, lp.expand_subst(_calling(lp.CallableKernel(clbl.kernel), helpers).subkernel))
+                kernel = inline_call(
+                    kernel, insn, lp.expand_subst(_calling(lp.CallableKernel(clbl.kernel), helpers).subkernel)
+                )
             elif is_step(clbl.name):
-                kernel = inline_call(kernel, insn.copy(assignees=tuple(map(by_address, insn.assignees))), clbl.subkernel)
+                kernel = inline_call(
+                    kernel, insn.copy(assignees=tuple(map(by_address, insn.assignees))), clbl.subkernel
+                )
             else:
                 b = Builder(kernel, replacing=insn)
                 b.assign_all(insn.assignees, insn.expression.parameters)
                 kernel = b.finish()
-        if kernel is not table[name].subkernel:  # type: ignore[attr-defined]
+        if kernel is not table[name].subkernel:
             table[name] = table[name].copy(subkernel=kernel.copy(state=lp.KernelState.INITIAL))
             pending.append(name)
     t_unit = t_unit.copy(callables_table=type(t_unit.callables_table)(table))
@@ -80,13 +88,15 @@ def _calling(clbl: Any, names: dict[Any, str]) -> Any:
     """*clbl*, with the functions that it calls renamed."""
 
     def rename(node: Expr) -> Expr | None:
-        if isinstance(node, p.Call) and node.function.name in names:  # type: ignore[union-attr]
-            return ResolvedFunction(names[node.function.name])(*transform(node.parameters, rename))  # type: ignore[union-attr]
+        if isinstance(node, p.Call) and node.function.name in names:
+            return ResolvedFunction(names[node.function.name])(*transform(node.parameters, rename))
         return None
 
     if not isinstance(clbl, lp.CallableKernel):
         return clbl
-    instructions = [insn.with_transformed_expressions(lambda e: transform(e, rename)) for insn in clbl.subkernel.instructions]
+    instructions = [
+        insn.with_transformed_expressions(lambda e: transform(e, rename)) for insn in clbl.subkernel.instructions
+    ]
     return clbl.copy(subkernel=clbl.subkernel.copy(instructions=instructions))
 
 
@@ -101,9 +111,18 @@ def inline_call(kernel: lp.LoopKernel, insn: Instruction, callee: lp.LoopKernel)
         if isinstance(value, SubArrayRef):
             bindings[arg.name] = p.Variable(b.fresh_name(f"{arg.name}_view"))
             views[bindings[arg.name].name] = value
-        elif arg.name in callee.all_params() or (isinstance(value, p.Variable) and value.name not in insn.assignee_var_names()):
-            bindings[arg.name] = value
-        elif dependencies(value) <= kernel.all_inames() | kernel.all_params() and arg.dtype in (None, kernel.index_dtype):
+        elif (
+            arg.name in callee.all_params()
+            or (isinstance(value, p.Variable) and value.name not in insn.assignee_var_names())
+            or (
+                dependencies(value) <= kernel.all_inames() | kernel.all_params()
+                and arg.dtype
+                in (
+                    None,
+                    kernel.index_dtype,
+                )
+            )
+        ):
             bindings[arg.name] = value
         else:
             bindings[arg.name] = b.temporary(arg.name, arg.dtype)
@@ -128,7 +147,9 @@ def _bind_sizes(domain: domains.Domain, bindings: dict[str, Expr], insn: Instruc
     for name in sizes:
         domain = domains.bind(domain, f"@{name}", bindings[name])
         if domain is None:
-            raise ArgredError(f"instruction '{insn.id}': the size {bindings[name]} is not affine. Assign it to a temporary.")
+            raise ArgredError(
+                f"instruction '{insn.id}': the size {bindings[name]} is not affine. Assign it to a temporary."
+            )
     # As a child of all loops around the call, it cannot make a branch in loopy's domain tree.
     return domains.with_parameters(domain, insn.within_inames)
 
@@ -136,17 +157,21 @@ def _bind_sizes(domain: domains.Domain, bindings: dict[str, Expr], insn: Instruc
 def _through_views(expr: Expr, views: dict[str, SubArrayRef], kernel: lp.LoopKernel) -> Expr:
     def element(name: str, index: tuple[Expr, ...]) -> Expr:
         view = views[name]
-        starts = [pw_aff_to_expr(kernel.get_iname_bounds(v.name).lower_bound_pw_aff, int_ok=True) for v in view.swept_inames]
-        places = {v.name: i + start if start else i for v, i, start in zip(view.swept_inames, index, starts, strict=True)}
+        starts = [
+            pw_aff_to_expr(kernel.get_iname_bounds(v.name).lower_bound_pw_aff, int_ok=True) for v in view.swept_inames
+        ]
+        places = {
+            v.name: i + start if start else i for v, i, start in zip(view.swept_inames, index, starts, strict=True)
+        }
         subscript = substitute(view.subscript, places)
-        return subscript if kernel.get_var_descriptor(subscript.aggregate.name).shape != () else subscript.aggregate  # type: ignore[union-attr]
+        return subscript if kernel.get_var_descriptor(subscript.aggregate.name).shape != () else subscript.aggregate
 
     def replace_node(node: Expr) -> Expr | None:
         if isinstance(node, SubArrayRef):
             inner = transform(node.subscript, replace_node)
             return SubArrayRef(node.swept_inames, inner if isinstance(inner, p.Subscript) else p.Subscript(inner, ()))
-        if isinstance(node, p.Subscript) and node.aggregate.name in views:  # type: ignore[union-attr]
-            return element(node.aggregate.name, transform(node.index_tuple, replace_node))  # type: ignore[union-attr]
+        if isinstance(node, p.Subscript) and node.aggregate.name in views:
+            return element(node.aggregate.name, transform(node.index_tuple, replace_node))
         return element(node.name, ()) if isinstance(node, p.Variable) and node.name in views else None
 
     return transform(expr, replace_node)

@@ -133,10 +133,10 @@ class _Hoister:
             targets.insert(0, self.temporary(names[0]))
         targets.append(self.temporary(names[-1]))
         shared = ("id", "depends_on", "depends_on_is_final", "groups", "conflicts_with_groups", "no_sync_with")
-        shared += ("within_inames", "within_inames_is_final", "priority", "predicates")  # type: ignore[assignment]
+        placement = ("within_inames", "within_inames_is_final", "priority", "predicates")
         if getattr(insn, "atomicity", ()):
             raise instruction_error(insn.id, f"{function} cannot store atomically", "Assign it to a temporary first")
-        options = {key: getattr(insn, key) for key in shared}
+        options = {key: getattr(insn, key) for key in (*shared, *placement)}
         return lp.CallInstruction(tuple(targets), reduction, tags=insn.tags | {ArgResult()}, **options)
 
     def temporary(self, name: str) -> p.Variable:
@@ -151,7 +151,7 @@ class _Hoister:
             if not _holds_spelled(node):
                 return node
             if is_spelled(node):
-                value, index, *rest = self.hoist(node, place)
+                _, index, *rest = self.hoist(node, place)
                 if len(rest) > 1:
                     raise instruction_error(
                         place.insn.id,
@@ -164,7 +164,10 @@ class _Hoister:
                 return Reduction(node.operation, node.inames, operand, node.allow_simultaneous)
             if isinstance(node, p.If):
                 test = self.guard(node.condition, place)
-                then, else_ = self.visit(node.then, place.under(test)), self.visit(node.else_, place.under(negate(test)))
+                then, else_ = (
+                    self.visit(node.then, place.under(test)),
+                    self.visit(node.else_, place.under(negate(test))),
+                )
                 return p.If(test, then, else_)
             if isinstance(node, p.LogicalAnd | p.LogicalOr):
                 parts, inner = [], place
@@ -246,7 +249,9 @@ class _Hoister:
             raise instruction_error(insn_id, f"{function} needs a value and an index", f"Write {function}(i, a[i], i)")
         for iname in spelled.inames:
             if iname not in self.kernel.all_inames():
-                raise instruction_error(insn_id, f"{function} runs over '{iname}', which is no iname", "Add it to a domain")
+                raise instruction_error(
+                    insn_id, f"{function} runs over '{iname}', which is no iname", "Add it to a domain"
+                )
             if iname in place.inames or spelled.inames.count(iname) > 1:
                 problem = f"{function} runs over '{iname}' inside a loop over '{iname}'"
                 raise instruction_error(insn_id, problem, "Give the reduction an iname of its own")

@@ -143,7 +143,11 @@ class _Interface:
         self.swept_axes.update({access.name: [] for access in accesses if access.name in self.names - arrays})
         in_callee = self.in_callee(everything)
         shapes = tuple(arg.shape for arg in self.args if isinstance(arg, lp.ArrayArg))
-        bounds = {n for d in domains.inner_domains(kernel, site.inner_inames, site.insn.within_inames) for n in domains.parameters_of(d)}
+        bounds = {
+            n
+            for d in domains.inner_domains(kernel, site.inner_inames, site.insn.within_inames)
+            for n in domains.parameters_of(d)
+        }
         sizes = dependencies(tuple(kernel.temporary_variables[name].shape for name in site.scratch))
         for name in sorted(((dependencies(in_callee) | bounds | sizes) & self.names | dependencies(shapes)) - arrays):
             self.args.append(lp.ValueArg(name))
@@ -171,7 +175,9 @@ class _Interface:
         ]
         self.swept_axes[name] = swept
         if not swept:
-            if any(ref.subscript == first for insn in self.site.feeders for ref in nodes(expressions_of(insn), SubArrayRef)):
+            if any(
+                ref.subscript == first for insn in self.site.feeders for ref in nodes(expressions_of(insn), SubArrayRef)
+            ):
                 return False
             self.args.append(lp.ValueArg(name))
             self.parameters.append(first)
@@ -187,9 +193,9 @@ class _Interface:
 
     def in_callee(self, expr: Expr) -> Expr:
         def drop_axes(node: Expr) -> Expr | None:
-            if not isinstance(node, p.Subscript) or node.aggregate.name not in self.swept_axes:  # type: ignore[union-attr]
+            if not isinstance(node, p.Subscript) or node.aggregate.name not in self.swept_axes:
                 return None
-            index = tuple(self.in_callee(node.index_tuple[axis]) for axis in self.swept_axes[node.aggregate.name])  # type: ignore[union-attr]
+            index = tuple(self.in_callee(node.index_tuple[axis]) for axis in self.swept_axes[node.aggregate.name])
             return p.Subscript(node.aggregate, index) if index else node.aggregate
 
         return transform(expr, drop_axes)

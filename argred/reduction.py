@@ -86,7 +86,9 @@ class UnrewrittenReduction(ReductionOperation):
         return dtypes
 
     def neutral_element(self, *args: Any, **kwargs: Any) -> Any:
-        raise ArgredError(f"{self.function} needs argred. Use argred.make_kernel, or pass the kernel to argred.rewrite.")
+        raise ArgredError(
+            f"{self.function} needs argred. Use argred.make_kernel, or pass the kernel to argred.rewrite."
+        )
 
     __call__ = neutral_element
 
@@ -140,9 +142,7 @@ def _make_step(ordering: Ordering, dtypes: tuple[np.dtype, ...], target: Any, in
         for name, dtype in zip(out, dtypes, strict=True)
     ]
     name = "_".join([f"argred_{ordering}_step", *(dtype.name for dtype in dtypes[:-1])])
-    b = Builder(
-        empty_kernel(name, args, target=target, index_dtype=index_dtype, state=lp.KernelState.CALLS_RESOLVED)
-    )
+    b = Builder(empty_kernel(name, args, target=target, index_dtype=index_dtype, state=lp.KernelState.CALLS_RESOLVED))
     candidates = (Candidate.of([p.Variable(name) for name in names]) for names in (out, best, new))
     keep_winner(b, ordering, dtypes[0], *candidates, ascending=False)
     arg_ids = [*range(2 * len(dtypes)), *range(-1, -1 - len(dtypes), -1)]

@@ -72,7 +72,9 @@ def register_callable_kernel(t_unit: lp.TranslationUnit, name: str, callee: Any)
             signature = _signature(kernel.id_to_insn[insn_id], function)
             signatures.add(tuple(signature.args))
             if len(signatures) > 1:
-                raise instruction_error(insn_id, f"this call to {name} differs from another", "Pass the same arguments in all")
+                raise instruction_error(
+                    insn_id, f"this call to {name} differs from another", "Pass the same arguments in all"
+                )
             kernel = _bind_call(kernel, kernel.id_to_insn[insn_id], signature)
         t_unit = t_unit.with_kernel(kernel)
     function = function.copy(args=list(signatures.pop())) if signatures else function
@@ -81,7 +83,9 @@ def register_callable_kernel(t_unit: lp.TranslationUnit, name: str, callee: Any)
 
 def _checked(callee: Any) -> lp.TranslationUnit:
     if not isinstance(callee, lp.TranslationUnit):
-        raise ArgredError(f"the callee is a {type(callee).__name__}. Pass a kernel from make_kernel or loopy.make_function.")
+        raise ArgredError(
+            f"the callee is a {type(callee).__name__}. Pass a kernel from make_kernel or loopy.make_function."
+        )
     return callee
 
 
@@ -108,7 +112,9 @@ def _calls(expr: Expr, name: str) -> list[p.Call]:
 
 def _main_kernel(unit: lp.TranslationUnit) -> lp.LoopKernel:
     kernels = kernels_of(unit)
-    called = {k.name for k in kernels for other in kernels for i in other.instructions if _calls(expressions_of(i), k.name)}
+    called = {
+        k.name for k in kernels for other in kernels for i in other.instructions if _calls(expressions_of(i), k.name)
+    }
     mains = [k for k in kernels if k.name in unit.entrypoints] or [k for k in kernels if k.name not in called]
     if len(mains) != 1:
         raise ArgredError(f"the callee has {len(mains)} main kernels. Pick one with its with_entrypoints method.")
@@ -117,7 +123,12 @@ def _main_kernel(unit: lp.TranslationUnit) -> lp.LoopKernel:
 
 def _squeeze(function: lp.LoopKernel) -> lp.LoopKernel:
     """Make arguments of shape ``(1,)`` scalars, which is how loopy's parser passes one element."""
-    swept = {r.subscript.aggregate.name for i in function.instructions for r in nodes(expressions_of(i), SubArrayRef) if r.swept_inames}
+    swept = {
+        r.subscript.aggregate.name
+        for i in function.instructions
+        for r in nodes(expressions_of(i), SubArrayRef)
+        if r.swept_inames
+    }
     names = {arg.name for arg in function.args if getattr(arg, "shape", None) == (1,)} - swept
     args = [arg.copy(shape=(), dim_tags=()) if arg.name in names else arg for arg in function.args]
     return _as_scalars(function, names).copy(args=args)
@@ -125,18 +136,23 @@ def _squeeze(function: lp.LoopKernel) -> lp.LoopKernel:
 
 def _as_scalars(kernel: lp.LoopKernel, names: set[str]) -> lp.LoopKernel:
     def drop_index(node: Expr) -> Expr | None:
-        if isinstance(node, SubArrayRef) and node.subscript.aggregate.name in names:  # type: ignore[union-attr]
+        if isinstance(node, SubArrayRef) and node.subscript.aggregate.name in names:
             return by_address(node.subscript.aggregate)
-        return node.aggregate if isinstance(node, p.Subscript) and node.aggregate.name in names else None  # type: ignore[union-attr]
+        return node.aggregate if isinstance(node, p.Subscript) and node.aggregate.name in names else None
 
-    return kernel.copy(instructions=[i.with_transformed_expressions(lambda e: transform(e, drop_index)) for i in kernel.instructions])
+    return kernel.copy(
+        instructions=[i.with_transformed_expressions(lambda e: transform(e, drop_index)) for i in kernel.instructions]
+    )
 
 
 def _signature(insn: Instruction, function: lp.LoopKernel) -> lp.LoopKernel:
     """*function* with its arguments in the order of this call: what it passes, the sizes, the results."""
-    call, name = getattr(insn, "expression", None), function.name
+    call: Any = getattr(insn, "expression", None)
+    name = function.name
     if _calls(expressions_of(insn), name) != [call]:
-        raise instruction_error(insn.id, f"{name} is called inside an expression", f"Assign it first, as in 'x = {name}(...)'")
+        raise instruction_error(
+            insn.id, f"{name} is called inside an expression", f"Assign it first, as in 'x = {name}(...)'"
+        )
     outputs = [arg for arg in function.args if arg.is_output]
     if len(insn.assignees) != len(outputs):
         problem = f"{name} has {len(outputs)} output(s), but the left side has {len(insn.assignees)} target(s)"
@@ -145,13 +161,18 @@ def _signature(insn: Instruction, function: lp.LoopKernel) -> lp.LoopKernel:
     inputs = [arg for arg in function.args if arg.is_input]
     for in_place, with_sizes in [(False, False), (False, True), (True, False), (True, True)]:
         passed = [arg for arg in inputs if (in_place or not arg.is_output) and (with_sizes or arg.name not in sizes)]
-        kinds = [isinstance(arg, lp.ValueArg) != isinstance(given, SubArrayRef) for arg, given in zip(passed, call.parameters, strict=False)]  # type: ignore[union-attr]
-        if len(passed) == len(call.parameters) and all(kinds):  # type: ignore[union-attr]
+        kinds = [
+            isinstance(arg, lp.ValueArg) != isinstance(given, SubArrayRef)
+            for arg, given in zip(passed, call.parameters, strict=False)
+        ]
+        if len(passed) == len(call.parameters) and all(kinds):
             implied = [arg for arg in inputs if arg.name in sizes and arg not in passed]
             results = [arg.copy(is_input=False) for arg in outputs if arg not in passed]
             return function.copy(args=[*passed, *implied, *results])
-    shown = [arg.name if isinstance(arg, lp.ValueArg) else f"[...]: {arg.name}[...]" for arg in inputs if not arg.is_output]
-    problem = f"the {len(call.parameters)} argument(s) of this call do not fit the inputs of {name}"  # type: ignore[union-attr]
+    shown = [
+        arg.name if isinstance(arg, lp.ValueArg) else f"[...]: {arg.name}[...]" for arg in inputs if not arg.is_output
+    ]
+    problem = f"the {len(call.parameters)} argument(s) of this call do not fit the inputs of {name}"
     raise instruction_error(insn.id, problem, f"Write {name}({', '.join(shown)}), with each array as in '[j]: a[i, j]'")
 
 
@@ -165,7 +186,11 @@ def _bind_call(kernel: lp.LoopKernel, insn: Instruction, function: lp.LoopKernel
 
     # A scalar result goes through a temporary, so that the user's target may have another type.
     b = Builder(kernel, replacing=insn)
-    scalars = {arg.name: b.temporary(f"{function.name}_{arg.name}", None) for arg in outputs if arg.shape == () and not arg.is_input}  # type: ignore[union-attr]
+    scalars = {
+        arg.name: b.temporary(f"{function.name}_{arg.name}", None)
+        for arg in outputs
+        if arg.shape == () and not arg.is_input
+    }
     results = tuple(by_address(scalars[arg.name]) if arg.name in scalars else given[arg.name] for arg in outputs)
     call = ResolvedFunction(function.name)(*(given[arg.name] for arg in inputs))
     b.emit(lp.CallInstruction, results, call, name=f"{insn.id}_call")
@@ -175,9 +200,12 @@ def _bind_call(kernel: lp.LoopKernel, insn: Instruction, function: lp.LoopKernel
     kernel = b.finish()
 
     # loopy's parser gives "<> v = f([i]: a[i])" the shape (1,), although v is then used as a scalar.
-    declared = {t.subscript.aggregate.name for t in targets if not t.swept_inames} & kernel.temporary_variables.keys()  # type: ignore[union-attr]
+    declared = {t.subscript.aggregate.name for t in targets if not t.swept_inames} & kernel.temporary_variables.keys()
     declared = {name for name in declared if kernel.temporary_variables[name].shape in [(1,), ()]}
-    temporaries = {n: tv.copy(shape=(), dim_tags=(), base_indices=()) if n in declared else tv for n, tv in kernel.temporary_variables.items()}
+    temporaries = {
+        n: tv.copy(shape=(), dim_tags=(), base_indices=()) if n in declared else tv
+        for n, tv in kernel.temporary_variables.items()
+    }
     return _as_scalars(kernel, declared).copy(temporary_variables=temporaries)
 
 
@@ -207,5 +235,7 @@ def _swept_range(kernel: lp.LoopKernel, insn: Instruction, iname: str) -> domain
     span = domains.plain_range(domains.intersect(domains.inner_domains(kernel, [iname], insn.within_inames)))
     if span is None or type(span.start) is not int or not dependencies(span.length) <= kernel.arg_dict.keys():
         problem = f"the range of '{iname}' has gaps or varies, and loopy would pass the callee another one"
-        raise instruction_error(insn.id, problem, "Sweep from a fixed start over a fixed length, and shift the subscript")
+        raise instruction_error(
+            insn.id, problem, "Sweep from a fixed start over a fixed length, and shift the subscript"
+        )
     return span

@@ -83,7 +83,7 @@ class Site:
         for insn in self.feeders:
             if not isinstance(insn, lp.MultiAssignmentBase | lp.NoOpInstruction) or insn.groups:
                 return False
-            if not insn.within_inames >= self.insn.within_inames or getattr(insn, "atomicity", ()):
+            if not insn.within_inames >= self.insn.within_inames or getattr(insn, "atomicity", False):
                 return False
         for name in self.scratch:
             tv = kernel.temporary_variables.get(name)
@@ -107,7 +107,7 @@ class Site:
 
     def dtypes(self, callables: object) -> tuple[np.dtype, ...]:
         """The types of the result's fields, in a kernel whose types are known."""
-        read = lp.type_inference.TypeReader(self.kernel, callables)  # type: ignore[arg-type]
+        read = lp.type_inference.TypeReader(self.kernel, callables)
         return tuple(t.numpy_dtype for t in self.operation.result_dtypes(*map(read, self.operand.fields)))
 
     def body(self, outer: frozenset[str], *instructions: Instruction) -> Fragment:
@@ -124,8 +124,8 @@ def slope(expr: Expr, iname: str) -> Expr | None:
     if isinstance(expr, p.Variable):
         return 1
     if isinstance(expr, p.Sum):
-        terms = [slope(term, iname) for term in expr.children]
-        return None if any(term is None for term in terms) else flatten(sum(terms))  # type: ignore[arg-type]
+        terms: list[Expr] = [slope(term, iname) for term in expr.children]
+        return None if any(term is None for term in terms) else flatten(sum(terms))
     if isinstance(expr, p.Product):
         moving, *others = sorted(expr.children, key=lambda factor: iname not in dependencies(factor))
         result = slope(moving, iname)

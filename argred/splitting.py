@@ -19,7 +19,9 @@ from argred.reduction import declare
 from argred.sites import ArgResult, Site, site_ids
 
 
-def split_reduction_inward(t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any = None) -> lp.TranslationUnit:
+def split_reduction_inward(
+    t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any = None
+) -> lp.TranslationUnit:
     """:func:`loopy.split_reduction_inward`, for arg-reductions in the step form too.
 
     Before::
@@ -36,7 +38,9 @@ def split_reduction_inward(t_unit: lp.TranslationUnit, inames: str | Sequence[st
     return _split(t_unit, inames, within, inward=True)
 
 
-def split_reduction_outward(t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any = None) -> lp.TranslationUnit:
+def split_reduction_outward(
+    t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any = None
+) -> lp.TranslationUnit:
     """Like :func:`split_reduction_inward`, but the reduction over *inames* is the outer one."""
     return _split(t_unit, inames, within, inward=False)
 
@@ -76,9 +80,15 @@ def _nest(site: Site, inner: tuple[str, ...]) -> lp.LoopKernel:
     partial = declare(b, f"{site.ordering.function}_partial", [None] * site.operation.arg_count)
     with b.inside(*outer):
         reduction = Reduction(site.operation, inner, site.insn.expression.expr, allow_simultaneous=True)
-        b.emit(lp.CallInstruction, partial.fields, reduction, name=f"{site.insn.id}_inner", tags=frozenset([ArgResult()]))
+        b.emit(
+            lp.CallInstruction, partial.fields, reduction, name=f"{site.insn.id}_inner", tags=frozenset([ArgResult()])
+        )
     b.loop_priority.clear()
-    b.emit(lp.CallInstruction, site.insn.assignees, Reduction(site.operation, outer, partial.fields, allow_simultaneous=True))
+    b.emit(
+        lp.CallInstruction,
+        site.insn.assignees,
+        Reduction(site.operation, outer, partial.fields, allow_simultaneous=True),
+    )
     return b.finish()
 
 
@@ -89,8 +99,13 @@ def separate_loops(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """
     for insn_id in site_ids(kernel):
         insn = kernel.id_to_insn[insn_id]
-        earlier = [kernel.id_to_insn[i] for i in find_recursive_dependencies(kernel, frozenset([insn_id])) if i != insn_id]
-        for other in [*earlier, *(i for i in kernel.instructions if insn_id in i.depends_on and i.id not in site_ids(kernel))]:
+        earlier = [
+            kernel.id_to_insn[i] for i in find_recursive_dependencies(kernel, frozenset([insn_id])) if i != insn_id
+        ]
+        for other in [
+            *earlier,
+            *(i for i in kernel.instructions if insn_id in i.depends_on and i.id not in site_ids(kernel)),
+        ]:
             later = other if insn_id in other.depends_on else insn
             shared = kernel.id_to_insn[insn_id].reduction_inames() & kernel.id_to_insn[other.id].reduction_inames()
             if shared and not any(shared & i.within_inames for i in kernel.instructions):

@@ -13,9 +13,9 @@ from typing import Any
 import loopy as lp
 import numpy as np
 from constantdict import constantdict
+from loopy.schedule.tools import get_kernel_arg_info
 from loopy.symbolic import SubArrayRef
 from loopy.target.c.c_execution import CExecutor, _KernelInfo
-from loopy.schedule.tools import get_kernel_arg_info
 from pytools import memoize_method
 
 from argred.codegen import HALF, DeviceCode, HalfAsFloat, blank_instance, mixed_in
@@ -114,13 +114,13 @@ def _check_array_types(kernel: lp.LoopKernel, callables_table: Any) -> None:
     """loopy passes a pointer of the wrong type without a word."""
     for insn in kernel.instructions:
         if isinstance(insn, lp.CallInstruction):
-            callee = callables_table[insn.expression.function.name]  # type: ignore[union-attr]
+            callee = callables_table[insn.expression.function.name]
             for position, ref in insn.arg_id_to_arg().items():
                 if isinstance(ref, SubArrayRef) and position in callee.arg_id_to_dtype:
-                    name = ref.subscript.aggregate.name  # type: ignore[union-attr]
+                    name = ref.subscript.aggregate.name
                     given, wanted = kernel.get_var_descriptor(name).dtype, callee.arg_id_to_dtype[position]
-                    if given.numpy_dtype != wanted.numpy_dtype:  # type: ignore[union-attr]
-                        problem = f"'{name}' has type {given.numpy_dtype}, but {callee.name} takes {wanted.numpy_dtype}"  # type: ignore[union-attr]
+                    if given.numpy_dtype != wanted.numpy_dtype:
+                        problem = f"'{name}' has type {given.numpy_dtype}, but {callee.name} takes {wanted.numpy_dtype}"
                         raise instruction_error(insn.id, problem, "Declare both with the same dtype")
 
 
@@ -128,14 +128,14 @@ class _CExecutor(CExecutor):
     """loopy's executor runs every function of the unit, callees included, and trips on empty arrays."""
 
     @memoize_method
-    def translation_unit_info(self, arg_to_dtype: Any = None) -> Any:  # type: ignore[override]
+    def translation_unit_info(self, arg_to_dtype: Any = None) -> Any:
         t_unit = self.get_typed_and_scheduled_translation_unit(arg_to_dtype)
         kernel, code = t_unit[self.entrypoint], lp.generate_code_v2(t_unit)
         library = self.compiler.build(kernel.name, code.device_code(), extra_build_options=kernel.options.build_options)
         function = getattr(library, kernel.name)
         function.restype = None
         function.argtypes = [
-            np.ctypeslib.as_ctypes_type(arg.dtype.numpy_dtype) if isinstance(arg, lp.ValueArg) else ctypes.c_void_p  # type: ignore[union-attr]
+            np.ctypeslib.as_ctypes_type(arg.dtype.numpy_dtype) if isinstance(arg, lp.ValueArg) else ctypes.c_void_p
             for arg in map(kernel.get_var_descriptor, get_kernel_arg_info(kernel).passed_names)
         ]
 
@@ -143,4 +143,4 @@ class _CExecutor(CExecutor):
             kinds = zip(args, function.argtypes, strict=True)
             function(*(arg.ctypes.data if kind is ctypes.c_void_p else kind(arg) for arg, kind in kinds))
 
-        return _KernelInfo(t_unit, [call], self.get_invoker(t_unit, self.entrypoint, code))  # type: ignore[list-item]
+        return _KernelInfo(t_unit, [call], self.get_invoker(t_unit, self.entrypoint, code))

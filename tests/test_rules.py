@@ -90,8 +90,12 @@ def test_masked_extreme_does_not_win(schedule, queue):
 
 @every_schedule
 def test_empty_rows_get_no_candidate(schedule, queue):
-    knl = schedule("{[i,j]: 0<=i<n and 0<=j<m}", "v[i], ix[i] = argmax(j, a[j] + b[i], j)", [lp.GlobalArg("a", shape=50), ...],
-                   assumptions="m<=50")
+    knl = schedule(
+        "{[i,j]: 0<=i<n and 0<=j<m}",
+        "v[i], ix[i] = argmax(j, a[j] + b[i], j)",
+        [lp.GlobalArg("a", shape=50), ...],
+        assumptions="m<=50",
+    )
     out = run(knl, queue, a=np.ones(50, np.float32), b=np.ones(3, np.float32), m=0)
     assert_same(out["v"], [-inf] * 3)
     assert_same(out["ix"], [-1] * 3)
@@ -99,7 +103,9 @@ def test_empty_rows_get_no_candidate(schedule, queue):
 
 @every_schedule
 def test_triangle_starts_with_an_empty_row(schedule, queue):
-    knl = schedule("{[i,j]: 0<=i<n and 0<=j<i}", "v[i], ix[i] = argmax(j, a[i,j], j)", [lp.GlobalArg("a", shape="n,n"), ...])
+    knl = schedule(
+        "{[i,j]: 0<=i<n and 0<=j<i}", "v[i], ix[i] = argmax(j, a[i,j], j)", [lp.GlobalArg("a", shape="n,n"), ...]
+    )
     a = tricky(np.float32, (40, 40))
     a[5:9] = -inf
     out = run(knl, queue, a=a)

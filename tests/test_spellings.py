@@ -61,7 +61,9 @@ def test_several_indices_compare_left_to_right(form, queue, order, tie):
 
 @every_schedule
 def test_mask_guards_the_read(schedule, queue):
-    knl = schedule(ROWS, "ix[i] = argmin(j, where(at[i,j] < size, a[at[i,j]]), j)", [lp.GlobalArg("a", shape="size"), SIZE, ...])
+    knl = schedule(
+        ROWS, "ix[i] = argmin(j, where(at[i,j] < size, a[at[i,j]]), j)", [lp.GlobalArg("a", shape="size"), SIZE, ...]
+    )
     a, at = ties(9), np.random.default_rng(1).integers(0, 18, (6, 40))
     expected = oracle(a[at % 9], mask=at < 9)[1]
     at[at >= 9] = 2**45  # reading there would end the process
@@ -227,7 +229,12 @@ def test_array_without_a_shape(form, queue):
 
 @pytest.mark.parametrize("as_scan", [False, True])
 def test_running_argmax(queue, as_scan):
-    knl = argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<=i}", "v[i], ix[i] = argmax(j, a[j], j)", assumptions="n>0", silenced_warnings="unused_inames")
+    knl = argred.make_kernel(
+        "{[i,j]: 0<=i<n and 0<=j<=i}",
+        "v[i], ix[i] = argmax(j, a[j], j)",
+        assumptions="n>0",
+        silenced_warnings="unused_inames",
+    )
     if as_scan:
         knl = lp.realize_reduction(lp.add_and_infer_dtypes(knl, {"a": np.int32}), force_scan=True)
     assert_same(run(knl, queue, a=np.array([1, 3, 3, 2, 3], np.int32))["ix"], [0, 1, 1, 1, 1])
@@ -235,7 +242,7 @@ def test_running_argmax(queue, as_scan):
 
 @pytest.mark.parametrize("outline", [True, False])
 def test_inside_a_callee_and_with_several_entrypoints(queue, outline):
-    row = lp.make_function("{[j]: 0<=j<9}", "at[0] = argmin(j, x[j], j)", name="row_min")
+    row = lp.make_function("{[j]: 0<=j<9}", "at = argmin(j, x[j], j)", name="row_min")
     rows = lp.make_kernel("{[i,k]: 0<=i<4 and 0<=k<9}", "[]: ix[i] = row_min([k]: a[i,k])", name="rows")
     flat = lp.make_kernel("{[j]: 0<=j<m}", "v, ix = argmax(j, b[j], j)", name="flat")
     rows, flat = lp.add_dtypes(rows, {"a": np.float32}), lp.add_dtypes(flat, {"b": np.float32})
@@ -262,7 +269,12 @@ def test_float16_is_computed_in_float32(form, queue):
 
 @every_form
 def test_offsets_and_other_layouts(form, queue):
-    knl = form(ROWS, "ix[i] = argmin(j, a[i,j] + b[j], j)", [lp.GlobalArg("a", shape="n,m", order="F"), ...], default_offset=lp.auto)
+    knl = form(
+        ROWS,
+        "ix[i] = argmin(j, a[i,j] + b[j], j)",
+        [lp.GlobalArg("a", shape="n,m", order="F"), ...],
+        default_offset=lp.auto,
+    )
     a, b = np.asfortranarray(ties(21, 40)), ties(43, seed=1)
     out = run(knl, queue, a=a, b=to_device(queue, b)[3:])
     assert_same(out["ix"], (a + b[3:]).argmin(1))
