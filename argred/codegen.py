@@ -61,7 +61,7 @@ class _Expressions(Mixin):
 
     def element(self, expr: Expr) -> Expr:
         """The array element itself, not loaded from float16."""
-        parent = super()
+        parent: Any = super()
         return parent.map_subscript(expr, None) if isinstance(expr, p.Subscript) else parent.map_variable(expr, None)
 
     def address(self, expr: Expr) -> Expr:
@@ -126,7 +126,7 @@ class DeviceCode(Mixin):
 
     def get_expression_to_c_expression_mapper(self, codegen_state: Any) -> Any:
         mapper = super().get_expression_to_c_expression_mapper(codegen_state)
-        return mixed_in(_Expressions, type(mapper))(codegen_state, mapper.fortran_abi, mapper.type_inf_mapper)
+        return mixed_in(_Expressions, mapper.__class__)(codegen_state, mapper.fortran_abi, mapper.type_inf_mapper)
 
     def get_array_base_declarator(self, ary: Any) -> Any:
         if not _stores_half(ary):
@@ -189,6 +189,11 @@ class VectorLoad(lp.ScalarCallable):
         stored = arg_id_to_dtype[0]
         dtypes = constantdict({0: stored, -1: to_loopy_type(lane_dtype(stored.numpy_dtype))})
         return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        # clang warns of each call that returns a vector wider than a register, although it is inlined.
+        quiet = '#pragma clang diagnostic ignored "-Wpsabi"'
+        yield "10_argred_abi", f'#ifdef __has_warning\n#if __has_warning("-Wpsabi")\n{quiet}\n#endif\n#endif'
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         stored = expression_to_code_mapper.infer_type(expression.parameters[0])

@@ -65,7 +65,7 @@ def rewrite(t_unit: lp.TranslationUnit, *, ties: str = "first", outline: bool = 
     # First, so that every callee inherits the target.
     t_unit = with_extended_target(t_unit)
     for name in names:
-        warn_of_build_options(t_unit[name])
+        warn_of_build_options(name, t_unit.target, t_unit[name].options.build_options)
         settled = set(site_ids(t_unit[name]))
         # From here on there is one spelling: an instruction in the step form.
         t_unit = t_unit.with_kernel(normalize(t_unit[name], ties))

@@ -14,7 +14,7 @@ from loopy.diagnostic import ExpressionToAffineConversionError
 from loopy.symbolic import aff_to_expr, condition_to_set, constraint_to_cond_expr, guarded_pwaff_from_expr
 from pymbolic import flatten
 
-from argred.expressions import Expr, all_of, dependencies, maximum, minimum
+from argred.expressions import Expr, all_of, dependencies, maximum, minimum, substitute
 
 Domain = Any  # an isl.BasicSet
 SET, PARAM = isl.dim_type.set, isl.dim_type.param
@@ -33,8 +33,8 @@ def universe(inames: Sequence[str], parameters: Iterable[str] = ()) -> Domain:
     return isl.BasicSet.universe(space)
 
 
-def affine(domain: Domain, expr: Expr) -> Any | None:
-    """*expr* as an isl function on the domain's space, if it is one."""
+def affine(domain: Domain, expr: Expr) -> Any:
+    """*expr* as an isl function on the domain's space, or *None* if it is none."""
     if not dependencies(expr) <= set(domain.get_var_dict()):
         return None
     try:
@@ -161,6 +161,23 @@ def iterations(kernel: LoopKernel, inames: Collection[str], overrides: Sequence[
     domains = list(overrides) or [d for d in kernel.domains if not set(inames).isdisjoint(inames_of(d))]
     result = intersect([*domains, isl.BasicSet.from_params(kernel.assumptions)])
     return project_out(result, [name for name in inames_of(result) if name not in inames])
+
+
+def may_collide(a: Domain, a_index: Sequence[Expr], b: Domain, b_index: Sequence[Expr], iname: str) -> bool:
+    """Can two points of *a* and *b* that differ in *iname* give the same index? *None* matches any."""
+    primed = {name: f"{name}'" for name in inames_of(b)}
+    variables = {name: p.Variable(new) for name, new in primed.items()}
+    pairs = with_parameters(intersect([a, rename(b, primed)]), dependencies(_known((*a_index, *b_index))) - set(primed))
+    meet = affine(pairs, p.Variable(iname)).ne_set(affine(pairs, variables[iname])) & pairs.to_set()
+    for left, right in zip(a_index, b_index, strict=True):
+        if left is not None and right is not None:
+            gap = affine(pairs, left - substitute(right, variables))
+            meet = meet if gap is None else meet & gap.zero_set()
+    return not meet.is_empty()
+
+
+def _known(index: Sequence[Expr]) -> tuple[Expr, ...]:
+    return tuple(part for part in index if part is not None)
 
 
 def where_holds(domain: Domain, condition: Expr) -> Domain:

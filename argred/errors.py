@@ -13,5 +13,9 @@ class DtypeError(ArgredError, TypeError):
     """Values of a type that the rules give no order for."""
 
 
+class ArgumentError(ArgredError, ValueError):
+    """An argument with a value that makes no sense."""
+
+
 def instruction_error(insn_id: str | None, problem: str, cure: str) -> ArgredError:
     return ArgredError(f"instruction '{insn_id}': {problem}. {cure}.")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.errors import ArgredError, DtypeError
+from argred.errors import ArgumentError, DtypeError
 from argred.expressions import Expr, all_of, choose
 
 FUNCTIONS = ("argmin", "argmax", "nanargmin", "nanargmax")
@@ -112,8 +112,8 @@ class Ordering:
 
 
 def check_ties(ties: str) -> None:
-    if ties not in ("first", "last"):
-        raise ArgredError(f"ties must be 'first' or 'last', not {ties!r}.")
+    if not isinstance(ties, str) or ties not in ("first", "last"):
+        raise ArgumentError(f"ties must be 'first' or 'last', not {ties!r}.")
 
 
 def check_value_dtype(dtype: np.dtype, context: str) -> None:

@@ -97,13 +97,13 @@ class Site:
         slabs = self.kernel.iname_slab_increments
         return any(self.kernel.inames[name].tags or any(slabs.get(name, ())) for name in self.inner_inames)
 
-    def ascends_along(self, iname: str) -> bool:
-        """Do the indices grow with *iname*, whatever else is held fixed?"""
+    def direction(self, iname: str) -> int:
+        """1 if the indices grow with *iname* whatever else is held fixed, -1 if they fall, else 0."""
         if self.scratch & dependencies(self.operand.indices):
-            return False
+            return 0
         moving = [index for index in self.operand.indices if iname in dependencies(index)]
         step = slope(moving[0], iname) if moving else None
-        return type(step) is int and step > 0
+        return (step > 0) - (step < 0) if type(step) is int else 0
 
     def dtypes(self, callables: object) -> tuple[np.dtype, ...]:
         """The types of the result's fields, in a kernel whose types are known."""
@@ -164,7 +164,7 @@ def expand_to_loop(site: Site, callables: object) -> lp.LoopKernel:
         if not is_true(found) or not all(isinstance(index, p.Variable) for index in indices):
             rest = zip(new.fields[1:], dtypes[1:], strict=True)
             new = Candidate.of([new.value, *(b.let("candidate", field, dtype) for field, dtype in rest)])
-        ascending = len(site.inames) == 1 and site.ascends_along(site.inames[0])
+        ascending = len(site.inames) == 1 and site.direction(site.inames[0]) > 0
         keep_winner(b, ordering, dtypes[0], best, best, new, ascending=ascending)
     for target, field in zip(site.insn.assignees, best.fields, strict=True):
         if target.name in kernel.arg_dict:

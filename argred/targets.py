@@ -6,6 +6,7 @@ import ctypes
 import hashlib
 import os
 import warnings
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -47,14 +48,13 @@ def source_fingerprint() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))).hexdigest()
 
 
-def warn_of_build_options(kernel: lp.LoopKernel) -> None:
-    options = kernel.options.build_options
+def warn_of_build_options(name: str, target: Any, options: Any = None) -> None:
     words = options.split() if isinstance(options, str) else " ".join(options or ()).split()
-    if isinstance(kernel.target, lp.PyOpenCLTarget):
+    if isinstance(target, lp.PyOpenCLTarget):
         words += os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split()
     for option in sorted(set(words).intersection(_IGNORE_NAN)):
         warnings.warn(
-            f"kernel '{kernel.name}' is built with {option}, which lets the compiler drop the tests for NaN and "
+            f"kernel '{name}' is built with {option}, which lets the compiler drop the tests for NaN and "
             "infinity. Its arg-reductions may then be wrong on such data.",
             lp.LoopyWarning,
             stacklevel=3,
@@ -89,10 +89,10 @@ class Extension:
         return HalfAsFloat(self.base.get_dtype_registry(self))
 
     def get_device_ast_builder(self) -> Any:
-        return mixed_in(DeviceCode, type(self.base.get_device_ast_builder(self)))(self)
+        return mixed_in(DeviceCode, self.base.get_device_ast_builder(self).__class__)(self)
 
     def pre_codegen_entrypoint_check(self, kernel: lp.LoopKernel, callables_table: Any) -> None:
-        warn_of_build_options(kernel)
+        warn_of_build_options(kernel.name, self, kernel.options.build_options)
         for arg in kernel.args:
             if isinstance(arg, lp.ValueArg) and arg.dtype == HALF:
                 raise DtypeError(f"argument '{arg.name}': float16 is for arrays. Pass this scalar as float32.")
@@ -104,7 +104,7 @@ class Extension:
         self.base.pre_codegen_callable_check(self, kernel, callables_table)
 
     def get_kernel_executor(self, t_unit: lp.TranslationUnit, *args: Any, entrypoint: str, **kwargs: Any) -> Any:
-        warn_of_build_options(t_unit[entrypoint])
+        warn_of_build_options(entrypoint, self, t_unit[entrypoint].options.build_options)
         if isinstance(self, lp.ExecutableCTarget):
             return _CExecutor(t_unit, entrypoint=entrypoint, compiler=self.compiler)
         return self.base.get_kernel_executor(self, t_unit, *args, entrypoint=entrypoint, **kwargs)
@@ -131,16 +131,27 @@ class _CExecutor(CExecutor):
     def translation_unit_info(self, arg_to_dtype: Any = None) -> Any:
         t_unit = self.get_typed_and_scheduled_translation_unit(arg_to_dtype)
         kernel, code = t_unit[self.entrypoint], lp.generate_code_v2(t_unit)
-        library = self.compiler.build(kernel.name, code.device_code(), extra_build_options=kernel.options.build_options)
-        function = getattr(library, kernel.name)
-        function.restype = None
-        function.argtypes = [
-            np.ctypeslib.as_ctypes_type(arg.dtype.numpy_dtype) if isinstance(arg, lp.ValueArg) else ctypes.c_void_p
-            for arg in map(kernel.get_var_descriptor, get_kernel_arg_info(kernel).passed_names)
-        ]
+        function = build_c_function(kernel, code.device_code(), self.compiler)
+        return _KernelInfo(t_unit, [function], self.get_invoker(t_unit, self.entrypoint, code))
 
-        def call(*args: Any) -> None:
-            kinds = zip(args, function.argtypes, strict=True)
-            function(*(arg.ctypes.data if kind is ctypes.c_void_p else kind(arg) for arg, kind in kinds))
 
-        return _KernelInfo(t_unit, [call], self.get_invoker(t_unit, self.entrypoint, code))
+def build_c_function(kernel: lp.LoopKernel, source: str, compiler: Any) -> Callable[..., None]:
+    """Compile a linearised kernel. The function takes what loopy passes: arrays (or *None*) and scalars."""
+    library = compiler.build(kernel.name, source, extra_build_options=kernel.options.build_options)
+    function = getattr(library, kernel.name)
+    function.restype = None
+    function.argtypes = [
+        np.ctypeslib.as_ctypes_type(arg.dtype.numpy_dtype) if isinstance(arg, lp.ValueArg) else ctypes.c_void_p
+        for arg in map(kernel.get_var_descriptor, get_kernel_arg_info(kernel).passed_names)
+    ]
+
+    def call(*args: Any) -> None:
+        kinds = zip(args, function.argtypes, strict=True)
+        function(
+            *(
+                kind(arg) if kind is not ctypes.c_void_p else None if arg is None else arg.ctypes.data
+                for arg, kind in kinds
+            )
+        )
+
+    return call

@@ -1,7 +1,10 @@
 """The oracle, which is a plain loop, and ways to run a kernel under every schedule."""
 
+from types import SimpleNamespace
+
 import loopy as lp
 import numpy as np
+import pyopencl as cl
 
 import argred
 
@@ -83,6 +86,17 @@ def in_work_group(t_unit, iname="j", size=4):
     return argred.split_reduction_outward(t_unit, f"{iname}_inner")
 
 
+def stand_in(kind, group_size):
+    """Describes a device to ``parallelize``, so that any real one can run either schedule."""
+    return SimpleNamespace(
+        type=kind, name="stand-in", platform=SimpleNamespace(name="tests"), max_compute_units=2,
+        max_work_group_size=group_size, max_work_item_sizes=[group_size], local_mem_size=32768,
+    )  # fmt: skip
+
+
+CPU, GPU = stand_in(cl.device_type.CPU, 1), stand_in(cl.device_type.GPU, 32)
+
+
 class Form:
     """One way to compile a kernel: ``form(domain, instructions, ...)`` is like ``make_kernel``."""
 
@@ -103,6 +117,8 @@ class Form:
 FORMS = [
     Form("outlined"),
     Form("step", outline=False),
+    Form("cpu", lambda k: argred.parallelize(k, CPU)),
+    Form("gpu", lambda k: argred.parallelize(k, GPU)),
 ]
 #: These take a kernel with one reduction, over j.
 SCHEDULES = [

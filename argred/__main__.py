@@ -1,0 +1,3 @@
+from argred.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The operations on one device: check the arguments, pick a kernel, launch it."""

@@ -1,0 +1,148 @@
+"""The arg functions on host data. What a device cannot address at once goes through it in chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyopencl.array import Array
+
+from argred.arrays.kernels import Mask, Merge, Reduce
+from argred.arrays.layout import arrange, operand_names
+from argred.arrays.request import Request
+from argred.errors import ArgumentError
+from argred.runtime.memory import HostRunner, host_runner, span, underlying
+
+_COPY_BYTES = 1 << 22  # of a chunk that has to be converted
+_MERGE_ROWS = 1 << 17  # the most rows whose results are held twice, while chunks of them are merged
+
+
+def reduce_on_host(
+    request: Request, a: np.ndarray, where: Any, out: Any, return_value: bool, queue: Any, wait_for: Sequence[Any]
+) -> tuple[Any, Any]:
+    inputs, masks = _inputs(request, a, where)
+    if out is not None:
+        request.check_out(out, np.ndarray)
+        if not out.flags.writeable:
+            raise ArgumentError("out is read-only.")
+    if request.n_candidates == 0:
+        raise ArgumentError(f"attempt to get {request.function} of an empty sequence: the shape is {request.shape}.")
+    may_fail = bool(masks) or (request.function.startswith("nan") and request.dtype.kind == "f")
+    # `out` has to stay untouched if the call fails.
+    is_direct = (
+        out is not None and not may_fail and out.dtype == np.intp and out.flags.c_contiguous and out.flags.aligned
+    )
+    is_direct = is_direct and type(out) is np.ndarray and not np.may_share_memory(out, a)
+    index = out if is_direct else np.empty(request.result_shape, np.intp)
+    value = np.empty(request.result_shape, request.dtype) if return_value else None
+    if index.size:
+        kept = tuple(1 if axis in request.axes else length for axis, length in enumerate(request.shape))
+        outputs = [result.reshape(kept) for result in (index, value) if result is not None]
+        _Chunks(request, masks, host_runner(queue, wait_for)).reduce(_Block(inputs, outputs, 0))
+        if may_fail and index.min() < 0:
+            cause = (
+                "All-NaN slice"
+                if not masks
+                else "A slice with only masked" + " or NaN" * request.function.startswith("nan") + " elements"
+            )
+            raise ArgumentError(f"{cause} encountered: {request.function} has no candidate there.")
+    if out is not None and not is_direct:
+        out[...] = index
+    return None if value is None else value[()], index[()] if out is None else out
+
+
+def _inputs(request: Request, a: np.ndarray, where: Any) -> tuple[list[np.ndarray], tuple[Mask, ...]]:
+    found = [(np.ma.getmask(a), True)] if np.ma.getmask(a) is not np.ma.nomask else []
+    if where is not None:
+        where = where.get() if isinstance(where, Array) else np.asarray(np.ma.filled(where, False))
+        request.check_mask(where)
+        found.append((np.broadcast_to(where, request.shape), False))
+    masks = tuple(Mask(np.dtype(f"i{mask.itemsize}"), hides) for mask, hides in found)
+    return [np.asarray(a), *(np.asarray(mask) for mask, _ in found)], masks
+
+
+class _Block(NamedTuple):
+    """Views with an axis for each of the input's. *first* is the index of the block's first candidate."""
+
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
+    first: int
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    request: Request
+    masks: tuple[Mask, ...]
+    runner: HostRunner
+
+    def _needs_copy(self, view: np.ndarray) -> bool:
+        if not view.dtype.isnative or not view.flags.aligned:
+            return True
+        if any(stride % view.itemsize for stride, length in zip(view.strides, view.shape, strict=True) if length > 1):
+            return True
+        return not self.runner.in_place and span(view) > 4 * view.nbytes  # not worth uploading the gaps
+
+    def reduce(self, block: _Block) -> None:
+        views, axes = [*block.inputs, *block.outputs], self.request.axes
+        copied = [k < len(block.inputs) and self._needs_copy(view) for k, view in enumerate(views)]
+        loads = [
+            v.nbytes / _COPY_BYTES if c else span(v) / self.runner.max_bytes for v, c in zip(views, copied, strict=True)
+        ]
+        if max(loads) <= 1:
+            self._launch(
+                block._replace(
+                    inputs=[v.astype(v.dtype.name) if c else v for v, c in zip(block.inputs, copied, strict=False)]
+                )
+            )
+            return
+        # Cutting the axis with the longest stride keeps each chunk together in memory.
+        largest = views[loads.index(max(loads))]
+        long_axes = [k for k, length in enumerate(largest.shape) if length > 1]
+        axis, pieces = max(long_axes, key=lambda k: abs(largest.strides[k])), max(loads)
+        if axis in axes and block.outputs[0].size > _MERGE_ROWS:
+            rows = [k for k, length in enumerate(block.outputs[0].shape) if length > 1]
+            axis, pieces = max(rows, key=lambda k: abs(largest.strides[k])), block.outputs[0].size / _MERGE_ROWS
+        if axis in axes:
+            self._merge(block, self._cut(block, axis, pieces))
+        else:
+            for chunk in self._cut(block, axis, pieces):
+                self.reduce(chunk)
+
+    def _cut(self, block: _Block, axis: int, pieces: float) -> Iterator[_Block]:
+        length = block.inputs[0].shape[axis]
+        size = min(max(int(length / pieces), 1), length - 1)
+        for start in range(0, length, size):
+            part = (*[slice(None)] * axis, slice(start, start + size))
+            outputs = block.outputs if axis in self.request.axes else [view[part] for view in block.outputs]
+            yield _Block([view[part] for view in block.inputs], outputs, block.first + start * self.request.steps[axis])
+
+    def _merge(self, block: _Block, chunks: Iterator[_Block]) -> None:
+        """Reduce chunks of the same rows one after the other, and keep the winners."""
+        request, shape = self.request, block.outputs[0].shape
+        index, value = np.empty((2, *shape), np.intp), np.empty((2, *shape), request.dtype)
+        for position, chunk in enumerate(chunks):
+            slot = min(position, 1)
+            self.reduce(chunk._replace(outputs=[index[slot], value[slot]]))
+            if slot:
+                recipe = Merge(request.function, request.ties, request.dtype)
+                self.runner.run(recipe, (("n", index[0].size),), {}, {}, {"index": index, "value": value})
+        for target, result in zip(block.outputs, (index, value), strict=False):
+            target[...] = result[0]
+
+    def _launch(self, block: _Block) -> None:
+        request, n_inputs = self.request, len(block.inputs)
+        views = [*block.inputs, block.outputs[0], block.outputs[-1]]
+        strides = [tuple(stride // view.itemsize for stride in view.strides) for view in views]
+        strides[n_inputs:] = map(request.spread, strides[n_inputs:])
+        layout = arrange(views[0].shape, request.axes, tuple(strides), request.steps)
+        wants_value = len(block.outputs) > 1
+        scalars: dict[str, Any] = {"first": block.first, "wants_value": wants_value, "value": None, "value_start": 0}
+        inputs: dict[str, np.ndarray] = {}
+        outputs: dict[str, np.ndarray] = {}
+        for k, (name, view) in enumerate(zip(operand_names(n_inputs), [*block.inputs, *block.outputs], strict=False)):
+            (inputs if k < n_inputs else outputs)[name], start = underlying(view)
+            scalars[f"{name}_start"] = start + layout.starts[k]
+        recipe = Reduce(request.function, request.ties, request.dtype, self.masks, np.dtype(np.intp), layout.form)
+        self.runner.run(recipe, layout.sizes, scalars, inputs, outputs)

@@ -1,0 +1,112 @@
+"""The ``argred`` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+import argred
+from argred.errors import ArgredError
+from argred.runtime.devices import all_devices, default_queue, open_device
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (ArgredError, np.exceptions.AxisError, cl.Error, MemoryError) as error:
+        print(f"argred: {' '.join(str(error).split())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="argred", description=argred.__doc__)
+    parser.add_argument("--version", action="version", version=f"argred {argred.__version__}")
+    commands = parser.add_subparsers(required=True, dest="command")
+    commands.add_parser("devices", help="list the OpenCL devices, and test each").set_defaults(run=_devices)
+    for name, which in (("argmin", "smallest"), ("argmax", "largest")):
+        command = commands.add_parser(name, help=f"find the {which} element of an array")
+        command.add_argument("file", metavar="FILE.npy", type=Path)
+        command.add_argument("--axis", metavar="N", type=int, help="reduce along this axis, not over the whole array")
+        command.add_argument("--out", metavar="FILE.npy", type=Path, help="save the indices instead of printing them")
+        command.set_defaults(run=_reduce)
+    return parser
+
+
+def _devices(options: argparse.Namespace) -> int:
+    devices, default, problem = all_devices(), None, None
+    try:
+        default = default_queue()
+    except ArgredError as error:
+        problem = error
+    for choice, device in devices.items():
+        queue = open_device(device)
+        state = (
+            f"does not work: {queue}" if isinstance(queue, str) else "works, default" if queue is default else "works"
+        )
+        kind = "GPU" if device.type & cl.device_type.GPU else "CPU" if device.type & cl.device_type.CPU else "other"
+        print(f"{choice}  {device.name.strip()} ({kind}, {device.platform.name})  {state}")
+    if default is None:
+        raise problem or ArgredError(
+            "no OpenCL device works. Install a driver such as PoCL (on Debian, pocl-opencl-icd)."
+        )
+    return 0
+
+
+def _reduce(options: argparse.Namespace) -> int:
+    array = _load(options.file)
+    if options.out is not None and options.out.exists() and options.out.samefile(options.file):
+        raise ArgredError(f"{options.out} is the input. Choose another file for --out.")
+    indices = getattr(argred, options.command)(array, options.axis)
+    if options.out is not None:
+        _save(options.out, indices)
+    elif indices.size:  # a line for each index, or for each row of them
+        np.savetxt(sys.stdout, indices.reshape(-1, indices.shape[-1] if indices.ndim > 1 else 1), fmt="%d")
+    return 0
+
+
+def _load(path: Path) -> np.ndarray:
+    """Map the array in a file. This way of reading cannot unpickle."""
+    try:
+        if path.exists() and not path.is_file():
+            raise ArgredError(f"{path} is not a regular file.")
+        with path.open("rb") as file:
+            if file.read(6) != np.lib.format.MAGIC_PREFIX:
+                raise ArgredError(f"{path} is not a .npy file. Write one with numpy.save.")
+        array: np.ndarray = np.lib.format.open_memmap(path, mode="r")
+    except ArgredError:
+        raise
+    except OSError as error:
+        raise ArgredError(f"cannot read {path}: {error.strerror}.") from error
+    except Exception as error:  # NumPy's header parser raises many kinds
+        if "Python objects" in str(error):
+            raise ArgredError(f"{path} holds Python objects (dtype object), which argred never unpickles.") from error
+        raise ArgredError(f"{path} is cut off or damaged: {error}") from error
+    return array
+
+
+def _save(path: Path, indices: Any) -> None:
+    """Write beside the target and rename, so that no half-written file takes its name."""
+    try:
+        if path.exists() and not path.is_file():
+            raise ArgredError(f"{path} is not a regular file.")
+        target = path.resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".argred-") as folder:
+            draft = Path(folder, "indices.npy")
+            np.save(draft, indices, allow_pickle=False)
+            draft.replace(target)
+    except OSError as error:
+        raise ArgredError(f"cannot write {path}: {error.strerror or error}.") from error

@@ -1,0 +1,1 @@
+"""Devices, and the building and launching of kernels on them."""

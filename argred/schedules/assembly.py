@@ -1,0 +1,180 @@
+"""Give a typed kernel its schedule, nest by nest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from loopy.kernel.data import HardwareConcurrentTag
+
+from argred import domains
+from argred.accesses import remove_inames
+from argred.builder import Fragment, inames_used_by
+from argred.callables import kernels_of
+from argred.expressions import dependencies, substitute
+from argred.schedules.arithmetic import ceil_div, evaluate, is_known, product
+from argred.schedules.cpu import CpuSchedule
+from argred.schedules.gpu import GpuSchedule
+from argred.schedules.nests import Nest, find_nests
+from argred.schedules.preparation import prepare
+from argred.schedules.problem import Problem
+from argred.schedules.stages import Grid, Schedule, Shape, Task
+from argred.schedules.table import Machine
+from argred.schedules.writer import Writer
+from argred.sites import Site, site_ids
+
+_RAGGED_LENGTH = 1024  # stands for a length that differs from row to row
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Computes the arguments *names* that hold a nest's grid, for kernels that are launched at any size."""
+
+    schedule: Schedule
+    shape: Shape
+    names: tuple[str, ...]
+
+    def arguments(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        grid = self.schedule.grid(Shape(*(evaluate(size, sizes) for size in self.shape)))
+        return dict(zip(self.names, grid, strict=True))
+
+
+def apply_schedule(
+    t_unit: lp.TranslationUnit, name: str, machine: Machine, sizes: Mapping[str, int] | None
+) -> tuple[lp.TranslationUnit, list[Launch]]:
+    """Schedule the kernel *name*, which is typed and in the step form.
+
+    If *sizes* is *None*, the grids become arguments, which the returned launches compute.
+    """
+    kernel, callables = t_unit[name], t_unit.callables_table
+    launches: list[Launch] = []
+    serial = site_ids(kernel)
+    if not any(map(_has_own_grid, kernels_of(t_unit))):
+        kernel, callables, launches, serial = _spread(prepare(kernel, callables), callables, machine, sizes)
+    if machine.kind == "cpu":
+        kernel, callables = _fill_lanes(kernel, callables, machine, serial)
+    # loopy announces that vector loops need its older scheduler.
+    kernel = kernel.copy(silenced_warnings=frozenset([*kernel.silenced_warnings, "v1_scheduler_fallback"]))
+    return t_unit.copy(callables_table=callables).with_kernel(kernel), launches
+
+
+def _has_own_grid(kernel: lp.LoopKernel) -> bool:
+    """Has the user said how work-items share the kernel, or used what spreading would break?"""
+    if any(iname.tags_of_type(HardwareConcurrentTag) for iname in kernel.inames.values()):
+        return True
+    if any(tv.address_space == lp.AddressSpace.LOCAL or tv.base_storage for tv in kernel.temporary_variables.values()):
+        return True
+    plain = lp.MultiAssignmentBase | lp.NoOpInstruction
+    return any(not isinstance(i, plain) or i.groups or getattr(i, "atomicity", ()) for i in kernel.instructions)
+
+
+def _schedule(machine: Machine, operation: str, dtype: Any, shape: str) -> Schedule:
+    kind = CpuSchedule if machine.kind == "cpu" else GpuSchedule
+    return kind(machine.tuning(operation, np.dtype(dtype), shape), machine.units)
+
+
+def _spread(
+    kernel: lp.LoopKernel, callables: Any, machine: Machine, sizes: Mapping[str, int] | None
+) -> tuple[lp.LoopKernel, Any, list[Launch], list[str]]:
+    nests = find_nests(kernel)
+    kernel = _place_temporaries(kernel, nests)
+    w = Writer(kernel, callables)
+    launches, serial = [], []
+    for nest in nests:
+        if nest is not nests[0]:
+            w.global_barrier()
+        task = Task.of(kernel, nest, callables)
+        if task is None:
+            first = len(w.instructions)
+            _spread_rows(w, nest, _schedule(machine, "argmin", np.float32, "contiguous"), sizes or {})
+            serial += [insn.id for insn in w.instructions[first:]]
+            continue
+        streams = task.problem.streams
+        dtype = task.problem.element_dtype(streams[0]) if streams else task.problem.dtypes[0]
+        schedule = _schedule(machine, "argmin", dtype, "strided" if task.is_strided else "contiguous").for_task(task)
+        typical = Shape(*(evaluate(size, sizes or {}) for size in task.shape))
+        if not task.problem.is_uniform:
+            typical = typical._replace(segments=1, length=_RAGGED_LENGTH)
+        grid = schedule.grid(typical)
+        if sizes is None:
+            launches.append(Launch(schedule, typical, tuple(map(w.fresh_name, Grid._fields))))
+            grid = Grid(*map(p.Variable, launches[-1].names))
+        schedule.emit(w, task, typical, grid)
+    return _replace_body(w, nests, launches), w.callables, launches, serial
+
+
+def _place_temporaries(kernel: lp.LoopKernel, nests: Sequence[Nest]) -> lp.LoopKernel:
+    """What passes from one nest or one row to another lives in global memory."""
+    private = frozenset().union(*(nest.private for nest in nests))
+    placed = {
+        name: tv.copy(address_space=lp.AddressSpace.PRIVATE if name in private else lp.AddressSpace.GLOBAL)
+        for name, tv in kernel.temporary_variables.items()
+        if name in kernel.get_written_variables()
+    }
+    return kernel.copy(temporary_variables={**kernel.temporary_variables, **placed})
+
+
+def _spread_rows(w: Writer, nest: Nest, schedule: Schedule, sizes: Mapping[str, int]) -> None:
+    body = Fragment.cut(w.kernel, nest.instructions(w.kernel), nest.row_inames, nest.private)
+    if not nest.rows.ranges:
+        w.paste(body, {})
+        return
+    rows = product(*(span.length for span in nest.rows.ranges))
+    typical, groups = evaluate(rows, sizes), schedule.max_groups
+    if is_known(typical):
+        groups = min(max(ceil_div(typical, schedule.tuning.group_size), 1), groups)
+    with schedule.each_row(w, rows, groups) as row:
+        at = w.point(nest.rows.ranges, row, {})
+        with w.when(substitute(nest.rows.contains, at), "is_row"):
+            w.paste(body, at)
+
+
+def _replace_body(w: Writer, nests: Sequence[Nest], launches: Sequence[Launch]) -> lp.LoopKernel:
+    old = w.kernel
+    private = frozenset().union(*(nest.private for nest in nests))
+    # The rows are proven independent, and each stage is a launch of its own. loopy cannot see either.
+    options = old.options.copy(
+        disable_global_barriers=True,
+        enforce_array_accesses_within_bounds="no_check",
+        enforce_variable_access_ordered="no_check",
+    )
+    w.kernel = old.copy(
+        instructions=[],
+        domains=[domains.universe([], dependencies(tuple(map(p.Variable, old.all_params()))) & old.arg_dict.keys())],
+        inames={},
+        loop_priority=frozenset(),
+        iname_slab_increments=type(old.iname_slab_increments)(),
+        temporary_variables={name: tv for name, tv in old.temporary_variables.items() if name not in private},
+        args=[*old.args, *(lp.ValueArg(name, old.index_dtype) for launch in launches for name in launch.names)],
+        options=options,
+        silenced_warnings=frozenset([*old.silenced_warnings, "write_race(*)"]),
+    )
+    return w.finish()
+
+
+def _fill_lanes(
+    kernel: lp.LoopKernel, callables: Any, machine: Machine, ids: Sequence[str]
+) -> tuple[lp.LoopKernel, Any]:
+    """Use SIMD lanes in those of the reductions *ids* that stay with one work-item."""
+    for insn_id in [insn_id for insn_id in site_ids(kernel) if insn_id in ids]:
+        problem = Problem.of(Site(kernel, kernel.id_to_insn[insn_id]), callables)
+        if problem is None or problem.by_position is None:
+            continue
+        site = problem.site
+        if any(
+            kernel.inames[name].tags_of_type(lp.kernel.data.IlpBaseTag | lp.kernel.data.VectorizeTag)
+            for name in site.insn.within_inames
+        ):
+            continue
+        schedule = CpuSchedule(machine.tuning("argmin", problem.dtypes[0], "contiguous"), machine.units)
+        w = Writer(kernel, callables, replacing=site.insn.copy(tags=frozenset()))
+        w.assign_all(site.insn.assignees, schedule.whole_row(w, problem).fields)
+        kernel, callables = w.finish(), w.callables
+        unused = site.inner_inames.difference(*map(inames_used_by, kernel.instructions))
+        options = kernel.options.copy(enforce_array_accesses_within_bounds="no_check")
+        kernel = remove_inames(kernel, unused).copy(options=options)
+    return kernel, callables

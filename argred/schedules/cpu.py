@@ -1,0 +1,223 @@
+"""The CPU schedule: one work-item for each group, and SIMD lanes inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from argred.expressions import Expr, all_of, choose, less, maximum, minimum, negate, substitute
+from argred.ordering import Candidate
+from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
+from argred.schedules.operand import Axis, Tile
+from argred.schedules.problem import Problem
+from argred.schedules.stages import Grid, Let, Results, Schedule, Shape, Task
+from argred.schedules.tracker import Tracker, same_width_integer
+from argred.schedules.writer import Bindings, Writer, items
+
+
+class Share(NamedTuple):
+    """One part of a row: a run of segments, and a run of offsets in each."""
+
+    first_segment: Expr
+    segments: Expr
+    first: Expr
+    count: Expr
+
+
+class CpuSchedule(Schedule):
+    def goes_across(self, shape: Shape, typical: Shape) -> Expr:
+        """Do the lanes hold neighbouring rows, and not neighbours in one row?"""
+        if not self.side_by_side:
+            return False
+        suits = self.strided or less(typical.length, self.tuning.short_row)
+        fills_lanes = [less(self.tuning.lanes - 1, size.inner) for size in (typical, shape)]
+        return all_of(suits, *dict.fromkeys(fills_lanes))
+
+    def count_tiles(self, shape: Shape, across: Expr) -> Expr:
+        return product(shape.outer, choose(across, ceil_div(shape.inner, self.tuning.tile_rows), shape.inner))
+
+    def count_parts(self, shape: Shape, typical: Shape, groups: Expr, let: Let) -> Expr:
+        across = self.goes_across(shape, typical)
+        tiles = let("tiles", self.count_tiles(shape, across))
+        to_fill = let("to_fill", quotient(groups, maximum(tiles, 1)))
+        if not self.strided:
+            return to_fill
+        # Rows that share cache lines take turns on a part, so it has to stay in the cache.
+        spanned = product(shape.candidates, shape.inner, self.element_bytes)
+        to_cache = let("to_cache", ceil_div(spanned, self.tuning.worker_bytes))
+        return choose(across, to_fill, maximum(to_fill, to_cache))
+
+    @contextmanager
+    def each_row(self, w: Writer, rows: Expr, groups: Expr) -> Iterator[Expr]:
+        with (
+            w.hardware("group", groups, "g.0") as group,
+            _my_block(w, "row", w.size("rows", rows), group, groups) as row,
+        ):
+            yield row
+
+    def reduce_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate | None) -> None:
+        with w.hardware("group", grid.groups, "g.0") as group:
+            shape, typical = self.measure(w, task, typical)
+            results = Results(task, partials, self.parts(shape, typical, grid, w.size))
+            across = self.goes_across(shape, typical)
+            # The groups form a grid too: crews share out the parts, and a crew's members the rows.
+            crews = w.size("crews", minimum(results.parts, grid.groups))
+            members = w.size("members", quotient(grid.groups, crews))
+            crew = 0 if is_known(crews) and crews == 1 else w.size("crew", quotient(group, members))
+            member = w.size("member", group - product(crew, members))
+            with _my_block(w, "part", results.parts, crew, crews) as part:
+                share = _share(w, task.problem, {}, part, results.parts) if task.problem.is_uniform else None
+                if across is not False and share is not None:
+                    with (
+                        w.when(across, "across"),
+                        _my_block(w, "tile", w.size("tiles", self.count_tiles(shape, True)), member, members) as tile,
+                    ):
+                        self._across(w, results, shape, tile, part, share)
+                if across is not True:
+                    with (
+                        w.when(across is False or negate(across), "along"),
+                        _my_block(w, "row", w.size("rows", shape.rows), member, members) as row,
+                    ):
+                        best = task.problem.start(w)
+                        with task.enter_row(w, row) as at:
+                            self.along(
+                                w, task.problem, at, best, share or _share(w, task.problem, at, part, results.parts)
+                            )
+                        results.deliver(w, row, part, best, {span.iname: at[span.iname] for span in task.rows})
+
+    def merge_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate) -> None:
+        with w.hardware("group", grid.merge_groups, "g.0") as group:
+            shape, typical = self.measure(w, task, typical)
+            parts = self.parts(shape, typical, grid, w.size)
+            rows = w.size("rows", choose(less(1, parts), shape.rows, 0))
+            with _my_block(w, "row", rows, group, grid.merge_groups) as row:
+                best = task.problem.start(w)
+                with w.loop("part", parts) as part:
+                    task.problem.keep_better(w, best, items(partials, row * parts + part))
+                task.finish_row(w, w.point(task.rows, row, {}), best)
+
+    def whole_row(self, w: Writer, problem: Problem) -> Candidate:
+        """Reduce in place, for loops that are not spread."""
+        best = problem.start(w)
+        self.along(w, problem, {}, best, _share(w, problem, {}, 0, 1))
+        return best
+
+    def along(self, w: Writer, problem: Problem, at: Bindings, best: Candidate, share: Share) -> None:
+        """Reduce a part of one row, whose neighbouring elements fill the lanes."""
+        width, unroll = self.tuning.lanes, self.tuning.unroll
+        with _each_segment(w, problem, at, share) as at:
+            has_vectors = problem.by_position is not None and less(width - 1, share.count)
+            if has_vectors is not True:
+                with w.loop("offset", choose(has_vectors, 0, share.count)) as offset:
+                    problem.consider(w, best, at, share.first + offset)
+            if has_vectors is False:
+                return
+            tracker = Tracker(w, problem, same_width_integer(problem.dtypes[0]), (), width)
+            with w.when(has_vectors, "has_vectors"), _each_block(w, share, tracker, unroll, width) as (first, count):
+                # A short last vector is moved back over the one before it: seeing an element twice does no harm.
+                start = w.size("start", minimum(first, share.first + share.count - width))
+                last = w.size("last", first + count - width - start)
+                origin = w.size("origin", substitute(problem.along.start, at) + start)
+                tracker.reset(())
+                with w.loop("step", ceil_div(count, width * unroll)) as step:
+                    axis = Axis(
+                        problem.along.iname,
+                        unroll,
+                        lambda u: origin + minimum((step * unroll + u) * width, last),
+                        width,
+                    )
+                    values, flags = Tile(w, problem, at, [axis]).evaluate(tracker.ticket_dtype, as_vectors=True)
+                    with w.loop("u", unroll, "unr_hint") as u:
+                        tracker.update((), values, flags, (u,), step * unroll + u)
+                value, offset = tracker.fold(last)
+                problem.accept(w, best, at, start + offset, value, tracker.holds(offset))
+
+    def _across(self, w: Writer, results: Results, shape: Shape, tile: Expr, part: Expr, share: Share) -> None:
+        """Reduce a part of a tile of rows, with one row in each lane."""
+        task, problem = results.task, results.task.problem
+        width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
+        per_line = w.size("tiles_per_line", ceil_div(shape.inner, size))
+        line = w.size("line", quotient(tile, per_line)) if len(task.rows) > 1 else 0
+        low = w.size("low", (tile - product(line, per_line)) * size)
+        n_rows = w.size("tile_rows", minimum(size, shape.inner - low))
+        n_vectors = w.size("vectors", ceil_div(n_rows, width))
+        inner, outer = task.rows[-1], w.point(task.rows[:-1], line, {})
+        bests = problem.start(w, (size,))
+        with w.loop("r", n_rows) as r:
+            problem.clear(w, items(bests, r))
+
+        with _each_segment(w, problem, outer, share) as at:
+            tracker = Tracker(w, problem, same_width_integer(problem.dtypes[0]), (size // width,), width)
+            with _each_block(w, share, tracker, unroll, 1) as (first, count):
+                with w.loop("v", n_vectors) as v:
+                    tracker.reset((v,))
+                with w.loop("step", ceil_div(count, unroll)) as step, w.loop("v", n_vectors) as v:
+                    row = w.size("row", inner.start + minimum(low + v * width, shape.inner - width))
+
+                    def ticket(u: Expr) -> Expr:
+                        return minimum(step * unroll + u, count - 1)
+
+                    steps = Axis(problem.along.iname, unroll, lambda u: problem.along.start + first + ticket(u))
+                    axes = [steps, Axis(inner.iname, 1, lambda _: row, width)]
+                    values, flags = Tile(w, problem, at, axes).evaluate(tracker.ticket_dtype, as_vectors=True)
+                    with w.loop("u", unroll, "unr_hint") as u:
+                        tracker.update((v,), values, flags, (u, 0), ticket(u))
+                values, tickets = _unpack(w, tracker, n_vectors, size)
+                with w.loop("r", n_rows) as r:
+                    # The last vector may have been moved back.
+                    lane = w.size("lane", r + choose(less(r, (n_vectors - 1) * width), 0, n_vectors * width - n_rows))
+                    here = {**at, inner.iname: w.let(inner.iname, inner.start + low + r)}
+                    problem.accept(
+                        w, items(bests, r), here, first + tickets[lane], values[lane], tracker.holds(tickets[lane])
+                    )
+        with w.loop("r", n_rows) as r:
+            here = {**outer, inner.iname: w.let(inner.iname, inner.start + low + r)}
+            results.deliver(w, product(line, shape.inner) + low + r, part, items(bests, r), here)
+
+
+def _unpack(w: Writer, tracker: Tracker, n_vectors: Expr, size: int) -> tuple[Expr, Expr]:
+    """Copy the lanes into plain arrays, which a variable can index."""
+    values, tickets = (
+        w.temporary("row_value", tracker.dtype, (size,)),
+        w.temporary("row_ticket", tracker.ticket_dtype, (size,)),
+    )
+    with w.loop("v", n_vectors) as v:
+        for target, source in ((values, tracker.values), (tickets, tracker.tickets)):
+            with w.lanes(tracker.width, "unr") as (lane,):
+                w.assign(target[v * tracker.width + lane], source[v, lane])
+    return values, tickets
+
+
+@contextmanager
+def _my_block(w: Writer, name: str, total: Expr, worker: Expr, workers: Expr) -> Iterator[Expr]:
+    first, count = w.block_of(name, total, worker, workers)
+    with w.loop(f"{name}_step", count) as step:
+        yield w.size(name, first + step)
+
+
+def _share(w: Writer, problem: Problem, at: Bindings, part: Expr, parts: Expr) -> Share:
+    length = w.size("length", substitute(problem.along.length, at))
+    if not problem.segments:
+        return Share(0, 1, *w.block_of("offset", length, part, parts))
+    segments = w.size("segments", substitute(problem.n_segments, at))
+    cuts = w.size("cuts", maximum(quotient(parts, maximum(segments, 1)), 1))
+    crew = w.size("crew", quotient(part, cuts))
+    crews = w.size("crews", quotient(parts, cuts))
+    return Share(*w.block_of("segment", segments, crew, crews), *w.block_of("offset", length, part - crew * cuts, cuts))
+
+
+@contextmanager
+def _each_segment(w: Writer, problem: Problem, at: Bindings, share: Share) -> Iterator[Bindings]:
+    with w.loop("segment", share.segments) as segment:
+        yield w.point(problem.segments, share.first_segment + segment, at)
+
+
+@contextmanager
+def _each_block(w: Writer, share: Share, tracker: Tracker, unroll: int, stride: int) -> Iterator[tuple[Expr, Expr]]:
+    """Cut the offsets into blocks that are short enough for their tickets to fit into a lane."""
+    size = min(np.iinfo(tracker.ticket_dtype).max + 1, 1 << 24) // unroll * unroll * stride
+    with w.loop("block", ceil_div(share.count, size)) as block:
+        yield w.size("first", share.first + block * size), w.size("count", minimum(size, share.count - block * size))

@@ -1,0 +1,239 @@
+"""The GPU schedule: a team of work-items for each part of a row, and a tree in local memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.codegen import Address
+from argred.expressions import Expr, all_of, cast, choose, less, maximum, minimum, substitute
+from argred.ordering import Candidate
+from argred.reduction import declare
+from argred.schedules.arithmetic import ceil_div, is_known, log2_ceil, product, quotient, shift_left, shift_right
+from argred.schedules.operand import Axis, Tile
+from argred.schedules.problem import Problem
+from argred.schedules.stages import Grid, Let, Results, Schedule, Shape, Task
+from argred.schedules.tracker import Tracker
+from argred.schedules.writer import Bindings, Writer, items
+
+_LOAD_BYTES = 16  # the widest load that a work-item can make
+_PIECE = 1 << 30  # the longest range that 32-bit offsets cover, with room to overshoot
+
+
+class Team(NamedTuple):
+    """A work-item's place in its group, which holds ``2**row_bits`` teams of ``2**bits`` workers."""
+
+    bits: Expr
+    row_bits: Expr
+    item: Expr
+    worker: Expr
+    slot: Expr
+    spacing: Expr  # between neighbouring workers, in work-items
+
+
+class Walk(NamedTuple):
+    """How the workers of one row cover it. *lanes* of them go side by side through each piece of a segment."""
+
+    lanes: Expr
+    length: Expr
+    pieces: Expr
+    piece_length: Expr
+    steps: Expr
+
+
+class GpuSchedule(Schedule):
+    @property
+    def group_bits(self) -> int:
+        return self.tuning.group_size.bit_length() - 1
+
+    def team_bits(self, typical: Shape, let: Let) -> Expr:
+        size = self.tuning.group_size
+        per_worker = max(self.tuning.worker_bytes // self.element_bytes, 1)
+        bits = let("wanted_bits", log2_ceil(let("wanted_workers", quotient(typical.candidates, per_worker)), size))
+        if self.strided:  # neighbouring work-items have to take neighbouring rows
+            most = let("most_bits", self.group_bits - log2_ceil(typical.inner, min(self.tuning.tile_rows, size)))
+            bits = let("team_bits", minimum(bits, most))
+        return bits
+
+    def count_parts(self, shape: Shape, typical: Shape, groups: Expr, let: Let) -> Expr:
+        bits = self.team_bits(typical, let)
+        tiles = let("tiles", _count_tiles(shape.rows, self.group_bits - bits))
+        worth = shift_right(quotient(product(shape.candidates, self.element_bytes), self.tuning.worker_bytes), bits)
+        return minimum(let("to_fill", quotient(groups, maximum(tiles, 1))), let("worth", worth))
+
+    @contextmanager
+    def _work_items(self, w: Writer, groups: Expr) -> Iterator[tuple[Expr, Expr]]:
+        with w.hardware("group", groups, "g.0") as group, w.hardware("item", self.tuning.group_size, "l.0") as item:
+            yield group, item
+
+    @contextmanager
+    def each_row(self, w: Writer, rows: Expr, groups: Expr) -> Iterator[Expr]:
+        size = self.tuning.group_size
+        with self._work_items(w, groups) as (group, item):
+            worker = w.size("worker", group * size + item)
+            with w.interleaved("row", w.size("rows", rows), worker, groups * size) as row:
+                yield row
+
+    def _join_team(self, w: Writer, item: Expr, bits: Expr, *, rows_first: bool) -> Team:
+        row_bits = w.size("row_bits", self.group_bits - bits)
+        low_bits = row_bits if rows_first else bits
+        high = w.size("high", shift_right(item, low_bits))
+        low = w.size("low", item - shift_left(high, low_bits))
+        if rows_first:
+            return Team(bits, row_bits, item, high, low, w.size("spacing", shift_left(1, row_bits)))
+        return Team(bits, row_bits, item, low, high, 1)
+
+    def reduce_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate | None) -> None:
+        problem = task.problem
+        with self._work_items(w, grid.groups) as (group, item):
+            shape, typical = self.measure(w, task, typical)
+            results = Results(task, partials, self.parts(shape, typical, grid, w.size))
+            team = self._join_team(w, item, self.team_bits(typical, w.size), rows_first=self.strided)
+            rows, workers = w.size("rows", shape.rows), w.size("workers", shift_left(results.parts, team.bits))
+            tiles = w.size("tiles", _count_tiles(rows, team.row_bits))
+            walk = self._plan_walk(w, problem, {}, workers) if problem.is_uniform else None
+            with _each_job(w, product(tiles, results.parts), group, grid.groups) as job:
+                part = w.size("part", choose(less(1, results.parts), quotient(job, tiles), 0))
+                row = w.size("row", shift_left(job - product(part, tiles), team.row_bits) + team.slot)
+                best = problem.start(w)
+                with w.when(less(row, rows), "has_row"), task.enter_row(w, row) as at:
+                    worker = w.size("worker", shift_left(part, team.bits) + team.worker)
+                    self._walk(w, problem, at, best, walk or self._plan_walk(w, problem, at, workers), worker, workers)
+                self._combine_across_team(w, problem, team, best)
+                with w.when(all_of(less(row, rows), less(team.worker, 1)), "is_leader"):
+                    results.deliver(w, row, part, best)
+
+    def merge_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate) -> None:
+        problem = task.problem
+        with self._work_items(w, grid.merge_groups) as (group, item):
+            shape, typical = self.measure(w, task, typical)
+            parts = self.parts(shape, typical, grid, w.size)
+            bits = w.size("team_bits", log2_ceil(w.size("pairs", quotient(parts, 2)), self.tuning.group_size))
+            team = self._join_team(w, item, bits, rows_first=False)
+            rows = w.size("rows", choose(less(1, parts), shape.rows, 0))
+            with _each_job(w, _count_tiles(rows, team.row_bits), group, grid.merge_groups) as tile:
+                row = w.size("row", shift_left(tile, team.row_bits) + team.slot)
+                best = problem.start(w)
+                with (
+                    w.when(less(row, rows), "has_row"),
+                    w.interleaved("part", parts, team.worker, shift_left(1, bits)) as part,
+                ):
+                    problem.keep_better(w, best, items(partials, row * parts + part))
+                self._combine_across_team(w, problem, team, best)
+                with w.when(all_of(less(row, rows), less(team.worker, 1)), "is_leader"):
+                    task.finish_row(w, w.point(task.rows, row, {}), best)
+
+    def _combine_across_team(self, w: Writer, problem: Problem, team: Team, best: Candidate) -> None:
+        """Halve the team until its first worker holds the result. loopy places the barriers."""
+        if is_known(team.bits) and team.bits == 0:
+            return
+        shared = declare(w, "shared", problem.dtypes, (self.tuning.group_size,), address_space=lp.AddressSpace.LOCAL)
+        with w.loop("level", team.bits) as level:
+            half = w.let("remaining", shift_left(1, team.bits - 1 - level), np.int32)
+            w.assign_all(items(shared, team.item).fields, best.fields)
+            with w.when(less(cast(team.worker, np.int32), half), "has_partner"):
+                partner = w.let("partner", team.item + product(half, team.spacing), np.int32)
+                problem.keep_better(w, best, items(shared, partner))
+
+    def _wide_streams(self, problem: Problem) -> list[p.Subscript]:
+        """The reads that can take a vector at a time."""
+        if problem.sums or not isinstance(problem.kernel.target, lp.OpenCLTarget):
+            return []
+        return [s for s in problem.hoistable if problem.is_contiguous(s, problem.along.iname)]
+
+    def _width(self, problem: Problem) -> int:
+        sizes = [problem.element_dtype(stream).itemsize for stream in self._wide_streams(problem)]
+        return min(self.tuning.lanes, _LOAD_BYTES // max(sizes)) if sizes else 1
+
+    def _plan_walk(self, w: Writer, problem: Problem, at: Bindings, workers: Expr) -> Walk:
+        chunk = self._width(problem) * self.tuning.unroll
+        length = w.size("length", substitute(problem.along.length, at))
+        lanes = workers
+        if problem.segments:
+            lanes = w.size("lanes", maximum(minimum(workers, w.size("chunks", ceil_div(length, chunk))), 1))
+        pieces = w.size("pieces", ceil_div(length, _PIECE))
+        piece_length = w.size("piece_length", ceil_div(length, maximum(pieces, 1)))
+        vectors = quotient(piece_length, self._width(problem))
+        return Walk(lanes, length, pieces, piece_length, w.size("steps", ceil_div(vectors, lanes * self.tuning.unroll)))
+
+    def _walk(
+        self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: Walk, worker: Expr, workers: Expr
+    ) -> None:
+        """Reduce one worker's share of a row."""
+        with _each_segment(w, problem, at, walk, worker, workers) as (at, lane), w.loop("piece", walk.pieces) as piece:
+            first = w.size("first", product(piece, walk.piece_length))
+            count = w.size("count", minimum(walk.piece_length, walk.length - first))
+            head, body = count, 0
+            if problem.by_position is not None:
+                width = self._width(problem)
+                head = self._unaligned_head(w, problem, problem.at_offset(w, at, first), count) if width > 1 else 0
+                vectors = w.size("vectors", quotient(count - head, width))
+                with w.when(less(lane, vectors), "has_vectors"):
+                    self._read_vectors(w, problem, at, best, walk, lane, w.size("start", first + head), vectors)
+                if width == 1:
+                    return
+                body = w.size("body", vectors * width)
+            with w.interleaved("edge", w.size("edges", count - body), lane, walk.lanes) as edge:
+                problem.consider(w, best, at, first + edge + choose(less(edge, head), 0, body))
+
+    def _unaligned_head(self, w: Writer, problem: Problem, at: Bindings, count: Expr) -> Expr:
+        """How many elements come before the first aligned vector: all, if the arrays disagree on that."""
+        address, width = w.function(Address("argred_address")), self._width(problem)
+        heads = []
+        for stream in self._wide_streams(problem):
+            place = w.let("address", address(substitute(stream, at)), np.uint32)
+            element = shift_right(place, problem.element_dtype(stream).itemsize.bit_length() - 1)
+            heads.append(w.size("to_align", p.BitwiseAnd((cast(width - element, np.int32), width - 1))))
+        agree = all_of(*(p.Comparison(head, "==", heads[0]) for head in heads[1:]))
+        return w.size("head", choose(agree, minimum(heads[0], count), count))
+
+    def _read_vectors(
+        self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: Walk, lane: Expr, start: Expr, n: Expr
+    ) -> None:
+        """The hot loop. A worker that runs past the end reads the last vector again, which does no harm."""
+        width, unroll = self._width(problem), self.tuning.unroll
+        origin = w.size("origin", substitute(problem.along.start, at) + start)
+        cursor, stride, last = (
+            w.let(*pair, np.int32) for pair in [("cursor", lane), ("stride", walk.lanes), ("last", n - 1)]
+        )
+        tracker = Tracker(w, problem, np.int32, (), 1)
+        tracker.reset((), cursor * width)
+        offsets = w.temporary("offsets", np.int32, (unroll,))
+        with w.loop("step", walk.steps):
+            with w.loop("u", unroll, "unr_hint") as u:
+                w.assign(offsets[u], minimum(cursor, last) * width)
+                w.assign(cursor, cursor + stride)
+            axis = Axis(problem.along.iname, unroll, lambda u: origin + offsets[u], width, aligned=True)
+            values, flags = Tile(w, problem, at, [axis]).evaluate(np.int32, as_vectors=False)
+            with w.loop("u", unroll, "unr_hint") as u, w.lanes(width, "unr_hint") as element:
+                tracker.update((), values, flags, (u, *element), offsets[u] + sum(element))
+        problem.accept(w, best, at, start + tracker.tickets, tracker.values, tracker.holds(tracker.tickets))
+
+
+def _count_tiles(rows: Expr, row_bits: Expr) -> Expr:
+    return shift_right(rows + shift_left(1, row_bits) - 1, row_bits)
+
+
+@contextmanager
+def _each_job(w: Writer, jobs: Expr, group: Expr, groups: Expr) -> Iterator[Expr]:
+    """Like ``Writer.interleaved``, but with no predicate, so that the body may hold barriers."""
+    with w.loop("turn", ceil_div(maximum(w.size("jobs", jobs) - group, 0), groups)) as turn:
+        yield w.size("job", group + product(turn, groups))
+
+
+@contextmanager
+def _each_segment(
+    w: Writer, problem: Problem, at: Bindings, walk: Walk, worker: Expr, workers: Expr
+) -> Iterator[tuple[Bindings, Expr]]:
+    if not problem.segments:
+        yield at, worker
+        return
+    crew, crews = w.size("crew", quotient(worker, walk.lanes)), w.size("crews", quotient(workers, walk.lanes))
+    lane, segments = w.size("lane", worker - crew * walk.lanes), w.size("segments", substitute(problem.n_segments, at))
+    with w.when(less(crew, crews), "has_crew"), w.interleaved("segment", segments, crew, crews) as segment:
+        yield w.point(problem.segments, segment, at), lane

@@ -1,0 +1,89 @@
+"""Which loops around a group of instructions carry no dependency."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.kernel.tools import find_recursive_dependencies
+from loopy.symbolic import LinearSubscript
+
+from argred import domains
+from argred.accesses import Access, accesses_in, accesses_of
+from argred.builder import Instruction, inames_used_by
+from argred.expressions import dependencies, nodes
+from argred.mappers import expressions_of
+
+
+def loop_bounds(kernel: lp.LoopKernel, inames: Collection[str]) -> set[str]:
+    """The other names that decide the ranges of these loops."""
+    names: set[str] = set()
+    for iname in inames:
+        names.update(*domains.names_in_bounds(kernel.domains[kernel.get_home_domain_index(iname)], iname))
+    return names - set(inames)
+
+
+def written_by(instructions: Sequence[Instruction]) -> set[str]:
+    return {name for insn in instructions for name in insn.assignee_var_names()}
+
+
+def read_by(kernel: lp.LoopKernel, insn: Instruction) -> set[str]:
+    return {*insn.read_dependency_names(), *loop_bounds(kernel, inames_used_by(insn))}
+
+
+def is_fresh_in(kernel: lp.LoopKernel, nest: Sequence[Instruction], name: str, iname: str) -> bool:
+    """Does each iteration of *iname* write the temporary *name* before it reads it?"""
+    writers = [insn for insn in nest if name in insn.assignee_var_names()]
+    targets = {insn.id: _stores(insn, name) for insn in writers}
+    for insn in writers:
+        # Every iteration must write the same elements.
+        moving = dependencies(tuple(access.subscript.index for access in targets[insn.id]))
+        if any(
+            n == iname or n in kernel.get_written_variables()
+            for n in moving | loop_bounds(kernel, moving & kernel.all_inames())
+        ):
+            return False
+    for reader in (insn for insn in nest if name in read_by(kernel, insn)):
+        earlier = find_recursive_dependencies(kernel, frozenset([reader.id])) - {reader.id}
+        loads = {access.subscript for access in accesses_of(reader) if access.name == name}
+        if not any(w.id in earlier and _covers(kernel, w, targets[w.id], reader, loads) for w in writers):
+            return False
+    return True
+
+
+def _covers(
+    kernel: lp.LoopKernel, writer: Instruction, stores: list[Access], reader: Instruction, loads: set[p.Subscript]
+) -> bool:
+    if not writer.predicates <= reader.predicates:
+        return False
+    indexed = dependencies(tuple(access.subscript.index for access in stores))
+    # A loop that the reader is not in may run no iteration, unless it is the one that fills an array.
+    if not writer.within_inames <= inames_used_by(reader) | indexed:
+        return False
+    still_filling = indexed & inames_used_by(reader) & kernel.all_inames()
+    return not still_filling or loads <= {access.subscript for access in stores}
+
+
+def _stores(insn: Instruction, name: str) -> list[Access]:
+    outermost = (accesses_in(target, insn.within_inames)[:1] for target in insn.assignees)
+    return [access for found in outermost for access in found if access.name == name]
+
+
+def is_disjoint_in(kernel: lp.LoopKernel, nest: Sequence[Instruction], name: str, iname: str) -> bool:
+    """Does no iteration of *iname* touch an element of *name* that another one writes?"""
+    stores = [access for insn in nest if name in insn.assignee_var_names() for access in _stores(insn, name)]
+    touches = [access for insn in nest for access in accesses_of(insn) if access.name == name]
+    everything = tuple(e for insn in nest for e in expressions_of(insn))
+    whole = sum(variable.name == name for variable in nodes(everything, p.Variable)) > len(touches)
+    if not stores or whole or any(e.aggregate.name == name for e in nodes(everything, LinearSubscript)):
+        return False
+    varying = written_by(nest)
+
+    def describe(access: Access) -> tuple[domains.Domain, list[object]]:
+        points = domains.project_out(domains.iterations(kernel, access.inames), varying)
+        fixed = access.inames | (kernel.all_params() | kernel.arg_dict.keys()) - varying
+        index = access.subscript.index_tuple
+        return points, [None if nodes(e, p.Subscript) or not dependencies(e) <= fixed else e for e in index]
+
+    return not any(domains.may_collide(*describe(a), *describe(b), iname) for a in stores for b in touches)

@@ -1,0 +1,164 @@
+"""Evaluate a reduction's operand at several places at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymbolic.primitives as p
+from loopy.symbolic import Reduction
+from loopy.type_inference import TypeReader
+
+from argred.codegen import VectorLoad, lane_dtype
+from argred.expressions import Expr, dependencies, is_true, nodes, substitute, transform
+from argred.schedules.arithmetic import product
+from argred.schedules.problem import Problem, box_of
+from argred.schedules.writer import Bindings, Writer, item
+
+
+@dataclass(frozen=True)
+class Axis:
+    """*count* values of an iname. Each is the first of *width* consecutive ones, which fill a vector."""
+
+    iname: str
+    count: int
+    start: Callable[[Expr], Expr]
+    width: int = 1
+    aligned: bool = False
+
+
+@dataclass(frozen=True)
+class _Place:
+    """One element of a tile: its index along each axis, and its lane."""
+
+    slots: dict[Axis, Expr]
+    lane: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """An array that holds a sub-expression for the axes that it depends on."""
+
+    array: Expr
+    axes: tuple[Axis, ...]
+
+    def at(self, place: _Place) -> Expr:
+        has_lanes = any(axis.width > 1 for axis in self.axes)
+        return item(self.array, *(place.slots[axis] for axis in self.axes), *(place.lane if has_lanes else ()))
+
+
+class Tile:
+    """The operand on the product of *axes*, of which at most one has lanes.
+
+    Before::
+
+        sum(k, (x[i, k] - c[j, k])**2)
+
+    After, for two values of ``j`` and lanes along ``i``::
+
+        total[0:2, :] = 0
+        for k
+            xs[:] = x[i:i+16, k]
+            cs[0:2] = c[j:j+2, k]
+            total[0:2, :] += (xs[:] - cs[0:2])**2
+        end
+    """
+
+    def __init__(self, w: Writer, problem: Problem, at: Bindings, axes: Sequence[Axis]) -> None:
+        self.w, self.problem, self.at, self.axes = w, problem, at, tuple(axes)
+        self.stored: dict[Expr, _Stored] = {}
+        self.type_of = TypeReader(problem.kernel, w.callables)
+        self.starts = {axis: w.temporary(f"{axis.iname}_start", w.index_dtype, (axis.count,)) for axis in axes}
+        for axis, starts in self.starts.items():
+            with w.loop(f"{axis.iname}_slot", axis.count, "unr_hint") as slot:
+                w.assign(starts[slot], axis.start(slot))
+
+    def evaluate(self, flag_dtype: Any, *, as_vectors: bool) -> tuple[Expr, Expr | None]:
+        """Arrays of the values, and of flags that are 0 where the mask is false (*None* without a mask)."""
+        w, operand = self.w, self.problem.site.operand
+        for node in self.problem.sums:
+            self._accumulate(node)
+        value, found = self._load((operand.value, operand.found), self.at)
+
+        def declare(name: str, dtype: Any) -> _Stored:
+            if as_vectors:
+                return self._declare(name, dtype, self.axes)
+            shape = (*(axis.count for axis in self.axes), *(axis.width for axis in self.axes if axis.width > 1))
+            return _Stored(w.temporary(name, dtype, shape), self.axes)
+
+        known = self.stored.get(value)
+        is_ready = known is not None and known.axes == self.axes and as_vectors
+        values = known if known is not None and is_ready else declare("values", lane_dtype(self.problem.dtypes[0]))
+        flags = None if is_true(found) else declare("is_candidate", flag_dtype)
+        if flags or not is_ready:
+            with self._each(self.axes, "unr") as place:
+                if not is_ready:
+                    w.assign(values.at(place), self._bind(value, place, self.at))
+                if flags:
+                    w.assign(flags.at(place), p.If(self._bind(found, place, self.at), 1, 0))
+        return values.array, flags and flags.array
+
+    def _declare(self, name: str, dtype: Any, axes: tuple[Axis, ...]) -> _Stored:
+        width = max((axis.width for axis in axes), default=1)
+        return _Stored(self.w.vectors(name, dtype, tuple(axis.count for axis in axes), width), axes)
+
+    def _axes_of(self, expr: Expr) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.axes if axis.iname in dependencies(expr))
+
+    @contextmanager
+    def _each(self, axes: Sequence[Axis], tag: str) -> Iterator[_Place]:
+        with ExitStack() as loops:
+            slots = {a: loops.enter_context(self.w.loop(f"{a.iname}_slot", a.count, "unr_hint")) for a in axes}
+            yield _Place(slots, loops.enter_context(self.w.lanes(max((a.width for a in axes), default=1), tag)))
+
+    def _bind(self, expr: Expr, place: _Place, at: Bindings) -> Expr:
+        bindings = dict(at)
+        for axis, slot in place.slots.items():
+            lane = place.lane[0] if axis.width > 1 and place.lane else 0
+            bindings[axis.iname] = self.starts[axis][slot] + lane
+
+        def replace(node: Expr) -> Expr | None:
+            if isinstance(node, p.Subscript | Reduction) and node in self.stored:
+                return self.stored[node].at(place)
+            return bindings.get(node.name) if isinstance(node, p.Variable) else None
+
+        return transform(expr, replace)
+
+    def _load(self, expr: Expr, at: Bindings) -> Expr:
+        """Read the arrays of *expr*, outside of its sums, into private memory."""
+        outside = transform(expr, lambda node: 0 if isinstance(node, Reduction) else None)
+        for subscript in dict.fromkeys(nodes(outside, p.Subscript)):
+            if subscript not in self.problem.hoistable:
+                continue
+            self.stored.pop(subscript, None)
+            axes = self._axes_of(subscript)
+            dtype = lane_dtype(self.problem.element_dtype(subscript))
+            target = self._declare(f"{subscript.aggregate.name}_tile", dtype, axes)
+            wide = next((a for a in axes if a.width > 1 and self.problem.is_contiguous(subscript, a.iname)), None)
+            with self._each(axes, "vec" if wide else "unr") as place:
+                value = self._bind(subscript, _Place(place.slots, ()) if wide else place, at)
+                if wide:
+                    name = f"argred_load{wide.width}{'_aligned' * wide.aligned}"
+                    value = self.w.function(VectorLoad(name, wide.width, wide.aligned))(value)
+                self.w.assign(target.at(place), value)
+            self.stored[subscript] = target
+        return expr
+
+    def _accumulate(self, node: Reduction) -> None:
+        w, site = self.w, self.problem.site
+        box = box_of(site.kernel, node.inames, site.insn.within_inames | set(site.inames))
+        assert box is not None
+        dtype = self.type_of(node).numpy_dtype
+        total = self._declare("total", np.float32 if dtype == np.float16 else dtype, self._axes_of(node))
+        with self._each(total.axes, "vec") as place:
+            w.assign(total.at(place), 0)
+        outside = dict(self.stored)
+        with w.loop("term", substitute(product(*(span.length for span in box.ranges)), self.at)) as term:
+            at = w.point(box.ranges, term, self.at)
+            self._load(node.expr, at)
+            with self._each(total.axes, "unr") as place:
+                w.assign(total.at(place), total.at(place) + self._bind(node.expr, place, at))
+        self.stored = {**outside, node: total}

@@ -1,0 +1,87 @@
+"""Bring a typed kernel into the form that the schedules expect."""
+
+from __future__ import annotations
+
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.kernel.tools import find_recursive_dependencies
+from loopy.symbolic import SubArrayRef
+from loopy.type_inference import TypeReader
+
+from argred.builder import Instruction, inames_used_by
+from argred.codegen import HALF
+from argred.expressions import Expr, cast, nodes, reduction_inames, substitute
+from argred.finishing import keep_empty_rows
+from argred.mappers import expressions_of
+from argred.schedules.independence import loop_bounds
+from argred.sites import site_ids
+
+
+def prepare(kernel: lp.LoopKernel, callables: object) -> lp.LoopKernel:
+    kernel = _wait_for_bounds(keep_empty_rows(kernel))
+    for insn_id in site_ids(kernel):
+        while (wider := _fuse_one_input(kernel, kernel.id_to_insn[insn_id], callables)) is not None:
+            kernel = wider
+    return kernel
+
+
+def _wait_for_bounds(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """loopy starts a loop after the writers of its bounds, without a dependency that says so."""
+
+    def writers(insn: Instruction) -> set[str]:
+        bounds = loop_bounds(kernel, inames_used_by(insn)) & kernel.temporary_variables.keys()
+        return {writer for name in bounds for writer in kernel.writer_map().get(name, ())} - {insn.id}
+
+    return kernel.copy(instructions=[i.copy(depends_on=i.depends_on | writers(i)) for i in kernel.instructions])
+
+
+def _fuse_one_input(kernel: lp.LoopKernel, site: Instruction, callables: object) -> lp.LoopKernel | None:
+    """Replace one scalar temporary in a reduction's operand by its definition.
+
+    Before::
+
+        <> d = a[i, j] - b[j]
+        ix[i] = argmin(j, d*d, j)
+
+    After::
+
+        ix[i] = argmin(j, (a[i, j] - b[j])*(a[i, j] - b[j]), j)
+    """
+    for name in sorted(site.expression.expr and {v.name for v in nodes(site.expression.expr, p.Variable)}):
+        definition = _definition(kernel, name, site)
+        if definition is None:
+            continue
+        value, dtype = definition.expression, kernel.temporary_variables[name].dtype
+        if dtype != HALF and (p.is_constant(value) or TypeReader(kernel, callables)(value) != dtype):
+            value = cast(value, dtype.numpy_dtype)
+        fused = site.copy(expression=substitute(site.expression, {name: value}))
+        instructions = [fused if insn is site else insn for insn in kernel.instructions]
+        if kernel.reader_map()[name] != {site.id} or name in fused.dependency_names() | kernel.all_params():
+            return kernel.copy(instructions=instructions)
+        kernel = lp.remove_instructions(kernel.copy(instructions=instructions), {definition.id})
+        return kernel.copy(temporary_variables={n: tv for n, tv in kernel.temporary_variables.items() if n != name})
+    return None
+
+
+def _definition(kernel: lp.LoopKernel, name: str, site: Instruction) -> Instruction | None:
+    """The one assignment to *name*, if evaluating it inside *site* gives the same value."""
+    tv, writers = kernel.temporary_variables.get(name), kernel.writer_map().get(name, ())
+    if tv is None or tv.shape != () or len(writers) != 1:
+        return None
+    insn = kernel.id_to_insn[next(iter(writers))]
+    if not isinstance(insn, lp.Assignment) or insn.predicates or not insn.within_inames <= inames_used_by(site):
+        return None
+    if insn.id not in find_recursive_dependencies(kernel, frozenset([site.id])):
+        return None
+    passed: tuple[Expr, ...] = expressions_of(site)
+    if any(ref.subscript.aggregate.name == name for ref in nodes(passed, SubArrayRef)):
+        return None
+    # A sum is moved only within its loop: further in, it would be computed over and over.
+    if reduction_inames(insn.expression) and not insn.within_inames >= set(site.expression.inames):
+        return None
+    if reduction_inames(insn.expression) & site.reduction_inames():
+        return None
+    for source in insn.read_dependency_names() & kernel.get_written_variables():
+        if source == name or _definition(kernel, source, insn.copy(expression=site.expression)) is None:
+            return None
+    return insn

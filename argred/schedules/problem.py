@@ -1,0 +1,201 @@
+"""One arg-reduction as the schedules see it: ranges, strides and a way to get a candidate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from loopy.kernel.array import FixedStrideArrayDimTag
+from loopy.library.reduction import SumReductionOperation
+from loopy.symbolic import LinearSubscript, Reduction, flatten
+
+from argred import domains
+from argred.accesses import Access, accesses_in, axes_in_bounds
+from argred.builder import Fragment
+from argred.expressions import Expr, dependencies, is_true, nodes, substitute
+from argred.ordering import Candidate, Ordering
+from argred.reduction import declare
+from argred.schedules.arithmetic import product
+from argred.schedules.writer import Bindings, Writer
+from argred.sites import Site, slope
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The reduction runs over *segments*, and in each of those *along* one iname."""
+
+    site: Site
+    dtypes: tuple[np.dtype, ...]
+    segments: tuple[domains.Range, ...]
+    along: domains.Range
+    contains: Expr
+
+    @classmethod
+    def of(cls, site: Site, callables: Any) -> Problem | None:
+        """*None* if the reduction's loops have to stay as they are."""
+        if not site.is_self_contained() or any(site.kernel.inames[name].tags for name in site.inames):
+            return None
+        box = box_of(site.kernel, site.inames, site.insn.within_inames)
+        if box is None:
+            return None
+        value, *rest = site.dtypes(callables)
+        dtypes = (np.dtype(np.float32) if value == np.float16 else value, *rest)
+        ranges = sorted(box.ranges, key=lambda span: site.inames.index(span.iname))
+        problem = cls(site, dtypes, (), ranges[-1], box.contains)
+        along = max(reversed(ranges), key=lambda r: (problem.nearness(r.iname), site.direction(r.iname) != 0))
+        return replace(problem, segments=tuple(span for span in ranges if span is not along), along=along)
+
+    @property
+    def kernel(self) -> lp.LoopKernel:
+        return self.site.kernel
+
+    @property
+    def n_segments(self) -> Expr:
+        return product(*(span.length for span in self.segments))
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        """Do all rows have the same ranges?"""
+        bounds = tuple(e for span in (*self.segments, self.along) for e in (span.start, span.length))
+        return dependencies(bounds) <= self.kernel.arg_dict.keys() - self.kernel.get_written_variables()
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        operand = self.site.operand
+        return accesses_in((operand.value, operand.found), self.site.insn.within_inames | set(self.site.inames))
+
+    @cached_property
+    def streams(self) -> list[p.Subscript]:
+        """The reads that move with the reduction."""
+        moving = (a.subscript for a in self.accesses if not dependencies(a.subscript).isdisjoint(self.site.inames))
+        return list(dict.fromkeys(moving))
+
+    @cached_property
+    def hoistable(self) -> list[p.Subscript]:
+        """The reads that may be made ahead of the operand, whatever its conditions say."""
+        direct = (a for a in self.accesses if a.subscript.index_tuple and not nodes(a.subscript.index, _INDIRECT))
+        return list(dict.fromkeys(access.subscript for access in direct if self._is_safe(access)))
+
+    def _is_safe(self, access: Access) -> bool:
+        points = domains.iterations(self.kernel, access.inames)
+        return not access.conditions or all(axes_in_bounds(self.kernel, access.subscript, points))
+
+    def element_dtype(self, subscript: p.Subscript) -> np.dtype:
+        return np.dtype(self.kernel.get_var_descriptor(subscript.aggregate.name).dtype.numpy_dtype)
+
+    def is_contiguous(self, subscript: p.Subscript, iname: str) -> bool:
+        """Does a step in *iname* lead to the next element of an array in global memory?"""
+        array = self.kernel.get_var_descriptor(subscript.aggregate.name)
+        if getattr(array, "address_space", None) != lp.AddressSpace.GLOBAL or getattr(array, "read_only", False):
+            return False
+        tags = array.dim_tags or [FixedStrideArrayDimTag(1)]
+        if len(tags) != len(subscript.index_tuple) or not all(isinstance(t, FixedStrideArrayDimTag) for t in tags):
+            return False
+        moving = [
+            (slope(e, iname), t.stride)
+            for e, t in zip(subscript.index_tuple, tags, strict=True)
+            if iname in dependencies(e)
+        ]
+        return len(moving) == 1 and all(f is not None and f is not lp.auto and flatten(f) == 1 for f in moving[0])
+
+    def nearness(self, iname: str) -> int:
+        """The bytes of those streams whose fastest axis *iname* indexes. Contiguous ones count double."""
+        total = 0
+        for stream in self.streams:
+            tags = self.kernel.get_var_descriptor(stream.aggregate.name).dim_tags or ()
+            fastest = next((k for k, tag in enumerate(tags) if getattr(tag, "stride", None) == 1), -1)
+            if stream.index_tuple and iname in dependencies(stream.index_tuple[fastest]):
+                total += self.element_dtype(stream).itemsize * (1 + self.is_contiguous(stream, iname))
+        return total
+
+    @property
+    def element_bytes(self) -> int:
+        """What one candidate reads, roughly."""
+        return max(sum(self.element_dtype(s).itemsize for s in self.streams), 1) if self.streams else 4
+
+    @cached_property
+    def sums(self) -> list[Reduction]:
+        return list(dict.fromkeys(nodes(self.site.insn.expression.expr, Reduction)))
+
+    @cached_property
+    def by_position(self) -> Ordering | None:
+        """The ordering in terms of the position along the range. *None* if lanes cannot hold the operand."""
+        site, direction = self.site, self.site.direction(self.along.iname)
+        if not direction or site.feeders or not is_true(self.contains) or nodes(site.operand.indices, Reduction):
+            return None
+        for node in self.sums:
+            if not isinstance(node.operation, SumReductionOperation) or nodes(node.expr, Reduction):
+                return None
+            box = box_of(self.kernel, node.inames, site.insn.within_inames | set(site.inames))
+            if box is None or not is_true(box.contains) or any(self.kernel.inames[name].tags for name in node.inames):
+                return None
+            if not dependencies(tuple((r.start, r.length) for r in box.ranges)) <= self.kernel.arg_dict.keys():
+                return None
+            if not all(self._is_safe(a) for a in self.accesses if a.inames >= set(node.inames)):
+                return None
+        return replace(site.ordering, last_tie=site.ordering.last_tie != (direction < 0))
+
+    @property
+    def may_skip(self) -> bool:
+        """Can an element of the range be no candidate?"""
+        admitted = self.site.ordering.admits(p.Variable("x"), self.dtypes[0])
+        return not (is_true(self.site.operand.found) and is_true(admitted))
+
+    @cached_property
+    def _body(self) -> Fragment:
+        site = self.site
+        inames = site.insn.within_inames | set(site.inames)
+        stores = [
+            lp.Assignment(p.Variable(name), field, id=f"{site.insn.id}_{name}", within_inames=inames)
+            for name, field in zip(self.placeholders, site.operand.fields, strict=True)
+        ]
+        return site.body(inames, *stores)
+
+    @cached_property
+    def placeholders(self) -> list[str]:
+        fresh_name = self.kernel.get_var_name_generator()
+        return [fresh_name("field") for _ in self.dtypes]
+
+    def start(self, w: Writer, shape: tuple[int, ...] = ()) -> Candidate:
+        """Declare the best candidate so far. Without a shape, it starts as "no candidate"."""
+        best = declare(w, "best", self.dtypes, shape)
+        if not shape:
+            self.clear(w, best)
+        return best
+
+    def clear(self, w: Writer, best: Candidate) -> None:
+        w.assign_all(best.fields, self.site.ordering.nothing(self.dtypes).fields)
+
+    def keep_better(self, w: Writer, best: Candidate, new: Candidate) -> None:
+        w.keep_better(self.site.ordering, self.dtypes, best, new)
+
+    def at_offset(self, w: Writer, at: Bindings, offset: Expr) -> Bindings:
+        return {**at, self.along.iname: w.let(self.along.iname, substitute(self.along.start, at) + offset)}
+
+    def consider(self, w: Writer, best: Candidate, at: Bindings, offset: Expr) -> None:
+        """Evaluate the operand at one place, and keep it if it wins."""
+        at = self.at_offset(w, at, offset)
+        with w.when(substitute(self.contains, at), "in_domain"):
+            new = declare(w, "candidate", self.dtypes)
+            w.paste(self._body, {**at, **dict(zip(self.placeholders, new.fields, strict=True))})
+            self.keep_better(w, best, new)
+
+    def accept(self, w: Writer, best: Candidate, at: Bindings, offset: Expr, value: Expr, found: Expr) -> None:
+        """Like :meth:`consider`, for a place whose value is known."""
+        with w.when(found, "has_winner"):
+            indices = substitute(self.site.operand.indices, self.at_offset(w, at, offset))
+            new = declare(w, "winner", self.dtypes)
+            w.assign_all(new.fields, (value, *indices, True))
+            self.keep_better(w, best, new)
+
+
+_INDIRECT = p.Subscript | LinearSubscript
+
+
+def box_of(kernel: lp.LoopKernel, inames: Iterable[str], outer: Iterable[str]) -> domains.Box | None:
+    return domains.bounding_box(domains.intersect(domains.inner_domains(kernel, set(inames), set(outer))))

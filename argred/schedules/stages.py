@@ -1,0 +1,232 @@
+"""What the CPU and the GPU schedule share: rows, parts of rows, and the stage that merges the parts."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.kernel.tools import find_recursive_dependencies
+
+from argred import domains
+from argred.builder import Fragment, Instruction
+from argred.expressions import Expr, all_of, dependencies, less, maximum, minimum, substitute
+from argred.ordering import Candidate
+from argred.reduction import declare
+from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
+from argred.schedules.independence import read_by, written_by
+from argred.schedules.nests import Nest
+from argred.schedules.problem import Problem
+from argred.schedules.table import Tuning
+from argred.schedules.writer import Bindings, Writer, items
+from argred.sites import Site, is_site
+
+#: The most partial results. It bounds the scratch memory at a few megabytes.
+MAX_PARTIALS = 1 << 18
+
+Let = Callable[[str, Expr], Expr]
+
+
+class Shape(NamedTuple):
+    """``outer * inner`` rows, each of ``segments * length`` candidates."""
+
+    outer: Expr
+    inner: Expr
+    segments: Expr
+    length: Expr
+
+    @property
+    def rows(self) -> Expr:
+        return product(self.outer, self.inner)
+
+    @property
+    def candidates(self) -> Expr:
+        return product(self.segments, self.length)
+
+
+class Grid(NamedTuple):
+    """The groups of both stages, and the room for partial results. Without room there is one stage."""
+
+    groups: Expr
+    merge_groups: Expr
+    capacity: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A nest whose rows each hold one reduction, which several workers can share."""
+
+    nest: Nest
+    problem: Problem
+    prologue: tuple[Instruction, ...]
+
+    @classmethod
+    def of(cls, kernel: lp.LoopKernel, nest: Nest, callables: Any) -> Task | None:
+        instructions = nest.instructions(kernel)
+        sites = [Site(kernel, insn) for insn in instructions if is_site(insn)]
+        feeders = {insn.id for site in sites for insn in site.feeders}
+        sites = [site for site in sites if site.insn.id not in feeders]
+        if len(sites) != 1 or sites[0].insn.within_inames != nest.row_inames:
+            return None
+        (site,) = sites
+        needed = find_recursive_dependencies(kernel, frozenset([site.insn.id, *feeders]))
+        prologue = tuple(insn for insn in instructions if insn.id in needed - feeders - {site.insn.id})
+        reads = set().union(*(read_by(kernel, insn) for insn in (*prologue, *site.feeders, site.insn)))
+        # Every worker runs the prologue, and one may finish the row while others still read.
+        if not written_by(prologue) | (reads & written_by(instructions)) <= nest.private:
+            return None
+        problem = Problem.of(site, callables)
+        return problem and cls(nest, problem, prologue)
+
+    @cached_property
+    def rows(self) -> tuple[domains.Range, ...]:
+        """The row loops. The one along which memory is contiguous comes last."""
+        return tuple(sorted(self.nest.rows.ranges, key=lambda span: self.problem.nearness(span.iname)))
+
+    @property
+    def is_strided(self) -> bool:
+        """Do neighbours in memory belong to different rows?"""
+        along = self.problem.nearness(self.problem.along.iname)
+        return bool(self.rows) and self.problem.nearness(self.rows[-1].iname) > along
+
+    @property
+    def rows_share_loops(self) -> bool:
+        """Can neighbouring rows be reduced side by side, in one loop?"""
+        problem, insn = self.problem, self.problem.site.insn
+        is_plain = not insn.predicates and self.nest.private.isdisjoint(dependencies(insn.expression))
+        has_rows = bool(self.rows) and self.nest.rows.contains is True
+        return has_rows and is_plain and problem.is_uniform and problem.by_position is not None
+
+    @property
+    def shape(self) -> Shape:
+        lengths = [1, *(span.length for span in self.rows)]
+        return Shape(product(*lengths[:-1]), lengths[-1], self.problem.n_segments, self.problem.along.length)
+
+    def _fragment(self, instructions: list[Instruction]) -> Fragment:
+        own = self.nest.private & written_by(instructions)
+        return Fragment.cut(self.problem.kernel, instructions, self.nest.row_inames, own)
+
+    @contextmanager
+    def enter_row(self, w: Writer, row: Expr) -> Iterator[Bindings]:
+        """Run what the reduction needs. The body runs where the reduction would."""
+        at = w.point(self.rows, row, {})
+        with w.when(substitute(self.nest.rows.contains, at), "is_row"):
+            at = w.paste(self._fragment(list(self.prologue)), at)
+            with w.when(substitute(all_of(*sorted(self.problem.site.insn.predicates, key=str)), at)):
+                yield at
+
+    def finish_row(self, w: Writer, at: Bindings, best: Candidate) -> None:
+        """Run the whole nest, with *best* in the place of the reduction."""
+        with w.when(substitute(self.nest.rows.contains, at), "is_row"):
+            w.paste(self._with_result, {**at, **dict(zip(self.problem.placeholders, best.fields, strict=True))})
+
+    @cached_property
+    def _with_result(self) -> Fragment:
+        site = self.problem.site
+        gone = {site.insn.id, *(insn.id for insn in site.feeders)}
+        stores = [
+            lp.Assignment(
+                target, p.Variable(name), id=f"{site.insn.id}_{name}", within_inames=site.insn.within_inames,
+                predicates=site.insn.predicates, depends_on=frozenset(insn.id for insn in self.prologue),
+            )
+            for target, name in zip(site.insn.assignees, self.problem.placeholders, strict=True)
+        ]  # fmt: skip
+        rest = [
+            insn.copy(depends_on=insn.depends_on | {store.id for store in stores}) if insn.depends_on & gone else insn
+            for insn in self.nest.instructions(site.kernel)
+            if insn.id not in gone
+        ]
+        return self._fragment([*stores, *rest])
+
+
+@dataclass(frozen=True)
+class Results:
+    """Where the result for one part of a row goes."""
+
+    task: Task
+    partials: Candidate | None
+    parts: Expr
+
+    def deliver(self, w: Writer, row: Expr, part: Expr, best: Candidate, at: Bindings | None = None) -> None:
+        if self.partials is not None:
+            with w.when(less(1, self.parts), "is_partial"):
+                w.assign_all(items(self.partials, w.size("slot", row * self.parts + part)).fields, best.fields)
+        with w.when(less(self.parts, 2), "is_whole"):
+            self.task.finish_row(w, at or w.point(self.task.rows, row, {}), best)
+
+
+@dataclass(frozen=True)
+class Schedule(ABC):
+    """Two stages. The first cuts rows into parts if there are too few to fill the device. The second merges them."""
+
+    tuning: Tuning
+    units: int
+    element_bytes: int = 4
+    strided: bool = False
+    side_by_side: bool = False
+
+    @abstractmethod
+    def count_parts(self, shape: Shape, typical: Shape, groups: Expr, let: Let) -> Expr:
+        """Into how many parts a row is best cut."""
+
+    @abstractmethod
+    def each_row(self, w: Writer, rows: Expr, groups: Expr) -> AbstractContextManager[Expr]:
+        """A loop over the rows, with one worker for each."""
+
+    @abstractmethod
+    def reduce_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate | None) -> None:
+        """Emit the first stage."""
+
+    @abstractmethod
+    def merge_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate) -> None:
+        """Emit the second stage."""
+
+    def for_task(self, task: Task) -> Schedule:
+        sizes = {"element_bytes": task.problem.element_bytes}
+        return replace(self, **sizes, strided=task.is_strided, side_by_side=task.rows_share_loops)
+
+    @property
+    def max_groups(self) -> int:
+        return self.units * self.tuning.groups_per_unit
+
+    def groups_for(self, n_bytes: int) -> int:
+        return int(clamp(n_bytes // self.tuning.group_bytes, 1, self.max_groups))
+
+    def grid(self, shape: Shape) -> Grid:
+        """The grid for a shape. Where sizes are unknown, one that suits any."""
+        if not is_known(*shape):
+            few_rows = not is_known(shape.rows) or shape.rows < self.max_groups * self.tuning.tile_rows
+            capacity = min(self.max_groups * shape.rows, MAX_PARTIALS) if is_known(shape.rows) else MAX_PARTIALS
+            return Grid(self.max_groups, self.units, capacity * few_rows)
+        groups = self.groups_for(shape.rows * (shape.candidates * self.element_bytes + 8))
+        parts = self.parts(shape, shape, Grid(groups, 0, MAX_PARTIALS), lambda _, value: value)
+        if parts == 1:
+            return Grid(groups, 0, 0)
+        return Grid(groups, min(shape.rows, ceil_div(shape.rows * parts, 512), self.max_groups), shape.rows * parts)
+
+    def parts(self, shape: Shape, typical: Shape, grid: Grid, let: Let) -> Expr:
+        if is_known(grid.capacity) and grid.capacity == 0:
+            return 1
+        wanted = let("wanted_parts", self.count_parts(shape, typical, grid.groups, let))
+        room = let("room", quotient(grid.capacity, maximum(let("rows", shape.rows), 1)))
+        return let("parts", maximum(minimum(wanted, room), 1))
+
+    def measure(self, w: Writer, task: Task, typical: Shape) -> tuple[Shape, Shape]:
+        """The true shape, and the one to decide by. A length that varies by row counts as its typical one."""
+        true = task.shape if task.problem.is_uniform else Shape(*task.shape[:2], *typical[2:])
+        shape = Shape(*map(w.size, Shape._fields, true))
+        return shape, Shape(*(hint if is_known(hint) else size for hint, size in zip(typical, shape, strict=True)))
+
+    def emit(self, w: Writer, task: Task, typical: Shape, grid: Grid) -> None:
+        if is_known(grid.capacity) and grid.capacity == 0:
+            self.reduce_parts(w, task, typical, grid, None)
+            return
+        partials = declare(w, "partial", task.problem.dtypes, (grid.capacity,), address_space=lp.AddressSpace.GLOBAL)
+        self.reduce_parts(w, task, typical, grid, partials)
+        w.global_barrier()
+        self.merge_parts(w, task, typical, grid, partials)

@@ -1,0 +1,110 @@
+"""The statements that all schedules are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from loopy.symbolic import ResolvedFunction, flatten
+
+from argred.builder import Builder, Instruction
+from argred.domains import Range
+from argred.expressions import Expr, less, maximum, minimum, substitute
+from argred.ordering import Candidate, Ordering
+from argred.reduction import add_step, by_address
+from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
+
+Bindings = dict[str, Expr]
+
+
+def item(array: Expr, *index: Expr) -> Expr:
+    return p.Subscript(array, index) if index else array
+
+
+def items(arrays: Candidate, *index: Expr) -> Candidate:
+    return Candidate.of([item(array, *index) for array in arrays.fields])
+
+
+class Writer(Builder):
+    """A builder that also collects the callables that its statements call."""
+
+    def __init__(self, kernel: lp.LoopKernel, callables: Any, replacing: Instruction | None = None) -> None:
+        super().__init__(kernel, replacing)
+        self.callables = callables
+
+    def size(self, name: str, value: Expr) -> Expr:
+        """Name an integer. It has 64 bits, so that rounding up cannot overflow a 32-bit size."""
+        value = flatten(value)
+        is_named = isinstance(value, p.Variable) and getattr(self.temporaries.get(value.name), "dtype", None) == _INT64
+        return value if is_known(value) or is_named else self.let(name, value, np.int64)
+
+    def function(self, clbl: lp.ScalarCallable) -> Expr:
+        self.callables = self.callables.set(clbl.name, clbl)
+        return ResolvedFunction(clbl.name)
+
+    def keep_better(self, ordering: Ordering, dtypes: tuple[np.dtype, ...], best: Candidate, new: Candidate) -> None:
+        """Call the step kernel: ``best = new if new wins else best``."""
+        step, self.callables = add_step(self.callables, ordering, dtypes, self.kernel.target)
+        self.emit(lp.CallInstruction, tuple(map(by_address, best.fields)), step(*best.fields, *new.fields), name="keep")
+
+    def global_barrier(self) -> None:
+        self.emit(lp.BarrierInstruction, synchronization_kind="global", mem_kind="global", name="next_stage")
+
+    @contextmanager
+    def hardware(self, name: str, count: Expr, tag: str) -> Iterator[Expr]:
+        """A loop over a hardware axis. *count* is a number or an argument."""
+        if is_known(count) and count == 1:
+            yield 0
+            return
+        iname = self.new_iname(name, count, tag)
+        saved = self.within
+        self.within |= {iname}  # and no loop priority, of which loopy would warn
+        yield p.Variable(iname)
+        self.within = saved
+
+    @contextmanager
+    def interleaved(self, name: str, total: Expr, worker: Expr, workers: Expr) -> Iterator[Expr]:
+        """``for name in range(worker, total, workers)``."""
+        with self.when(less(worker, total), f"has_{name}"):  # spares most workers a division
+            count = ceil_div(total - worker, workers)
+            with self.loop(f"{name}_turn", max(count, 0) if is_known(count) else count) as turn:
+                yield self.size(name, worker + product(turn, workers))
+
+    def block_of(self, name: str, total: Expr, worker: Expr, workers: Expr) -> tuple[Expr, Expr]:
+        """The start and the length of one worker's consecutive share of ``range(total)``."""
+        if is_known(workers) and workers == 1:
+            return 0, total
+        share = self.size(f"{name}_share", ceil_div(total, workers))
+        first = self.size(f"first_{name}", product(worker, share))
+        return first, self.size(f"{name}_count", maximum(minimum(share, total - first), 0))
+
+    def point(self, ranges: Sequence[Range], position: Expr, at: Bindings) -> Bindings:
+        """*at*, and the inames of the point that has this position in C order."""
+        bound = dict(at)
+        for span in reversed(ranges):
+            offset = position
+            if span is not ranges[0]:
+                length = self.size(f"{span.iname}_length", substitute(span.length, at))
+                position = self.size("outer", quotient(position, length))
+                offset = offset - product(position, length)
+            bound[span.iname] = self.let(span.iname, substitute(span.start, at) + offset)
+        return bound
+
+    def vectors(self, name: str, dtype: Any, shape: tuple[int, ...], width: int) -> p.Variable:
+        """A private array of vectors, whose last index is the lane. At width 1 there is no such index."""
+        if width == 1:
+            return self.temporary(name, dtype, shape)
+        return self.temporary(name, dtype, (*shape, width), dim_tags=",".join([*"c" * len(shape), "vec"]))
+
+    @contextmanager
+    def lanes(self, width: int, tag: str = "vec") -> Iterator[tuple[Expr, ...]]:
+        """A loop over the lanes. It yields the last index of an array from :meth:`vectors`."""
+        with self.loop("lane", width, tag if width > 1 else None) as lane:
+            yield (lane,) if width > 1 else ()
+
+
+_INT64 = lp.types.to_loopy_type(np.int64)
