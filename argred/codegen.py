@@ -88,6 +88,13 @@ class _Expressions(Mixin):
     def map_sub_array_ref(self, expr: Expr, type_context: Any) -> Expr:
         return self.address(get_start_subscript_from_sar(expr, self.kernel) if expr.swept_inames else expr.subscript)
 
+    def _shift(self, expr: Expr, type_context: Any) -> Expr:
+        """Compilers warn of a sum in a shift without parentheses, and loopy writes none."""
+        operands = (self.rec(operand, type_context) for operand in (expr.shiftee, expr.shift))
+        return type(expr)(*(p.Variable("")(e) if isinstance(e, p.Sum) else e for e in operands))
+
+    map_left_shift = map_right_shift = _shift
+
     def map_constant(self, expr: Expr, type_context: Any) -> Expr:
         if isinstance(expr, np.float16) or (type_context is None and type(expr) is float):
             expr = np.float32(expr)

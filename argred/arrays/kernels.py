@@ -50,14 +50,15 @@ class Reduce(NamedTuple):
             array("value", self.dtype, rows, is_input=False),
         ]
         indices = ", ".join(f"n{k} - 1 - i{k}" if form.backwards and k == form.nearest else f"i{k}" for k in reduced)
+        inames, targets = (", ".join(f"{prefix}{k}" for k in reduced) for prefix in ("i", "<> at"))
+        count = " + ".join(f"at{k}*count_stride{k}" for k in reduced)
         text = f"""
             for {row}
-                <> best, {", ".join(f"<> at{k}" for k in reduced)} = reduce(
-                    {self.function}, [{",".join(f"i{k}" for k in reduced)}], {operand}, {indices})
-                index[{row}] = -1 if at{reduced[0]} < 0 else first + {" + ".join(f"at{k}*count_stride{k}" for k in reduced)}
+                <> best, {targets} = reduce({self.function}, [{inames}], {operand}, {indices})
+                index[{row}] = -1 if at{reduced[0]} < 0 else first + {count}
                 value[{row}] = best {{if=wants_value}}
             end
-        """.replace("reduce(\n", "reduce(")
+        """
         scalars = [f"n{k}" for k in every] + [f"count_stride{k}" for k in reduced] + ["first", "wants_value"]
         for arg in arrays:
             scalars += [

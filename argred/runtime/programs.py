@@ -39,6 +39,8 @@ _launching = threading.Lock()  # nor are an OpenCL kernel's arguments
 class Recipe(Protocol):
     """Names a kernel. It is hashable, and its ``repr`` tells it from every other."""
 
+    def __hash__(self) -> int: ...
+
     def make(self, target: Any) -> lp.TranslationUnit: ...
 
 

@@ -54,11 +54,8 @@ def log2_ceil(x: Expr, limit: int) -> Expr:
 
 
 def shift_left(x: Expr, bits: Expr) -> Expr:
-    return product(x, 1 << bits) if is_known(bits) else p.LeftShift(cast(x, np.int64), cast(bits, np.int32))
+    return product(x, 1 << bits) if is_known(bits) else p.LeftShift(cast(x, np.int64), bits)
 
 
 def shift_right(x: Expr, bits: Expr) -> Expr:
-    if is_known(bits) and (bits == 0 or is_known(x)):
-        return x >> bits if bits else x
-    # The casts also bring the parentheses without which compilers warn.
-    return p.RightShift(cast(x, np.int64), cast(bits, np.int32))
+    return x if is_known(bits) and bits == 0 else x >> bits

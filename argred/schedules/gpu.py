@@ -188,7 +188,7 @@ class GpuSchedule(Schedule):
         for stream in self._wide_streams(problem):
             place = w.let("address", address(substitute(stream, at)), np.uint32)
             element = shift_right(place, problem.element_dtype(stream).itemsize.bit_length() - 1)
-            heads.append(w.size("to_align", p.BitwiseAnd((cast(width - element, np.int32), width - 1))))
+            heads.append(w.size("to_align", p.BitwiseAnd((width - element, width - 1))))
         agree = all_of(*(p.Comparison(head, "==", heads[0]) for head in heads[1:]))
         return w.size("head", choose(agree, minimum(heads[0], count), count))
 

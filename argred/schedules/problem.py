@@ -93,7 +93,7 @@ class Problem:
         array = self.kernel.get_var_descriptor(subscript.aggregate.name)
         if getattr(array, "address_space", None) != lp.AddressSpace.GLOBAL or getattr(array, "read_only", False):
             return False
-        tags = array.dim_tags or [FixedStrideArrayDimTag(1)]
+        tags = array.dim_tags or ()  # loopy cannot vectorise the read of an array without a shape
         if len(tags) != len(subscript.index_tuple) or not all(isinstance(t, FixedStrideArrayDimTag) for t in tags):
             return False
         moving = [

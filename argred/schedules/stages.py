@@ -81,7 +81,7 @@ class Task:
         if not written_by(prologue) | (reads & written_by(instructions)) <= nest.private:
             return None
         problem = Problem.of(site, callables)
-        return problem and cls(nest, problem, prologue)
+        return None if problem is None else cls(nest, problem, prologue)
 
     @cached_property
     def rows(self) -> tuple[domains.Range, ...]:
@@ -187,8 +187,8 @@ class Schedule(ABC):
         """Emit the second stage."""
 
     def for_task(self, task: Task) -> Schedule:
-        sizes = {"element_bytes": task.problem.element_bytes}
-        return replace(self, **sizes, strided=task.is_strided, side_by_side=task.rows_share_loops)
+        size = task.problem.element_bytes
+        return replace(self, element_bytes=size, strided=task.is_strided, side_by_side=task.rows_share_loops)
 
     @property
     def max_groups(self) -> int:

@@ -6,7 +6,7 @@ import csv
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -24,6 +24,14 @@ class Tuning:
     short_row: int  # CPU: rows shorter than this are reduced side by side, although they are contiguous
 
 
+class Row(NamedTuple):
+    device: str  # "cpu", "gpu", or a part of the platform's and the device's name
+    operation: str
+    dtype: str
+    shape: str
+    tuning: Tuning
+
+
 @dataclass(frozen=True)
 class Machine:
     """What a schedule needs to know of a device."""
@@ -32,31 +40,27 @@ class Machine:
     name: str
     units: int
     max_group_size: int
-    local_bytes: int
+    rows: tuple[Row, ...]
 
     @classmethod
     def of(cls, device: Any) -> Machine:
         is_cpu = device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU
-        group_size = min(device.max_work_group_size, device.max_work_item_sizes[0])
-        name = f"{device.platform.name} {device.name}"
-        return cls("cpu" if is_cpu else "gpu", name, device.max_compute_units, group_size, device.local_mem_size)
+        kind, name = "cpu" if is_cpu else "gpu", f"{device.platform.name} {device.name}"
+        rows = tuple(row for row in _rows() if row.device == kind or row.device in name)
+        return cls(kind, name, device.max_compute_units, min(device.max_work_group_size, device.max_work_item_sizes[0]), rows)
 
     def tuning(self, operation: str, dtype: np.dtype, shape: str) -> Tuning:
         """The last row of the table that fits, within the device's limits."""
-        row = next(
-            row
-            for row in reversed(_rows())
-            if (row["device"] == self.kind or row["device"] in self.name)
-            and row["operation"] in ("*", operation)
-            and row["dtype"] in ("*", dtype.name)
-            and row["shape"] == shape
-        )
-        tuning = Tuning(**{field.name: int(row[field.name]) for field in fields(Tuning)})
+        fitting = (r for r in reversed(self.rows) if r.operation in ("*", operation) and r.dtype in ("*", dtype.name))
+        tuning = next(row.tuning for row in fitting if row.shape == shape)
         group_size = min(tuning.group_size, self.max_group_size)
         return replace(tuning, group_size=1 << (group_size.bit_length() - 1))
 
 
 @cache
-def _rows() -> list[dict[str, str]]:
+def _rows() -> list[Row]:
     with Path(__file__).with_name("table.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
+        return [
+            Row(r["device"], r["operation"], r["dtype"], r["shape"], Tuning(*(int(r[f.name]) for f in fields(Tuning))))
+            for r in csv.DictReader(file)
+        ]

@@ -1,0 +1,183 @@
+"""What the benchmarks share: the device, the peers, the read limit and the clock."""
+
+import importlib
+import os
+import statistics
+import time
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+from argred.runtime.devices import all_devices, default_queue, open_device
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def median_seconds(call, budget=0.4):
+    """The median of at least 3 warm calls, and of as many more as fit the budget."""
+    start = time.perf_counter()
+    call()
+    while time.perf_counter() - start < budget / 8:
+        call()
+    times, start = [], time.perf_counter()
+    while len(times) < 3 or (time.perf_counter() - start < budget and len(times) < 500):
+        before = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - before)
+    return statistics.median(times)
+
+
+def installed(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+@dataclass
+class Library:
+    """How to give a library its data, wait for it, and fetch its result."""
+
+    name: str
+    module: Any
+    upload: Any
+    wait: Any
+    download: Any
+
+
+class Bench:
+    """On a CPU the arrays are NumPy's. On a GPU they stay on the device, and results come from a pool."""
+
+    def __init__(self, gpu):
+        self.gpu = gpu
+        gpus = [d for d in all_devices().values() if d.type & cl.device_type.GPU]
+        self.queue = (open_device(gpus[0]) if gpus else "there is no GPU") if gpu else default_queue()
+        if not isinstance(self.queue, cl.CommandQueue):
+            raise SystemExit(f"No device to measure: {self.queue or 'run argred devices'}")
+        self.device = self.queue.device
+        self.pool = MemoryPool(ImmediateAllocator(self.queue))
+        self.unit, self.scale = ("µs", 1e6) if gpu else ("ms", 1e3)
+        self.ours = Library("argred", importlib.import_module("argred"), lambda a: a, lambda r: r, np.asarray)
+        if gpu:
+            self.ours.upload = lambda a: cl.array.to_device(self.queue, a, allocator=self.pool)
+            self.ours.wait, self.ours.download = lambda r: self.queue.finish(), lambda r: r.get()
+        self.peers = list(self._gpu_peers() if gpu else self._cpu_peers())
+
+    def _cpu_peers(self):
+        yield Library("NumPy", np, lambda a: a, lambda r: r, np.asarray)
+        if torch := installed("torch"):
+            yield Library("PyTorch", torch, torch.from_numpy, lambda r: r, lambda r: r.numpy())
+
+    def _gpu_peers(self):
+        if (torch := installed("torch")) and torch.cuda.is_available():
+            upload, wait = (lambda a: torch.from_numpy(a).cuda()), (lambda r: torch.cuda.synchronize())
+            yield Library("PyTorch", torch, upload, wait, lambda r: r.cpu().numpy())
+        if cupy := installed("cupy"):
+            yield Library("CuPy", cupy, cupy.asarray, lambda r: cupy.cuda.Stream.null.synchronize(), cupy.asnumpy)
+        if (jax := installed("jax")) and jax.default_backend() == "gpu":
+            jax.config.update("jax_enable_x64", True)
+            yield Library("JAX", jax.numpy, jax.device_put, lambda r: r.block_until_ready(), np.asarray)
+
+    def describe(self):
+        versions = [f"{p.name} {importlib.import_module(p.module.__name__.split('.')[0]).__version__}" for p in self.peers]
+        device = self.device
+        return f"{device.name}, {device.max_compute_units} compute units, driver {device.driver_version}; " + ", ".join(versions)
+
+    def wrap(self, a, access=cl.mem_flags.READ_ONLY):
+        """A device array for loopy's executor. On a CPU it is the NumPy array's own memory."""
+        if isinstance(a, cl.array.Array):
+            return a
+        buffer = cl.Buffer(self.queue.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=a)
+        return cl.array.Array(self.queue, a.shape, a.dtype, data=buffer)
+
+    def measure(self, library, call, budget=0.4):
+        """The time of *call* from launch to finish, and its result on the host."""
+        result = library.download(call())
+        return self.scale * median_seconds(lambda: library.wait(call()), budget), result
+
+    def limit(self, inputs, n_results):
+        """The time to sum the bytes of *inputs* and to fill a new array of results: the best of several grids."""
+        n_bytes, times = sum(a.nbytes for a in inputs), []
+        data = self._words(n_bytes)
+        for groups, items, streams in [(u, 256, 4) for u in (8, 32)] if self.gpu else [(4, 1, s) for s in (1, 2, 4)]:
+            groups *= self.device.max_compute_units
+            width = 4 if self.gpu else 16
+            chunk = groups * items * streams * width * 4
+            kernel = _read_kernel(self.queue.context, groups, items, streams, width, self.gpu)
+            sums = cl.array.empty(self.queue, (groups, items, width), np.uint32)
+            steps, fills = n_bytes // chunk, n_results // (groups * items)
+
+            def call(kernel=kernel, sums=sums, steps=steps, fills=fills, size=groups * items):
+                shape = max(fills * size, 1)
+                out = cl.array.empty(self.queue, shape, np.int64, allocator=self.pool) if self.gpu else np.empty(shape, np.int64)
+                kernel(self.queue, a=data, sums=sums, out=self.wrap(out, cl.mem_flags.READ_WRITE), steps=steps, fills=fills)
+                self.queue.finish()
+
+            # The grid covers all but a remainder of the bytes.
+            if steps:
+                times.append(self.scale * median_seconds(call, 0.15) * n_bytes / (steps * chunk))
+        return min(times, default=None)
+
+    def _words(self, n_bytes):
+        if getattr(self, "words", None) is None or self.words.nbytes != n_bytes:
+            host = np.ones(n_bytes // 4 + 16, np.uint32)  # the kernel reads aligned vectors
+            self.words = self.wrap(self.ours.upload(host[-host.ctypes.data % 64 // 4 :][: n_bytes // 4]))
+        return self.words
+
+
+@cache
+def _read_kernel(context, groups, items, streams, width, gpu):
+    place = "step, u, g, l" if gpu else "g, u, step, l"
+    sizes = {"step": "steps", "u": streams, "g": groups, "l": items}
+    shape = ", ".join(str(sizes[name]) for name in place.split(", "))
+    fill = f"(f*{groups} + g)*{items} + l" if gpu else "g*fills + f"
+    kernel = lp.make_kernel(
+        [
+            f"{{[g, l]: 0<=g<{groups} and 0<=l<{items}}}",
+            f"{{[step, u, v]: 0<=step<steps and 0<=u<{streams} and 0<=v<{width}}}",
+            f"{{[v0]: 0<=v0<{width}}}",
+            f"{{[v1]: 0<=v1<{width}}}",
+            "{[f]: 0<=f<fills}",
+        ],
+        f"""
+        for g, l
+            total[v0] = 0  {{id=clear}}
+            total[v] = total[v] + a[{place}, v]  {{id=add, dep=clear}}
+            sums[g, l, v1] = total[v1]  {{dep=add}}
+            out[{fill}] = f
+        end
+        """,
+        [
+            lp.GlobalArg("a", np.uint32, shape=f"{shape}, {width}", dim_tags="c,c,c,c,vec"),
+            lp.GlobalArg("sums", np.uint32, shape=(groups, items, width), dim_tags="c,c,vec"),
+            lp.GlobalArg("out", np.int64, shape=None),
+            lp.TemporaryVariable("total", np.uint32, (width,), lp.AddressSpace.PRIVATE, dim_tags="vec"),
+            lp.ValueArg("steps,fills", np.int32),
+        ],
+        lang_version=(2018, 2),
+        silenced_warnings="v1_scheduler_fallback",
+        options=lp.Options(skip_arg_checks=True, no_numpy=True, cl_exec_manage_array_events=False),
+    )
+    kernel = lp.tag_inames(kernel, {"g": "g.0", "l": "l.0", "u": "unr", "v": "vec", "v0": "vec", "v1": "vec"})
+    return lp.prioritize_loops(kernel, "step,u").executor(context)
+
+
+def random_array(shape, dtype, seed=0):
+    rng = np.random.default_rng(seed)
+    if np.dtype(dtype).kind == "i":
+        return rng.integers(-100, 100, shape, dtype)
+    return rng.random(shape, np.float64 if dtype == np.float64 else np.float32).astype(dtype, copy=False)
+
+
+def markdown(header, rows):
+    def cell(x):
+        return "" if x is None else x if isinstance(x, str) else f"{x:.2f}" if x < 10 else f"{x:.1f}" if x < 100 else f"{x:.0f}"
+
+    lines = [header, ["---"] + ["---:"] * (len(header) - 1), *([cell(x) for x in row] for row in rows)]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
