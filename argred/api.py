@@ -50,7 +50,7 @@ def _arg_function(name: str) -> ArgFunction:
         if queue is not None and not isinstance(queue, cl.CommandQueue):
             raise TypeError(f"queue must be a pyopencl.CommandQueue, not a {type(queue).__name__}.")
         events = list(wait_for or ())
-        if not all(isinstance(event, cl.Event) for event in events):
+        if events and not all(isinstance(event, cl.Event) for event in events):
             raise TypeError("wait_for must be a list of pyopencl.Event.")
         where, return_value = None if where is True else where, bool(return_value)
         a = a if isinstance(a, Array) else np.asanyarray(a)

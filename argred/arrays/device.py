@@ -12,97 +12,98 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from argred.arrays.kernels import Mask, Reduce
-from argred.arrays.layout import Layout, Strides, arrange, index_steps, operand_names
+from argred.arrays.layout import Strides, arrange, index_steps, operand_names
 from argred.arrays.request import Request
 from argred.errors import ArgumentError, DtypeError
-from argred.runtime.programs import program_for
+from argred.runtime.programs import Call
 
 _INTP = np.dtype(np.intp)
 
 
 class _View(NamedTuple):
+    """All of a device array but its memory."""
+
     dtype: np.dtype
     shape: tuple[int, ...]
-    strides: Strides  # in bytes
+    strides: Strides
+    offset: int
+    context: cl.Context
 
     def in_elements(self) -> Strides:
         if not self.dtype.isnative:
             raise DtypeError(f"a device cannot read dtype {self.dtype.str}. Swap the bytes before the upload.")
-        if any(stride % self.dtype.itemsize for stride in self.strides):
-            raise ArgumentError(f"the strides {self.strides} of a device array are not aligned for {self.dtype}.")
+        if any(step % self.dtype.itemsize for step in (self.offset, *self.strides)):
+            raise ArgumentError(f"a device array with offset {self.offset} and strides {self.strides} is not aligned for {self.dtype}.")
         return tuple(int(s) // self.dtype.itemsize * (n > 1) for s, n in zip(self.strides, self.shape, strict=True))
 
 
 def reduce_on_device(
-    request: Request,
-    a: Array,
-    where: Any,
-    out: Any,
-    return_value: bool,
-    queue: Any,
-    allocator: Any,
-    wait_for: Sequence[Any],
+    request: Request, a: Array, where: Any, out: Any, return_value: bool, queue: Any, allocator: Any, wait_for: Sequence[Any]
 ) -> tuple[Array | None, Array]:
     queue = queue or a.queue
     if queue is None:
         raise ArgumentError("this array has no queue. Pass queue=, or attach one with its with_queue method.")
-    inputs = [a] if where is None else [a, _device_mask(request, where, queue)]
+    inputs = given = [a] if where is None else [a, _device_mask(request, where, queue)]
     if out is not None:
         request.check_out(out, Array)
         if any(_overlap(out, array) for array in inputs):
             raise ArgumentError("out shares memory with the input. Pass another array.")
-    given = inputs if out is None else [*inputs, out]
-    context = queue.context
-    for array in given:
-        if array.context != context:
-            raise ArgumentError("the queue and the arrays must belong to one context.")
-        if array.offset % array.dtype.itemsize:
-            raise ArgumentError(f"the offset {array.offset} of a device array is not aligned for {array.dtype}.")
-        wait_for = [*wait_for, *array.events]
-    recipe, layout, names, dense = _plan(request, len(inputs), *[(x.dtype, x.shape, x.strides) for x in given])
+        given = [*inputs, out]
+    plan = _plan(request, queue, return_value, len(inputs), *[(x.dtype, x.shape, x.strides, x.offset, x.context) for x in given])
 
+    # The kernel starts before the results are wrapped, which takes as long as a launch.
     allocator = allocator or a.allocator
-    index = _empty(queue, request.result_shape, _INTP, dense, allocator) if out is None else out
-    value = _empty(queue, request.result_shape, request.dtype, dense, allocator) if return_value else None
-    if index.size:
-        arguments: dict[str, Any] = {"first": 0, "wants_value": return_value, "value": None, "value_start": 0}
-        for (name, start_name), array, start in zip(names, [*inputs, index, value], layout.starts, strict=True):
-            if array is not None:
-                arguments[name] = array.base_data
-                arguments[start_name] = array.offset // array.dtype.itemsize + start
-        event = program_for(recipe, queue)(queue, layout.sizes, arguments, wait_for)
-        index.events[:] = [event]  # it follows those that were there; add_event might wait for them
-        if value is not None:
-            value.events.append(event)
-    return value, index
+    index = plan.allocate(_INTP, allocator) if out is None else out.base_data
+    value = plan.allocate(request.dtype, allocator) if return_value else None
+    events = []
+    if plan.call is not None:
+        for array in given:
+            wait_for = [*wait_for, *array.events]
+        events.append(plan.call([*[array.base_data for array in inputs], index, value], wait_for))
+    if out is None:
+        out = plan.wrap(index, _INTP, allocator, events)
+    elif events:
+        out.events[:] = events  # the new one follows those that were there, and add_event might wait for them
+    return plan.wrap(value, request.dtype, allocator, events) if return_value else None, out
+
+
+class _Plan(NamedTuple):
+    """What two calls on arrays of the same layout have in common."""
+
+    call: Call | None  # there is none for an empty result
+    queue: cl.CommandQueue
+    context: cl.Context
+    shape: tuple[int, ...]
+    steps: Strides
+    size: int
+
+    def allocate(self, dtype: np.dtype, allocator: Any) -> Any:
+        if not self.size:
+            return None
+        n_bytes = self.size * dtype.itemsize
+        return allocator(n_bytes) if allocator else cl.Buffer(self.context, cl.mem_flags.READ_WRITE, n_bytes)
+
+    def wrap(self, data: Any, dtype: np.dtype, allocator: Any, events: list[cl.Event]) -> Array:
+        strides = tuple([step * dtype.itemsize for step in self.steps])
+        known = {"_fast": True, "_size": self.size, "_queue": self.queue, "_context": self.context}
+        return Array(None, self.shape, dtype, allocator=allocator, data=data, strides=strides, events=list(events), **known)
 
 
 @lru_cache(maxsize=1024)
-def _plan(request: Request, n_inputs: int, *given: Any) -> tuple[Reduce, Layout, list[tuple[str, str]], Strides]:
-    views = [_View(*view) for view in given]
+def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs: int, *given: Any) -> _Plan:
+    views, shape = [_View(*view) for view in given], request.result_shape
+    if any(view.context != queue.context for view in views):
+        raise ArgumentError("the queue and the arrays must belong to one context.")
     inputs = [(0,) * (len(request.shape) - len(v.shape)) + v.in_elements() for v in views[:n_inputs]]
-    dense = index_steps(request.result_shape, range(len(request.result_shape)))
-    out = views[n_inputs:]
-    outputs = (request.spread(out[0].in_elements() if out else dense), request.spread(dense))
-    layout = arrange(request.shape, request.axes, (*inputs, *outputs), request.steps)
-    masks = tuple(Mask(np.dtype(f"i{view.dtype.itemsize}"), hides=False) for view in views[1:n_inputs])
-    recipe = Reduce(request.function, request.ties, request.dtype, masks, out[0].dtype if out else _INTP, layout.form)
-    return recipe, layout, [(name, f"{name}_start") for name in operand_names(n_inputs)], dense
-
-
-def _empty(queue: cl.CommandQueue, shape: tuple[int, ...], dtype: np.dtype, steps: Strides, allocator: Any) -> Array:
-    strides = tuple(step * dtype.itemsize for step in steps)
-    return Array(
-        None,
-        shape,
-        dtype,
-        strides=strides,
-        allocator=allocator,
-        _fast=True,
-        _size=prod(shape),
-        _queue=queue,
-        _context=queue.context,
-    )
+    dense, out, call = index_steps(shape, range(len(shape))), views[n_inputs:], None
+    if prod(shape):
+        outputs = (request.spread(out[0].in_elements() if out else dense), request.spread(dense))
+        layout = arrange(request.shape, request.axes, (*inputs, *outputs), request.steps)
+        masks = tuple(Mask(np.dtype(f"i{view.dtype.itemsize}"), hides=False) for view in views[1:n_inputs])
+        recipe = Reduce(request.function, request.ties, request.dtype, masks, out[0].dtype if out else _INTP, layout.form)
+        offsets = [*(view.offset // view.dtype.itemsize for view in views), 0, 0][: n_inputs + 2]
+        call = Call(recipe, queue, layout.scalars(offsets, 0, wants_value=wants_value), operand_names(n_inputs))
+    return _Plan(call, queue, queue.context, shape, dense, prod(shape))
 
 
 def _device_mask(request: Request, where: Any, queue: cl.CommandQueue) -> Array:

@@ -127,7 +127,7 @@ class _Chunks:
             self.reduce(chunk._replace(outputs=[index[slot], value[slot]]))
             if slot:
                 recipe = Merge(request.function, request.ties, request.dtype)
-                self.runner.run(recipe, (("n", index[0].size),), {}, {}, {"index": index, "value": value})
+                self.runner.run(recipe, (("n", index[0].size),), {}, {"index": index, "value": value})
         for target, result in zip(block.outputs, (index, value), strict=False):
             target[...] = result[0]
 
@@ -137,12 +137,9 @@ class _Chunks:
         strides = [tuple(stride // view.itemsize for stride in view.strides) for view in views]
         strides[n_inputs:] = map(request.spread, strides[n_inputs:])
         layout = arrange(views[0].shape, request.axes, tuple(strides), request.steps)
-        wants_value = len(block.outputs) > 1
-        scalars: dict[str, Any] = {"first": block.first, "wants_value": wants_value, "value": None, "value_start": 0}
-        inputs: dict[str, np.ndarray] = {}
-        outputs: dict[str, np.ndarray] = {}
-        for k, (name, view) in enumerate(zip(operand_names(n_inputs), [*block.inputs, *block.outputs], strict=False)):
-            (inputs if k < n_inputs else outputs)[name], start = underlying(view)
-            scalars[f"{name}_start"] = start + layout.starts[k]
+        arrays, offsets = zip(*map(underlying, views), strict=True)
+        sizes = layout.scalars(offsets, block.first, wants_value=len(block.outputs) > 1)
+        inputs = dict(zip(operand_names(n_inputs), arrays[:n_inputs], strict=False))
+        outputs = {"index": arrays[-2], "value": arrays[-1] if len(block.outputs) > 1 else None}
         recipe = Reduce(request.function, request.ties, request.dtype, self.masks, np.dtype(np.intp), layout.form)
-        self.runner.run(recipe, layout.sizes, scalars, inputs, outputs)
+        self.runner.run(recipe, sizes, inputs, outputs)

@@ -27,6 +27,12 @@ class Layout(NamedTuple):
     sizes: Sizes
     starts: tuple[int, ...]  # for each operand, where the kernel starts, in elements from the view's first
 
+    def scalars(self, offsets: Sequence[int], first: int, *, wants_value: bool) -> Sizes:
+        """The kernel's scalar arguments. *offsets* are those of the views' first elements in their buffers."""
+        places = zip(operand_names(len(self.form.unit)), offsets, self.starts, strict=True)
+        starts = ((f"{name}_start", offset + start) for name, offset, start in places)
+        return (*self.sizes, *starts, ("first", first), ("wants_value", int(wants_value)))
+
 
 class _Dimension(NamedTuple):
     length: int

@@ -15,7 +15,7 @@ import pyopencl as cl
 from loopy.version import MOST_RECENT_LANGUAGE_VERSION
 
 from argred.errors import ArgredError
-from argred.runtime.programs import program_for
+from argred.runtime.programs import Call
 
 _choosing = threading.Lock()
 _processes: set[int] = set()
@@ -53,7 +53,7 @@ def open_device(device: cl.Device) -> cl.CommandQueue | str:
         queue = cl.CommandQueue(cl.Context([device]))
         result = np.zeros(4, np.int32)
         buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, result.nbytes)
-        program_for(_Probe(), queue)(queue, (), {"out": buffer}, [])
+        Call(_Probe(), queue, (), ["out"])([buffer], [])
         cl.enqueue_copy(queue, result, buffer)
     except cl.Error as error:
         lines = [line.strip() for line in str(error).splitlines()]

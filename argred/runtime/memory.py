@@ -14,7 +14,7 @@ import pyopencl as cl
 from numpy.lib.array_utils import byte_bounds
 
 from argred.runtime.devices import default_queue, warn_of_fallback
-from argred.runtime.programs import Recipe, Sizes, c_function_for, program_for
+from argred.runtime.programs import Recipe, Sizes, c_function_for, prepared_call
 
 _UPLOAD_BYTES = 1 << 28
 
@@ -40,29 +40,23 @@ class HostRunner:
     in_place: bool  # does the device read the host's own memory?
     max_bytes: float  # of one array
 
-    def run(
-        self,
-        recipe: Recipe,
-        sizes: Sizes,
-        scalars: dict[str, Any],
-        inputs: Mapping[str, np.ndarray],
-        outputs: Mapping[str, np.ndarray],
-    ) -> None:
-        """Run a kernel on contiguous arrays, and wait for it."""
+    def run(self, recipe: Recipe, sizes: Sizes, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+        """Run a kernel on contiguous arrays, and wait for it. An array that it does not touch may be *None*."""
         queue, flags = self.queue, cl.mem_flags
         if queue is None:
-            c_function_for(recipe)({**dict(sizes), **scalars, **inputs, **outputs})
+            c_function_for(recipe)({**dict(sizes), **inputs, **outputs})
             return
-        program = program_for(recipe, queue)
+        call = prepared_call(recipe, queue, sizes, (*inputs, *outputs))
         buffers = {
-            name: cl.Buffer(queue.context, access | flags.USE_HOST_PTR, hostbuf=array)
+            name: None if array is None else cl.Buffer(queue.context, access | flags.USE_HOST_PTR, hostbuf=array)
             for arrays, access in ((inputs, flags.READ_ONLY), (outputs, flags.READ_WRITE))
             for name, array in arrays.items()
         }
-        event = program(queue, sizes, scalars | buffers, [])
+        event = call(list(buffers.values()), ())
         try:
             for name, array in outputs.items():
-                cl.enqueue_copy(queue, array, buffers[name], wait_for=[event])
+                if array is not None:
+                    cl.enqueue_copy(queue, array, buffers[name], wait_for=[event])
         finally:  # after Ctrl-C too: the arrays must outlive the kernel
             event.wait()
 

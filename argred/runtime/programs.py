@@ -97,7 +97,7 @@ def _from_disk(key: str, generate: Callable[[], _Generated]) -> _Generated:
     return generated
 
 
-class Program:
+class _Program:
     """One recipe, built for one device."""
 
     def __init__(self, recipe: Recipe, context: cl.Context, device: cl.Device, machine: Machine) -> None:
@@ -110,32 +110,44 @@ class Program:
             warnings.simplefilter("ignore", cl.CompilerWarning)
             built = cl.Program(context, code.source).build(devices=[device])
         self.kernels = [cl.Kernel(built, stage.name) for stage in code.stages]
-        for stage, kernel in zip(code.stages, self.kernels, strict=True):
-            kernel.set_scalar_arg_dtypes([code.scalars.get(name) for name in stage.arguments])
-        self._prepared = lru_cache(maxsize=256)(self._prepare)
+        self.holder: object = None  # the call whose scalars the kernels hold
 
-    def _prepare(self, sizes: Sizes) -> tuple[dict[str, Any], list[tuple[str, int]], list[Any]]:
-        values = dict(sizes)
-        for launch in self.code.launches:
+
+class Call:
+    """A program with all of its scalar arguments, ready to be enqueued with any buffers."""
+
+    def __init__(self, recipe: Recipe, queue: cl.CommandQueue, sizes: Sizes, buffer_names: Sequence[str]) -> None:
+        self.program = program = _program_for(recipe, queue)
+        code, values = program.code, dict(sizes)
+        for launch in code.launches:
             values |= launch.arguments(values)
-        stages = [
-            (kernel, (groups * stage.group_size,), (stage.group_size,), stage.arguments)
-            for stage, kernel in zip(self.code.stages, self.kernels, strict=True)
-            if (groups := evaluate(stage.groups, values)) > 0
-        ]
-        return values, [(name, evaluate(size, values)) for name, size in self.code.scratch.items()], stages
+        self.queue, self.scratch = queue, _scratch_of(queue)
+        self.scratch_bytes = [evaluate(size, values) for size in code.scratch.values()]
+        sources = [*buffer_names, *code.scratch]
+        self.scalars: list[tuple[cl.Kernel, int, np.generic]] = []
+        self.stages = []
+        for stage, kernel in zip(code.stages, program.kernels, strict=True):
+            if groups := evaluate(stage.groups, values):
+                arguments = list(enumerate(stage.arguments))
+                self.scalars += [(kernel, k, code.scalars[n].type(values[n])) for k, n in arguments if n in code.scalars]
+                buffers = [(k, sources.index(name)) for k, name in arguments if name not in code.scalars]
+                self.stages.append((kernel, (groups * stage.group_size,), (stage.group_size,), buffers))
 
-    def __call__(self, queue: cl.CommandQueue, sizes: Sizes, arguments: dict[str, Any], wait_for: Sequence[Any]) -> Any:
+    def __call__(self, buffers: Sequence[Any], wait_for: Sequence[Any]) -> Any:
         """Enqueue all stages, and return the event of the last."""
-        values, scratch, stages = self._prepared(sizes)
-        values = values | arguments
         with _launching:
-            kept = _scratch_of(queue)
-            for position, (name, n_bytes) in enumerate(scratch):
-                values[name] = kept.get(position, n_bytes) if n_bytes else None
-            for kernel, items, group_size, names in stages:
-                wait_for = [kernel(queue, items, group_size, *map(values.__getitem__, names), wait_for=wait_for)]
-        return wait_for[0]
+            if self.program.holder is not self:
+                self.program.holder = None
+                for kernel, position, scalar in self.scalars:
+                    kernel.set_arg(position, scalar)
+                self.program.holder = self
+            buffers = [*buffers, *self.scratch.get(self.scratch_bytes)]
+            for kernel, items, group_size, places in self.stages:
+                for position, source in places:
+                    kernel.set_arg(position, buffers[source])
+                event = cl.enqueue_nd_range_kernel(self.queue, kernel, items, group_size, None, wait_for)
+                wait_for = () if self.scratch.in_order else (event,)
+        return event
 
 
 class _Scratch:
@@ -144,26 +156,31 @@ class _Scratch:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.context = queue.context
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        self.buffers: dict[int, tuple[int, cl.Buffer]] = {}
+        self.size = 0
+        self.buffers: list[cl.Buffer] = []
 
-    def get(self, position: int, n_bytes: int) -> cl.Buffer:
-        size, buffer = self.buffers.get(position, (0, None))
-        if size < n_bytes:
-            size = 1 << (n_bytes - 1).bit_length()
-            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
-            if self.in_order:
-                self.buffers[position] = size, buffer
-        return buffer
+    def get(self, sizes: Sequence[int]) -> Sequence[cl.Buffer | None]:
+        """At least as many buffers, each at least as large."""
+        size = max(sizes, default=0)
+        if size == 0:
+            return [None] * len(sizes)
+        if size > self.size or len(sizes) > len(self.buffers) or not self.in_order:
+            self.size = 1 << (size - 1).bit_length()
+            self.buffers = [cl.Buffer(self.context, cl.mem_flags.READ_WRITE, self.size) for _ in sizes]
+        return self.buffers
 
 
 _scratch_of = lru_cache(maxsize=32)(_Scratch)
-_programs = lru_cache(maxsize=512)(Program)
+_programs = lru_cache(maxsize=512)(_Program)
 
 
-@lru_cache(maxsize=512)
-def program_for(recipe: Recipe, queue: cl.CommandQueue) -> Program:
+def _program_for(recipe: Recipe, queue: cl.CommandQueue) -> _Program:
     with _building:
-        return _programs(recipe, queue.context, queue.device, Machine.of(queue.device))
+        return _programs(recipe, queue.context, queue.device, _machine_of(queue.device))
+
+
+_machine_of = lru_cache(maxsize=32)(Machine.of)
+prepared_call = lru_cache(maxsize=1024)(Call)
 
 
 @lru_cache(maxsize=512)

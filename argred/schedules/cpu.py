@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from argred.codegen import lane_dtype
 from argred.expressions import Expr, all_of, choose, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Let, Results, Schedule, Shape, Task
-from argred.schedules.tracker import Tracker, same_width_integer
+from argred.schedules.tracker import Tracker
 from argred.schedules.writer import Bindings, Writer, items
 
 
@@ -115,7 +116,7 @@ class CpuSchedule(Schedule):
                     problem.consider(w, best, at, share.first + offset)
             if has_vectors is False:
                 return
-            tracker = Tracker(w, problem, same_width_integer(problem.dtypes[0]), (), width)
+            tracker = Tracker(w, problem, lane_dtype(problem.dtypes[0]), (), width)
             with w.when(has_vectors, "has_vectors"), _each_block(w, share, tracker, unroll, width) as (first, count):
                 # A short last vector is moved back over the one before it: seeing an element twice does no harm.
                 start = w.size("start", minimum(first, share.first + share.count - width))
@@ -129,7 +130,7 @@ class CpuSchedule(Schedule):
                         lambda u: origin + minimum((step * unroll + u) * width, last),
                         width,
                     )
-                    values, flags = Tile(w, problem, at, [axis]).evaluate(tracker.ticket_dtype, as_vectors=True)
+                    values, flags = Tile(w, problem, at, [axis]).evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
                     with w.loop("u", unroll, "unr_hint") as u:
                         tracker.update((), values, flags, (u,), step * unroll + u)
                 value, offset = tracker.fold(last)
@@ -150,7 +151,7 @@ class CpuSchedule(Schedule):
             problem.clear(w, items(bests, r))
 
         with _each_segment(w, problem, outer, share) as at:
-            tracker = Tracker(w, problem, same_width_integer(problem.dtypes[0]), (size // width,), width)
+            tracker = Tracker(w, problem, lane_dtype(problem.dtypes[0]), (size // width,), width)
             with _each_block(w, share, tracker, unroll, 1) as (first, count):
                 with w.loop("v", n_vectors) as v:
                     tracker.reset((v,))
@@ -162,7 +163,7 @@ class CpuSchedule(Schedule):
 
                     steps = Axis(problem.along.iname, unroll, lambda u: problem.along.start + first + ticket(u))
                     axes = [steps, Axis(inner.iname, 1, lambda _: row, width)]
-                    values, flags = Tile(w, problem, at, axes).evaluate(tracker.ticket_dtype, as_vectors=True)
+                    values, flags = Tile(w, problem, at, axes).evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
                     with w.loop("u", unroll, "unr_hint") as u:
                         tracker.update((v,), values, flags, (u, 0), ticket(u))
                 values, tickets = _unpack(w, tracker, n_vectors, size)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ from argred.schedules.arithmetic import ceil_div, is_known, log2_ceil, product, 
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Let, Results, Schedule, Shape, Task
-from argred.schedules.tracker import Tracker
-from argred.schedules.writer import Bindings, Writer, items
+from argred.schedules.tracker import Tracker, widened
+from argred.schedules.writer import ROLLED, Bindings, Writer, items
 
 _LOAD_BYTES = 16  # the widest load that a work-item can make
 _PIECE = 1 << 30  # the longest range that 32-bit offsets cover, with room to overshoot
@@ -63,8 +63,11 @@ class GpuSchedule(Schedule):
     def count_parts(self, shape: Shape, typical: Shape, groups: Expr, let: Let) -> Expr:
         bits = self.team_bits(typical, let)
         tiles = let("tiles", _count_tiles(shape.rows, self.group_bits - bits))
-        worth = shift_right(quotient(product(shape.candidates, self.element_bytes), self.tuning.worker_bytes), bits)
-        return minimum(let("to_fill", quotient(groups, maximum(tiles, 1))), let("worth", worth))
+        row_bytes = let("row_bytes", product(shape.candidates, self.element_bytes))
+        worth = shift_right(quotient(row_bytes, self.tuning.worker_bytes), bits)
+        parts = minimum(let("to_fill", quotient(groups, maximum(tiles, 1))), let("worth", worth))
+        tile_bytes = product(minimum(shape.rows, shift_left(1, self.group_bits - bits)), row_bytes)
+        return choose(less(self.tuning.split_bytes, tile_bytes), parts, 1)
 
     @contextmanager
     def _work_items(self, w: Writer, groups: Expr) -> Iterator[tuple[Expr, Expr]]:
@@ -133,7 +136,7 @@ class GpuSchedule(Schedule):
         if is_known(team.bits) and team.bits == 0:
             return
         shared = declare(w, "shared", problem.dtypes, (self.tuning.group_size,), address_space=lp.AddressSpace.LOCAL)
-        with w.loop("level", team.bits) as level:
+        with w.loop("level", team.bits, ROLLED) as level:
             half = w.let("remaining", shift_left(1, team.bits - 1 - level), np.int32)
             w.assign_all(items(shared, team.item).fields, best.fields)
             with w.when(less(cast(team.worker, np.int32), half), "has_partner"):
@@ -165,7 +168,7 @@ class GpuSchedule(Schedule):
         self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: Walk, worker: Expr, workers: Expr
     ) -> None:
         """Reduce one worker's share of a row."""
-        with _each_segment(w, problem, at, walk, worker, workers) as (at, lane), w.loop("piece", walk.pieces) as piece:
+        with _each_segment(w, problem, at, walk, worker, workers) as (at, lane), w.loop("piece", walk.pieces, ROLLED) as piece:
             first = w.size("first", product(piece, walk.piece_length))
             count = w.size("count", minimum(walk.piece_length, walk.length - first))
             head, body = count, 0
@@ -201,17 +204,30 @@ class GpuSchedule(Schedule):
         cursor, stride, last = (
             w.let(*pair, np.int32) for pair in [("cursor", lane), ("stride", walk.lanes), ("last", n - 1)]
         )
-        tracker = Tracker(w, problem, np.int32, (), 1)
+        tracker = Tracker(w, problem, widened(problem.dtypes[0]), (), 1)
+
+        def read(count: int, offset: Callable[[Expr], Expr]) -> tuple[Expr, Expr | None]:
+            axis = Axis(problem.along.iname, count, lambda u: origin + offset(u), width, aligned=True)
+            return Tile(w, problem, at, [axis]).evaluate(tracker.dtype, np.int32, as_vectors=False)
+
         tracker.reset((), cursor * width)
         offsets = w.temporary("offsets", np.int32, (unroll,))
-        with w.loop("step", walk.steps):
+        with w.loop("step", walk.steps, ROLLED):
             with w.loop("u", unroll, "unr_hint") as u:
                 w.assign(offsets[u], minimum(cursor, last) * width)
                 w.assign(cursor, cursor + stride)
-            axis = Axis(problem.along.iname, unroll, lambda u: origin + offsets[u], width, aligned=True)
-            values, flags = Tile(w, problem, at, [axis]).evaluate(np.int32, as_vectors=False)
-            with w.loop("u", unroll, "unr_hint") as u, w.lanes(width, "unr_hint") as element:
-                tracker.update((), values, flags, (u, *element), offsets[u] + sum(element))
+            values, flags = read(unroll, lambda u: offsets[u])
+            with w.loop("u", unroll, "unr_hint") as u:
+                if width == 1:
+                    tracker.update((), values, flags, (u,), offsets[u])
+                else:
+                    tracker.update_with_best(values, flags, u, width, offsets[u])
+        if width > 1:  # the ticket names a vector. Find the element in it
+            vector = w.let("best_vector", maximum(tracker.tickets, 0), np.int32)
+            values, flags = read(1, lambda _: vector)
+            tracker.reset((), vector)
+            with w.loop("element", width, "unr_hint") as element:
+                tracker.update((), values, flags, (0, element), vector + element)
         problem.accept(w, best, at, start + tracker.tickets, tracker.values, tracker.holds(tracker.tickets))
 
 
@@ -222,7 +238,7 @@ def _count_tiles(rows: Expr, row_bits: Expr) -> Expr:
 @contextmanager
 def _each_job(w: Writer, jobs: Expr, group: Expr, groups: Expr) -> Iterator[Expr]:
     """Like ``Writer.interleaved``, but with no predicate, so that the body may hold barriers."""
-    with w.loop("turn", ceil_div(maximum(w.size("jobs", jobs) - group, 0), groups)) as turn:
+    with w.loop("turn", ceil_div(maximum(w.size("jobs", jobs) - group, 0), groups), ROLLED) as turn:
         yield w.size("job", group + product(turn, groups))
 
 

@@ -76,7 +76,7 @@ class Tile:
             with w.loop(f"{axis.iname}_slot", axis.count, "unr_hint") as slot:
                 w.assign(starts[slot], axis.start(slot))
 
-    def evaluate(self, flag_dtype: Any, *, as_vectors: bool) -> tuple[Expr, Expr | None]:
+    def evaluate(self, dtype: Any, flag_dtype: Any, *, as_vectors: bool) -> tuple[Expr, Expr | None]:
         """Arrays of the values, and of flags that are 0 where the mask is false (*None* without a mask)."""
         w, operand = self.w, self.problem.site.operand
         for node in self.problem.sums:
@@ -91,7 +91,7 @@ class Tile:
 
         known = self.stored.get(value)
         is_ready = known is not None and known.axes == self.axes and as_vectors
-        values = known if known is not None and is_ready else declare("values", lane_dtype(self.problem.dtypes[0]))
+        values = known if known is not None and is_ready else declare("values", dtype)
         flags = None if is_true(found) else declare("is_candidate", flag_dtype)
         if flags or not is_ready:
             with self._each(self.axes, "unr") as place:

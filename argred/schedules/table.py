@@ -6,7 +6,7 @@ import csv
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -18,13 +18,15 @@ class Tuning:
     groups_per_unit: int  # the most groups for each compute unit
     group_bytes: int  # the least input that is worth a group
     worker_bytes: int  # GPU: the least input for a work-item. CPU: the most for a part of a strided row
+    split_bytes: int  # the least input for one group that is worth a second stage
     lanes: int  # the most elements in a vector
     unroll: int  # vectors that are read before the first is compared
     tile_rows: int  # rows that are reduced side by side
     short_row: int  # CPU: rows shorter than this are reduced side by side, although they are contiguous
 
 
-class Row(NamedTuple):
+@dataclass(frozen=True)
+class Row:
     device: str  # "cpu", "gpu", or a part of the platform's and the device's name
     operation: str
     dtype: str

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import lane_dtype
 from argred.expressions import Expr, choose
 from argred.ordering import Candidate, Ordering
 from argred.schedules.problem import Problem
@@ -16,20 +13,25 @@ from argred.schedules.writer import Writer, item
 
 def same_width_integer(dtype: np.dtype) -> np.dtype:
     """OpenCL selects between vectors only by a condition whose lanes are as wide as theirs."""
-    return np.dtype(f"i{lane_dtype(dtype).itemsize}")
+    return np.dtype(f"i{dtype.itemsize}")
+
+
+def widened(dtype: np.dtype) -> np.dtype:
+    """A type of at least four bytes that holds every value of *dtype*."""
+    return dtype if dtype.itemsize >= 4 else np.dtype(np.int32)
 
 
 class Tracker:
     """Values must arrive in the order of their positions. A negative ticket means "no candidate"."""
 
-    def __init__(self, w: Writer, problem: Problem, ticket_dtype: Any, shape: tuple[int, ...], width: int) -> None:
+    def __init__(self, w: Writer, problem: Problem, dtype: np.dtype, shape: tuple[int, ...], width: int) -> None:
         assert problem.by_position is not None
         self.w, self.problem, self.width, self.ordering = w, problem, width, problem.by_position
-        self.dtype, self.ticket_dtype = lane_dtype(problem.dtypes[0]), np.dtype(ticket_dtype)
-        self.values = w.vectors("lane_value", self.dtype, shape, width)
-        self.tickets = w.vectors("lane_ticket", ticket_dtype, shape, width)
+        self.dtype, self.ticket_dtype = dtype, same_width_integer(dtype) if width > 1 else np.dtype(np.int32)
+        self.values = w.vectors("lane_value", dtype, shape, width)
+        self.tickets = w.vectors("lane_ticket", self.ticket_dtype, shape, width)
         # OpenCL refuses to compare a vector of bytes with the int 0.
-        self.zero = w.let("zero", 0, ticket_dtype) if problem.may_skip else 0
+        self.zero = w.let("zero", 0, self.ticket_dtype) if problem.may_skip and width > 1 else 0
 
     def reset(self, slot: tuple[Expr, ...], first_ticket: Expr = 0) -> None:
         """Where every element is a candidate, the first one holds the lane until a better one comes."""
@@ -37,29 +39,45 @@ class Tracker:
             self.w.assign(item(self.values, *slot, *lane), self.ordering.worst(self.problem.dtypes[0]))
             self.w.assign(item(self.tickets, *slot, *lane), -1 if self.problem.may_skip else first_ticket)
 
-    def update(
-        self, slot: tuple[Expr, ...], values: Expr, flags: Expr | None, source: tuple[Expr, ...], ticket: Expr
-    ) -> None:
+    def _if_candidate(self, value: Expr, flag: Expr | None, yes: Expr, no: Expr) -> Expr:
+        outcome = choose(self.ordering.admits(value, self.dtype), yes, no)
+        return outcome if flag is None else choose(p.Comparison(flag, "!=", self.zero), outcome, no)
+
+    def _if_wins(self, value: Expr, flag: Expr | None, place: tuple[Expr, ...], yes: Expr, no: Expr) -> Expr:
+        outcome = self.ordering.displaces(value, item(self.values, *place), self.dtype, yes, no)
+        if self.problem.may_skip:
+            outcome = choose(p.Comparison(item(self.tickets, *place), "<", self.zero), yes, outcome)
+        return self._if_candidate(value, flag, outcome, no)
+
+    def update(self, slot: tuple[Expr, ...], values: Expr, flags: Expr | None, source: tuple[Expr, ...], ticket: Expr) -> None:
         """Offer ``values[source]`` to the lanes of *slot*."""
         w, ticket = self.w, self.w.let("ticket", ticket, self.ticket_dtype)
-        tickets = w.vectors("tickets", self.ticket_dtype, (), self.width)
         with w.lanes(self.width) as lane:
-            new, new_ticket = item(values, *source, *lane), item(tickets, *lane)
-            old, old_ticket = item(self.values, *slot, *lane), item(self.tickets, *slot, *lane)
+            new, flag = item(values, *source, *lane), None if flags is None else item(flags, *source, *lane)
+            value, held = item(self.values, *slot, *lane), item(self.tickets, *slot, *lane)
+            if not lane:  # a GPU's compiler makes branches of nested conditionals
+                wins = w.let("wins", self._if_wins(new, flag, slot, True, False), np.bool_)
+                w.assign_all((value, held), (p.If(wins, new, value), p.If(wins, ticket, held)))
+                return
+            tickets = w.vectors("tickets", self.ticket_dtype, (), self.width)[lane]
+            w.assign(tickets, ticket)
+            w.assign(tickets, self._if_wins(new, flag, slot + lane, tickets, held))
+            w.assign(value, self._if_wins(new, flag, slot + lane, new, value))
+            w.assign(held, tickets)
 
-            def select(yes: Expr, no: Expr) -> Expr:
-                outcome = self.ordering.displaces(new, old, self.dtype, yes, no)
-                if self.problem.may_skip:
-                    outcome = choose(p.Comparison(old_ticket, "<", self.zero), yes, outcome)
-                    outcome = choose(self.ordering.admits(new, self.dtype), outcome, no)
-                if flags is not None:
-                    outcome = choose(p.Comparison(item(flags, *source, *lane), "!=", self.zero), outcome, no)
-                return outcome
-
-            w.assign(new_ticket, ticket)
-            w.assign(new_ticket, select(new_ticket, old_ticket))
-            w.assign(old, select(new, old))
-            w.assign(old_ticket, new_ticket)
+    def update_with_best(self, values: Expr, flags: Expr | None, row: Expr, count: int, ticket: Expr) -> None:
+        """Offer the best of ``values[row, :count]`` under one ticket, which saves a select for each element."""
+        w, may_skip = self.w, self.problem.may_skip
+        top = w.let("top", self.ordering.worst(self.problem.dtypes[0]) if may_skip else values[row, 0], self.dtype)
+        seen = w.let("seen", 0, np.int32) if may_skip else None
+        with w.loop("element", count - int(not may_skip), "unr_hint") as element:
+            place = (row, element + int(not may_skip))
+            new, flag = values[place], None if flags is None else flags[place]
+            is_better = self._if_candidate(new, flag, self.ordering.better(new, top, self.dtype, True, False), False)
+            w.assign(top, p.If(w.let("is_better", is_better, np.bool_), new, top))
+            if seen is not None:
+                w.assign(seen, self._if_candidate(new, flag, 1, seen))
+        self.update((), top, seen, (), ticket)
 
     def holds(self, ticket: Expr) -> Expr:
         return p.Comparison(ticket, ">=", 0) if self.problem.may_skip else True
@@ -68,7 +86,7 @@ class Tracker:
         """The best value of all lanes and its offset, given that ticket ``t`` is the vector at
         ``min(t * width, last_start)``."""
         w, width = self.w, self.width
-        dtype = self.dtype if self.dtype.itemsize >= 4 else np.dtype(np.int32)
+        dtype = widened(self.dtype)
         offset_dtype = same_width_integer(dtype)
         values, offsets, lanes, limit = (
             w.vectors(name, dtype if name == "fold_value" else offset_dtype, (), width)

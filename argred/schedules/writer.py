@@ -20,6 +20,9 @@ from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 
 Bindings = dict[str, Expr]
 
+#: The tag that keeps a compiler from unrolling a loop, which on a GPU would cost registers.
+ROLLED = "unr_hint.1"
+
 
 def item(array: Expr, *index: Expr) -> Expr:
     return p.Subscript(array, index) if index else array
@@ -71,7 +74,7 @@ class Writer(Builder):
         """``for name in range(worker, total, workers)``."""
         with self.when(less(worker, total), f"has_{name}"):  # spares most workers a division
             count = ceil_div(total - worker, workers)
-            with self.loop(f"{name}_turn", max(count, 0) if is_known(count) else count) as turn:
+            with self.loop(f"{name}_turn", max(count, 0) if is_known(count) else count, ROLLED) as turn:
                 yield self.size(name, worker + product(turn, workers))
 
     def block_of(self, name: str, total: Expr, worker: Expr, workers: Expr) -> tuple[Expr, Expr]:
