@@ -16,7 +16,7 @@ from loopy.types import to_loopy_type
 
 from argred import domains
 from argred.domains import Domain
-from argred.expressions import Expr, all_of, choose, dependencies, is_true, substitute
+from argred.expressions import Expr, all_of, choose, dependencies, is_true, substitute, truth
 
 Instruction = Any  # loopy's instruction classes share no typed interface for their expressions
 
@@ -183,11 +183,15 @@ class Builder:
 
     @contextmanager
     def when(self, condition: Expr, name: str = "active") -> Iterator[None]:
-        saved = self.predicates
-        if not is_true(condition):
-            # One predicate at a time: loopy tests several in no fixed order.
-            self.predicates = frozenset([self._let_always(name, condition, np.bool_)])
-        yield
+        """``if condition``. A predicate would not cover the start of a reduction, nor the bounds of a loop."""
+        if is_true(condition):
+            yield
+            return
+        saved, iname = self.predicates, self.fresh_name(f"if_{name}")
+        self.domains.insert(0, domains.branch(iname, self._let_always(name, truth(condition), np.int32).name))
+        self.inames[iname], self.predicates = Iname(iname, frozenset()), frozenset()
+        with self.inside(iname):
+            yield
         self.predicates = saved
 
     def paste(self, fragment: Fragment, bindings: Mapping[str, Expr]) -> dict[str, Expr]:
@@ -198,8 +202,7 @@ class Builder:
         for tv in fragment.temporaries:
             copy = tv.copy(name=names[tv.name].name).map_exprs(lambda e: substitute(e, names))
             self.temporaries[copy.name] = copy
-        # A predicate would not stop a loop from reading bounds that were never set.
-        with self.loop("once", np.int32(1) if self.predicates and fragment.domains else 1):
+        with self.when(1 if self.predicates and fragment.domains else True):
             self._paste_loops(fragment, names)
             self._paste_instructions(fragment, names)
         return names

@@ -53,6 +53,11 @@ def interval(iname: str, stop: Expr) -> Domain | None:
     return pieces[0] if len(pieces) == 1 else None if pieces else isl.BasicSet.empty(space.space)
 
 
+def branch(iname: str, flag: str) -> Domain:
+    """A loop that runs once if *flag* is positive, for which loopy writes an ``if``."""
+    return isl.BasicSet(f"[{flag}] -> {{[{iname}]: {iname} = 0 and {flag} > 0}}")
+
+
 def rename(domain: Domain, names: Mapping[str, str]) -> Domain:
     for name, (kind, position) in domain.get_var_dict().items():
         if name in names:

@@ -120,7 +120,7 @@ class Call:
         self.program = program = _program_for(recipe, queue)
         code, values = program.code, dict(sizes)
         for launch in code.launches:
-            values |= launch.arguments(values)
+            launch.add_arguments(values)
         self.queue, self.scratch = queue, _scratch_of(queue)
         self.scratch_bytes = [evaluate(size, values) for size in code.scratch.values()]
         sources = [*buffer_names, *code.scratch]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from math import prod
 
-import numpy as np
 import pymbolic
 import pymbolic.primitives as p
+from loopy.symbolic import TypeCast
 
 from argred.expressions import Expr, cast, choose, dependencies, less, maximum, minimum
 
@@ -21,6 +21,25 @@ def evaluate(size: Expr, values: Mapping[str, int]) -> Expr:
     return int(pymbolic.evaluate(size, values)) if dependencies(size) <= values.keys() else size
 
 
+def as_python(size: Expr) -> str:
+    """*size* as a Python expression, which runs a hundred times as fast as :func:`evaluate`."""
+    if isinstance(size, TypeCast):
+        return as_python(size.child)
+    if isinstance(size, p.If):
+        return f"({as_python(size.then)} if {as_python(size.condition)} else {as_python(size.else_)})"
+    if isinstance(size, p.Comparison):
+        return f"({as_python(size.left)} {size.operator} {as_python(size.right)})"
+    if isinstance(size, p.FloorDiv):  # the kernel may ask for it under a condition that excludes 0
+        return f"({as_python(size.numerator)} // ({as_python(size.denominator)} or 1))"
+    if type(size) in _OPERATORS:
+        parts = (size.shiftee, size.shift) if isinstance(size, p.LeftShift | p.RightShift) else size.children
+        return f"({_OPERATORS[type(size)].join(map(as_python, parts))})"
+    return size.name if isinstance(size, p.Variable) else str(int(size))
+
+
+_OPERATORS = {p.Sum: "+", p.Product: "*", p.LeftShift: "<<", p.RightShift: ">>", p.LogicalAnd: " and "}
+
+
 def product(*factors: Expr) -> Expr:
     constant = prod(factor for factor in factors if is_known(factor))
     rest = [factor for factor in factors if not is_known(factor)]
@@ -30,17 +49,17 @@ def product(*factors: Expr) -> Expr:
     return p.Product(tuple(rest)) if len(rest) > 1 else rest[0]
 
 
-def quotient(a: Expr, b: Expr) -> Expr:
+def quotient(a: Expr, b: Expr, bits: int = 64) -> Expr:
     """``a // b`` for ``a >= 0`` and ``b > 0``. The casts spare loopy's test of the signs."""
     if is_known(a, b):
         return a // b
     if is_known(b) and b == 1:
         return a
-    return cast(p.FloorDiv(cast(a, np.uint64), cast(b, np.uint64)), np.int64)
+    return cast(p.FloorDiv(cast(a, f"uint{bits}"), cast(b, f"uint{bits}")), f"int{bits}")
 
 
-def ceil_div(a: Expr, b: Expr) -> Expr:
-    return a if is_known(b) and b == 1 else quotient(a + (b - 1), b)
+def ceil_div(a: Expr, b: Expr, bits: int = 64) -> Expr:
+    return a if is_known(b) and b == 1 else quotient(a + (b - 1), b, bits)
 
 
 def clamp(x: Expr, low: Expr, high: Expr) -> Expr:
@@ -54,7 +73,7 @@ def log2_ceil(x: Expr, limit: int) -> Expr:
 
 
 def shift_left(x: Expr, bits: Expr) -> Expr:
-    return product(x, 1 << bits) if is_known(bits) else p.LeftShift(cast(x, np.int64), bits)
+    return product(x, 1 << bits) if is_known(bits) else p.LeftShift(x, bits)
 
 
 def shift_right(x: Expr, bits: Expr) -> Expr:

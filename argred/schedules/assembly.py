@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import loopy as lp
@@ -16,7 +17,7 @@ from argred.accesses import remove_inames
 from argred.builder import Fragment, inames_used_by
 from argred.callables import kernels_of
 from argred.expressions import dependencies, substitute
-from argred.schedules.arithmetic import ceil_div, evaluate, is_known, product
+from argred.schedules.arithmetic import as_python, ceil_div, evaluate, is_known, product
 from argred.schedules.cpu import CpuSchedule
 from argred.schedules.gpu import GpuSchedule
 from argred.schedules.nests import Nest, find_nests
@@ -32,15 +33,22 @@ _RAGGED_LENGTH = 1024  # stands for a length that differs from row to row
 
 @dataclass(frozen=True)
 class Launch:
-    """Computes the arguments *names* that hold a nest's grid, for kernels that are launched at any size."""
+    """Computes a nest's grid and what follows from it, for a kernel that takes those as arguments."""
 
     schedule: Schedule
-    shape: Shape
-    names: tuple[str, ...]
+    shape: str  # Python source, like *formulas*
+    grid: tuple[str, ...]
+    formulas: str
 
-    def arguments(self, sizes: Mapping[str, int]) -> dict[str, int]:
-        grid = self.schedule.grid(Shape(*(evaluate(size, sizes) for size in self.shape)))
-        return dict(zip(self.names, grid, strict=True))
+    def add_arguments(self, values: dict[str, int]) -> None:
+        shape = Shape(*eval(_compiled(self.shape, "eval"), {}, values))
+        values.update(zip(self.grid, self.schedule.grid(shape), strict=True))
+        exec(_compiled(self.formulas, "exec"), {}, values)
+
+
+@cache
+def _compiled(source: str, mode: str) -> Any:
+    return compile(source, "<argred launch>", mode)
 
 
 def apply_schedule(
@@ -101,10 +109,14 @@ def _spread(
             typical = typical._replace(segments=1, length=_RAGGED_LENGTH)
         grid = schedule.grid(typical)
         if sizes is None:
-            launches.append(Launch(schedule, typical, tuple(map(w.fresh_name, Grid._fields))))
-            grid = Grid(*map(p.Variable, launches[-1].names))
+            earlier = set(w.arguments)
+            grid = Grid(*(w.argument(name, kernel.index_dtype.numpy_dtype, None) for name in Grid._fields))
         schedule.emit(w, task, typical, grid)
-    return _replace_body(w, nests, launches), w.callables, launches, serial
+        if sizes is None:
+            formulas = [f"{n} = {as_python(e)}" for n, (_, e) in w.arguments.items() if n not in earlier and e is not None]
+            shape = ", ".join(map(as_python, typical))
+            launches.append(Launch(schedule, shape, tuple(size.name for size in grid), "\n".join(formulas)))
+    return _replace_body(w, nests), w.callables, launches, serial
 
 
 def _place_temporaries(kernel: lp.LoopKernel, nests: Sequence[Nest]) -> lp.LoopKernel:
@@ -133,7 +145,7 @@ def _spread_rows(w: Writer, nest: Nest, schedule: Schedule, sizes: Mapping[str, 
             w.paste(body, at)
 
 
-def _replace_body(w: Writer, nests: Sequence[Nest], launches: Sequence[Launch]) -> lp.LoopKernel:
+def _replace_body(w: Writer, nests: Sequence[Nest]) -> lp.LoopKernel:
     old = w.kernel
     private = frozenset().union(*(nest.private for nest in nests))
     # The rows are proven independent, and each stage is a launch of its own. loopy cannot see either.
@@ -144,12 +156,12 @@ def _replace_body(w: Writer, nests: Sequence[Nest], launches: Sequence[Launch]) 
     )
     w.kernel = old.copy(
         instructions=[],
-        domains=[domains.universe([], dependencies(tuple(map(p.Variable, old.all_params()))) & old.arg_dict.keys())],
+        domains=[domains.universe([], old.all_params() & old.arg_dict.keys())],
         inames={},
         loop_priority=frozenset(),
         iname_slab_increments=type(old.iname_slab_increments)(),
         temporary_variables={name: tv for name, tv in old.temporary_variables.items() if name not in private},
-        args=[*old.args, *(lp.ValueArg(name, old.index_dtype) for launch in launches for name in launch.names)],
+        args=[*old.args, *(lp.ValueArg(name, dtype) for name, (dtype, _) in w.arguments.items())],
         options=options,
         silenced_warnings=frozenset([*old.silenced_warnings, "write_race(*)"]),
     )

@@ -14,7 +14,7 @@ from argred.codegen import Address
 from argred.expressions import Expr, all_of, cast, choose, less, maximum, minimum, substitute
 from argred.ordering import Candidate
 from argred.reduction import declare
-from argred.schedules.arithmetic import ceil_div, is_known, log2_ceil, product, quotient, shift_left, shift_right
+from argred.schedules.arithmetic import ceil_div, clamp, is_known, log2_ceil, product, quotient, shift_left, shift_right
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Let, Results, Schedule, Shape, Task
@@ -40,6 +40,7 @@ class Walk(NamedTuple):
     """How the workers of one row cover it. *lanes* of them go side by side through each piece of a segment."""
 
     lanes: Expr
+    crews: Expr  # sets of that many workers, which take turns on the segments
     length: Expr
     pieces: Expr
     piece_length: Expr
@@ -83,49 +84,47 @@ class GpuSchedule(Schedule):
                 yield row
 
     def _join_team(self, w: Writer, item: Expr, bits: Expr, *, rows_first: bool) -> Team:
-        row_bits = w.size("row_bits", self.group_bits - bits)
+        bits, item = w.small("team_bits", bits), w.small("item", item)
+        row_bits = w.small("row_bits", self.group_bits - bits)
         low_bits = row_bits if rows_first else bits
-        high = w.size("high", shift_right(item, low_bits))
-        low = w.size("low", item - shift_left(high, low_bits))
+        high = w.small("high", shift_right(item, low_bits))
+        low = w.small("low", item - shift_left(high, low_bits))
         if rows_first:
-            return Team(bits, row_bits, item, high, low, w.size("spacing", shift_left(1, row_bits)))
+            return Team(bits, row_bits, item, high, low, w.small("spacing", shift_left(1, row_bits)))
         return Team(bits, row_bits, item, low, high, 1)
 
     def reduce_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate | None) -> None:
         problem = task.problem
         with self._work_items(w, grid.groups) as (group, item):
             shape, typical = self.measure(w, task, typical)
-            results = Results(task, partials, self.parts(shape, typical, grid, w.size))
+            parts = w.small("parts", self.parts(shape, typical, grid, w.size))
             team = self._join_team(w, item, self.team_bits(typical, w.size), rows_first=self.strided)
-            rows, workers = w.size("rows", shape.rows), w.size("workers", shift_left(results.parts, team.bits))
-            tiles = w.size("tiles", _count_tiles(rows, team.row_bits))
+            rows, workers = w.size("rows", shape.rows), w.small("workers", shift_left(parts, team.bits))
             walk = self._plan_walk(w, problem, {}, workers) if problem.is_uniform else None
-            with _each_job(w, product(tiles, results.parts), group, grid.groups) as job:
-                part = w.size("part", choose(less(1, results.parts), quotient(job, tiles), 0))
-                row = w.size("row", shift_left(job - product(part, tiles), team.row_bits) + team.slot)
+            # Rows are cut into parts only if there is a group for each part of each tile.
+            crew = w.small("crew", choose(less(1, parts), _count_tiles(rows, team.row_bits), grid.groups))
+            part = 0 if is_known(parts) and parts == 1 else w.small("part", quotient(group, maximum(crew, 1), 32))
+            worker = w.small("worker", shift_left(part, team.bits) + team.worker)
+            with _each_row(w, team, rows, group - product(part, crew), crew, less(part, parts)) as row:
                 best = problem.start(w)
                 with w.when(less(row, rows), "has_row"), task.enter_row(w, row) as at:
-                    worker = w.size("worker", shift_left(part, team.bits) + team.worker)
-                    self._walk(w, problem, at, best, walk or self._plan_walk(w, problem, at, workers), worker, workers)
+                    self._walk(w, problem, at, best, walk or self._plan_walk(w, problem, at, workers), worker)
                 self._combine_across_team(w, problem, team, best)
                 with w.when(all_of(less(row, rows), less(team.worker, 1)), "is_leader"):
-                    results.deliver(w, row, part, best)
+                    Results(task, partials, parts).deliver(w, row, part, best)
 
     def merge_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate) -> None:
         problem = task.problem
         with self._work_items(w, grid.merge_groups) as (group, item):
             shape, typical = self.measure(w, task, typical)
-            parts = self.parts(shape, typical, grid, w.size)
-            bits = w.size("team_bits", log2_ceil(w.size("pairs", quotient(parts, 2)), self.tuning.group_size))
+            parts = w.small("parts", self.parts(shape, typical, grid, w.size))
+            bits = log2_ceil(w.size("pairs", quotient(parts, 2)), self.tuning.group_size)
             team = self._join_team(w, item, bits, rows_first=False)
-            rows = w.size("rows", choose(less(1, parts), shape.rows, 0))
-            with _each_job(w, _count_tiles(rows, team.row_bits), group, grid.merge_groups) as tile:
-                row = w.size("row", shift_left(tile, team.row_bits) + team.slot)
+            rows, workers = w.size("rows", shape.rows), w.small("workers", shift_left(1, team.bits))
+            with _each_row(w, team, rows, group, grid.merge_groups, less(1, parts)) as row:
                 best = problem.start(w)
-                with (
-                    w.when(less(row, rows), "has_row"),
-                    w.interleaved("part", parts, team.worker, shift_left(1, bits)) as part,
-                ):
+                with w.when(less(row, rows), "has_row"), w.loop("turn", ceil_div(parts, workers, 32), "unr_hint.4") as turn:
+                    part = w.small("part", minimum(team.worker + product(turn, workers), parts - 1))
                     problem.keep_better(w, best, items(partials, row * parts + part))
                 self._combine_across_team(w, problem, team, best)
                 with w.when(all_of(less(row, rows), less(team.worker, 1)), "is_leader"):
@@ -137,10 +136,10 @@ class GpuSchedule(Schedule):
             return
         shared = declare(w, "shared", problem.dtypes, (self.tuning.group_size,), address_space=lp.AddressSpace.LOCAL)
         with w.loop("level", team.bits, ROLLED) as level:
-            half = w.let("remaining", shift_left(1, team.bits - 1 - level), np.int32)
+            half = w.small("remaining", shift_left(1, team.bits - 1 - w.small("level", level)))
             w.assign_all(items(shared, team.item).fields, best.fields)
-            with w.when(less(cast(team.worker, np.int32), half), "has_partner"):
-                partner = w.let("partner", team.item + product(half, team.spacing), np.int32)
+            with w.when(less(team.worker, half), "has_partner"):
+                partner = w.small("partner", team.item + product(half, team.spacing))
                 problem.keep_better(w, best, items(shared, partner))
 
     def _wide_streams(self, problem: Problem) -> list[p.Subscript]:
@@ -156,33 +155,32 @@ class GpuSchedule(Schedule):
     def _plan_walk(self, w: Writer, problem: Problem, at: Bindings, workers: Expr) -> Walk:
         chunk = self._width(problem) * self.tuning.unroll
         length = w.size("length", substitute(problem.along.length, at))
-        lanes = workers
+        lanes = crews = workers
         if problem.segments:
-            lanes = w.size("lanes", maximum(minimum(workers, w.size("chunks", ceil_div(length, chunk))), 1))
+            lanes = w.small("lanes", clamp(w.size("chunks", ceil_div(length, chunk)), 1, workers))
+            crews = w.small("crews", quotient(workers, lanes, 32))
         pieces = w.size("pieces", ceil_div(length, _PIECE))
-        piece_length = w.size("piece_length", ceil_div(length, maximum(pieces, 1)))
-        vectors = quotient(piece_length, self._width(problem))
-        return Walk(lanes, length, pieces, piece_length, w.size("steps", ceil_div(vectors, lanes * self.tuning.unroll)))
+        piece_length = w.small("piece_length", ceil_div(length, maximum(pieces, 1)))
+        steps = ceil_div(quotient(piece_length, self._width(problem), 32), lanes * self.tuning.unroll, 32)
+        return Walk(lanes, crews, length, pieces, piece_length, w.size("steps", steps))
 
-    def _walk(
-        self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: Walk, worker: Expr, workers: Expr
-    ) -> None:
+    def _walk(self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: Walk, worker: Expr) -> None:
         """Reduce one worker's share of a row."""
-        with _each_segment(w, problem, at, walk, worker, workers) as (at, lane), w.loop("piece", walk.pieces, ROLLED) as piece:
+        with _each_segment(w, problem, at, walk, worker) as (at, lane), w.loop("piece", walk.pieces, ROLLED) as piece:
             first = w.size("first", product(piece, walk.piece_length))
-            count = w.size("count", minimum(walk.piece_length, walk.length - first))
+            count = w.small("count", minimum(walk.piece_length, walk.length - first))
             head, body = count, 0
             if problem.by_position is not None:
                 width = self._width(problem)
                 head = self._unaligned_head(w, problem, problem.at_offset(w, at, first), count) if width > 1 else 0
-                vectors = w.size("vectors", quotient(count - head, width))
+                vectors = w.small("vectors", quotient(count - head, width, 32))
                 with w.when(less(lane, vectors), "has_vectors"):
                     self._read_vectors(w, problem, at, best, walk, lane, w.size("start", first + head), vectors)
                 if width == 1:
                     return
-                body = w.size("body", vectors * width)
-            with w.interleaved("edge", w.size("edges", count - body), lane, walk.lanes) as edge:
-                problem.consider(w, best, at, first + edge + choose(less(edge, head), 0, body))
+                body = w.small("body", vectors * width)
+            with w.interleaved("edge", w.small("edges", count - body), lane, walk.lanes, 32) as edge:
+                problem.consider(w, best, at, first + w.small("offset", edge + choose(less(edge, head), 0, body)))
 
     def _unaligned_head(self, w: Writer, problem: Problem, at: Bindings, count: Expr) -> Expr:
         """How many elements come before the first aligned vector: all, if the arrays disagree on that."""
@@ -191,9 +189,9 @@ class GpuSchedule(Schedule):
         for stream in self._wide_streams(problem):
             place = w.let("address", address(substitute(stream, at)), np.uint32)
             element = shift_right(place, problem.element_dtype(stream).itemsize.bit_length() - 1)
-            heads.append(w.size("to_align", p.BitwiseAnd((width - element, width - 1))))
+            heads.append(w.small("to_align", p.BitwiseAnd((width - element, width - 1))))
         agree = all_of(*(p.Comparison(head, "==", heads[0]) for head in heads[1:]))
-        return w.size("head", choose(agree, minimum(heads[0], count), count))
+        return w.small("head", choose(agree, minimum(heads[0], count), count))
 
     def _read_vectors(
         self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: Walk, lane: Expr, start: Expr, n: Expr
@@ -225,9 +223,7 @@ class GpuSchedule(Schedule):
         if width > 1:  # the ticket names a vector. Find the element in it
             vector = w.let("best_vector", maximum(tracker.tickets, 0), np.int32)
             values, flags = read(1, lambda _: vector)
-            tracker.reset((), vector)
-            with w.loop("element", width, "unr_hint") as element:
-                tracker.update((), values, flags, (0, element), vector + element)
+            tracker.search(values, flags, width, vector)
         problem.accept(w, best, at, start + tracker.tickets, tracker.values, tracker.holds(tracker.tickets))
 
 
@@ -236,20 +232,22 @@ def _count_tiles(rows: Expr, row_bits: Expr) -> Expr:
 
 
 @contextmanager
-def _each_job(w: Writer, jobs: Expr, group: Expr, groups: Expr) -> Iterator[Expr]:
-    """Like ``Writer.interleaved``, but with no predicate, so that the body may hold barriers."""
-    with w.loop("turn", ceil_div(maximum(w.size("jobs", jobs) - group, 0), groups), ROLLED) as turn:
-        yield w.size("job", group + product(turn, groups))
+def _each_row(w: Writer, team: Team, rows: Expr, group: Expr, groups: Expr, is_busy: Expr) -> Iterator[Expr]:
+    """The groups take turns on the tiles of rows. The body may hold barriers, so it also runs for rows past the end."""
+    tiles = w.size("tiles", _count_tiles(rows, team.row_bits))
+    turns = w.size("turns", ceil_div(tiles, maximum(groups, 1)))
+    first = w.small("first_row", shift_left(w.small("first_tile", group), team.row_bits) + team.slot)
+    stride = w.size("rows_per_turn", shift_left(groups, team.row_bits))
+    with w.loop("turn", choose(all_of(is_busy, less(group, tiles)), turns, 0), ROLLED) as turn:
+        yield w.size("row", first + product(turn, stride))
 
 
 @contextmanager
-def _each_segment(
-    w: Writer, problem: Problem, at: Bindings, walk: Walk, worker: Expr, workers: Expr
-) -> Iterator[tuple[Bindings, Expr]]:
+def _each_segment(w: Writer, problem: Problem, at: Bindings, walk: Walk, worker: Expr) -> Iterator[tuple[Bindings, Expr]]:
     if not problem.segments:
         yield at, worker
         return
-    crew, crews = w.size("crew", quotient(worker, walk.lanes)), w.size("crews", quotient(workers, walk.lanes))
-    lane, segments = w.size("lane", worker - crew * walk.lanes), w.size("segments", substitute(problem.n_segments, at))
-    with w.when(less(crew, crews), "has_crew"), w.interleaved("segment", segments, crew, crews) as segment:
+    crew = w.small("crew", quotient(worker, walk.lanes, 32))
+    lane, segments = w.small("lane", worker - crew * walk.lanes), w.size("segments", substitute(problem.n_segments, at))
+    with w.when(less(crew, walk.crews), "has_crew"), w.interleaved("segment", segments, crew, walk.crews) as segment:
         yield w.point(problem.segments, segment, at), lane

@@ -79,6 +79,15 @@ class Tracker:
                 w.assign(seen, self._if_candidate(new, flag, 1, seen))
         self.update((), top, seen, (), ticket)
 
+    def search(self, values: Expr, flags: Expr | None, count: int, first_ticket: Expr) -> None:
+        """Start afresh, and offer ``values[0, :count]`` under consecutive tickets."""
+        self.reset((), first_ticket)
+        given = int(not self.problem.may_skip)
+        if given:  # NVIDIA's compiler turns a comparison with infinity into a min that rewrites a NaN's bits
+            self.w.assign(self.values, values[0, 0])
+        with self.w.loop("element", count - given, "unr_hint") as element:
+            self.update((), values, flags, (0, element + given), first_ticket + element + given)
+
     def holds(self, ticket: Expr) -> Expr:
         return p.Comparison(ticket, ">=", 0) if self.problem.may_skip else True
 

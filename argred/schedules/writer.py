@@ -13,7 +13,7 @@ from loopy.symbolic import ResolvedFunction, flatten
 
 from argred.builder import Builder, Instruction
 from argred.domains import Range
-from argred.expressions import Expr, less, maximum, minimum, substitute
+from argred.expressions import Expr, dependencies, less, maximum, minimum, substitute
 from argred.ordering import Candidate, Ordering
 from argred.reduction import add_step, by_address
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
@@ -38,12 +38,33 @@ class Writer(Builder):
     def __init__(self, kernel: lp.LoopKernel, callables: Any, replacing: Instruction | None = None) -> None:
         super().__init__(kernel, replacing)
         self.callables = callables
+        #: Scalar arguments that the host computes, in order: each with its type and its formula.
+        self.arguments: dict[str, tuple[Any, Expr]] = {}
 
-    def size(self, name: str, value: Expr) -> Expr:
-        """Name an integer. It has 64 bits, so that rounding up cannot overflow a 32-bit size."""
+    def size(self, name: str, value: Expr, dtype: Any = np.int64) -> Expr:
+        """Name an integer. By default it has 64 bits, so that rounding up cannot overflow a 32-bit size."""
         value = flatten(value)
-        is_named = isinstance(value, p.Variable) and getattr(self.temporaries.get(value.name), "dtype", None) == _INT64
-        return value if is_known(value) or is_named else self.let(name, value, np.int64)
+        if is_known(value):
+            return value
+        if isinstance(value, p.Variable):
+            named = self.temporaries.get(value.name)
+            if (named.dtype.numpy_dtype if named else self.arguments.get(value.name, [None])[0]) == dtype:
+                return value
+        scalars = {arg.name for arg in self.kernel.args if isinstance(arg, lp.ValueArg)}
+        if not self.arguments or not dependencies(value) <= scalars | self.arguments.keys():
+            return self.let(name, value, dtype)
+        # Where the host computes the grid, it computes this too: an argument costs a GPU no register.
+        known = next((other for other, formula in self.arguments.items() if formula == (dtype, value)), None)
+        return p.Variable(known) if known else self.argument(name, dtype, value)
+
+    def small(self, name: str, value: Expr) -> Expr:
+        """Name an integer that fits into 32 bits."""
+        return self.size(name, value, np.int32)
+
+    def argument(self, name: str, dtype: Any, formula: Expr | None) -> p.Variable:
+        name = self.fresh_name(name)
+        self.arguments[name] = dtype, formula
+        return p.Variable(name)
 
     def function(self, clbl: lp.ScalarCallable) -> Expr:
         self.callables = self.callables.set(clbl.name, clbl)
@@ -70,12 +91,12 @@ class Writer(Builder):
         self.within = saved
 
     @contextmanager
-    def interleaved(self, name: str, total: Expr, worker: Expr, workers: Expr) -> Iterator[Expr]:
-        """``for name in range(worker, total, workers)``."""
+    def interleaved(self, name: str, total: Expr, worker: Expr, workers: Expr, bits: int = 64) -> Iterator[Expr]:
+        """``for name in range(worker, total, workers)``, in integers of that many *bits*."""
         with self.when(less(worker, total), f"has_{name}"):  # spares most workers a division
-            count = ceil_div(total - worker, workers)
+            count = ceil_div(total - worker, workers, bits)
             with self.loop(f"{name}_turn", max(count, 0) if is_known(count) else count, ROLLED) as turn:
-                yield self.size(name, worker + product(turn, workers))
+                yield self.size(name, worker + product(turn, workers), np.dtype(f"int{bits}").type)
 
     def block_of(self, name: str, total: Expr, worker: Expr, workers: Expr) -> tuple[Expr, Expr]:
         """The start and the length of one worker's consecutive share of ``range(total)``."""
@@ -108,6 +129,3 @@ class Writer(Builder):
         """A loop over the lanes. It yields the last index of an array from :meth:`vectors`."""
         with self.loop("lane", width, tag if width > 1 else None) as lane:
             yield (lane,) if width > 1 else ()
-
-
-_INT64 = lp.types.to_loopy_type(np.int64)
