@@ -201,18 +201,24 @@ class VectorLoad(lp.ScalarCallable):
         # clang warns of each call that returns a vector wider than a register, although it is inlined.
         quiet = '#pragma clang diagnostic ignored "-Wpsabi"'
         yield "10_argred_abi", f'#ifdef __has_warning\n#if __has_warning("-Wpsabi")\n{quiet}\n#endif\n#endif'
+        if self.aligned and self.arg_id_to_dtype[0] == HALF:
+            body = f"return vload_half{self.width}(0, (half const *) &bits);"
+            yield f"20_{self.name}", f"static float{self.width} {self.name}({self._words} bits) {{ {body} }}"
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         stored = expression_to_code_mapper.infer_type(expression.parameters[0])
         address = expression_to_code_mapper.address(expression.parameters[0])
-        if stored == HALF:
-            return p.Variable(f"vload{'a' * self.aligned}_half{self.width}")(0, address)
         if not self.aligned:
-            return p.Variable(f"vload{self.width}")(0, address)
-        vector = target.dtype_to_typename(
-            target.vector_dtype(to_loopy_type(lane_dtype(stored.numpy_dtype)), self.width)
-        )
-        return p.Variable(f"*(__global {vector} const *) ")(address)
+            return p.Variable(f"vload{'_half' * (stored == HALF)}{self.width}")(0, address)
+        # NVIDIA's compiler splits a vector of small elements into several loads, so read words.
+        words = p.Variable(f"*(__global {self._words} const *) ")(address)
+        lanes = target.vector_dtype(to_loopy_type(lane_dtype(stored.numpy_dtype)), self.width)
+        return p.Variable(self.name if stored == HALF else f"as_{target.dtype_to_typename(lanes)}")(words)
+
+    @property
+    def _words(self) -> str:
+        n_bytes = self.width * self.arg_id_to_dtype[0].itemsize
+        return {2: "ushort", 4: "uint"}.get(n_bytes, f"uint{n_bytes // 4}")
 
 
 class Address(lp.ScalarCallable):

@@ -22,6 +22,7 @@ from argred.schedules.tracker import Tracker, widened
 from argred.schedules.writer import ROLLED, Bindings, Writer, items
 
 _LOAD_BYTES = 16  # the widest load that a work-item can make
+_LINE_BYTES = 128
 _PIECE = 1 << 30  # the longest range that 32-bit offsets cover, with room to overshoot
 
 
@@ -53,11 +54,16 @@ class GpuSchedule(Schedule):
         return self.tuning.group_size.bit_length() - 1
 
     def team_bits(self, typical: Shape, let: Let) -> Expr:
-        size = self.tuning.group_size
-        per_worker = max(self.tuning.worker_bytes // self.element_bytes, 1)
-        bits = let("wanted_bits", log2_ceil(let("wanted_workers", quotient(typical.candidates, per_worker)), size))
+        """How many work-items share a row, as a power of two."""
+        tuning, size = self.tuning, self.tuning.group_size
+        row_bytes = let("row_bytes", product(typical.candidates, self.element_bytes))
+        by_work = let("by_work", quotient(row_bytes, tuning.worker_bytes))
+        by_steps = let("by_steps", minimum(quotient(row_bytes, _LINE_BYTES), tuning.min_team))
+        has_rows = less(self.wave * size // tuning.max_team, typical.rows)
+        workers = let("wanted_workers", clamp(by_work, by_steps, choose(has_rows, tuning.max_team, size)))
+        bits = let("wanted_bits", log2_ceil(workers, size))
         if self.strided:  # neighbouring work-items have to take neighbouring rows
-            most = let("most_bits", self.group_bits - log2_ceil(typical.inner, min(self.tuning.tile_rows, size)))
+            most = let("most_bits", self.group_bits - log2_ceil(typical.inner, min(tuning.tile_rows, size)))
             bits = let("team_bits", minimum(bits, most))
         return bits
 

@@ -141,7 +141,7 @@ class Tile:
             with self._each(axes, "vec" if wide else "unr") as place:
                 value = self._bind(subscript, _Place(place.slots, ()) if wide else place, at)
                 if wide:
-                    name = f"argred_load{wide.width}{'_aligned' * wide.aligned}"
+                    name = f"argred_load{'_aligned' * wide.aligned}_{self.problem.element_dtype(subscript).name}x{wide.width}"
                     value = self.w.function(VectorLoad(name, wide.width, wide.aligned))(value)
                 self.w.assign(target.at(place), value)
             self.stored[subscript] = target

@@ -194,8 +194,9 @@ class Schedule(ABC):
     def max_groups(self) -> int:
         return self.units * self.tuning.groups_per_unit
 
-    def groups_for(self, n_bytes: int) -> int:
-        return int(clamp(n_bytes // self.tuning.group_bytes, 1, self.max_groups))
+    @property
+    def wave(self) -> int:
+        return min(self.units * self.tuning.wave_per_unit, self.max_groups)
 
     def grid(self, shape: Shape) -> Grid:
         """The grid for a shape. Where sizes are unknown, one that suits any."""
@@ -203,16 +204,16 @@ class Schedule(ABC):
             few_rows = not is_known(shape.rows) or shape.rows < self.max_groups * self.tuning.tile_rows
             capacity = min(self.max_groups * shape.rows, MAX_PARTIALS) if is_known(shape.rows) else MAX_PARTIALS
             return Grid(self.max_groups, self.units, capacity * few_rows)
-        groups = self.groups_for(shape.rows * (shape.candidates * self.element_bytes + 8))
+        groups = clamp(shape.rows * (shape.candidates * self.element_bytes + 8) // self.tuning.group_bytes, 1, self.max_groups)
         parts = self.parts(shape, shape, Grid(groups, 0, MAX_PARTIALS), lambda _, value: value)
         if parts == 1:
             return Grid(groups, 0, 0)
-        return Grid(groups, min(shape.rows, ceil_div(shape.rows * parts, 512), self.max_groups), shape.rows * parts)
+        return Grid(min(groups, self.wave), min(shape.rows, ceil_div(shape.rows * parts, 512), self.max_groups), shape.rows * parts)
 
     def parts(self, shape: Shape, typical: Shape, grid: Grid, let: Let) -> Expr:
         if is_known(grid.capacity) and grid.capacity == 0:
             return 1
-        wanted = let("wanted_parts", self.count_parts(shape, typical, grid.groups, let))
+        wanted = let("wanted_parts", self.count_parts(shape, typical, minimum(grid.groups, self.wave), let))
         room = let("room", quotient(grid.capacity, maximum(let("rows", shape.rows), 1)))
         return let("parts", maximum(minimum(wanted, room), 1))
 

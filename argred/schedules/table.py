@@ -16,12 +16,15 @@ import pyopencl as cl
 class Tuning:
     group_size: int  # work-items in a group
     groups_per_unit: int  # the most groups for each compute unit
+    wave_per_unit: int  # the same where rows are cut into parts. On a GPU, as many as run at once
     group_bytes: int  # the least input that is worth a group
     worker_bytes: int  # GPU: the least input for a work-item. CPU: the most for a part of a strided row
     split_bytes: int  # the least input for one group that is worth a second stage
     lanes: int  # the most elements in a vector
     unroll: int  # vectors that are read before the first is compared
     tile_rows: int  # rows that are reduced side by side
+    min_team: int  # GPU: work-items for a row that has a cache line for each, so that their reads coalesce
+    max_team: int  # GPU: the most work-items for a row, if there are enough rows to fill the device
     short_row: int  # CPU: rows shorter than this are reduced side by side, although they are contiguous
 
 
