@@ -144,7 +144,7 @@ class CpuSchedule(Schedule):
         line = w.size("line", quotient(tile, per_line)) if len(task.rows) > 1 else 0
         low = w.size("low", (tile - product(line, per_line)) * size)
         n_rows = w.size("tile_rows", minimum(size, shape.inner - low))
-        n_vectors = w.size("vectors", ceil_div(n_rows, width))
+        n_vectors = w.size("vectors", ceil_div(n_rows, width)) if size > width else 1
         inner, outer = task.rows[-1], w.point(task.rows[:-1], line, {})
         bests = problem.start(w, (size,))
         with w.loop("r", n_rows) as r:

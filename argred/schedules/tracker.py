@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.expressions import Expr, choose
+from argred.expressions import Expr, choose, less
 from argred.ordering import Candidate, Ordering
 from argred.schedules.problem import Problem
 from argred.schedules.writer import Writer, item
@@ -55,15 +58,12 @@ class Tracker:
         with w.lanes(self.width) as lane:
             new, flag = item(values, *source, *lane), None if flags is None else item(flags, *source, *lane)
             value, held = item(self.values, *slot, *lane), item(self.tickets, *slot, *lane)
-            if not lane:  # a GPU's compiler makes branches of nested conditionals
-                wins = w.let("wins", self._if_wins(new, flag, slot, True, False), np.bool_)
-                w.assign_all((value, held), (p.If(wins, new, value), p.If(wins, ticket, held)))
-                return
-            tickets = w.vectors("tickets", self.ticket_dtype, (), self.width)[lane]
-            w.assign(tickets, ticket)
-            w.assign(tickets, self._if_wins(new, flag, slot + lane, tickets, held))
-            w.assign(value, self._if_wins(new, flag, slot + lane, new, value))
-            w.assign(held, tickets)
+            wins = _decide(w, partial(self._if_wins, new, flag, slot + lane), self.ticket_dtype, lane, self.width)
+            if lane:
+                tickets = w.vectors("tickets", self.ticket_dtype, (), self.width)[lane]
+                w.assign(tickets, ticket)
+                ticket = tickets
+            w.assign_all((value, held), (p.If(wins, new, value), p.If(wins, ticket, held)))
 
     def update_with_best(self, values: Expr, flags: Expr | None, row: Expr, count: int, ticket: Expr) -> None:
         """Offer the best of ``values[row, :count]`` under one ticket, which saves a select for each element."""
@@ -118,6 +118,16 @@ class Tracker:
         return values, offsets
 
 
+def _decide(w: Writer, select: Callable[[Expr, Expr], Expr], dtype: np.dtype, lane: tuple[Expr, ...], width: int) -> Expr:
+    """Evaluate a condition once. Nested conditionals would become branches on a GPU, and a blend each on a CPU."""
+    if not lane:
+        return w.let("wins", select(True, False), np.bool_)
+    wins, no = (w.vectors(name, dtype, (), width)[lane] for name in ("wins", "no"))
+    w.assign_all((wins, no), (-1, 0))
+    w.assign(wins, select(wins, no))
+    return p.Comparison(wins, "<", no)
+
+
 def _halve(
     w: Writer, ordering: Ordering, dtype: np.dtype, values: Expr, offsets: Expr, width: int, may_skip: bool
 ) -> tuple[Expr, Expr]:
@@ -129,11 +139,13 @@ def _halve(
             w.assign_all([item(v, *lane) for v in half], [v[first + sum(lane)] for v in (values, offsets)])
     with w.lanes(width) as lane:
         a, b = (Candidate(item(value, *lane), (item(offset, *lane),), True) for value, offset in (high, low))
-        for target, yes, no in zip(out, a.fields, b.fields, strict=False):
+
+        def select(yes: Expr, no: Expr) -> Expr:
             outcome = ordering.beats(a, b, dtype, yes, no)
             if may_skip:
-                outcome = p.If(
-                    p.Comparison(a.indices[0], "<", 0), no, p.If(p.Comparison(b.indices[0], "<", 0), yes, outcome)
-                )
-            w.assign(item(target, *lane), outcome)
+                outcome = choose(less(a.indices[0], 0), no, choose(less(b.indices[0], 0), yes, outcome))
+            return outcome
+
+        wins = _decide(w, select, types[1], lane, width)
+        w.assign_all([item(v, *lane) for v in out], [p.If(wins, *pair) for pair in zip(a.fields[:2], b.fields[:2], strict=True)])
     return out[0], out[1]
