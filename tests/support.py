@@ -1,5 +1,9 @@
 """The oracle, which is a plain loop, and ways to run a kernel under every schedule."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import loopy as lp
@@ -8,6 +12,7 @@ import pyopencl as cl
 
 import argred
 
+ROOT = Path(__file__).parent.parent
 DTYPES = [np.dtype(t) for t in "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()]  # noqa: SIM905
 FUNCTIONS = ["argmin", "argmax", "nanargmin", "nanargmax"]
 nan, inf = np.nan, np.inf
@@ -81,6 +86,20 @@ def run(t_unit, queue, entrypoint=None, **args):
     return t_unit.executor(queue.context, entrypoint=entrypoint)(queue, out_host=True, **args)[1]
 
 
+def python(*arguments, prefix=(), cwd=ROOT, **environment):
+    """Run Python in a new process."""
+    path = os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))
+    environment = {**os.environ, "PYTHONPATH": path, **environment}
+    command = [*prefix, sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True, timeout=600)
+
+
+def output_of(*arguments, **options):
+    process = python(*arguments, **options)
+    assert process.returncode == 0, process.stderr
+    return process.stdout
+
+
 def in_work_group(t_unit, iname="j", size=4):
     t_unit = lp.split_iname(t_unit, iname, size, inner_tag="l.0")
     return argred.split_reduction_outward(t_unit, f"{iname}_inner")
@@ -90,7 +109,7 @@ def stand_in(kind, group_size):
     """Describes a device to ``parallelize``, so that any real one can run either schedule."""
     return SimpleNamespace(
         type=kind, name="stand-in", platform=SimpleNamespace(name="tests"), max_compute_units=2,
-        max_work_group_size=group_size, max_work_item_sizes=[group_size], local_mem_size=32768,
+        max_work_group_size=group_size, max_work_item_sizes=[group_size],
     )  # fmt: skip
 
 
@@ -113,17 +132,15 @@ class Form:
         return self.transform(argred.rewrite(t_unit, **self.options, **kwargs))
 
 
-#: These take any kernel.
-FORMS = [
-    Form("outlined"),
-    Form("step", outline=False),
-    Form("cpu", lambda k: argred.parallelize(k, CPU)),
-    Form("gpu", lambda k: argred.parallelize(k, GPU)),
-]
+#: These take any kernel. A tuned one takes seconds to compile.
+PLAIN = [Form("outlined"), Form("step", outline=False)]
+TUNED = [Form("cpu", lambda k: argred.parallelize(k, CPU)), Form("gpu", lambda k: argred.parallelize(k, GPU))]
+FORMS = [*PLAIN, *TUNED]
 #: These take a kernel with one reduction, over j.
-SCHEDULES = [
-    *FORMS,
+UNTUNED = [
+    *PLAIN,
     Form("c", target=lp.ExecutableCTarget()),
     Form("unrolled", lambda k: lp.split_iname(k, "j", 3, inner_tag="unr"), outline=False),
     Form("work_group", in_work_group, outline=False),
 ]
+SCHEDULES = [*UNTUNED, *TUNED]

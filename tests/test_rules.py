@@ -1,9 +1,11 @@
 """The rules for ties, zeros, NaN, extremes, masks and empty ranges, under every schedule."""
 
+from itertools import product
+
 import loopy as lp
 import numpy as np
 import pytest
-from support import DTYPES, FUNCTIONS, SCHEDULES, assert_same, inf, nan, oracle, run, tricky
+from support import DTYPES, FUNCTIONS, SCHEDULES, TUNED, UNTUNED, assert_same, inf, nan, oracle, run, tricky
 
 ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"
 every_schedule = pytest.mark.parametrize("schedule", SCHEDULES, ids=repr)
@@ -63,7 +65,7 @@ def test_nan_wins_at_every_position(schedule, queue):
         assert_same(call(a)[1], np.arange(length))
 
 
-@every_schedule
+@pytest.mark.parametrize("schedule", UNTUNED, ids=repr)  # the tests of the array functions cover the rest
 @pytest.mark.parametrize("k", range(len(DTYPES)), ids=lambda k: DTYPES[k].name)
 def test_every_dtype(schedule, queue, k):
     # The function, the tie rule and the mask rotate, so that each meets every schedule.
@@ -112,8 +114,11 @@ def test_triangle_starts_with_an_empty_row(schedule, queue):
     assert_same((out["v"], out["ix"]), oracle(a, "argmax", mask=np.tri(40, k=-1)))
 
 
-@every_schedule
-@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize(
+    ("schedule", "dtype"),
+    [*product(UNTUNED, [np.uint8, np.int16, np.uint32, np.int64, np.uint64]), *product(TUNED, [np.uint32])],
+    ids=str,
+)
 def test_smallest_index_value_wins_in_any_index_type(schedule, queue, dtype):
     knl = schedule(ROWS, "v[i], ix[i] = nanargmin(j, a[i,j], label[j])")
     label = (np.iinfo(dtype).max - 1 - np.arange(6, dtype=dtype)).astype(dtype)

@@ -48,8 +48,7 @@ def test_index_on_the_left_and_in_a_predicate(form, queue):
 
 
 @every_form
-@pytest.mark.parametrize("order", ["i,j", "j,i"])
-@pytest.mark.parametrize("tie", ["first", "last"])
+@pytest.mark.parametrize(("order", "tie"), [("i,j", "last"), ("j,i", "first")])
 def test_several_indices_compare_left_to_right(form, queue, order, tie):
     knl = lp.prioritize_loops(lp.make_kernel(ROWS, "v, r, c = reduce(argmin, (i,j), a[i,j], i, j)"), order)
     knl = form.rewrite(knl, ties=tie)

@@ -1,0 +1,461 @@
+#define lid(N) ((int) get_local_id(N))
+#define gid(N) ((int) get_group_id(N))
+#ifdef __has_warning
+#if __has_warning("-Wpsabi")
+#pragma clang diagnostic ignored "-Wpsabi"
+#endif
+#endif
+
+static void argred_argmin_step_float32_int32(float const best_value, int const best_index, char const best_found, float const new_value, int const new_index, char const new_found, float *__restrict__ out_value, int *__restrict__ out_index, char *__restrict__ out_found);
+static void argred_argmin_step_float32_int32(float const best_value, int const best_index, char const best_found, float const new_value, int const new_index, char const new_found, float *__restrict__ out_value, int *__restrict__ out_index, char *__restrict__ out_found)
+{
+  char wins;
+
+  wins = new_found && (!best_found || ((new_index > best_index) ? best_value == best_value && !(new_value >= best_value) : !(new_value == new_value) || best_value >= new_value));
+  out_value[0] = (wins ? new_value : best_value);
+  out_index[0] = (wins ? new_index : best_index);
+  out_found[0] = wins || best_found;
+}
+
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global float const *__restrict__ a, __global float const *__restrict__ b, __global int *__restrict__ ix, int const m, int const n, __global float *__restrict__ v, __global char *__restrict__ partial_found, __global int *__restrict__ partial_index, __global float *__restrict__ partial_value)
+{
+  float4 a_tile[2];
+  float4 a_tile_0[1];
+  uint address;
+  uint address_0;
+  int argmin_index_0;
+  float argmin_value_0;
+  float4 b_tile[2];
+  float4 b_tile_0[1];
+  char best_found;
+  int best_index;
+  float best_value;
+  int best_vector;
+  int body;
+  char candidate_found;
+  int candidate_index;
+  float candidate_value;
+  int count;
+  int crew;
+  int cursor;
+  int edge;
+  int edges;
+  long first;
+  int first_row;
+  int first_tile;
+  int has_edge;
+  int has_partner;
+  int has_row;
+  int has_vectors;
+  int head;
+  int high;
+  int i_0;
+  int i_1;
+  long inner;
+  char is_better;
+  int is_leader;
+  int is_partial;
+  int is_whole;
+  int item_0;
+  int j_0;
+  int j_1;
+  int j_2;
+  int j_start[2];
+  int j_start_0[1];
+  int lane_ticket;
+  float lane_value;
+  int last;
+  long length;
+  long length_0;
+  int level_0;
+  int low;
+  int n_edge_turn;
+  int n_piece;
+  int n_step;
+  int n_turn;
+  int offset;
+  int offsets[2];
+  char out_found_0;
+  int part;
+  int partner;
+  long parts;
+  int parts_0;
+  int piece_length;
+  long pieces;
+  int remaining;
+  long room;
+  long row;
+  long row_bytes;
+  long rows_per_turn;
+  __local char shared_found[32];
+  __local int shared_index[32];
+  __local float shared_value[32];
+  long slot;
+  long start;
+  long steps;
+  int stride;
+  int ticket;
+  int ticket_0;
+  long tiles;
+  long tiles_0;
+  int to_align;
+  int to_align_0;
+  long to_fill;
+  float top;
+  long turns;
+  float values[2 * 4];
+  float values_0[4];
+  int vectors;
+  long wanted_parts;
+  char winner_found;
+  int winner_index;
+  float winner_value;
+  char wins;
+  char wins_0;
+  int worker;
+  int workers;
+  long worth;
+
+  inner = (long) (((n < 0) ? 0 : n));
+  length = (long) (((m < 0) ? 0 : m));
+  tiles = inner + 1 + -1;
+  row_bytes = length * 8;
+  to_fill = (long) ((ulong) (4) / (ulong) (((tiles < 1) ? (long) (1) : tiles)));
+  worth = (long) ((ulong) (row_bytes) / (ulong) (512)) >> 5;
+  wanted_parts = ((524288 < ((inner < 1) ? inner : (long) (1)) * row_bytes) ? ((to_fill < worth) ? to_fill : worth) : (long) (1));
+  room = (long) ((ulong) (4) / (ulong) (((inner < 1) ? (long) (1) : inner)));
+  parts = ((((wanted_parts < room) ? wanted_parts : room) < 1) ? (long) (1) : ((wanted_parts < room) ? wanted_parts : room));
+  parts_0 = (int) (parts);
+  item_0 = lid(0);
+  high = item_0 >> 5;
+  low = item_0 + -1 * high * 32;
+  workers = parts_0 * 32;
+  length_0 = (long) (((m < 0) ? 0 : m));
+  pieces = (long) ((ulong) (length_0 + 1073741823) / (ulong) (1073741824));
+  piece_length = (int) ((long) ((ulong) (length_0 + ((pieces < 1) ? (long) (1) : pieces) + -1) / (ulong) (((pieces < 1) ? (long) (1) : pieces))));
+  steps = (long) ((int) ((uint) ((int) ((uint) (piece_length) / (uint) (4)) + workers * 2 + -1) / (uint) (workers * 2)));
+  crew = (int) (((1 < parts_0) ? inner + 1 + -1 : (long) (4)));
+  part = (int) ((uint) (gid(0)) / (uint) (((crew < 1) ? 1 : crew)));
+  worker = part * 32 + low;
+  tiles_0 = inner + 1 + -1;
+  turns = (long) ((ulong) (tiles_0 + ((crew < 1) ? 1 : crew) + -1) / (ulong) (((crew < 1) ? 1 : crew)));
+  first_tile = gid(0) + -1 * part * crew;
+  first_row = first_tile + high;
+  rows_per_turn = (long) (crew);
+  n_turn = (int) (((part < parts_0 && gid(0) + -1 * part * crew < tiles_0) ? turns : (long) (0)));
+  __attribute__((opencl_unroll_hint(1)))
+  for (int turn = 0; turn <= -1 + n_turn; ++turn)
+  {
+    row = first_row + turn * rows_per_turn;
+    best_value = INFINITY;
+    best_index = -1;
+    best_found = false;
+    has_row = (int) (row < inner);
+    {
+      int const if_has_row = 0;
+
+      if (-1 + has_row >= 0)
+      {
+        i_0 = (int) (row);
+        n_piece = (int) (pieces);
+        __attribute__((opencl_unroll_hint(1)))
+        for (int piece = 0; piece <= -1 + n_piece; ++piece)
+        {
+          first = (long) (piece * piece_length);
+          count = (int) (((piece_length < length_0 + -1 * first) ? (long) (piece_length) : length_0 + -1 * first));
+          j_0 = (int) (first);
+          address = (uint) (size_t) (&(a[m * i_0 + j_0]));
+          to_align = (int) (4 + -1 * (address >> 2) & 3);
+          address_0 = (uint) (size_t) (&(b[j_0]));
+          to_align_0 = (int) (4 + -1 * (address_0 >> 2) & 3);
+          head = ((to_align_0 == to_align) ? ((to_align < count) ? to_align : count) : count);
+          vectors = (int) ((uint) (count + -1 * head) / (uint) (4));
+          has_vectors = (int) (worker < vectors);
+          {
+            int const if_has_vectors = 0;
+
+            if (-1 + has_vectors >= 0)
+            {
+              start = first + head;
+              cursor = worker;
+              stride = workers;
+              last = vectors + -1;
+              lane_value = INFINITY;
+              lane_ticket = cursor * 4;
+              n_step = (int) (steps);
+              __attribute__((opencl_unroll_hint(1)))
+              for (int step = 0; step <= -1 + n_step; ++step)
+              {
+                __attribute__((opencl_unroll_hint))
+                for (int u = 0; u <= 1; ++u)
+                {
+                  offsets[u] = ((cursor < last) ? cursor : last) * 4;
+                  cursor = cursor + stride;
+                }
+                __attribute__((opencl_unroll_hint))
+                for (int j_slot = 0; j_slot <= 1; ++j_slot)
+                  j_start[j_slot] = (int) (start + offsets[j_slot]);
+                __attribute__((opencl_unroll_hint))
+                for (int j_slot_0 = 0; j_slot_0 <= 1; ++j_slot_0)
+                  a_tile[j_slot_0] = as_float4(*(__global uint4 const *) (&(a[m * i_0 + j_start[j_slot_0]])));
+                __attribute__((opencl_unroll_hint))
+                for (int j_slot_1 = 0; j_slot_1 <= 1; ++j_slot_1)
+                  b_tile[j_slot_1] = as_float4(*(__global uint4 const *) (&(b[j_start[j_slot_1]])));
+                __attribute__((opencl_unroll_hint))
+                for (int j_slot_2 = 0; j_slot_2 <= 1; ++j_slot_2)
+                {
+                  values[4 * j_slot_2] = fabs(a_tile[j_slot_2].s0 + -1.0f * b_tile[j_slot_2].s0);
+                  values[1 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s1 + -1.0f * b_tile[j_slot_2].s1);
+                  values[2 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s2 + -1.0f * b_tile[j_slot_2].s2);
+                  values[3 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s3 + -1.0f * b_tile[j_slot_2].s3);
+                }
+                __attribute__((opencl_unroll_hint))
+                for (int u_0 = 0; u_0 <= 1; ++u_0)
+                {
+                  top = values[4 * u_0];
+                  __attribute__((opencl_unroll_hint))
+                  for (int element = 0; element <= 2; ++element)
+                  {
+                    is_better = top == top && !(values[1 + element + 4 * u_0] >= top);
+                    top = (is_better ? values[1 + element + 4 * u_0] : top);
+                  }
+                  ticket = offsets[u_0];
+                  wins = lane_value == lane_value && !(top >= lane_value);
+                  lane_value = (wins ? top : lane_value);
+                  lane_ticket = (wins ? ticket : lane_ticket);
+                }
+              }
+              best_vector = ((lane_ticket < 0) ? 0 : lane_ticket);
+              j_start_0[0] = (int) (start + best_vector);
+              a_tile_0[0] = as_float4(*(__global uint4 const *) (&(a[m * i_0 + j_start_0[0]])));
+              b_tile_0[0] = as_float4(*(__global uint4 const *) (&(b[j_start_0[0]])));
+              values_0[0] = fabs(a_tile_0[0].s0 + -1.0f * b_tile_0[0].s0);
+              values_0[1] = fabs(a_tile_0[0].s1 + -1.0f * b_tile_0[0].s1);
+              values_0[2] = fabs(a_tile_0[0].s2 + -1.0f * b_tile_0[0].s2);
+              values_0[3] = fabs(a_tile_0[0].s3 + -1.0f * b_tile_0[0].s3);
+              lane_value = INFINITY;
+              lane_ticket = best_vector;
+              lane_value = values_0[0];
+              __attribute__((opencl_unroll_hint))
+              for (int element_0 = 0; element_0 <= 2; ++element_0)
+              {
+                ticket_0 = best_vector + element_0 + 1;
+                wins_0 = lane_value == lane_value && !(values_0[1 + element_0] >= lane_value);
+                lane_value = (wins_0 ? values_0[1 + element_0] : lane_value);
+                lane_ticket = (wins_0 ? ticket_0 : lane_ticket);
+              }
+              j_1 = (int) (start + lane_ticket);
+              winner_value = lane_value;
+              winner_index = j_1;
+              winner_found = true;
+              argred_argmin_step_float32_int32(best_value, best_index, best_found, winner_value, winner_index, winner_found, &(best_value), &(best_index), &(best_found));
+            }
+          }
+          body = vectors * 4;
+          edges = count + -1 * body;
+          has_edge = (int) (worker < edges);
+          {
+            int const if_has_edge = 0;
+
+            if (-1 + has_edge >= 0)
+            {
+              n_edge_turn = (int) ((uint) (edges + -1 * worker + workers + -1) / (uint) (workers));
+              __attribute__((opencl_unroll_hint(1)))
+              for (int edge_turn = 0; edge_turn <= -1 + n_edge_turn; ++edge_turn)
+              {
+                edge = worker + edge_turn * workers;
+                offset = edge + ((edge < head) ? 0 : body);
+                j_2 = (int) (first + offset);
+                candidate_value = fabs(a[m * i_0 + j_2] + -1.0f * b[j_2]);
+                candidate_index = j_2;
+                candidate_found = true;
+                argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, candidate_found, &(best_value), &(best_index), &(best_found));
+              }
+            }
+          }
+        }
+      }
+    }
+    __attribute__((opencl_unroll_hint(1)))
+    for (int level = 0; level <= 4; ++level)
+    {
+      level_0 = level;
+      remaining = 1 << (4 + -1 * level_0);
+      barrier(CLK_LOCAL_MEM_FENCE) /* for shared_value (set_shared_value rev-depends on keep_1) */;
+      shared_value[item_0] = best_value;
+      shared_index[item_0] = best_index;
+      shared_found[item_0] = best_found;
+      has_partner = (int) (low < remaining);
+      barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found (keep_1 depends on set_shared_found) */;
+      {
+        int const if_has_partner = 0;
+
+        if (-1 + has_partner >= 0)
+        {
+          partner = item_0 + remaining;
+          argred_argmin_step_float32_int32(best_value, best_index, best_found, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value), &(best_index), &(best_found));
+        }
+      }
+    }
+    is_leader = (int) (row < inner && low < 1);
+    {
+      int const if_is_leader = 0;
+
+      if (-1 + is_leader >= 0)
+      {
+        is_partial = (int) (1 < parts_0);
+        {
+          int const if_is_partial = 0;
+
+          if (-1 + is_partial >= 0)
+          {
+            slot = row * parts_0 + part;
+            partial_value[slot] = best_value;
+            partial_index[slot] = best_index;
+            partial_found[slot] = best_found;
+          }
+        }
+        is_whole = (int) (parts_0 < 2);
+        {
+          int const if_is_whole = 0;
+
+          if (-1 + is_whole >= 0)
+          {
+            i_1 = (int) (row);
+            argmin_value_0 = best_value;
+            argmin_index_0 = best_index;
+            out_found_0 = best_found;
+            v[i_1] = argmin_value_0;
+            ix[i_1] = argmin_index_0;
+          }
+        }
+      }
+    }
+  }
+}
+
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global int *__restrict__ ix, int const m, int const n, __global float *__restrict__ v, __global char const *__restrict__ partial_found, __global int const *__restrict__ partial_index, __global float const *__restrict__ partial_value)
+{
+  int argmin_index_1;
+  float argmin_value_1;
+  char best_found_0;
+  int best_index_0;
+  float best_value_0;
+  int first_row_0;
+  int has_partner_0;
+  int has_row_0;
+  int high_0;
+  int i_2;
+  long inner_0;
+  int is_leader_0;
+  int item_2;
+  long length_1;
+  int level_2;
+  int low_0;
+  int n_level;
+  int n_turn_0;
+  int n_turn_1;
+  char out_found_1;
+  long pairs;
+  int part_0;
+  int partner_0;
+  long parts_1;
+  int parts_2;
+  int remaining_0;
+  long room_0;
+  long row_0;
+  int row_bits;
+  long row_bytes_0;
+  long rows_per_turn_0;
+  __local char shared_found_0[32];
+  __local int shared_index_0[32];
+  __local float shared_value_0[32];
+  int team_bits;
+  long tiles_1;
+  long tiles_2;
+  long to_fill_0;
+  long wanted_parts_0;
+  int workers_0;
+  long worth_0;
+
+  inner_0 = (long) (((n < 0) ? 0 : n));
+  length_1 = (long) (((m < 0) ? 0 : m));
+  tiles_1 = inner_0 + 1 + -1;
+  row_bytes_0 = length_1 * 8;
+  to_fill_0 = (long) ((ulong) (4) / (ulong) (((tiles_1 < 1) ? (long) (1) : tiles_1)));
+  worth_0 = (long) ((ulong) (row_bytes_0) / (ulong) (512)) >> 5;
+  wanted_parts_0 = ((524288 < ((inner_0 < 1) ? inner_0 : (long) (1)) * row_bytes_0) ? ((to_fill_0 < worth_0) ? to_fill_0 : worth_0) : (long) (1));
+  room_0 = (long) ((ulong) (4) / (ulong) (((inner_0 < 1) ? (long) (1) : inner_0)));
+  parts_1 = ((((wanted_parts_0 < room_0) ? wanted_parts_0 : room_0) < 1) ? (long) (1) : ((wanted_parts_0 < room_0) ? wanted_parts_0 : room_0));
+  parts_2 = (int) (parts_1);
+  pairs = (long) ((ulong) (parts_2) / (ulong) (2));
+  team_bits = ((1 < pairs) ? 1 : 0) + ((2 < pairs) ? 1 : 0) + ((4 < pairs) ? 1 : 0) + ((8 < pairs) ? 1 : 0) + ((16 < pairs) ? 1 : 0);
+  item_2 = lid(0);
+  row_bits = 5 + -1 * team_bits;
+  high_0 = item_2 >> team_bits;
+  low_0 = item_2 + -1 * (high_0 << team_bits);
+  workers_0 = 1 << team_bits;
+  tiles_2 = (inner_0 + (1 << row_bits) + -1) >> row_bits;
+  first_row_0 = (0 << row_bits) + high_0;
+  rows_per_turn_0 = (long) (1 << row_bits);
+  n_turn_0 = (int) (((1 < parts_2 && 0 < tiles_2) ? tiles_2 : (long) (0)));
+  __attribute__((opencl_unroll_hint(1)))
+  for (int turn_0 = 0; turn_0 <= -1 + n_turn_0; ++turn_0)
+  {
+    row_0 = first_row_0 + turn_0 * rows_per_turn_0;
+    best_value_0 = INFINITY;
+    best_index_0 = -1;
+    best_found_0 = false;
+    has_row_0 = (int) (row_0 < inner_0);
+    {
+      int const if_has_row_0 = 0;
+
+      if (-1 + has_row_0 >= 0)
+      {
+        n_turn_1 = (int) ((uint) (parts_2 + workers_0 + -1) / (uint) (workers_0));
+        __attribute__((opencl_unroll_hint(4)))
+        for (int turn_1 = 0; turn_1 <= -1 + n_turn_1; ++turn_1)
+        {
+          part_0 = ((low_0 + turn_1 * workers_0 < parts_2 + -1) ? low_0 + turn_1 * workers_0 : parts_2 + -1);
+          argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, partial_value[row_0 * parts_2 + part_0], partial_index[row_0 * parts_2 + part_0], partial_found[row_0 * parts_2 + part_0], &(best_value_0), &(best_index_0), &(best_found_0));
+        }
+      }
+    }
+    n_level = team_bits;
+    __attribute__((opencl_unroll_hint(1)))
+    for (int level_1 = 0; level_1 <= -1 + n_level; ++level_1)
+    {
+      level_2 = level_1;
+      remaining_0 = 1 << (team_bits + -1 + -1 * level_2);
+      barrier(CLK_LOCAL_MEM_FENCE) /* for shared_value_0 (set_shared_value_0 rev-depends on keep_3) */;
+      shared_value_0[item_2] = best_value_0;
+      shared_index_0[item_2] = best_index_0;
+      shared_found_0[item_2] = best_found_0;
+      has_partner_0 = (int) (low_0 < remaining_0);
+      barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found_0 (keep_3 depends on set_shared_found_0) */;
+      {
+        int const if_has_partner_0 = 0;
+
+        if (-1 + has_partner_0 >= 0)
+        {
+          partner_0 = item_2 + remaining_0;
+          argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, shared_value_0[partner_0], shared_index_0[partner_0], shared_found_0[partner_0], &(best_value_0), &(best_index_0), &(best_found_0));
+        }
+      }
+    }
+    is_leader_0 = (int) (row_0 < inner_0 && low_0 < 1);
+    {
+      int const if_is_leader_0 = 0;
+
+      if (-1 + is_leader_0 >= 0)
+      {
+        i_2 = (int) (row_0);
+        argmin_value_1 = best_value_0;
+        argmin_index_1 = best_index_0;
+        out_found_1 = best_found_0;
+        v[i_2] = argmin_value_1;
+        ix[i_2] = argmin_index_1;
+      }
+    }
+  }
+}

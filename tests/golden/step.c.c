@@ -1,0 +1,38 @@
+#include <math.h>
+#include <stdbool.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdbool.h>
+#include <math.h>
+
+static void argred_argmin_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found);
+static void argred_argmin_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found)
+{
+  bool wins;
+
+  wins = new_found && (!best_found || ((new_index > best_index) ? best_value == best_value && !(new_value >= best_value) : !(new_value == new_value) || best_value >= new_value));
+  out_value[0] = (wins ? new_value : best_value);
+  out_index[0] = (wins ? new_index : best_index);
+  out_found[0] = wins || best_found;
+}
+
+void rows(float const *__restrict__ a, float const *__restrict__ b, int32_t *__restrict__ ix, int32_t const m, int32_t const n, float *__restrict__ v)
+{
+  float acc_j;
+  int32_t acc_j_0;
+  bool acc_j_1;
+  bool argmin_found;
+
+  for (int32_t i = 0; i <= -1 + n; ++i)
+  {
+    acc_j = INFINITY;
+    acc_j_0 = -1;
+    acc_j_1 = false;
+    for (int32_t j = 0; j <= -1 + m; ++j)
+      argred_argmin_step_float32_int32(acc_j, acc_j_0, acc_j_1, fabsf(a[m * i + j] + -1.0f * b[j]), j, (bool) (1), &(acc_j), &(acc_j_0), &(acc_j_1));
+    v[i] = acc_j;
+    ix[i] = acc_j_0;
+    argmin_found = acc_j_1;
+  }
+}

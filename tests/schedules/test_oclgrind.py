@@ -1,0 +1,27 @@
+"""Races and accesses out of bounds, found by a simulator."""
+
+import os
+import shutil
+
+import pytest
+from support import output_of
+
+pytestmark = pytest.mark.skipif(not shutil.which("oclgrind") and "CI" not in os.environ, reason="needs Oclgrind")
+
+
+def findings(program, tmp_path):
+    """Oclgrind exits with 0 whatever it finds, so its log is the result."""
+    log = tmp_path / "log"
+    prefix = ["oclgrind", "--data-races", "--uniform-writes", "--log", str(log)]
+    assert output_of("tests/schedules/under_oclgrind.py", program, prefix=prefix, PYOPENCL_NO_CACHE="1") == "done\n"
+    return log.read_text()
+
+
+@pytest.mark.parametrize("program", ["gpu", "cpu", "by_hand"])
+def test_schedule_is_clean(program, tmp_path):
+    assert findings(program, tmp_path) == ""
+
+
+@pytest.mark.parametrize(("program", "finding"), [("race", "data race"), ("overrun", "Invalid read")])
+def test_check_fails_on_a_faulty_kernel(program, finding, tmp_path):
+    assert finding in findings(program, tmp_path)

@@ -1,0 +1,54 @@
+"""The programs that test_oclgrind.py runs. Each checks its own results, then prints "done"."""
+
+import sys
+from dataclasses import replace
+
+import loopy as lp
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import to_device
+from support import CPU, GPU, assert_same, in_work_group, oracle, run, tricky
+
+import argred
+from argred.runtime import programs
+from argred.schedules.table import Machine
+
+(platform,) = [p for p in cl.get_platforms() if p.name == "Oclgrind"]
+queue = cl.CommandQueue(cl.Context(platform.get_devices()))
+
+
+def arrays(device):
+    """The simulator is slow, so the thresholds are lowered until small arrays take every path."""
+    small = {"group_bytes": 256, "worker_bytes": 64, "split_bytes": 0, "wave_per_unit": 4, "groups_per_unit": 4}
+    machine = Machine.of(device)
+    machine = replace(machine, rows=tuple(replace(row, tuning=replace(row.tuning, **small)) for row in machine.rows))
+    programs._machine_of = lambda _: machine
+    for shape in [(1, 3001), (3, 517), (70, 37), (300, 3), (17, 64)]:
+        a, mask = tricky(np.float32, shape), tricky(bool, shape)
+        assert_same(argred.argmin(to_device(queue, a), 1).get(), oracle(a)[1])
+        assert_same(argred.argmin(to_device(queue, a.T.copy()), 0).get(), oracle(a)[1])
+        if device is GPU:
+            result = argred.nanargmax(to_device(queue, a), 1, where=to_device(queue, mask), ties="last")
+            assert_same(result.get(), oracle(a, "nanargmax", "last", mask)[1])
+
+
+def by_hand():
+    knl = argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "v[i], ix[i] = argmin(j, a[i,j], j)", outline=False)
+    a = tricky(np.float32, (5, 37))
+    assert_same(run(lp.tag_inames(in_work_group(knl, size=8), {"i": "g.0"}), queue, a=a)["ix"], oracle(a)[1])
+
+
+def faulty(text):
+    arguments = [lp.GlobalArg("a", shape=None), lp.TemporaryVariable("t", np.int32, 8, lp.AddressSpace.LOCAL), ...]
+    knl = lp.make_kernel("{[l]: 0<=l<8}", text, arguments, lang_version=(2018, 2))
+    run(lp.tag_inames(knl, {"l": "l.0"}), queue, a=np.arange(8, dtype=np.int32))
+
+
+{
+    "gpu": lambda: arrays(GPU),
+    "cpu": lambda: arrays(CPU),
+    "by_hand": by_hand,
+    "race": lambda: faulty("t[l] = a[l] {id=put}\n out[l] = t[7-l] {dep=put, nosync=put}"),
+    "overrun": lambda: faulty("t[l] = a[l+1] {id=put}\n out[l] = t[7-l] {dep=put}"),
+}[sys.argv[1]]()
+print("done")

@@ -1,0 +1,91 @@
+"""The argred command."""
+
+import io
+import pickle
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from support import assert_same, python
+
+from argred.cli import main
+from argred.runtime import devices
+
+A = np.array([[3, 1, 1], [0, 5, 0]], np.float32)
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.npy").write_bytes(npy(A))
+    return tmp_path
+
+
+def test_devices_names_the_default(capsys, queue):
+    assert main(["devices"]) == 0
+    (default,) = (line for line in capsys.readouterr().out.splitlines() if line.endswith("works, default"))
+    assert queue.device.name.strip() in default
+
+
+def test_device_that_builds_nothing_is_reported(capsys, monkeypatch):
+    def refuse(*_):
+        raise cl.RuntimeError("clBuildProgram failed\nerror: unknown target CPU 'generic'")
+
+    monkeypatch.setattr(devices, "Call", refuse)
+    for name in ("open_device", "_default_queue"):
+        monkeypatch.setattr(devices, name, getattr(devices, name).__wrapped__)
+    monkeypatch.setattr("argred.cli.open_device", devices.open_device)
+    assert main(["devices"]) == 1
+    assert "does not work: error: unknown target CPU" in capsys.readouterr().out
+
+
+def test_choice_of_a_missing_device(folder):
+    process = python("-m", "argred", "argmin", "a.npy", cwd=folder, PYOPENCL_CTX="97:0")
+    assert process.returncode == 1
+    assert process.stderr.startswith("argred: PYOPENCL_CTX=97:0 names no device")
+
+
+def test_indices_are_printed_or_saved(folder, capsys):
+    assert main(["argmin", "a.npy"]) == main(["argmin", "a.npy", "--axis", "-1"]) == 0
+    assert capsys.readouterr().out == "3\n1\n0\n"
+    assert main(["argmax", "a.npy", "--axis", "1", "--out", "result"]) == 0
+    assert_same(np.load("result"), [0, 1])
+
+
+class Trap:
+    def __reduce__(self):
+        return open, ("unpickled", "w")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (None, [], "cannot read in.npy: No such file"),
+        (b"", [], "not a .npy file"),
+        (b"1,2,3\n", [], "not a .npy file"),
+        (pickle.dumps(Trap()), [], "not a .npy file"),
+        (npy(np.array([Trap()])), [], "never unpickles"),
+        (npy(A)[:-3], [], "cut off"),
+        (npy(A)[:20], [], "cut off"),
+        (npy(A.astype(complex)), [], "complex128"),
+        (npy(A[:0]), [], "empty sequence"),
+        (npy(A), ["--axis", "2"], "axis 2 is out of bounds"),
+        (npy(A), ["--out", "missing/out.npy"], "cannot write"),
+        (npy(A), ["--out", "in.npy"], "is the input"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_file_gets_one_line_and_changes_nothing(folder, capsys, content, options, message):
+    if content is not None:
+        (folder / "in.npy").write_bytes(content)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert main(["argmin", "in.npy", "--out", "a.npy", *options]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
