@@ -281,6 +281,10 @@ def splice(
         elif insn.id not in gone:
             if not insn.depends_on.isdisjoint(dropping):
                 insn = insn.copy(depends_on=(insn.depends_on - gone) | {old.id})
+            if old.id in insn.depends_on:  # loopy warns if a reader waits for its one writer only indirectly
+                reads = insn.read_dependency_names()
+                writers = {part.id for part in new if not reads.isdisjoint(part.assignee_var_names())}
+                insn = insn.copy(depends_on=insn.depends_on | writers)
             scopes = {scope for other, scope in insn.no_sync_with if other in gone}
             if scopes:
                 kept = {pair for pair in insn.no_sync_with if pair[0] not in gone}

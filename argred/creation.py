@@ -17,6 +17,7 @@ from argred.callables import Callee, kernels_of
 from argred.errors import ArgredError
 from argred.expressions import nodes
 from argred.finishing import keep_empty_rows
+from argred.kernel import RewrittenKernel
 from argred.mappers import needs_rewriting, normalize
 from argred.ordering import check_ties
 from argred.outlining import outline_reductions
@@ -68,7 +69,7 @@ def rewrite(t_unit: lp.TranslationUnit, *, ties: str = "first", outline: bool = 
         warn_of_build_options(name, t_unit.target, t_unit[name].options.build_options)
         settled = set(site_ids(t_unit[name]))
         # From here on there is one spelling: an instruction in the step form.
-        t_unit = t_unit.with_kernel(normalize(t_unit[name], ties))
+        t_unit = t_unit.with_kernel(RewrittenKernel.of(normalize(t_unit[name], ties)))
         new = set(site_ids(t_unit[name])) - settled
         # While the operands are still in the kernel that the user wrote.
         _check_known_types(t_unit, name, new)

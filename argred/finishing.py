@@ -17,7 +17,7 @@ from loopy.symbolic import SubArrayRef
 
 from argred import domains
 from argred.accesses import outer_domain
-from argred.builder import inames_used_by
+from argred.builder import Builder, inames_used_by
 from argred.expressions import nodes
 from argred.mappers import expressions_of
 from argred.reduction import by_address, is_step
@@ -30,11 +30,24 @@ def finish(kernel: lp.LoopKernel) -> lp.LoopKernel:
 
 def _pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """loopy calls a reduction's step as it would a scalar function, but a kernel needs addresses."""
-    instructions: list[Any] = list(kernel.instructions)
-    for position, insn in enumerate(instructions):
-        if isinstance(insn, lp.CallInstruction) and is_step(insn.expression.function.name):
-            instructions[position] = insn.copy(assignees=tuple(map(by_address, insn.assignees)))
-    return kernel.copy(instructions=instructions)
+
+    def calls_step(insn: Any) -> bool:
+        return isinstance(insn, lp.CallInstruction) and is_step(insn.expression.function.name)
+
+    # loopy has made all results private but the first, and a callee gets no barriers for local memory.
+    for insn in list(filter(calls_step, kernel.instructions)):
+        first = kernel.get_var_descriptor(insn.assignee_var_names()[0])
+        if first.address_space != lp.AddressSpace.PRIVATE:
+            b = Builder(kernel, replacing=kernel.id_to_insn[insn.id])
+            value = b.temporary(f"{first.name}_step", first.dtype)
+            b.emit(lp.CallInstruction, (value, *insn.assignees[1:]), insn.expression, name=f"{insn.id}_call")
+            b.assign(insn.assignees[0], value)
+            kernel = b.finish()
+    return kernel.copy(
+        instructions=[
+            i.copy(assignees=tuple(map(by_address, i.assignees))) if calls_step(i) else i for i in kernel.instructions
+        ]
+    )
 
 
 def keep_empty_rows(kernel: lp.LoopKernel, *, only_ragged: bool = False) -> lp.LoopKernel:
@@ -129,10 +142,14 @@ def _follow_leader(kernel: lp.LoopKernel) -> lp.LoopKernel:
 
 
 def _unpack_vectors(kernel: lp.LoopKernel) -> lp.LoopKernel:
-    """A vector's lane has no address, so a temporary that a call writes under a ``vec`` iname is an array."""
+    """A vector's lane has no address, so a temporary that a call writes under a ``vec`` iname is an array.
+
+    So is a flag, because there are no vectors of bool.
+    """
     refs = [ref for insn in kernel.instructions for ref in nodes(expressions_of(insn), SubArrayRef)]
     temporaries = dict(kernel.temporary_variables)
-    for name in {ref.subscript.aggregate.name for ref in refs} & temporaries.keys():
+    flags = {name for name, tv in temporaries.items() if tv.dtype is not None and tv.dtype.numpy_dtype.kind == "b"}
+    for name in flags | {ref.subscript.aggregate.name for ref in refs} & temporaries.keys():
         if any(isinstance(tag, VectorArrayDimTag) for tag in temporaries[name].dim_tags or ()):
             temporaries[name] = temporaries[name].copy(dim_tags=None, order="C")
     return kernel.copy(temporary_variables=temporaries)

@@ -16,7 +16,7 @@ from argred.errors import ArgredError, instruction_error
 from argred.expressions import Expr, all_of, is_true, negate, nodes, substitute, transform, truth
 from argred.ordering import Ordering
 from argred.reduction import ArgReduction, UnrewrittenReduction, field_names
-from argred.sites import ArgResult
+from argred.sites import ArgResult, SiteInstruction
 
 _SPELLED = (ArgMinReductionOperation, ArgMaxReductionOperation, UnrewrittenReduction)
 
@@ -137,7 +137,7 @@ class _Hoister:
         if getattr(insn, "atomicity", ()):
             raise instruction_error(insn.id, f"{function} cannot store atomically", "Assign it to a temporary first")
         options = {key: getattr(insn, key) for key in (*shared, *placement)}
-        return lp.CallInstruction(tuple(targets), reduction, tags=insn.tags | {ArgResult()}, **options)
+        return SiteInstruction(tuple(targets), reduction, tags=insn.tags | {ArgResult()}, **options)
 
     def temporary(self, name: str) -> p.Variable:
         name = self.fresh_name(name)
@@ -196,7 +196,7 @@ class _Hoister:
         reduction = self.normal_form(spelled, inner)
         names = field_names(reduction.operation.n_indices, f"{reduction.operation.ordering.function}_")
         targets = tuple(map(self.temporary, names))
-        self.emit(lp.CallInstruction, targets, reduction, place, inner.needs, ArgResult())
+        self.emit(SiteInstruction, targets, reduction, place, inner.needs, ArgResult())
         return targets
 
     def emit(self, kind: Any, target: Any, value: Expr, place: _Place, needs: set[str], *tags: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import loopy as lp
@@ -15,8 +16,7 @@ from argred import domains
 from argred.accesses import Access, accesses_of, axes_in_bounds, leaves_bounds, remove_inames
 from argred.builder import Builder, Fragment, empty_kernel, inames_used_by
 from argred.callables import Callee
-from argred.errors import ArgredError
-from argred.expressions import Expr, dependencies, nodes, transform
+from argred.expressions import Expr, dependencies, nodes, substitute, transform
 from argred.mappers import expressions_of
 from argred.reduction import by_address, field_names
 from argred.sites import Site, looks_like_scan, site_ids
@@ -40,7 +40,6 @@ def outline_reductions(t_unit: lp.TranslationUnit, name: str, ids: set[str]) -> 
     if not moved:
         return t_unit
     kernel = remove_inames(kernel, moved.difference(*map(inames_used_by, kernel.instructions)))
-    kernel = kernel.copy(inames=_Inames(kernel.inames, frozenset(moved)))
     return t_unit.copy(callables_table=type(t_unit.callables_table)(table)).with_kernel(kernel)
 
 
@@ -82,6 +81,8 @@ def outline_reduction(
         loop_priority=body.loop_priority,
     )
 
+    callee = _with_own_sizes(callee, b.fresh_name)
+
     # loopy orders a loop after the writers of its bounds, but knows no such rule for a call.
     for bound in interface.names & kernel.all_params() & kernel.temporary_variables.keys():
         b.after |= kernel.writer_map().get(bound, set())
@@ -94,6 +95,21 @@ def outline_reduction(
     caller = b.finish(dropping=[insn.id for insn in site.feeders])
     kept = {n: tv for n, tv in caller.temporary_variables.items() if n not in site.scratch and n not in unused}
     return caller.copy(temporary_variables=kept), Callee(name, callee, helpers, outlined=True)
+
+
+def _with_own_sizes(callee: lp.LoopKernel, fresh_name: UniqueNameGenerator) -> lp.LoopKernel:
+    """Rename the loop bounds. loopy's inliner loses one that is passed under its own name."""
+    names = {name: fresh_name(f"arg_{name}") for name in sorted(callee.all_params() & callee.arg_dict.keys())}
+    rename = partial(substitute, bindings={old: p.Variable(new) for old, new in names.items()})
+    return callee.copy(
+        args=[
+            a.copy(name=names.get(a.name, a.name)) if isinstance(a, lp.ValueArg) else a.map_exprs(rename)
+            for a in callee.args
+        ],
+        domains=[domains.rename(domain, names) for domain in callee.domains],
+        instructions=[insn.with_transformed_expressions(rename) for insn in callee.instructions],
+        temporary_variables={name: tv.map_exprs(rename) for name, tv in callee.temporary_variables.items()},
+    )
 
 
 def _is_idle(site: Site, target: Expr) -> bool:
@@ -199,26 +215,3 @@ class _Interface:
             return p.Subscript(node.aggregate, index) if index else node.aggregate
 
         return transform(expr, drop_axes)
-
-
-class _MovedInameError(ArgredError, KeyError):
-    __str__ = Exception.__str__
-
-
-class _Inames(dict[str, Any]):
-    """A kernel's inames, with an explanation for a transform that looks up one that has moved."""
-
-    def __init__(self, inames: Any = (), moved: frozenset[str] = frozenset()) -> None:
-        super().__init__(inames)
-        self.moved = moved
-
-    def __missing__(self, name: str) -> Any:
-        if name not in self.moved:
-            raise KeyError(name)
-        raise _MovedInameError(
-            f"iname '{name}' belongs to an arg-reduction, whose loop argred has moved into a callee. "
-            "To transform that loop, pass outline=False to argred.make_kernel, or call argred.rewrite last."
-        )
-
-    def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
-        key_builder.update_for_dict(key_hash, dict(self))

@@ -133,6 +133,15 @@ def keep_winner(
     b.assign(out.found, p.LogicalOr((wins, best.found)))
 
 
+class _Step(lp.CallableKernel):
+    """It is made for its types. loopy would copy it for each call, and then mix up the copies' names."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        return self, clbl_inf_ctx
+
+    with_descrs = with_types
+
+
 @lru_cache(maxsize=256)
 def _make_step(ordering: Ordering, dtypes: tuple[np.dtype, ...], target: Any, index_dtype: Any) -> lp.CallableKernel:
     best, new, out = (field_names(len(dtypes) - 2, prefix) for prefix in ("best_", "new_", "out_"))
@@ -147,7 +156,7 @@ def _make_step(ordering: Ordering, dtypes: tuple[np.dtype, ...], target: Any, in
     keep_winner(b, ordering, dtypes[0], *candidates, ascending=False)
     arg_ids = [*range(2 * len(dtypes)), *range(-1, -1 - len(dtypes), -1)]
     descr = ArrayArgDescriptor((), lp.AddressSpace.PRIVATE, ())
-    return lp.CallableKernel(
+    return _Step(
         b.finish(),
         constantdict({key: arg.dtype for key, arg in zip(arg_ids, args, strict=True)}),
         constantdict({key: descr if key < 0 else ValueArgDescriptor() for key in arg_ids}),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import loopy as lp
 import numpy as np
@@ -21,6 +22,23 @@ from argred.reduction import ArgReduction, declare, keep_winner
 @tag_dataclass
 class ArgResult(Tag):
     """Marks the instruction of a step-form reduction, and so the stores that loopy makes of it."""
+
+
+@p.expr_dataclass(init=False)
+class _Uncalled(Reduction):
+    mapper_method = "map_reduction"
+    function = None
+
+
+class SiteInstruction(lp.CallInstruction):
+    """loopy's inliner and its ``l.auto`` tag ask each ``CallInstruction`` for the function that it calls."""
+
+    def __init__(self, assignees: Any, expression: Expr, *args: Any, **kwargs: Any) -> None:
+        if type(expression) is Reduction:
+            expression = _Uncalled(
+                expression.operation, expression.inames, expression.expr, expression.allow_simultaneous
+            )
+        super().__init__(assignees, expression, *args, **kwargs)
 
 
 def is_site(insn: Instruction) -> bool:

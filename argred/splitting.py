@@ -16,7 +16,7 @@ from argred.errors import ArgredError
 from argred.expressions import nodes
 from argred.mappers import expressions_of, needs_rewriting
 from argred.reduction import declare
-from argred.sites import ArgResult, Site, site_ids
+from argred.sites import ArgResult, Site, SiteInstruction, site_ids
 
 
 def split_reduction_inward(
@@ -80,12 +80,10 @@ def _nest(site: Site, inner: tuple[str, ...]) -> lp.LoopKernel:
     partial = declare(b, f"{site.ordering.function}_partial", [None] * site.operation.arg_count)
     with b.inside(*outer):
         reduction = Reduction(site.operation, inner, site.insn.expression.expr, allow_simultaneous=True)
-        b.emit(
-            lp.CallInstruction, partial.fields, reduction, name=f"{site.insn.id}_inner", tags=frozenset([ArgResult()])
-        )
+        b.emit(SiteInstruction, partial.fields, reduction, name=f"{site.insn.id}_inner", tags=frozenset([ArgResult()]))
     b.loop_priority.clear()
     b.emit(
-        lp.CallInstruction,
+        SiteInstruction,
         site.insn.assignees,
         Reduction(site.operation, outer, partial.fields, allow_simultaneous=True),
     )

@@ -114,12 +114,23 @@ def main():
     names, rows, measured = [library.name for library in [bench.ours, *bench.peers]], [], []
     for case in cases:
         times, limit = run_case(bench, case)
-        peer = min((t for name, t in times.items() if name != "argred"), default=None) if options.gpu else times["NumPy"]
+        peer = (
+            min((t for name, t in times.items() if name != "argred"), default=None) if options.gpu else times["NumPy"]
+        )
         ours = times["argred"]
-        rows.append([case.name, *map(times.get, names), limit, peer and ours / peer, case.target, limit and ours / limit])
+        rows.append(
+            [case.name, *map(times.get, names), limit, peer and ours / peer, case.target, limit and ours / limit]
+        )
         measured.append((times, limit))
         print(f"{case.name}: {ours:.1f} {bench.unit}", flush=True)
-    header = [f"Work ({bench.unit})", *names, "Limit", "Over best peer" if options.gpu else "Over NumPy", "Target", "Over limit"]
+    header = [
+        f"Work ({bench.unit})",
+        *names,
+        "Limit",
+        "Over best peer" if options.gpu else "Over NumPy",
+        "Target",
+        "Over limit",
+    ]
     table = f"{bench.describe()}\n\n{markdown(header, rows)}\n"
     print(f"\n{table}")
     if options.out:

@@ -85,9 +85,13 @@ class Bench:
             yield Library("JAX", jax.numpy, jax.device_put, lambda r: r.block_until_ready(), np.asarray)
 
     def describe(self):
-        versions = [f"{p.name} {importlib.import_module(p.module.__name__.split('.')[0]).__version__}" for p in self.peers]
+        versions = [
+            f"{p.name} {importlib.import_module(p.module.__name__.split('.')[0]).__version__}" for p in self.peers
+        ]
         device = self.device
-        return f"{device.name}, {device.max_compute_units} compute units, driver {device.driver_version}; " + ", ".join(versions)
+        return f"{device.name}, {device.max_compute_units} compute units, driver {device.driver_version}; " + ", ".join(
+            versions
+        )
 
     def wrap(self, a, access=cl.mem_flags.READ_ONLY):
         """A device array for loopy's executor. On a CPU it is the NumPy array's own memory."""
@@ -115,8 +119,14 @@ class Bench:
 
             def call(kernel=kernel, sums=sums, steps=steps, fills=fills, size=groups * items):
                 shape = max(fills * size, 1)
-                out = cl.array.empty(self.queue, shape, np.int64, allocator=self.pool) if self.gpu else np.empty(shape, np.int64)
-                kernel(self.queue, a=data, sums=sums, out=self.wrap(out, cl.mem_flags.READ_WRITE), steps=steps, fills=fills)
+                out = (
+                    cl.array.empty(self.queue, shape, np.int64, allocator=self.pool)
+                    if self.gpu
+                    else np.empty(shape, np.int64)
+                )
+                kernel(
+                    self.queue, a=data, sums=sums, out=self.wrap(out, cl.mem_flags.READ_WRITE), steps=steps, fills=fills
+                )
                 self.queue.finish()
 
             # The grid covers all but a remainder of the bytes.
@@ -177,7 +187,17 @@ def random_array(shape, dtype, seed=0):
 
 def markdown(header, rows):
     def cell(x):
-        return "" if x is None else x if isinstance(x, str) else f"{x:.2f}" if x < 10 else f"{x:.1f}" if x < 100 else f"{x:.0f}"
+        return (
+            ""
+            if x is None
+            else x
+            if isinstance(x, str)
+            else f"{x:.2f}"
+            if x < 10
+            else f"{x:.1f}"
+            if x < 100
+            else f"{x:.0f}"
+        )
 
     lines = [header, ["---"] + ["---:"] * (len(header) - 1), *([cell(x) for x in row] for row in rows)]
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)

@@ -15,7 +15,9 @@ TARGETS = {"pyopencl.cl": lp.PyOpenCLTarget, "opencl.cl": lp.OpenCLTarget, "cuda
 
 def rows(target, outline=True):
     """Each of these finds the smallest ``abs(a[i,j] - b[j])`` in every row."""
-    knl = argred.make_kernel(ROWS, "v[i], ix[i] = argmin(j, abs(a[i,j] - b[j]), j)", target=target(), outline=outline, name="rows")
+    knl = argred.make_kernel(
+        ROWS, "v[i], ix[i] = argmin(j, abs(a[i,j] - b[j]), j)", target=target(), outline=outline, name="rows"
+    )
     return lp.add_dtypes(knl, {"a,b": np.float32})
 
 

@@ -13,7 +13,10 @@ ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("v[i], ix[i] = argmin(j, a[i,j])", r"argmin takes an iname, a value and an index|Write argmin\(i, a\[i\], i\)"),
+        (
+            "v[i], ix[i] = argmin(j, a[i,j])",
+            r"argmin takes an iname, a value and an index|Write argmin\(i, a\[i\], i\)",
+        ),
         ("v[i], ix[i] = nanargmax(j, a[i,j])", "nanargmax"),
         ("v[i], ix[i], w[i] = argmin(j, a[i,j], j)", "3 target.*Assign to 2 targets"),
         ("v, r = reduce(argmin, (i,j), a[i,j], i, j)", "2 target.*Assign to 3 targets"),

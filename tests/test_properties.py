@@ -37,7 +37,12 @@ def check(queue, schedule, kernel, rng):
     arrays = "a,keep" if mask and "keep" in mask else "a"
     args = [lp.GlobalArg(arrays, shape="n,m", order=order), lp.GlobalArg("v,ix", shape="n"), ...]
     knl = lp.set_options(schedule(f"{{[i,j]: 0<=i<n and {domain}}}", text, args, ties=ties), return_dict=True)
-    for shape in [(1, 1), (rng.randint(2, 40), rng.randint(2, 20)), (rng.randint(16, 20), rng.randint(60, 300)), (2, 1000)]:
+    for shape in [
+        (1, 1),
+        (rng.randint(2, 40), rng.randint(2, 20)),
+        (rng.randint(16, 20), rng.randint(60, 300)),
+        (2, 1000),
+    ]:
         a, keep = (np.asarray(tricky(t, shape, rng.getrandbits(32)), order=order) for t in (dtype, bool))
         out = run(knl, queue, a=a, **({"keep": keep} if "keep" in arrays else {}))
         for i in range(shape[0]):
@@ -48,7 +53,9 @@ def check(queue, schedule, kernel, rng):
             assert out["ix"][i] == at
 
 
-@pytest.mark.parametrize(("schedules", "examples"), [(UNTUNED, 30), (TUNED[:4], 6), (TUNED[4:], 6)], ids=["untuned", "cpu", "gpu"])
+@pytest.mark.parametrize(
+    ("schedules", "examples"), [(UNTUNED, 30), (TUNED[:4], 6), (TUNED[4:], 6)], ids=["untuned", "cpu", "gpu"]
+)
 def test_any_kernel_under_any_schedule(queue, request, schedules, examples):
     @seed(request.config.getoption("--draw"))
     @settings(max_examples=examples * request.config.getoption("--effort"), phases=[Phase.generate])

@@ -11,6 +11,7 @@ from support import PLAIN, assert_same, oracle, output_of, run, tricky
 
 import argred
 from argred.callables import kernels_of
+from argred.creation import uses_argred
 from argred.expressions import nodes
 from argred.mappers import expressions_of
 
@@ -35,7 +36,9 @@ def test_nothing_of_loopys_argmin_is_left_at_any_stage(form):
     for stage in [lambda k: k, lp.infer_unknown_types, lp.preprocess_kernel, lp.linearize]:
         t_unit = stage(t_unit)
         assert not any(isinstance(key, ArgExtOp) for key in t_unit.callables_table)
-        reductions = [r for k in kernels_of(t_unit) for i in k.instructions for r in nodes(expressions_of(i), Reduction)]
+        reductions = [
+            r for k in kernels_of(t_unit) for i in k.instructions for r in nodes(expressions_of(i), Reduction)
+        ]
         assert not any(isinstance(r.operation, _ArgExtremumReductionOperation) for r in reductions)
     assert len(kernels_of(t_unit)) == 2
     source = lp.generate_code_v2(t_unit).device_code()
@@ -64,7 +67,9 @@ def test_outer_loop_is_split_and_tagged(form, queue, tag):
 
 def in_tiles(t_unit):
     t_unit = lp.split_iname(lp.split_iname(t_unit, "i", 4, outer_tag="g.0", inner_tag="l.0"), "j", 4)
-    return lp.add_prefetch(t_unit, "a", ["i_inner", "j_inner"], fetch_outer_inames="i_outer,j_outer", default_tag="l.auto")
+    tag = "l.auto" if uses_argred(t_unit) else None  # l.auto fails on loopy's own argmin
+    t_unit = lp.add_prefetch(t_unit, "a", ["i_inner", "j_inner"], fetch_outer_inames="i_outer,j_outer", default_tag=tag)
+    return t_unit if tag else lp.tag_inames(t_unit, {"a_dim_1": "l.0"})
 
 
 ON_THE_REDUCTION = {
@@ -80,7 +85,9 @@ ON_THE_REDUCTION = {
 @pytest.mark.parametrize("rewrite_first", [True, False])
 def test_reduction_loop_is_transformed_before_or_after_the_rewrite(queue, name, rewrite_first):
     t_unit, transform = typed(lp.make_kernel(ROWS, TEXT)), ON_THE_REDUCTION[name]
-    check(transform(argred.rewrite(t_unit, outline=False)) if rewrite_first else argred.rewrite(transform(t_unit)), queue)
+    check(
+        transform(argred.rewrite(t_unit, outline=False)) if rewrite_first else argred.rewrite(transform(t_unit)), queue
+    )
 
 
 @pytest.mark.parametrize("split", [argred.split_reduction_inward, argred.split_reduction_outward])

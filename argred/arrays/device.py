@@ -33,12 +33,21 @@ class _View(NamedTuple):
         if not self.dtype.isnative:
             raise DtypeError(f"a device cannot read dtype {self.dtype.str}. Swap the bytes before the upload.")
         if any(step % self.dtype.itemsize for step in (self.offset, *self.strides)):
-            raise ArgumentError(f"a device array with offset {self.offset} and strides {self.strides} is not aligned for {self.dtype}.")
+            raise ArgumentError(
+                f"a device array with offset {self.offset} and strides {self.strides} is not aligned for {self.dtype}."
+            )
         return tuple(int(s) // self.dtype.itemsize * (n > 1) for s, n in zip(self.strides, self.shape, strict=True))
 
 
 def reduce_on_device(
-    request: Request, a: Array, where: Any, out: Any, return_value: bool, queue: Any, allocator: Any, wait_for: Sequence[Any]
+    request: Request,
+    a: Array,
+    where: Any,
+    out: Any,
+    return_value: bool,
+    queue: Any,
+    allocator: Any,
+    wait_for: Sequence[Any],
 ) -> tuple[Array | None, Array]:
     queue = queue or a.queue
     if queue is None:
@@ -49,7 +58,9 @@ def reduce_on_device(
         if any(_overlap(out, array) for array in inputs):
             raise ArgumentError("out shares memory with the input. Pass another array.")
         given = [*inputs, out]
-    plan = _plan(request, queue, return_value, len(inputs), *[(x.dtype, x.shape, x.strides, x.offset, x.context) for x in given])
+    plan = _plan(
+        request, queue, return_value, len(inputs), *[(x.dtype, x.shape, x.strides, x.offset, x.context) for x in given]
+    )
 
     # The kernel starts before the results are wrapped, which takes as long as a launch.
     allocator = allocator or a.allocator
@@ -86,7 +97,9 @@ class _Plan(NamedTuple):
     def wrap(self, data: Any, dtype: np.dtype, allocator: Any, events: list[cl.Event]) -> Array:
         strides = tuple([step * dtype.itemsize for step in self.steps])
         known = {"_fast": True, "_size": self.size, "_queue": self.queue, "_context": self.context}
-        return Array(None, self.shape, dtype, allocator=allocator, data=data, strides=strides, events=list(events), **known)
+        return Array(
+            None, self.shape, dtype, allocator=allocator, data=data, strides=strides, events=list(events), **known
+        )
 
 
 @lru_cache(maxsize=1024)
@@ -100,7 +113,9 @@ def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs:
         outputs = (request.spread(out[0].in_elements() if out else dense), request.spread(dense))
         layout = arrange(request.shape, request.axes, (*inputs, *outputs), request.steps)
         masks = tuple(Mask(np.dtype(f"i{view.dtype.itemsize}"), hides=False) for view in views[1:n_inputs])
-        recipe = Reduce(request.function, request.ties, request.dtype, masks, out[0].dtype if out else _INTP, layout.form)
+        recipe = Reduce(
+            request.function, request.ties, request.dtype, masks, out[0].dtype if out else _INTP, layout.form
+        )
         offsets = [*(view.offset // view.dtype.itemsize for view in views), 0, 0][: n_inputs + 2]
         call = Call(recipe, queue, layout.scalars(offsets, 0, wants_value=wants_value), operand_names(n_inputs))
     return _Plan(call, queue, queue.context, shape, dense, prod(shape))

@@ -129,7 +129,9 @@ class Call:
         for stage, kernel in zip(code.stages, program.kernels, strict=True):
             if groups := evaluate(stage.groups, values):
                 arguments = list(enumerate(stage.arguments))
-                self.scalars += [(kernel, k, code.scalars[n].type(values[n])) for k, n in arguments if n in code.scalars]
+                self.scalars += [
+                    (kernel, k, code.scalars[n].type(values[n])) for k, n in arguments if n in code.scalars
+                ]
                 buffers = [(k, sources.index(name)) for k, name in arguments if name not in code.scalars]
                 self.stages.append((kernel, (groups * stage.group_size,), (stage.group_size,), buffers))
 

@@ -9,14 +9,13 @@ from typing import Any
 
 import loopy as lp
 import numpy as np
-import pymbolic.primitives as p
 from loopy.kernel.data import HardwareConcurrentTag
 
 from argred import domains
 from argred.accesses import remove_inames
 from argred.builder import Fragment, inames_used_by
 from argred.callables import kernels_of
-from argred.expressions import dependencies, substitute
+from argred.expressions import substitute
 from argred.schedules.arithmetic import as_python, ceil_div, evaluate, is_known, product
 from argred.schedules.cpu import CpuSchedule
 from argred.schedules.gpu import GpuSchedule
@@ -113,7 +112,9 @@ def _spread(
             grid = Grid(*(w.argument(name, kernel.index_dtype.numpy_dtype, None) for name in Grid._fields))
         schedule.emit(w, task, typical, grid)
         if sizes is None:
-            formulas = [f"{n} = {as_python(e)}" for n, (_, e) in w.arguments.items() if n not in earlier and e is not None]
+            formulas = [
+                f"{n} = {as_python(e)}" for n, (_, e) in w.arguments.items() if n not in earlier and e is not None
+            ]
             shape = ", ".join(map(as_python, typical))
             launches.append(Launch(schedule, shape, tuple(size.name for size in grid), "\n".join(formulas)))
     return _replace_body(w, nests), w.callables, launches, serial

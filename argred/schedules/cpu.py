@@ -130,7 +130,9 @@ class CpuSchedule(Schedule):
                         lambda u: origin + minimum((step * unroll + u) * width, last),
                         width,
                     )
-                    values, flags = Tile(w, problem, at, [axis]).evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
+                    values, flags = Tile(w, problem, at, [axis]).evaluate(
+                        tracker.dtype, tracker.ticket_dtype, as_vectors=True
+                    )
                     with w.loop("u", unroll, "unr_hint") as u:
                         tracker.update((), values, flags, (u,), step * unroll + u)
                 value, offset = tracker.fold(last)
@@ -163,7 +165,9 @@ class CpuSchedule(Schedule):
 
                     steps = Axis(problem.along.iname, unroll, lambda u: problem.along.start + first + ticket(u))
                     axes = [steps, Axis(inner.iname, 1, lambda _: row, width)]
-                    values, flags = Tile(w, problem, at, axes).evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
+                    values, flags = Tile(w, problem, at, axes).evaluate(
+                        tracker.dtype, tracker.ticket_dtype, as_vectors=True
+                    )
                     with w.loop("u", unroll, "unr_hint") as u:
                         tracker.update((v,), values, flags, (u, 0), ticket(u))
                 values, tickets = _unpack(w, tracker, n_vectors, size)

@@ -11,7 +11,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.codegen import Address
-from argred.expressions import Expr, all_of, cast, choose, less, maximum, minimum, substitute
+from argred.expressions import Expr, all_of, choose, less, maximum, minimum, substitute
 from argred.ordering import Candidate
 from argred.reduction import declare
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, log2_ceil, product, quotient, shift_left, shift_right
@@ -129,7 +129,10 @@ class GpuSchedule(Schedule):
             rows, workers = w.size("rows", shape.rows), w.small("workers", shift_left(1, team.bits))
             with _each_row(w, team, rows, group, grid.merge_groups, less(1, parts)) as row:
                 best = problem.start(w)
-                with w.when(less(row, rows), "has_row"), w.loop("turn", ceil_div(parts, workers, 32), "unr_hint.4") as turn:
+                with (
+                    w.when(less(row, rows), "has_row"),
+                    w.loop("turn", ceil_div(parts, workers, 32), "unr_hint.4") as turn,
+                ):
                     part = w.small("part", minimum(team.worker + product(turn, workers), parts - 1))
                     problem.keep_better(w, best, items(partials, row * parts + part))
                 self._combine_across_team(w, problem, team, best)
@@ -249,7 +252,9 @@ def _each_row(w: Writer, team: Team, rows: Expr, group: Expr, groups: Expr, is_b
 
 
 @contextmanager
-def _each_segment(w: Writer, problem: Problem, at: Bindings, walk: Walk, worker: Expr) -> Iterator[tuple[Bindings, Expr]]:
+def _each_segment(
+    w: Writer, problem: Problem, at: Bindings, walk: Walk, worker: Expr
+) -> Iterator[tuple[Bindings, Expr]]:
     if not problem.segments:
         yield at, worker
         return

@@ -204,11 +204,17 @@ class Schedule(ABC):
             few_rows = not is_known(shape.rows) or shape.rows < self.max_groups * self.tuning.tile_rows
             capacity = min(self.max_groups * shape.rows, MAX_PARTIALS) if is_known(shape.rows) else MAX_PARTIALS
             return Grid(self.max_groups, self.units, capacity * few_rows)
-        groups = clamp(shape.rows * (shape.candidates * self.element_bytes + 8) // self.tuning.group_bytes, 1, self.max_groups)
+        groups = clamp(
+            shape.rows * (shape.candidates * self.element_bytes + 8) // self.tuning.group_bytes, 1, self.max_groups
+        )
         parts = self.parts(shape, shape, Grid(groups, 0, MAX_PARTIALS), lambda _, value: value)
         if parts == 1:
             return Grid(groups, 0, 0)
-        return Grid(min(groups, self.wave), min(shape.rows, ceil_div(shape.rows * parts, 512), self.max_groups), shape.rows * parts)
+        return Grid(
+            min(groups, self.wave),
+            min(shape.rows, ceil_div(shape.rows * parts, 512), self.max_groups),
+            shape.rows * parts,
+        )
 
     def parts(self, shape: Shape, typical: Shape, grid: Grid, let: Let) -> Expr:
         if is_known(grid.capacity) and grid.capacity == 0:

@@ -52,7 +52,9 @@ class Machine:
         is_cpu = device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU
         kind, name = "cpu" if is_cpu else "gpu", f"{device.platform.name} {device.name}"
         rows = tuple(row for row in _rows() if row.device == kind or row.device in name)
-        return cls(kind, name, device.max_compute_units, min(device.max_work_group_size, device.max_work_item_sizes[0]), rows)
+        return cls(
+            kind, name, device.max_compute_units, min(device.max_work_group_size, device.max_work_item_sizes[0]), rows
+        )
 
     def tuning(self, operation: str, dtype: np.dtype, shape: str) -> Tuning:
         """The last row of the table that fits, within the device's limits."""

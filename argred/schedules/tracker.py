@@ -52,7 +52,9 @@ class Tracker:
             outcome = choose(p.Comparison(item(self.tickets, *place), "<", self.zero), yes, outcome)
         return self._if_candidate(value, flag, outcome, no)
 
-    def update(self, slot: tuple[Expr, ...], values: Expr, flags: Expr | None, source: tuple[Expr, ...], ticket: Expr) -> None:
+    def update(
+        self, slot: tuple[Expr, ...], values: Expr, flags: Expr | None, source: tuple[Expr, ...], ticket: Expr
+    ) -> None:
         """Offer ``values[source]`` to the lanes of *slot*."""
         w, ticket = self.w, self.w.let("ticket", ticket, self.ticket_dtype)
         with w.lanes(self.width) as lane:
@@ -118,7 +120,9 @@ class Tracker:
         return values, offsets
 
 
-def _decide(w: Writer, select: Callable[[Expr, Expr], Expr], dtype: np.dtype, lane: tuple[Expr, ...], width: int) -> Expr:
+def _decide(
+    w: Writer, select: Callable[[Expr, Expr], Expr], dtype: np.dtype, lane: tuple[Expr, ...], width: int
+) -> Expr:
     """Evaluate a condition once. Nested conditionals would become branches on a GPU, and a blend each on a CPU."""
     if not lane:
         return w.let("wins", select(True, False), np.bool_)
@@ -147,5 +151,7 @@ def _halve(
             return outcome
 
         wins = _decide(w, select, types[1], lane, width)
-        w.assign_all([item(v, *lane) for v in out], [p.If(wins, *pair) for pair in zip(a.fields[:2], b.fields[:2], strict=True)])
+        w.assign_all(
+            [item(v, *lane) for v in out], [p.If(wins, *pair) for pair in zip(a.fields[:2], b.fields[:2], strict=True)]
+        )
     return out[0], out[1]

@@ -29,7 +29,12 @@ def ties(*shape):
 def test_every_dtype(any_queue, queue, k):
     # The function, the tie rule, the mask and the layout rotate, so that a few kernels cover them all.
     turn = k + 5 * (any_queue is not queue)
-    function, tie, masked, axis = FUNCTIONS[turn % 4], ["first", "last"][turn // 4 % 2], turn % 3 == 0, int(turn % 5 > 0)
+    function, tie, masked, axis = (
+        FUNCTIONS[turn % 4],
+        ["first", "last"][turn // 4 % 2],
+        turn % 3 == 0,
+        int(turn % 5 > 0),
+    )
     for shape in [(19, 2), (35, 7), (19, 67), (130, 31), (3, 4200)]:
         a, mask = tricky(DTYPES[k], shape, seed=turn), tricky(bool, shape, seed=turn + 1) | (not masked)
         a[:, shape[1] // 2], mask[:, shape[1] // 2] = 1, True

@@ -6,8 +6,8 @@
 #include <stdbool.h>
 #include <math.h>
 
-static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int32_t const m, float *__restrict__ out_value, int32_t *__restrict__ out_index, int32_t const _lpy_arg);
-static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int32_t const m, float *__restrict__ out_value, int32_t *__restrict__ out_index, int32_t const _lpy_arg)
+static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int32_t const arg_m, float *__restrict__ out_value, int32_t *__restrict__ out_index, int32_t const _lpy_arg);
+static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int32_t const arg_m, float *__restrict__ out_value, int32_t *__restrict__ out_index, int32_t const _lpy_arg)
 {
   bool best_found;
   int32_t best_index;
@@ -18,7 +18,7 @@ static void argred_argmin(float const *__restrict__ a, float const *__restrict__
   best_value = INFINITY;
   best_index = -1;
   best_found = false;
-  for (int32_t j = 0; j <= -1 + m; ++j)
+  for (int32_t j = 0; j <= -1 + arg_m; ++j)
   {
     candidate = fabsf(a[j] + -1.0f * b[j]);
     wins = !best_found || (best_value == best_value && !(candidate >= best_value));

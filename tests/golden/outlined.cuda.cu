@@ -4,8 +4,8 @@
 #define INFINITY __int_as_float(0x7f800000)
 #endif
 
-__device__ static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int const m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg);
-__device__ static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int const m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg)
+__device__ static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg);
+__device__ static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg)
 {
   bool best_found;
   int best_index;
@@ -16,7 +16,7 @@ __device__ static void argred_argmin(float const *__restrict__ a, float const *_
   best_value = INFINITY;
   best_index = -1;
   best_found = false;
-  for (int j = 0; j <= -1 + m; ++j)
+  for (int j = 0; j <= -1 + arg_m; ++j)
   {
     candidate = fabsf(a[j] + -1.0f * b[j]);
     wins = !best_found || (best_value == best_value && !(candidate >= best_value));

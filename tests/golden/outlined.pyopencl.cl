@@ -1,8 +1,8 @@
 #define lid(N) ((int) get_local_id(N))
 #define gid(N) ((int) get_group_id(N))
 
-static void argred_argmin(__global float const *__restrict__ a, __global float const *__restrict__ b, int const m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg);
-static void argred_argmin(__global float const *__restrict__ a, __global float const *__restrict__ b, int const m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg)
+static void argred_argmin(__global float const *__restrict__ a, __global float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg);
+static void argred_argmin(__global float const *__restrict__ a, __global float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg)
 {
   char best_found;
   int best_index;
@@ -13,7 +13,7 @@ static void argred_argmin(__global float const *__restrict__ a, __global float c
   best_value = INFINITY;
   best_index = -1;
   best_found = false;
-  for (int j = 0; j <= -1 + m; ++j)
+  for (int j = 0; j <= -1 + arg_m; ++j)
   {
     candidate = fabs(a[j] + -1.0f * b[j]);
     wins = !best_found || (best_value == best_value && !(candidate >= best_value));
