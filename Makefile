@@ -21,7 +21,7 @@ docs: $(VENV)/.test
 	$(BIN)/python -m sphinx -W -q docs docs/_build/html
 
 bench: $(VENV)/.bench opencl
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/arrays.py --out build/bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/arrays.py --out build/bench $(BENCH)
 
 opencl: $(VENV)/.demo
 	@$(BIN)/argred devices >/dev/null 2>&1 || { tools/install-system-package pocl && $(BIN)/argred devices; }

@@ -28,6 +28,10 @@ def parameters_of(domain: Domain) -> list[str]:
     return list(domain.get_var_names(PARAM))
 
 
+def has_stride(domain: Domain) -> bool:
+    return bool(domain.dim(isl.dim_type.div))
+
+
 def universe(inames: Sequence[str], parameters: Iterable[str] = ()) -> Domain:
     space = isl.Space.create_from_names(isl.DEFAULT_CONTEXT, set=list(inames), params=sorted(parameters))
     return isl.BasicSet.universe(space)
@@ -97,7 +101,7 @@ def bind(domain: Domain, name: str, value: Expr) -> Domain | None:
 
 def _constraints(domain: Domain) -> list[tuple[Any, frozenset[str]]]:
     """Each constraint, with the names that it involves."""
-    (explicit,) = domain.compute_divs().get_basic_sets() or [domain] if domain.dim(isl.dim_type.div) else [domain]
+    (explicit,) = domain.compute_divs().get_basic_sets() or [domain] if has_stride(domain) else [domain]
     places = explicit.get_var_dict()
     return [
         (c, frozenset(name for name, place in places.items() if c.involves_dims(*place, 1)))
@@ -256,7 +260,7 @@ def bounding_box(domain: Domain) -> Box | None:
 
 def plain_range(domain: Domain) -> Range | None:
     """The range of a domain's one iname, if it has no gaps. Its length may be negative where it is empty."""
-    if domain.dim(isl.dim_type.div) or domain.is_empty() or not domain.is_bounded():
+    if has_stride(domain) or domain.is_empty() or not domain.is_bounded():
         return Range(inames_of(domain)[0], 0, 0) if domain.is_empty() else None
     lowest, highest = domain.to_set().dim_min(0).coalesce(), domain.to_set().dim_max(0).coalesce()
     if lowest.n_piece() > 1 or highest.n_piece() > 1:

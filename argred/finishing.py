@@ -62,7 +62,8 @@ def keep_empty_rows(kernel: lp.LoopKernel, *, only_ragged: bool = False) -> lp.L
         {[i]: 0 <= i < n}, [i] -> {[j]: 0 <= j < i}
 
     Prefetching a tile needs the one domain, so this is best done late. But ``split_iname`` drops the
-    bound ``0 <= i`` as redundant, so *only_ragged* picks the domains that cannot wait.
+    bound ``0 <= i`` as redundant, and derives bounds on the sizes from a stride. *only_ragged* picks
+    those domains, which cannot wait.
     """
     rows = {insn.within_inames for insn in kernel.instructions if ArgResult() in insn.tags}
     for outer in sorted(rows, key=lambda inames: (len(inames), sorted(inames))):
@@ -90,7 +91,7 @@ def _split_domain(
     groups = [g for g in connected_groups(links) if all(outer <= used for used in uses if used & g)]
     inner = set().union(*groups)
     rest = outer_domain(kernel, domain, inner)
-    if only_ragged and domains.is_subset(rest, domains.without(domain, inner)):
+    if only_ragged and not domains.has_stride(domain) and domains.is_subset(rest, domains.without(domain, inner)):
         return [domain]
     if domains.is_subset(rest, domains.project_out(domain, inner)) and len(groups) < 2:
         return [domain]

@@ -25,7 +25,8 @@ class RewrittenKernel(lp.LoopKernel):
         if iname not in self.inames:
             raise _MissingInameError(
                 f"kernel '{self.name}' has no iname '{iname}'. If an arg-reduction ran over it, argred has moved that "
-                "loop into a callee. To transform it, pass outline=False to argred.make_kernel, or call argred.rewrite last."
+                "loop into a callee. To transform it, pass outline=False to argred.make_kernel, "
+                "or call argred.rewrite last."
             )
         return super().iname_tags(iname)
 
@@ -36,8 +37,10 @@ class RewrittenKernel(lp.LoopKernel):
         """
         tagged = [name for name, iname in changes.get("inames", {}).items() if iname.tags_of_type(IlpBaseTag)]
         if tagged:
-            sites = filter(is_site, changes.get("instructions", self.instructions))
-            reduced = {name for insn in sites for name in insn.expression.inames}.intersection(tagged)
+            instructions: Any = changes.get("instructions", self.instructions)
+            reduced = {name for insn in instructions if is_site(insn) for name in insn.expression.inames}.intersection(
+                tagged
+            )
             unrolled = {name: Iname(name, frozenset([UnrollTag()])) for name in reduced}
             changes["inames"] = {**changes["inames"], **unrolled}
         return super().copy(**changes)

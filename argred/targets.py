@@ -14,7 +14,7 @@ from typing import Any
 import loopy as lp
 import numpy as np
 from constantdict import constantdict
-from loopy.schedule.tools import get_kernel_arg_info
+from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
 from loopy.symbolic import SubArrayRef
 from loopy.target.c.c_execution import CExecutor, _KernelInfo
 from pytools import memoize_method
@@ -140,18 +140,17 @@ def build_c_function(kernel: lp.LoopKernel, source: str, compiler: Any) -> Calla
     library = compiler.build(kernel.name, source, extra_build_options=kernel.options.build_options)
     function = getattr(library, kernel.name)
     function.restype = None
-    function.argtypes = [
-        np.ctypeslib.as_ctypes_type(arg.dtype.numpy_dtype) if isinstance(arg, lp.ValueArg) else ctypes.c_void_p
-        for arg in map(kernel.get_var_descriptor, get_kernel_arg_info(kernel).passed_names)
-    ]
+    # The function's signature may have another order than the one in which loopy passes the arguments.
+    passed = get_kernel_arg_info(kernel).passed_names
+    declared = [kernel.get_var_descriptor(name) for name in get_subkernel_arg_info(kernel, kernel.name).passed_names]
+
+    def convert(arg: Any, value: Any) -> Any:
+        if isinstance(arg, lp.ValueArg):
+            return np.ctypeslib.as_ctypes_type(arg.dtype.numpy_dtype)(value)
+        return ctypes.c_void_p(None if value is None else value.ctypes.data)
 
     def call(*args: Any) -> None:
-        kinds = zip(args, function.argtypes, strict=True)
-        function(
-            *(
-                kind(arg) if kind is not ctypes.c_void_p else None if arg is None else arg.ctypes.data
-                for arg, kind in kinds
-            )
-        )
+        values = dict(zip(passed, args, strict=True))
+        function(*(convert(arg, values[arg.name]) for arg in declared))
 
     return call

@@ -1,14 +1,12 @@
 """The arg functions beside each installed peer and the read limit. Writes a table and a plot."""
 
-import argparse
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
-from pathlib import Path
 
 import loopy as lp
 import numpy as np
-from harness import Bench, markdown, random_array
+from harness import Bench, options_parser, random_array, report
 
 import argred
 
@@ -104,9 +102,7 @@ def plot(bench, cases, measured, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gpu", action="store_true", help="measure the first GPU, not the default device")
-    parser.add_argument("--out", type=Path, help="a folder for the table and the plot")
+    parser = options_parser(__doc__)
     parser.add_argument("--only", default="", help="run the cases whose name has this text")
     options = parser.parse_args()
     bench = Bench(options.gpu)
@@ -131,13 +127,10 @@ def main():
         "Target",
         "Over limit",
     ]
-    table = f"{bench.describe()}\n\n{markdown(header, rows)}\n"
-    print(f"\n{table}")
+    print(f"\n{bench.describe()}\n")
+    report(header, rows, options.out and options.out / f"{bench.kind}.csv")
     if options.out:
-        options.out.mkdir(parents=True, exist_ok=True)
-        stem = options.out / ("gpu" if options.gpu else "cpu")
-        stem.with_suffix(".md").write_text(table, encoding="utf-8")
-        plot(bench, cases, measured, stem.with_suffix(".png"))
+        plot(bench, cases, measured, options.out / f"{bench.kind}.png")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """What the benchmarks share: the device, the peers, the read limit and the clock."""
 
+import argparse
+import csv
 import importlib
 import os
 import statistics
 import time
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import loopy as lp
@@ -55,7 +58,7 @@ class Bench:
     """On a CPU the arrays are NumPy's. On a GPU they stay on the device, and results come from a pool."""
 
     def __init__(self, gpu):
-        self.gpu = gpu
+        self.gpu, self.kind = gpu, "gpu" if gpu else "cpu"
         gpus = [d for d in all_devices().values() if d.type & cl.device_type.GPU]
         self.queue = (open_device(gpus[0]) if gpus else "there is no GPU") if gpu else default_queue()
         if not isinstance(self.queue, cl.CommandQueue):
@@ -185,19 +188,26 @@ def random_array(shape, dtype, seed=0):
     return rng.random(shape, np.float64 if dtype == np.float64 else np.float32).astype(dtype, copy=False)
 
 
-def markdown(header, rows):
+def report(header, rows, path=None):
+    """Print a table, and save it as CSV."""
+
     def cell(x):
         return (
-            ""
-            if x is None
-            else x
-            if isinstance(x, str)
-            else f"{x:.2f}"
-            if x < 10
-            else f"{x:.1f}"
-            if x < 100
-            else f"{x:.0f}"
+            "" if x is None else x if isinstance(x, str) else f"{x:.{3 if x < 0.1 else 2 if x < 10 else int(x < 100)}f}"
         )
 
-    lines = [header, ["---"] + ["---:"] * (len(header) - 1), *([cell(x) for x in row] for row in rows)]
-    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+    lines = [header, *([cell(x) for x in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for first, *rest in lines:
+        print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows(lines)
+
+
+def options_parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--gpu", action="store_true", help="measure the first GPU, not the default device")
+    parser.add_argument("--out", type=Path, help="a folder for the results")
+    return parser

@@ -1,16 +1,14 @@
 """Look for cliffs: one array as rows of every length, along both axes, random and sorted."""
 
-import argparse
 
 import numpy as np
-from harness import Bench, markdown, random_array
+from harness import Bench, options_parser, random_array, report
 
 LENGTHS = [2, 3, 5, 8, 15, 16, 17, 32, 47, 48, 64, 100, 128, 257, 512, 1023, 4096, 16385, 2**17, 2**20 - 1, 2**20]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gpu", action="store_true", help="measure the first GPU, not the default device")
+    parser = options_parser(__doc__)
     parser.add_argument("--dtype", default="float32", type=np.dtype)
     parser.add_argument("--lengths", type=int, nargs="+", default=LENGTHS)
     options = parser.parse_args()
@@ -34,7 +32,8 @@ def main():
             row += [*times, max(times) / limit]
         rows.append(row)
     columns = [f"Axis {axis}: {what}" for axis in (1, 0) for what in ("random", "sorted", "over limit")]
-    print(f"{bench.describe()}\n\n{markdown([f'Row length ({bench.unit})', *columns], rows)}")
+    print(bench.describe())
+    report([f"Row length ({bench.unit})", *columns], rows, options.out and options.out / f"sweep-{bench.kind}.csv")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"
     ],
 )
 def test_wrong_spelling(text, message):
-    with pytest.raises(argred.ArgredError, match="^instruction '") as error:
+    with pytest.raises(argred.ArgredError, match=r"^instruction '") as error:
         argred.generate_code(lp.add_dtypes(argred.make_kernel(ROWS, text), {"a": np.float32}))
     error.match(message)
 
@@ -49,7 +49,8 @@ def test_rewrite_leaves_its_argument_alone():
     for text in [good, f"{good}\n{bad}"]:
         knl, before = (lp.make_kernel("{[j]: 0<=j<m}", text) for _ in range(2))
         if bad in text:
-            pytest.raises(argred.ArgredError, argred.rewrite, knl)
+            with pytest.raises(argred.ArgredError):
+                argred.rewrite(knl)
         else:
             assert argred.rewrite(knl) != before
         assert knl == before

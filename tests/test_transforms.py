@@ -125,7 +125,9 @@ for ties in ["first", "last"]:
         knl = argred.make_kernel({ROWS!r}, {TEXT!r}, ties=ties, outline=outline)
         print("has last:", "argmin_last" in argred.generate_code(lp.add_dtypes(knl, dict(a=np.float32))))
 """
-    cold, warm = (output_of("-c", program, XDG_CACHE_HOME=str(tmp_path), LOOPY_NO_CACHE="0") for _ in range(2))
+    cold, warm = (
+        output_of("-c", program, XDG_CACHE_HOME=str(tmp_path), LOOPY_NO_CACHE="0", PYTHONHASHSEED="0") for _ in range(2)
+    )
     assert (cold.count("code generation cache hit"), warm.count("code generation cache hit")) == (0, 4)
     assert [line[10:] for line in warm.splitlines() if line.startswith("has last")] == ["False"] * 2 + ["True"] * 2
 

@@ -84,7 +84,7 @@ class Merge(NamedTuple):
         return make_kernel(
             ["{[i]: 0 <= i < n}", "{[k]: 0 <= k < 2}"],
             f"""
-            <> best, <> at = {self.function}(k, where(index[k, i] >= 0, value[k, i]), index[k, i])  {{id=read}}
+            <> best, <> at = {self.function}(k, where(index[k, i] >= 0, value[k, i]), index[k, i])  {{id=read, dep=*}}
             value[0, i] = best  {{dep=read}}
             index[0, i] = at  {{dep=read}}
             """,

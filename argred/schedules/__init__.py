@@ -58,7 +58,7 @@ def schedule_typed(
     t_unit: lp.TranslationUnit, name: str, machine: Machine, sizes: Mapping[str, int] | None
 ) -> tuple[lp.TranslationUnit, list[Launch]]:
     alone = filter_reachable_callables(lp.infer_unknown_types(t_unit.with_entrypoints(name), expect_completion=True))
-    check_bounds(alone)  # now, while the subscripts are still affine
+    check_bounds(lp.realize_reduction(alone))  # now, while the subscripts are still affine
     alone, launches = apply_schedule(alone, name, machine, sizes)
     if t_unit.entrypoints == {name}:
         return alone, launches

@@ -36,15 +36,16 @@ class Nest:
 
 def find_nests(kernel: lp.LoopKernel) -> list[Nest]:
     nests: list[Nest] = []
-    serial: list[Instruction] = []  # neighbours with nothing to spread share a launch
     for group in _groups(kernel):
         nest = _describe(kernel, group)
-        if nest.rows.ranges or any(map(is_site, group)):
-            nests += [_describe(kernel, serial, spread=False), nest] if serial else [nest]
-            serial = []
-        else:
-            serial += group
-    return [*nests, _describe(kernel, serial, spread=False)] if serial else nests
+        if nests and not (nests[-1].rows.ranges or nest.rows.ranges or any(map(is_site, group))):
+            # With nothing to spread, this can share the launch before it, unless it overwrites what that reads.
+            earlier = nests[-1].instructions(kernel)
+            if not any(is_site(insn) and read_by(kernel, insn) & written_by(group) for insn in earlier):
+                nests[-1] = _describe(kernel, earlier + group, spread=False)
+                continue
+        nests.append(nest)
+    return nests
 
 
 def _groups(kernel: lp.LoopKernel) -> list[list[Instruction]]:

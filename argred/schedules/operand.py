@@ -135,13 +135,13 @@ class Tile:
                 continue
             self.stored.pop(subscript, None)
             axes = self._axes_of(subscript)
-            dtype = lane_dtype(self.problem.element_dtype(subscript))
-            target = self._declare(f"{subscript.aggregate.name}_tile", dtype, axes)
+            stored = self.problem.element_dtype(subscript)
+            target = self._declare(f"{subscript.aggregate.name}_tile", lane_dtype(stored), axes)
             wide = next((a for a in axes if a.width > 1 and self.problem.is_contiguous(subscript, a.iname)), None)
             with self._each(axes, "vec" if wide else "unr") as place:
                 value = self._bind(subscript, _Place(place.slots, ()) if wide else place, at)
                 if wide:
-                    name = f"argred_load{'_aligned' * wide.aligned}_{self.problem.element_dtype(subscript).name}x{wide.width}"
+                    name = f"argred_load{'_aligned' * wide.aligned}_{stored.name}x{wide.width}"
                     value = self.w.function(VectorLoad(name, wide.width, wide.aligned))(value)
                 self.w.assign(target.at(place), value)
             self.stored[subscript] = target

@@ -48,7 +48,7 @@ def test_flat_reduction_uses_the_whole_device_in_two_stages(queue, device):
         ("hits[argmin(j, a[i,j], j)] = i", False),
         ("<> k = 0 {id=k0}\n for i\n k = argmin(j, a[k,j], j) {id=k, dep=k0}\n ix[i] = k {dep=k}\n end", False),
         ("for i\n <> k = argmin(j, a[i,j], j) {id=k, if=i<1}\n ix[i] = k {dep=k}\n end", False),
-        ("for i\n <> k = argmin(j, a[i,j], j) {id=k}\n end\n last = k {dep=k}", False),
+        ("for i\n <> k = argmin(j, a[i,j], j) {id=k}\n end\n last = k {dep=k, inames=}", False),
         ("for i\n <> t[i] = argmin(j, a[i,j], j) {id=t}\n ix[i] = t[i-1] if i > 0 else 0 {dep=t}\n end", False),
     ],
 )
@@ -89,6 +89,7 @@ def test_results_pass_from_one_nest_to_the_next(queue, device):
         row = argmax(k, low[k], k)
         column = at[row]
         """,
+        [lp.GlobalArg("row", shape=(), is_input=False), ...],
     )
     a = np.random.default_rng(0).integers(0, 900, (300, 70)).astype(np.float32)
     out = run(argred.parallelize(knl, device, {"n": 300, "m": 70}), queue, a=a)
@@ -108,9 +109,7 @@ def test_users_tags_are_kept(queue, device):
 
 def test_each_entrypoint_gets_its_schedule(queue):
     units = [lp.make_kernel(ROWS, f"v[i], ix[i] = {f}(j, a[i,j], j)", name=f"row_{f}") for f in ("argmin", "argmax")]
-    knl = argred.parallelize(
-        lp.merge([lp.add_dtypes(units[0], {"a": np.float32}), units[1]]), CPU, {"n": 999, "m": 999}
-    )
+    knl = argred.parallelize(lp.add_dtypes(lp.merge(units), {"a": np.float32}), CPU, {"n": 999, "m": 999})
     a = tricky(np.float32, (10, 50))
     for function in ("argmin", "argmax"):
         out = run(knl, queue, f"row_{function}", a=a)

@@ -24,7 +24,8 @@ def arrays(device):
     machine = replace(machine, rows=tuple(replace(row, tuning=replace(row.tuning, **small)) for row in machine.rows))
     programs._machine_of = lambda _: machine
     for shape in [(1, 3001), (3, 517), (70, 37), (300, 3), (17, 64)]:
-        a, mask = tricky(np.float32, shape), tricky(bool, shape)
+        # With NaN in vectors of floats, Oclgrind's results differ from those of real devices.
+        a, mask = tricky(np.float32 if device is GPU else np.int32, shape), tricky(bool, shape)
         assert_same(argred.argmin(to_device(queue, a), 1).get(), oracle(a)[1])
         assert_same(argred.argmin(to_device(queue, a.T.copy()), 0).get(), oracle(a)[1])
         if device is GPU:

@@ -1,0 +1,23 @@
+"""Each example checks its own results. These tests run them, and read what they print."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import output_of
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("lu", "pivots [0 1 2]"), ("viterbi", "uniform back-pointers [0]"), ("max_pool", "all 64 indices match NumPy's")],
+)
+def test_example(name, line):
+    assert line in output_of(f"examples/{name}.py")
+
+
+def test_demo(tmp_path):
+    output = output_of("examples/palette.py", tmp_path / "palette.png")
+    for text in ["argred_argmin(", "__kernel", "labels match NumPy's", "stock loopy", "danielbuechele"]:
+        assert text in output
+    before, after = np.hsplit(np.asarray(Image.open(tmp_path / "palette.png"))[:-20].astype(int), 2)
+    assert len(np.unique(after.reshape(-1, 3), axis=0)) <= 64
+    assert abs(before - after).mean() < 8
