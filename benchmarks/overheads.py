@@ -54,9 +54,7 @@ def main():
     print(f"First call with a warm disk cache: {statistics.median(in_new_process(FIRST_CALL) for _ in range(5)):.2f} s")
     for dtype, shape, axis in [("f4", -1, None), ("f4", (-1, 16), 1), ("f4", (-1, 8192), 0), (">f4", (-1, 8192), 0)]:
         extra = [in_new_process(MEMORY.format(dtype=dtype, shape=shape, axis=axis, size=n * 2**26)) for n in (1, 10)]
-        print(
-            f"Extra memory for {dtype}, shape {shape}, axis {axis}: {extra[0]:.1f} MB at 256 MB, {extra[1]:.1f} MB at 2.5 GB"
-        )
+        print(f"Extra MB for {dtype}, shape {shape}, axis {axis}: {extra[0]:.1f} at 256 MB, {extra[1]:.1f} at 2.5 GB")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Look for cliffs: one array as rows of every length, along both axes, random and sorted."""
 
-
 import numpy as np
 from harness import Bench, options_parser, random_array, report
 
