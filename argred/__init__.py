@@ -2,7 +2,8 @@
 
 import loopy as _loopy
 
-from argred.api import argmax, argmin, nanargmax, nanargmin
+from argred.api import argmax, argmin, nanargmax, nanargmin, nearest, preshuffle
+from argred.arrays.shuffling import Preshuffled
 from argred.creation import generate_code, make_kernel, rewrite
 from argred.errors import ArgredError
 from argred.inlining import inline_callees
@@ -14,6 +15,7 @@ from argred.splitting import split_reduction_inward, split_reduction_outward
 __version__ = "0.1.0"
 __all__ = [
     "ArgredError",
+    "Preshuffled",
     "argmax",
     "argmin",
     "generate_code",
@@ -23,7 +25,9 @@ __all__ = [
     "make_kernel",
     "nanargmax",
     "nanargmin",
+    "nearest",
     "parallelize",
+    "preshuffle",
     "register_callable_kernel",
     "rewrite",
     "split_reduction_inward",

@@ -5,17 +5,20 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 import argred
 from argred.errors import ArgredError
+from argred.files import replacing
 from argred.runtime.devices import all_devices, default_queue, open_device
+from argred.runtime.programs import machine_of
+from argred.schedules.table import user_table
+from argred.tuning.search import tune
+from argred.tuning.workloads import default_workloads, read_workloads
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,6 +46,10 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--axis", metavar="N", type=int, help="reduce along this axis, not over the whole array")
         command.add_argument("--out", metavar="FILE.npy", type=Path, help="save the indices instead of printing them")
         command.set_defaults(run=_reduce)
+    command = commands.add_parser("tune", help="measure the schedules' parameters on the default device")
+    command.add_argument("-i", "--input", metavar="SHAPES.csv", type=Path, help="the shapes to tune for")
+    command.add_argument("-o", "--output", metavar="TABLE.csv", type=Path, help=f"by default {user_table()}".replace("%", "%%"))
+    command.set_defaults(run=_tune)
     return parser
 
 
@@ -66,13 +73,24 @@ def _devices(options: argparse.Namespace) -> int:
     return 0
 
 
+def _tune(options: argparse.Namespace) -> int:
+    workloads, path = options.input and read_workloads(options.input), options.output or user_table()
+    queue = default_queue()
+    if queue is None:
+        raise ArgredError("no OpenCL device works, so there is nothing to tune. Run 'argred devices'.")
+    tune(queue, workloads or default_workloads(machine_of(queue).kind), path)
+    print(f"Wrote {path}." + ("" if path.resolve() == user_table().resolve() else " To use it, set ARGRED_TUNING to its path."))
+    return 0
+
+
 def _reduce(options: argparse.Namespace) -> int:
     array = _load(options.file)
     if options.out is not None and options.out.exists() and options.out.samefile(options.file):
         raise ArgredError(f"{options.out} is the input. Choose another file for --out.")
     indices = getattr(argred, options.command)(array, options.axis)
     if options.out is not None:
-        _save(options.out, indices)
+        with replacing(options.out) as file:
+            np.save(file, indices, allow_pickle=False)
     elif indices.size:  # a line for each index, or for each row of them
         np.savetxt(sys.stdout, indices.reshape(-1, indices.shape[-1] if indices.ndim > 1 else 1), fmt="%d")
     return 0
@@ -96,17 +114,3 @@ def _load(path: Path) -> np.ndarray:
             raise ArgredError(f"{path} holds Python objects (dtype object), which argred never unpickles.") from error
         raise ArgredError(f"{path} is cut off or damaged: {error}") from error
     return array
-
-
-def _save(path: Path, indices: Any) -> None:
-    """Write beside the target and rename, so that no half-written file takes its name."""
-    try:
-        if path.exists() and not path.is_file():
-            raise ArgredError(f"{path} is not a regular file.")
-        target = path.resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".argred-") as folder:
-            draft = Path(folder, "indices.npy")
-            np.save(draft, indices, allow_pickle=False)
-            draft.replace(target)
-    except OSError as error:
-        raise ArgredError(f"cannot write {path}: {error.strerror or error}.") from error

@@ -1,3 +1,5 @@
+import os
+
 import pyopencl as cl
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +9,7 @@ from argred.runtime import programs
 from argred.runtime.devices import default_queue
 from argred.schedules.table import Machine
 
+os.environ["ARGRED_TUNING"] = os.devnull  # not the table of whoever runs the tests
 settings.register_profile(
     "argred", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -29,18 +32,9 @@ def queue():
 @pytest.fixture(scope="session")
 def gpu_queue(queue):
     """A queue on the same device, for which the array functions pick the GPU schedule."""
-    other = cl.CommandQueue(cl.Context([queue.device]))
-    real = programs._program_for
-
-    def program_for(recipe, queue):
-        if queue.context != other.context:
-            return real(recipe, queue)
-        with programs._building:
-            return programs._programs(recipe, queue.context, queue.device, Machine.of(GPU))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(programs, "_program_for", program_for)
-        yield other
+    other = cl.CommandQueue(queue.context)
+    programs.overrides[other] = Machine.of(GPU)
+    return other
 
 
 @pytest.fixture(params=["cpu", "gpu"])

@@ -109,7 +109,7 @@ def stand_in(kind, group_size):
     """Describes a device to ``parallelize``, so that any real one can run either schedule."""
     return SimpleNamespace(
         type=kind, name="stand-in", platform=SimpleNamespace(name="tests"), max_compute_units=2,
-        max_work_group_size=group_size, max_work_item_sizes=[group_size],
+        max_work_group_size=group_size, max_work_item_sizes=[group_size], local_mem_size=32768,
     )  # fmt: skip
 
 

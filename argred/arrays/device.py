@@ -13,8 +13,9 @@ from pyopencl.array import Array
 
 from argred.arrays.kernels import Mask, Reduce
 from argred.arrays.layout import Strides, arrange, index_steps, operand_names
+from argred.arrays.places import check_addressable, queue_of, upload
 from argred.arrays.request import Request
-from argred.errors import ArgumentError, DtypeError
+from argred.errors import ArgumentError
 from argred.runtime.programs import Call
 
 _INTP = np.dtype(np.intp)
@@ -30,12 +31,6 @@ class _View(NamedTuple):
     context: cl.Context
 
     def in_elements(self) -> Strides:
-        if not self.dtype.isnative:
-            raise DtypeError(f"a device cannot read dtype {self.dtype.str}. Swap the bytes before the upload.")
-        if any(step % self.dtype.itemsize for step in (self.offset, *self.strides)):
-            raise ArgumentError(
-                f"a device array with offset {self.offset} and strides {self.strides} is not aligned for {self.dtype}."
-            )
         return tuple(int(s) // self.dtype.itemsize * (n > 1) for s, n in zip(self.strides, self.shape, strict=True))
 
 
@@ -49,9 +44,7 @@ def reduce_on_device(
     allocator: Any,
     wait_for: Sequence[Any],
 ) -> tuple[Array | None, Array]:
-    queue = queue or a.queue
-    if queue is None:
-        raise ArgumentError("this array has no queue. Pass queue=, or attach one with its with_queue method.")
+    queue = queue_of(a, queue)
     inputs = given = [a] if where is None else [a, _device_mask(request, where, queue)]
     if out is not None:
         request.check_out(out, Array)
@@ -105,8 +98,8 @@ class _Plan(NamedTuple):
 @lru_cache(maxsize=1024)
 def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs: int, *given: Any) -> _Plan:
     views, shape = [_View(*view) for view in given], request.result_shape
-    if any(view.context != queue.context for view in views):
-        raise ArgumentError("the queue and the arrays must belong to one context.")
+    for view in views:
+        check_addressable(view, queue)
     inputs = [(0,) * (len(request.shape) - len(v.shape)) + v.in_elements() for v in views[:n_inputs]]
     dense, out, call = index_steps(shape, range(len(shape))), views[n_inputs:], None
     if prod(shape):
@@ -124,14 +117,7 @@ def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs:
 def _device_mask(request: Request, where: Any, queue: cl.CommandQueue) -> Array:
     mask = where if isinstance(where, Array) else np.asarray(where)
     request.check_mask(mask)
-    if isinstance(mask, Array):
-        return mask
-    # A buffer that is filled at its creation does not wait for the queue.
-    mask = np.array(mask, np.bool_, order="C")
-    flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-    return Array(
-        queue, mask.shape, mask.dtype, data=cl.Buffer(queue.context, flags, hostbuf=mask) if mask.size else None
-    )
+    return mask if isinstance(mask, Array) else upload(queue, mask.astype(np.bool_))
 
 
 def _overlap(a: Array, b: Array) -> bool:

@@ -178,9 +178,15 @@ _programs = lru_cache(maxsize=512)(_Program)
 
 def _program_for(recipe: Recipe, queue: cl.CommandQueue) -> _Program:
     with _building:
-        return _programs(recipe, queue.context, queue.device, _machine_of(queue.device))
+        return _programs(recipe, queue.context, queue.device, machine_of(queue))
 
 
+def machine_of(queue: cl.CommandQueue) -> Machine:
+    return overrides.get(queue) or _machine_of(queue.device)
+
+
+#: Queues whose kernels get another schedule than their device's. Set before a queue's first call.
+overrides: dict[cl.CommandQueue, Machine] = {}
 _machine_of = lru_cache(maxsize=32)(Machine.of)
 prepared_call = lru_cache(maxsize=1024)(Call)
 

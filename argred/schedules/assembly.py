@@ -17,17 +17,20 @@ from argred.builder import Fragment, inames_used_by
 from argred.callables import kernels_of
 from argred.expressions import substitute
 from argred.schedules.arithmetic import as_python, ceil_div, evaluate, is_known, product
+from argred.schedules.blocking import read_through_blocks, wants_blocks
 from argred.schedules.cpu import CpuSchedule
 from argred.schedules.gpu import GpuSchedule
 from argred.schedules.nests import Nest, find_nests
+from argred.schedules.pairs import CpuPairs, GpuPairs
 from argred.schedules.preparation import prepare
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Schedule, Shape, Task
-from argred.schedules.table import Machine
+from argred.schedules.table import Machine, class_of_terms
 from argred.schedules.writer import Writer
 from argred.sites import Site, site_ids
 
 _RAGGED_LENGTH = 1024  # stands for a length that differs from row to row
+_UNKNOWN_TERMS = 64  # stands for the length of a sum for which there is no hint
 
 
 @dataclass(frozen=True)
@@ -79,15 +82,31 @@ def _has_own_grid(kernel: lp.LoopKernel) -> bool:
     return any(not isinstance(i, plain) or i.groups or getattr(i, "atomicity", ()) for i in kernel.instructions)
 
 
-def _schedule(machine: Machine, operation: str, dtype: Any, shape: str) -> Schedule:
+def _plain_schedule(machine: Machine, dtype: Any, shape: str = "contiguous") -> Schedule:
     kind = CpuSchedule if machine.kind == "cpu" else GpuSchedule
-    return kind(machine.tuning(operation, np.dtype(dtype), shape), machine.units)
+    return kind(machine.tuning("argmin", np.dtype(dtype), shape), machine.units)
+
+
+def _pick_schedule(task: Task, machine: Machine, sizes: Mapping[str, int]) -> Schedule:
+    problem = task.problem
+    n_terms = evaluate(problem.n_terms, sizes)
+    n_terms = n_terms if is_known(n_terms) else _UNKNOWN_TERMS
+    if problem.blocked_streams:
+        kind = CpuPairs if machine.kind == "cpu" else GpuPairs
+        tuning = machine.tuning("nearest", problem.dtypes[0], class_of_terms(n_terms))
+        return kind(tuning, machine.units).for_task(task, n_terms)
+    dtype = problem.element_dtype(problem.streams[0]) if problem.streams else problem.dtypes[0]
+    return _plain_schedule(machine, dtype, "strided" if task.is_strided else "contiguous").for_task(task, n_terms)
 
 
 def _spread(
     kernel: lp.LoopKernel, callables: Any, machine: Machine, sizes: Mapping[str, int] | None
 ) -> tuple[lp.LoopKernel, Any, list[Launch], list[str]]:
     nests = find_nests(kernel)
+    tasks = [task for nest in nests if (task := Task.of(kernel, nest, callables)) and wants_blocks(task, sizes or {})]
+    for task in tasks:
+        kernel = read_through_blocks(kernel, task.problem, machine)
+    nests = find_nests(kernel) if tasks else nests
     kernel = _place_temporaries(kernel, nests)
     w = Writer(kernel, callables)
     launches, serial = [], []
@@ -97,12 +116,10 @@ def _spread(
         task = Task.of(kernel, nest, callables)
         if task is None:
             first = len(w.instructions)
-            _spread_rows(w, nest, _schedule(machine, "argmin", np.float32, "contiguous"), sizes or {})
+            _spread_rows(w, nest, _plain_schedule(machine, np.float32), sizes or {})
             serial += [insn.id for insn in w.instructions[first:]]
             continue
-        streams = task.problem.streams
-        dtype = task.problem.element_dtype(streams[0]) if streams else task.problem.dtypes[0]
-        schedule = _schedule(machine, "argmin", dtype, "strided" if task.is_strided else "contiguous").for_task(task)
+        schedule = _pick_schedule(task, machine, sizes or {})
         typical = Shape(*(evaluate(size, sizes or {}) for size in task.shape))
         if not task.problem.is_uniform:
             typical = typical._replace(segments=1, length=_RAGGED_LENGTH)

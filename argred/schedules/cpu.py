@@ -14,7 +14,7 @@ from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.problem import Problem
-from argred.schedules.stages import Grid, Let, Results, Schedule, Shape, Task
+from argred.schedules.stages import Grid, Let, Results, RowTile, Schedule, Shape, Task
 from argred.schedules.tracker import Tracker
 from argred.schedules.writer import Bindings, Writer, items
 
@@ -70,7 +70,7 @@ class CpuSchedule(Schedule):
             crew = 0 if is_known(crews) and crews == 1 else w.size("crew", quotient(group, members))
             member = w.size("member", group - product(crew, members))
             with _my_block(w, "part", results.parts, crew, crews) as part:
-                share = _share(w, task.problem, {}, part, results.parts) if task.problem.is_uniform else None
+                share = self.share_of(w, task.problem, part, results.parts) if task.problem.is_uniform else None
                 if across is not False and share is not None:
                     with (
                         w.when(across, "across"),
@@ -100,6 +100,9 @@ class CpuSchedule(Schedule):
                     task.problem.keep_better(w, best, items(partials, row * parts + part))
                 task.finish_row(w, w.point(task.rows, row, {}), best)
 
+    def share_of(self, w: Writer, problem: Problem, part: Expr, parts: Expr) -> Share:
+        return _share(w, problem, {}, part, parts)
+
     def whole_row(self, w: Writer, problem: Problem) -> Candidate:
         """Reduce in place, for loops that are not spread."""
         best = problem.start(w)
@@ -117,7 +120,7 @@ class CpuSchedule(Schedule):
             if has_vectors is False:
                 return
             tracker = Tracker(w, problem, lane_dtype(problem.dtypes[0]), (), width)
-            with w.when(has_vectors, "has_vectors"), _each_block(w, share, tracker, unroll, width) as (first, count):
+            with w.when(has_vectors, "has_vectors"), each_block(w, share, tracker, unroll, width) as (first, count):
                 # A short last vector is moved back over the one before it: seeing an element twice does no harm.
                 start = w.size("start", minimum(first, share.first + share.count - width))
                 last = w.size("last", first + count - width - start)
@@ -135,52 +138,41 @@ class CpuSchedule(Schedule):
                     )
                     with w.loop("u", unroll, "unr_hint") as u:
                         tracker.update((), values, flags, (u,), step * unroll + u)
-                value, offset = tracker.fold(last)
+                value, offset = tracker.fold((), last)
                 problem.accept(w, best, at, start + offset, value, tracker.holds(offset))
 
     def _across(self, w: Writer, results: Results, shape: Shape, tile: Expr, part: Expr, share: Share) -> None:
-        """Reduce a part of a tile of rows, with one row in each lane."""
-        task, problem = results.task, results.task.problem
-        width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
-        per_line = w.size("tiles_per_line", ceil_div(shape.inner, size))
-        line = w.size("line", quotient(tile, per_line)) if len(task.rows) > 1 else 0
-        low = w.size("low", (tile - product(line, per_line)) * size)
-        n_rows = w.size("tile_rows", minimum(size, shape.inner - low))
-        n_vectors = w.size("vectors", ceil_div(n_rows, width)) if size > width else 1
-        inner, outer = task.rows[-1], w.point(task.rows[:-1], line, {})
-        bests = problem.start(w, (size,))
-        with w.loop("r", n_rows) as r:
-            problem.clear(w, items(bests, r))
+        rows, first = results.open_tile(w, shape, tile, self.tuning.tile_rows)
+        self.reduce_tile(w, results.task.problem, rows, share)
+        with rows.each(w, rows.at) as (r, at, best):
+            results.deliver(w, first + r, part, best, at)
 
-        with _each_segment(w, problem, outer, share) as at:
+    def reduce_tile(self, w: Writer, problem: Problem, rows: RowTile, share: Share) -> None:
+        """Reduce a part of a tile of rows, with one row in each lane."""
+        width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
+        n_vectors = w.size("vectors", ceil_div(rows.count, width)) if size > width else 1
+        with _each_segment(w, problem, rows.at, share) as at:
             tracker = Tracker(w, problem, lane_dtype(problem.dtypes[0]), (size // width,), width)
-            with _each_block(w, share, tracker, unroll, 1) as (first, count):
+            with each_block(w, share, tracker, unroll, 1) as (first, count):
                 with w.loop("v", n_vectors) as v:
                     tracker.reset((v,))
                 with w.loop("step", ceil_div(count, unroll)) as step, w.loop("v", n_vectors) as v:
-                    row = w.size("row", inner.start + minimum(low + v * width, shape.inner - width))
+                    row = w.size("row", rows.first + minimum(v * width, rows.count - width))
 
                     def ticket(u: Expr) -> Expr:
                         return minimum(step * unroll + u, count - 1)
 
                     steps = Axis(problem.along.iname, unroll, lambda u: problem.along.start + first + ticket(u))
-                    axes = [steps, Axis(inner.iname, 1, lambda _: row, width)]
-                    values, flags = Tile(w, problem, at, axes).evaluate(
-                        tracker.dtype, tracker.ticket_dtype, as_vectors=True
-                    )
+                    tile = Tile(w, problem, at, [steps, Axis(rows.iname, 1, lambda _: row, width)])
+                    values, flags = tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
                     with w.loop("u", unroll, "unr_hint") as u:
                         tracker.update((v,), values, flags, (u, 0), ticket(u))
                 values, tickets = _unpack(w, tracker, n_vectors, size)
-                with w.loop("r", n_rows) as r:
+                with rows.each(w, at) as (r, here, best):
                     # The last vector may have been moved back.
-                    lane = w.size("lane", r + choose(less(r, (n_vectors - 1) * width), 0, n_vectors * width - n_rows))
-                    here = {**at, inner.iname: w.let(inner.iname, inner.start + low + r)}
-                    problem.accept(
-                        w, items(bests, r), here, first + tickets[lane], values[lane], tracker.holds(tickets[lane])
-                    )
-        with w.loop("r", n_rows) as r:
-            here = {**outer, inner.iname: w.let(inner.iname, inner.start + low + r)}
-            results.deliver(w, product(line, shape.inner) + low + r, part, items(bests, r), here)
+                    moved = choose(less(r, (n_vectors - 1) * width), 0, n_vectors * width - rows.count)
+                    lane = w.size("lane", r + moved)
+                    problem.accept(w, best, here, first + tickets[lane], values[lane], tracker.holds(tickets[lane]))
 
 
 def _unpack(w: Writer, tracker: Tracker, n_vectors: Expr, size: int) -> tuple[Expr, Expr]:
@@ -221,7 +213,7 @@ def _each_segment(w: Writer, problem: Problem, at: Bindings, share: Share) -> It
 
 
 @contextmanager
-def _each_block(w: Writer, share: Share, tracker: Tracker, unroll: int, stride: int) -> Iterator[tuple[Expr, Expr]]:
+def each_block(w: Writer, share: Share, tracker: Tracker, unroll: int, stride: int) -> Iterator[tuple[Expr, Expr]]:
     """Cut the offsets into blocks that are short enough for their tickets to fit into a lane."""
     size = min(np.iinfo(tracker.ticket_dtype).max + 1, 1 << 24) // unroll * unroll * stride
     with w.loop("block", ceil_div(share.count, size)) as block:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 import loopy as lp
@@ -21,9 +21,9 @@ from argred.schedules.stages import Grid, Let, Results, Schedule, Shape, Task
 from argred.schedules.tracker import Tracker, widened
 from argred.schedules.writer import ROLLED, Bindings, Writer, items
 
-_LOAD_BYTES = 16  # the widest load that a work-item can make
+LOAD_BYTES = 16  # the widest load that a work-item can make
 _LINE_BYTES = 128
-_PIECE = 1 << 30  # the longest range that 32-bit offsets cover, with room to overshoot
+PIECE = 1 << 30  # the longest range that 32-bit offsets cover, with room to overshoot
 
 
 class Team(NamedTuple):
@@ -35,6 +35,16 @@ class Team(NamedTuple):
     worker: Expr
     slot: Expr
     spacing: Expr  # between neighbouring workers, in work-items
+
+
+class Post(NamedTuple):
+    """A work-item is *worker* among the *workers* of all parts of a row. There are *jobs* rows."""
+
+    team: Team
+    part: Expr
+    worker: Expr
+    workers: Expr
+    jobs: Expr
 
 
 class Walk(NamedTuple):
@@ -67,8 +77,12 @@ class GpuSchedule(Schedule):
             bits = let("team_bits", minimum(bits, most))
         return bits
 
+    def jobs(self, shape: Shape) -> Shape:
+        """The shape whose rows are what a team takes at once."""
+        return shape
+
     def count_parts(self, shape: Shape, typical: Shape, groups: Expr, let: Let) -> Expr:
-        bits = self.team_bits(typical, let)
+        shape, bits = self.jobs(shape), self.team_bits(self.jobs(typical), let)
         tiles = let("tiles", _count_tiles(shape.rows, self.group_bits - bits))
         row_bytes = let("row_bytes", product(shape.candidates, self.element_bytes))
         worth = shift_right(quotient(row_bytes, self.tuning.worker_bytes), bits)
@@ -100,24 +114,28 @@ class GpuSchedule(Schedule):
         return Team(bits, row_bits, item, low, high, 1)
 
     def reduce_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate | None) -> None:
-        problem = task.problem
         with self._work_items(w, grid.groups) as (group, item):
             shape, typical = self.measure(w, task, typical)
             parts = w.small("parts", self.parts(shape, typical, grid, w.size))
-            team = self._join_team(w, item, self.team_bits(typical, w.size), rows_first=self.strided)
-            rows, workers = w.size("rows", shape.rows), w.small("workers", shift_left(parts, team.bits))
-            walk = self._plan_walk(w, problem, {}, workers) if problem.is_uniform else None
+            team = self._join_team(w, item, self.team_bits(self.jobs(typical), w.size), rows_first=self.strided)
+            rows, workers = w.size("rows", self.jobs(shape).rows), w.small("workers", shift_left(parts, team.bits))
             # Rows are cut into parts only if there is a group for each part of each tile.
             crew = w.small("crew", choose(less(1, parts), _count_tiles(rows, team.row_bits), grid.groups))
             part = 0 if is_known(parts) and parts == 1 else w.small("part", quotient(group, maximum(crew, 1), 32))
             worker = w.small("worker", shift_left(part, team.bits) + team.worker)
-            with _each_row(w, team, rows, group - product(part, crew), crew, less(part, parts)) as row:
-                best = problem.start(w)
-                with w.when(less(row, rows), "has_row"), task.enter_row(w, row) as at:
-                    self._walk(w, problem, at, best, walk or self._plan_walk(w, problem, at, workers), worker)
-                self._combine_across_team(w, problem, team, best)
-                with w.when(all_of(less(row, rows), less(team.worker, 1)), "is_leader"):
-                    Results(task, partials, parts).deliver(w, row, part, best)
+            jobs = _each_row(w, team, rows, group - product(part, crew), crew, less(part, parts))
+            self.run_jobs(w, Results(task, partials, parts), shape, Post(team, part, worker, workers, rows), jobs)
+
+    def run_jobs(self, w: Writer, results: Results, shape: Shape, post: Post, jobs: AbstractContextManager[Expr]) -> None:
+        task, problem = results.task, results.task.problem
+        walk = self._plan_walk(w, problem, {}, post.workers) if problem.is_uniform else None
+        with jobs as row:
+            best = problem.start(w)
+            with w.when(less(row, post.jobs), "has_row"), task.enter_row(w, row) as at:
+                self._walk(w, problem, at, best, walk or self._plan_walk(w, problem, at, post.workers), post.worker)
+            self.combine_across_team(w, problem, post.team, best)
+            with w.when(all_of(less(row, post.jobs), less(post.team.worker, 1)), "is_leader"):
+                results.deliver(w, row, post.part, best)
 
     def merge_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate) -> None:
         problem = task.problem
@@ -135,11 +153,11 @@ class GpuSchedule(Schedule):
                 ):
                     part = w.small("part", minimum(team.worker + product(turn, workers), parts - 1))
                     problem.keep_better(w, best, items(partials, row * parts + part))
-                self._combine_across_team(w, problem, team, best)
+                self.combine_across_team(w, problem, team, best)
                 with w.when(all_of(less(row, rows), less(team.worker, 1)), "is_leader"):
                     task.finish_row(w, w.point(task.rows, row, {}), best)
 
-    def _combine_across_team(self, w: Writer, problem: Problem, team: Team, best: Candidate) -> None:
+    def combine_across_team(self, w: Writer, problem: Problem, team: Team, best: Candidate) -> None:
         """Halve the team until its first worker holds the result. loopy places the barriers."""
         if is_known(team.bits) and team.bits == 0:
             return
@@ -159,7 +177,7 @@ class GpuSchedule(Schedule):
 
     def _width(self, problem: Problem) -> int:
         sizes = [problem.element_dtype(stream).itemsize for stream in self._wide_streams(problem)]
-        return min(self.tuning.lanes, _LOAD_BYTES // max(sizes)) if sizes else 1
+        return min(self.tuning.lanes, LOAD_BYTES // max(sizes)) if sizes else 1
 
     def _plan_walk(self, w: Writer, problem: Problem, at: Bindings, workers: Expr) -> Walk:
         chunk = self._width(problem) * self.tuning.unroll
@@ -168,7 +186,7 @@ class GpuSchedule(Schedule):
         if problem.segments:
             lanes = w.small("lanes", clamp(w.size("chunks", ceil_div(length, chunk)), 1, workers))
             crews = w.small("crews", quotient(workers, lanes, 32))
-        pieces = w.size("pieces", ceil_div(length, _PIECE))
+        pieces = w.size("pieces", ceil_div(length, PIECE))
         piece_length = w.small("piece_length", ceil_div(length, maximum(pieces, 1)))
         steps = ceil_div(quotient(piece_length, self._width(problem), 32), lanes * self.tuning.unroll, 32)
         return Walk(lanes, crews, length, pieces, piece_length, w.size("steps", steps))

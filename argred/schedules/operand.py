@@ -13,9 +13,9 @@ from loopy.symbolic import Reduction
 from loopy.type_inference import TypeReader
 
 from argred.codegen import VectorLoad, lane_dtype
-from argred.expressions import Expr, dependencies, is_true, nodes, substitute, transform
-from argred.schedules.arithmetic import product
-from argred.schedules.problem import Problem, box_of
+from argred.expressions import Expr, dependencies, is_true, nodes, transform
+from argred.schedules.arithmetic import evaluate, is_known, product
+from argred.schedules.problem import Problem
 from argred.schedules.writer import Bindings, Writer, item
 
 
@@ -67,8 +67,9 @@ class Tile:
         end
     """
 
-    def __init__(self, w: Writer, problem: Problem, at: Bindings, axes: Sequence[Axis]) -> None:
+    def __init__(self, w: Writer, problem: Problem, at: Bindings, axes: Sequence[Axis], terms: int = 1) -> None:
         self.w, self.problem, self.at, self.axes = w, problem, at, tuple(axes)
+        self.term_tag = f"unr_hint.{terms}" if terms > 1 else None
         self.stored: dict[Expr, _Stored] = {}
         self.type_of = TypeReader(problem.kernel, w.callables)
         self.starts = {axis: w.temporary(f"{axis.iname}_start", w.index_dtype, (axis.count,)) for axis in axes}
@@ -121,7 +122,7 @@ class Tile:
             bindings[axis.iname] = self.starts[axis][slot] + lane
 
         def replace(node: Expr) -> Expr | None:
-            if isinstance(node, p.Subscript | Reduction) and node in self.stored:
+            if isinstance(node, p.ExpressionNode) and node in self.stored:
                 return self.stored[node].at(place)
             return bindings.get(node.name) if isinstance(node, p.Variable) else None
 
@@ -148,17 +149,45 @@ class Tile:
         return expr
 
     def _accumulate(self, node: Reduction) -> None:
-        w, site = self.w, self.problem.site
-        box = box_of(site.kernel, node.inames, site.insn.within_inames | set(site.inames))
+        w, box = self.w, self.problem.box_of_sum(node)
         assert box is not None
         dtype = self.type_of(node).numpy_dtype
         total = self._declare("total", np.float32 if dtype == np.float16 else dtype, self._axes_of(node))
         with self._each(total.axes, "vec") as place:
             w.assign(total.at(place), 0)
         outside = dict(self.stored)
-        with w.loop("term", substitute(product(*(span.length for span in box.ranges)), self.at)) as term:
+        count = evaluate(product(*(span.length for span in box.ranges)), {})
+        with w.loop("term", count, "unr_hint" if is_known(count) and count <= 16 else self.term_tag) as term:
             at = w.point(box.ranges, term, self.at)
             self._load(node.expr, at)
-            with self._each(total.axes, "unr") as place:
-                w.assign(total.at(place), total.at(place) + self._bind(node.expr, place, at))
+            scalars = self._scalars_in_vector_term(node.expr, dtype) if any(a.width > 1 for a in total.axes) else None
+            for scalar in scalars or ():
+                target = self._declare("scalar", dtype, self._axes_of(scalar))
+                with self._each(target.axes, "unr") as place:
+                    w.assign(target.at(place), self._bind(scalar, place, at))
+                self.stored[scalar] = target
+            with self._each(total.axes, "unr" if scalars is None else "vec") as place:
+                addend = self._bind(node.expr, place, at)
+                w.assign(total.at(place), total.at(place) + (addend if scalars is None else _without_squares(addend)))
         self.stored = {**outside, node: total}
+
+    def _scalars_in_vector_term(self, expr: Expr, dtype: np.dtype) -> list[Expr] | None:
+        """The parts of *expr* that are the same in all lanes, or *None* if loopy cannot vectorise the rest."""
+        if p.is_constant(expr):
+            return [] if type(expr) in (int, float) else None
+        if dtype not in (np.float32, np.float64) or self.type_of(expr).numpy_dtype != dtype:
+            return None
+        if expr in self.stored:
+            return []
+        if all(axis.width == 1 for axis in self._axes_of(expr)):
+            return [expr]
+        if isinstance(expr, p.Power) and expr.exponent == 2:
+            return self._scalars_in_vector_term(expr.base, dtype)
+        if not isinstance(expr, p.Sum | p.Product):
+            return None
+        parts: list[Any] = [self._scalars_in_vector_term(child, dtype) for child in expr.children]
+        return None if None in parts else list(dict.fromkeys(scalar for part in parts for scalar in part))
+
+
+def _without_squares(expr: Expr) -> Expr:
+    return transform(expr, lambda e: p.Product((_without_squares(e.base),) * 2) if isinstance(e, p.Power) else None)

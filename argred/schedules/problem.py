@@ -13,6 +13,7 @@ import pymbolic.primitives as p
 from loopy.kernel.array import FixedStrideArrayDimTag
 from loopy.library.reduction import SumReductionOperation
 from loopy.symbolic import LinearSubscript, Reduction, flatten
+from pytools.tag import Tag, tag_dataclass
 
 from argred import domains
 from argred.accesses import Access, accesses_in, axes_in_bounds
@@ -23,6 +24,14 @@ from argred.reduction import declare
 from argred.schedules.arithmetic import product
 from argred.schedules.writer import Bindings, Writer
 from argred.sites import Site, slope
+
+
+@tag_dataclass
+class Blocked(Tag):
+    """Marks an aligned array that is read as ``c[j // block, ..., j % block]``.
+
+    Its last block is filled up with copies of the last real entry.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +102,8 @@ class Problem:
         array = self.kernel.get_var_descriptor(subscript.aggregate.name)
         if getattr(array, "address_space", None) != lp.AddressSpace.GLOBAL or getattr(array, "read_only", False):
             return False
+        if array.tags_of_type(Blocked):
+            return iname in dependencies(subscript.index_tuple[-1])
         tags = array.dim_tags or ()  # loopy cannot vectorise the read of an array without a shape
         if len(tags) != len(subscript.index_tuple) or not all(isinstance(t, FixedStrideArrayDimTag) for t in tags):
             return False
@@ -116,7 +127,20 @@ class Problem:
     @property
     def element_bytes(self) -> int:
         """What one candidate reads, roughly."""
-        return max(sum(self.element_dtype(s).itemsize for s in self.streams), 1) if self.streams else 4
+        return sum(self.element_dtype(s).itemsize for s in self.streams) or 4
+
+    @cached_property
+    def blocked_streams(self) -> list[p.Subscript]:
+        return [s for s in self.streams if self.kernel.get_var_descriptor(s.aggregate.name).tags_of_type(Blocked)]
+
+    def box_of_sum(self, node: Reduction) -> domains.Box | None:
+        return box_of(self.kernel, node.inames, self.site.insn.within_inames | set(self.site.inames))
+
+    @property
+    def n_terms(self) -> Expr:
+        """The terms of the operand's first sum."""
+        box = self.box_of_sum(self.sums[0]) if self.by_position and self.sums else None
+        return product(*(span.length for span in box.ranges)) if box else 1
 
     @cached_property
     def sums(self) -> list[Reduction]:
@@ -131,7 +155,7 @@ class Problem:
         for node in self.sums:
             if not isinstance(node.operation, SumReductionOperation) or nodes(node.expr, Reduction):
                 return None
-            box = box_of(self.kernel, node.inames, site.insn.within_inames | set(site.inames))
+            box = self.box_of_sum(node)
             if box is None or not is_true(box.contains) or any(self.kernel.inames[name].tags for name in node.inames):
                 return None
             if not dependencies(tuple((r.start, r.length) for r in box.ranges)) <= self.kernel.arg_dict.keys():

@@ -144,6 +144,21 @@ class Task:
         return self._fragment([*stores, *rest])
 
 
+class RowTile(NamedTuple):
+    """*count* neighbouring rows, from the value *first* of *iname* on, with the best candidate of each."""
+
+    at: Bindings
+    iname: str
+    first: Expr
+    count: Expr
+    bests: Candidate
+
+    @contextmanager
+    def each(self, w: Writer, at: Bindings, tag: str | None = None) -> Iterator[tuple[Expr, Bindings, Candidate]]:
+        with w.loop("r", self.count, tag) as r:
+            yield r, {**at, self.iname: w.let(self.iname, self.first + r)}, items(self.bests, r)
+
+
 @dataclass(frozen=True)
 class Results:
     """Where the result for one part of a row goes."""
@@ -158,6 +173,18 @@ class Results:
                 w.assign_all(items(self.partials, w.size("slot", row * self.parts + part)).fields, best.fields)
         with w.when(less(self.parts, 2), "is_whole"):
             self.task.finish_row(w, at or w.point(self.task.rows, row, {}), best)
+
+    def open_tile(self, w: Writer, shape: Shape, tile: Expr, size: int) -> tuple[RowTile, Expr]:
+        """The tile with this number, with no candidates yet, and the number of its first row."""
+        ranges, problem = self.task.rows, self.task.problem
+        per_line = w.size("tiles_per_line", maximum(ceil_div(shape.inner, size), 1))
+        line = w.size("line", quotient(tile, per_line)) if len(ranges) > 1 else 0
+        low = w.size("low", (tile - product(line, per_line)) * size)
+        first, count = w.size("first_row", ranges[-1].start + low), w.size("tile_rows", minimum(size, shape.inner - low))
+        rows = RowTile(w.point(ranges[:-1], line, {}), ranges[-1].iname, first, count, problem.start(w, (size,)))
+        with w.loop("r", size if size <= 16 else count) as r:
+            problem.clear(w, items(rows.bests, r))
+        return rows, product(line, shape.inner) + low
 
 
 @dataclass(frozen=True)
@@ -186,8 +213,8 @@ class Schedule(ABC):
     def merge_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate) -> None:
         """Emit the second stage."""
 
-    def for_task(self, task: Task) -> Schedule:
-        size = task.problem.element_bytes
+    def for_task(self, task: Task, n_terms: int) -> Schedule:
+        size = task.problem.element_bytes * max(n_terms, 1)
         return replace(self, element_bytes=size, strided=task.is_strided, side_by_side=task.rows_share_loops)
 
     @property

@@ -1,40 +1,90 @@
-"""The numbers that tune a schedule."""
+"""The numbers that tune a schedule: argred's table, and the user's on top of it."""
 
 from __future__ import annotations
 
-import csv
-from dataclasses import dataclass, fields, replace
-from functools import cache
+import os
+import warnings
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 import pyopencl as cl
+
+from argred.errors import ArgredError
+from argred.schedules.sheets import read_sheet, whole_number
+
+VERSION = 1
+KEYS = ("kind", "device", "operation", "dtype", "shape")
+SHAPE_CLASSES = {"argmin": ("contiguous", "strided"), "nearest": ("few_terms", "some_terms", "many_terms")}
+DTYPES = ("bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64")
+_LOCAL_BYTES_PER_ITEM = 48  # room for a candidate with four indices
+
+
+def _between(low: int, high: int, *, power_of_two: bool = False) -> Any:
+    return field(metadata={"low": low, "high": high, "power_of_two": power_of_two})
 
 
 @dataclass(frozen=True)
 class Tuning:
-    group_size: int  # work-items in a group
-    groups_per_unit: int  # the most groups for each compute unit
-    wave_per_unit: int  # the same where rows are cut into parts. On a GPU, as many as run at once
-    group_bytes: int  # the least input that is worth a group
-    worker_bytes: int  # GPU: the least input for a work-item. CPU: the most for a part of a strided row
-    split_bytes: int  # the least input for one group that is worth a second stage
-    lanes: int  # the most elements in a vector
-    unroll: int  # vectors that are read before the first is compared
-    tile_rows: int  # rows that are reduced side by side
-    min_team: int  # GPU: work-items for a row that has a cache line for each, so that their reads coalesce
-    max_team: int  # GPU: the most work-items for a row, if there are enough rows to fill the device
-    short_row: int  # CPU: rows shorter than this are reduced side by side, although they are contiguous
+    """docs/tuning.rst says what each of these does."""
+
+    group_size: int = _between(1, 1024, power_of_two=True)
+    groups_per_unit: int = _between(1, 256)
+    wave_per_unit: int = _between(1, 256)
+    group_bytes: int = _between(1, 2**30)
+    worker_bytes: int = _between(1, 2**30)
+    split_bytes: int = _between(0, 2**30)
+    lanes: int = _between(2, 16, power_of_two=True)
+    unroll: int = _between(1, 32)
+    terms: int = _between(1, 16)
+    tile_rows: int = _between(1, 4096)
+    min_team: int = _between(1, 1024, power_of_two=True)
+    max_team: int = _between(1, 1024, power_of_two=True)
+    short_row: int = _between(0, 2**30)
+
+
+PARAMETERS = {parameter.name: parameter.metadata for parameter in fields(Tuning)}
+
+
+def class_of_terms(n_terms: int) -> str:
+    return SHAPE_CLASSES["nearest"][(n_terms > 4) + (n_terms > 16)]
 
 
 @dataclass(frozen=True)
 class Row:
-    device: str  # "cpu", "gpu", or a part of the platform's and the device's name
+    """Some parameters, for what the keys match. "any" matches everything."""
+
+    kind: str
+    device: str  # parts of the platform's and the device's name, with | between alternatives
     operation: str
     dtype: str
     shape: str
-    tuning: Tuning
+    values: tuple[tuple[str, int], ...]
+
+    @classmethod
+    def parse(cls, cells: dict[str, str]) -> Row:
+        if (version := whole_number("version", cells.get("version", ""))) != VERSION:
+            raise ValueError(f"its version is {version}, and this release of argred reads {VERSION}")
+        keys = {name: cells.get(name, "").lower() for name in KEYS}
+        shapes = SHAPE_CLASSES.get(keys["operation"], sum(SHAPE_CLASSES.values(), ()))
+        for name, known in [("kind", ("cpu", "gpu")), ("operation", SHAPE_CLASSES), ("dtype", DTYPES), ("shape", shapes)]:
+            if keys[name] not in (*known, "any"):
+                raise ValueError(f"{name} is '{cells.get(name, '')}', and must be one of {', '.join(known)}, any")
+        if not all(part.strip() for part in keys["device"].split("|")):
+            raise ValueError("device is empty. Write a part of its name, or any")
+        values = tuple((name, whole_number(name, cells[name])) for name in PARAMETERS if name in cells)
+        for name, value in values:
+            low, high, power_of_two = PARAMETERS[name].values()
+            if not low <= value <= high or (power_of_two and value.bit_count() != 1):
+                raise ValueError(f"{name} is {value}, and must be {'a power of two ' * power_of_two}from {low} to {high}")
+        return cls(**keys, values=values)
+
+    def is_for(self, kind: str, name: str) -> bool:
+        named = self.device == "any" or any(part.strip() in name.lower() for part in self.device.split("|"))
+        return named and self.kind in (kind, "any")
 
 
 @dataclass(frozen=True)
@@ -50,24 +100,59 @@ class Machine:
     @classmethod
     def of(cls, device: Any) -> Machine:
         is_cpu = device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU
-        kind, name = "cpu" if is_cpu else "gpu", f"{device.platform.name} {device.name}"
-        rows = tuple(row for row in _rows() if row.device == kind or row.device in name)
-        return cls(
-            kind, name, device.max_compute_units, min(device.max_work_group_size, device.max_work_item_sizes[0]), rows
-        )
+        kind, name = "cpu" if is_cpu else "gpu", " ".join(f"{device.platform.name} {device.name}".split())
+        rows = (*_rows_in(Path(__file__).with_name("table.csv")), *_rows_in(user_table()))
+        limits = (device.max_work_group_size, device.max_work_item_sizes[0], device.local_mem_size // _LOCAL_BYTES_PER_ITEM)
+        return cls(kind, name, device.max_compute_units, max(min(limits), 1), tuple(r for r in rows if r.is_for(kind, name)))
 
     def tuning(self, operation: str, dtype: np.dtype, shape: str) -> Tuning:
-        """The last row of the table that fits, within the device's limits."""
-        fitting = (r for r in reversed(self.rows) if r.operation in ("*", operation) and r.dtype in ("*", dtype.name))
-        tuning = next(row.tuning for row in fitting if row.shape == shape)
-        group_size = min(tuning.group_size, self.max_group_size)
-        return replace(tuning, group_size=1 << (group_size.bit_length() - 1))
+        """Each parameter from the last row that matches and gives it, within the device's limits."""
+        values: dict[str, int] = {}
+        for row in self.rows:
+            if row.operation in ("any", operation) and row.dtype in ("any", dtype.name) and row.shape in ("any", shape):
+                values.update(row.values)
+        tuning = Tuning(**values)
+        tile_rows = tuning.tile_rows
+        if operation == "nearest":  # the tile lives in registers
+            tile_rows = min(tile_rows, 16, max(64 // tuning.unroll, 1))
+        elif self.kind == "cpu":  # whole vectors
+            tile_rows += -tile_rows % tuning.lanes
+        group_size = min(tuning.group_size, 1 << (self.max_group_size.bit_length() - 1))
+        return replace(tuning, group_size=group_size, tile_rows=tile_rows)
 
 
-@cache
-def _rows() -> list[Row]:
-    with Path(__file__).with_name("table.csv").open(newline="") as file:
-        return [
-            Row(r["device"], r["operation"], r["dtype"], r["shape"], Tuning(*(int(r[f.name]) for f in fields(Tuning))))
-            for r in csv.DictReader(file)
-        ]
+def user_table() -> Path:
+    return Path(os.environ.get("ARGRED_TUNING") or platformdirs.user_config_path("argred") / "tuning.csv")
+
+
+def read_table(path: Path) -> tuple[list[Row], list[str]]:
+    """The good rows of a file, and what is wrong with the others."""
+    sheet, rows = read_sheet(path, ("version", *KEYS)), []
+    unknown = [name for name in sheet.header if name and name not in ("version", *KEYS, *PARAMETERS, "note")]
+    problems = [f"{path}: the column '{name}' is unknown." for name in unknown]
+    for line, cells in sheet.rows:
+        try:
+            rows.append(Row.parse(sheet.cells(cells)))
+        except ValueError as error:
+            problems.append(f"{path}, line {line}: {error}.")
+    return rows, problems
+
+
+def _rows_in(path: Path) -> list[Row]:
+    try:
+        status = path.stat()
+    except OSError:
+        return []
+    return _read_once(path, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=8)
+def _read_once(path: Path, *stamp: int) -> list[Row]:
+    """A table only decides speed, so a fault in it is a warning."""
+    try:
+        rows, problems = read_table(path)
+    except ArgredError as error:
+        rows, problems = [], [str(error)]
+    for problem in problems:
+        warnings.warn(f"{problem} argred ignores that part of the table.", RuntimeWarning, stacklevel=1)
+    return rows

@@ -93,7 +93,7 @@ class Tracker:
     def holds(self, ticket: Expr) -> Expr:
         return p.Comparison(ticket, ">=", 0) if self.problem.may_skip else True
 
-    def fold(self, last_start: Expr) -> tuple[Expr, Expr]:
+    def fold(self, slot: tuple[Expr, ...], last_start: Expr) -> tuple[Expr, Expr]:
         """The best value of all lanes and its offset, given that ticket ``t`` is the vector at
         ``min(t * width, last_start)``."""
         w, width = self.w, self.width
@@ -106,10 +106,8 @@ class Tracker:
         last_start = w.let("last", last_start, offset_dtype)
         with w.lanes(width, "unr") as lane:
             w.assign(lanes[lane], lane[0])
-            if dtype != self.dtype:
-                w.assign_all((values[lane], offsets[lane]), (self.values[lane], self.tickets[lane]))
-        if dtype == self.dtype:
-            values, offsets = self.values, self.tickets
+        with w.lanes(width, "vec" if dtype == self.dtype else "unr") as lane:
+            w.assign_all((values[lane], offsets[lane]), (self.values[slot + lane], self.tickets[slot + lane]))
         with w.lanes(width) as lane:
             w.assign(limit[lane], last_start)
             start = offsets[lane] * width

@@ -11,7 +11,7 @@ from support import CPU, GPU, assert_same, in_work_group, oracle, run, tricky
 
 import argred
 from argred.runtime import programs
-from argred.schedules.table import Machine
+from argred.schedules.table import Machine, Row
 
 (platform,) = [p for p in cl.get_platforms() if p.name == "Oclgrind"]
 queue = cl.CommandQueue(cl.Context(platform.get_devices()))
@@ -21,8 +21,7 @@ def arrays(device):
     """The simulator is slow, so the thresholds are lowered until small arrays take every path."""
     small = {"group_bytes": 256, "worker_bytes": 64, "split_bytes": 0, "wave_per_unit": 4, "groups_per_unit": 4}
     machine = Machine.of(device)
-    machine = replace(machine, rows=tuple(replace(row, tuning=replace(row.tuning, **small)) for row in machine.rows))
-    programs._machine_of = lambda _: machine
+    programs.overrides[queue] = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
     for shape in [(1, 3001), (3, 517), (70, 37), (300, 3), (17, 64)]:
         # With NaN in vectors of floats, Oclgrind's results differ from those of real devices.
         a, mask = tricky(np.float32 if device is GPU else np.int32, shape), tricky(bool, shape)
@@ -31,6 +30,10 @@ def arrays(device):
         if device is GPU:
             result = argred.nanargmax(to_device(queue, a), 1, where=to_device(queue, mask), ties="last")
             assert_same(result.get(), oracle(a, "nanargmax", "last", mask)[1])
+    rng = np.random.default_rng(0)
+    for n, m in [(1, 700), (37, 21)]:
+        x, c = (rng.integers(0, 4, (size, 3)).astype(np.float32) for size in (n, m))
+        assert_same(argred.nearest(to_device(queue, x), c).get(), ((x[:, None] - c) ** 2).sum(-1).argmin(1))
 
 
 def by_hand():

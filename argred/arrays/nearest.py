@@ -1,0 +1,107 @@
+"""The nearest centre of each point, as one kernel that stores no distance matrix."""
+
+from __future__ import annotations
+
+from operator import index
+from typing import Any, NamedTuple
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.arrays.places import Place
+from argred.arrays.shuffling import block_for, blocks_in, check_centers, check_matrix, strided_arguments
+from argred.creation import make_kernel
+from argred.errors import ArgumentError
+from argred.expressions import cast
+from argred.ordering import check_ties
+from argred.schedules.problem import Blocked
+
+#: The function, the operand in terms of x(k) and c(k), and the value that is reported.
+#: Differences are taken first: expanding the square would cancel on data far from the origin.
+METRICS = {
+    "sqeuclidean": ("argmin", "sum(k, (x(k) - c(k))**2)", "best"),
+    "euclidean": ("argmin", "sum(k, (x(k) - c(k))**2)", "sqrt(best)"),
+    "manhattan": ("argmin", "sum(k, abs(x(k) - c(k)))", "best"),
+    "cosine": ("argmin", "1 - sum(k, x(k)*c(k)) / (sqrt(sum(k1, x(k1)**2)) * sqrt(sum(k2, c(k2)**2)))", "best"),
+    "dot": ("argmax", "sum(k, x(k)*c(k))", "best"),
+}
+FIXED_DIMENSIONS = 16  # up to here a kernel is compiled for each number, and keeps its points in registers
+
+
+class Search(NamedTuple):
+    metric: str
+    ties: str
+    points_dtype: np.dtype
+    dtype: np.dtype  # of the blocks, and of the arithmetic
+    value_dtype: np.dtype | None
+    dimensions: int | None
+    unit: bool
+    block: int
+
+    def make(self, target: Any) -> lp.TranslationUnit:
+        function, operand, value = METRICS[self.metric]
+        d, block = self.dimensions or "d", self.block
+        terms = [k for k in ("k", "k1", "k2") if f"({k})" in operand]
+        arguments = [
+            *strided_arguments("points", self.points_dtype, f"n, {d}", unit=self.unit),
+            lp.GlobalArg("blocks", self.dtype, shape=f"(m + {block - 1}) // {block}, {d}, {block}", tags=frozenset([Blocked()])),
+            *strided_arguments("index", np.dtype(np.intp), "n", unit=True, is_input=False),
+            lp.ValueArg("n,m,d", np.int64),
+        ]
+        if self.value_dtype is not None:
+            arguments += strided_arguments("value", self.value_dtype, "n", unit=True, is_input=False)
+        point = p.Variable("points")[p.Variable("i"), p.Variable("q")]
+        point = point if self.points_dtype == self.dtype else cast(point, self.dtype)
+        instructions = [
+            lp.SubstitutionRule("x", ("q",), point),
+            f"c(q) := blocks[j // {block}, q, j % {block}]",
+            f"<> best, index[i] = {function}(j, {operand}, j)",
+            *[f"value[i] = {value}"] * (self.value_dtype is not None),
+        ]
+        return lp.expand_subst(make_kernel(
+            ["{[i]: 0 <= i < n}", "{[j]: 0 <= j < m}", *(f"{{[{k}]: 0 <= {k} < {d}}}" for k in terms)],
+            instructions,
+            arguments,
+            name=f"nearest_{self.metric}", target=target, index_dtype=np.int64, ties=self.ties, outline=False,
+        ))  # fmt: skip
+
+
+def check_search(points: Any, centers: Any, k: Any, metric: Any, ties: str) -> None:
+    check_ties(ties)
+    if not isinstance(metric, str) or metric not in METRICS:
+        raise ArgumentError(f"nearest: the metric {metric!r} is unknown. Use one of {', '.join(METRICS)}.")
+    if index(k) != 1:
+        raise ArgumentError(f"nearest: k is {k}, and only k=1 is supported.")
+    check_matrix("nearest", "points", points)
+    check_centers("nearest", centers)
+    if points.shape[1] != centers.shape[1]:
+        raise ArgumentError(f"nearest: the points have {points.shape[1]} dimensions, and the centres {centers.shape[1]}.")
+
+
+def _distance_dtype(*dtypes: np.dtype) -> np.dtype:
+    """Sums of integers' squares soon outgrow float32, so two integer inputs get float64."""
+    is_integer = all(dtype.kind != "f" for dtype in dtypes)
+    return np.dtype(np.float64) if is_integer else np.result_type(np.float32, *dtypes)
+
+
+def search(place: Place, points: Any, centers: Any, metric: str, ties: str, return_value: bool) -> tuple[Any, Any]:
+    (n, d), m = map(int, points.shape), int(centers.shape[0])
+    dtype = value_dtype = _distance_dtype(points.dtype, centers.dtype)
+    if metric == "cosine" and (place.queue is None or place.queue.device.double_fp_config):
+        dtype = np.dtype(np.float64)  # 1 - cos cancels for nearly parallel vectors
+    outputs = {"index": place.empty((n,), np.intp)}
+    if return_value:
+        outputs["value"] = place.empty((n,), value_dtype)
+    if n:
+        blocks = blocks_in(place, centers, dtype)
+        rows = int(min(n, max(place.max_bytes / max(d * points.dtype.itemsize, 8), 1)))
+        for first in range(0, n, rows):
+            chunk, *results = (x if rows == n else x[first : first + rows] for x in (points, *outputs.values()))
+            chunk = place.take(chunk)
+            unit = d == 1 or chunk.strides[1] == chunk.dtype.itemsize
+            fixed = d if d <= FIXED_DIMENSIONS else None
+            recipe = Search(metric, ties, chunk.dtype, dtype, value_dtype if return_value else None, fixed, unit, block_for(place))
+            sizes = {"n": int(chunk.shape[0]), "m": m, "d": d}
+            place.run(recipe, sizes, {"points": chunk, "blocks": blocks}, dict(zip(outputs, results, strict=True)))
+    return outputs.get("value"), outputs["index"]

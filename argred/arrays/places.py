@@ -1,0 +1,112 @@
+"""Run kernels on the arrays of one kind, NumPy's or PyOpenCL's, through one interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from argred.errors import ArgumentError, DtypeError
+from argred.runtime.memory import host_runner, span, underlying
+from argred.runtime.programs import Recipe, machine_of, prepared_call
+from argred.schedules.table import Machine
+
+
+def upload(queue: cl.CommandQueue, array: np.ndarray) -> Array:
+    """A buffer that is filled at its creation does not wait for the queue."""
+    array = np.array(array, array.dtype.name, order="C", copy=None)
+    flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+    return Array(queue, array.shape, array.dtype, data=cl.Buffer(queue.context, flags, hostbuf=array) if array.size else None)
+
+
+def queue_of(array: Array, queue: cl.CommandQueue | None) -> cl.CommandQueue:
+    if queue is None and array.queue is None:
+        raise ArgumentError("this array has no queue. Pass queue=, or attach one with its with_queue method.")
+    return queue or array.queue
+
+
+def check_addressable(array: Any, queue: cl.CommandQueue) -> None:
+    """*array* has the attributes of a device array."""
+    if array.context != queue.context:
+        raise ArgumentError("the queue and the arrays must belong to one context.")
+    if not array.dtype.isnative:
+        raise DtypeError(f"a device cannot read dtype {array.dtype.str}. Swap the bytes before the upload.")
+    if any(step % array.dtype.itemsize for step in (array.offset, *array.strides)):
+        raise ArgumentError(f"a device array with offset {array.offset} and strides {array.strides} is not aligned for {array.dtype}.")
+
+
+def _addressing(name: str, array: Any, start: int) -> list[tuple[str, int]]:
+    strides = ((f"{name}_stride{k}", int(stride) // array.dtype.itemsize) for k, stride in enumerate(array.strides))
+    return [(f"{name}_start", start), *strides]
+
+
+class HostPlace:
+    def __init__(self, queue: cl.CommandQueue | None, wait_for: Sequence[Any]) -> None:
+        self.runner = host_runner(queue, wait_for)
+        self.queue, self.max_bytes = self.runner.queue, self.runner.max_bytes
+        self.machine: Machine | None = self.queue and machine_of(self.queue)
+
+    def holds(self, array: Any) -> bool:
+        return isinstance(array, np.ndarray)
+
+    def take(self, array: Any) -> Any:
+        """*array* in a form that a kernel can address here."""
+        array = array.get() if isinstance(array, Array) else np.asarray(array)
+        is_plain = array.dtype.isnative and array.flags.aligned and not any(s % array.itemsize for s in array.strides)
+        return array if is_plain and span(array) <= max(self.max_bytes, array.nbytes) else array.astype(array.dtype.name, order="C")
+
+    def empty(self, shape: tuple[int, ...], dtype: Any, *, scratch: bool = False) -> Any:
+        n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        memory = np.empty(n_bytes + 128, np.uint8)  # kernels read vectors from the start of a line
+        return memory[-memory.ctypes.data % 128 :][:n_bytes].view(dtype).reshape(shape)
+
+    def run(self, recipe: Recipe, sizes: Mapping[str, int], inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+        scalars, memory = list(sizes.items()), {}
+        for name, array in {**inputs, **outputs}.items():
+            memory[name], start = underlying(array)
+            scalars += _addressing(name, array, start)
+        self.runner.run(recipe, tuple(scalars), *({name: memory[name] for name in group} for group in (inputs, outputs)))
+
+
+class DevicePlace:
+    max_bytes = float("inf")
+
+    def __init__(self, queue: cl.CommandQueue, allocator: Any, wait_for: Sequence[Any]) -> None:
+        self.queue, self.allocator, self.wait_for = queue, allocator, wait_for
+        self.machine: Machine | None = machine_of(queue)
+
+    def holds(self, array: Any) -> bool:
+        return isinstance(array, Array) and array.context == self.queue.context
+
+    def take(self, array: Any) -> Any:
+        if not isinstance(array, Array):
+            return upload(self.queue, array)
+        check_addressable(array, self.queue)
+        return array
+
+    def empty(self, shape: tuple[int, ...], dtype: Any, *, scratch: bool = False) -> Any:
+        """*scratch* is freed before the device is done with it, which a pool survives only on an in-order queue."""
+        unordered = scratch and self.queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        return Array(self.queue, shape, dtype, allocator=None if unordered else self.allocator)
+
+    def run(self, recipe: Recipe, sizes: Mapping[str, int], inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+        arrays, scalars = {**inputs, **outputs}, list(sizes.items())
+        for name, array in arrays.items():
+            scalars += _addressing(name, array, array.offset // array.dtype.itemsize)
+        call = prepared_call(recipe, self.queue, tuple(scalars), tuple(arrays))
+        events = [*self.wait_for, *(event for array in inputs.values() for event in array.events)]
+        event = call([array.base_data for array in arrays.values()], events)
+        for array in outputs.values():
+            array.events.append(event)
+
+
+Place = HostPlace | DevicePlace
+
+
+def place_of(array: Any, queue: cl.CommandQueue | None, allocator: Any, wait_for: Sequence[Any]) -> Place:
+    if isinstance(array, Array):
+        return DevicePlace(queue_of(array, queue), allocator or array.allocator, wait_for)
+    return HostPlace(queue, wait_for)

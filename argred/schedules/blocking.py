@@ -1,0 +1,92 @@
+"""Rearrange what all rows read into blocks, so that neighbouring candidates fill a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.kernel.tools import find_recursive_dependencies
+
+from argred import domains
+from argred.builder import Builder
+from argred.expressions import Expr, dependencies, minimum, reduction_inames, substitute, transform
+from argred.schedules.arithmetic import evaluate, is_known
+from argred.schedules.problem import Blocked, Problem
+from argred.schedules.stages import Task
+from argred.schedules.table import Machine
+
+_FEW_ROWS = 4  # with fewer, the copy costs more than it saves
+
+
+def block_size(machine: Machine) -> int:
+    """Candidates in a block: a CPU's widest vector, or a GPU's cache line."""
+    return 16 if machine.kind == "cpu" else 32
+
+
+def lane_tag(machine: Machine) -> str | None:
+    """The tag of the loop that fills a block. On a CPU, one work-item runs it whole."""
+    return "unr_hint" if machine.kind == "cpu" else None
+
+
+def wants_blocks(task: Task, sizes: Mapping[str, int]) -> bool:
+    """Is this a distance between every row and every candidate, which share nothing but the sum?"""
+    problem = task.problem
+    rows = evaluate(task.shape.inner, sizes)
+    if not task.rows_share_loops or not problem.sums or problem.segments or (is_known(rows) and rows < _FEW_ROWS):
+        return False
+    if not problem.streams or problem.blocked_streams or not isinstance(problem.kernel.target, lp.OpenCLTarget):
+        return False
+    operand, kernel = (problem.site.operand.value, problem.site.operand.found), problem.kernel
+    rest = transform(operand, lambda node: 0 if isinstance(node, p.Subscript) and node in problem.streams else None)
+    if problem.along.iname in dependencies(rest):
+        return False
+    for stream in problem.streams:
+        if stream not in problem.hoistable or not dependencies(stream).isdisjoint(task.nest.row_inames):
+            return False
+        spans = [_plain_span(problem, iname) for iname in dependencies(stream) & kernel.all_inames()]
+        if not all(span is not None and span.start == 0 for span in spans):
+            return False
+    return True
+
+
+def _plain_span(problem: Problem, iname: str) -> Any:
+    return domains.plain_range(domains.intersect(domains.inner_domains(problem.kernel, [iname], ())))
+
+
+def read_through_blocks(kernel: lp.LoopKernel, problem: Problem, machine: Machine) -> lp.LoopKernel:
+    """Copy the reduction's streams ahead of it.
+
+    Before::
+
+        ix[i] = argmin(j, sum(k, (x[i, k] - c[j, k])**2), j)
+
+    After::
+
+        blocks[b, k, l] = c[min(16*b + l, m - 1), k]
+        ix[i] = argmin(j, sum(k, (x[i, k] - blocks[j // 16, k, j % 16])**2), j)
+    """
+    site, size, j = kernel.id_to_insn[problem.site.insn.id], block_size(machine), problem.along.iname
+    length = _plain_span(problem, j).length
+    earlier = find_recursive_dependencies(kernel, frozenset([site.id]))
+    b = Builder(kernel)
+    reads: dict[Expr, Expr] = {}
+    for stream in problem.streams:
+        name = stream.aggregate.name
+        terms = sorted(dependencies(stream) & reduction_inames(site.expression) - {j})
+        shape = ((length + size - 1) // size, *(_plain_span(problem, iname).length for iname in terms), size)
+        options = {"address_space": lp.AddressSpace.GLOBAL, "tags": frozenset([Blocked()])}
+        blocks = b.temporary(f"{name}_blocks", problem.element_dtype(stream), shape, **options)
+        tags = [*[None] * (len(shape) - 1), lane_tag(machine)]
+        inames = [b.new_iname(f"{name}_axis", count, tag) for count, tag in zip(shape, tags, strict=True)]
+        block, *place, lane = map(p.Variable, inames)
+        b.after = frozenset(earlier.intersection(kernel.writer_map().get(name, ())))
+        with b.inside(*inames):
+            source = {j: b.let(j, minimum(block * size + lane, length - 1)), **dict(zip(terms, place, strict=True))}
+            b.assign(blocks[(block, *place, lane)], substitute(stream, source))
+        reads[stream] = blocks[(p.Variable(j) // size, *map(p.Variable, terms), p.Variable(j) % size)]
+    expression = transform(site.expression, lambda node: reads.get(node) if isinstance(node, p.Subscript) else None)
+    blocked = site.copy(expression=expression, depends_on=site.depends_on | {insn.id for insn in b.instructions})
+    b.kernel = kernel.copy(instructions=[blocked if insn is site else insn for insn in kernel.instructions])
+    return b.finish()

@@ -1,0 +1,107 @@
+"""The schedules for a distance between every row and every candidate.
+
+A worker holds a tile of rows by candidates in registers, so that it reads each of them once for
+the whole tile. The candidates come from blocked arrays. A lane past their end holds a copy of
+the last one, and so stands for it.
+"""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from argred.codegen import lane_dtype
+from argred.expressions import Expr, all_of, less, minimum
+from argred.reduction import declare
+from argred.schedules.arithmetic import ceil_div
+from argred.schedules.cpu import CpuSchedule, Share, each_block
+from argred.schedules.gpu import LOAD_BYTES, PIECE, GpuSchedule, Post
+from argred.schedules.operand import Axis, Tile
+from argred.schedules.problem import Problem
+from argred.schedules.stages import Results, RowTile, Shape
+from argred.schedules.tracker import Tracker, widened
+from argred.schedules.writer import ROLLED, Writer, items
+
+
+def _row_axis(rows: RowTile, size: int) -> Axis:
+    """A short last tile repeats its last row."""
+    return Axis(rows.iname, size, lambda r: rows.first + minimum(r, rows.count - 1))
+
+
+class CpuPairs(CpuSchedule):
+    def goes_across(self, shape: Shape, typical: Shape) -> Expr:
+        return True
+
+    def share_of(self, w: Writer, problem: Problem, part: Expr, parts: Expr) -> Share:
+        """In whole vectors."""
+        vectors = w.size("vectors", ceil_div(problem.along.length, self.tuning.lanes))
+        return Share(0, 1, *w.block_of("vector", vectors, part, parts))
+
+    def reduce_tile(self, w: Writer, problem: Problem, rows: RowTile, share: Share) -> None:
+        width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
+        tracker = Tracker(w, problem, lane_dtype(problem.dtypes[0]), (size,), width)
+        with each_block(w, share, tracker, unroll, 1) as (first, count):
+            with w.loop("r", size, "unr_hint") as r:
+                tracker.reset((r,))
+            with w.loop("step", ceil_div(count, unroll), ROLLED) as step:
+
+                def ticket(u: Expr) -> Expr:
+                    return minimum(step * unroll + u, count - 1) if unroll > 1 else step
+
+                candidates = Axis(problem.along.iname, unroll, lambda u: (first + ticket(u)) * width, width)
+                tile = Tile(w, problem, rows.at, [_row_axis(rows, size), candidates], self.tuning.terms)
+                values, flags = tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
+                with w.loop("r", size, "unr_hint") as r, w.loop("u", unroll, "unr_hint") as u:
+                    tracker.update((r,), values, flags, (r, u), ticket(u))
+            with rows.each(w, rows.at) as (r, at, best):
+                value, offset = tracker.fold((r,), (count - 1) * width)
+                place = minimum(w.size("place", first * width + offset), problem.along.length - 1)
+                problem.accept(w, best, at, place, value, tracker.holds(offset))
+
+
+class GpuPairs(GpuSchedule):
+    def jobs(self, shape: Shape) -> Shape:
+        return shape._replace(inner=ceil_div(shape.inner, self.tuning.tile_rows))
+
+    def run_jobs(self, w: Writer, results: Results, shape: Shape, post: Post, jobs: AbstractContextManager[Expr]) -> None:
+        problem, size = results.task.problem, self.tuning.tile_rows
+        pieces = w.size("pieces", ceil_div(shape.length, PIECE))
+        with jobs as job:
+            rows, first = results.open_tile(w, shape, job, size)
+            with w.when(less(job, post.jobs), "has_rows"), w.loop("piece", pieces, ROLLED) as piece:
+                start = w.size("start", piece * PIECE)
+                self._reduce_piece(w, problem, rows, post, start, w.small("count", minimum(shape.length - start, PIECE)))
+            with w.loop("r", size, ROLLED) as r:  # all of the group must reach its barriers
+                best = declare(w, "best", problem.dtypes)
+                w.assign_all(best.fields, items(rows.bests, r).fields)
+                self.combine_across_team(w, problem, post.team, best)
+                with w.when(all_of(less(job, post.jobs), less(r, rows.count), less(post.team.worker, 1)), "is_leader"):
+                    results.deliver(w, first + r, post.part, best, {**rows.at, rows.iname: w.let(rows.iname, rows.first + r)})
+
+    def _reduce_piece(self, w: Writer, problem: Problem, rows: RowTile, post: Post, start: Expr, count: Expr) -> None:
+        size, unroll = self.tuning.tile_rows, self.tuning.unroll
+        widest = max(problem.element_dtype(stream).itemsize for stream in problem.blocked_streams)
+        width = min(self.tuning.lanes, LOAD_BYTES // widest)
+        vectors = w.small("vectors", ceil_div(count, width, 32))
+        cursor, last = w.let("cursor", post.worker, np.int32), w.let("last", vectors - 1, np.int32)
+        tracker = Tracker(w, problem, widened(problem.dtypes[0]), (size,), 1)
+        with w.loop("r", size, "unr_hint") as r:
+            tracker.reset((r,), minimum(cursor, last) * width)
+        offsets = w.temporary("offsets", np.int32, (unroll,))
+        with w.loop("step", ceil_div(vectors, post.workers * unroll, 32), ROLLED):
+            with w.loop("u", unroll, "unr_hint") as u:
+                w.assign(offsets[u], minimum(cursor, last) * width)
+                w.assign(cursor, cursor + post.workers)
+            candidates = Axis(problem.along.iname, unroll, lambda u: start + offsets[u], width, aligned=True)
+            tile = Tile(w, problem, rows.at, [_row_axis(rows, size), candidates], self.tuning.terms)
+            values, flags = tile.evaluate(tracker.dtype, np.int32, as_vectors=False)
+            with w.loop("r", size, "unr_hint") as r, w.loop("u", unroll, "unr_hint") as u, w.lanes(width, "unr_hint") as lane:
+                tracker.update((r,), values, flags, (r, u, *lane), offsets[u] + sum(lane))
+        # An array that a variable indexes cannot stay in registers, so the loop over rows gets a copy.
+        values, tickets = w.temporary("row_value", tracker.dtype, (size,)), w.temporary("row_ticket", np.int32, (size,))
+        with w.loop("r", size, "unr_hint") as r:
+            w.assign_all((values[r], tickets[r]), (tracker.values[r], tracker.tickets[r]))
+        with rows.each(w, rows.at, ROLLED) as (r, at, best):
+            place = start + minimum(tickets[r], count - 1)
+            problem.accept(w, best, at, place, values[r], tracker.holds(tickets[r]))
