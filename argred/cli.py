@@ -48,7 +48,9 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(run=_reduce)
     command = commands.add_parser("tune", help="measure the schedules' parameters on the default device")
     command.add_argument("-i", "--input", metavar="SHAPES.csv", type=Path, help="the shapes to tune for")
-    command.add_argument("-o", "--output", metavar="TABLE.csv", type=Path, help=f"by default {user_table()}".replace("%", "%%"))
+    command.add_argument(
+        "-o", "--output", metavar="TABLE.csv", type=Path, help=f"by default {user_table()}".replace("%", "%%")
+    )
     command.set_defaults(run=_tune)
     return parser
 
@@ -79,7 +81,10 @@ def _tune(options: argparse.Namespace) -> int:
     if queue is None:
         raise ArgredError("no OpenCL device works, so there is nothing to tune. Run 'argred devices'.")
     tune(queue, workloads or default_workloads(machine_of(queue).kind), path)
-    print(f"Wrote {path}." + ("" if path.resolve() == user_table().resolve() else " To use it, set ARGRED_TUNING to its path."))
+    print(
+        f"Wrote {path}."
+        + ("" if path.resolve() == user_table().resolve() else " To use it, set ARGRED_TUNING to its path.")
+    )
     return 0
 
 

@@ -13,7 +13,7 @@ from pyopencl.array import Array
 
 from argred.arrays.kernels import Mask, Reduce
 from argred.arrays.layout import Strides, arrange, index_steps, operand_names
-from argred.arrays.places import check_addressable, queue_of, upload
+from argred.arrays.places import allocate, check_addressable, queue_of, upload, wrap
 from argred.arrays.request import Request
 from argred.errors import ArgumentError
 from argred.runtime.programs import Call
@@ -51,52 +51,29 @@ def reduce_on_device(
         if any(_overlap(out, array) for array in inputs):
             raise ArgumentError("out shares memory with the input. Pass another array.")
         given = [*inputs, out]
-    plan = _plan(
+    call = _plan(
         request, queue, return_value, len(inputs), *[(x.dtype, x.shape, x.strides, x.offset, x.context) for x in given]
     )
 
     # The kernel starts before the results are wrapped, which takes as long as a launch.
-    allocator = allocator or a.allocator
-    index = plan.allocate(_INTP, allocator) if out is None else out.base_data
-    value = plan.allocate(request.dtype, allocator) if return_value else None
+    allocator, shape, size = allocator or a.allocator, request.result_shape, prod(request.result_shape)
+    index = allocate(a.context, size * _INTP.itemsize, allocator) if out is None else out.base_data
+    value = allocate(a.context, size * request.dtype.itemsize, allocator) if return_value else None
     events = []
-    if plan.call is not None:
+    if call is not None:
         for array in given:
             wait_for = [*wait_for, *array.events]
-        events.append(plan.call([*[array.base_data for array in inputs], index, value], wait_for))
+        events.append(call([*[array.base_data for array in inputs], index, value], wait_for))
     if out is None:
-        out = plan.wrap(index, _INTP, allocator, events)
+        out = wrap(queue, index, shape, _INTP, allocator, events)
     elif events:
         out.events[:] = events  # the new one follows those that were there, and add_event might wait for them
-    return plan.wrap(value, request.dtype, allocator, events) if return_value else None, out
-
-
-class _Plan(NamedTuple):
-    """What two calls on arrays of the same layout have in common."""
-
-    call: Call | None  # there is none for an empty result
-    queue: cl.CommandQueue
-    context: cl.Context
-    shape: tuple[int, ...]
-    steps: Strides
-    size: int
-
-    def allocate(self, dtype: np.dtype, allocator: Any) -> Any:
-        if not self.size:
-            return None
-        n_bytes = self.size * dtype.itemsize
-        return allocator(n_bytes) if allocator else cl.Buffer(self.context, cl.mem_flags.READ_WRITE, n_bytes)
-
-    def wrap(self, data: Any, dtype: np.dtype, allocator: Any, events: list[cl.Event]) -> Array:
-        strides = tuple([step * dtype.itemsize for step in self.steps])
-        known = {"_fast": True, "_size": self.size, "_queue": self.queue, "_context": self.context}
-        return Array(
-            None, self.shape, dtype, allocator=allocator, data=data, strides=strides, events=list(events), **known
-        )
+    return wrap(queue, value, shape, request.dtype, allocator, events) if return_value else None, out
 
 
 @lru_cache(maxsize=1024)
-def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs: int, *given: Any) -> _Plan:
+def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs: int, *given: Any) -> Call | None:
+    """What two calls on arrays of the same layout have in common. An empty result needs no call."""
     views, shape = [_View(*view) for view in given], request.result_shape
     for view in views:
         check_addressable(view, queue)
@@ -111,7 +88,7 @@ def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs:
         )
         offsets = [*(view.offset // view.dtype.itemsize for view in views), 0, 0][: n_inputs + 2]
         call = Call(recipe, queue, layout.scalars(offsets, 0, wants_value=wants_value), operand_names(n_inputs))
-    return _Plan(call, queue, queue.context, shape, dense, prod(shape))
+    return call
 
 
 def _device_mask(request: Request, where: Any, queue: cl.CommandQueue) -> Array:

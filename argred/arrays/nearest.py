@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from functools import cache
 from operator import index
 from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
-import pymbolic.primitives as p
+from loopy.symbolic import parse
 
 from argred.arrays.places import Place
-from argred.arrays.shuffling import block_for, blocks_in, check_centers, check_matrix, strided_arguments
+from argred.arrays.shuffling import block_for, blocks_in, check_centers, check_matrix, shuffled, strided_arguments
 from argred.creation import make_kernel
 from argred.errors import ArgumentError
 from argred.expressions import cast
 from argred.ordering import check_ties
+from argred.schedules.blocking import blocks_rows_too
 from argred.schedules.problem import Blocked
 
 #: The function, the operand in terms of x(k) and c(k), and the value that is reported.
@@ -33,38 +35,45 @@ class Search(NamedTuple):
     metric: str
     ties: str
     points_dtype: np.dtype
-    dtype: np.dtype  # of the blocks, and of the arithmetic
+    points_layout: str  # "dense" rows, "strided" rows, or "blocked"
+    dtype: np.dtype  # of the centres, and of the arithmetic
     value_dtype: np.dtype | None
     dimensions: int | None
-    unit: bool
     block: int
 
     def make(self, target: Any) -> lp.TranslationUnit:
         function, operand, value = METRICS[self.metric]
         d, block = self.dimensions or "d", self.block
-        terms = [k for k in ("k", "k1", "k2") if f"({k})" in operand]
-        arguments = [
-            *strided_arguments("points", self.points_dtype, f"n, {d}", unit=self.unit),
-            lp.GlobalArg("blocks", self.dtype, shape=f"(m + {block - 1}) // {block}, {d}, {block}", tags=frozenset([Blocked()])),
-            *strided_arguments("index", np.dtype(np.intp), "n", unit=True, is_input=False),
-            lp.ValueArg("n,m,d", np.int64),
+
+        def blocked(name: str, dtype: np.dtype, count: str, iname: str) -> tuple[list[Any], str]:
+            shape = f"({count} + {block - 1}) // {block}, {d}, {block}"
+            argument = lp.GlobalArg(name, dtype, shape=shape, tags=frozenset([Blocked()]))
+            return [argument], f"{name}[{iname} // {block}, q, {iname} % {block}]"
+
+        centers, center = blocked("centers", self.dtype, "m", "j")
+        points, point = blocked("points", self.points_dtype, "n", "i")
+        if self.points_layout != "blocked":
+            points = strided_arguments("points", self.points_dtype, f"n, {d}", unit=self.points_layout == "dense")
+            point = "points[i, q]"
+        outputs = strided_arguments("index", np.dtype(np.intp), "n", unit=True, is_input=False)
+        instructions = [
+            lp.SubstitutionRule(
+                "x", ("q",), parse(point) if self.points_dtype == self.dtype else cast(parse(point), self.dtype)
+            ),
+            f"c(q) := {center}",
+            f"<> best, index[i] = {function}(j, {operand}, j)",
         ]
         if self.value_dtype is not None:
-            arguments += strided_arguments("value", self.value_dtype, "n", unit=True, is_input=False)
-        point = p.Variable("points")[p.Variable("i"), p.Variable("q")]
-        point = point if self.points_dtype == self.dtype else cast(point, self.dtype)
-        instructions = [
-            lp.SubstitutionRule("x", ("q",), point),
-            f"c(q) := blocks[j // {block}, q, j % {block}]",
-            f"<> best, index[i] = {function}(j, {operand}, j)",
-            *[f"value[i] = {value}"] * (self.value_dtype is not None),
-        ]
-        return lp.expand_subst(make_kernel(
-            ["{[i]: 0 <= i < n}", "{[j]: 0 <= j < m}", *(f"{{[{k}]: 0 <= {k} < {d}}}" for k in terms)],
+            outputs += strided_arguments("value", self.value_dtype, "n", unit=True, is_input=False)
+            instructions.append(f"value[i] = {value}")
+        terms = [f"{{[{k}]: 0 <= {k} < {d}}}" for k in ("k", "k1", "k2") if f"({k})" in operand]
+        knl = make_kernel(
+            ["{[i]: 0 <= i < n}", "{[j]: 0 <= j < m}", *terms],
             instructions,
-            arguments,
+            [*points, *centers, *outputs, lp.ValueArg("n,m,d", np.int64)],
             name=f"nearest_{self.metric}", target=target, index_dtype=np.int64, ties=self.ties, outline=False,
-        ))  # fmt: skip
+        )  # fmt: skip
+        return lp.expand_subst(knl)
 
 
 def check_search(points: Any, centers: Any, k: Any, metric: Any, ties: str) -> None:
@@ -76,9 +85,12 @@ def check_search(points: Any, centers: Any, k: Any, metric: Any, ties: str) -> N
     check_matrix("nearest", "points", points)
     check_centers("nearest", centers)
     if points.shape[1] != centers.shape[1]:
-        raise ArgumentError(f"nearest: the points have {points.shape[1]} dimensions, and the centres {centers.shape[1]}.")
+        raise ArgumentError(
+            f"nearest: the points have {points.shape[1]} dimensions, and the centres {centers.shape[1]}."
+        )
 
 
+@cache
 def _distance_dtype(*dtypes: np.dtype) -> np.dtype:
     """Sums of integers' squares soon outgrow float32, so two integer inputs get float64."""
     is_integer = all(dtype.kind != "f" for dtype in dtypes)
@@ -93,15 +105,18 @@ def search(place: Place, points: Any, centers: Any, metric: str, ties: str, retu
     outputs = {"index": place.empty((n,), np.intp)}
     if return_value:
         outputs["value"] = place.empty((n,), value_dtype)
-    if n:
-        blocks = blocks_in(place, centers, dtype)
-        rows = int(min(n, max(place.max_bytes / max(d * points.dtype.itemsize, 8), 1)))
-        for first in range(0, n, rows):
-            chunk, *results = (x if rows == n else x[first : first + rows] for x in (points, *outputs.values()))
-            chunk = place.take(chunk)
-            unit = d == 1 or chunk.strides[1] == chunk.dtype.itemsize
-            fixed = d if d <= FIXED_DIMENSIONS else None
-            recipe = Search(metric, ties, chunk.dtype, dtype, value_dtype if return_value else None, fixed, unit, block_for(place))
-            sizes = {"n": int(chunk.shape[0]), "m": m, "d": d}
-            place.run(recipe, sizes, {"points": chunk, "blocks": blocks}, dict(zip(outputs, results, strict=True)))
+    if not n:
+        return outputs.get("value"), outputs["index"]
+    blocks, block = blocks_in(place, centers, dtype), block_for(place)
+    rows = int(min(n, max(place.max_bytes / (8 * d), 1)))
+    for first in range(0, n, rows):  # host data may not fit into one buffer
+        chunk, *results = (x if rows == n else x[first : first + rows] for x in (points, *outputs.values()))
+        chunk, count = place.take(chunk), min(rows, n - first)
+        layout = "dense" if d == 1 or chunk.strides[1] == chunk.dtype.itemsize else "strided"
+        if place.machine and blocks_rows_too(place.machine, d):
+            chunk, layout = shuffled(place, chunk, (count, d), dtype, block, scratch=True), "blocked"
+        fixed = d if d <= FIXED_DIMENSIONS else None
+        recipe = Search(metric, ties, chunk.dtype, layout, dtype, value_dtype if return_value else None, fixed, block)
+        inputs = {"points": chunk, "centers": blocks}
+        place.run(recipe, {"n": count, "m": m, "d": d}, inputs, dict(zip(outputs, results, strict=True)))
     return outputs.get("value"), outputs["index"]

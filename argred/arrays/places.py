@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
+from argred.arrays.layout import index_steps
 from argred.errors import ArgumentError, DtypeError
 from argred.runtime.memory import host_runner, span, underlying
-from argred.runtime.programs import Recipe, machine_of, prepared_call
+from argred.runtime.programs import Recipe, Sizes, machine_of, prepared_call
 from argred.schedules.table import Machine
 
 
@@ -19,7 +22,33 @@ def upload(queue: cl.CommandQueue, array: np.ndarray) -> Array:
     """A buffer that is filled at its creation does not wait for the queue."""
     array = np.array(array, array.dtype.name, order="C", copy=None)
     flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-    return Array(queue, array.shape, array.dtype, data=cl.Buffer(queue.context, flags, hostbuf=array) if array.size else None)
+    return Array(
+        queue, array.shape, array.dtype, data=cl.Buffer(queue.context, flags, hostbuf=array) if array.size else None
+    )
+
+
+def allocate(context: cl.Context, n_bytes: int, allocator: Any) -> Any:
+    if not n_bytes:
+        return None
+    return allocator(n_bytes) if allocator else cl.Buffer(context, cl.mem_flags.READ_WRITE, n_bytes)
+
+
+def wrap(
+    queue: cl.CommandQueue,
+    data: Any,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    allocator: Any,
+    events: Sequence[Any] = (),
+) -> Array:
+    """*data* as an array in C order. The checks of PyOpenCL's own constructor take longer than a launch."""
+    return Array(None, shape, dtype, allocator=allocator, data=data, events=list(events), **_known(queue, shape, dtype))
+
+
+@lru_cache(maxsize=1024)
+def _known(queue: cl.CommandQueue, shape: tuple[int, ...], dtype: np.dtype) -> dict[str, Any]:
+    strides = tuple(step * dtype.itemsize for step in index_steps(shape, range(len(shape))))
+    return {"strides": strides, "_fast": True, "_size": prod(shape), "_queue": queue, "_context": queue.context}
 
 
 def queue_of(array: Array, queue: cl.CommandQueue | None) -> cl.CommandQueue:
@@ -35,12 +64,14 @@ def check_addressable(array: Any, queue: cl.CommandQueue) -> None:
     if not array.dtype.isnative:
         raise DtypeError(f"a device cannot read dtype {array.dtype.str}. Swap the bytes before the upload.")
     if any(step % array.dtype.itemsize for step in (array.offset, *array.strides)):
-        raise ArgumentError(f"a device array with offset {array.offset} and strides {array.strides} is not aligned for {array.dtype}.")
+        raise ArgumentError(
+            f"a device array with offset {array.offset} and strides {array.strides} is not aligned for {array.dtype}."
+        )
 
 
-def _addressing(name: str, array: Any, start: int) -> list[tuple[str, int]]:
-    strides = ((f"{name}_stride{k}", int(stride) // array.dtype.itemsize) for k, stride in enumerate(array.strides))
-    return [(f"{name}_start", start), *strides]
+@lru_cache(maxsize=1024)
+def _addressing(name: str, strides: tuple[int, ...], itemsize: int, start: int) -> Sizes:
+    return (f"{name}_start", start), *((f"{name}_stride{k}", int(step) // itemsize) for k, step in enumerate(strides))
 
 
 class HostPlace:
@@ -56,19 +87,27 @@ class HostPlace:
         """*array* in a form that a kernel can address here."""
         array = array.get() if isinstance(array, Array) else np.asarray(array)
         is_plain = array.dtype.isnative and array.flags.aligned and not any(s % array.itemsize for s in array.strides)
-        return array if is_plain and span(array) <= max(self.max_bytes, array.nbytes) else array.astype(array.dtype.name, order="C")
+        return (
+            array
+            if is_plain and span(array) <= max(self.max_bytes, array.nbytes)
+            else array.astype(array.dtype.name, order="C")
+        )
 
     def empty(self, shape: tuple[int, ...], dtype: Any, *, scratch: bool = False) -> Any:
-        n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        n_bytes = prod(shape) * np.dtype(dtype).itemsize
         memory = np.empty(n_bytes + 128, np.uint8)  # kernels read vectors from the start of a line
         return memory[-memory.ctypes.data % 128 :][:n_bytes].view(dtype).reshape(shape)
 
-    def run(self, recipe: Recipe, sizes: Mapping[str, int], inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+    def run(
+        self, recipe: Recipe, sizes: Mapping[str, int], inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+    ) -> None:
         scalars, memory = list(sizes.items()), {}
         for name, array in {**inputs, **outputs}.items():
             memory[name], start = underlying(array)
-            scalars += _addressing(name, array, start)
-        self.runner.run(recipe, tuple(scalars), *({name: memory[name] for name in group} for group in (inputs, outputs)))
+            scalars += _addressing(name, array.strides, array.itemsize, start)
+        self.runner.run(
+            recipe, tuple(scalars), *({name: memory[name] for name in group} for group in (inputs, outputs))
+        )
 
 
 class DevicePlace:
@@ -76,10 +115,11 @@ class DevicePlace:
 
     def __init__(self, queue: cl.CommandQueue, allocator: Any, wait_for: Sequence[Any]) -> None:
         self.queue, self.allocator, self.wait_for = queue, allocator, wait_for
+        self.context = queue.context
         self.machine: Machine | None = machine_of(queue)
 
     def holds(self, array: Any) -> bool:
-        return isinstance(array, Array) and array.context == self.queue.context
+        return isinstance(array, Array) and array.context == self.context
 
     def take(self, array: Any) -> Any:
         if not isinstance(array, Array):
@@ -90,12 +130,17 @@ class DevicePlace:
     def empty(self, shape: tuple[int, ...], dtype: Any, *, scratch: bool = False) -> Any:
         """*scratch* is freed before the device is done with it, which a pool survives only on an in-order queue."""
         unordered = scratch and self.queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        return Array(self.queue, shape, dtype, allocator=None if unordered else self.allocator)
+        allocator, dtype = None if unordered else self.allocator, np.dtype(dtype)
+        return wrap(
+            self.queue, allocate(self.context, prod(shape) * dtype.itemsize, allocator), shape, dtype, allocator
+        )
 
-    def run(self, recipe: Recipe, sizes: Mapping[str, int], inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+    def run(
+        self, recipe: Recipe, sizes: Mapping[str, int], inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+    ) -> None:
         arrays, scalars = {**inputs, **outputs}, list(sizes.items())
         for name, array in arrays.items():
-            scalars += _addressing(name, array, array.offset // array.dtype.itemsize)
+            scalars += _addressing(name, array.strides, array.dtype.itemsize, array.offset // array.dtype.itemsize)
         call = prepared_call(recipe, self.queue, tuple(scalars), tuple(arrays))
         events = [*self.wait_for, *(event for array in inputs.values() for event in array.events)]
         event = call([array.base_data for array in arrays.values()], events)

@@ -43,7 +43,9 @@ class Shuffle(NamedTuple):
 
     def make(self, target: Any) -> lp.TranslationUnit:
         old, new = self.source_block, self.block
-        source, shape = ("j, k", "m, d") if old == 1 else (f"j // {old}, k, j % {old}", f"(m + {old - 1}) // {old}, d, {old}")
+        source, shape = (
+            ("j, k", "m, d") if old == 1 else (f"j // {old}, k, j % {old}", f"(m + {old - 1}) // {old}, d, {old}")
+        )
         knl = lp.make_kernel(
             [f"{{[b]: 0 <= b and {new}*b < m}}", "{[k]: 0 <= k < d}", f"{{[lane]: 0 <= lane < {new}}}"],
             f"""
@@ -80,7 +82,7 @@ def shuffled(place: Place, source: Any, shape: tuple[int, int], dtype: np.dtype,
 
 
 def check_matrix(function: str, name: str, array: Any) -> None:
-    if np.ma.is_masked(array):
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
         raise ArgumentError(f"{function}: {name} has masked elements, which have no distance. Fill or drop them.")
     if len(array.shape) != 2:
         raise ArgumentError(f"{function}: {name} has shape {array.shape}. Give a matrix with a row for each.")
@@ -151,7 +153,9 @@ class Preshuffled:
                     if members["format"].tolist() != _FORMAT:
                         raise ValueError("it has another format")
                     if (version := members["version"].tolist()) != _VERSION:
-                        raise ArgredError(f"{path} has version {version}, and this release reads {_VERSION}. Upgrade argred.")
+                        raise ArgredError(
+                            f"{path} has version {version}, and this release reads {_VERSION}. Upgrade argred."
+                        )
                     shape, blocks = members["shape"], members["blocks"]
                 (m, d), (_, _, block) = shape.tolist(), blocks.shape
                 check_value_dtype(blocks.dtype, str(path))

@@ -87,10 +87,13 @@ def _plain_schedule(machine: Machine, dtype: Any, shape: str = "contiguous") -> 
     return kind(machine.tuning("argmin", np.dtype(dtype), shape), machine.units)
 
 
+def _count_terms(task: Task, sizes: Mapping[str, int]) -> int:
+    n_terms = evaluate(task.problem.n_terms, sizes)
+    return int(n_terms) if is_known(n_terms) else _UNKNOWN_TERMS
+
+
 def _pick_schedule(task: Task, machine: Machine, sizes: Mapping[str, int]) -> Schedule:
-    problem = task.problem
-    n_terms = evaluate(problem.n_terms, sizes)
-    n_terms = n_terms if is_known(n_terms) else _UNKNOWN_TERMS
+    problem, n_terms = task.problem, _count_terms(task, sizes)
     if problem.blocked_streams:
         kind = CpuPairs if machine.kind == "cpu" else GpuPairs
         tuning = machine.tuning("nearest", problem.dtypes[0], class_of_terms(n_terms))
@@ -105,7 +108,7 @@ def _spread(
     nests = find_nests(kernel)
     tasks = [task for nest in nests if (task := Task.of(kernel, nest, callables)) and wants_blocks(task, sizes or {})]
     for task in tasks:
-        kernel = read_through_blocks(kernel, task.problem, machine)
+        kernel = read_through_blocks(kernel, task, machine, _count_terms(task, sizes or {}))
     nests = find_nests(kernel) if tasks else nests
     kernel = _place_temporaries(kernel, nests)
     w = Writer(kernel, callables)

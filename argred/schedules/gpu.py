@@ -126,7 +126,9 @@ class GpuSchedule(Schedule):
             jobs = _each_row(w, team, rows, group - product(part, crew), crew, less(part, parts))
             self.run_jobs(w, Results(task, partials, parts), shape, Post(team, part, worker, workers, rows), jobs)
 
-    def run_jobs(self, w: Writer, results: Results, shape: Shape, post: Post, jobs: AbstractContextManager[Expr]) -> None:
+    def run_jobs(
+        self, w: Writer, results: Results, shape: Shape, post: Post, jobs: AbstractContextManager[Expr]
+    ) -> None:
         task, problem = results.task, results.task.problem
         walk = self._plan_walk(w, problem, {}, post.workers) if problem.is_uniform else None
         with jobs as row:
@@ -267,6 +269,9 @@ def _each_row(w: Writer, team: Team, rows: Expr, group: Expr, groups: Expr, is_b
     stride = w.size("rows_per_turn", shift_left(groups, team.row_bits))
     with w.loop("turn", choose(all_of(is_busy, less(group, tiles)), turns, 0), ROLLED) as turn:
         yield w.size("row", first + product(turn, stride))
+        if not is_known(team.bits) or team.bits:
+            # Without it, PoCL 3.1 lets all work-items follow the first into the last branch after a barrier.
+            w.emit(lp.BarrierInstruction, synchronization_kind="local", mem_kind="local", name="end")
 
 
 @contextmanager

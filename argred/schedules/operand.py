@@ -76,6 +76,16 @@ class Tile:
         for axis, starts in self.starts.items():
             with w.loop(f"{axis.iname}_slot", axis.count, "unr_hint") as slot:
                 w.assign(starts[slot], axis.start(slot))
+        # loopy would divide with a test of the sign. A vector never crosses a block.
+        blocked = filter(problem.is_blocked, problem.hoistable)
+        self.splits: dict[Expr, tuple[Axis, Expr]] = {}
+        for number, lane in dict.fromkeys((s.index_tuple[0], s.index_tuple[-1]) for s in blocked):
+            axis, size = self._axes_of(number)[0], number.denominator
+            blocks, lanes = (w.temporary(name, w.index_dtype, (axis.count,)) for name in ("block", "block_lane"))
+            self.splits |= {number: (axis, blocks), lane: (axis, lanes)}
+            with w.loop(f"{axis.iname}_slot", axis.count, "unr_hint") as slot:
+                w.assign(blocks[slot], self.starts[axis][slot] >> (size.bit_length() - 1))
+                w.assign(lanes[slot], p.BitwiseAnd((self.starts[axis][slot], size - 1)))
 
     def evaluate(self, dtype: Any, flag_dtype: Any, *, as_vectors: bool) -> tuple[Expr, Expr | None]:
         """Arrays of the values, and of flags that are 0 where the mask is false (*None* without a mask)."""
@@ -124,6 +134,9 @@ class Tile:
         def replace(node: Expr) -> Expr | None:
             if isinstance(node, p.ExpressionNode) and node in self.stored:
                 return self.stored[node].at(place)
+            if isinstance(node, p.FloorDiv | p.Remainder) and node in self.splits:
+                axis, array = self.splits[node]
+                return array[place.slots[axis]]
             return bindings.get(node.name) if isinstance(node, p.Variable) else None
 
         return transform(expr, replace)

@@ -64,20 +64,26 @@ class GpuPairs(GpuSchedule):
     def jobs(self, shape: Shape) -> Shape:
         return shape._replace(inner=ceil_div(shape.inner, self.tuning.tile_rows))
 
-    def run_jobs(self, w: Writer, results: Results, shape: Shape, post: Post, jobs: AbstractContextManager[Expr]) -> None:
+    def run_jobs(
+        self, w: Writer, results: Results, shape: Shape, post: Post, jobs: AbstractContextManager[Expr]
+    ) -> None:
         problem, size = results.task.problem, self.tuning.tile_rows
         pieces = w.size("pieces", ceil_div(shape.length, PIECE))
         with jobs as job:
             rows, first = results.open_tile(w, shape, job, size)
             with w.when(less(job, post.jobs), "has_rows"), w.loop("piece", pieces, ROLLED) as piece:
                 start = w.size("start", piece * PIECE)
-                self._reduce_piece(w, problem, rows, post, start, w.small("count", minimum(shape.length - start, PIECE)))
+                self._reduce_piece(
+                    w, problem, rows, post, start, w.small("count", minimum(shape.length - start, PIECE))
+                )
             with w.loop("r", size, ROLLED) as r:  # all of the group must reach its barriers
                 best = declare(w, "best", problem.dtypes)
                 w.assign_all(best.fields, items(rows.bests, r).fields)
                 self.combine_across_team(w, problem, post.team, best)
                 with w.when(all_of(less(job, post.jobs), less(r, rows.count), less(post.team.worker, 1)), "is_leader"):
-                    results.deliver(w, first + r, post.part, best, {**rows.at, rows.iname: w.let(rows.iname, rows.first + r)})
+                    results.deliver(
+                        w, first + r, post.part, best, {**rows.at, rows.iname: w.let(rows.iname, rows.first + r)}
+                    )
 
     def _reduce_piece(self, w: Writer, problem: Problem, rows: RowTile, post: Post, start: Expr, count: Expr) -> None:
         size, unroll = self.tuning.tile_rows, self.tuning.unroll
@@ -96,7 +102,11 @@ class GpuPairs(GpuSchedule):
             candidates = Axis(problem.along.iname, unroll, lambda u: start + offsets[u], width, aligned=True)
             tile = Tile(w, problem, rows.at, [_row_axis(rows, size), candidates], self.tuning.terms)
             values, flags = tile.evaluate(tracker.dtype, np.int32, as_vectors=False)
-            with w.loop("r", size, "unr_hint") as r, w.loop("u", unroll, "unr_hint") as u, w.lanes(width, "unr_hint") as lane:
+            with (
+                w.loop("r", size, "unr_hint") as r,
+                w.loop("u", unroll, "unr_hint") as u,
+                w.lanes(width, "unr_hint") as lane,
+            ):
                 tracker.update((r,), values, flags, (r, u, *lane), offsets[u] + sum(lane))
         # An array that a variable indexes cannot stay in registers, so the loop over rows gets a copy.
         values, tickets = w.temporary("row_value", tracker.dtype, (size,)), w.temporary("row_ticket", np.int32, (size,))

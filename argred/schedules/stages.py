@@ -180,7 +180,10 @@ class Results:
         per_line = w.size("tiles_per_line", maximum(ceil_div(shape.inner, size), 1))
         line = w.size("line", quotient(tile, per_line)) if len(ranges) > 1 else 0
         low = w.size("low", (tile - product(line, per_line)) * size)
-        first, count = w.size("first_row", ranges[-1].start + low), w.size("tile_rows", minimum(size, shape.inner - low))
+        first, count = (
+            w.size("first_row", ranges[-1].start + low),
+            w.size("tile_rows", minimum(size, shape.inner - low)),
+        )
         rows = RowTile(w.point(ranges[:-1], line, {}), ranges[-1].iname, first, count, problem.start(w, (size,)))
         with w.loop("r", size if size <= 16 else count) as r:
             problem.clear(w, items(rows.bests, r))

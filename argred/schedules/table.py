@@ -70,7 +70,12 @@ class Row:
             raise ValueError(f"its version is {version}, and this release of argred reads {VERSION}")
         keys = {name: cells.get(name, "").lower() for name in KEYS}
         shapes = SHAPE_CLASSES.get(keys["operation"], sum(SHAPE_CLASSES.values(), ()))
-        for name, known in [("kind", ("cpu", "gpu")), ("operation", SHAPE_CLASSES), ("dtype", DTYPES), ("shape", shapes)]:
+        for name, known in [
+            ("kind", ("cpu", "gpu")),
+            ("operation", SHAPE_CLASSES),
+            ("dtype", DTYPES),
+            ("shape", shapes),
+        ]:
             if keys[name] not in (*known, "any"):
                 raise ValueError(f"{name} is '{cells.get(name, '')}', and must be one of {', '.join(known)}, any")
         if not all(part.strip() for part in keys["device"].split("|")):
@@ -79,7 +84,9 @@ class Row:
         for name, value in values:
             low, high, power_of_two = PARAMETERS[name].values()
             if not low <= value <= high or (power_of_two and value.bit_count() != 1):
-                raise ValueError(f"{name} is {value}, and must be {'a power of two ' * power_of_two}from {low} to {high}")
+                raise ValueError(
+                    f"{name} is {value}, and must be {'a power of two ' * power_of_two}from {low} to {high}"
+                )
         return cls(**keys, values=values)
 
     def is_for(self, kind: str, name: str) -> bool:
@@ -102,8 +109,14 @@ class Machine:
         is_cpu = device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU
         kind, name = "cpu" if is_cpu else "gpu", " ".join(f"{device.platform.name} {device.name}".split())
         rows = (*_rows_in(Path(__file__).with_name("table.csv")), *_rows_in(user_table()))
-        limits = (device.max_work_group_size, device.max_work_item_sizes[0], device.local_mem_size // _LOCAL_BYTES_PER_ITEM)
-        return cls(kind, name, device.max_compute_units, max(min(limits), 1), tuple(r for r in rows if r.is_for(kind, name)))
+        limits = (
+            device.max_work_group_size,
+            device.max_work_item_sizes[0],
+            device.local_mem_size // _LOCAL_BYTES_PER_ITEM,
+        )
+        return cls(
+            kind, name, device.max_compute_units, max(min(limits), 1), tuple(r for r in rows if r.is_for(kind, name))
+        )
 
     def tuning(self, operation: str, dtype: np.dtype, shape: str) -> Tuning:
         """Each parameter from the last row that matches and gives it, within the device's limits."""

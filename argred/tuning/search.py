@@ -26,7 +26,12 @@ CANDIDATES: dict[tuple[str, str], dict[str, Sequence[int]]] = {
     ("cpu", "contiguous"): {"lanes": (8, 16), "unroll": (1, 2, 4), "groups_per_unit": (2, 16)},
     ("cpu", "strided"): {"unroll": (2, 4, 8), "tile_rows": (256, 1024, 4096), "groups_per_unit": (2, 16)},
     ("cpu", "nearest"): {"tile_rows": (2, 4, 6, 8), "unroll": (1, 2), "lanes": (8, 16)},
-    ("gpu", "contiguous"): {"group_size": (128, 256, 512), "unroll": (2, 4), "wave_per_unit": (2, 4, 8), "min_team": (2, 4)},
+    ("gpu", "contiguous"): {
+        "group_size": (128, 256, 512),
+        "unroll": (2, 4),
+        "wave_per_unit": (2, 4, 8),
+        "min_team": (2, 4),
+    },
     ("gpu", "strided"): {"unroll": (4, 8, 16), "wave_per_unit": (4, 8), "tile_rows": (32, 128)},
     ("gpu", "nearest"): {"tile_rows": (2, 4, 8), "unroll": (1, 2), "max_team": (4, 8, 32), "terms": (1, 2, 4)},
 }
@@ -55,7 +60,9 @@ def tune(queue: cl.CommandQueue, workloads: Sequence[Workload], path: Path) -> N
 
 
 class _Trial:
-    def __init__(self, queue: cl.CommandQueue, machine: Machine, key: tuple[str, str, str], workloads: Sequence[Workload]) -> None:
+    def __init__(
+        self, queue: cl.CommandQueue, machine: Machine, key: tuple[str, str, str], workloads: Sequence[Workload]
+    ) -> None:
         self.queue, self.machine, self.key = queue, machine, key
         pool = MemoryPool(ImmediateAllocator(queue))
         self.timed = [workload.prepare(queue, pool) for workload in workloads]
@@ -63,11 +70,19 @@ class _Trial:
 
     def improve(self, space: dict[str, Sequence[int]], path: Path, advance: Callable[[], Any]) -> None:
         operation, dtype, shape = self.key
-        keys = {"kind": self.machine.kind, "device": self.machine.name, "operation": operation, "dtype": dtype, "shape": shape}
+        keys = {
+            "kind": self.machine.kind,
+            "device": self.machine.name,
+            "operation": operation,
+            "dtype": dtype,
+            "shape": shape,
+        }
         best, gain = asdict(self.machine.tuning(operation, np.dtype(dtype), shape)), 1.0
         with self._queue_with(best) as queue:
             if not self._is_right(queue):
-                raise ArgredError(f"{self.machine.name} gives wrong results for {' '.join(self.key)} before any tuning.")
+                raise ArgredError(
+                    f"{self.machine.name} gives wrong results for {' '.join(self.key)} before any tuning."
+                )
         store_row(path, {**keys, **best})
         for name, values in space.items():
             for value in values:
@@ -75,7 +90,9 @@ class _Trial:
                     best, gain = {**best, name: value}, gain * ratio
                     store_row(path, {**keys, **best})
                 advance()
-        tqdm.write(f"{' '.join(self.key)}: {', '.join(f'{name}={best[name]}' for name in space)} ({gain:.2f} of the time before)")
+        tqdm.write(
+            f"{' '.join(self.key)}: {', '.join(f'{name}={best[name]}' for name in space)} ({gain:.2f} of the time before)"
+        )
 
     @contextmanager
     def _queue_with(self, values: dict[str, int]) -> Iterator[cl.CommandQueue]:
@@ -107,7 +124,9 @@ class _Trial:
                     return np.inf
             except cl.Error:  # too much for this device
                 return np.inf
-            ratios = (statistics.median(_seconds(run, new) / _seconds(run, old) for _ in range(7)) for run, _ in self.timed)
+            ratios = (
+                statistics.median(_seconds(run, new) / _seconds(run, old) for _ in range(7)) for run, _ in self.timed
+            )
             return statistics.geometric_mean(ratios)
 
 

@@ -26,7 +26,9 @@ def store_row(path: Path, cells: Mapping[str, object] | None) -> None:
         with FileLock(path.with_name(f".{path.name}.lock")):
             sheet = read_sheet(path, ("version", *KEYS)) if path.exists() else Sheet([], [], [])
             if cells is not None:
-                text = as_csv(_with_row(sheet, {name: str(value) for name, value in {"version": VERSION, **cells}.items()}))
+                text = as_csv(
+                    _with_row(sheet, {name: str(value) for name, value in {"version": VERSION, **cells}.items()})
+                )
                 with replacing(path) as file:
                     file.write(text.encode())
     except OSError as error:

@@ -89,7 +89,9 @@ class Workload:
             distinct[:, 0] = np.arange(len(distinct))
             chosen = rng.integers(0, len(distinct), n)  # each point is a centre, most of which stand twice
             points, centers = upload(queue, distinct[chosen]), upload(queue, np.tile(distinct, (2, 1))[:m])
-            return lambda q: search(DevicePlace(q, allocator, ()), points, centers, "sqeuclidean", "first", False)[1], chosen
+            return lambda q: search(DevicePlace(q, allocator, ()), points, centers, "sqeuclidean", "first", False)[
+                1
+            ], chosen
         outer, length, inner = self._three_axes
         best = self.function.endswith("max")
         data = np.full((outer, length, inner), not best, self.dtype)

@@ -13,6 +13,7 @@ def findings(program, tmp_path):
     """Oclgrind exits with 0 whatever it finds, so its log is the result."""
     log = tmp_path / "log"
     prefix = ["oclgrind", "--data-races", "--uniform-writes", "--log", str(log)]
+    prefix += ["--build-options", "-cl-opt-disable"]  # it cannot run all that its optimiser emits
     assert output_of("tests/schedules/under_oclgrind.py", program, prefix=prefix, PYOPENCL_NO_CACHE="1") == "done\n"
     return log.read_text()
 

@@ -109,7 +109,9 @@ def test_users_tags_are_kept(queue, device):
 
 def test_each_entrypoint_gets_its_schedule(queue):
     units = [lp.make_kernel(ROWS, f"v[i], ix[i] = {f}(j, a[i,j], j)", name=f"row_{f}") for f in ("argmin", "argmax")]
-    knl = argred.parallelize(lp.add_dtypes(lp.merge(units), {"a": np.float32}), CPU, {"n": 999, "m": 999})
+    knl = argred.parallelize(
+        lp.merge([lp.add_dtypes(unit, {"a": np.float32}) for unit in units]), CPU, {"n": 999, "m": 999}
+    )
     a = tricky(np.float32, (10, 50))
     for function in ("argmin", "argmax"):
         out = run(knl, queue, f"row_{function}", a=a)
