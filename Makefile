@@ -2,13 +2,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OPENCL := $(BIN)/argred devices >/dev/null 2>&1 || { tools/install-system-package pocl && $(BIN)/argred devices; }
+MEASURE := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
-.PHONY: demo test lint docs bench opencl
+.PHONY: demo test lint docs bench
 
-demo: $(VENV)/.demo opencl
+demo: $(VENV)/.demo
+	@$(OPENCL)
 	$(BIN)/python examples/palette.py build/palette.png
 
-test: $(VENV)/.test opencl
+test: $(VENV)/.test
+	@$(OPENCL)
 	@tools/install-system-package oclgrind || echo "Without Oclgrind, the race and bounds checks are skipped."
 	$(BIN)/python -m pytest -n auto
 
@@ -20,11 +24,10 @@ lint: $(VENV)/.lint
 docs: $(VENV)/.test
 	$(BIN)/python -m sphinx -W -q docs docs/_build/html
 
-bench: $(VENV)/.bench opencl
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/arrays.py --out build/bench $(BENCH)
-
-opencl: $(VENV)/.demo
-	@$(BIN)/argred devices >/dev/null 2>&1 || { tools/install-system-package pocl && $(BIN)/argred devices; }
+bench: $(VENV)/.bench
+	@$(OPENCL)
+	$(MEASURE) benchmarks/arrays.py --out build/bench $(BENCH)
+	$(MEASURE) benchmarks/nearest.py --out build/bench $(BENCH)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); tools/install-system-package venv && $(PYTHON) -m venv $(VENV); }

@@ -12,6 +12,7 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
+from loopy.kernel.data import UnrollHintTag, VectorizeTag
 from loopy.symbolic import get_start_subscript_from_sar
 from loopy.target.c import CExpression, DTypeRegistryWrapper, FunctionDeclarationWrapper
 from loopy.types import to_loopy_type
@@ -87,6 +88,13 @@ class _Expressions(Mixin):
 
     def map_sub_array_ref(self, expr: Expr, type_context: Any) -> Expr:
         return self.address(get_start_subscript_from_sar(expr, self.kernel) if expr.swept_inames else expr.subscript)
+
+    def map_product(self, expr: Expr, type_context: Any) -> Expr:
+        """loopy writes ``a - b`` as ``a + -1.0f * b``, for which a CPU would take up a multiplier."""
+        sign, *rest = expr.children
+        if type(sign) is int and sign == -1 and len(rest) == 1 and self.infer_type(rest[0]).numpy_dtype.kind == "f":
+            return p.Variable("-")(self.rec(rest[0], type_context))
+        return super().map_product(expr, type_context)
 
     def _shift(self, expr: Expr, type_context: Any) -> Expr:
         """Compilers warn of a sum in a shift without parentheses, and loopy writes none."""
@@ -170,6 +178,11 @@ def _headers(info: Any) -> Iterator[tuple[str, str]]:
             yield "10_argred_half", "#include <cuda_fp16.h>"
     elif not isinstance(kernel.target, lp.OpenCLTarget):
         yield "10_argred_headers", "#include <math.h>\n#include <stdbool.h>"
+    elif any(iname.tags_of_type((VectorizeTag, UnrollHintTag)) for iname in kernel.inames.values()):
+        # clang warns of an inlined call that returns a vector wider than a register, and of a hint that it drops.
+        for flag in ("-Wpsabi", "-Wpass-failed"):
+            quiet = f'#if __has_warning("{flag}")\n#pragma clang diagnostic ignored "{flag}"\n#endif'
+            yield f"10_argred{flag}", f"#ifdef __has_warning\n{quiet}\n#endif"
 
 
 def lane_dtype(dtype: np.dtype) -> np.dtype:
@@ -198,9 +211,6 @@ class VectorLoad(lp.ScalarCallable):
         return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
-        # clang warns of each call that returns a vector wider than a register, although it is inlined.
-        quiet = '#pragma clang diagnostic ignored "-Wpsabi"'
-        yield "10_argred_abi", f'#ifdef __has_warning\n#if __has_warning("-Wpsabi")\n{quiet}\n#endif\n#endif'
         if self.aligned and self.arg_id_to_dtype[0] == HALF:
             body = f"return vload_half{self.width}(0, (half const *) &bits);"
             yield f"20_{self.name}", f"static float{self.width} {self.name}({self._words} bits) {{ {body} }}"

@@ -6,6 +6,7 @@ import importlib
 import os
 import statistics
 import time
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from argred.runtime.devices import all_devices, default_queue, open_device
 
+warnings.simplefilter("ignore", lp.diagnostic.ParameterFinderWarning)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
@@ -174,7 +176,7 @@ def _read_kernel(context, groups, items, streams, width, gpu):
             lp.ValueArg("steps,fills", np.int32),
         ],
         lang_version=(2018, 2),
-        silenced_warnings="v1_scheduler_fallback",
+        silenced_warnings="v1_scheduler_fallback;write_race(*)",
         options=lp.Options(skip_arg_checks=True, no_numpy=True, cl_exec_manage_array_events=False),
     )
     kernel = lp.tag_inames(kernel, {"g": "g.0", "l": "l.0", "u": "unr", "v": "vec", "v0": "vec", "v1": "vec"})

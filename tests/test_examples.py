@@ -8,7 +8,12 @@ from support import output_of
 
 @pytest.mark.parametrize(
     ("name", "line"),
-    [("lu", "pivots [0 1 2]"), ("viterbi", "uniform back-pointers [0]"), ("max_pool", "all 64 indices match NumPy's")],
+    [
+        ("digits", "of 898 digits are right"),
+        ("lu", "pivots [0 1 2]"),
+        ("viterbi", "uniform back-pointers [0]"),
+        ("max_pool", "all 64 indices match NumPy's"),
+    ],
 )
 def test_example(name, line):
     assert line in output_of(f"examples/{name}.py")

@@ -91,9 +91,10 @@ cl.get_platforms = lambda: []
 a = np.array([[3, 1, 1], [np.nan, 2, 0]])
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
-    print(argred.argmin(a), argred.nanargmax(a.astype(">f2").T, 0, where=[[False], [True], [True]]))
+    print(argred.argmin(a), argred.nanargmax(a.astype(">f2").T, 0, where=[[False], [True], [True]]), end=" ")
+    print(argred.nearest(a[:1], argred.preshuffle([[0, 0, 0], [3, 1, 2]])))
 print(*(f"{w.filename}: {w.message}" for w in caught if w.category is RuntimeWarning), sep="\\n")
 """
     result, warning = output_of("-c", program, PYOPENCL_CTX="").splitlines()
-    assert result == "3 [1 1]"
+    assert result == "3 [1 1] [1]"
     assert warning.startswith("<string>: no OpenCL device works")

@@ -1,6 +1,11 @@
 #define lid(N) ((int) get_local_id(N))
 #define gid(N) ((int) get_group_id(N))
 #ifdef __has_warning
+#if __has_warning("-Wpass-failed")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+#endif
+#ifdef __has_warning
 #if __has_warning("-Wpsabi")
 #pragma clang diagnostic ignored "-Wpsabi"
 #endif
@@ -36,6 +41,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
   long first_offset;
   long first_part;
   long first_row;
+  int16 fold_offset;
+  float16 fold_value;
   float8 folded;
   int8 folded_0;
   float4 folded_1;
@@ -148,7 +155,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
       for (int offset = 0; offset <= -1 + n_offset; ++offset)
       {
         j_0 = (int) (first_offset + offset);
-        candidate_value = fabs(a[m * i_0 + j_0] + -1.0f * b[j_0]);
+        candidate_value = fabs(a[m * i_0 + j_0] + -(b[j_0]));
         candidate_index = j_0;
         candidate_found = true;
         argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, candidate_found, &(best_value), &(best_index), &(best_found));
@@ -174,22 +181,22 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
               j_start[0] = (int) (start + (((step * 1 + 0) * 16 < last) ? (long) ((step * 1 + 0) * 16) : last));
               a_tile[0] = vload16(0, &(a[m * i_0 + j_start[0]]));
               b_tile[0] = vload16(0, &(b[j_start[0]]));
-              values[0].s0 = fabs(a_tile[0].s0 + -1.0f * b_tile[0].s0);
-              values[0].s1 = fabs(a_tile[0].s1 + -1.0f * b_tile[0].s1);
-              values[0].s2 = fabs(a_tile[0].s2 + -1.0f * b_tile[0].s2);
-              values[0].s3 = fabs(a_tile[0].s3 + -1.0f * b_tile[0].s3);
-              values[0].s4 = fabs(a_tile[0].s4 + -1.0f * b_tile[0].s4);
-              values[0].s5 = fabs(a_tile[0].s5 + -1.0f * b_tile[0].s5);
-              values[0].s6 = fabs(a_tile[0].s6 + -1.0f * b_tile[0].s6);
-              values[0].s7 = fabs(a_tile[0].s7 + -1.0f * b_tile[0].s7);
-              values[0].s8 = fabs(a_tile[0].s8 + -1.0f * b_tile[0].s8);
-              values[0].s9 = fabs(a_tile[0].s9 + -1.0f * b_tile[0].s9);
-              values[0].sa = fabs(a_tile[0].sa + -1.0f * b_tile[0].sa);
-              values[0].sb = fabs(a_tile[0].sb + -1.0f * b_tile[0].sb);
-              values[0].sc = fabs(a_tile[0].sc + -1.0f * b_tile[0].sc);
-              values[0].sd = fabs(a_tile[0].sd + -1.0f * b_tile[0].sd);
-              values[0].se = fabs(a_tile[0].se + -1.0f * b_tile[0].se);
-              values[0].sf = fabs(a_tile[0].sf + -1.0f * b_tile[0].sf);
+              values[0].s0 = fabs(a_tile[0].s0 + -(b_tile[0].s0));
+              values[0].s1 = fabs(a_tile[0].s1 + -(b_tile[0].s1));
+              values[0].s2 = fabs(a_tile[0].s2 + -(b_tile[0].s2));
+              values[0].s3 = fabs(a_tile[0].s3 + -(b_tile[0].s3));
+              values[0].s4 = fabs(a_tile[0].s4 + -(b_tile[0].s4));
+              values[0].s5 = fabs(a_tile[0].s5 + -(b_tile[0].s5));
+              values[0].s6 = fabs(a_tile[0].s6 + -(b_tile[0].s6));
+              values[0].s7 = fabs(a_tile[0].s7 + -(b_tile[0].s7));
+              values[0].s8 = fabs(a_tile[0].s8 + -(b_tile[0].s8));
+              values[0].s9 = fabs(a_tile[0].s9 + -(b_tile[0].s9));
+              values[0].sa = fabs(a_tile[0].sa + -(b_tile[0].sa));
+              values[0].sb = fabs(a_tile[0].sb + -(b_tile[0].sb));
+              values[0].sc = fabs(a_tile[0].sc + -(b_tile[0].sc));
+              values[0].sd = fabs(a_tile[0].sd + -(b_tile[0].sd));
+              values[0].se = fabs(a_tile[0].se + -(b_tile[0].se));
+              values[0].sf = fabs(a_tile[0].sf + -(b_tile[0].sf));
               ticket = step * 1 + 0;
               wins = -1;
               no = 0;
@@ -215,40 +222,42 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
             lane_number.sd = 13;
             lane_number.se = 14;
             lane_number.sf = 15;
+            fold_value = lane_value;
+            fold_offset = lane_ticket;
             last_start = last_0;
-            lane_ticket = ((lane_ticket * 16 < last_start) ? lane_ticket * 16 : last_start) + lane_number;
-            low.s0 = lane_value.s0;
-            low_0.s0 = lane_ticket.s0;
-            high.s0 = lane_value.s8;
-            high_0.s0 = lane_ticket.s8;
-            low.s1 = lane_value.s1;
-            low_0.s1 = lane_ticket.s1;
-            high.s1 = lane_value.s9;
-            high_0.s1 = lane_ticket.s9;
-            low.s2 = lane_value.s2;
-            low_0.s2 = lane_ticket.s2;
-            high.s2 = lane_value.sa;
-            high_0.s2 = lane_ticket.sa;
-            low.s3 = lane_value.s3;
-            low_0.s3 = lane_ticket.s3;
-            high.s3 = lane_value.sb;
-            high_0.s3 = lane_ticket.sb;
-            low.s4 = lane_value.s4;
-            low_0.s4 = lane_ticket.s4;
-            high.s4 = lane_value.sc;
-            high_0.s4 = lane_ticket.sc;
-            low.s5 = lane_value.s5;
-            low_0.s5 = lane_ticket.s5;
-            high.s5 = lane_value.sd;
-            high_0.s5 = lane_ticket.sd;
-            low.s6 = lane_value.s6;
-            low_0.s6 = lane_ticket.s6;
-            high.s6 = lane_value.se;
-            high_0.s6 = lane_ticket.se;
-            low.s7 = lane_value.s7;
-            low_0.s7 = lane_ticket.s7;
-            high.s7 = lane_value.sf;
-            high_0.s7 = lane_ticket.sf;
+            fold_offset = ((fold_offset * 16 < last_start) ? fold_offset * 16 : last_start) + lane_number;
+            low.s0 = fold_value.s0;
+            low_0.s0 = fold_offset.s0;
+            high.s0 = fold_value.s8;
+            high_0.s0 = fold_offset.s8;
+            low.s1 = fold_value.s1;
+            low_0.s1 = fold_offset.s1;
+            high.s1 = fold_value.s9;
+            high_0.s1 = fold_offset.s9;
+            low.s2 = fold_value.s2;
+            low_0.s2 = fold_offset.s2;
+            high.s2 = fold_value.sa;
+            high_0.s2 = fold_offset.sa;
+            low.s3 = fold_value.s3;
+            low_0.s3 = fold_offset.s3;
+            high.s3 = fold_value.sb;
+            high_0.s3 = fold_offset.sb;
+            low.s4 = fold_value.s4;
+            low_0.s4 = fold_offset.s4;
+            high.s4 = fold_value.sc;
+            high_0.s4 = fold_offset.sc;
+            low.s5 = fold_value.s5;
+            low_0.s5 = fold_offset.s5;
+            high.s5 = fold_value.sd;
+            high_0.s5 = fold_offset.sd;
+            low.s6 = fold_value.s6;
+            low_0.s6 = fold_offset.s6;
+            high.s6 = fold_value.se;
+            high_0.s6 = fold_offset.se;
+            low.s7 = fold_value.s7;
+            low_0.s7 = fold_offset.s7;
+            high.s7 = fold_value.sf;
+            high_0.s7 = fold_offset.sf;
             wins_0 = -1;
             no_0 = 0;
             wins_0 = ((high_0 > low_0) ? ((low == low) ? ((high >= low) ? no_0 : wins_0) : no_0) : ((high == high) ? ((low >= high) ? wins_0 : no_0) : wins_0));

@@ -137,7 +137,7 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
                   b_tile[j_slot_1] = b[j_start[j_slot_1]];
                 #pragma unroll
                 for (int j_slot_2 = 0; j_slot_2 <= 1; ++j_slot_2)
-                  values[j_slot_2] = fabsf(a_tile[j_slot_2] + -1.0f * b_tile[j_slot_2]);
+                  values[j_slot_2] = fabsf(a_tile[j_slot_2] + -(b_tile[j_slot_2]));
                 #pragma unroll
                 for (int u_0 = 0; u_0 <= 1; ++u_0)
                 {
@@ -192,5 +192,6 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
         ix[i_1] = argmin_index_0;
       }
     }
+    __syncthreads() /* Barrier inserted due to end */;
   }
 }

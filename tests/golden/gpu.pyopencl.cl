@@ -1,6 +1,11 @@
 #define lid(N) ((int) get_local_id(N))
 #define gid(N) ((int) get_group_id(N))
 #ifdef __has_warning
+#if __has_warning("-Wpass-failed")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+#endif
+#ifdef __has_warning
 #if __has_warning("-Wpsabi")
 #pragma clang diagnostic ignored "-Wpsabi"
 #endif
@@ -120,23 +125,23 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
   length = (long) (((m < 0) ? 0 : m));
   tiles = inner + 1 + -1;
   row_bytes = length * 8;
-  to_fill = (long) ((ulong) (4) / (ulong) (((tiles < 1) ? (long) (1) : tiles)));
+  to_fill = (long) ((ulong) (8) / (ulong) (((tiles < 1) ? (long) (1) : tiles)));
   worth = (long) ((ulong) (row_bytes) / (ulong) (512)) >> 5;
-  wanted_parts = ((524288 < ((inner < 1) ? inner : (long) (1)) * row_bytes) ? ((to_fill < worth) ? to_fill : worth) : (long) (1));
-  room = (long) ((ulong) (4) / (ulong) (((inner < 1) ? (long) (1) : inner)));
+  wanted_parts = ((262144 < ((inner < 1) ? inner : (long) (1)) * row_bytes) ? ((to_fill < worth) ? to_fill : worth) : (long) (1));
+  room = (long) ((ulong) (8) / (ulong) (((inner < 1) ? (long) (1) : inner)));
   parts = ((((wanted_parts < room) ? wanted_parts : room) < 1) ? (long) (1) : ((wanted_parts < room) ? wanted_parts : room));
   parts_0 = (int) (parts);
   item_0 = lid(0);
   high = item_0 >> 5;
   low = item_0 + -1 * high * 32;
   workers = parts_0 * 32;
+  crew = (int) (((1 < parts_0) ? inner + 1 + -1 : (long) (8)));
+  part = (int) ((uint) (gid(0)) / (uint) (((crew < 1) ? 1 : crew)));
+  worker = part * 32 + low;
   length_0 = (long) (((m < 0) ? 0 : m));
   pieces = (long) ((ulong) (length_0 + 1073741823) / (ulong) (1073741824));
   piece_length = (int) ((long) ((ulong) (length_0 + ((pieces < 1) ? (long) (1) : pieces) + -1) / (ulong) (((pieces < 1) ? (long) (1) : pieces))));
   steps = (long) ((int) ((uint) ((int) ((uint) (piece_length) / (uint) (4)) + workers * 2 + -1) / (uint) (workers * 2)));
-  crew = (int) (((1 < parts_0) ? inner + 1 + -1 : (long) (4)));
-  part = (int) ((uint) (gid(0)) / (uint) (((crew < 1) ? 1 : crew)));
-  worker = part * 32 + low;
   tiles_0 = inner + 1 + -1;
   turns = (long) ((ulong) (tiles_0 + ((crew < 1) ? 1 : crew) + -1) / (ulong) (((crew < 1) ? 1 : crew)));
   first_tile = gid(0) + -1 * part * crew;
@@ -204,10 +209,10 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
                 __attribute__((opencl_unroll_hint))
                 for (int j_slot_2 = 0; j_slot_2 <= 1; ++j_slot_2)
                 {
-                  values[4 * j_slot_2] = fabs(a_tile[j_slot_2].s0 + -1.0f * b_tile[j_slot_2].s0);
-                  values[1 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s1 + -1.0f * b_tile[j_slot_2].s1);
-                  values[2 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s2 + -1.0f * b_tile[j_slot_2].s2);
-                  values[3 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s3 + -1.0f * b_tile[j_slot_2].s3);
+                  values[4 * j_slot_2] = fabs(a_tile[j_slot_2].s0 + -(b_tile[j_slot_2].s0));
+                  values[1 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s1 + -(b_tile[j_slot_2].s1));
+                  values[2 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s2 + -(b_tile[j_slot_2].s2));
+                  values[3 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s3 + -(b_tile[j_slot_2].s3));
                 }
                 __attribute__((opencl_unroll_hint))
                 for (int u_0 = 0; u_0 <= 1; ++u_0)
@@ -229,10 +234,10 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
               j_start_0[0] = (int) (start + best_vector);
               a_tile_0[0] = as_float4(*(__global uint4 const *) (&(a[m * i_0 + j_start_0[0]])));
               b_tile_0[0] = as_float4(*(__global uint4 const *) (&(b[j_start_0[0]])));
-              values_0[0] = fabs(a_tile_0[0].s0 + -1.0f * b_tile_0[0].s0);
-              values_0[1] = fabs(a_tile_0[0].s1 + -1.0f * b_tile_0[0].s1);
-              values_0[2] = fabs(a_tile_0[0].s2 + -1.0f * b_tile_0[0].s2);
-              values_0[3] = fabs(a_tile_0[0].s3 + -1.0f * b_tile_0[0].s3);
+              values_0[0] = fabs(a_tile_0[0].s0 + -(b_tile_0[0].s0));
+              values_0[1] = fabs(a_tile_0[0].s1 + -(b_tile_0[0].s1));
+              values_0[2] = fabs(a_tile_0[0].s2 + -(b_tile_0[0].s2));
+              values_0[3] = fabs(a_tile_0[0].s3 + -(b_tile_0[0].s3));
               lane_value = INFINITY;
               lane_ticket = best_vector;
               lane_value = values_0[0];
@@ -266,7 +271,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
                 edge = worker + edge_turn * workers;
                 offset = edge + ((edge < head) ? 0 : body);
                 j_2 = (int) (first + offset);
-                candidate_value = fabs(a[m * i_0 + j_2] + -1.0f * b[j_2]);
+                candidate_value = fabs(a[m * i_0 + j_2] + -(b[j_2]));
                 candidate_index = j_2;
                 candidate_found = true;
                 argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, candidate_found, &(best_value), &(best_index), &(best_found));
@@ -331,6 +336,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
         }
       }
     }
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to end */;
   }
 }
 
@@ -382,10 +388,10 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
   length_1 = (long) (((m < 0) ? 0 : m));
   tiles_1 = inner_0 + 1 + -1;
   row_bytes_0 = length_1 * 8;
-  to_fill_0 = (long) ((ulong) (4) / (ulong) (((tiles_1 < 1) ? (long) (1) : tiles_1)));
+  to_fill_0 = (long) ((ulong) (8) / (ulong) (((tiles_1 < 1) ? (long) (1) : tiles_1)));
   worth_0 = (long) ((ulong) (row_bytes_0) / (ulong) (512)) >> 5;
-  wanted_parts_0 = ((524288 < ((inner_0 < 1) ? inner_0 : (long) (1)) * row_bytes_0) ? ((to_fill_0 < worth_0) ? to_fill_0 : worth_0) : (long) (1));
-  room_0 = (long) ((ulong) (4) / (ulong) (((inner_0 < 1) ? (long) (1) : inner_0)));
+  wanted_parts_0 = ((262144 < ((inner_0 < 1) ? inner_0 : (long) (1)) * row_bytes_0) ? ((to_fill_0 < worth_0) ? to_fill_0 : worth_0) : (long) (1));
+  room_0 = (long) ((ulong) (8) / (ulong) (((inner_0 < 1) ? (long) (1) : inner_0)));
   parts_1 = ((((wanted_parts_0 < room_0) ? wanted_parts_0 : room_0) < 1) ? (long) (1) : ((wanted_parts_0 < room_0) ? wanted_parts_0 : room_0));
   parts_2 = (int) (parts_1);
   pairs = (long) ((ulong) (parts_2) / (ulong) (2));
@@ -457,5 +463,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
         ix[i_2] = argmin_index_1;
       }
     }
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to end_0 */;
   }
 }

@@ -18,7 +18,7 @@ __device__ static void argred_argmin(float const *__restrict__ a, float const *_
   best_found = false;
   for (int j = 0; j <= -1 + arg_m; ++j)
   {
-    candidate = fabsf(a[j] + -1.0f * b[j]);
+    candidate = fabsf(a[j] + -(b[j]));
     wins = !best_found || (best_value == best_value && !(candidate >= best_value));
     best_value = (wins ? candidate : best_value);
     best_index = (wins ? j : best_index);

@@ -15,7 +15,7 @@ static void argred_argmin(__global float const *__restrict__ a, __global float c
   best_found = false;
   for (int j = 0; j <= -1 + arg_m; ++j)
   {
-    candidate = fabs(a[j] + -1.0f * b[j]);
+    candidate = fabs(a[j] + -(b[j]));
     wins = !best_found || (best_value == best_value && !(candidate >= best_value));
     best_value = (wins ? candidate : best_value);
     best_index = (wins ? j : best_index);

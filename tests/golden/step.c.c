@@ -30,7 +30,7 @@ void rows(float const *__restrict__ a, float const *__restrict__ b, int32_t *__r
     acc_j_0 = -1;
     acc_j_1 = false;
     for (int32_t j = 0; j <= -1 + m; ++j)
-      argred_argmin_step_float32_int32(acc_j, acc_j_0, acc_j_1, fabsf(a[m * i + j] + -1.0f * b[j]), j, (bool) (1), &(acc_j), &(acc_j_0), &(acc_j_1));
+      argred_argmin_step_float32_int32(acc_j, acc_j_0, acc_j_1, fabsf(a[m * i + j] + -(b[j])), j, (bool) (1), &(acc_j), &(acc_j_0), &(acc_j_1));
     v[i] = acc_j;
     ix[i] = acc_j_0;
     argmin_found = acc_j_1;

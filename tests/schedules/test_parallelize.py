@@ -141,3 +141,20 @@ def test_bounds_are_checked_before_the_subscripts_stop_being_affine():
     knl = typed("{[j]: 0<=j<m}", "ix = argmin(j, a[j+1], j)", [lp.GlobalArg("a", shape="m"), ...])
     with pytest.raises(lp.LoopyError, match="out-of-bounds"):
         argred.parallelize(knl, GPU)
+
+
+@both
+def test_users_own_distance_gets_the_tiling(queue, device):
+    knl = argred.make_kernel(
+        "{[i,j,k]: 0<=i<n and 0<=j<m and 0<=k<d}",
+        "v[i], ix[i] = argmax(j, where(keep[j], sum(k, w[k]*abs(x[i,k] - c[k,j]))), j)",
+        [lp.GlobalArg("x,c,w", np.float32, shape=lp.auto), lp.GlobalArg("keep", bool, shape=lp.auto), ...],
+    )
+    knl = argred.parallelize(knl, device)
+    assert "c_blocks" in knl.default_entrypoint.temporary_variables
+    rng = np.random.default_rng(0)
+    for n, m, d in [(37, 70, 5), (1, 3000, 19), (3, 0, 2)]:
+        x, c, w = (rng.integers(0, 3, shape).astype(np.float32) for shape in [(n, d), (d, m), d])
+        keep = rng.random(m) < 0.5
+        out = run(knl, queue, x=x, c=c, w=w, keep=keep)
+        assert_same((out["v"], out["ix"]), oracle((w * abs(x[:, None] - c.T)).sum(-1), "argmax", mask=keep))
