@@ -1,6 +1,6 @@
 """Classify handwritten digits by their nearest neighbour.
 
-The data ships with scikit-learn: the UCI set "Optical Recognition of Handwritten Digits", by E. Alpaydin and C. Kaynak.
+The data ships with scikit-learn: the UCI set "Optical Recognition of Handwritten Digits", created by E. Alpaydin.
 """
 
 from sklearn.datasets import load_digits

@@ -88,7 +88,7 @@ def run(t_unit, queue, entrypoint=None, **args):
 
 def python(*arguments, prefix=(), cwd=ROOT, **environment):
     """Run Python in a new process."""
-    path = os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))
+    path = os.pathsep.join(map(str, [ROOT, ROOT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]))
     environment = {**os.environ, "PYTHONPATH": path, **environment}
     command = [*prefix, sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True, timeout=600)

@@ -11,12 +11,12 @@ import numpy as np
 from loopy.symbolic import parse
 
 from argred.arrays.places import Place
-from argred.arrays.shuffling import block_for, blocks_in, check_centers, check_matrix, shuffled, strided_arguments
+from argred.arrays.shuffling import block_for, blocks_in, check_centers, check_matrix, strided_arguments
 from argred.creation import make_kernel
 from argred.errors import ArgumentError
 from argred.expressions import cast
 from argred.ordering import check_ties
-from argred.schedules.blocking import blocks_rows_too
+from argred.schedules.pairs import MANY_ROWS
 from argred.schedules.problem import Blocked
 
 #: The function, the operand in terms of x(k) and c(k), and the value that is reported.
@@ -35,7 +35,8 @@ class Search(NamedTuple):
     metric: str
     ties: str
     points_dtype: np.dtype
-    points_layout: str  # "dense" rows, "strided" rows, or "blocked"
+    unit: bool  # are the coordinates of a point neighbours in memory?
+    few_points: bool
     dtype: np.dtype  # of the centres, and of the arithmetic
     value_dtype: np.dtype | None
     dimensions: int | None
@@ -44,23 +45,14 @@ class Search(NamedTuple):
     def make(self, target: Any) -> lp.TranslationUnit:
         function, operand, value = METRICS[self.metric]
         d, block = self.dimensions or "d", self.block
-
-        def blocked(name: str, dtype: np.dtype, count: str, iname: str) -> tuple[list[Any], str]:
-            shape = f"({count} + {block - 1}) // {block}, {d}, {block}"
-            argument = lp.GlobalArg(name, dtype, shape=shape, tags=frozenset([Blocked()]))
-            return [argument], f"{name}[{iname} // {block}, q, {iname} % {block}]"
-
-        centers, center = blocked("centers", self.dtype, "m", "j")
-        points, point = blocked("points", self.points_dtype, "n", "i")
-        if self.points_layout != "blocked":
-            points = strided_arguments("points", self.points_dtype, f"n, {d}", unit=self.points_layout == "dense")
-            point = "points[i, q]"
+        shape = f"(m + {block - 1}) // {block}, {d}, {block}"
+        centers = lp.GlobalArg("centers", self.dtype, shape=shape, tags=frozenset([Blocked()]))
+        points = strided_arguments("points", self.points_dtype, f"n, {d}", unit=self.unit)
+        point = parse("points[i, q]")
         outputs = strided_arguments("index", np.dtype(np.intp), "n", unit=True, is_input=False)
         instructions = [
-            lp.SubstitutionRule(
-                "x", ("q",), parse(point) if self.points_dtype == self.dtype else cast(parse(point), self.dtype)
-            ),
-            f"c(q) := {center}",
+            lp.SubstitutionRule("x", ("q",), point if self.points_dtype == self.dtype else cast(point, self.dtype)),
+            f"c(q) := centers[j // {block}, q, j % {block}]",
             f"<> best, index[i] = {function}(j, {operand}, j)",
         ]
         if self.value_dtype is not None:
@@ -70,7 +62,8 @@ class Search(NamedTuple):
         knl = make_kernel(
             ["{[i]: 0 <= i < n}", "{[j]: 0 <= j < m}", *terms],
             instructions,
-            [*points, *centers, *outputs, lp.ValueArg("n,m,d", np.int64)],
+            [*points, centers, *outputs, lp.ValueArg("n,m,d", np.int64)],
+            assumptions=f"n < {MANY_ROWS}" if self.few_points else "",
             name=f"nearest_{self.metric}", target=target, index_dtype=np.int64, ties=self.ties, outline=False,
         )  # fmt: skip
         return lp.expand_subst(knl)
@@ -112,11 +105,11 @@ def search(place: Place, points: Any, centers: Any, metric: str, ties: str, retu
     for first in range(0, n, rows):  # host data may not fit into one buffer
         chunk, *results = (x if rows == n else x[first : first + rows] for x in (points, *outputs.values()))
         chunk, count = place.take(chunk), min(rows, n - first)
-        layout = "dense" if d == 1 or chunk.strides[1] == chunk.dtype.itemsize else "strided"
-        if place.machine and blocks_rows_too(place.machine, d):
-            chunk, layout = shuffled(place, chunk, (count, d), dtype, block, scratch=True), "blocked"
-        fixed = d if d <= FIXED_DIMENSIONS else None
-        recipe = Search(metric, ties, chunk.dtype, layout, dtype, value_dtype if return_value else None, fixed, block)
+        unit, fixed = d == 1 or chunk.strides[1] == chunk.dtype.itemsize, d if d <= FIXED_DIMENSIONS else None
+        few = count < MANY_ROWS and not fixed and place.machine is not None and place.machine.kind == "gpu"
+        recipe = Search(
+            metric, ties, chunk.dtype, unit, few, dtype, value_dtype if return_value else None, fixed, block
+        )
         inputs = {"points": chunk, "centers": blocks}
         place.run(recipe, {"n": count, "m": m, "d": d}, inputs, dict(zip(outputs, results, strict=True)))
     return outputs.get("value"), outputs["index"]

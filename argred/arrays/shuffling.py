@@ -76,7 +76,7 @@ def shuffled(place: Place, source: Any, shape: tuple[int, int], dtype: np.dtype,
         raise ArgumentError(f"the centres take {n_bytes:,} bytes, more than the device's largest buffer. Split them.")
     blocks = place.empty((-(-m // block), d, block), dtype, **options)
     source_block = 1 if len(source.shape) == 2 else source.shape[2]
-    recipe = Shuffle(source.dtype, source_block, dtype, block, place.machine and lane_tag(place.machine))
+    recipe = Shuffle(source.dtype, source_block, dtype, block, lane_tag(place.machine) if place.machine else None)
     place.run(recipe, {"m": m, "d": d}, {"source": source}, {"blocks": blocks})
     return blocks
 

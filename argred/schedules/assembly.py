@@ -21,11 +21,11 @@ from argred.schedules.blocking import read_through_blocks, wants_blocks
 from argred.schedules.cpu import CpuSchedule
 from argred.schedules.gpu import GpuSchedule
 from argred.schedules.nests import Nest, find_nests
-from argred.schedules.pairs import CpuPairs, GpuPairs
+from argred.schedules.pairs import pairs_schedule
 from argred.schedules.preparation import prepare
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Schedule, Shape, Task
-from argred.schedules.table import Machine, class_of_terms
+from argred.schedules.table import Machine
 from argred.schedules.writer import Writer
 from argred.sites import Site, site_ids
 
@@ -87,17 +87,12 @@ def _plain_schedule(machine: Machine, dtype: Any, shape: str = "contiguous") -> 
     return kind(machine.tuning("argmin", np.dtype(dtype), shape), machine.units)
 
 
-def _count_terms(task: Task, sizes: Mapping[str, int]) -> int:
-    n_terms = evaluate(task.problem.n_terms, sizes)
-    return int(n_terms) if is_known(n_terms) else _UNKNOWN_TERMS
-
-
 def _pick_schedule(task: Task, machine: Machine, sizes: Mapping[str, int]) -> Schedule:
-    problem, n_terms = task.problem, _count_terms(task, sizes)
+    problem = task.problem
+    n_terms = evaluate(problem.n_terms, sizes)
+    n_terms = n_terms if is_known(n_terms) else _UNKNOWN_TERMS
     if problem.blocked_streams:
-        kind = CpuPairs if machine.kind == "cpu" else GpuPairs
-        tuning = machine.tuning("nearest", problem.dtypes[0], class_of_terms(n_terms))
-        return kind(tuning, machine.units).for_task(task, n_terms)
+        return pairs_schedule(task, machine, sizes, n_terms).for_task(task, n_terms)
     dtype = problem.element_dtype(problem.streams[0]) if problem.streams else problem.dtypes[0]
     return _plain_schedule(machine, dtype, "strided" if task.is_strided else "contiguous").for_task(task, n_terms)
 
@@ -108,7 +103,7 @@ def _spread(
     nests = find_nests(kernel)
     tasks = [task for nest in nests if (task := Task.of(kernel, nest, callables)) and wants_blocks(task, sizes or {})]
     for task in tasks:
-        kernel = read_through_blocks(kernel, task, machine, _count_terms(task, sizes or {}))
+        kernel = read_through_blocks(kernel, task.problem, machine)
     nests = find_nests(kernel) if tasks else nests
     kernel = _place_temporaries(kernel, nests)
     w = Writer(kernel, callables)

@@ -11,11 +11,11 @@ from loopy.kernel.tools import find_recursive_dependencies
 
 from argred import domains
 from argred.builder import Builder
-from argred.expressions import Expr, dependencies, minimum, nodes, substitute, transform
+from argred.expressions import Expr, dependencies, minimum, substitute, transform
 from argred.schedules.arithmetic import evaluate, is_known
 from argred.schedules.problem import Blocked, Problem
 from argred.schedules.stages import Task
-from argred.schedules.table import Machine, class_of_terms
+from argred.schedules.table import Machine
 
 _FEW_ROWS = 4  # with fewer, the copy costs more than it saves
 
@@ -38,30 +38,25 @@ def wants_blocks(task: Task, sizes: Mapping[str, int]) -> bool:
         return False
     if not problem.streams or problem.blocked_streams or not isinstance(problem.kernel.target, lp.OpenCLTarget):
         return False
-    operand, kernel = (problem.site.operand.value, problem.site.operand.found), problem.kernel
+    operand = (problem.site.operand.value, problem.site.operand.found)
     rest = transform(operand, lambda node: 0 if isinstance(node, p.Subscript) and node in problem.streams else None)
     if problem.along.iname in dependencies(rest):
         return False
     return all(_can_copy(problem, stream, problem.along.iname) for stream in problem.streams)
 
 
-def blocks_rows_too(machine: Machine, n_terms: int) -> bool:
-    """A GPU's work-items would each read a long row from another cache line."""
-    return machine.kind == "gpu" and class_of_terms(n_terms) == "many_terms"
-
-
 def _can_copy(problem: Problem, read: p.Subscript, iname: str) -> bool:
     inames = dependencies(read) & problem.kernel.all_inames()
     if read not in problem.hoistable or not inames <= {iname, *(k for node in problem.sums for k in node.inames)}:
         return False
-    return all(span is not None and span.start == 0 for span in (_plain_span(problem, name) for name in inames))
+    return all(span is not None and span.start == 0 for span in (plain_span(problem, name) for name in inames))
 
 
-def _plain_span(problem: Problem, iname: str) -> Any:
+def plain_span(problem: Problem, iname: str) -> Any:
     return domains.plain_range(domains.intersect(domains.inner_domains(problem.kernel, [iname], ())))
 
 
-def read_through_blocks(kernel: lp.LoopKernel, task: Task, machine: Machine, n_terms: int) -> lp.LoopKernel:
+def read_through_blocks(kernel: lp.LoopKernel, problem: Problem, machine: Machine) -> lp.LoopKernel:
     """Copy the reduction's streams ahead of it.
 
     Before::
@@ -73,17 +68,12 @@ def read_through_blocks(kernel: lp.LoopKernel, task: Task, machine: Machine, n_t
         blocks[b, k, l] = c[min(16*b + l, m - 1), k]
         ix[i] = argmin(j, sum(k, (x[i, k] - blocks[j // 16, k, j % 16])**2), j)
     """
-    problem, row, b = task.problem, task.rows[-1].iname, Builder(kernel)
-    site = kernel.id_to_insn[problem.site.insn.id]
-    sources = dict.fromkeys(problem.streams, problem.along.iname)
-    if blocks_rows_too(machine, n_terms):
-        in_sums = (read for node in problem.sums for read in nodes(node.expr, p.Subscript))
-        sources |= {read: row for read in in_sums if row in dependencies(read) and _can_copy(problem, read, row)}
+    site, b = kernel.id_to_insn[problem.site.insn.id], Builder(kernel)
     reads: dict[Expr, Expr] = {}
-    for read, iname in sources.items():
+    for read in problem.streams:
         writers = kernel.writer_map().get(read.aggregate.name, ())
         b.after = frozenset(find_recursive_dependencies(kernel, frozenset([site.id])).intersection(writers))
-        reads[read] = _copy_into_blocks(b, problem, read, iname, machine)
+        reads[read] = _copy_into_blocks(b, problem, read, problem.along.iname, machine)
     expression = transform(site.expression, lambda node: reads.get(node) if isinstance(node, p.Subscript) else None)
     blocked = site.copy(expression=expression, depends_on=site.depends_on | {insn.id for insn in b.instructions})
     b.kernel = kernel.copy(instructions=[blocked if insn is site else insn for insn in kernel.instructions])
@@ -92,9 +82,9 @@ def read_through_blocks(kernel: lp.LoopKernel, task: Task, machine: Machine, n_t
 
 def _copy_into_blocks(b: Builder, problem: Problem, read: p.Subscript, iname: str, machine: Machine) -> Expr:
     """Returns the read that takes the place of *read*."""
-    name, size, length = read.aggregate.name, block_size(machine), _plain_span(problem, iname).length
+    name, size, length = read.aggregate.name, block_size(machine), plain_span(problem, iname).length
     terms = sorted(dependencies(read) & problem.kernel.all_inames() - {iname})
-    shape = ((length + size - 1) // size, *(_plain_span(problem, k).length for k in terms), size)
+    shape = ((length + size - 1) // size, *(plain_span(problem, k).length for k in terms), size)
     options = {"address_space": lp.AddressSpace.GLOBAL, "tags": frozenset([Blocked()])}
     blocks = b.temporary(f"{name}_blocks", problem.element_dtype(read), shape, **options)
     tags = [*[None] * (len(shape) - 1), lane_tag(machine)]

@@ -36,6 +36,14 @@ class Team(NamedTuple):
     slot: Expr
     spacing: Expr  # between neighbouring workers, in work-items
 
+    def meet(self, w: Writer) -> None:
+        """End the body of a loop that holds barriers.
+
+        If it ended in a branch, PoCL 3.1 would send all work-items the way of the first.
+        """
+        if not is_known(self.bits) or self.bits:
+            w.emit(lp.BarrierInstruction, synchronization_kind="local", mem_kind="local", name="meet")
+
 
 class Post(NamedTuple):
     """A work-item is *worker* among the *workers* of all parts of a row. There are *jobs* rows."""
@@ -160,7 +168,7 @@ class GpuSchedule(Schedule):
                     task.finish_row(w, w.point(task.rows, row, {}), best)
 
     def combine_across_team(self, w: Writer, problem: Problem, team: Team, best: Candidate) -> None:
-        """Halve the team until its first worker holds the result. loopy places the barriers."""
+        """Halve the team until its first worker holds the result."""
         if is_known(team.bits) and team.bits == 0:
             return
         shared = declare(w, "shared", problem.dtypes, (self.tuning.group_size,), address_space=lp.AddressSpace.LOCAL)
@@ -170,6 +178,7 @@ class GpuSchedule(Schedule):
             with w.when(less(team.worker, half), "has_partner"):
                 partner = w.small("partner", team.item + product(half, team.spacing))
                 problem.keep_better(w, best, items(shared, partner))
+            team.meet(w)
 
     def _wide_streams(self, problem: Problem) -> list[p.Subscript]:
         """The reads that can take a vector at a time."""
@@ -269,9 +278,7 @@ def _each_row(w: Writer, team: Team, rows: Expr, group: Expr, groups: Expr, is_b
     stride = w.size("rows_per_turn", shift_left(groups, team.row_bits))
     with w.loop("turn", choose(all_of(is_busy, less(group, tiles)), turns, 0), ROLLED) as turn:
         yield w.size("row", first + product(turn, stride))
-        if not is_known(team.bits) or team.bits:
-            # Without it, PoCL 3.1 lets all work-items follow the first into the last branch after a barrier.
-            w.emit(lp.BarrierInstruction, synchronization_kind="local", mem_kind="local", name="end")
+        team.meet(w)
 
 
 @contextmanager

@@ -7,16 +7,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from loopy.symbolic import Reduction
 from loopy.type_inference import TypeReader
 
 from argred.codegen import VectorLoad, lane_dtype
-from argred.expressions import Expr, dependencies, is_true, nodes, transform
-from argred.schedules.arithmetic import evaluate, is_known, product
+from argred.domains import Box
+from argred.expressions import Expr, dependencies, is_true, minimum, nodes, transform
+from argred.schedules.arithmetic import ceil_div, evaluate, is_known, product
 from argred.schedules.problem import Problem
-from argred.schedules.writer import Bindings, Writer, item
+from argred.schedules.writer import ROLLED, Bindings, Writer, item
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,8 @@ class Tile:
             with w.loop(f"{axis.iname}_slot", axis.count, "unr_hint") as slot:
                 w.assign(starts[slot], axis.start(slot))
         # loopy would divide with a test of the sign. A vector never crosses a block.
-        blocked = filter(problem.is_blocked, problem.hoistable)
         self.splits: dict[Expr, tuple[Axis, Expr]] = {}
-        for number, lane in dict.fromkeys((s.index_tuple[0], s.index_tuple[-1]) for s in blocked):
+        for number, lane in dict.fromkeys((s.index_tuple[0], s.index_tuple[-1]) for s in problem.blocked_streams):
             axis, size = self._axes_of(number)[0], number.denominator
             blocks, lanes = (w.temporary(name, w.index_dtype, (axis.count,)) for name in ("block", "block_lane"))
             self.splits |= {number: (axis, blocks), lane: (axis, lanes)}
@@ -161,6 +162,15 @@ class Tile:
             self.stored[subscript] = target
         return expr
 
+    @contextmanager
+    def _each_term(self, node: Reduction, box: Box) -> Iterator[Bindings]:
+        """The loop of a sum, with the term's arrays loaded."""
+        count = evaluate(product(*(span.length for span in box.ranges)), {})
+        with self.w.loop("term", count, "unr_hint" if is_known(count) and count <= 16 else self.term_tag) as term:
+            at = self.w.point(box.ranges, term, self.at)
+            self._load(node.expr, at)
+            yield at
+
     def _accumulate(self, node: Reduction) -> None:
         w, box = self.w, self.problem.box_of_sum(node)
         assert box is not None
@@ -169,10 +179,7 @@ class Tile:
         with self._each(total.axes, "vec") as place:
             w.assign(total.at(place), 0)
         outside = dict(self.stored)
-        count = evaluate(product(*(span.length for span in box.ranges)), {})
-        with w.loop("term", count, "unr_hint" if is_known(count) and count <= 16 else self.term_tag) as term:
-            at = w.point(box.ranges, term, self.at)
-            self._load(node.expr, at)
+        with self._each_term(node, box) as at:
             scalars = self._scalars_in_vector_term(node.expr, dtype) if any(a.width > 1 for a in total.axes) else None
             for scalar in scalars or ():
                 target = self._declare("scalar", dtype, self._axes_of(scalar))
@@ -200,6 +207,61 @@ class Tile:
             return None
         parts: list[Any] = [self._scalars_in_vector_term(child, dtype) for child in expr.children]
         return None if None in parts else list(dict.fromkeys(scalar for part in parts for scalar in part))
+
+
+class StagedTile(Tile):
+    """A tile whose sums read through local memory. All work-items of the group must evaluate it.
+
+    The group is a square of *side* by *side* work-items, and *seats* gives this one's place along each
+    axis. Those with the same place along an axis need the same elements, so each fetches one term of
+    them for all.
+    """
+
+    def __init__(self, *args: Any, side: int, seats: Sequence[Expr]) -> None:
+        super().__init__(*args)
+        self.side, self.seats = side, dict(zip(self.axes, seats, strict=True))
+
+    @contextmanager
+    def _each_term(self, node: Reduction, box: Box) -> Iterator[Bindings]:
+        w, side = self.w, self.side
+        count = w.size("terms", product(*(span.length for span in box.ranges)))
+        reads = [s for s in dict.fromkeys(nodes(node.expr, p.Subscript)) if s in self.problem.hoistable]
+        staged = [read for read in reads if len(self._axes_of(read)) == 1]
+        with w.loop("batch", ceil_div(count, side), ROLLED) as batch:
+            first = w.size("first_term", batch * side)
+            for read in staged:  # all loads start before the first is needed
+                self._load(read, w.point(box.ranges, minimum(first + self._my_term(read), count - 1), self.at))
+            shared = {read: self._share(read) for read in staged}
+            with w.loop("term", minimum(count - first, side), self.term_tag) as term:
+                for read, element in shared.items():
+                    with self._each(self.stored[read].axes, "vec") as place:
+                        w.assign(self.stored[read].at(place), element(term, place))
+                at = w.point(box.ranges, first + term, self.at)
+                self._load(tuple(read for read in reads if read not in shared), at)
+                yield at
+
+    def _my_term(self, read: p.Subscript) -> Expr:
+        return next(seat for axis, seat in self.seats.items() if axis not in self._axes_of(read))
+
+    def _share(self, read: p.Subscript) -> Callable[[Expr, _Place], Expr]:
+        """Put this work-item's term of *read* into local memory. The result names any term's element there."""
+        w, (axis,) = self.w, self._axes_of(read)
+
+        def arranged(term: Expr, slot: Expr, seat: Expr) -> tuple[Expr, ...]:
+            # Neighbouring work-items differ in their place along the axis with lanes, and must differ in their bank.
+            return (term, slot, seat) if axis.width > 1 else (seat, slot, term)
+
+        dtype, shape = lane_dtype(self.problem.element_dtype(read)), arranged(self.side, axis.count, self.side)
+        shared = w.vectors(
+            f"{read.aggregate.name}_shared", dtype, shape, axis.width, address_space=lp.AddressSpace.LOCAL
+        )
+
+        def element(term: Expr, place: _Place) -> Expr:
+            return item(shared, *arranged(term, place.slots[axis], self.seats[axis]), *place.lane)
+
+        with self._each((axis,), "vec") as place:
+            w.assign(element(self._my_term(read), place), self.stored[read].at(place))
+        return element
 
 
 def _without_squares(expr: Expr) -> Expr:

@@ -7,21 +7,30 @@ the last one, and so stands for it.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pymbolic.primitives as p
 
+from argred import domains
 from argred.codegen import lane_dtype
-from argred.expressions import Expr, all_of, less, minimum
+from argred.expressions import Expr, all_of, less, minimum, nodes
 from argred.reduction import declare
-from argred.schedules.arithmetic import ceil_div
+from argred.schedules.arithmetic import ceil_div, evaluate, is_known
+from argred.schedules.blocking import plain_span
 from argred.schedules.cpu import CpuSchedule, Share, each_block
 from argred.schedules.gpu import LOAD_BYTES, PIECE, GpuSchedule, Post
-from argred.schedules.operand import Axis, Tile
+from argred.schedules.operand import Axis, StagedTile, Tile
 from argred.schedules.problem import Problem
-from argred.schedules.stages import Results, RowTile, Shape
+from argred.schedules.stages import Let, Results, RowTile, Schedule, Shape, Task
+from argred.schedules.table import Machine, class_of_terms
 from argred.schedules.tracker import Tracker, widened
 from argred.schedules.writer import ROLLED, Writer, items
+
+MANY_ROWS = 128  # enough to fill the tile of a whole group
 
 
 def _row_axis(rows: RowTile, size: int) -> Axis:
@@ -64,14 +73,20 @@ class GpuPairs(GpuSchedule):
     def jobs(self, shape: Shape) -> Shape:
         return shape._replace(inner=ceil_div(shape.inner, self.tuning.tile_rows))
 
+    def works_on(self, job: Expr, post: Post) -> Expr:
+        return less(job, post.jobs)
+
+    def tile(self, post: Post, *arguments: Any) -> Tile:
+        return Tile(*arguments)
+
     def run_jobs(
         self, w: Writer, results: Results, shape: Shape, post: Post, jobs: AbstractContextManager[Expr]
     ) -> None:
         problem, size = results.task.problem, self.tuning.tile_rows
         pieces = w.size("pieces", ceil_div(shape.length, PIECE))
         with jobs as job:
-            rows, first = results.open_tile(w, shape, job, size)
-            with w.when(less(job, post.jobs), "has_rows"), w.loop("piece", pieces, ROLLED) as piece:
+            rows, first = results.open_tile(w, shape, w.size("tile", minimum(job, post.jobs - 1)), size)
+            with w.when(self.works_on(job, post), "has_rows"), w.loop("piece", pieces, ROLLED) as piece:
                 start = w.size("start", piece * PIECE)
                 self._reduce_piece(
                     w, problem, rows, post, start, w.small("count", minimum(shape.length - start, PIECE))
@@ -84,6 +99,7 @@ class GpuPairs(GpuSchedule):
                     results.deliver(
                         w, first + r, post.part, best, {**rows.at, rows.iname: w.let(rows.iname, rows.first + r)}
                     )
+                post.team.meet(w)
 
     def _reduce_piece(self, w: Writer, problem: Problem, rows: RowTile, post: Post, start: Expr, count: Expr) -> None:
         size, unroll = self.tuning.tile_rows, self.tuning.unroll
@@ -100,7 +116,7 @@ class GpuPairs(GpuSchedule):
                 w.assign(offsets[u], minimum(cursor, last) * width)
                 w.assign(cursor, cursor + post.workers)
             candidates = Axis(problem.along.iname, unroll, lambda u: start + offsets[u], width, aligned=True)
-            tile = Tile(w, problem, rows.at, [_row_axis(rows, size), candidates], self.tuning.terms)
+            tile = self.tile(post, w, problem, rows.at, [_row_axis(rows, size), candidates], self.tuning.terms)
             values, flags = tile.evaluate(tracker.dtype, np.int32, as_vectors=False)
             with (
                 w.loop("r", size, "unr_hint") as r,
@@ -115,3 +131,39 @@ class GpuPairs(GpuSchedule):
         with rows.each(w, rows.at, ROLLED) as (r, at, best):
             place = start + minimum(tickets[r], count - 1)
             problem.accept(w, best, at, place, values[r], tracker.holds(tickets[r]))
+
+
+class StagedGpuPairs(GpuPairs):
+    """For long sums over many rows, where the latency of the cache would stall a work-item on its own."""
+
+    def team_bits(self, typical: Shape, let: Let) -> Expr:
+        return self.group_bits // 2
+
+    def works_on(self, job: Expr, post: Post) -> Expr:
+        return True  # a team past the end still fetches for the others
+
+    def tile(self, post: Post, *arguments: Any) -> Tile:
+        return StagedTile(*arguments, side=1 << post.team.bits, seats=(post.team.slot, post.team.worker))
+
+
+def pairs_schedule(task: Task, machine: Machine, sizes: Mapping[str, int], n_terms: int) -> Schedule:
+    problem, shape = task.problem, class_of_terms(n_terms)
+    tuning = machine.tuning("nearest", problem.dtypes[0], shape)
+    if machine.kind == "cpu":
+        return CpuPairs(tuning, machine.units)
+    if shape != "many_terms":
+        return GpuPairs(tuning, machine.units)
+    square = 1 << (tuning.group_size.bit_length() - 1) // 2 * 2
+    reads = sum(len(set(nodes(node.expr, p.Subscript))) for node in problem.sums)
+    local_bytes = square * (reads * max(LOAD_BYTES * tuning.unroll, problem.dtypes[0].itemsize * tuning.tile_rows) + 48)
+    if local_bytes <= machine.local_bytes and not _has_few_rows(task, sizes):
+        return StagedGpuPairs(replace(tuning, group_size=square), machine.units)
+    return GpuPairs(machine.tuning("nearest", problem.dtypes[0], "some_terms"), machine.units)
+
+
+def _has_few_rows(task: Task, sizes: Mapping[str, int]) -> bool:
+    """By the hints, or by the kernel's assumptions."""
+    rows, span = evaluate(task.shape.inner, sizes), plain_span(task.problem, task.rows[-1].iname)
+    if is_known(rows) or span is None:
+        return is_known(rows) and rows < MANY_ROWS
+    return bool(domains.is_within(domains.iterations(task.problem.kernel, [span.iname]), span.length, MANY_ROWS))

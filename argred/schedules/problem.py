@@ -131,10 +131,7 @@ class Problem:
 
     @cached_property
     def blocked_streams(self) -> list[p.Subscript]:
-        return list(filter(self.is_blocked, self.streams))
-
-    def is_blocked(self, read: p.Subscript) -> bool:
-        return bool(self.kernel.get_var_descriptor(read.aggregate.name).tags_of_type(Blocked))
+        return [s for s in self.streams if self.kernel.get_var_descriptor(s.aggregate.name).tags_of_type(Blocked)]
 
     def box_of_sum(self, node: Reduction) -> domains.Box | None:
         return box_of(self.kernel, node.inames, self.site.insn.within_inames | set(self.site.inames))

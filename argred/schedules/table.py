@@ -102,6 +102,7 @@ class Machine:
     name: str
     units: int
     max_group_size: int
+    local_bytes: int
     rows: tuple[Row, ...]
 
     @classmethod
@@ -114,9 +115,8 @@ class Machine:
             device.max_work_item_sizes[0],
             device.local_mem_size // _LOCAL_BYTES_PER_ITEM,
         )
-        return cls(
-            kind, name, device.max_compute_units, max(min(limits), 1), tuple(r for r in rows if r.is_for(kind, name))
-        )
+        own = tuple(row for row in rows if row.is_for(kind, name))
+        return cls(kind, name, device.max_compute_units, max(min(limits), 1), device.local_mem_size, own)
 
     def tuning(self, operation: str, dtype: np.dtype, shape: str) -> Tuning:
         """Each parameter from the last row that matches and gives it, within the device's limits."""

@@ -118,11 +118,11 @@ class Writer(Builder):
             bound[span.iname] = self.let(span.iname, substitute(span.start, at) + offset)
         return bound
 
-    def vectors(self, name: str, dtype: Any, shape: tuple[int, ...], width: int) -> p.Variable:
-        """A private array of vectors, whose last index is the lane. At width 1 there is no such index."""
+    def vectors(self, name: str, dtype: Any, shape: tuple[int, ...], width: int, **options: Any) -> p.Variable:
+        """An array of vectors, whose last index is the lane. At width 1 there is no such index."""
         if width == 1:
-            return self.temporary(name, dtype, shape)
-        return self.temporary(name, dtype, (*shape, width), dim_tags=",".join([*"c" * len(shape), "vec"]))
+            return self.temporary(name, dtype, shape, **options)
+        return self.temporary(name, dtype, (*shape, width), dim_tags=",".join([*"c" * len(shape), "vec"]), **options)
 
     @contextmanager
     def lanes(self, width: int, tag: str = "vec") -> Iterator[tuple[Expr, ...]]:

@@ -33,7 +33,7 @@ CANDIDATES: dict[tuple[str, str], dict[str, Sequence[int]]] = {
         "min_team": (2, 4),
     },
     ("gpu", "strided"): {"unroll": (4, 8, 16), "wave_per_unit": (4, 8), "tile_rows": (32, 128)},
-    ("gpu", "nearest"): {"tile_rows": (2, 4, 8), "unroll": (1, 2), "max_team": (4, 8, 32), "terms": (1, 2, 4)},
+    ("gpu", "nearest"): {"tile_rows": (2, 4, 8), "unroll": (1, 2, 4), "max_team": (1, 4, 16), "terms": (1, 4, 8)},
 }
 _WORTH = 0.97  # a smaller gain is taken for noise
 
@@ -51,7 +51,7 @@ def tune(queue: cl.CommandQueue, workloads: Sequence[Workload], path: Path) -> N
         for problem in problems:
             tqdm.write(f"{problem} It stays in the file, unused.")
     keys = list(dict.fromkeys(workload.key for workload in workloads))
-    spaces = [CANDIDATES.get((machine.kind, key[2])) or CANDIDATES[machine.kind, key[0]] for key in keys]
+    spaces = [CANDIDATES[machine.kind, shape if operation == "argmin" else operation] for operation, _, shape in keys]
     with tqdm(total=sum(len(values) for space in spaces for values in space.values()), unit="candidate") as progress:
         for key, space in zip(keys, spaces, strict=True):
             progress.set_description(" ".join(key))
@@ -80,9 +80,7 @@ class _Trial:
         best, gain = asdict(self.machine.tuning(operation, np.dtype(dtype), shape)), 1.0
         with self._queue_with(best) as queue:
             if not self._is_right(queue):
-                raise ArgredError(
-                    f"{self.machine.name} gives wrong results for {' '.join(self.key)} before any tuning."
-                )
+                raise ArgredError(f"{' '.join(self.key)} is wrong on {self.machine.name} before any tuning.")
         store_row(path, {**keys, **best})
         for name, values in space.items():
             for value in values:
@@ -91,7 +89,7 @@ class _Trial:
                     store_row(path, {**keys, **best})
                 advance()
         tqdm.write(
-            f"{' '.join(self.key)}: {', '.join(f'{name}={best[name]}' for name in space)} ({gain:.2f} of the time before)"
+            f"{' '.join(self.key)}: {', '.join(f'{name}={best[name]}' for name in space)} ({gain:.2f} of the time)"
         )
 
     @contextmanager

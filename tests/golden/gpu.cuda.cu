@@ -162,7 +162,6 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
     {
       level_0 = level;
       remaining = 1 << (4 + -1 * level_0);
-      __syncthreads() /* for shared_value (set_shared_value rev-depends on keep_0) */;
       shared_value[item_0] = best_value;
       shared_index[item_0] = best_index;
       shared_found[item_0] = best_found;
@@ -177,6 +176,7 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
           argred_argmin_step_float32_int32(best_value, best_index, best_found, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value), &(best_index), &(best_found));
         }
       }
+      __syncthreads() /* Barrier inserted due to meet */;
     }
     is_leader = (int) (row < inner && low < 1);
     {
@@ -192,6 +192,6 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
         ix[i_1] = argmin_index_0;
       }
     }
-    __syncthreads() /* Barrier inserted due to end */;
+    __syncthreads() /* Barrier inserted due to meet_0 */;
   }
 }

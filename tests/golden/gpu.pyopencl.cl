@@ -286,7 +286,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
     {
       level_0 = level;
       remaining = 1 << (4 + -1 * level_0);
-      barrier(CLK_LOCAL_MEM_FENCE) /* for shared_value (set_shared_value rev-depends on keep_1) */;
       shared_value[item_0] = best_value;
       shared_index[item_0] = best_index;
       shared_found[item_0] = best_found;
@@ -301,6 +300,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
           argred_argmin_step_float32_int32(best_value, best_index, best_found, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value), &(best_index), &(best_found));
         }
       }
+      barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
     }
     is_leader = (int) (row < inner && low < 1);
     {
@@ -336,7 +336,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
         }
       }
     }
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to end */;
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_0 */;
   }
 }
 
@@ -433,7 +433,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
     {
       level_2 = level_1;
       remaining_0 = 1 << (team_bits + -1 + -1 * level_2);
-      barrier(CLK_LOCAL_MEM_FENCE) /* for shared_value_0 (set_shared_value_0 rev-depends on keep_3) */;
       shared_value_0[item_2] = best_value_0;
       shared_index_0[item_2] = best_index_0;
       shared_found_0[item_2] = best_found_0;
@@ -448,6 +447,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
           argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, shared_value_0[partner_0], shared_index_0[partner_0], shared_found_0[partner_0], &(best_value_0), &(best_index_0), &(best_found_0));
         }
       }
+      barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_1 */;
     }
     is_leader_0 = (int) (row_0 < inner_0 && low_0 < 1);
     {
@@ -463,6 +463,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
         ix[i_2] = argmin_index_1;
       }
     }
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to end_0 */;
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_2 */;
   }
 }

@@ -31,7 +31,7 @@ def arrays(device):
             result = argred.nanargmax(to_device(queue, a), 1, where=to_device(queue, mask), ties="last")
             assert_same(result.get(), oracle(a, "nanargmax", "last", mask)[1])
     rng = np.random.default_rng(0)
-    for n, m, d in [(1, 700, 3), (37, 21, 3), (37, 70, 19)]:
+    for n, m, d in [(1, 700, 3), (37, 21, 3), (131, 40, 19)]:
         x, c = (rng.integers(0, 4, (size, d)).astype(np.float32) for size in (n, m))
         assert_same(argred.nearest(to_device(queue, x), c).get(), ((x[:, None] - c) ** 2).sum(-1).argmin(1))
 
