@@ -61,10 +61,11 @@ def _devices(options: argparse.Namespace) -> int:
         default = default_queue()
     except ArgredError as error:
         problem = error
+    chosen = next((choice for choice, device in devices.items() if open_device(device) is default), None)
     for choice, device in devices.items():
         queue = open_device(device)
         state = (
-            f"does not work: {queue}" if isinstance(queue, str) else "works, default" if queue is default else "works"
+            f"does not work: {queue}" if isinstance(queue, str) else "works, default" if choice == chosen else "works"
         )
         kind = "GPU" if device.type & cl.device_type.GPU else "CPU" if device.type & cl.device_type.CPU else "other"
         print(f"{choice}  {device.name.strip()} ({kind}, {device.platform.name})  {state}")

@@ -71,10 +71,8 @@ def contender(bench, library, case, inputs):
 def run_case(bench, case):
     seeds = range(2 if case.function == "fused" else 1)
     inputs = [flat_data(prod(case.shape), case.dtype, seed).reshape(case.shape) for seed in seeds]
-    times, results = {}, {}
-    for library in [bench.ours, *bench.peers]:
-        if call := contender(bench, library, case, inputs):
-            times[library.name], results[library.name] = bench.measure(library, call)
+    calls = [(library.name, library, contender(bench, library, case, inputs)) for library in [bench.ours, *bench.peers]]
+    times, results = bench.compare([entry for entry in calls if entry[2]], 0.05 if bench.gpu else 0.2)
     if len(results) == 1:
         results["NumPy"] = contender(Bench(False), Bench(False).peers[0], case, inputs)()
     for name, result in results.items():

@@ -110,6 +110,16 @@ class Bench:
         result = library.download(call())
         return self.scale * median_seconds(lambda: library.wait(call()), budget), result
 
+    def compare(self, contenders, budget=0.2):
+        """Times and results by name. The contenders take turns, so that a change of load hits all of them."""
+        times, results = {name: [] for name, _, _ in contenders}, {}
+        for turn in range(5):
+            for name, library, call in contenders:
+                if turn == 0 or times[name][0] < self.scale * (0.02 if self.gpu else 0.4):  # a slow one gets one turn
+                    time, results[name] = self.measure(library, call, budget)
+                    times[name].append(time)
+        return {name: statistics.median(values) for name, values in times.items()}, results
+
     def limit(self, inputs, n_results):
         """The time to sum the bytes of *inputs* and to fill a new array of results: the best of several grids."""
         n_bytes, times = sum(a.nbytes for a in inputs), []

@@ -57,10 +57,10 @@ def main():
             (name, bench.ours, lambda points=points, given=given: argred.nearest(points, given))
             for name, given in [("argred", centers), ("Preshuffled", argred.preshuffle(centers))]
         ]
-        times = {}
-        for name, library, call in [*contenders, *(gpu_peers if options.gpu else cpu_peers)(bench, x, c)]:
-            times[name], labels = bench.measure(library, call, 0.2 if options.gpu else 1.5)
-            check(name, x, c, labels, 0 if library is bench.ours else 1e-5 * d)  # the peers expand the square
+        peers = list((gpu_peers if options.gpu else cpu_peers)(bench, x, c))
+        times, results = bench.compare([*contenders, *peers], 0.05)
+        for position, (name, labels) in enumerate(results.items()):
+            check(name, x, c, labels, 0 if position < len(contenders) else 1e-5 * d)  # the peers expand the square
         names, best = list(times), min(list(times.values())[2:], default=None)
         rows.append([f"{n} x {m} x {d}", *times.values(), best and times["argred"] / best, target])
     print(bench.describe())

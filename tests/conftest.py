@@ -3,7 +3,7 @@ import os
 import pyopencl as cl
 import pytest
 from hypothesis import HealthCheck, settings
-from support import GPU
+from support import CPU, GPU
 
 from argred.runtime import programs
 from argred.runtime.devices import default_queue
@@ -29,14 +29,25 @@ def queue():
     return queue
 
 
+def posing_as(device, queue):
+    """A queue on the same device, for which the array functions pick the schedule of *device*."""
+    if Machine.of(device).kind == programs.machine_of(queue).kind:
+        return queue
+    other = cl.CommandQueue(queue.context)
+    programs.overrides[other] = Machine.of(device)
+    return other
+
+
+@pytest.fixture(scope="session")
+def cpu_queue(queue):
+    return posing_as(CPU, queue)
+
+
 @pytest.fixture(scope="session")
 def gpu_queue(queue):
-    """A queue on the same device, for which the array functions pick the GPU schedule."""
-    other = cl.CommandQueue(queue.context)
-    programs.overrides[other] = Machine.of(GPU)
-    return other
+    return posing_as(GPU, queue)
 
 
 @pytest.fixture(params=["cpu", "gpu"])
 def any_queue(request):
-    return request.getfixturevalue("queue" if request.param == "cpu" else "gpu_queue")
+    return request.getfixturevalue(f"{request.param}_queue")

@@ -125,21 +125,25 @@ class CpuSchedule(Schedule):
                 start = w.size("start", minimum(first, share.first + share.count - width))
                 last = w.size("last", first + count - width - start)
                 origin = w.size("origin", substitute(problem.along.start, at) + start)
-                tracker.reset(())
-                with w.loop("step", ceil_div(count, width * unroll)) as step:
-                    axis = Axis(
-                        problem.along.iname,
-                        unroll,
-                        lambda u: origin + minimum((step * unroll + u) * width, last),
-                        width,
-                    )
-                    values, flags = Tile(w, problem, at, [axis]).evaluate(
-                        tracker.dtype, tracker.ticket_dtype, as_vectors=True
-                    )
-                    with w.loop("u", unroll, "unr_hint") as u:
-                        tracker.update((), values, flags, (u,), step * unroll + u)
-                value, offset = tracker.fold((), last)
-                problem.accept(w, best, at, start + offset, value, tracker.holds(offset))
+
+                def read(step: Expr) -> tuple[Expr, Expr | None]:
+                    def place(u: Expr) -> Expr:
+                        return origin + minimum((step * unroll + u) * width, last)
+
+                    tile = Tile(w, problem, at, [Axis(problem.along.iname, unroll, place, width)])
+                    return tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
+
+                steps = w.size("steps", ceil_div(count, width * unroll))
+                # Tickets of one byte make for short blocks. Most hold no winner, and are cheaper to rule out.
+                is_screened = tracker.dtype.itemsize == 1 and not problem.may_skip
+                with w.when(not is_screened or tracker.may_win(best, steps, unroll, read), "may_win"):
+                    tracker.reset(())
+                    with w.loop("step", steps) as step:
+                        values, flags = read(step)
+                        with w.loop("u", unroll, "unr_hint") as u:
+                            tracker.update((), values, flags, (u,), step * unroll + u)
+                    value, offset = tracker.fold((), last)
+                    problem.accept(w, best, at, start + offset, value, tracker.holds(offset))
 
     def _across(self, w: Writer, results: Results, shape: Shape, tile: Expr, part: Expr, share: Share) -> None:
         rows, first = results.open_tile(w, shape, tile, self.tuning.tile_rows)

@@ -90,6 +90,26 @@ class Tracker:
         with self.w.loop("element", count - given, "unr_hint") as element:
             self.update((), values, flags, (0, element + given), first_ticket + element + given)
 
+    def may_win(self, best: Candidate, steps: Expr, unroll: int, read: Callable[[Expr], tuple[Expr, Expr]]) -> Expr:
+        """Look at the values alone, which *read* gives for each step. Can one of them displace *best*?"""
+        w, order, dtype = self.w, self.ordering, self.dtype
+        answer = w.let("is_promising", True, np.bool_)
+        with w.when(best.found, "has_best"):
+            self.reset(())
+            with w.loop("step", steps, "unr_hint.4") as step:
+                values, _ = read(step)
+                with w.loop("u", unroll, "unr_hint") as u, w.lanes(self.width) as lane:
+                    new, top = values[(u, *lane)], self.values[lane]
+                    w.assign(top, order.better(new, top, dtype, new, top))
+            peak = w.let("peak", self.values[0], dtype)
+            with w.lanes(self.width, "unr") as lane:
+                w.assign(peak, order.better(self.values[lane], peak, dtype, self.values[lane], peak))
+            if self.problem.segments:  # an equal value may have the better index
+                w.assign(answer, order.better(best.value, peak, dtype, False, True))
+            else:
+                w.assign(answer, order.displaces(peak, best.value, dtype, True, False))
+        return answer
+
     def holds(self, ticket: Expr) -> Expr:
         return p.Comparison(ticket, ">=", 0) if self.problem.may_skip else True
 

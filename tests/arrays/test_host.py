@@ -150,6 +150,15 @@ def test_index_beyond_32_bits(any_queue):
     assert argred.argmax(a, queue=any_queue) == 2**31 + 4
 
 
+@pytest.mark.parametrize("tie", ["first", "last"])
+def test_winner_in_any_block_of_bytes(cpu_queue, tie):
+    a = np.zeros((60, 9000), np.int8)
+    for places in np.random.default_rng(0).integers(0, 9000, (3, 60)):
+        a[range(60), places] = np.where(places % 3, 1, 2)
+    expected = a.argmax(1) if tie == "first" else 8999 - a[:, ::-1].argmax(1)
+    assert_same(argred.argmax(a, 1, ties=tie, queue=cpu_queue), expected)
+
+
 def test_out():
     a = ties(6, 50)
     for out in [np.zeros(6, np.intp), np.zeros(12, np.intp)[::-2], np.zeros(6, ">i4")]:

@@ -123,10 +123,10 @@ def test_preshuffled_centres_come_back_bit_for_bit(any_queue):
         assert_same((back if given is c else back.get()).view(np.uint32), c.view(np.uint32))
 
 
-def test_saved_layout_of_another_device_is_converted(queue, gpu_queue, tmp_path):
+def test_saved_layout_of_another_device_is_converted(cpu_queue, gpu_queue, tmp_path):
     x, c = grid(30, 3), grid(70, 3, seed=1)
     layouts = set()
-    for maker, user in [(queue, gpu_queue), (gpu_queue, queue)]:
+    for maker, user in [(cpu_queue, gpu_queue), (gpu_queue, cpu_queue)]:
         argred.preshuffle(to_device(maker, c)).save(tmp_path / "centres")
         loaded = argred.Preshuffled.load(tmp_path / "centres")
         layouts.add(loaded.layout.block)

@@ -107,6 +107,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
   long row_share;
   long slot;
   long start;
+  long steps;
   int ticket;
   int16 tickets;
   long to_fill;
@@ -173,9 +174,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
             count = ((268435456 < offset_count + -1 * block * 268435456) ? (long) (268435456) : offset_count + -1 * block * 268435456);
             start = ((first < first_offset + offset_count + -16) ? first : first_offset + offset_count + -16);
             last = first + count + -16 + -1 * start;
+            steps = (long) ((ulong) (count + 15) / (ulong) (16));
             lane_value = INFINITY;
             lane_ticket = 0;
-            n_step = (int) ((long) ((ulong) (count + 15) / (ulong) (16)));
+            n_step = (int) (steps);
             for (int step = 0; step <= -1 + n_step; ++step)
             {
               j_start[0] = (int) (start + (((step * 1 + 0) * 16 < last) ? (long) ((step * 1 + 0) * 16) : last));
