@@ -121,7 +121,7 @@ class Bench:
         return {name: statistics.median(values) for name, values in times.items()}, results
 
     def limit(self, inputs, n_results):
-        """The time to sum the bytes of *inputs* and to fill a new array of results: the best of several grids."""
+        """The time to sum the bytes of *inputs* and to fill an array of results: the best of several grids."""
         n_bytes, times = sum(a.nbytes for a in inputs), []
         data = self._words(n_bytes)
         for groups, items, streams in [(u, 256, 4) for u in (8, 32)] if self.gpu else [(4, 1, s) for s in (1, 2, 4)]:
@@ -132,16 +132,13 @@ class Bench:
             sums = cl.array.empty(self.queue, (groups, items, width), np.uint32)
             steps, fills = n_bytes // chunk, n_results // (groups * items)
 
-            def call(kernel=kernel, sums=sums, steps=steps, fills=fills, size=groups * items):
-                shape = max(fills * size, 1)
-                out = (
-                    cl.array.empty(self.queue, shape, np.int64, allocator=self.pool)
-                    if self.gpu
-                    else np.empty(shape, np.int64)
-                )
-                kernel(
-                    self.queue, a=data, sums=sums, out=self.wrap(out, cl.mem_flags.READ_WRITE), steps=steps, fills=fills
-                )
+            size = max(fills * groups * items, 1)
+            kept = cl.array.empty(self.queue, size, np.int64) if self.gpu else None
+            arguments = {"a": data, "sums": sums, "steps": steps, "fills": fills}
+
+            def call(kernel=kernel, arguments=arguments, size=size, kept=kept):
+                out = kept if self.gpu else self.wrap(np.empty(size, np.int64), cl.mem_flags.READ_WRITE)
+                kernel(self.queue, out=out, **arguments)
                 self.queue.finish()
 
             # The grid covers all but a remainder of the bytes.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from argred.codegen import lane_dtype
-from argred.expressions import Expr, all_of, choose, less, maximum, minimum, negate, substitute
+from argred.expressions import Expr, all_of, choose, is_true, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 from argred.schedules.operand import Axis, Tile
@@ -17,6 +17,8 @@ from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Let, Results, RowTile, Schedule, Shape, Task
 from argred.schedules.tracker import Tracker
 from argred.schedules.writer import Bindings, Writer, items
+
+_MAX_STEPS = 1 << 24  # in a block, so that an offset in it has 32 bits
 
 
 class Share(NamedTuple):
@@ -120,7 +122,11 @@ class CpuSchedule(Schedule):
             if has_vectors is False:
                 return
             tracker = Tracker(w, problem, lane_dtype(problem.dtypes[0]), (), width)
-            with w.when(has_vectors, "has_vectors"), each_block(w, share, tracker, unroll, width) as (first, count):
+            # Keeping tickets costs most for bytes and beside the test for NaN. A first look at the values
+            # alone rules out most blocks, and leaves the others in the cache.
+            is_screened = is_true(problem.site.operand.found) and (tracker.dtype.itemsize == 1 or problem.may_skip)
+            blocks = each_block(w, share, tracker, unroll, width, 256 if is_screened else _MAX_STEPS)
+            with w.when(has_vectors, "has_vectors"), blocks as (first, count):
                 # A short last vector is moved back over the one before it: seeing an element twice does no harm.
                 start = w.size("start", minimum(first, share.first + share.count - width))
                 last = w.size("last", first + count - width - start)
@@ -134,8 +140,6 @@ class CpuSchedule(Schedule):
                     return tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
 
                 steps = w.size("steps", ceil_div(count, width * unroll))
-                # Tickets of one byte make for short blocks. Most hold no winner, and are cheaper to rule out.
-                is_screened = tracker.dtype.itemsize == 1 and not problem.may_skip
                 with w.when(not is_screened or tracker.may_win(best, steps, unroll, read), "may_win"):
                     tracker.reset(())
                     with w.loop("step", steps) as step:
@@ -217,8 +221,10 @@ def _each_segment(w: Writer, problem: Problem, at: Bindings, share: Share) -> It
 
 
 @contextmanager
-def each_block(w: Writer, share: Share, tracker: Tracker, unroll: int, stride: int) -> Iterator[tuple[Expr, Expr]]:
+def each_block(
+    w: Writer, share: Share, tracker: Tracker, unroll: int, stride: int, most: int = _MAX_STEPS
+) -> Iterator[tuple[Expr, Expr]]:
     """Cut the offsets into blocks that are short enough for their tickets to fit into a lane."""
-    size = min(np.iinfo(tracker.ticket_dtype).max + 1, 1 << 24) // unroll * unroll * stride
+    size = min(np.iinfo(tracker.ticket_dtype).max + 1, most) // unroll * unroll * stride
     with w.loop("block", ceil_div(share.count, size)) as block:
         yield w.size("first", share.first + block * size), w.size("count", minimum(size, share.count - block * size))

@@ -100,7 +100,7 @@ class Tracker:
                 values, _ = read(step)
                 with w.loop("u", unroll, "unr_hint") as u, w.lanes(self.width) as lane:
                     new, top = values[(u, *lane)], self.values[lane]
-                    w.assign(top, order.better(new, top, dtype, new, top))
+                    w.assign(top, self._if_candidate(new, None, order.better(new, top, dtype, new, top), top))
             peak = w.let("peak", self.values[0], dtype)
             with w.lanes(self.width, "unr") as lane:
                 w.assign(peak, order.better(self.values[lane], peak, dtype, self.values[lane], peak))

@@ -144,19 +144,22 @@ def test_array_larger_than_the_largest_buffer(monkeypatch, axis):
         assert_same(argred.nanargmin(view, axis, ties="last", return_value=True), along(a, axis, "nanargmin", "last"))
 
 
-def test_index_beyond_32_bits(any_queue):
+def test_index_beyond_32_bits(any_queue, gpu_queue, queue):
+    if queue is gpu_queue is not any_queue:
+        pytest.skip("the CPU schedule would take minutes on a GPU")
     a = np.zeros(2**31 + 5, np.int8)  # untouched pages take no memory
     a[-1] = 1
     assert argred.argmax(a, queue=any_queue) == 2**31 + 4
 
 
-@pytest.mark.parametrize("tie", ["first", "last"])
-def test_winner_in_any_block_of_bytes(cpu_queue, tie):
-    a = np.zeros((60, 9000), np.int8)
-    for places in np.random.default_rng(0).integers(0, 9000, (3, 60)):
-        a[range(60), places] = np.where(places % 3, 1, 2)
-    expected = a.argmax(1) if tie == "first" else 8999 - a[:, ::-1].argmax(1)
-    assert_same(argred.argmax(a, 1, ties=tie, queue=cpu_queue), expected)
+@pytest.mark.parametrize(
+    ("function", "filler", "tie"), [("argmax", np.int8(0), "first"), ("nanargmin", np.float32(nan), "last")]
+)
+def test_winner_in_any_screened_block(cpu_queue, function, filler, tie):
+    a = np.full((30, 13_000), filler)
+    for places in np.random.default_rng(0).integers(0, 13_000, (3, 30)):
+        a[range(30), places] = np.where(places % 3, 1, 2 if tie == "first" else inf)
+    assert_same(getattr(argred, function)(a, 1, ties=tie, queue=cpu_queue), oracle(a, function, tie)[1])
 
 
 def test_out():
