@@ -23,14 +23,22 @@ MEMORY = """
 import re, numpy as np, argred
 def status(key): return 1024 * int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 def view(n): return np.ones(n, "{dtype}").reshape({shape})
-argred.argmin(view(2**22), {axis})
+call = lambda a: {call}
+call(view(2**22))
 a = view({size})
 open("/proc/self/clear_refs", "w").write("5")
 before = status("VmRSS")
-result = argred.argmin(a, {axis})
+result = call(a)
 assert not result.any()
 print((status("VmHWM") - before - result.nbytes) / 1e6)
 """
+MEMORY_CASES = [
+    ("argred.argmin(a)", "f4", -1, 2**26),
+    ("argred.argmin(a, 1)", "f4", (-1, 16), 2**26),
+    ("argred.argmin(a, 0)", "f4", (-1, 8192), 2**26),
+    ("argred.argmin(a, 0)", ">f4", (-1, 8192), 2**26),
+    ("argred.nearest(a, a[:1024])", "f4", (-1, 16), 2**21),
+]
 
 
 def in_new_process(program):
@@ -52,9 +60,9 @@ def main():
     if bench.gpu:
         return
     print(f"First call with a warm disk cache: {statistics.median(in_new_process(FIRST_CALL) for _ in range(5)):.2f} s")
-    for dtype, shape, axis in [("f4", -1, None), ("f4", (-1, 16), 1), ("f4", (-1, 8192), 0), (">f4", (-1, 8192), 0)]:
-        extra = [in_new_process(MEMORY.format(dtype=dtype, shape=shape, axis=axis, size=n * 2**26)) for n in (1, 10)]
-        print(f"Extra MB for {dtype}, shape {shape}, axis {axis}: {extra[0]:.1f} at 256 MB, {extra[1]:.1f} at 2.5 GB")
+    for call, dtype, shape, size in MEMORY_CASES:
+        extra = [in_new_process(MEMORY.format(call=call, dtype=dtype, shape=shape, size=n * size)) for n in (1, 10)]
+        print(f"Extra MB for {call}, {dtype} {shape}: {extra[0]:.1f}, and {extra[1]:.1f} at ten times the size")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
+import gc
 import os
+from collections import Counter
 
 import pyopencl as cl
 import pytest
@@ -19,7 +21,33 @@ settings.load_profile("argred")
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/golden")
     parser.addoption("--draw", type=int, default=0, help="the seed of the property tests")
-    parser.addoption("--effort", type=int, default=1, help="run that many times as many examples in them")
+    parser.addoption(
+        "--effort", type=int, default=1, help="above 1: more examples, and both tuned schedules everywhere"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "either_schedule: by default, run under only one of the two tuned schedules")
+    # loopy makes many small objects, and the default collector spends much time on them.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_modifyitems(config, items):
+    """A tuned kernel takes seconds to compile, so marked tests take turns on the CPU's and the GPU's schedule."""
+    if config.getoption("--effort") > 1:
+        return
+    turns, dropped = Counter(), []
+    for item in items:
+        parameters = getattr(item, "callspec", None) and item.callspec.params
+        kinds = {"cpu", "gpu"}.intersection(map(str, (parameters or {}).values()))
+        if kinds and item.get_closest_marker("either_schedule"):
+            (kind,) = kinds
+            turns[kind] += 1
+            if turns[kind] % 2 == (kind == "cpu"):
+                dropped.append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture(scope="session")

@@ -114,6 +114,7 @@ def test_triangle_starts_with_an_empty_row(schedule, queue):
     assert_same((out["v"], out["ix"]), oracle(a, "argmax", mask=np.tri(40, k=-1)))
 
 
+@pytest.mark.either_schedule
 @pytest.mark.parametrize(
     ("schedule", "dtype"),
     [*product(UNTUNED, [np.uint8, np.int16, np.uint32, np.int64, np.uint64]), *product(TUNED, [np.uint32])],

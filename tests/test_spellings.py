@@ -8,6 +8,7 @@ from support import FORMS, SCHEDULES, assert_same, inf, oracle, run
 
 import argred
 
+pytestmark = pytest.mark.either_schedule
 ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"
 SIZE = lp.ValueArg("size", np.int32)
 every_form = pytest.mark.parametrize("form", FORMS, ids=repr)

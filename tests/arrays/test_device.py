@@ -20,6 +20,7 @@ def test_result_is_a_device_array(any_queue):
     assert argred.argmin(to_device(any_queue, A)).get() == A.argmin()
 
 
+@pytest.mark.either_schedule
 def test_views_are_reduced_in_place(any_queue):
     a = to_device(any_queue, A)
     for view in [lambda x: x[1:, 3:], lambda x: x[::-1, ::-1], lambda x: x.T]:

@@ -25,6 +25,7 @@ def ties(*shape):
     return np.random.default_rng(0).integers(0, 40, shape).astype(np.float32)
 
 
+@pytest.mark.either_schedule
 @pytest.mark.parametrize("k", range(len(DTYPES)), ids=lambda k: DTYPES[k].name)
 def test_every_dtype(any_queue, queue, k):
     # The function, the tie rule, the mask and the layout rotate, so that a few kernels cover them all.
