@@ -28,6 +28,7 @@ bench: $(VENV)/.bench
 	@$(OPENCL)
 	$(MEASURE) benchmarks/arrays.py --out build/bench $(BENCH)
 	$(MEASURE) benchmarks/nearest.py --out build/bench $(BENCH)
+	$(MEASURE) benchmarks/family.py --out build/bench $(BENCH)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); tools/install-system-package venv && $(PYTHON) -m venv $(VENV); }

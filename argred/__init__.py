@@ -2,26 +2,44 @@
 
 import loopy as _loopy
 
-from argred.api import argmax, argmin, nanargmax, nanargmin, nearest, preshuffle
+from argred.api import (
+    argmax,
+    argmin,
+    cummax,
+    cummin,
+    nanargmax,
+    nanargmin,
+    nearest,
+    preshuffle,
+    segment_argmax,
+    segment_argmin,
+    topk,
+)
 from argred.arrays.shuffling import Preshuffled
 from argred.creation import generate_code, make_kernel, rewrite
 from argred.errors import ArgredError
 from argred.inlining import inline_callees
+from argred.orders import Order
 from argred.reduction import parse_reduction as _parse_reduction
 from argred.registration import get_argmax_kernel, get_argmin_kernel, register_callable_kernel
+from argred.runtime.lifetimes import keep_until_done
 from argred.schedules import parallelize
 from argred.splitting import split_reduction_inward, split_reduction_outward
 
 __version__ = "0.1.0"
 __all__ = [
     "ArgredError",
+    "Order",
     "Preshuffled",
     "argmax",
     "argmin",
+    "cummax",
+    "cummin",
     "generate_code",
     "get_argmax_kernel",
     "get_argmin_kernel",
     "inline_callees",
+    "keep_until_done",
     "make_kernel",
     "nanargmax",
     "nanargmin",
@@ -30,8 +48,11 @@ __all__ = [
     "preshuffle",
     "register_callable_kernel",
     "rewrite",
+    "segment_argmax",
+    "segment_argmin",
     "split_reduction_inward",
     "split_reduction_outward",
+    "topk",
 ]
 
 _loopy.register_reduction_parser(_parse_reduction)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
-import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
 from argred.arrays.device import reduce_on_device
+from argred.arrays.elements import as_array, elements_of
 from argred.arrays.host import reduce_on_host
 from argred.arrays.nearest import check_search, search
 from argred.arrays.places import place_of
 from argred.arrays.request import make_request
+from argred.arrays.running import running_best
+from argred.arrays.segments import best_of_segments
 from argred.arrays.shuffling import Preshuffled, array_behind, check_centers, preshuffle_in
+from argred.arrays.topk import top_k
+from argred.orders import Order
 
 Axis = int | tuple[int, ...] | None
 
@@ -28,6 +32,8 @@ _DOC = """The index of the {which} element of *a*, along *axis* or in all of it.
     :arg where: a mask, broadcast to the shape of *a*. Only elements where it is true are candidates.
     :arg ties: among equal values, the ``"first"`` or the ``"last"`` wins.
     :arg return_value: return ``(values, indices)``.
+    :arg order: an :class:`Order` that ranks the elements. If it has several operands, *a* is a tuple of arrays or
+        scalars that broadcast against each other, and the values come as a tuple too.
     :arg queue: by default, that of a device array. Host data goes to the device that ``PYOPENCL_CTX``
         names, else to a CPU.
     :arg allocator: for results on the device. By default, that of *a*.
@@ -39,8 +45,8 @@ _DOC = """The index of the {which} element of *a*, along *axis* or in all of it.
 class ArgFunction(Protocol):
     def __call__(
         self, a: Any, axis: Axis = None, out: Any = None, *, keepdims: bool = False, where: Any = None,
-        ties: str = "first", return_value: bool = False, queue: cl.CommandQueue | None = None,
-        allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
+        ties: str = "first", return_value: bool = False, order: Order | None = None,
+        queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
     ) -> Any: ...  # fmt: skip
 
 
@@ -53,25 +59,24 @@ def _checked_events(queue: Any, wait_for: Iterable[Any] | None) -> list[cl.Event
     return events
 
 
-def _as_array(a: Any) -> Any:
-    return a if isinstance(a, Array) else np.asanyarray(a)
+def _paired(values: Sequence[Any], index: Any) -> Any:
+    """The indices, with the values in front if there are any."""
+    return (values[0] if len(values) == 1 else tuple(values), index) if values else index
 
 
 def _arg_function(name: str) -> ArgFunction:
     def function(
         a: Any, axis: Axis = None, out: Any = None, *, keepdims: bool = False, where: Any = None,
-        ties: str = "first", return_value: bool = False, queue: cl.CommandQueue | None = None,
-        allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
+        ties: str = "first", return_value: bool = False, order: Order | None = None,
+        queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
     ) -> Any:  # fmt: skip
         events = _checked_events(queue, wait_for)
         where, return_value = None if where is True else where, bool(return_value)
-        a = _as_array(a)
-        request = make_request(name, a, axis, keepdims, ties)
-        if isinstance(a, Array):
-            value, index = reduce_on_device(request, a, where, out, return_value, queue, allocator, events)
-        else:
-            value, index = reduce_on_host(request, a, where, out, return_value, queue, events)
-        return (value, index) if return_value else index
+        ranking, operands, shape = elements_of(name, a, ties, order)
+        request = make_request(ranking, shape, axis, keepdims)
+        if isinstance(operands[0], Array):
+            return _paired(*reduce_on_device(request, operands, where, out, return_value, queue, allocator, events))
+        return _paired(*reduce_on_host(request, operands, where, out, return_value, queue, events))
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = _DOC.format(
@@ -87,6 +92,82 @@ nanargmin = _arg_function("nanargmin")
 nanargmax = _arg_function("nanargmax")
 
 
+def topk(
+    a: Any, k: int, axis: Axis = -1, *, largest: bool = True, ties: str = "first", order: Order | None = None,
+    queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
+) -> Any:  # fmt: skip
+    """``(values, indices)`` of the *k* largest or smallest elements along *axis*, best first.
+
+    NaN ranks first either way. *k* is anything from 0 to the axis's length. The other arguments are those of
+    :func:`argmin`.
+    """
+    events = _checked_events(queue, wait_for)
+    elements = elements_of("argmax" if largest else "argmin", a, ties, order, "topk")
+    return _paired(*top_k(place_of(elements.operands[0], queue, allocator, events), elements, k, axis))
+
+
+def _running(name: str, a: Any, axis: Axis, ties: str, order: Any, queue: Any, allocator: Any, wait_for: Any) -> Any:
+    events, elements = _checked_events(queue, wait_for), elements_of(f"arg{name[-3:]}", a, ties, order, name)
+    return _paired(*running_best(place_of(elements.operands[0], queue, allocator, events), elements, axis))
+
+
+def cummin(
+    a: Any, axis: Axis = -1, *, ties: str = "first", order: Order | None = None,
+    queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
+) -> Any:  # fmt: skip
+    """``(values, indices)`` of the smallest element so far, at each place along *axis*.
+
+    A NaN wins from its place on. The other arguments are those of :func:`argmin`.
+    """
+    return _running("cummin", a, axis, ties, order, queue, allocator, wait_for)
+
+
+def cummax(
+    a: Any, axis: Axis = -1, *, ties: str = "first", order: Order | None = None,
+    queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
+) -> Any:  # fmt: skip
+    """Like :func:`cummin`, for the largest."""
+    return _running("cummax", a, axis, ties, order, queue, allocator, wait_for)
+
+
+def _segmented(
+    name: str,
+    a: Any,
+    offsets: Any,
+    return_value: bool,
+    ties: str,
+    order: Any,
+    queue: Any,
+    allocator: Any,
+    wait_for: Any,
+) -> Any:
+    events, elements = _checked_events(queue, wait_for), elements_of(name, a, ties, order, f"segment_{name}")
+    place = place_of(elements.operands[0], queue, allocator, events)
+    return _paired(*best_of_segments(place, elements, as_array(offsets), bool(return_value)))
+
+
+def segment_argmin(
+    a: Any, offsets: Any, *, return_value: bool = False, ties: str = "first", order: Order | None = None,
+    queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
+) -> Any:  # fmt: skip
+    """For each ``s``, the index into the vector *a* of the smallest of ``a[offsets[s]:offsets[s + 1]]``.
+
+    An empty segment gives -1. The other arguments are those of :func:`argmin`.
+
+    :raises ValueError: if offsets on the host decrease, or lie outside of *a*. If such offsets are on the device,
+        every segment gives -1.
+    """
+    return _segmented("argmin", a, offsets, return_value, ties, order, queue, allocator, wait_for)
+
+
+def segment_argmax(
+    a: Any, offsets: Any, *, return_value: bool = False, ties: str = "first", order: Order | None = None,
+    queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
+) -> Any:  # fmt: skip
+    """Like :func:`segment_argmin`, for the largest."""
+    return _segmented("argmax", a, offsets, return_value, ties, order, queue, allocator, wait_for)
+
+
 def nearest(
     points: Any, centers: Any, k: int = 1, *, metric: str = "sqeuclidean", return_value: bool = False,
     ties: str = "first", queue: cl.CommandQueue | None = None, allocator: Any = None,
@@ -96,17 +177,20 @@ def nearest(
 
     :arg points: a matrix on the host or on a device. The result is of the same kind.
     :arg centers: a matrix with as many columns, or the result of :func:`preshuffle`.
-    :arg k: the number of centres for each point. It must be 1.
+    :arg k: how many centres to give for each point, nearest first. The result has the shape ``(n,)`` for 1, else
+        ``(n, k)``.
     :arg metric: ``"sqeuclidean"``, ``"euclidean"``, ``"manhattan"``, ``"cosine"``, or ``"dot"``, of which
         the largest wins.
     :arg return_value: return ``(distances, indices)``.
 
     The other arguments are those of :func:`argmin`.
     """
-    events, points = _checked_events(queue, wait_for), _as_array(points)
-    centers = centers if isinstance(centers, Preshuffled) else _as_array(centers)
-    check_search(points, centers, k, metric, ties)
-    value, index = search(place_of(points, queue, allocator, events), points, centers, metric, ties, bool(return_value))
+    events, points = _checked_events(queue, wait_for), as_array(points)
+    centers = centers if isinstance(centers, Preshuffled) else as_array(centers)
+    k = check_search(points, centers, k, metric, ties)
+    value, index = search(
+        place_of(points, queue, allocator, events), points, centers, k, metric, ties, bool(return_value)
+    )
     return (value, index) if return_value else index
 
 
@@ -116,6 +200,6 @@ def preshuffle(
 ) -> Preshuffled:  # fmt: skip
     """A copy of *centers* in the layout that :func:`nearest` reads, which saves that step in each call."""
     events = _checked_events(queue, wait_for)
-    centers = centers if isinstance(centers, Preshuffled) else _as_array(centers)
+    centers = centers if isinstance(centers, Preshuffled) else as_array(centers)
     check_centers("preshuffle", centers)
     return preshuffle_in(place_of(array_behind(centers), queue, allocator, events), centers)

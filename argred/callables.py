@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import loopy as lp
 from constantdict import constantdict
@@ -31,6 +31,7 @@ class Callee(lp.ScalarCallable):
     kernel: lp.LoopKernel
     helpers: Any
     outlined: bool
+    becomes: ClassVar[Any] = lp.CallableKernel
 
     def __init__(
         self,
@@ -64,12 +65,18 @@ class Callee(lp.ScalarCallable):
             arg.copy(dtype=arg_id_to_dtype[positions[arg.name]]) if arg.is_input and arg.dtype is None else arg
             for arg in self.kernel.args
         ]
-        unit = replace(self, kernel=self.kernel.copy(args=args)).unit(_target_of(clbl_inf_ctx))
-        unit = filter_reachable_callables(lp.infer_unknown_types(unit, expect_completion=True))
+        return replace(self, kernel=self.kernel.copy(args=args))._typed(_target_of(clbl_inf_ctx)), clbl_inf_ctx
+
+    def _typed(self, target: Any) -> Callee:
+        unit = filter_reachable_callables(lp.infer_unknown_types(self.unit(target), expect_completion=True))
         kernel = unit[self.kernel.name]
+        _, names = get_kw_pos_association(kernel)
         dtypes = constantdict({position: kernel.arg_dict[name].dtype for position, name in names.items()})
-        helpers = unit.callables_table.delete(kernel.name)
-        return replace(self, kernel=kernel, helpers=helpers, arg_id_to_dtype=dtypes), clbl_inf_ctx
+        return replace(self, kernel=kernel, helpers=unit.callables_table.delete(kernel.name), arg_id_to_dtype=dtypes)
+
+    def called_from(self, kernel: lp.LoopKernel) -> Callee:
+        """A callee of *kernel*, whose inputs have their types, and which calls this one."""
+        return _FixedCallee(kernel.name, kernel, {self.name: self})._typed(kernel.target)
 
     def with_added_arg(self, arg_dtype: Any, arg_descr: Any) -> Any:
         extended, name = lp.CallableKernel(self.kernel, self.arg_id_to_dtype).with_added_arg(arg_dtype, arg_descr)
@@ -81,7 +88,7 @@ class Callee(lp.ScalarCallable):
         if self.arg_id_to_dtype is not None:
             unit = self._catch_up(unit)
         kernel, clbl_inf_ctx = adopt(unit, self.kernel.name, clbl_inf_ctx)
-        return lp.CallableKernel(kernel, self.arg_id_to_dtype).with_descrs(arg_id_to_descr, clbl_inf_ctx)
+        return self.becomes(kernel, self.arg_id_to_dtype).with_descrs(arg_id_to_descr, clbl_inf_ctx)
 
     def _catch_up(self, unit: lp.TranslationUnit) -> lp.TranslationUnit:
         """Run the steps of preprocessing that the caller has been through."""
@@ -96,6 +103,17 @@ class Callee(lp.ScalarCallable):
         for kernel in kernels_of(unit):
             unit = unit.with_kernel(_preprocess_single_kernel(kernel, is_entrypoint=False))
         return unit
+
+
+class _FixedKernel(lp.CallableKernel):
+    """It keeps its types. loopy would copy it for a call that passes 1 for a flag, and mix up the copies' names."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        return super().with_types({}, clbl_inf_ctx)
+
+
+class _FixedCallee(Callee):
+    becomes = _FixedKernel
 
 
 def kernels_of(t_unit: lp.TranslationUnit) -> list[lp.LoopKernel]:

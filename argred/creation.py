@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import loopy as lp
@@ -18,19 +19,23 @@ from argred.errors import ArgredError
 from argred.expressions import nodes
 from argred.finishing import keep_empty_rows
 from argred.kernel import RewrittenKernel
-from argred.mappers import needs_rewriting, normalize
+from argred.mappers import Rule, needs_rewriting, normalize
 from argred.ordering import check_ties
 from argred.outlining import outline_reductions
 from argred.sites import ArgResult, Site, site_ids
 from argred.splitting import separate_loops
 from argred.targets import warn_of_build_options, with_extended_target
 
+Orders = Mapping[str, Any] | None
+
 _CALL = r"(?:nan)?arg(?:min|max)\s*\("
 _BARE_OPERAND = re.compile(rf"(\b(?:sum|product|min|max|any|all)\s*\(\s*(?:\w+|[\[(][\w\s,]+[\])])\s*,)(\s*{_CALL})")
 _MENTION = re.compile(r"\b(?:nan)?arg(?:min|max)\b")
 
 
-def make_kernel(*args: Any, ties: str = "first", outline: bool = True, **kwargs: Any) -> lp.TranslationUnit:
+def make_kernel(
+    *args: Any, ties: str = "first", outline: bool = True, orders: Orders = None, **kwargs: Any
+) -> lp.TranslationUnit:
     """:func:`loopy.make_kernel`, then :func:`rewrite`. It takes the arguments of both."""
     check_ties(ties)
     kwargs.setdefault("lang_version", MOST_RECENT_LANGUAGE_VERSION)
@@ -43,18 +48,23 @@ def make_kernel(*args: Any, ties: str = "first", outline: bool = True, **kwargs:
     except (lp.LoopyError, RuntimeError, TypeError, KeyError, ValueError, AssertionError) as error:
         _explain(args[1] if len(args) > 1 else kwargs.get("instructions"), error)
         raise
-    return rewrite(t_unit, ties=ties, outline=outline)
+    return rewrite(t_unit, ties=ties, outline=outline, orders=orders)
 
 
-def rewrite(t_unit: lp.TranslationUnit, *, ties: str = "first", outline: bool = True) -> lp.TranslationUnit:
+def rewrite(
+    t_unit: lp.TranslationUnit, *, ties: str = "first", outline: bool = True, orders: Orders = None
+) -> lp.TranslationUnit:
     """Replace every arg-reduction in *t_unit* by calls to callable kernels.
 
     *ties* is ``"first"`` or ``"last"``. With *outline*, a reduction's whole loop moves into a callee
     where that is possible. Without, the loop stays and can be split and tagged, and the callee is
     the step that combines two candidates. Reductions that are already rewritten stay as they are.
+
+    *orders* gives names to :class:`Order` objects, for operands such as ``by(name(a[i]))``.
     """
     check_ties(ties)
     check_unit(t_unit, "rewrite")
+    rules = _rules_of({} if orders is None else orders)
     if any(isinstance(key, lp.library.reduction.ArgExtOp) for key in t_unit.callables_table):
         raise ArgredError("loopy has already realised this unit's arg-reductions. Call rewrite before that step.")
     if t_unit.state >= lp.KernelState.PREPROCESSED:
@@ -69,7 +79,7 @@ def rewrite(t_unit: lp.TranslationUnit, *, ties: str = "first", outline: bool = 
         warn_of_build_options(name, t_unit.target, t_unit[name].options.build_options)
         settled = set(site_ids(t_unit[name]))
         # From here on there is one spelling: an instruction in the step form.
-        t_unit = t_unit.with_kernel(RewrittenKernel.of(normalize(t_unit[name], ties)))
+        t_unit = t_unit.with_kernel(RewrittenKernel.of(normalize(t_unit[name], ties, rules)))
         new = set(site_ids(t_unit[name])) - settled
         # While the operands are still in the kernel that the user wrote.
         _check_known_types(t_unit, name, new)
@@ -88,6 +98,14 @@ def generate_code(t_unit: lp.TranslationUnit) -> str:
 def check_unit(t_unit: object, function: str) -> None:
     if not isinstance(t_unit, lp.TranslationUnit):
         raise ArgredError(f"{function} takes a TranslationUnit, as make_kernel returns, not a {type(t_unit).__name__}.")
+
+
+def _rules_of(orders: Any) -> dict[str, Rule]:
+    if not isinstance(orders, Mapping) or not all(isinstance(getattr(o, "_rule", None), Rule) for o in orders.values()):
+        raise ArgredError(
+            f"orders maps names to argred.Order objects, as in {{'size': Order('abs(x)')}}. Got {orders!r}."
+        )
+    return {name: order._rule for name, order in orders.items()}
 
 
 def uses_argred(t_unit: lp.TranslationUnit) -> bool:

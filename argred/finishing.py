@@ -70,13 +70,18 @@ def keep_empty_rows(kernel: lp.LoopKernel, *, only_ragged: bool = False) -> lp.L
         split = kernel.copy(
             domains=[part for d in kernel.domains for part in _split_domain(kernel, d, outer, only_ragged)]
         )
-        try:
-            for insn in split.instructions:
-                split.get_leaf_domain_indices(inames_used_by(insn))
-        except CannotBranchDomainTree:
-            continue
-        kernel = split
+        if not has_branching_domains(split):
+            kernel = split
     return kernel
+
+
+def has_branching_domains(kernel: lp.LoopKernel) -> bool:
+    try:
+        for inames in set(map(inames_used_by, kernel.instructions)):
+            kernel.get_leaf_domain_indices(inames)
+    except CannotBranchDomainTree:
+        return True
+    return False
 
 
 def _split_domain(

@@ -20,7 +20,7 @@ from argred.callables import Callee, kernels_of
 from argred.creation import rewrite
 from argred.errors import ArgredError
 from argred.expressions import Expr, dependencies, substitute, transform
-from argred.finishing import keep_empty_rows
+from argred.finishing import has_branching_domains, keep_empty_rows
 from argred.reduction import by_address, is_step
 
 
@@ -36,7 +36,9 @@ def inline_callees(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
         if unknown:
             raise ArgredError(f"inline_callees needs the type of {', '.join(unknown)}. Give it with loopy.add_dtypes.")
     t_unit = lp.realize_reduction(lp.expand_subst(t_unit), unknown_types_ok=False)
-    t_unit = _inline_all(t_unit, lambda clbl: is_step(clbl.name) or clbl.name == "make_tuple")
+    t_unit = _inline_all(
+        t_unit, lambda clbl: isinstance(clbl, Callee) or is_step(clbl.name) or clbl.name == "make_tuple"
+    )
     for kernel in kernels_of(t_unit):
         t_unit = t_unit.with_kernel(keep_empty_rows(kernel))
     return t_unit
@@ -63,6 +65,8 @@ def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp
             if clbl is None or not wanted(clbl):
                 continue
             insn = kernel.id_to_insn[insn_id]
+            if is_step(clbl.name):
+                insn = insn.copy(assignees=tuple(map(by_address, insn.assignees)))
             if isinstance(clbl, Callee):
                 helpers = {old: fresh_name(str(old)) for old in clbl.helpers}
                 table.update({new: _calling(clbl.helpers[old], helpers).with_name(new) for old, new in helpers.items()})
@@ -70,9 +74,7 @@ def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp
                     kernel, insn, lp.expand_subst(_calling(lp.CallableKernel(clbl.kernel), helpers).subkernel)
                 )
             elif is_step(clbl.name):
-                kernel = inline_call(
-                    kernel, insn.copy(assignees=tuple(map(by_address, insn.assignees))), clbl.subkernel
-                )
+                kernel = inline_call(kernel, insn, clbl.subkernel)
             else:
                 b = Builder(kernel, replacing=insn)
                 b.assign_all(insn.assignees, insn.expression.parameters)
@@ -137,7 +139,13 @@ def inline_call(kernel: lp.LoopKernel, insn: Instruction, callee: lp.LoopKernel)
     own = {name: names[name].name for name in (*body.inames, *callee.temporary_variables)}
     loops = [_bind_sizes(domains.rename(d, own), bindings, insn) for d in body.domains]
     inlined = b.finish()
-    inlined = inlined.copy(domains=[*inlined.domains, *loops], inames={**inlined.inames, **b.inames})
+    # As children of all loops around the call, they make no branch in loopy's domain tree, unless those
+    # are no children of each other. Then they have to come first.
+    children = [domains.with_parameters(domain, insn.within_inames) for domain in loops]
+    inames, others = {**inlined.inames, **b.inames}, inlined.domains
+    inlined = inlined.copy(domains=[*others, *children], inames=inames)
+    if has_branching_domains(inlined):
+        inlined = inlined.copy(domains=[*loops, *others], inames=inames)
     return lp.remove_unused_inames(inlined, insn.sub_array_ref_inames())
 
 
@@ -150,8 +158,7 @@ def _bind_sizes(domain: domains.Domain, bindings: dict[str, Expr], insn: Instruc
             raise ArgredError(
                 f"instruction '{insn.id}': the size {bindings[name]} is not affine. Assign it to a temporary."
             )
-    # As a child of all loops around the call, it cannot make a branch in loopy's domain tree.
-    return domains.with_parameters(domain, insn.within_inames)
+    return domain
 
 
 def _through_views(expr: Expr, views: dict[str, SubArrayRef], kernel: lp.LoopKernel) -> Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,11 +15,23 @@ from loopy.symbolic import Reduction, SubArrayRef
 from argred.builder import Instruction
 from argred.errors import ArgredError, instruction_error
 from argred.expressions import Expr, all_of, is_true, negate, nodes, substitute, transform, truth
-from argred.ordering import Ordering
-from argred.reduction import ArgReduction, UnrewrittenReduction, field_names
+from argred.ordering import Candidate, Comparison, Ordering
+from argred.reduction import ArgReduction, UnrewrittenReduction
 from argred.sites import ArgResult, SiteInstruction
 
 _SPELLED = (ArgMinReductionOperation, ArgMaxReductionOperation, UnrewrittenReduction)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A user's ordering: keys in terms of the names *operands*, and perhaps a kernel that compares them."""
+
+    operands: tuple[str, ...]
+    formulas: tuple[Expr, ...]
+    less: Comparison | None
+
+    def keys(self, operands: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return tuple(substitute(key, dict(zip(self.operands, operands, strict=True))) for key in self.formulas)
 
 
 def is_spelled(expr: Expr) -> bool:
@@ -43,7 +56,7 @@ def _in_rules(kernel: lp.LoopKernel) -> bool:
     return any(_holds_spelled(rule.expression) for rule in kernel.substitutions.values())
 
 
-def normalize(kernel: lp.LoopKernel, ties: str) -> lp.LoopKernel:
+def normalize(kernel: lp.LoopKernel, ties: str, orders: Mapping[str, Rule]) -> lp.LoopKernel:
     """Give each arg-reduction an instruction of its own, in the step form.
 
     Before::
@@ -57,7 +70,7 @@ def normalize(kernel: lp.LoopKernel, ties: str) -> lp.LoopKernel:
     """
     if _in_rules(kernel):
         kernel = lp.expand_subst(kernel)
-    hoister = _Hoister(_type_infinity(kernel), ties)
+    hoister = _Hoister(_type_infinity(kernel), ties, orders)
     kernel = hoister.kernel
     instructions = [new for insn in kernel.instructions for new in hoister.split(insn)]
     return kernel.copy(
@@ -95,8 +108,8 @@ class _Place:
 
 
 class _Hoister:
-    def __init__(self, kernel: lp.LoopKernel, ties: str) -> None:
-        self.kernel, self.ties = kernel, ties
+    def __init__(self, kernel: lp.LoopKernel, ties: str, orders: Mapping[str, Rule]) -> None:
+        self.kernel, self.ties, self.orders = kernel, ties, orders
         self.fresh_name = kernel.get_var_name_generator()
         self.fresh_id = kernel.get_instruction_id_generator()
         self.temporaries: dict[str, lp.TemporaryVariable] = {}
@@ -120,18 +133,20 @@ class _Hoister:
     def assign_directly(self, insn: Instruction, place: _Place) -> Instruction:
         """The user's targets stay the reduction's own: on a tagged loop, loopy stores only those."""
         reduction = self.normal_form(insn.expression, place)
-        n_indices, function = reduction.operation.n_indices, reduction.operation.ordering.function
+        ordering, n_indices = reduction.operation.ordering, reduction.operation.n_indices
+        function, n_fields = ordering.function, ordering.n_keys + n_indices
         targets = [self.visit(t.subscript if isinstance(t, SubArrayRef) else t, place) for t in insn.assignees]
-        if len(targets) != n_indices + 1 and (len(targets), n_indices) != (1, 1):
+        if len(targets) != n_fields and (len(targets), n_indices) != (1, 1):
+            values = "a value" if ordering.n_keys == 1 else f"{ordering.n_keys} keys"
             raise instruction_error(
                 insn.id,
-                f"{function} gives a value and {n_indices} index(es), but the left side has {len(targets)} target(s)",
-                f"Assign to {n_indices + 1} targets, as in 'v, ix = {function}(i, a[i], i)'",
+                f"{function} gives {values} and {n_indices} index(es), but the left side has {len(targets)} target(s)",
+                f"Assign to {n_fields} targets, as in 'v, ix = {function}(i, a[i], i)'",
             )
-        names = field_names(n_indices, f"{function}_")
+        names = reduction.operation.names(f"{function}_")
         if len(targets) == 1:
-            targets.insert(0, self.temporary(names[0]))
-        targets.append(self.temporary(names[-1]))
+            targets[:0] = map(self.temporary, names.keys)
+        targets.append(self.temporary(names.found))
         shared = ("id", "depends_on", "depends_on_is_final", "groups", "conflicts_with_groups", "no_sync_with")
         placement = ("within_inames", "within_inames_is_final", "priority", "predicates")
         if getattr(insn, "atomicity", ()):
@@ -151,8 +166,8 @@ class _Hoister:
             if not _holds_spelled(node):
                 return node
             if is_spelled(node):
-                _, index, *rest = self.hoist(node, place)
-                if len(rest) > 1:
+                index, *rest = self.hoist(node, place)[1].indices
+                if rest:
                     raise instruction_error(
                         place.insn.id,
                         f"{node.operation} with several indices stands inside an expression",
@@ -190,14 +205,14 @@ class _Hoister:
         self.emit(lp.Assignment, flag, all_of(place.condition, condition), replace(place, condition=True), place.needs)
         return flag
 
-    def hoist(self, spelled: Reduction, place: _Place) -> tuple[p.Variable, ...]:
+    def hoist(self, spelled: Reduction, place: _Place) -> tuple[Ordering, Candidate]:
         # The place's earlier results may be part of its condition.
         inner = replace(place, needs=set() if is_true(place.condition) else set(place.needs))
         reduction = self.normal_form(spelled, inner)
-        names = field_names(reduction.operation.n_indices, f"{reduction.operation.ordering.function}_")
-        targets = tuple(map(self.temporary, names))
-        self.emit(SiteInstruction, targets, reduction, place, inner.needs, ArgResult())
-        return targets
+        ordering = reduction.operation.ordering
+        targets = reduction.operation.names(f"{ordering.function}_").map(self.temporary)
+        self.emit(SiteInstruction, targets.fields, reduction, place, inner.needs, ArgResult())
+        return ordering, targets
 
     def emit(self, kind: Any, target: Any, value: Expr, place: _Place, needs: set[str], *tags: Any) -> None:
         insn = place.insn
@@ -215,15 +230,17 @@ class _Hoister:
         self.check(spelled, place)
         inner = replace(place, inames=place.inames | set(spelled.inames))
         if is_spelled(spelled.expr):  # left by loopy's split_reduction_inward or _outward
-            fields = self.hoist(spelled.expr, inner)
+            ordering, result = self.hoist(spelled.expr, inner)
+            fields = result.fields
         else:
             value, *indices = spelled.expr
             mask: Expr = np.True_
             while _is_where(value):
                 condition, value = self.where_arguments(value, place)
                 mask = all_of(mask, self.guard(condition, inner.under(mask)))
-            value = self.visit(value, inner.under(mask))
-            operands = [value, *(self.visit(index, inner.under(mask)) for index in indices)]
+            keys, less = self.keys(value, place)
+            ordering = replace(ordering, n_keys=len(keys), less=less)
+            operands = [self.visit(operand, inner.under(mask)) for operand in (*keys, *indices)]
             if any(map(_is_where, nodes(tuple(operands), p.Call))):
                 raise instruction_error(
                     place.insn.id,
@@ -234,8 +251,22 @@ class _Hoister:
             guarded = [e if is_true(mask) or not nodes(e, _MAY_FAULT) else p.If(mask, e, np.False_) for e in operands]
             # loopy's bounds check rejects a call that passes True or False.
             fields = (*guarded, int(mask) if isinstance(mask, bool | np.bool_) else mask)
-        operation = ArgReduction(ordering, len(fields) - 2, str(place.insn.id))
+        operation = ArgReduction(ordering, len(fields) - 1 - ordering.n_keys, str(place.insn.id))
         return Reduction(operation, spelled.inames, tuple(fields), allow_simultaneous=True)
+
+    def keys(self, value: Expr, place: _Place) -> tuple[tuple[Expr, ...], Comparison | None]:
+        """What is compared, and the user's kernel for that, if the operand is ``by(ordering(...))``."""
+        call = value.parameters[0] if _is_call(value, "by") and len(value.parameters) == 1 else None
+        if not isinstance(call, p.Call) or not call.parameters:
+            return (value,), None
+        name, operands = call.function.name, call.parameters
+        if name not in self.orders:
+            return operands, Comparison(name, len(operands))
+        order = self.orders[name]
+        if len(operands) != len(order.operands):
+            problem = f"the ordering {name} takes {len(order.operands)} operand(s), and is given {len(operands)}"
+            raise instruction_error(place.insn.id, problem, "Pass one expression for each")
+        return order.keys(operands), order.less
 
     def where_arguments(self, call: p.Call, place: _Place) -> tuple[Expr, ...]:
         if len(call.parameters) != 2:
@@ -263,4 +294,8 @@ _MAY_FAULT = p.Subscript | lp.symbolic.LinearSubscript | p.Call | p.FloorDiv | p
 
 
 def _is_where(expr: Expr) -> bool:
-    return isinstance(expr, p.Call) and expr.function == p.Variable("where")
+    return _is_call(expr, "where")
+
+
+def _is_call(expr: Expr, name: str) -> bool:
+    return isinstance(expr, p.Call) and expr.function == p.Variable(name)

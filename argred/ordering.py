@@ -7,9 +7,9 @@ and does not vectorise ``and``, ``or`` or ``not``.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 import pymbolic.primitives as p
@@ -20,43 +20,78 @@ from argred.expressions import Expr, all_of, choose
 FUNCTIONS = ("argmin", "argmax", "nanargmin", "nanargmax")
 
 
-class Candidate(NamedTuple):
-    """A value, its indices, and whether there is anything here at all."""
+@dataclass(frozen=True)
+class Candidate:
+    """What is compared, its indices, and whether there is anything here at all.
 
-    value: Expr
-    indices: tuple[Expr, ...]
-    found: Expr
+    The fields are expressions, or their types, or their names.
+    """
+
+    keys: tuple[Any, ...]
+    indices: tuple[Any, ...]
+    found: Any
 
     @classmethod
-    def of(cls, fields: Sequence[Any]) -> Candidate:
-        return cls(fields[0], tuple(fields[1:-1]), fields[-1])
+    def of(cls, fields: Sequence[Any], n_keys: int) -> Candidate:
+        return cls(tuple(fields[:n_keys]), tuple(fields[n_keys:-1]), fields[-1])
 
     @property
-    def fields(self) -> tuple[Expr, ...]:
-        return (self.value, *self.indices, self.found)
+    def value(self) -> Any:
+        """The first key. Only a user's ordering has more."""
+        return self.keys[0]
+
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        return (*self.keys, *self.indices, self.found)
+
+    def map(self, function: Callable[..., Any], *others: Candidate) -> Candidate:
+        columns = zip(self.fields, *(other.fields for other in others), strict=True)
+        return Candidate.of([function(*column) for column in columns], len(self.keys))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A user's kernel that says whether one element is less than another. *callee* is *None* until it is bound."""
+
+    name: str
+    arity: int  # the operands of one element
+    fingerprint: str = ""
+    callee: Any = field(default=None, compare=False, repr=False)
+
+    def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
+        key_builder.rec(key_hash, (self.name, self.arity, self.fingerprint))
 
 
 @dataclass(frozen=True)
 class Ordering:
+    """The keys are compared one after the other, and the last ones together by *less*."""
+
     largest: bool
     skip_nan: bool
     last_tie: bool
+    n_keys: int = 1
+    less: Comparison | None = None
 
     @classmethod
-    def named(cls, function: str, ties: str) -> Ordering:
+    def named(cls, function: str, ties: str, n_keys: int = 1, less: Comparison | None = None) -> Ordering:
         check_ties(ties)
-        return cls(function.endswith("max"), function.startswith("nan"), ties == "last")
+        return cls(function.endswith("max"), function.startswith("nan"), ties == "last", n_keys, less)
 
     @property
     def function(self) -> str:
         return FUNCTIONS[2 * self.skip_nan + self.largest]
+
+    @property
+    def is_plain(self) -> bool:
+        """Is there one number to compare, which a SIMD lane can hold?"""
+        return self.n_keys == 1 and self.less is None
 
     def __str__(self) -> str:
         return self.function + ("_last" if self.last_tie else "")
 
     def admits(self, value: Expr, dtype: np.dtype) -> Expr:
         """The condition for *value* to be a candidate."""
-        return _is_number(value) if self.skip_nan and dtype.kind == "f" else True
+        return _is_number(value, dtype) if self.skip_nan else True
 
     def better(self, a: Expr, b: Expr, dtype: np.dtype, yes: Expr, no: Expr) -> Expr:
         """*yes* if the admitted value *a* is strictly better than *b*."""
@@ -64,7 +99,7 @@ class Ordering:
             return choose(p.Comparison(a, ">" if self.largest else "<", b), yes, no)
         # Nothing beats a NaN, and a NaN in `a` fails the test for "no better".
         no_better = p.Comparison(a, "<=" if self.largest else ">=", b)
-        return choose(_is_number(b), choose(no_better, no, yes), no)
+        return choose(_is_number(b, dtype), choose(no_better, no, yes), no)
 
     def displaces(self, new: Expr, old: Expr, dtype: np.dtype, yes: Expr, no: Expr) -> Expr:
         """*yes* if the value *new* wins, given that its index is the larger one."""
@@ -81,16 +116,37 @@ class Ordering:
         as_later = self.displaces(a.value, b.value, dtype, yes, no)
         return choose(is_later, as_later, self.displaces(b.value, a.value, dtype, no, yes))
 
-    def replaces(self, new: Candidate, best: Candidate, dtype: np.dtype, *, ascending: bool) -> Expr:
+    def replaces(self, new: Candidate, best: Candidate, dtypes: Candidate, judge: Judge, *, ascending: bool) -> Expr:
         """The condition for *new* to take the place of *best*. Either may be empty.
 
         *ascending* promises that *new* has the larger index, which saves comparing indices.
         """
+        admitted = all_of(new.found, *map(self.admits, new.keys, dtypes.keys))
+        if not self.is_plain:  # one integer sums the keys up, and the plain rules take it from there
+            lead = judge.name(self._lead(new, best, dtypes, judge, all_of(admitted, best.found)))
+            new, best = Candidate((lead,), new.indices, admitted), Candidate((0,), best.indices, best.found)
+            scores = Candidate((np.dtype(np.int32),), dtypes.indices, dtypes.found)
+            return Ordering(True, False, self.last_tie).replaces(new, best, scores, judge, ascending=ascending)
         if ascending:
-            wins = self.displaces(new.value, best.value, dtype, True, False)
+            wins = self.displaces(new.value, best.value, dtypes.value, True, False)
         else:
-            wins = self.beats(new, best, dtype, True, False)
-        return all_of(new.found, self.admits(new.value, dtype), choose(best.found, wins, True))
+            wins = self.beats(new, best, dtypes.value, True, False)
+        return all_of(admitted, choose(best.found, wins, True))
+
+    def _lead(self, a: Candidate, b: Candidate, dtypes: Candidate, judge: Judge, are_real: Expr) -> Expr:
+        """An integer that is positive if the keys of *a* are better, and negative if they are worse."""
+        lead, split = 0, self.n_keys - (self.less.arity if self.less else 0)
+        if self.less:
+            # The user's kernel sees no NaN, with which few comparisons are an order. Asking it both ways
+            # makes one that is written with <= as good as one with <.
+            x, y = a.keys[split:], b.keys[split:]
+            x_is_number, y_is_number = (all_of(*map(_is_number, keys, dtypes.keys[split:])) for keys in (x, y))
+            below, above = (judge.ask(all_of(are_real, x_is_number, y_is_number), *pair) for pair in [(x, y), (y, x)])
+            lead = above - below if self.largest else below - above
+            lead = choose(x_is_number, choose(y_is_number, lead, -1), choose(y_is_number, 1, 0))
+        for first, second, dtype in list(zip(a.keys, b.keys, dtypes.keys, strict=True))[:split][::-1]:
+            lead = self.better(first, second, dtype, 1, self.better(second, first, dtype, -1, lead))
+        return lead
 
     def worst(self, dtype: np.dtype) -> Expr:
         """The value that beats nothing. It is a legal input, so it never marks "empty"."""
@@ -105,10 +161,21 @@ class Ordering:
             return p.Sum((np.int64(limits.min + 1), -1))
         return dtype.type(limits.min)
 
-    def nothing(self, dtypes: Sequence[np.dtype]) -> Candidate:
-        """The result for no candidate. *dtypes* are those of the candidate's fields."""
-        indices = tuple(t.type(np.iinfo(t).max) if t.kind == "u" else -1 for t in dtypes[1:-1])
-        return Candidate(self.worst(dtypes[0]), indices, np.False_)
+    def nothing(self, dtypes: Candidate) -> Candidate:
+        """The result for no candidate."""
+        keys = tuple(dtype.type(0) if self.less else self.worst(dtype) for dtype in dtypes.keys)
+        indices = tuple(t.type(np.iinfo(t).max) if t.kind == "u" else -1 for t in dtypes.indices)
+        return Candidate(keys, indices, np.False_)
+
+
+class Judge(Protocol):
+    """Emits the statements that an ordering of several keys needs ahead of its condition."""
+
+    def name(self, score: Expr) -> Expr:
+        """A variable that holds this integer."""
+
+    def ask(self, condition: Expr, a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
+        """1 if *condition* holds and the user's kernel calls *a* less than *b*, else 0."""
 
 
 def check_ties(ties: str) -> None:
@@ -124,5 +191,7 @@ def check_value_dtype(dtype: np.dtype, context: str) -> None:
         )
 
 
-def _is_number(value: Expr) -> Expr:
-    return p.Comparison(value, "==", value)
+def _is_number(value: Expr, dtype: np.dtype) -> Expr:
+    if dtype.kind == "c":
+        return all_of(*(_is_number(p.Variable(part)(value), np.dtype(float)) for part in ("real", "imag")))
+    return p.Comparison(value, "==", value) if dtype.kind == "f" else True

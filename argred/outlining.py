@@ -18,7 +18,7 @@ from argred.builder import Builder, Fragment, empty_kernel, inames_used_by
 from argred.callables import Callee
 from argred.expressions import Expr, dependencies, nodes, substitute, transform
 from argred.mappers import expressions_of
-from argred.reduction import by_address, field_names
+from argred.reduction import by_address
 from argred.sites import Site, looks_like_scan, site_ids
 
 
@@ -31,6 +31,8 @@ def outline_reductions(t_unit: lp.TranslationUnit, name: str, ids: set[str]) -> 
     for insn_id in sorted(site_ids(kernel), key=lambda i: -len(kernel.id_to_insn[i].within_inames)):
         site = Site(kernel, kernel.id_to_insn[insn_id])
         if insn_id not in ids or site.is_tagged() or not site.is_self_contained() or looks_like_scan(site):
+            continue
+        if site.ordering.less:  # it may be bound only later, and is a callee already
             continue
         outcome = outline_reduction(site, t_unit.copy(callables_table=type(t_unit.callables_table)(table)), fresh_name)
         if outcome is not None:
@@ -60,7 +62,7 @@ def outline_reduction(
     """
     kernel = site.kernel
     b = Builder(kernel, replacing=site.insn)
-    outputs = [p.Variable(b.fresh_name(name)) for name in field_names(site.operation.n_indices, "out_")]
+    outputs = [p.Variable(b.fresh_name(name)) for name in site.operation.names("out_").fields]
     body = site.body(site.insn.within_inames, site.insn.copy(assignees=tuple(outputs), predicates=frozenset()))
     helpers = _called_by(body, t_unit)
     interface = _Interface(site, b, body.free_variables() - {output.name for output in outputs})

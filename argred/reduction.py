@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import loopy as lp
 import numpy as np
@@ -21,13 +21,15 @@ from loopy.types import to_loopy_type
 
 from argred.builder import Builder, empty_kernel
 from argred.errors import ArgredError, instruction_error
-from argred.expressions import Expr
+from argred.expressions import Expr, truth
 from argred.ordering import Candidate, Ordering, check_value_dtype
+
+StepKind = Literal["step", "next", "beats"]
 
 
 @dataclass(frozen=True, repr=False)
 class ArgReduction(ReductionOperation):
-    """Reduces ``(value, *indices, found)``. *origin* is the instruction that errors name."""
+    """Reduces ``(*keys, *indices, found)``. *origin* is the instruction that errors name."""
 
     ordering: Ordering
     n_indices: int
@@ -38,34 +40,47 @@ class ArgReduction(ReductionOperation):
 
     @property
     def arg_count(self) -> int:
-        return self.n_indices + 2
+        return self.ordering.n_keys + self.n_indices + 1
+
+    def names(self, prefix: str) -> Candidate:
+        return field_names(self.ordering.n_keys, self.n_indices, prefix)
 
     def result_dtypes(self, *dtypes: Any) -> Any:
-        value, *indices, _ = dtypes
-        if value is not None:
-            check_value_dtype(value.numpy_dtype, f"instruction '{self.origin}'")
-        for index in indices:
+        fields = Candidate.of(dtypes, self.ordering.n_keys)
+        for key in fields.keys:
+            if key is not None and not (self.ordering.less and key.numpy_dtype in (np.complex64, np.complex128)):
+                check_value_dtype(key.numpy_dtype, f"instruction '{self.origin}'")
+        for index in fields.indices:
             if index is not None and index.numpy_dtype.kind not in "iu":
                 raise instruction_error(
                     self.origin,
                     f"the index of {self.ordering.function} has type {index.numpy_dtype}",
                     f"Write an integer expression after the value, as in {self.ordering.function}(i, a[i], i)",
                 )
-        return (value, *indices, to_loopy_type(np.bool_))
+        return (*dtypes[:-1], to_loopy_type(np.bool_))
+
+    def numpy_dtypes(self, dtypes: Iterable[Any]) -> Candidate:
+        """The types of the result's fields, given loopy's types of the operand's."""
+        less = self.ordering.less
+        if less is not None and less.callee is None:
+            raise instruction_error(
+                self.origin,
+                f"the ordering '{less.name}' is unknown",
+                "Bind a comparison to it with argred.register_callable_kernel, or name it in orders=",
+            )
+        return Candidate.of([dtype.numpy_dtype for dtype in self.result_dtypes(*dtypes)], self.ordering.n_keys)
 
     def neutral_element(self, *dtypes: Any, callables_table: Any, target: Any) -> Any:
         dtypes = self.result_dtypes(*dtypes)
         make_tuple, _ = MakeTupleCallable(name="make_tuple").with_types(dict(enumerate(dtypes)), callables_table)
         name, callables_table = add_callable_to_table(callables_table, "make_tuple", make_tuple)
-        nothing = self.ordering.nothing([dtype.numpy_dtype for dtype in dtypes])
-        return ResolvedFunction(name)(*nothing.fields), callables_table
+        return ResolvedFunction(name)(*self.ordering.nothing(self.numpy_dtypes(dtypes)).fields), callables_table
 
     def __call__(self, dtypes: Any, operand1: Any, operand2: Any, callables_table: Any, target: Any) -> Any:
         if not hasattr(target, "base"):  # see finishing.py
             problem = "the unit's target was replaced after it was rewritten"
             raise instruction_error(self.origin, problem, "Pass the unit to argred.rewrite once more")
-        numpy_dtypes = tuple(dtype.numpy_dtype for dtype in self.result_dtypes(*dtypes))
-        step, callables_table = add_step(callables_table, self.ordering, numpy_dtypes, target)
+        step, callables_table = add_step(callables_table, self.ordering, self.numpy_dtypes(dtypes), target)
         return step(*operand1, *operand2), callables_table
 
 
@@ -101,9 +116,15 @@ def is_step(name: object) -> bool:
     return re.match(r"argred_(nan)?arg(min|max)(_last)?_step_", str(name)) is not None
 
 
-def add_step(callables: Any, ordering: Ordering, dtypes: tuple[np.dtype, ...], target: Any) -> tuple[Expr, Any]:
-    """Put the step for these types into a table of callables. Returns its function and the table."""
-    step = _make_step(ordering, dtypes, target, target.index_dtype)
+def add_step(
+    callables: Any, ordering: Ordering, dtypes: Candidate, target: Any, kind: StepKind = "step"
+) -> tuple[Expr, Any]:
+    """Put the step for these types into a table of callables. Returns its function and the table.
+
+    The kind "next" is a step whose new candidate has the larger index. "beats" only says whether the second
+    of two real candidates wins.
+    """
+    step = _make_step(ordering, dtypes, target, target.index_dtype, kind)
     return ResolvedFunction(step.name), callables if step.name in callables else callables.set(step.name, step)
 
 
@@ -113,21 +134,48 @@ def by_address(scalar: Expr) -> SubArrayRef:
     return SubArrayRef((), scalar if isinstance(scalar, p.Subscript) else p.Subscript(scalar, ()))
 
 
-def field_names(n_indices: int, prefix: str = "") -> list[str]:
-    indices = ["index"] if n_indices == 1 else [f"index{k}" for k in range(n_indices)]
-    return [prefix + name for name in ("value", *indices, "found")]
+def field_names(n_keys: int, n_indices: int, prefix: str = "") -> Candidate:
+    def numbered(name: str, count: int) -> tuple[str, ...]:
+        return tuple(f"{prefix}{name}{k if count > 1 else ''}" for k in range(count))
+
+    return Candidate(numbered("value", n_keys), numbered("index", n_indices), f"{prefix}found")
 
 
-def declare(b: Builder, prefix: str, dtypes: Sequence[Any], shape: tuple[Expr, ...] = (), **options: Any) -> Candidate:
-    names = field_names(len(dtypes) - 2, f"{prefix}_")
-    return Candidate.of([b.temporary(n, dtype, shape, **options) for n, dtype in zip(names, dtypes, strict=True)])
+def declare(b: Builder, prefix: str, dtypes: Candidate, shape: tuple[Expr, ...] = (), **options: Any) -> Candidate:
+    names = field_names(len(dtypes.keys), len(dtypes.indices), f"{prefix}_")
+    return names.map(lambda name, dtype: b.temporary(name, dtype, shape, **options), dtypes)
+
+
+@dataclass(frozen=True)
+class _Judge:
+    b: Builder
+    ordering: Ordering
+
+    def name(self, score: Expr) -> Expr:
+        return self.b.let("score", score, np.int32)
+
+    def ask(self, condition: Expr, a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
+        assert self.ordering.less is not None
+        verdict, answer = self.b.let("is_less", 0, np.int32), self.b.temporary("answer", None)
+        with self.b.when(self.b.let("can_ask", condition, np.bool_), "asks"):
+            call = ResolvedFunction(self.ordering.less.callee.name)(*a, *b)
+            self.b.emit(lp.CallInstruction, (by_address(answer),), call, name="ask")
+            self.b.assign(verdict, p.If(truth(answer), 1, 0))
+        return verdict
 
 
 def keep_winner(
-    b: Builder, ordering: Ordering, dtype: np.dtype, out: Candidate, best: Candidate, new: Candidate, *, ascending: bool
+    b: Builder,
+    ordering: Ordering,
+    dtypes: Candidate,
+    out: Candidate,
+    best: Candidate,
+    new: Candidate,
+    *,
+    ascending: bool,
 ) -> None:
     """Emit ``out = new if new wins else best``."""
-    wins = b.let("wins", ordering.replaces(new, best, dtype, ascending=ascending), np.bool_)
+    wins = b.let("wins", ordering.replaces(new, best, dtypes, _Judge(b, ordering), ascending=ascending), np.bool_)
     for target, yes, no in zip(out.fields[:-1], new.fields, best.fields, strict=False):
         b.assign(target, p.If(wins, yes, no))
     b.assign(out.found, p.LogicalOr((wins, best.found)))
@@ -143,18 +191,33 @@ class _Step(lp.CallableKernel):
 
 
 @lru_cache(maxsize=256)
-def _make_step(ordering: Ordering, dtypes: tuple[np.dtype, ...], target: Any, index_dtype: Any) -> lp.CallableKernel:
-    best, new, out = (field_names(len(dtypes) - 2, prefix) for prefix in ("best_", "new_", "out_"))
-    args: list[Any] = [lp.ValueArg(name, dtype) for name, dtype in zip(best + new, 2 * dtypes, strict=True)]
+def _make_step(ordering: Ordering, dtypes: Candidate, target: Any, index_dtype: Any, kind: StepKind) -> Any:
+    verdict = kind == "beats"
+    best, new, out = (
+        field_names(ordering.n_keys, len(dtypes.indices), prefix).map(p.Variable)
+        for prefix in ("best_", "new_", "out_")
+    )
+    passed = slice(-1 if verdict else None)
+    inputs = [pair for one in (best, new) for pair in zip(one.fields[passed], dtypes.fields, strict=False)]
+    outputs = [(p.Variable("new_wins"), dtypes.found)] if verdict else list(zip(out.fields, dtypes.fields, strict=True))
+    args: list[Any] = [lp.ValueArg(variable.name, dtype) for variable, dtype in inputs]
     args += [
-        lp.ArrayArg(name, dtype, shape=(), address_space=lp.AddressSpace.PRIVATE, is_input=False, is_output=True)
-        for name, dtype in zip(out, dtypes, strict=True)
+        lp.ArrayArg(v.name, dtype, shape=(), address_space=lp.AddressSpace.PRIVATE, is_input=False, is_output=True)
+        for v, dtype in outputs
     ]
-    name = "_".join([f"argred_{ordering}_step", *(dtype.name for dtype in dtypes[:-1])])
-    b = Builder(empty_kernel(name, args, target=target, index_dtype=index_dtype, state=lp.KernelState.CALLS_RESOLVED))
-    candidates = (Candidate.of([p.Variable(name) for name in names]) for names in (out, best, new))
-    keep_winner(b, ordering, dtypes[0], *candidates, ascending=False)
-    arg_ids = [*range(2 * len(dtypes)), *range(-1, -1 - len(dtypes), -1)]
+    words = [f"argred_{ordering}_{kind}", *(dtype.name for dtype in dtypes.fields[:-1])]
+    if not ordering.is_plain:
+        words += ["by", ordering.less.callee.name if ordering.less else f"{ordering.n_keys}_keys"]
+    state = lp.KernelState.INITIAL if ordering.less else lp.KernelState.CALLS_RESOLVED
+    b = Builder(empty_kernel("_".join(words), args, target=target, index_dtype=index_dtype, state=state))
+    if verdict:
+        best, new = (replace(one, found=True) for one in (best, new))
+        b.assign(outputs[0][0], ordering.replaces(new, best, dtypes, _Judge(b, ordering), ascending=False))
+    else:
+        keep_winner(b, ordering, dtypes, out, best, new, ascending=kind == "next")
+    if ordering.less:
+        return ordering.less.callee.called_from(b.finish())
+    arg_ids = [*range(len(inputs)), *range(-1, -1 - len(outputs), -1)]
     descr = ArrayArgDescriptor((), lp.AddressSpace.PRIVATE, ())
     return _Step(
         b.finish(),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import loopy as lp
@@ -11,6 +12,7 @@ import pymbolic.primitives as p
 from loopy.library.function import get_loopy_callables
 from loopy.library.reduction import parse_reduction_op
 from loopy.symbolic import ResolvedFunction, SubArrayRef, flatten
+from loopy.tools import LoopyKeyBuilder
 
 from argred import domains
 from argred.builder import Builder, Instruction
@@ -18,9 +20,10 @@ from argred.callables import Callee, kernels_of
 from argred.creation import check_unit, make_kernel, rewrite
 from argred.errors import ArgredError, instruction_error
 from argred.expressions import Expr, dependencies, nodes, substitute, transform
-from argred.mappers import expressions_of
+from argred.mappers import expressions_of, needs_rewriting
+from argred.ordering import Comparison
 from argred.reduction import by_address
-from argred.sites import slope
+from argred.sites import is_site, slope
 from argred.targets import with_extended_target
 
 _RESERVED = frozenset(
@@ -57,13 +60,14 @@ def register_callable_kernel(t_unit: lp.TranslationUnit, name: str, callee: Any)
 
     A call lists the callee's inputs in order, and assigns to its outputs in order. It may leave
     out sizes that follow from the shapes of the arrays. Arg-reductions in *callee* are rewritten.
+
+    If an arg-reduction's operand is ``by(name(...))``, *callee* is its comparison. See :class:`Order`.
     """
     check_unit(t_unit, "register_callable_kernel")
     _check_name(t_unit, name)
     t_unit = with_extended_target(t_unit)
-    unit = rewrite(lp.make_program(callee) if isinstance(callee, lp.LoopKernel) else _checked(callee))
-    main = _main_kernel(unit)
-    function, helpers = _squeeze(main).copy(name=name), unit.callables_table.delete(main.name)
+    t_unit = _bind_comparisons(t_unit, name, callee)
+    function, helpers = _as_function(callee, name)
     signatures = set()
     for kernel in kernels_of(t_unit):
         if any(_calls(rule.expression, name) for rule in kernel.substitutions.values()):
@@ -79,6 +83,53 @@ def register_callable_kernel(t_unit: lp.TranslationUnit, name: str, callee: Any)
         t_unit = t_unit.with_kernel(kernel)
     function = function.copy(args=list(signatures.pop())) if signatures else function
     return t_unit.copy(callables_table=t_unit.callables_table.set(name, Callee(name, function, helpers)))
+
+
+def _as_function(callee: Any, name: str) -> tuple[lp.LoopKernel, Any]:
+    """The main kernel of *callee* under a new name, and what it calls."""
+    unit = rewrite(lp.make_program(callee) if isinstance(callee, lp.LoopKernel) else _checked(callee))
+    main = _main_kernel(unit)
+    return _squeeze(main).copy(name=name), unit.callables_table.delete(main.name)
+
+
+def as_comparison(callee: Any) -> Comparison:
+    """A user's kernel as the comparison of an ordering."""
+    function, helpers = _as_function(callee, "less")
+    inputs = [arg for arg in function.args if not arg.is_output]
+    outputs = [arg.copy(is_input=False) for arg in function.args if arg.is_output]
+    if (
+        [arg.shape for arg in outputs] != [()]
+        or not inputs
+        or len(inputs) % 2
+        or not all(isinstance(arg, lp.ValueArg) for arg in inputs)
+    ):
+        raise ArgredError(
+            f"the comparison has the arguments ({', '.join(arg.name for arg in function.args)}). It must take the "
+            "scalars of one element, then those of another, and give one scalar, as in 'is_less = abs(a) < abs(b)'."
+        )
+    function = function.copy(args=[*inputs, *outputs])
+    fingerprint = LoopyKeyBuilder()((function, helpers))
+    name = f"less_{fingerprint[:8]}"
+    return Comparison(name, len(inputs) // 2, fingerprint, Callee(name, function.copy(name=name), helpers))
+
+
+def _bind_comparisons(t_unit: lp.TranslationUnit, name: str, callee: Any) -> lp.TranslationUnit:
+    def bind(kernel: lp.LoopKernel, insn: Instruction) -> Instruction:
+        spelled = [c for by in _calls(expressions_of(insn), "by") for c in by.parameters if _calls(c, name)[:1] == [c]]
+        if spelled and needs_rewriting(kernel):
+            raise instruction_error(insn.id, f"{name} is an ordering", "Pass the kernel to argred.rewrite first")
+        if not is_site(insn) or getattr((old := insn.expression.operation).ordering.less, "name", None) != name:
+            return insn
+        less = as_comparison(callee)
+        if less.arity != old.ordering.n_keys:
+            problem = f"{name} compares elements of {less.arity} operand(s), and is given {old.ordering.n_keys}"
+            raise instruction_error(insn.id, problem, "Pass one expression for each")
+        operation = replace(old, ordering=replace(old.ordering, less=less))
+        return insn.copy(expression=replace(insn.expression, operation=operation))
+
+    for kernel in kernels_of(t_unit):
+        t_unit = t_unit.with_kernel(kernel.copy(instructions=[bind(kernel, insn) for insn in kernel.instructions]))
+    return t_unit
 
 
 def _checked(callee: Any) -> lp.TranslationUnit:

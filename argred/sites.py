@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import loopy as lp
@@ -52,7 +52,7 @@ def site_ids(kernel: lp.LoopKernel) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """``value, *indices, found = reduce(ArgReduction, inames, value, *indices, is_candidate)``."""
+    """``*keys, *indices, found = reduce(ArgReduction, inames, *keys, *indices, is_candidate)``."""
 
     kernel: lp.LoopKernel
     insn: Instruction
@@ -72,8 +72,8 @@ class Site:
 
     @property
     def operand(self) -> Candidate:
-        operand = Candidate.of(self.insn.expression.expr)
-        return operand._replace(found=np.bool_(operand.found)) if type(operand.found) is int else operand
+        operand = Candidate.of(self.insn.expression.expr, self.ordering.n_keys)
+        return replace(operand, found=np.bool_(operand.found)) if type(operand.found) is int else operand
 
     @cached_property
     def feeders(self) -> list[Instruction]:
@@ -123,10 +123,10 @@ class Site:
         step = slope(moving[0], iname) if moving else None
         return (step > 0) - (step < 0) if type(step) is int else 0
 
-    def dtypes(self, callables: object) -> tuple[np.dtype, ...]:
+    def dtypes(self, callables: object) -> Candidate:
         """The types of the result's fields, in a kernel whose types are known."""
         read = lp.type_inference.TypeReader(self.kernel, callables)
-        return tuple(t.numpy_dtype for t in self.operation.result_dtypes(*map(read, self.operand.fields)))
+        return self.operation.numpy_dtypes(map(read, self.operand.fields))
 
     def body(self, outer: frozenset[str], *instructions: Instruction) -> Fragment:
         """The feeders, followed by *instructions*, for one iteration of the loops *outer*."""
@@ -177,13 +177,13 @@ def expand_to_loop(site: Site, callables: object) -> lp.LoopKernel:
     b.assign_all(best.fields, ordering.nothing(dtypes).fields)
     b.after |= feeders
     with b.inside(*site.inames):
-        value, indices, found = site.operand
-        new = Candidate(b.let("candidate", value, dtypes[0]), indices, found)
-        if not is_true(found) or not all(isinstance(index, p.Variable) for index in indices):
-            rest = zip(new.fields[1:], dtypes[1:], strict=True)
-            new = Candidate.of([new.value, *(b.let("candidate", field, dtype) for field, dtype in rest)])
+        new, name = site.operand, partial(b.let, "candidate")
+        if is_true(new.found) and all(isinstance(index, p.Variable) for index in new.indices):
+            new = replace(new, keys=tuple(map(name, new.keys, dtypes.keys)))
+        else:
+            new = new.map(name, dtypes)
         ascending = len(site.inames) == 1 and site.direction(site.inames[0]) > 0
-        keep_winner(b, ordering, dtypes[0], best, best, new, ascending=ascending)
+        keep_winner(b, ordering, dtypes, best, best, new, ascending=ascending)
     for target, field in zip(site.insn.assignees, best.fields, strict=True):
         if target.name in kernel.arg_dict:
             b.assign(target, field)

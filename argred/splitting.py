@@ -77,7 +77,7 @@ def _nest(site: Site, inner: tuple[str, ...]) -> lp.LoopKernel:
     if not inner or not outer:
         return site.kernel
     b = Builder(site.kernel, replacing=site.insn)
-    partial = declare(b, f"{site.ordering.function}_partial", [None] * site.operation.arg_count)
+    partial = declare(b, f"{site.ordering.function}_partial", site.operand.map(lambda _: None))
     with b.inside(*outer):
         reduction = Reduction(site.operation, inner, site.insn.expression.expr, allow_simultaneous=True)
         b.emit(SiteInstruction, partial.fields, reduction, name=f"{site.insn.id}_inner", tags=frozenset([ArgResult()]))

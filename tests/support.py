@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -44,6 +45,26 @@ def oracle(a, function="argmin", ties="first", mask=True):
         if order:
             values[row], indices[row] = order[0]
     return values, indices
+
+
+def sorted_oracle(a, function="argmin", ties="first"):
+    """The indices along the last axis, from the best to the worst, by a stable sort."""
+    rank = np.unique(a, return_inverse=True)[1].reshape(np.shape(a))
+    rank = np.where(a != a, -rank.size - 1, -rank if function.endswith("max") else rank)
+    if ties == "first":
+        return np.argsort(rank, kind="stable")
+    return a.shape[-1] - 1 - np.argsort(rank[..., ::-1], kind="stable")
+
+
+def running_oracle(a, function="argmin", ties="first"):
+    """The index of the best so far along the last axis."""
+    order = sorted_oracle(a, function, ties)
+    return np.take_along_axis(order, np.minimum.accumulate(np.argsort(order), -1), -1)
+
+
+def segment_oracle(a, offsets, function="argmin", ties="first"):
+    places = np.argsort(sorted_oracle(a, function, ties))
+    return np.array([low + places[low:high].argmin() if low < high else -1 for low, high in pairwise(offsets)])
 
 
 def tricky(dtype, shape, seed=0, nans=0.02):

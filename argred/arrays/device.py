@@ -12,13 +12,15 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from argred.arrays.kernels import Mask, Reduce
-from argred.arrays.layout import Strides, arrange, index_steps, operand_names
+from argred.arrays.layout import Strides, arrange, buffer_names, index_steps
 from argred.arrays.places import allocate, check_addressable, queue_of, upload, wrap
 from argred.arrays.request import Request
 from argred.errors import ArgumentError
+from argred.runtime.lifetimes import hold, release_done
 from argred.runtime.programs import Call
 
 _INTP = np.dtype(np.intp)
+_FEW = 1 << 12  # results, for which it does not pay to look for memory to reuse before the launch
 
 
 class _View(NamedTuple):
@@ -35,17 +37,16 @@ class _View(NamedTuple):
 
 
 def reduce_on_device(
-    request: Request,
-    a: Array,
-    where: Any,
-    out: Any,
-    return_value: bool,
-    queue: Any,
-    allocator: Any,
+    request: Request, operands: Sequence[Any], where: Any, out: Any, return_value: bool, queue: Any, allocator: Any,
     wait_for: Sequence[Any],
-) -> tuple[Array | None, Array]:
+) -> tuple[list[Array], Array]:  # fmt: skip
+    """The first operand is on the device."""
+    a = operands[0]
     queue = queue_of(a, queue)
-    inputs = given = [a] if where is None else [a, _device_mask(request, where, queue)]
+    inputs = [x if isinstance(x, Array) else upload(queue, x) for x in operands]
+    if where is not None:
+        inputs.append(_device_mask(request, where, queue))
+    given = inputs
     if out is not None:
         request.check_out(out, Array)
         if any(_overlap(out, array) for array in inputs):
@@ -57,24 +58,30 @@ def reduce_on_device(
 
     # The kernel starts before the results are wrapped, which takes as long as a launch.
     allocator, shape, size = allocator or a.allocator, request.result_shape, prod(request.result_shape)
+    if size > _FEW:
+        release_done()
     index = allocate(a.context, size * _INTP.itemsize, allocator) if out is None else out.base_data
-    value = allocate(a.context, size * request.dtype.itemsize, allocator) if return_value else None
+    dtypes = request.ranking.dtypes
+    values = [allocate(a.context, size * dtype.itemsize, allocator) if return_value else None for dtype in dtypes]
     events = []
     if call is not None:
         for array in given:
             wait_for = [*wait_for, *array.events]
-        events.append(call([*[array.base_data for array in inputs], index, value], wait_for))
+        events.append(call([*[array.base_data for array in inputs], index, *values], wait_for))
+        release_done()
+        hold(queue, events[0], (given, index, values, wait_for))
     if out is None:
         out = wrap(queue, index, shape, _INTP, allocator, events)
     elif events:
         out.events[:] = events  # the new one follows those that were there, and add_event might wait for them
-    return wrap(queue, value, shape, request.dtype, allocator, events) if return_value else None, out
+    pairs = zip(values, dtypes, strict=True) if return_value else ()
+    return [wrap(queue, value, shape, dtype, allocator, events) for value, dtype in pairs], out
 
 
 @lru_cache(maxsize=1024)
 def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs: int, *given: Any) -> Call | None:
     """What two calls on arrays of the same layout have in common. An empty result needs no call."""
-    views, shape = [_View(*view) for view in given], request.result_shape
+    views, shape, n_operands = [_View(*view) for view in given], request.result_shape, len(request.ranking.dtypes)
     for view in views:
         check_addressable(view, queue)
     inputs = [(0,) * (len(request.shape) - len(v.shape)) + v.in_elements() for v in views[:n_inputs]]
@@ -82,12 +89,11 @@ def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs:
     if prod(shape):
         outputs = (request.spread(out[0].in_elements() if out else dense), request.spread(dense))
         layout = arrange(request.shape, request.axes, (*inputs, *outputs), request.steps)
-        masks = tuple(Mask(np.dtype(f"i{view.dtype.itemsize}"), hides=False) for view in views[1:n_inputs])
-        recipe = Reduce(
-            request.function, request.ties, request.dtype, masks, out[0].dtype if out else _INTP, layout.form
-        )
+        masks = tuple(Mask(np.dtype(f"i{view.dtype.itemsize}"), hides=False) for view in views[n_operands:n_inputs])
+        recipe = Reduce(request.ranking, masks, out[0].dtype if out else _INTP, layout.form)
         offsets = [*(view.offset // view.dtype.itemsize for view in views), 0, 0][: n_inputs + 2]
-        call = Call(recipe, queue, layout.scalars(offsets, 0, wants_value=wants_value), operand_names(n_inputs))
+        scalars = layout.scalars(offsets, 0, wants_value=wants_value)
+        call = Call(recipe, queue, scalars, buffer_names(n_inputs, n_operands))
     return call
 
 

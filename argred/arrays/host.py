@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 from pyopencl.array import Array
 
-from argred.arrays.kernels import Mask, Merge, Reduce
-from argred.arrays.layout import arrange, operand_names
+from argred.arrays.kernels import Mask, Merge, Ranking, Reduce
+from argred.arrays.layout import arrange, buffer_names
 from argred.arrays.request import Request
 from argred.errors import ArgumentError
 from argred.runtime.memory import HostRunner, host_runner, span, underlying
@@ -20,26 +21,32 @@ _MERGE_ROWS = 1 << 17  # the most rows whose results are held twice, while chunk
 
 
 def reduce_on_host(
-    request: Request, a: np.ndarray, where: Any, out: Any, return_value: bool, queue: Any, wait_for: Sequence[Any]
-) -> tuple[Any, Any]:
-    inputs, masks = _inputs(request, a, where)
+    request: Request,
+    operands: Sequence[np.ndarray],
+    where: Any,
+    out: Any,
+    return_value: bool,
+    queue: Any,
+    wait_for: Sequence[Any],
+) -> tuple[list[Any], Any]:
+    inputs, masks = _inputs(request, operands, where)
     if out is not None:
         request.check_out(out, np.ndarray)
         if not out.flags.writeable:
             raise ArgumentError("out is read-only.")
     if request.n_candidates == 0:
         raise ArgumentError(f"attempt to get {request.function} of an empty sequence: the shape is {request.shape}.")
-    may_fail = bool(masks) or (request.function.startswith("nan") and request.dtype.kind == "f")
+    may_fail = bool(masks) or request.ranking.skips_nan
     # `out` has to stay untouched if the call fails.
     is_direct = (
         out is not None and not may_fail and out.dtype == np.intp and out.flags.c_contiguous and out.flags.aligned
     )
-    is_direct = is_direct and type(out) is np.ndarray and not np.may_share_memory(out, a)
+    is_direct = is_direct and type(out) is np.ndarray and not any(np.may_share_memory(out, a) for a in inputs)
     index = out if is_direct else np.empty(request.result_shape, np.intp)
-    value = np.empty(request.result_shape, request.dtype) if return_value else None
+    values = [np.empty(request.result_shape, dtype) for dtype in request.ranking.dtypes if return_value]
     if index.size:
         kept = tuple(1 if axis in request.axes else length for axis, length in enumerate(request.shape))
-        outputs = [result.reshape(kept) for result in (index, value) if result is not None]
+        outputs = [result.reshape(kept) for result in (index, *values)]
         _Chunks(request, masks, host_runner(queue, wait_for)).reduce(_Block(inputs, outputs, 0))
         if may_fail and index.min() < 0:
             cause = (
@@ -50,17 +57,18 @@ def reduce_on_host(
             raise ArgumentError(f"{cause} encountered: {request.function} has no candidate there.")
     if out is not None and not is_direct:
         out[...] = index
-    return None if value is None else value[()], index[()] if out is None else out
+    return [value[()] for value in values], index[()] if out is None else out
 
 
-def _inputs(request: Request, a: np.ndarray, where: Any) -> tuple[list[np.ndarray], tuple[Mask, ...]]:
-    found = [(np.ma.getmask(a), True)] if np.ma.getmask(a) is not np.ma.nomask else []
+def _inputs(request: Request, operands: Sequence[np.ndarray], where: Any) -> tuple[list[np.ndarray], tuple[Mask, ...]]:
+    found = [(mask, True) for mask in map(np.ma.getmask, operands) if mask is not np.ma.nomask]
     if where is not None:
         where = where.get() if isinstance(where, Array) else np.asarray(np.ma.filled(where, False))
         request.check_mask(where)
-        found.append((np.broadcast_to(where, request.shape), False))
+        found.append((where, False))
     masks = tuple(Mask(np.dtype(f"i{mask.itemsize}"), hides) for mask, hides in found)
-    return [np.asarray(a), *(np.asarray(mask) for mask, _ in found)], masks
+    arrays = map(np.asarray, (*operands, *(mask for mask, _ in found)))
+    return [a if a.shape == request.shape else np.broadcast_to(a, request.shape) for a in arrays], masks
 
 
 class _Block(NamedTuple):
@@ -121,14 +129,13 @@ class _Chunks:
     def _merge(self, block: _Block, chunks: Iterator[_Block]) -> None:
         """Reduce chunks of the same rows one after the other, and keep the winners."""
         request, shape = self.request, block.outputs[0].shape
-        index, value = np.empty((2, *shape), np.intp), np.empty((2, *shape), request.dtype)
+        results = [np.empty((2, *shape), dtype) for dtype in (np.intp, *request.ranking.dtypes)]
         for position, chunk in enumerate(chunks):
             slot = min(position, 1)
-            self.reduce(chunk._replace(outputs=[index[slot], value[slot]]))
+            self.reduce(chunk._replace(outputs=[result[slot] for result in results]))
             if slot:
-                recipe = Merge(request.function, request.ties, request.dtype)
-                self.runner.run(recipe, (("n", index[0].size),), {}, {"index": index, "value": value})
-        for target, result in zip(block.outputs, (index, value), strict=False):
+                merge_results(self.runner, request.ranking, results)
+        for target, result in zip(block.outputs, results, strict=False):
             target[...] = result[0]
 
     def _launch(self, block: _Block) -> None:
@@ -137,9 +144,17 @@ class _Chunks:
         strides = [tuple(stride // view.itemsize for stride in view.strides) for view in views]
         strides[n_inputs:] = map(request.spread, strides[n_inputs:])
         layout = arrange(views[0].shape, request.axes, tuple(strides), request.steps)
-        arrays, offsets = zip(*map(underlying, views), strict=True)
-        sizes = layout.scalars(offsets, block.first, wants_value=len(block.outputs) > 1)
-        inputs = dict(zip(operand_names(n_inputs), arrays[:n_inputs], strict=False))
-        outputs = {"index": arrays[-2], "value": arrays[-1] if len(block.outputs) > 1 else None}
-        recipe = Reduce(request.function, request.ties, request.dtype, self.masks, np.dtype(np.intp), layout.form)
-        self.runner.run(recipe, sizes, inputs, outputs)
+        arrays, offsets = zip(*map(underlying, (*block.inputs, *block.outputs)), strict=True)
+        sizes = layout.scalars([*offsets, 0][: n_inputs + 2], block.first, wants_value=len(block.outputs) > 1)
+        names = buffer_names(n_inputs, len(request.ranking.dtypes))
+        inputs, outputs = (
+            dict(zip(names, arrays[:n_inputs], strict=False)),
+            dict(zip_longest(names[n_inputs:], arrays[n_inputs:])),
+        )
+        self.runner.run(Reduce(request.ranking, self.masks, np.dtype(np.intp), layout.form), sizes, inputs, outputs)
+
+
+def merge_results(runner: HostRunner, ranking: Ranking, results: Sequence[np.ndarray]) -> None:
+    """*results* are indices and then values, dense, and stacked along their first axis. The winners go to its start."""
+    sizes = (("count", len(results[0])), ("n", results[0][0].size))
+    runner.run(Merge(ranking), sizes, {}, dict(zip(buffer_names(0, len(results) - 1), results, strict=True)))

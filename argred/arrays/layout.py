@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 
     def scalars(self, offsets: Sequence[int], first: int, *, wants_value: bool) -> Sizes:
         """The kernel's scalar arguments. *offsets* are those of the views' first elements in their buffers."""
-        places = zip(operand_names(len(self.form.unit)), offsets, self.starts, strict=True)
+        places = zip(_addressed(len(self.form.unit)), offsets, self.starts, strict=True)
         starts = ((f"{name}_start", offset + start) for name, offset, start in places)
         return (*self.sizes, *starts, ("first", first), ("wants_value", int(wants_value)))
 
@@ -39,8 +39,17 @@ class _Dimension(NamedTuple):
     strides: Strides  # for each operand. The last is the step of the resulting index
 
 
-def operand_names(n_inputs: int) -> list[str]:
-    return ["a", *(f"mask{k}" for k in range(n_inputs - 1)), "index", "value"]
+def numbered(name: str, count: int) -> list[str]:
+    return [f"{name}{k or ''}" for k in range(count)]
+
+
+def _addressed(n_inputs: int) -> list[str]:
+    """The inputs are the operands and then the masks. All arrays of values share the strides of the first."""
+    return [*numbered("a", n_inputs), "index", "value"]
+
+
+def buffer_names(n_inputs: int, n_values: int) -> list[str]:
+    return [*numbered("a", n_inputs), "index", *numbered("value", n_values)]
 
 
 def index_steps(shape: Sequence[int], axes: Sequence[int]) -> Strides:
@@ -76,13 +85,20 @@ def arrange(shape: tuple[int, ...], axes: tuple[int, ...], strides: tuple[Stride
         everything[nearest] = _Dimension(length, (*(-stride for stride in near[:-1]), near[-1]))
     unit = tuple(stride == 1 for stride in everything[nearest].strides[:n_inputs])
     sizes = [(f"n{k}", d.length) for k, d in enumerate(everything)]
-    for position, name in enumerate([*operand_names(n_inputs), "count"]):
+    for position, name in enumerate([*_addressed(n_inputs), "count"]):
         sizes += [(f"{name}_stride{k}", d.strides[position]) for k, d in enumerate(everything)]
     return Layout(Form(len(rows), len(reduced), nearest, unit, turn and not in_rows), tuple(sizes), starts)
 
 
 def _distance(dimension: _Dimension) -> float:
     return abs(dimension.strides[0]) or inf
+
+
+def merge_rows(shape: Sequence[int], strides: Sequence[Strides]) -> tuple[tuple[int, ...], list[Strides]]:
+    """The same elements in C order with as few axes as can be, but one at least: the shape, and each view's strides."""
+    merged = _merged([_Dimension(n, tuple(s[k] for s in strides)) for k, n in enumerate(shape) if n != 1])
+    merged = merged or [_Dimension(1, (0,) * len(strides))]
+    return tuple(d.length for d in merged), list(zip(*(d.strides for d in merged), strict=True))
 
 
 def _merged(dimensions: list[_Dimension]) -> list[_Dimension]:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from functools import cache
-from operator import index
 from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
 from loopy.symbolic import parse
 
+from argred.arrays.kernels import strided_arguments
+from argred.arrays.lines import Lines, check_k
 from argred.arrays.places import Place
-from argred.arrays.shuffling import block_for, blocks_in, check_centers, check_matrix, strided_arguments
+from argred.arrays.shuffling import block_for, blocks_in, check_centers, check_matrix
+from argred.arrays.topk import rank
+from argred.arrays.workspace import workspace
 from argred.creation import make_kernel
 from argred.errors import ArgumentError
-from argred.expressions import cast
+from argred.expressions import Expr, cast, substitute
 from argred.ordering import check_ties
 from argred.schedules.pairs import MANY_ROWS
 from argred.schedules.problem import Blocked
@@ -68,19 +71,21 @@ class Search(NamedTuple):
         )  # fmt: skip
         return lp.expand_subst(knl)
 
+    def report(self, key: Expr) -> Expr:
+        return substitute(parse(METRICS[self.metric][2]), {"best": key})
 
-def check_search(points: Any, centers: Any, k: Any, metric: Any, ties: str) -> None:
+
+def check_search(points: Any, centers: Any, k: Any, metric: Any, ties: str) -> int:
     check_ties(ties)
     if not isinstance(metric, str) or metric not in METRICS:
         raise ArgumentError(f"nearest: the metric {metric!r} is unknown. Use one of {', '.join(METRICS)}.")
-    if index(k) != 1:
-        raise ArgumentError(f"nearest: k is {k}, and only k=1 is supported.")
     check_matrix("nearest", "points", points)
     check_centers("nearest", centers)
     if points.shape[1] != centers.shape[1]:
         raise ArgumentError(
             f"nearest: the points have {points.shape[1]} dimensions, and the centres {centers.shape[1]}."
         )
+    return check_k("nearest", k, centers.shape[0], "the number of centres")
 
 
 @cache
@@ -90,18 +95,21 @@ def _distance_dtype(*dtypes: np.dtype) -> np.dtype:
     return np.dtype(np.float64) if is_integer else np.result_type(np.float32, *dtypes)
 
 
-def search(place: Place, points: Any, centers: Any, metric: str, ties: str, return_value: bool) -> tuple[Any, Any]:
+def search(
+    place: Place, points: Any, centers: Any, k: int, metric: str, ties: str, return_value: bool
+) -> tuple[Any, Any]:
     (n, d), m = map(int, points.shape), int(centers.shape[0])
     dtype = value_dtype = _distance_dtype(points.dtype, centers.dtype)
     if metric == "cosine" and (place.queue is None or place.queue.device.double_fp_config):
         dtype = np.dtype(np.float64)  # 1 - cos cancels for nearly parallel vectors
-    outputs = {"index": place.empty((n,), np.intp)}
+    shape = (n,) if k == 1 else (n, k)
+    outputs = {"index": place.empty(shape, np.intp)}
     if return_value:
-        outputs["value"] = place.empty((n,), value_dtype)
-    if not n:
+        outputs["value"] = place.empty(shape, value_dtype)
+    if not n * k:
         return outputs.get("value"), outputs["index"]
     blocks, block = blocks_in(place, centers, dtype), block_for(place)
-    rows = int(min(n, max(place.max_bytes / (8 * d), 1)))
+    rows = int(min(n, max(place.max_bytes / (8 * max(d, k)), 1)))
     for first in range(0, n, rows):  # host data may not fit into one buffer
         chunk, *results = (x if rows == n else x[first : first + rows] for x in (points, *outputs.values()))
         chunk, count = place.take(chunk), min(rows, n - first)
@@ -110,6 +118,12 @@ def search(place: Place, points: Any, centers: Any, metric: str, ties: str, retu
         recipe = Search(
             metric, ties, chunk.dtype, unit, few, dtype, value_dtype if return_value else None, fixed, block
         )
-        inputs = {"points": chunk, "centers": blocks}
-        place.run(recipe, {"n": count, "m": m, "d": d}, inputs, dict(zip(outputs, results, strict=True)))
+        if k == 1:
+            inputs = {"points": chunk, "centers": blocks}
+            place.run(recipe, {"n": count, "m": m, "d": d}, inputs, dict(zip(outputs, results, strict=True)))
+            continue
+        with workspace(place, (chunk, blocks), results) as (space, views):
+            source = recipe._replace(few_points=False, value_dtype=value_dtype)
+            lines = Lines(source, (dtype,), ("n",), m, {"points": views[0]}, {"centers": views[1]}, {"m": m, "d": d})
+            rank(space, lines, k, *views[2:])
     return outputs.get("value"), outputs["index"]

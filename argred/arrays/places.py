@@ -13,6 +13,7 @@ from pyopencl.array import Array
 
 from argred.arrays.layout import index_steps
 from argred.errors import ArgumentError, DtypeError
+from argred.runtime.lifetimes import hold, release_done
 from argred.runtime.memory import host_runner, span, underlying
 from argred.runtime.programs import Recipe, Sizes, machine_of, prepared_call
 from argred.schedules.table import Machine
@@ -70,7 +71,7 @@ def check_addressable(array: Any, queue: cl.CommandQueue) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _addressing(name: str, strides: tuple[int, ...], itemsize: int, start: int) -> Sizes:
+def addressing(name: str, strides: tuple[int, ...], itemsize: int, start: int) -> Sizes:
     return (f"{name}_start", start), *((f"{name}_stride{k}", int(step) // itemsize) for k, step in enumerate(strides))
 
 
@@ -93,7 +94,7 @@ class HostPlace:
             else array.astype(array.dtype.name, order="C")
         )
 
-    def empty(self, shape: tuple[int, ...], dtype: Any, *, scratch: bool = False) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         n_bytes = prod(shape) * np.dtype(dtype).itemsize
         memory = np.empty(n_bytes + 128, np.uint8)  # kernels read vectors from the start of a line
         return memory[-memory.ctypes.data % 128 :][:n_bytes].view(dtype).reshape(shape)
@@ -104,7 +105,7 @@ class HostPlace:
         scalars, memory = list(sizes.items()), {}
         for name, array in {**inputs, **outputs}.items():
             memory[name], start = underlying(array)
-            scalars += _addressing(name, array.strides, array.itemsize, start)
+            scalars += addressing(name, array.strides, array.itemsize, start)
         self.runner.run(
             recipe, tuple(scalars), *({name: memory[name] for name in group} for group in (inputs, outputs))
         )
@@ -116,6 +117,7 @@ class DevicePlace:
     def __init__(self, queue: cl.CommandQueue, allocator: Any, wait_for: Sequence[Any]) -> None:
         self.queue, self.allocator, self.wait_for = queue, allocator, wait_for
         self.context = queue.context
+        release_done()
         self.machine: Machine | None = machine_of(queue)
 
     def holds(self, array: Any) -> bool:
@@ -127,10 +129,8 @@ class DevicePlace:
         check_addressable(array, self.queue)
         return array
 
-    def empty(self, shape: tuple[int, ...], dtype: Any, *, scratch: bool = False) -> Any:
-        """*scratch* is freed before the device is done with it, which a pool survives only on an in-order queue."""
-        unordered = scratch and self.queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        allocator, dtype = None if unordered else self.allocator, np.dtype(dtype)
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        allocator, dtype = self.allocator, np.dtype(dtype)
         return wrap(
             self.queue, allocate(self.context, prod(shape) * dtype.itemsize, allocator), shape, dtype, allocator
         )
@@ -140,10 +140,11 @@ class DevicePlace:
     ) -> None:
         arrays, scalars = {**inputs, **outputs}, list(sizes.items())
         for name, array in arrays.items():
-            scalars += _addressing(name, array.strides, array.dtype.itemsize, array.offset // array.dtype.itemsize)
+            scalars += addressing(name, array.strides, array.dtype.itemsize, array.offset // array.dtype.itemsize)
         call = prepared_call(recipe, self.queue, tuple(scalars), tuple(arrays))
         events = [*self.wait_for, *(event for array in inputs.values() for event in array.events)]
         event = call([array.base_data for array in arrays.values()], events)
+        hold(self.queue, event, arrays)
         for array in outputs.values():
             array.events.append(event)
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from argred.arrays.kernels import Ranking
 from argred.arrays.layout import Strides, index_steps
 from argred.errors import ArgumentError, DtypeError
-from argred.ordering import check_ties, check_value_dtype
 
 
 class OutError(ArgumentError, TypeError):
@@ -20,13 +20,15 @@ class OutError(ArgumentError, TypeError):
 
 
 class Request(NamedTuple):
-    function: str
-    ties: str
-    dtype: np.dtype  # in native byte order
+    ranking: Ranking
     shape: tuple[int, ...]
     axes: tuple[int, ...]  # ascending
     steps: Strides
     result_shape: tuple[int, ...]
+
+    @property
+    def function(self) -> str:
+        return self.ranking.function
 
     @property
     def n_candidates(self) -> int:
@@ -60,25 +62,21 @@ class Request(NamedTuple):
             raise ArgumentError(f"where has shape {mask.shape}, which cannot be broadcast to {self.shape}.")
 
 
-def make_request(function: str, a: Any, axis: Any, keepdims: bool, ties: str) -> Request:
-    check_ties(ties)
+def make_request(ranking: Ranking, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Request:
     if axis is not None and type(axis) is not int:
         several = isinstance(axis, tuple | list)
         if any(isinstance(k, bool | np.bool_) for k in (axis if several else [axis])):
             raise TypeError(f"axis must be an integer or a tuple of integers, not {axis!r}.")
         axis = tuple(map(index, axis)) if several else index(axis)
-    return _make_request(function, a.dtype, a.shape, axis, bool(keepdims), ties)
+    return _make_request(ranking, shape, axis, bool(keepdims))
 
 
 @lru_cache(maxsize=1024)
-def _make_request(
-    function: str, dtype: np.dtype, shape: tuple[int, ...], axis: Any, keepdims: bool, ties: str
-) -> Request:
-    check_value_dtype(dtype, function)
+def _make_request(ranking: Ranking, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Request:
     shape = tuple(map(int, shape))
     if axis is None or (not shape and axis in (0, -1)):  # NumPy gives a 0-d array one axis here
         axes = tuple(range(len(shape)))
     else:
         axes = tuple(sorted(normalize_axis_tuple(axis, len(shape))))
     result_shape = tuple(1 if k in axes else n for k, n in enumerate(shape) if keepdims or k not in axes)
-    return Request(function, ties, np.dtype(dtype.name), shape, axes, index_steps(shape, axes), result_shape)
+    return Request(ranking, shape, axes, index_steps(shape, axes), result_shape)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
-import pymbolic.primitives as p
 from loopy.version import MOST_RECENT_LANGUAGE_VERSION
 from pyopencl.array import Array
 
+from argred.arrays.kernels import strided_arguments
 from argred.arrays.places import Place, place_of
 from argred.errors import ArgredError, ArgumentError, DtypeError
 from argred.files import replacing
@@ -22,14 +22,6 @@ from argred.schedules.blocking import block_size, lane_tag
 from argred.targets import with_extended_target
 
 _FORMAT, _VERSION = "argred.Preshuffled", 1
-
-
-def strided_arguments(name: str, dtype: np.dtype, shape: str, *, unit: bool = False, **options: Any) -> list[Any]:
-    """An array of any offset and strides, and the scalars that give those. With *unit* the last stride is 1."""
-    strides = [f"{name}_stride{k}" for k in range(shape.count(",") + 1 - unit)]
-    layout = {"strides": (*map(p.Variable, strides), *[1] * unit), "offset": p.Variable(f"{name}_start")}
-    scalars = (lp.ValueArg(scalar, np.int64) for scalar in (*strides, f"{name}_start"))
-    return [lp.GlobalArg(name, dtype, shape=shape, **layout, **options), *scalars]
 
 
 class Shuffle(NamedTuple):
@@ -68,13 +60,13 @@ def block_for(place: Place) -> int:
     return 16 if place.machine is None else block_size(place.machine)
 
 
-def shuffled(place: Place, source: Any, shape: tuple[int, int], dtype: np.dtype, block: int, **options: Any) -> Any:
+def shuffled(place: Place, source: Any, shape: tuple[int, int], dtype: np.dtype, block: int) -> Any:
     """The centres in *source*, a matrix or an array of blocks, as new blocks in *place*."""
     (m, d), source = shape, place.take(source)
     n_bytes = -(-m // block) * block * d * dtype.itemsize
     if place.queue is not None and max(n_bytes, source.nbytes) > place.queue.device.max_mem_alloc_size:
         raise ArgumentError(f"the centres take {n_bytes:,} bytes, more than the device's largest buffer. Split them.")
-    blocks = place.empty((-(-m // block), d, block), dtype, **options)
+    blocks = place.empty((-(-m // block), d, block), dtype)
     source_block = 1 if len(source.shape) == 2 else source.shape[2]
     recipe = Shuffle(source.dtype, source_block, dtype, block, lane_tag(place.machine) if place.machine else None)
     place.run(recipe, {"m": m, "d": d}, {"source": source}, {"blocks": blocks})
@@ -195,7 +187,7 @@ def blocks_in(place: Place, centers: Any, dtype: np.dtype) -> Any:
     """The blocks that a search in *place* reads. Preshuffled centres keep their last conversion."""
     block = block_for(place)
     if not isinstance(centers, Preshuffled):
-        return shuffled(place, centers, centers.shape, dtype, block, scratch=True)
+        return shuffled(place, centers, centers.shape, dtype, block)
     for blocks in (centers._blocks, centers._converted):
         if place.holds(blocks) and blocks.dtype == dtype and blocks.shape[2] == block:
             return blocks

@@ -24,15 +24,16 @@ from pytools.persistent_dict import NoSuchEntryError, PersistentDict
 
 from argred.errors import DtypeError
 from argred.expressions import Expr
+from argred.runtime.lifetimes import hold
 from argred.schedules import schedule_typed
 from argred.schedules.arithmetic import evaluate
-from argred.schedules.assembly import Launch
+from argred.schedules.assembly import Launch, has_own_grid
 from argred.schedules.table import Machine
 from argred.targets import build_c_function, source_fingerprint, warn_of_build_options
 
 Sizes = tuple[tuple[str, int], ...]
 
-_building = threading.RLock()  # loopy is not thread-safe
+building = threading.RLock()  # loopy is not thread-safe
 _launching = threading.Lock()  # nor are an OpenCL kernel's arguments
 
 
@@ -63,7 +64,7 @@ class _Generated:
 def _generate(recipe: Recipe, machine: Machine) -> _Generated:
     t_unit = recipe.make(lp.PyOpenCLTarget())
     (name,) = t_unit.entrypoints
-    t_unit, launches = schedule_typed(t_unit, name, machine, None)
+    t_unit, launches = (t_unit, []) if has_own_grid(t_unit[name]) else schedule_typed(t_unit, name, machine, None)
     t_unit = lp.linearize(lp.preprocess_kernel(t_unit))
     kernel, stages = t_unit[name], []
     for position, call in enumerate(kernel.linearization):
@@ -143,13 +144,20 @@ class Call:
                 for kernel, position, scalar in self.scalars:
                     kernel.set_arg(position, scalar)
                 self.program.holder = self
-            buffers = [*buffers, *self.scratch.get(self.scratch_bytes)]
+            earlier, scratch = self.scratch.buffers, self.scratch.get(self.scratch_bytes)
+            buffers = [*buffers, *scratch]
             for kernel, items, group_size, places in self.stages:
                 for position, source in places:
                     kernel.set_arg(position, buffers[source])
                 event = cl.enqueue_nd_range_kernel(self.queue, kernel, items, group_size, None, wait_for)
                 wait_for = () if self.scratch.in_order else (event,)
+        if self.scratch.buffers is not earlier:
+            hold(self.queue, event, (earlier, scratch))
         return event
+
+
+def is_in_order(queue: cl.CommandQueue) -> bool:
+    return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 class _Scratch:
@@ -157,7 +165,7 @@ class _Scratch:
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.context = queue.context
-        self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self.in_order = is_in_order(queue)
         self.size = 0
         self.buffers: list[cl.Buffer] = []
 
@@ -177,7 +185,7 @@ _programs = lru_cache(maxsize=512)(_Program)
 
 
 def _program_for(recipe: Recipe, queue: cl.CommandQueue) -> _Program:
-    with _building:
+    with building:
         return _programs(recipe, queue.context, queue.device, machine_of(queue))
 
 
@@ -194,7 +202,7 @@ prepared_call = lru_cache(maxsize=1024)(Call)
 @lru_cache(maxsize=512)
 def c_function_for(recipe: Recipe) -> Callable[[Mapping[str, Any]], None]:
     """The recipe as one serial C function, which takes its arguments by name."""
-    with _building:
+    with building:
         target = lp.ExecutableCTarget()
         t_unit = lp.linearize(lp.preprocess_kernel(recipe.make(target)))
         kernel = t_unit.default_entrypoint

@@ -72,6 +72,11 @@ def log2_ceil(x: Expr, limit: int) -> Expr:
     return sum(choose(less(1 << k, x), 1, 0) for k in range((limit - 1).bit_length()))
 
 
+def bits_for(count: int) -> int:
+    """The smallest ``k`` with ``2**k >= count``."""
+    return max(count - 1, 0).bit_length()
+
+
 def shift_left(x: Expr, bits: Expr) -> Expr:
     return product(x, 1 << bits) if is_known(bits) else p.LeftShift(x, bits)
 

@@ -11,7 +11,6 @@ import loopy as lp
 import numpy as np
 from loopy.kernel.data import HardwareConcurrentTag
 
-from argred import domains
 from argred.accesses import remove_inames
 from argred.builder import Fragment, inames_used_by
 from argred.callables import kernels_of
@@ -63,7 +62,7 @@ def apply_schedule(
     kernel, callables = t_unit[name], t_unit.callables_table
     launches: list[Launch] = []
     serial = site_ids(kernel)
-    if not any(map(_has_own_grid, kernels_of(t_unit))):
+    if not any(map(has_own_grid, kernels_of(t_unit))):
         kernel, callables, launches, serial = _spread(prepare(kernel, callables), callables, machine, sizes)
     if machine.kind == "cpu":
         kernel, callables = _fill_lanes(kernel, callables, machine, serial)
@@ -72,7 +71,7 @@ def apply_schedule(
     return t_unit.copy(callables_table=callables).with_kernel(kernel), launches
 
 
-def _has_own_grid(kernel: lp.LoopKernel) -> bool:
+def has_own_grid(kernel: lp.LoopKernel) -> bool:
     """Has the user said how work-items share the kernel, or used what spreading would break?"""
     if any(iname.tags_of_type(HardwareConcurrentTag) for iname in kernel.inames.values()):
         return True
@@ -93,7 +92,7 @@ def _pick_schedule(task: Task, machine: Machine, sizes: Mapping[str, int]) -> Sc
     n_terms = n_terms if is_known(n_terms) else _UNKNOWN_TERMS
     if problem.blocked_streams:
         return pairs_schedule(task, machine, sizes, n_terms).for_task(task, n_terms)
-    dtype = problem.element_dtype(problem.streams[0]) if problem.streams else problem.dtypes[0]
+    dtype = problem.element_dtype(problem.streams[0]) if problem.streams else problem.dtypes.value
     return _plain_schedule(machine, dtype, "strided" if task.is_strided else "contiguous").for_task(task, n_terms)
 
 
@@ -132,7 +131,7 @@ def _spread(
             ]
             shape = ", ".join(map(as_python, typical))
             launches.append(Launch(schedule, shape, tuple(size.name for size in grid), "\n".join(formulas)))
-    return _replace_body(w, nests), w.callables, launches, serial
+    return w.replace_body(frozenset().union(*(nest.private for nest in nests))), w.callables, launches, serial
 
 
 def _place_temporaries(kernel: lp.LoopKernel, nests: Sequence[Nest]) -> lp.LoopKernel:
@@ -161,29 +160,6 @@ def _spread_rows(w: Writer, nest: Nest, schedule: Schedule, sizes: Mapping[str, 
             w.paste(body, at)
 
 
-def _replace_body(w: Writer, nests: Sequence[Nest]) -> lp.LoopKernel:
-    old = w.kernel
-    private = frozenset().union(*(nest.private for nest in nests))
-    # The rows are proven independent, and each stage is a launch of its own. loopy cannot see either.
-    options = old.options.copy(
-        disable_global_barriers=True,
-        enforce_array_accesses_within_bounds="no_check",
-        enforce_variable_access_ordered="no_check",
-    )
-    w.kernel = old.copy(
-        instructions=[],
-        domains=[domains.universe([], old.all_params() & old.arg_dict.keys())],
-        inames={},
-        loop_priority=frozenset(),
-        iname_slab_increments=type(old.iname_slab_increments)(),
-        temporary_variables={name: tv for name, tv in old.temporary_variables.items() if name not in private},
-        args=[*old.args, *(lp.ValueArg(name, dtype) for name, (dtype, _) in w.arguments.items())],
-        options=options,
-        silenced_warnings=frozenset([*old.silenced_warnings, "write_race(*)"]),
-    )
-    return w.finish()
-
-
 def _fill_lanes(
     kernel: lp.LoopKernel, callables: Any, machine: Machine, ids: Sequence[str]
 ) -> tuple[lp.LoopKernel, Any]:
@@ -198,7 +174,7 @@ def _fill_lanes(
             for name in site.insn.within_inames
         ):
             continue
-        schedule = CpuSchedule(machine.tuning("argmin", problem.dtypes[0], "contiguous"), machine.units)
+        schedule = CpuSchedule(machine.tuning("argmin", problem.dtypes.value, "contiguous"), machine.units)
         w = Writer(kernel, callables, replacing=site.insn.copy(tags=frozenset()))
         w.assign_all(site.insn.assignees, schedule.whole_row(w, problem).fields)
         kernel, callables = w.finish(), w.callables

@@ -57,7 +57,7 @@ class CpuSchedule(Schedule):
     def each_row(self, w: Writer, rows: Expr, groups: Expr) -> Iterator[Expr]:
         with (
             w.hardware("group", groups, "g.0") as group,
-            _my_block(w, "row", w.size("rows", rows), group, groups) as row,
+            w.my_block("row", w.size("rows", rows), group, groups) as row,
         ):
             yield row
 
@@ -71,18 +71,18 @@ class CpuSchedule(Schedule):
             members = w.size("members", quotient(grid.groups, crews))
             crew = 0 if is_known(crews) and crews == 1 else w.size("crew", quotient(group, members))
             member = w.size("member", group - product(crew, members))
-            with _my_block(w, "part", results.parts, crew, crews) as part:
+            with w.my_block("part", results.parts, crew, crews) as part:
                 share = self.share_of(w, task.problem, part, results.parts) if task.problem.is_uniform else None
                 if across is not False and share is not None:
                     with (
                         w.when(across, "across"),
-                        _my_block(w, "tile", w.size("tiles", self.count_tiles(shape, True)), member, members) as tile,
+                        w.my_block("tile", w.size("tiles", self.count_tiles(shape, True)), member, members) as tile,
                     ):
                         self._across(w, results, shape, tile, part, share)
                 if across is not True:
                     with (
                         w.when(across is False or negate(across), "along"),
-                        _my_block(w, "row", w.size("rows", shape.rows), member, members) as row,
+                        w.my_block("row", w.size("rows", shape.rows), member, members) as row,
                     ):
                         best = task.problem.start(w)
                         with task.enter_row(w, row) as at:
@@ -96,7 +96,7 @@ class CpuSchedule(Schedule):
             shape, typical = self.measure(w, task, typical)
             parts = self.parts(shape, typical, grid, w.size)
             rows = w.size("rows", choose(less(1, parts), shape.rows, 0))
-            with _my_block(w, "row", rows, group, grid.merge_groups) as row:
+            with w.my_block("row", rows, group, grid.merge_groups) as row:
                 best = task.problem.start(w)
                 with w.loop("part", parts) as part:
                     task.problem.keep_better(w, best, items(partials, row * parts + part))
@@ -115,13 +115,13 @@ class CpuSchedule(Schedule):
         """Reduce a part of one row, whose neighbouring elements fill the lanes."""
         width, unroll = self.tuning.lanes, self.tuning.unroll
         with _each_segment(w, problem, at, share) as at:
-            has_vectors = problem.by_position is not None and less(width - 1, share.count)
+            has_vectors = problem.by_position is not None and not w.is_serial and less(width - 1, share.count)
             if has_vectors is not True:
                 with w.loop("offset", choose(has_vectors, 0, share.count)) as offset:
                     problem.consider(w, best, at, share.first + offset)
             if has_vectors is False:
                 return
-            tracker = Tracker(w, problem, lane_dtype(problem.dtypes[0]), (), width)
+            tracker = Tracker(w, problem, lane_dtype(problem.dtypes.value), (), width)
             # Keeping tickets costs most for bytes and beside the test for NaN. A first look at the values
             # alone rules out most blocks, and leaves the others in the cache.
             is_screened = is_true(problem.site.operand.found) and (tracker.dtype.itemsize == 1 or problem.may_skip)
@@ -160,7 +160,7 @@ class CpuSchedule(Schedule):
         width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
         n_vectors = w.size("vectors", ceil_div(rows.count, width)) if size > width else 1
         with _each_segment(w, problem, rows.at, share) as at:
-            tracker = Tracker(w, problem, lane_dtype(problem.dtypes[0]), (size // width,), width)
+            tracker = Tracker(w, problem, lane_dtype(problem.dtypes.value), (size // width,), width)
             with each_block(w, share, tracker, unroll, 1) as (first, count):
                 with w.loop("v", n_vectors) as v:
                     tracker.reset((v,))
@@ -194,13 +194,6 @@ def _unpack(w: Writer, tracker: Tracker, n_vectors: Expr, size: int) -> tuple[Ex
             with w.lanes(tracker.width, "unr") as (lane,):
                 w.assign(target[v * tracker.width + lane], source[v, lane])
     return values, tickets
-
-
-@contextmanager
-def _my_block(w: Writer, name: str, total: Expr, worker: Expr, workers: Expr) -> Iterator[Expr]:
-    first, count = w.block_of(name, total, worker, workers)
-    with w.loop(f"{name}_step", count) as step:
-        yield w.size(name, first + step)
 
 
 def _share(w: Writer, problem: Problem, at: Bindings, part: Expr, parts: Expr) -> Share:

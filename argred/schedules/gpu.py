@@ -13,36 +13,17 @@ import pymbolic.primitives as p
 from argred.codegen import Address
 from argred.expressions import Expr, all_of, choose, less, maximum, minimum, substitute
 from argred.ordering import Candidate
-from argred.reduction import declare
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, log2_ceil, product, quotient, shift_left, shift_right
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Let, Results, Schedule, Shape, Task
+from argred.schedules.teams import Team, work_items
 from argred.schedules.tracker import Tracker, widened
 from argred.schedules.writer import ROLLED, Bindings, Writer, items
 
 LOAD_BYTES = 16  # the widest load that a work-item can make
 _LINE_BYTES = 128
 PIECE = 1 << 30  # the longest range that 32-bit offsets cover, with room to overshoot
-
-
-class Team(NamedTuple):
-    """A work-item's place in its group, which holds ``2**row_bits`` teams of ``2**bits`` workers."""
-
-    bits: Expr
-    row_bits: Expr
-    item: Expr
-    worker: Expr
-    slot: Expr
-    spacing: Expr  # between neighbouring workers, in work-items
-
-    def meet(self, w: Writer) -> None:
-        """End the body of a loop that holds barriers.
-
-        If it ended in a branch, PoCL 3.1 would send all work-items the way of the first.
-        """
-        if not is_known(self.bits) or self.bits:
-            w.emit(lp.BarrierInstruction, synchronization_kind="local", mem_kind="local", name="meet")
 
 
 class Post(NamedTuple):
@@ -99,33 +80,20 @@ class GpuSchedule(Schedule):
         return choose(less(self.tuning.split_bytes, tile_bytes), parts, 1)
 
     @contextmanager
-    def _work_items(self, w: Writer, groups: Expr) -> Iterator[tuple[Expr, Expr]]:
-        with w.hardware("group", groups, "g.0") as group, w.hardware("item", self.tuning.group_size, "l.0") as item:
-            yield group, item
-
-    @contextmanager
     def each_row(self, w: Writer, rows: Expr, groups: Expr) -> Iterator[Expr]:
         size = self.tuning.group_size
-        with self._work_items(w, groups) as (group, item):
+        with work_items(w, groups, size) as (group, item):
             worker = w.size("worker", group * size + item)
             with w.interleaved("row", w.size("rows", rows), worker, groups * size) as row:
                 yield row
 
-    def _join_team(self, w: Writer, item: Expr, bits: Expr, *, rows_first: bool) -> Team:
-        bits, item = w.small("team_bits", bits), w.small("item", item)
-        row_bits = w.small("row_bits", self.group_bits - bits)
-        low_bits = row_bits if rows_first else bits
-        high = w.small("high", shift_right(item, low_bits))
-        low = w.small("low", item - shift_left(high, low_bits))
-        if rows_first:
-            return Team(bits, row_bits, item, high, low, w.small("spacing", shift_left(1, row_bits)))
-        return Team(bits, row_bits, item, low, high, 1)
-
     def reduce_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate | None) -> None:
-        with self._work_items(w, grid.groups) as (group, item):
+        with work_items(w, grid.groups, self.tuning.group_size) as (group, item):
             shape, typical = self.measure(w, task, typical)
             parts = w.small("parts", self.parts(shape, typical, grid, w.size))
-            team = self._join_team(w, item, self.team_bits(self.jobs(typical), w.size), rows_first=self.strided)
+            team = Team.join(
+                w, self.tuning.group_size, item, self.team_bits(self.jobs(typical), w.size), rows_first=self.strided
+            )
             rows, workers = w.size("rows", self.jobs(shape).rows), w.small("workers", shift_left(parts, team.bits))
             # Rows are cut into parts only if there is a group for each part of each tile.
             crew = w.small("crew", choose(less(1, parts), _count_tiles(rows, team.row_bits), grid.groups))
@@ -143,17 +111,17 @@ class GpuSchedule(Schedule):
             best = problem.start(w)
             with w.when(less(row, post.jobs), "has_row"), task.enter_row(w, row) as at:
                 self._walk(w, problem, at, best, walk or self._plan_walk(w, problem, at, post.workers), post.worker)
-            self.combine_across_team(w, problem, post.team, best)
+            post.team.combine(w, problem, best)
             with w.when(all_of(less(row, post.jobs), less(post.team.worker, 1)), "is_leader"):
                 results.deliver(w, row, post.part, best)
 
     def merge_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate) -> None:
         problem = task.problem
-        with self._work_items(w, grid.merge_groups) as (group, item):
+        with work_items(w, grid.merge_groups, self.tuning.group_size) as (group, item):
             shape, typical = self.measure(w, task, typical)
             parts = w.small("parts", self.parts(shape, typical, grid, w.size))
             bits = log2_ceil(w.size("pairs", quotient(parts, 2)), self.tuning.group_size)
-            team = self._join_team(w, item, bits, rows_first=False)
+            team = Team.join(w, self.tuning.group_size, item, bits, rows_first=False)
             rows, workers = w.size("rows", shape.rows), w.small("workers", shift_left(1, team.bits))
             with _each_row(w, team, rows, group, grid.merge_groups, less(1, parts)) as row:
                 best = problem.start(w)
@@ -163,22 +131,9 @@ class GpuSchedule(Schedule):
                 ):
                     part = w.small("part", minimum(team.worker + product(turn, workers), parts - 1))
                     problem.keep_better(w, best, items(partials, row * parts + part))
-                self.combine_across_team(w, problem, team, best)
+                team.combine(w, problem, best)
                 with w.when(all_of(less(row, rows), less(team.worker, 1)), "is_leader"):
                     task.finish_row(w, w.point(task.rows, row, {}), best)
-
-    def combine_across_team(self, w: Writer, problem: Problem, team: Team, best: Candidate) -> None:
-        """Halve the team until its first worker holds the result."""
-        if is_known(team.bits) and team.bits == 0:
-            return
-        shared = declare(w, "shared", problem.dtypes, (self.tuning.group_size,), address_space=lp.AddressSpace.LOCAL)
-        with w.loop("level", team.bits, ROLLED) as level:
-            half = w.small("remaining", shift_left(1, team.bits - 1 - w.small("level", level)))
-            w.assign_all(items(shared, team.item).fields, best.fields)
-            with w.when(less(team.worker, half), "has_partner"):
-                partner = w.small("partner", team.item + product(half, team.spacing))
-                problem.keep_better(w, best, items(shared, partner))
-            team.meet(w)
 
     def _wide_streams(self, problem: Problem) -> list[p.Subscript]:
         """The reads that can take a vector at a time."""
@@ -240,7 +195,7 @@ class GpuSchedule(Schedule):
         cursor, stride, last = (
             w.let(*pair, np.int32) for pair in [("cursor", lane), ("stride", walk.lanes), ("last", n - 1)]
         )
-        tracker = Tracker(w, problem, widened(problem.dtypes[0]), (), 1)
+        tracker = Tracker(w, problem, widened(problem.dtypes.value), (), 1)
 
         def read(count: int, offset: Callable[[Expr], Expr]) -> tuple[Expr, Expr | None]:
             axis = Axis(problem.along.iname, count, lambda u: origin + offset(u), width, aligned=True)

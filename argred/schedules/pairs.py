@@ -49,7 +49,7 @@ class CpuPairs(CpuSchedule):
 
     def reduce_tile(self, w: Writer, problem: Problem, rows: RowTile, share: Share) -> None:
         width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
-        tracker = Tracker(w, problem, lane_dtype(problem.dtypes[0]), (size,), width)
+        tracker = Tracker(w, problem, lane_dtype(problem.dtypes.value), (size,), width)
         with each_block(w, share, tracker, unroll, 1) as (first, count):
             with w.loop("r", size, "unr_hint") as r:
                 tracker.reset((r,))
@@ -94,7 +94,7 @@ class GpuPairs(GpuSchedule):
             with w.loop("r", size, ROLLED) as r:  # all of the group must reach its barriers
                 best = declare(w, "best", problem.dtypes)
                 w.assign_all(best.fields, items(rows.bests, r).fields)
-                self.combine_across_team(w, problem, post.team, best)
+                post.team.combine(w, problem, best)
                 with w.when(all_of(less(job, post.jobs), less(r, rows.count), less(post.team.worker, 1)), "is_leader"):
                     results.deliver(
                         w, first + r, post.part, best, {**rows.at, rows.iname: w.let(rows.iname, rows.first + r)}
@@ -107,7 +107,7 @@ class GpuPairs(GpuSchedule):
         width = min(self.tuning.lanes, LOAD_BYTES // widest)
         vectors = w.small("vectors", ceil_div(count, width, 32))
         cursor, last = w.let("cursor", post.worker, np.int32), w.let("last", vectors - 1, np.int32)
-        tracker = Tracker(w, problem, widened(problem.dtypes[0]), (size,), 1)
+        tracker = Tracker(w, problem, widened(problem.dtypes.value), (size,), 1)
         with w.loop("r", size, "unr_hint") as r:
             tracker.reset((r,), minimum(cursor, last) * width)
         offsets = w.temporary("offsets", np.int32, (unroll,))
@@ -148,17 +148,19 @@ class StagedGpuPairs(GpuPairs):
 
 def pairs_schedule(task: Task, machine: Machine, sizes: Mapping[str, int], n_terms: int) -> Schedule:
     problem, shape = task.problem, class_of_terms(n_terms)
-    tuning = machine.tuning("nearest", problem.dtypes[0], shape)
+    tuning = machine.tuning("nearest", problem.dtypes.value, shape)
     if machine.kind == "cpu":
         return CpuPairs(tuning, machine.units)
     if shape != "many_terms":
         return GpuPairs(tuning, machine.units)
     square = 1 << (tuning.group_size.bit_length() - 1) // 2 * 2
     reads = sum(len(set(nodes(node.expr, p.Subscript))) for node in problem.sums)
-    local_bytes = square * (reads * max(LOAD_BYTES * tuning.unroll, problem.dtypes[0].itemsize * tuning.tile_rows) + 48)
+    local_bytes = square * (
+        reads * max(LOAD_BYTES * tuning.unroll, problem.dtypes.value.itemsize * tuning.tile_rows) + 48
+    )
     if local_bytes <= machine.local_bytes and not _has_few_rows(task, sizes):
         return StagedGpuPairs(replace(tuning, group_size=square), machine.units)
-    return GpuPairs(machine.tuning("nearest", problem.dtypes[0], "some_terms"), machine.units)
+    return GpuPairs(machine.tuning("nearest", problem.dtypes.value, "some_terms"), machine.units)
 
 
 def _has_few_rows(task: Task, sizes: Mapping[str, int]) -> bool:

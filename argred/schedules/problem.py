@@ -39,7 +39,7 @@ class Problem:
     """The reduction runs over *segments*, and in each of those *along* one iname."""
 
     site: Site
-    dtypes: tuple[np.dtype, ...]
+    dtypes: Candidate
     segments: tuple[domains.Range, ...]
     along: domains.Range
     contains: Expr
@@ -52,8 +52,7 @@ class Problem:
         box = box_of(site.kernel, site.inames, site.insn.within_inames)
         if box is None:
             return None
-        value, *rest = site.dtypes(callables)
-        dtypes = (np.dtype(np.float32) if value == np.float16 else value, *rest)
+        dtypes = site.dtypes(callables).map(lambda dtype: np.dtype(np.float32) if dtype == np.float16 else dtype)
         ranges = sorted(box.ranges, key=lambda span: site.inames.index(span.iname))
         problem = cls(site, dtypes, (), ranges[-1], box.contains)
         along = max(reversed(ranges), key=lambda r: (problem.nearness(r.iname), site.direction(r.iname) != 0))
@@ -76,7 +75,7 @@ class Problem:
     @cached_property
     def accesses(self) -> list[Access]:
         operand = self.site.operand
-        return accesses_in((operand.value, operand.found), self.site.insn.within_inames | set(self.site.inames))
+        return accesses_in((*operand.keys, operand.found), self.site.insn.within_inames | set(self.site.inames))
 
     @cached_property
     def streams(self) -> list[p.Subscript]:
@@ -88,7 +87,8 @@ class Problem:
     def hoistable(self) -> list[p.Subscript]:
         """The reads that may be made ahead of the operand, whatever its conditions say."""
         direct = (a for a in self.accesses if a.subscript.index_tuple and not nodes(a.subscript.index, _INDIRECT))
-        return list(dict.fromkeys(access.subscript for access in direct if self._is_safe(access)))
+        real = (a for a in direct if self.element_dtype(a.subscript).kind in "biuf")  # a vector holds nothing else
+        return list(dict.fromkeys(access.subscript for access in real if self._is_safe(access)))
 
     def _is_safe(self, access: Access) -> bool:
         points = domains.iterations(self.kernel, access.inames)
@@ -152,6 +152,8 @@ class Problem:
         site, direction = self.site, self.site.direction(self.along.iname)
         if not direction or site.feeders or not is_true(self.contains) or nodes(site.operand.indices, Reduction):
             return None
+        if not site.ordering.is_plain:
+            return None
         for node in self.sums:
             if not isinstance(node.operation, SumReductionOperation) or nodes(node.expr, Reduction):
                 return None
@@ -167,7 +169,7 @@ class Problem:
     @property
     def may_skip(self) -> bool:
         """Can an element of the range be no candidate?"""
-        admitted = self.site.ordering.admits(p.Variable("x"), self.dtypes[0])
+        admitted = self.site.ordering.admits(p.Variable("x"), self.dtypes.value)
         return not (is_true(self.site.operand.found) and is_true(admitted))
 
     @cached_property
@@ -183,7 +185,7 @@ class Problem:
     @cached_property
     def placeholders(self) -> list[str]:
         fresh_name = self.kernel.get_var_name_generator()
-        return [fresh_name("field") for _ in self.dtypes]
+        return [fresh_name("field") for _ in self.dtypes.fields]
 
     def start(self, w: Writer, shape: tuple[int, ...] = ()) -> Candidate:
         """Declare the best candidate so far. Without a shape, it starts as "no candidate"."""
@@ -195,8 +197,11 @@ class Problem:
     def clear(self, w: Writer, best: Candidate) -> None:
         w.assign_all(best.fields, self.site.ordering.nothing(self.dtypes).fields)
 
-    def keep_better(self, w: Writer, best: Candidate, new: Candidate) -> None:
-        w.keep_better(self.site.ordering, self.dtypes, best, new)
+    def keep_better(self, w: Writer, best: Candidate, new: Candidate, *, ascending: bool = False) -> None:
+        w.keep_better(self.site.ordering, self.dtypes, best, new, ascending=ascending)
+
+    def beats(self, w: Writer, new: Candidate, old: Candidate) -> Expr:
+        return w.beats(self.site.ordering, self.dtypes, new, old)
 
     def at_offset(self, w: Writer, at: Bindings, offset: Expr) -> Bindings:
         return {**at, self.along.iname: w.let(self.along.iname, substitute(self.along.start, at) + offset)}
@@ -205,9 +210,13 @@ class Problem:
         """Evaluate the operand at one place, and keep it if it wins."""
         at = self.at_offset(w, at, offset)
         with w.when(substitute(self.contains, at), "in_domain"):
-            new = declare(w, "candidate", self.dtypes)
-            w.paste(self._body, {**at, **dict(zip(self.placeholders, new.fields, strict=True))})
-            self.keep_better(w, best, new)
+            self.keep_better(w, best, self.evaluate(w, at))
+
+    def evaluate(self, w: Writer, at: Bindings) -> Candidate:
+        """The operand at a point of the domain."""
+        new = declare(w, "candidate", self.dtypes)
+        w.paste(self._body, {**at, **dict(zip(self.placeholders, new.fields, strict=True))})
+        return new
 
     def accept(self, w: Writer, best: Candidate, at: Bindings, offset: Expr, value: Expr, found: Expr) -> None:
         """Like :meth:`consider`, for a place whose value is known."""

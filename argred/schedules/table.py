@@ -18,8 +18,15 @@ from argred.schedules.sheets import read_sheet, whole_number
 
 VERSION = 1
 KEYS = ("kind", "device", "operation", "dtype", "shape")
-SHAPE_CLASSES = {"argmin": ("contiguous", "strided"), "nearest": ("few_terms", "some_terms", "many_terms")}
+SHAPE_CLASSES = {
+    "argmin": ("contiguous", "strided"),
+    "nearest": ("few_terms", "some_terms", "many_terms"),
+    "cummin": ("contiguous", "strided"),
+    "segment_argmin": ("contiguous",),
+    "topk": ("contiguous",),
+}
 DTYPES = ("bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64")
+_BUILT_IN = Path(__file__).with_name("table.csv")
 _LOCAL_BYTES_PER_ITEM = 48  # room for a candidate with four indices
 
 
@@ -69,7 +76,7 @@ class Row:
         if (version := whole_number("version", cells.get("version", ""))) != VERSION:
             raise ValueError(f"its version is {version}, and this release of argred reads {VERSION}")
         keys = {name: cells.get(name, "").lower() for name in KEYS}
-        shapes = SHAPE_CLASSES.get(keys["operation"], sum(SHAPE_CLASSES.values(), ()))
+        shapes = SHAPE_CLASSES.get(keys["operation"], tuple(dict.fromkeys(sum(SHAPE_CLASSES.values(), ()))))
         for name, known in [
             ("kind", ("cpu", "gpu")),
             ("operation", SHAPE_CLASSES),
@@ -109,7 +116,7 @@ class Machine:
     def of(cls, device: Any) -> Machine:
         is_cpu = device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU
         kind, name = "cpu" if is_cpu else "gpu", " ".join(f"{device.platform.name} {device.name}".split())
-        rows = (*_rows_in(Path(__file__).with_name("table.csv")), *_rows_in(user_table()))
+        rows = (*_rows_in(_BUILT_IN), *_rows_in(user_table()))
         limits = (
             device.max_work_group_size,
             device.max_work_item_sizes[0],
@@ -117,6 +124,11 @@ class Machine:
         )
         own = tuple(row for row in rows if row.is_for(kind, name))
         return cls(kind, name, device.max_compute_units, max(min(limits), 1), device.local_mem_size, own)
+
+    @classmethod
+    def serial(cls) -> Machine:
+        """One core, through the C target."""
+        return cls("cpu", "C", 1, 1, 0, tuple(row for row in _rows_in(_BUILT_IN) if row.is_for("cpu", "C")))
 
     def tuning(self, operation: str, dtype: np.dtype, shape: str) -> Tuning:
         """Each parameter from the last row that matches and gives it, within the device's limits."""

@@ -39,7 +39,7 @@ class Tracker:
     def reset(self, slot: tuple[Expr, ...], first_ticket: Expr = 0) -> None:
         """Where every element is a candidate, the first one holds the lane until a better one comes."""
         with self.w.lanes(self.width) as lane:
-            self.w.assign(item(self.values, *slot, *lane), self.ordering.worst(self.problem.dtypes[0]))
+            self.w.assign(item(self.values, *slot, *lane), self.ordering.worst(self.problem.dtypes.value))
             self.w.assign(item(self.tickets, *slot, *lane), -1 if self.problem.may_skip else first_ticket)
 
     def _if_candidate(self, value: Expr, flag: Expr | None, yes: Expr, no: Expr) -> Expr:
@@ -70,7 +70,7 @@ class Tracker:
     def update_with_best(self, values: Expr, flags: Expr | None, row: Expr, count: int, ticket: Expr) -> None:
         """Offer the best of ``values[row, :count]`` under one ticket, which saves a select for each element."""
         w, may_skip = self.w, self.problem.may_skip
-        top = w.let("top", self.ordering.worst(self.problem.dtypes[0]) if may_skip else values[row, 0], self.dtype)
+        top = w.let("top", self.ordering.worst(self.problem.dtypes.value) if may_skip else values[row, 0], self.dtype)
         seen = w.let("seen", 0, np.int32) if may_skip else None
         with w.loop("element", count - int(not may_skip), "unr_hint") as element:
             place = (row, element + int(not may_skip))
@@ -160,7 +160,7 @@ def _halve(
         for first, half in ((0, low), (width, high)):
             w.assign_all([item(v, *lane) for v in half], [v[first + sum(lane)] for v in (values, offsets)])
     with w.lanes(width) as lane:
-        a, b = (Candidate(item(value, *lane), (item(offset, *lane),), True) for value, offset in (high, low))
+        a, b = (Candidate((item(value, *lane),), (item(offset, *lane),), True) for value, offset in (high, low))
 
         def select(yes: Expr, no: Expr) -> Expr:
             outcome = ordering.beats(a, b, dtype, yes, no)

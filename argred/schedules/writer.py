@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import loopy as lp
@@ -12,10 +13,10 @@ import pymbolic.primitives as p
 from loopy.symbolic import ResolvedFunction, flatten
 
 from argred.builder import Builder, Instruction
-from argred.domains import Range
+from argred.domains import Range, universe
 from argred.expressions import Expr, dependencies, less, maximum, minimum, substitute
 from argred.ordering import Candidate, Ordering
-from argred.reduction import add_step, by_address
+from argred.reduction import StepKind, add_step, by_address
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 
 Bindings = dict[str, Expr]
@@ -29,7 +30,7 @@ def item(array: Expr, *index: Expr) -> Expr:
 
 
 def items(arrays: Candidate, *index: Expr) -> Candidate:
-    return Candidate.of([item(array, *index) for array in arrays.fields])
+    return arrays.map(lambda array: item(array, *index))
 
 
 class Writer(Builder):
@@ -38,6 +39,8 @@ class Writer(Builder):
     def __init__(self, kernel: lp.LoopKernel, callables: Any, replacing: Instruction | None = None) -> None:
         super().__init__(kernel, replacing)
         self.callables = callables
+        #: The C target has neither vectors nor hardware axes.
+        self.is_serial = isinstance(kernel.target, lp.CTarget)
         #: Scalar arguments that the host computes, in order: each with its type and its formula.
         self.arguments: dict[str, tuple[Any, Expr]] = {}
 
@@ -70,19 +73,38 @@ class Writer(Builder):
         self.callables = self.callables.set(clbl.name, clbl)
         return ResolvedFunction(clbl.name)
 
-    def keep_better(self, ordering: Ordering, dtypes: tuple[np.dtype, ...], best: Candidate, new: Candidate) -> None:
-        """Call the step kernel: ``best = new if new wins else best``."""
-        step, self.callables = add_step(self.callables, ordering, dtypes, self.kernel.target)
+    def keep_better(
+        self, ordering: Ordering, dtypes: Candidate, best: Candidate, new: Candidate, *, ascending: bool = False
+    ) -> None:
+        """Call the step kernel: ``best = new if new wins else best``. *ascending* promises the larger index."""
+        kind: StepKind = "next" if ascending else "step"
+        step, self.callables = add_step(self.callables, ordering, dtypes, self.kernel.target, kind)
+        new = replace(new, found=1) if new.found is True else new  # loopy's bounds check rejects True in a call
         self.emit(lp.CallInstruction, tuple(map(by_address, best.fields)), step(*best.fields, *new.fields), name="keep")
 
+    def beats(self, ordering: Ordering, dtypes: Candidate, new: Candidate, old: Candidate) -> Expr:
+        """Call the kernel that says whether one real candidate beats another."""
+        function, self.callables = add_step(self.callables, ordering, dtypes, self.kernel.target, "beats")
+        wins = self.temporary("wins", np.bool_)
+        self.emit(lp.CallInstruction, (by_address(wins),), function(*old.fields[:-1], *new.fields[:-1]), name="compare")
+        return wins
+
     def global_barrier(self) -> None:
-        self.emit(lp.BarrierInstruction, synchronization_kind="global", mem_kind="global", name="next_stage")
+        if not self.is_serial:
+            self.emit(lp.BarrierInstruction, synchronization_kind="global", mem_kind="global", name="next_stage")
+
+    def local_barrier(self) -> None:
+        self.emit(lp.BarrierInstruction, synchronization_kind="local", mem_kind="local", name="meet")
 
     @contextmanager
     def hardware(self, name: str, count: Expr, tag: str) -> Iterator[Expr]:
         """A loop over a hardware axis. *count* is a number or an argument."""
         if is_known(count) and count == 1:
             yield 0
+            return
+        if self.is_serial:
+            with self.loop(name, count) as iname:
+                yield iname
             return
         iname = self.new_iname(name, count, tag)
         saved = self.within
@@ -106,6 +128,13 @@ class Writer(Builder):
         first = self.size(f"first_{name}", product(worker, share))
         return first, self.size(f"{name}_count", maximum(minimum(share, total - first), 0))
 
+    @contextmanager
+    def my_block(self, name: str, total: Expr, worker: Expr, workers: Expr) -> Iterator[Expr]:
+        """A loop over that share."""
+        first, count = self.block_of(name, total, worker, workers)
+        with self.loop(f"{name}_step", count) as step:
+            yield self.size(name, first + step)
+
     def point(self, ranges: Sequence[Range], position: Expr, at: Bindings) -> Bindings:
         """*at*, and the inames of the point that has this position in C order."""
         bound = dict(at)
@@ -123,6 +152,28 @@ class Writer(Builder):
         if width == 1:
             return self.temporary(name, dtype, shape, **options)
         return self.temporary(name, dtype, (*shape, width), dim_tags=",".join([*"c" * len(shape), "vec"]), **options)
+
+    def replace_body(self, private: Collection[str]) -> lp.LoopKernel:
+        """The kernel with the new statements in the place of all of its own, and of their temporaries *private*."""
+        old = self.kernel
+        # The rows are independent, and each stage is a launch of its own. loopy cannot see either.
+        options = old.options.copy(
+            disable_global_barriers=True,
+            enforce_array_accesses_within_bounds="no_check",
+            enforce_variable_access_ordered="no_check",
+        )
+        self.kernel = old.copy(
+            instructions=[],
+            domains=[universe([], old.all_params() & old.arg_dict.keys())],
+            inames={},
+            loop_priority=frozenset(),
+            iname_slab_increments=type(old.iname_slab_increments)(),
+            temporary_variables={name: tv for name, tv in old.temporary_variables.items() if name not in private},
+            args=[*old.args, *(lp.ValueArg(name, dtype) for name, (dtype, _) in self.arguments.items())],
+            options=options,
+            silenced_warnings=frozenset([*old.silenced_warnings, "write_race(*)"]),
+        )
+        return self.finish()
 
     @contextmanager
     def lanes(self, width: int, tag: str = "vec") -> Iterator[tuple[Expr, ...]]:

@@ -13,6 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from argred.arrays.device import reduce_on_device
+from argred.arrays.kernels import Ranking
 from argred.arrays.nearest import FIXED_DIMENSIONS, search
 from argred.arrays.places import DevicePlace, upload
 from argred.arrays.request import make_request
@@ -89,7 +90,7 @@ class Workload:
             distinct[:, 0] = np.arange(len(distinct))
             chosen = rng.integers(0, len(distinct), n)  # each point is a centre, most of which stand twice
             points, centers = upload(queue, distinct[chosen]), upload(queue, np.tile(distinct, (2, 1))[:m])
-            return lambda q: search(DevicePlace(q, allocator, ()), points, centers, "sqeuclidean", "first", False)[
+            return lambda q: search(DevicePlace(q, allocator, ()), points, centers, 1, "sqeuclidean", "first", False)[
                 1
             ], chosen
         outer, length, inner = self._three_axes
@@ -98,8 +99,8 @@ class Workload:
         winners = np.sort(rng.integers(0, length, (outer, 2, inner)), axis=1)
         np.put_along_axis(data, winners, best, axis=1)
         a = upload(queue, data)
-        request = make_request(self.function, a, 1, False, "first")
-        return lambda q: reduce_on_device(request, a, None, None, False, q, allocator, ())[1], winners[:, 0]
+        request = make_request(Ranking(self.function, "first", (a.dtype,)), a.shape, 1, False)
+        return lambda q: reduce_on_device(request, [a], None, None, False, q, allocator, ())[1], winners[:, 0]
 
 
 def default_workloads(kind: str) -> list[Workload]:

@@ -1,0 +1,100 @@
+"""What an array function ranks: one array, or the operands of a user's ordering."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import loopy as lp
+import numpy as np
+from pyopencl.array import Array
+
+from argred.arrays.kernels import Ranking, Rows
+from argred.errors import ArgumentError, DtypeError
+from argred.ordering import check_ties, check_value_dtype
+from argred.orders import Order, masked_last, operand_count
+from argred.runtime.programs import building
+from argred.schedules.family.canvas import typed_problem
+
+
+class Elements(NamedTuple):
+    ranking: Ranking
+    operands: list[Any]  # if one is on a device, the first is
+    shape: tuple[int, ...]  # to which they broadcast
+
+    def with_masks_last(self) -> Elements:
+        """Without NumPy's masks. Each becomes a further operand, by which masked elements rank behind the others."""
+        masks = [np.ma.getmask(a) for a in self.operands if np.ma.is_masked(a)]
+        function, ties, dtypes, order = self.ranking
+        for _ in masks:
+            dtypes, order = (*dtypes, np.dtype(bool)), masked_last(order, largest=function.endswith("max"))
+        operands = [a if isinstance(a, Array) else np.asarray(a) for a in (*self.operands, *masks)]
+        return Elements(Ranking(function, ties, dtypes, order), operands, self.shape)
+
+
+def as_array(a: Any) -> Any:
+    return a if isinstance(a, Array) else np.asanyarray(a)
+
+
+def elements_of(function: str, a: Any, ties: str, order: Order | None, caller: str = "") -> Elements:
+    check_ties(ties)
+    if order is None:
+        a = as_array(a)
+        return Elements(checked_ranking(function, ties, (a.dtype,), None, caller or function), [a], a.shape)
+    caller = caller or function
+    operands = given_operands(caller, a, order)
+    operands = [as_array(x) for x in with_scalars_typed(operands)]
+    if any(isinstance(x, Array) for x in operands):
+        if not isinstance(operands[0], Array):
+            raise ArgumentError(f"{caller}: a later operand is on a device, and the first is not. Upload that too.")
+        if any(map(np.ma.is_masked, operands)):
+            raise ArgumentError(f"{caller}: a masked array cannot go with device arrays. Fill it first.")
+    ranking = checked_ranking(function, ties, tuple(x.dtype for x in operands), order, caller)
+    return Elements(ranking, operands, common_shape(caller, operands))
+
+
+def given_operands(caller: str, a: Any, order: Order | None) -> list[Any]:
+    if order is not None and not isinstance(order, Order):
+        raise TypeError(f"order must be an argred.Order, as in Order('abs(x)'), not a {type(order).__name__}.")
+    count = operand_count(order)
+    if count > 1 and not (isinstance(a, tuple) and len(a) == count):
+        raise ArgumentError(f"{caller}: the order has {count} operands, so pass a tuple of {count} arrays or scalars.")
+    return list(a) if count > 1 else [a]
+
+
+def with_scalars_typed(operands: list[Any]) -> list[Any]:
+    """As in NumPy, a Python float does not widen the arithmetic of the arrays beside it."""
+    floats = [x.dtype for x in operands if hasattr(x, "dtype") and x.dtype.kind in "fc"]
+    dtype = np.finfo(np.result_type(np.float32, *floats)).dtype if floats else np.dtype(float)
+    return [dtype.type(x) if type(x) is float else x for x in operands]
+
+
+def common_shape(caller: str, operands: list[Any]) -> tuple[int, ...]:
+    shapes = [tuple(x.shape) for x in operands]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError as error:
+        raise ArgumentError(f"{caller}: operands of the shapes {shapes} do not broadcast.") from error
+
+
+@lru_cache(maxsize=1024)
+def checked_ranking(function: str, ties: str, dtypes: tuple[np.dtype, ...], order: Any, caller: str) -> Ranking:
+    for dtype in dtypes:
+        if order is None or dtype.name not in ("complex64", "complex128"):
+            check_value_dtype(dtype, caller)
+    ranking = Ranking(function, ties, tuple(np.dtype(dtype.name) for dtype in dtypes), order)
+    try:
+        key_dtypes(ranking)
+    except (lp.LoopyError, TypeError, NotImplementedError) as error:
+        names = ", ".join(dtype.name for dtype in dtypes)
+        raise DtypeError(f"{caller}: {order} cannot rank elements of dtype {names} ({error})") from error
+    return ranking
+
+
+@lru_cache(maxsize=1024)
+def key_dtypes(ranking: Ranking) -> tuple[np.dtype, ...]:
+    """The types in which kernels hold the keys."""
+    if ranking.order is None:
+        return (np.dtype(np.float32) if ranking.dtypes[0] == np.float16 else ranking.dtypes[0],)
+    with building:
+        return typed_problem(Rows(ranking, 1, (True,) * len(ranking.dtypes)), lp.PyOpenCLTarget())[1].dtypes.keys

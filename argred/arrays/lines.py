@@ -1,0 +1,195 @@
+"""What top-k, the scans and the segments share: arrays as rows along one axis, and results with the same rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from math import prod
+from operator import index
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyopencl.array import Array
+
+from argred.arrays.elements import Elements, key_dtypes
+from argred.arrays.kernels import Ranking, Rows, Take
+from argred.arrays.layout import merge_rows, numbered
+from argred.arrays.places import Place
+from argred.arrays.request import make_request
+from argred.arrays.workspace import View, Workspace, workspace
+from argred.errors import ArgumentError
+from argred.ordering import Ordering
+from argred.runtime.memory import span
+from argred.schedules.family.canvas import Source, Style
+from argred.schedules.table import Machine
+
+
+class Lines(NamedTuple):
+    """A source, and its arguments. The first axes of the arrays in *by_row* are the rows'."""
+
+    source: Source
+    keys: tuple[np.dtype, ...]
+    row_names: tuple[str, ...]
+    length: int
+    by_row: Mapping[str, View]
+    shared: Mapping[str, View]
+    sizes: Mapping[str, int]
+
+    @classmethod
+    def of(cls, ranking: Ranking, operands: Sequence[View]) -> Lines:
+        """The last axis of the operands is the one along the rows."""
+        *rows, length = operands[0].shape
+        source = Rows(ranking, len(rows), tuple(view.strides[-1] == 1 or length == 1 for view in operands))
+        arrays = dict(zip(numbered("a", len(operands)), operands, strict=True))
+        names = tuple(f"n{k}" for k in range(len(rows)))
+        return cls(source, key_dtypes(ranking), names, length, arrays, {}, {"length": length})
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return next(iter(self.by_row.values())).shape[: len(self.row_names)]
+
+    def style(self, machine: Machine, operation: str, shape: str = "contiguous", copies: int = 1) -> Style:
+        return _style(_Same(machine), operation, shape, self.keys, Style.position_for(self.length), copies)
+
+    def run(self, space: Workspace, kernel: Any, sizes: Mapping[str, int], arrays: Mapping[str, View]) -> None:
+        rows = dict(zip(self.row_names, self.row_shape, strict=True))
+        space.run(kernel, {**self.sizes, **rows, **sizes}, {**self.by_row, **self.shared, **arrays})
+
+    def batches(self, results: Sequence[View], most: int) -> Iterator[tuple[Lines, list[View]]]:
+        """These lines and their results, at most *most* rows at a time."""
+        shape = self.row_shape
+        if prod(shape) <= max(most, 1):
+            yield self, list(results)
+            return
+        axis = next(k for k, length in enumerate(shape) if length > 1)
+        step = max(most // prod(shape[axis + 1 :]), 1)
+        for first in range(0, shape[axis], step):
+            part = self._replace(by_row={name: view.part(axis, first, step) for name, view in self.by_row.items()})
+            yield from part.batches([view.part(axis, first, step) for view in results], most)
+
+
+class _Same:
+    """Compares by identity. Hashing a machine's table would take longer than a launch."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+
+    def __eq__(self, other: Any) -> bool:
+        return self.machine is other.machine
+
+    def __hash__(self) -> int:
+        return id(self.machine)
+
+
+@lru_cache(maxsize=256)
+def _style(
+    same: _Same, operation: str, shape: str, keys: tuple[np.dtype, ...], position: np.dtype, copies: int
+) -> Style:
+    return Style.of(same.machine, same.machine.tuning(operation, keys[0], shape), keys, position, copies)
+
+
+def result_arrays(index: View, value: View | None) -> tuple[dict[str, int], dict[str, View]]:
+    """The arguments through which a kernel stores its results."""
+    return {"wants_value": int(value is not None)}, {"index": index, "value": value or index._replace(memory=None)}
+
+
+def check_k(function: str, k: Any, length: int, meaning: str) -> int:
+    if isinstance(k, bool | np.bool_) or not hasattr(k, "__index__"):
+        raise TypeError(f"{function}: k must be an integer, not {k!r}.")
+    if not 0 <= index(k) <= length:
+        raise ArgumentError(f"{function}: k is {k}, and must be from 0 to {meaning}, which is {length}.")
+    return index(k)
+
+
+def take(space: Workspace, ranking: Ranking, operand: View, positions: View, value: View) -> None:
+    plain = Ordering.named(ranking.function, ranking.ties)
+    filler = np.False_ if ranking.order else plain.worst(operand.dtype)
+    sizes = {f"n{k}": length for k, length in enumerate(positions.shape[:-1])}
+    sizes |= {"length": positions.shape[-1], "source_length": operand.shape[-1]}
+    space.run(Take(operand.dtype, len(sizes) - 2, filler), sizes, {"a": operand, "index": positions, "value": value})
+
+
+#: Fills the indices of some rows, and their values if it is given those.
+Pick = Callable[[Workspace, Lines, View, View | None], None]
+
+
+def pick_along(
+    place: Place, elements: Elements, axis: int, count: int, pick: Pick, function: str
+) -> tuple[list[Any], Any]:
+    """The values and the indices of *count* elements from each row along *axis*."""
+    n_operands, elements = len(elements.operands), elements.with_masks_last()
+    shape = (*elements.shape[:axis], count, *elements.shape[axis + 1 :])
+    results = [place.empty(tuple(map(int, shape)), dtype) for dtype in (np.intp, *elements.ranking.dtypes)]
+    if prod(shape):
+        _pick_in_chunks(place, elements, axis, pick, results)
+    if any(mask.any() for mask in results[1 + n_operands :]):
+        raise ArgumentError(f"{function}: too many elements of a row are masked, so a result has no candidate.")
+    return results[1 : 1 + n_operands], results[0]
+
+
+def _pick_in_chunks(place: Place, elements: Elements, axis: int, pick: Pick, results: list[Any]) -> None:
+    """Host data may not fit into one buffer."""
+    ranking, operands, shape = elements
+    others = [k for k, length in enumerate(shape) if length > 1 and k != axis]
+    largest = 0 if isinstance(results[0], Array) else max(span(x) if x.ndim else 0 for x in (*operands, *results))
+    if largest > place.max_bytes and others:
+        whole = [np.broadcast_to(x, shape) for x in operands]
+        step = max(int(shape[others[0]] * place.max_bytes / largest), 1)
+        for first in range(0, shape[others[0]], step):
+            part = (*[slice(None)] * others[0], slice(first, first + step))
+            chunk, targets = [place.take(x[part]) for x in whole], [result[part] for result in results]
+            dense = [x if x.flags.c_contiguous else place.empty(x.shape, x.dtype) for x in targets]
+            _pick_in_chunks(place, Elements(ranking, chunk, chunk[0].shape), axis, pick, dense)
+            for target, source in zip(targets, dense, strict=True):
+                if target is not source:
+                    target[...] = source
+        return
+    with workspace(place, list(map(place.take, operands)), results) as (space, views):
+        views[: len(operands)] = [view.broadcast(tuple(map(int, shape))) for view in views[: len(operands)]]
+        views = _as_rows(views, axis)
+        inputs, (index, *values) = views[: len(operands)], views[len(operands) :]
+        pick(space, Lines.of(ranking, inputs), index, None if ranking.order else values[0])
+        for operand, value in zip(inputs, values, strict=True) if ranking.order else ():
+            take(space, ranking, operand, index, value)
+
+
+def _as_rows(views: Sequence[View], axis: int) -> list[View]:
+    """With *axis* last, and the others merged as far as all views allow."""
+
+    def others(sizes: tuple[int, ...]) -> tuple[int, ...]:
+        return sizes[:axis] + sizes[axis + 1 :]
+
+    rows, strides = merge_rows(others(views[0].shape), [others(view.strides) for view in views])
+    return [
+        view._replace(shape=(*rows, view.shape[axis]), strides=(*steps, view.strides[axis]))
+        for view, steps in zip(views, strides, strict=True)
+    ]
+
+
+def along_one_axis(function: str, elements: Elements, axis: Any) -> tuple[Elements, int]:
+    """Several axes become one, which stands where the first of them did and counts through them in C order."""
+    axes = make_request(elements.ranking, elements.shape, axis, keepdims=False).axes
+    shape = tuple(map(int, elements.shape))
+    if len(axes) == 1:
+        return elements, axes[0]
+    first, others = min(axes, default=len(shape)), [k for k in range(len(shape)) if k not in axes]
+    order = (*others[:first], *axes, *others[first:])
+    merged = (
+        tuple(shape[k] for k in others[:first]),
+        prod(shape[k] for k in axes),
+        tuple(shape[k] for k in others[first:]),
+    )
+    new_shape = (*merged[0], merged[1], *merged[2])
+    operands = []
+    for x in elements.operands:
+        if x.shape == () and shape:
+            operands.append(x)
+        elif isinstance(x, Array):
+            if x.shape != shape or not x.transpose(order).flags.c_contiguous:
+                raise ArgumentError(f"{function}: on a device, several axes must be neighbours in an array in C order.")
+            operands.append(x.transpose(order).reshape(new_shape))
+        else:
+            mask = np.ma.getmask(x)
+            data, hidden = (np.broadcast_to(y, shape).transpose(order).reshape(new_shape) for y in (x, mask))
+            operands.append(data if mask is np.ma.nomask else np.ma.MaskedArray(data, hidden))
+    return Elements(elements.ranking, operands, new_shape), first

@@ -1,0 +1,86 @@
+"""Keep memory from being freed while a queue still uses it.
+
+A pool takes a buffer back as soon as Python drops it, and may then hand it to another queue. So argred keeps a
+reference until the event of the last use is complete. That works with any pool. It also spares the host a wait on
+drivers that free a plain buffer only once the device is done with it.
+"""
+
+from __future__ import annotations
+
+import gc
+import threading
+import time
+from collections import deque
+from typing import Any
+
+import pyopencl as cl
+from pyopencl.array import Array
+
+_PAUSE = 0.02  # seconds between two looks at the events, when no call takes one
+
+_lock = threading.RLock()
+_held: dict[Any, deque[tuple[cl.Event, Any]]] = {}  # by queue, oldest first
+_watcher: threading.Thread | None = None
+_is_busy = False
+
+
+def keep_until_done(user: cl.CommandQueue | cl.Event, *arrays: Any) -> None:
+    """Declare that *arrays* are in use on a device, so that no pool hands out their memory too early.
+
+    :arg user: the event of the last command that uses them, or a queue, which stands for all that is in it now.
+    :arg arrays: PyOpenCL arrays or buffers. The caller may drop them at once.
+
+    It does not wait. argred's own functions do this by themselves.
+    """
+    if not isinstance(user, cl.CommandQueue | cl.Event):
+        raise TypeError(f"keep_until_done takes a queue or an event first, not a {type(user).__name__}.")
+    for array in arrays:
+        if not isinstance(array, Array | cl.MemoryObjectHolder | cl.SVMPointer):
+            raise TypeError(f"keep_until_done takes PyOpenCL arrays or buffers, not a {type(array).__name__}.")
+    if isinstance(user, cl.CommandQueue):
+        event = cl.enqueue_marker(user)
+        user.flush()
+        hold(user, event, arrays)
+    else:
+        hold(user, user, arrays)
+
+
+def hold(line: Any, event: cl.Event, memory: Any) -> None:
+    """Keep *memory* until *event*, and those that were given before it for the same *line*, are complete."""
+    global _watcher, _is_busy
+    with _lock:
+        _held.setdefault(line, deque()).append((event, memory))
+        _is_busy = True
+        if _watcher is None:
+            _watcher = threading.Thread(target=_watch, name="argred-lifetimes", daemon=True)
+            _watcher.start()
+
+
+def release_done() -> None:
+    done = []  # freed outside of the lock, because a driver may take its time
+    with _lock:
+        for line, entries in list(_held.items()):
+            while entries and entries[0][0].command_execution_status <= cl.command_execution_status.COMPLETE:
+                done.append(entries.popleft())
+            if not entries:
+                _held.pop(line, None)
+
+
+def _before_collection(phase: str, info: dict[str, int]) -> None:
+    """PyOpenCL collects garbage when a device is out of memory, and then tries again."""
+    if phase == "start" and info["generation"] == 2 and not _lock._is_owned():  # type: ignore[attr-defined]
+        release_done()
+
+
+def _watch() -> None:
+    global _watcher, _is_busy
+    gc.callbacks.append(_before_collection)
+    while True:
+        time.sleep(_PAUSE)
+        release_done()
+        with _lock:
+            if not (_held or _is_busy):
+                gc.callbacks.remove(_before_collection)
+                _watcher = None
+                return
+            _is_busy = False

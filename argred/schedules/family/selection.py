@@ -1,0 +1,128 @@
+"""The best k of a long row, in no order, by one work-item of a CPU.
+
+The k best so far are the leaves of a tree in which each node holds the worse of its two children, so the root is
+the one to beat. Most windows of the row have no element that does, which one pass over the lanes shows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import gcd
+
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.codegen import lane_dtype
+from argred.expressions import Expr, choose, less, maximum, minimum
+from argred.ordering import Candidate
+from argred.schedules.arithmetic import ceil_div, clamp, quotient
+from argred.schedules.family.canvas import Canvas, Kernel
+from argred.schedules.operand import Axis, Tile
+from argred.schedules.writer import ROLLED, Bindings
+
+_MAX_K = 4096  # the tree is on the stack
+_BLOCK = 4096  # elements that are read in sequence
+
+
+@dataclass(frozen=True)
+class Select(Kernel):
+    """Writes k positions for each part of each row into ``listed``."""
+
+    @property
+    def window(self) -> int:
+        return self.style.tuning.lanes << (self.style.per_item.bit_length() - 1)
+
+    def suits(self, length: int, k: int) -> bool:
+        return k <= _MAX_K and length >= max(4 * k, self.window)
+
+    def plan(self, rows: int, length: int, k: int, units: int) -> dict[str, int]:
+        tuning = self.style.tuning
+        wanted = min(ceil_div(2 * units, rows), length // max(16 * k, tuning.group_bytes // 4, 1)) if units > 1 else 1
+        parts = max(wanted, 1)
+        part_length = length // parts
+        blocks = ceil_div(length - (parts - 1) * part_length + self.window, _BLOCK)
+        # In sorted data each element would displace one. So the blocks come in an order that spreads them evenly.
+        leap = next(leap for leap in range(int(0.618 * blocks), blocks + 1) if gcd(leap, blocks) == 1)
+        groups = clamp(4 * rows * length // tuning.group_bytes, 1, min(rows * parts, units * tuning.groups_per_unit))
+        sizes = {"parts": parts, "part_length": part_length, "blocks": blocks, "leap": leap}
+        return {**sizes, "groups": groups, "kept": k, "depth": k.bit_length() - 1}
+
+    def write(self, c: Canvas) -> None:
+        w, parts, part_length, k = c.w, c.scalar("parts"), c.scalar("part_length"), c.small("kept")
+        with c.work_items("groups") as (group, _), w.my_block("job", c.rows * parts, group, c.scalar("groups")) as job:
+            row = w.size("row", quotient(job, parts))
+            part, at, tree = w.size("part", job - row * parts), c.row(row), _Tree(c)
+            first = w.size("first", part * part_length)
+            stop = w.size("stop", choose(less(part, parts - 1), first + part_length, c.length))
+            tree.plant(at, first)
+            origin = w.size("origin", quotient(first, self.window) * self.window)
+            blocks = c.scalar("blocks")
+            block = w.let("block", blocks - 1, np.int64)
+            with w.loop("visit", blocks):
+                start = w.size("start", origin + block * _BLOCK)
+                with w.loop("window", ceil_div(clamp(stop - start, 0, _BLOCK), self.window), ROLLED) as window:
+                    low = w.size("low", start + window * self.window)
+                    self._offer(c, tree, at, low, maximum(low, first + k), minimum(low + self.window, stop))
+                w.assign(block, block + c.scalar("leap") - choose(less(block + c.scalar("leap"), blocks), 0, blocks))
+            with w.loop("leaf", k) as leaf:
+                w.assign(c.array("listed", np.int64)[job * k + leaf], tree.node(k + leaf).indices[0])
+
+    def _offer(self, c: Canvas, tree: _Tree, at: Bindings, low: Expr, first: Expr, stop: Expr) -> None:
+        """Offer the elements from *first* to *stop* of the window at *low*."""
+        w, problem, width = c.w, c.problem, self.style.tuning.lanes
+        end = ceil_div(c.length, width) * width if problem.blocked_streams else c.length
+        low = c.position("low", minimum(low, end - self.window))
+        keys = tuple(w.temporary("key", dtype, (self.window,)) for dtype in problem.dtypes.keys)
+        if problem.by_position is None or w.is_serial:
+            with w.loop("e", self.window) as e:
+                c.fill(keys, e, at, low + e)
+        else:
+            axis = Axis(problem.along.iname, self.window // width, lambda u: low + u * width, width)
+            values, _ = Tile(w, problem, at, [axis]).evaluate(lane_dtype(problem.dtypes.value), None, as_vectors=False)
+            with w.loop("u", axis.count, "unr_hint") as u, w.lanes(width, "unr_hint") as (lane,):
+                w.assign(keys[0][u * width + lane], values[u, lane])
+
+        def element(e: Expr) -> Candidate:
+            return Candidate(tuple(key[e] for key in keys), (c.position("position", low + w.small("e", e)),), True)
+
+        hits = w.let("hits", 0, np.int32)
+        with w.loop("e", self.window) as e:
+            w.assign(hits, p.BitwiseOr((hits, choose(problem.beats(w, element(e), tree.node(1)), 1, 0))))
+        skipped = w.size("skipped", first - low)
+        with w.loop("e", choose(less(0, hits), stop - first, 0), ROLLED) as e:
+            new = element(skipped + e)
+            with w.when(problem.beats(w, new, tree.node(1)), "enters"):
+                tree.replace_root(new)
+
+
+class _Tree:
+    """Node v has the children 2v and 2v + 1. The leaves are k to 2k - 1. Each node knows the leaf that it copies."""
+
+    def __init__(self, c: Canvas) -> None:
+        self.c, self.w, self.k = c, c.w, c.small("kept")
+        self.dtypes = (*c.problem.dtypes.fields[:-1], np.int32)
+        self.arrays = [c.w.temporary("tree", dtype, (2 * _MAX_K,)) for dtype in self.dtypes]
+
+    def node(self, v: Expr) -> Candidate:
+        """Its leaf stands in the place of ``found``."""
+        return Candidate.of([array[v] for array in self.arrays], self.c.problem.site.ordering.n_keys)
+
+    def _join(self, v: Expr) -> None:
+        w, left = self.w, self.w.small("left", 2 * v)
+        worse = w.small("worse", left + choose(self.c.problem.beats(w, self.node(left), self.node(left + 1)), 1, 0))
+        w.assign_all(self.node(v).fields, self.node(worse).fields)
+
+    def plant(self, at: Bindings, first: Expr) -> None:
+        w, k = self.w, self.k
+        with w.loop("leaf", k) as leaf:
+            w.assign_all(self.node(k + leaf).fields, (*self.c.read(at, first + leaf).fields[:-1], k + leaf))
+        with w.loop("inner", k - 1) as inner:
+            self._join(k - 1 - inner)
+
+    def replace_root(self, new: Candidate) -> None:
+        w, depth = self.w, self.c.small("depth")
+        v = w.let("v", self.node(1).found, np.int32)
+        w.assign_all(self.node(v).fields, (*new.fields[:-1], v))
+        with w.loop("level", depth + (v >> depth + 1), ROLLED):
+            w.assign(v, v >> 1)
+            self._join(v)

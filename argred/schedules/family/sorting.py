@@ -1,0 +1,222 @@
+"""Sort lists of candidates by merging, and keep only the first k of every run.
+
+One kernel sorts a tile in local memory. If a list is longer than a tile, another merges the tiles' runs, one
+pass a launch. Run number r of a pass starts at ``r * min(run, K)``, where K is k rounded up to a power of two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.expressions import Expr, all_of, choose, less, maximum, minimum
+from argred.ordering import Candidate
+from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
+from argred.schedules.family.canvas import Canvas, Kernel, Style
+from argred.schedules.writer import ROLLED
+
+_CPU_TILE_BITS = 12
+
+
+class Listing(NamedTuple):
+    """Which positions of a row are sorted: *entries* of them, by the formula *mode*.
+
+    ``ALL``: every one. ``LISTED``: those in the array ``listed``.
+
+    The other two are for a row that is dealt out into *classes* by the remainder of the position, *members* to each.
+    ``LEADERS``: ``listed`` has the number of each class's best member. ``MEMBERS``: all members of the classes of
+    the k positions in ``listed``, then the elements that were left over.
+    """
+
+    mode: int
+    entries: int
+    classes: int = 0
+    members: int = 0
+
+
+ALL, LISTED, LEADERS, MEMBERS = range(4)
+
+
+def tile_bits(style: Style) -> int:
+    return (style.group_size * style.per_item).bit_length() - 1 if style.is_gpu else _CPU_TILE_BITS
+
+
+@dataclass(frozen=True)
+class Sort(Kernel):
+    """Sorts tiles. A tile is a piece of one row's list, or the whole lists of several rows."""
+
+    def plan(self, rows: int, listing: Listing, k: int, units: int) -> dict[str, int]:
+        most = tile_bits(self.style)
+        list_bits, pieces = min(bits_for(listing.entries), most), ceil_div(listing.entries, 1 << most)
+        row_bits = most - list_bits
+        if not self.style.is_gpu:  # leave some for each core
+            row_bits = min(row_bits, max(bits_for(rows // (4 * units)), 8 - list_bits, 0))
+        sizes = {"list_bits": list_bits, "tile_row_bits": row_bits, "pieces": pieces, "kept": k, "k_bits": bits_for(k)}
+        pitch = pieces << min(most, bits_for(k))
+        return {**listing._asdict(), **sizes, "pitch": pitch, "groups": ceil_div(rows, 1 << row_bits) * pieces}
+
+    def write(self, c: Canvas) -> None:
+        w, size, capacity = c.w, self.style.group_size, 1 << tile_bits(self.style)
+        list_bits, k_bits, pieces = c.small("list_bits"), c.small("k_bits"), c.scalar("pieces")
+        half = capacity + capacity // 32 * self.style.is_gpu
+        arrays = [c.tile("run", dtype, 2 * half) for dtype in c.problem.dtypes.fields[:-1]]
+
+        def kept(side: Expr, place: Expr) -> Candidate:
+            # A gap after every 32 spreads the work-items' chunks over the banks.
+            place = w.small("place", side + place + (place >> 5 if self.style.is_gpu else 0))
+            return _candidate(c, arrays, place)
+
+        with c.work_items("groups") as (group, item):
+            item, tile = w.small("item", item), w.size("tile", quotient(group, pieces))
+            piece = w.size("piece", group - tile * pieces)
+            first_row = w.size("first_row", shift_left(tile, c.small("tile_row_bits")))
+            rows = w.small("tile_rows", minimum(c.rows - first_row, shift_left(1, c.small("tile_row_bits"))))
+            count = w.small("count", minimum(c.scalar("entries") - piece * capacity, capacity))
+            with w.interleaved("slot", w.small("slots", shift_left(rows, list_bits)), item, size, 32) as slot:
+                r, e = _split(c, slot, list_bits)
+                with w.when(less(e, count), "is_entry"):
+                    row = w.size("row", first_row + r)
+                    new = c.read(c.row(row), _listed_position(c, row, c.position("entry", piece * capacity + e)))
+                    w.assign_all(kept(0, slot).fields[:-1], new.fields[:-1])
+            c.barrier()
+
+            side = w.let("side", 0, np.int32)
+            with w.loop("level", list_bits, ROLLED) as level:
+                level = w.small("level", level)
+                in_bits = w.small("in_bits", list_bits - level + minimum(level, k_bits))
+                run_bits = w.small("run_bits", minimum(level + 1, k_bits))
+                out_bits = w.small("out_bits", list_bits - level - 1 + run_bits)
+                chunk_bits = run_bits
+                if self.style.is_gpu:  # so that each work-item gets a job
+                    spare = out_bits + c.small("tile_row_bits") - bits_for(size)
+                    chunk_bits = w.small("chunk_bits", clamp(spare, 0, run_bits))
+                job_bits = w.small("job_bits", out_bits - chunk_bits)
+                with w.interleaved("job", w.small("jobs", shift_left(rows, job_bits)), item, size, 32) as job:
+                    r, number = _split(c, job, job_bits)
+                    source, target = (
+                        w.small("source", shift_left(r, in_bits)),
+                        w.small("target", shift_left(r, out_bits)),
+                    )
+
+                    def read(e: Expr) -> Candidate:
+                        return kept(side, w.small("e", source + e))
+
+                    def write(e: Expr, best: Candidate) -> None:
+                        w.assign_all(kept(half - side, w.small("e", target + e)).fields[:-1], best.fields[:-1])
+
+                    slot = w.small("slot", shift_left(number, chunk_bits))
+                    _merge_chunk(c, np.int32, count, level, slot, shift_left(1, chunk_bits), read, write)
+                w.assign(side, half - side)
+                c.barrier()
+
+            run_bits = w.small("run_bits", minimum(list_bits, k_bits))
+            with w.interleaved("slot", w.small("slots", shift_left(rows, run_bits)), item, size, 32) as slot:
+                r, e = _split(c, slot, run_bits)
+                with w.when(all_of(less(e, count), less(e, c.scalar("kept"))), "is_result"):
+                    row, place = w.size("row", first_row + r), w.size("place", shift_left(piece, run_bits) + e)
+                    _deliver(c, less(pieces, 2), row, place, kept(side, slot))
+
+
+@dataclass(frozen=True)
+class MergeRuns(Kernel):
+    """One pass over the runs in the arrays ``old``. It writes into ``new``, or the results if it is the last."""
+
+    def plan(self, rows: int, count: int, k: int, level: int) -> dict[str, int]:
+        run_bits = min(level + 1, bits_for(k))
+        chunk = 1 << min(run_bits, 3 if self.style.is_gpu else _CPU_TILE_BITS)
+        runs = ceil_div(count, 2 << level)
+        jobs = ceil_div(((runs - 1) << run_bits) + min(k, count - ((runs - 1) << level + 1)), chunk)
+        per_group = self.style.group_size if self.style.is_gpu else (1 << _CPU_TILE_BITS) // chunk
+        sizes = {"entries": count, "kept": k, "k_bits": bits_for(k), "level": level, "chunk": chunk, "jobs": jobs}
+        return {**sizes, "is_last": int(runs == 1), "groups": ceil_div(rows * jobs, per_group)}
+
+    def write(self, c: Canvas) -> None:
+        w, jobs, chunk, size = c.w, c.scalar("jobs"), c.small("chunk"), self.style.group_size
+        old = _runs(c, "old")
+        with c.work_items("groups") as (group, item):
+            worker, workers = w.size("worker", group * size + item), c.scalar("groups") * size
+            with w.my_block("job", w.size("all_jobs", c.rows * jobs), worker, workers) as job:
+                row = w.size("row", quotient(job, jobs))
+                origin, slot = w.size("origin", row * c.scalar("pitch")), c.position("slot", (job - row * jobs) * chunk)
+                _merge_chunk(
+                    c, np.int64, c.scalar("entries"), c.small("level"), slot, chunk,
+                    lambda e: _candidate(c, old, origin + e),
+                    lambda e, best: _deliver(c, less(0, c.small("is_last")), row, e, best),
+                )  # fmt: skip
+
+
+def _candidate(c: Canvas, arrays: list[Expr], place: Expr) -> Candidate:
+    return Candidate.of([*(array[place] for array in arrays), True], c.problem.site.ordering.n_keys)
+
+
+def _runs(c: Canvas, name: str) -> list[Expr]:
+    return [c.array(f"{name}{k}", dtype) for k, dtype in enumerate(c.problem.dtypes.fields[:-1])]
+
+
+def _split(c: Canvas, number: Expr, bits: Expr) -> tuple[Expr, Expr]:
+    high = c.w.small("high", number >> bits)
+    return high, c.w.small("low", number - shift_left(high, bits))
+
+
+def _deliver(c: Canvas, is_final: Expr, row: Expr, place: Expr, best: Candidate) -> None:
+    with c.w.when(is_final, "is_final"):
+        c.store(c.row(row), place, best)
+    with c.w.when(p.LogicalNot(is_final), "is_run"):
+        c.w.assign_all([array[row * c.scalar("pitch") + place] for array in _runs(c, "new")], best.fields[:-1])
+
+
+def _listed_position(c: Canvas, row: Expr, entry: Expr) -> Expr:
+    w, listed, mode, k = c.w, c.array("listed", np.int64), c.small("mode"), c.scalar("kept")
+    position, classes = w.let("position", entry, np.int64), c.scalar("classes")
+    with w.when(p.Comparison(mode, "==", LEADERS if c.style.is_gpu else LISTED), "is_listed"):
+        noted = listed[row * c.scalar("entries") + entry]
+        w.assign(position, noted * classes + entry if c.style.is_gpu else noted)
+    if c.style.is_gpu:
+        with w.when(p.Comparison(mode, "==", MEMBERS), "is_member"):
+            member = w.size("member", quotient(entry, k))
+            leader, members = w.size("leader", listed[row * k + entry - member * k]), c.scalar("members")
+            inside = leader + (member - quotient(leader, classes)) * classes
+            w.assign(position, choose(less(member, members), inside, entry + members * (classes - k)))
+    return position
+
+
+def _merge_chunk(
+    c: Canvas, dtype: type, count: Expr, level: Expr, slot: Expr, chunk: Expr,
+    read: Callable[[Expr], Candidate], write: Callable[[Expr, Candidate], None],
+) -> None:  # fmt: skip
+    """Make *chunk* entries of the next pass, from *slot* on, of a list of *count* whose runs cover ``2**level``.
+
+    Whatever a user's comparison answers, this reads only entries that exist, and writes each of its own.
+    """
+    w, k_bits = c.w, c.small("k_bits")
+
+    def let(name: str, value: Expr) -> Expr:
+        return w.let(name, value, dtype)
+
+    one, k = let("one", 1), let("k_here", minimum(c.scalar("kept"), count))
+    in_bits, out_bits = w.small("in_bits", minimum(level, k_bits)), w.small("out_bits", minimum(level + 1, k_bits))
+    pair, run = let("pair", slot >> out_bits), let("run_length", shift_left(one, level))
+    skipped, rest = let("skipped", slot - shift_left(pair, out_bits)), let("rest", count - 2 * pair * run)
+    n_left, n_right = (let("n", clamp(covered, 0, minimum(run, k))) for covered in (rest, rest - run))
+    left = let("left", shift_left(2 * pair, in_bits))
+    right = let("right", left + choose(less(0, n_right), shift_left(one, in_bits), 0))
+    steps = w.small("steps", clamp(minimum(n_left + n_right, k) - skipped, 0, chunk))
+    with w.when(less(0, steps), "has_entries"):
+
+        def left_comes_first(i: Expr) -> Expr:
+            return c.problem.beats(w, read(left + i), read(right + skipped - 1 - i))
+
+        probes = choose(less(0, skipped), in_bits + 1, 0)
+        i = c.bisect(maximum(skipped - n_right, 0), minimum(skipped, n_left), probes, dtype, left_comes_first)
+        j, last_right = let("taken", skipped - i), let("last_right", maximum(n_right - 1, 0))
+        with w.loop("step", steps, ROLLED) as step:
+            a, b = let("at_left", left + minimum(i, n_left - 1)), let("at_right", right + minimum(j, last_right))
+            wins = let("left_wins", choose(c.problem.beats(w, read(a), read(b)), 1, 0))
+            is_left, has_right = let("has_left", choose(less(i, n_left), 1, 0)), choose(less(j, n_right), 1, 0)
+            w.assign(is_left, p.BitwiseAnd((is_left, p.BitwiseOr((wins, 1 - has_right)))))
+            write(slot + w.small("step", step), read(let("at", b + (a - b) * is_left)))
+            w.assign_all((i, j), (i + is_left, j + 1 - is_left))

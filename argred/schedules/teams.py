@@ -1,0 +1,105 @@
+"""Work-items that share a row, and what they do together in local memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.expressions import Expr, less
+from argred.ordering import Candidate
+from argred.reduction import declare
+from argred.schedules.arithmetic import is_known, product, shift_left, shift_right
+from argred.schedules.problem import Problem
+from argred.schedules.writer import ROLLED, Writer, items
+
+
+@contextmanager
+def work_items(w: Writer, groups: Expr, group_size: int) -> Iterator[tuple[Expr, Expr]]:
+    with w.hardware("group", groups, "g.0") as group, w.hardware("item", group_size, "l.0") as item:
+        yield group, item
+
+
+class Team(NamedTuple):
+    """A work-item's place in its group, which holds ``2**row_bits`` teams of ``2**bits`` workers."""
+
+    group_size: int
+    bits: Expr
+    row_bits: Expr
+    item: Expr
+    worker: Expr
+    slot: Expr
+    spacing: Expr  # between neighbouring workers, in work-items
+
+    @classmethod
+    def join(cls, w: Writer, group_size: int, item: Expr, bits: Expr, *, rows_first: bool) -> Team:
+        bits, item = w.small("team_bits", bits), w.small("item", item)
+        row_bits = w.small("row_bits", group_size.bit_length() - 1 - bits)
+        low_bits = row_bits if rows_first else bits
+        high = w.small("high", shift_right(item, low_bits))
+        low = w.small("low", item - shift_left(high, low_bits))
+        if rows_first:
+            return cls(group_size, bits, row_bits, item, high, low, w.small("spacing", shift_left(1, row_bits)))
+        return cls(group_size, bits, row_bits, item, low, high, 1)
+
+    @classmethod
+    def whole_group(cls, w: Writer, group_size: int, item: Expr) -> Team:
+        item = w.small("item", item)
+        return cls(group_size, group_size.bit_length() - 1, 0, item, item, 0, 1)
+
+    @property
+    def is_alone(self) -> bool:
+        return is_known(self.bits) and self.bits == 0
+
+    def meet(self, w: Writer) -> None:
+        """Wait for the group. This has to end the body of a loop that holds barriers.
+
+        If that ended in a branch, PoCL 3.1 would send all work-items the way of the first.
+        """
+        if not self.is_alone:
+            w.local_barrier()
+
+    def _shared(self, w: Writer, problem: Problem) -> Candidate:
+        return declare(w, "shared", problem.dtypes, (self.group_size,), address_space=lp.AddressSpace.LOCAL)
+
+    def combine(self, w: Writer, problem: Problem, best: Candidate) -> None:
+        """Halve the team until its first worker holds the result."""
+        if self.is_alone:
+            return
+        shared = self._shared(w, problem)
+        with w.loop("level", self.bits, ROLLED) as level:
+            half = w.small("remaining", shift_left(1, self.bits - 1 - w.small("level", level)))
+            w.assign_all(items(shared, self.item).fields, best.fields)
+            with w.when(less(self.worker, half), "has_partner"):
+                partner = w.small("partner", self.item + product(half, self.spacing))
+                problem.keep_better(w, best, items(shared, partner))
+            self.meet(w)
+
+    def scan(self, w: Writer, problem: Problem, best: Candidate, is_cut: Expr | None = None) -> Candidate:
+        """Local arrays that hold, for each work-item, the best of its own and of all earlier workers' *best*.
+
+        Nothing passes from earlier workers to one whose variable *is_cut* is set, nor through it.
+        """
+        shared = self._shared(w, problem)
+        cuts = w.temporary("shared_cut", np.int8, (self.group_size,), address_space=lp.AddressSpace.LOCAL)
+        with w.loop("level", self.bits, ROLLED) as level:
+            distance = w.small("distance", shift_left(1, w.small("level", level)))
+            w.assign_all(items(shared, self.item).fields, best.fields)
+            if is_cut is not None:
+                w.assign(cuts[self.item], is_cut)
+            reach = self.worker if is_cut is None else p.If(less(0, is_cut), 0, self.worker)
+            with w.when(less(distance - 1, reach), "has_partner"):
+                partner = w.small("partner", self.item - product(distance, self.spacing))
+                problem.keep_better(w, best, items(shared, partner))
+                if is_cut is not None:
+                    w.assign(is_cut, cuts[partner])
+            self.meet(w)
+        if is_cut is None:
+            del w.temporaries[cuts.name]
+        w.assign_all(items(shared, self.item).fields, best.fields)
+        w.local_barrier()
+        return shared
