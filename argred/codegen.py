@@ -1,4 +1,4 @@
-"""Source generation, and the little that a target lacks: float16, and two intrinsics."""
+"""Source generation, and the little that a target lacks: float16, and a few intrinsics."""
 
 from __future__ import annotations
 
@@ -229,6 +229,18 @@ class VectorLoad(lp.ScalarCallable):
     def _words(self) -> str:
         n_bytes = self.width * self.arg_id_to_dtype[0].itemsize
         return {2: "ushort", 4: "uint"}.get(n_bytes, f"uint{n_bytes // 4}")
+
+
+class BitCount(lp.ScalarCallable):
+    """The number of set bits in a uint64."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        dtypes = constantdict({0: to_loopy_type(np.uint64), -1: to_loopy_type(np.int32)})
+        return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
+        name = "popcount" if isinstance(target, lp.OpenCLTarget) else "__builtin_popcountll"
+        return p.Variable(name)(expression_to_code_mapper.rec(expression.parameters[0], "i"))
 
 
 class Address(lp.ScalarCallable):

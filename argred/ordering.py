@@ -8,7 +8,7 @@ and does not vectorise ``and``, ``or`` or ``not``.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -132,6 +132,19 @@ class Ordering:
         else:
             wins = self.beats(new, best, dtypes.value, True, False)
         return all_of(admitted, choose(best.found, wins, True))
+
+    def verdict(self, a: Candidate, b: Candidate, dtypes: Candidate, judge: Judge) -> Expr:
+        """1 if *a* beats *b*, else 0. Both must be real candidates.
+
+        In a sort, no branch on the outcome can be predicted. One on whether two numbers differ can.
+        """
+        a, b = replace(a, found=True), replace(b, found=True)
+        in_full = choose(self.replaces(a, b, dtypes, judge, ascending=False), 1, 0)
+        if not self.is_plain:
+            return in_full
+        numbers = replace(self, skip_nan=True)
+        ahead, behind = (numbers.better(x.value, y.value, dtypes.value, True, False) for x, y in [(a, b), (b, a)])
+        return choose(p.LogicalOr((ahead, behind)), choose(ahead, 1, 0), in_full)
 
     def _lead(self, a: Candidate, b: Candidate, dtypes: Candidate, judge: Judge, are_real: Expr) -> Expr:
         """An integer that is positive if the keys of *a* are better, and negative if they are worse."""

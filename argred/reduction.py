@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -199,7 +199,9 @@ def _make_step(ordering: Ordering, dtypes: Candidate, target: Any, index_dtype: 
     )
     passed = slice(-1 if verdict else None)
     inputs = [pair for one in (best, new) for pair in zip(one.fields[passed], dtypes.fields, strict=False)]
-    outputs = [(p.Variable("new_wins"), dtypes.found)] if verdict else list(zip(out.fields, dtypes.fields, strict=True))
+    outputs = (
+        [(p.Variable("new_wins"), np.dtype(np.int32))] if verdict else list(zip(out.fields, dtypes.fields, strict=True))
+    )
     args: list[Any] = [lp.ValueArg(variable.name, dtype) for variable, dtype in inputs]
     args += [
         lp.ArrayArg(v.name, dtype, shape=(), address_space=lp.AddressSpace.PRIVATE, is_input=False, is_output=True)
@@ -211,8 +213,7 @@ def _make_step(ordering: Ordering, dtypes: Candidate, target: Any, index_dtype: 
     state = lp.KernelState.INITIAL if ordering.less else lp.KernelState.CALLS_RESOLVED
     b = Builder(empty_kernel("_".join(words), args, target=target, index_dtype=index_dtype, state=state))
     if verdict:
-        best, new = (replace(one, found=True) for one in (best, new))
-        b.assign(outputs[0][0], ordering.replaces(new, best, dtypes, _Judge(b, ordering), ascending=False))
+        b.assign(outputs[0][0], ordering.verdict(new, best, dtypes, _Judge(b, ordering)))
     else:
         keep_winner(b, ordering, dtypes, out, best, new, ascending=kind == "next")
     if ordering.less:

@@ -24,6 +24,8 @@ class Elements(NamedTuple):
 
     def with_masks_last(self) -> Elements:
         """Without NumPy's masks. Each becomes a further operand, by which masked elements rank behind the others."""
+        if not any(isinstance(a, np.ma.MaskedArray) for a in self.operands):
+            return self
         masks = [np.ma.getmask(a) for a in self.operands if np.ma.is_masked(a)]
         function, ties, dtypes, order = self.ranking
         for _ in masks:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from math import prod
 from operator import index
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from argred.arrays.kernels import Ranking, Rows, Take
 from argred.arrays.layout import merge_rows, numbered
 from argred.arrays.places import Place
 from argred.arrays.request import make_request
-from argred.arrays.workspace import View, Workspace, workspace
+from argred.arrays.workspace import View, Workspace, run_plan
 from argred.errors import ArgumentError
 from argred.ordering import Ordering
 from argred.runtime.memory import span
@@ -49,11 +48,11 @@ class Lines(NamedTuple):
         return next(iter(self.by_row.values())).shape[: len(self.row_names)]
 
     def style(self, machine: Machine, operation: str, shape: str = "contiguous", copies: int = 1) -> Style:
-        return _style(_Same(machine), operation, shape, self.keys, Style.position_for(self.length), copies)
+        return Style.of(machine, machine.tuning(operation, self.keys[0], shape), self.keys, self.length, copies)
 
     def run(self, space: Workspace, kernel: Any, sizes: Mapping[str, int], arrays: Mapping[str, View]) -> None:
         rows = dict(zip(self.row_names, self.row_shape, strict=True))
-        space.run(kernel, {**self.sizes, **rows, **sizes}, {**self.by_row, **self.shared, **arrays})
+        space.run(kernel, {**self.sizes, **rows, **sizes, "zero": 0}, {**self.by_row, **self.shared, **arrays})
 
     def batches(self, results: Sequence[View], most: int) -> Iterator[tuple[Lines, list[View]]]:
         """These lines and their results, at most *most* rows at a time."""
@@ -66,26 +65,6 @@ class Lines(NamedTuple):
         for first in range(0, shape[axis], step):
             part = self._replace(by_row={name: view.part(axis, first, step) for name, view in self.by_row.items()})
             yield from part.batches([view.part(axis, first, step) for view in results], most)
-
-
-class _Same:
-    """Compares by identity. Hashing a machine's table would take longer than a launch."""
-
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-
-    def __eq__(self, other: Any) -> bool:
-        return self.machine is other.machine
-
-    def __hash__(self) -> int:
-        return id(self.machine)
-
-
-@lru_cache(maxsize=256)
-def _style(
-    same: _Same, operation: str, shape: str, keys: tuple[np.dtype, ...], position: np.dtype, copies: int
-) -> Style:
-    return Style.of(same.machine, same.machine.tuning(operation, keys[0], shape), keys, position, copies)
 
 
 def result_arrays(index: View, value: View | None) -> tuple[dict[str, int], dict[str, View]]:
@@ -109,7 +88,7 @@ def take(space: Workspace, ranking: Ranking, operand: View, positions: View, val
     space.run(Take(operand.dtype, len(sizes) - 2, filler), sizes, {"a": operand, "index": positions, "value": value})
 
 
-#: Fills the indices of some rows, and their values if it is given those.
+#: Plans to fill the indices of some rows, and their values if it is given those.
 Pick = Callable[[Workspace, Lines, View, View | None], None]
 
 
@@ -144,13 +123,16 @@ def _pick_in_chunks(place: Place, elements: Elements, axis: int, pick: Pick, res
                 if target is not source:
                     target[...] = source
         return
-    with workspace(place, list(map(place.take, operands)), results) as (space, views):
-        views[: len(operands)] = [view.broadcast(tuple(map(int, shape))) for view in views[: len(operands)]]
-        views = _as_rows(views, axis)
-        inputs, (index, *values) = views[: len(operands)], views[len(operands) :]
-        pick(space, Lines.of(ranking, inputs), index, None if ranking.order else values[0])
-        for operand, value in zip(inputs, values, strict=True) if ranking.order else ():
-            take(space, ranking, operand, index, value)
+    run_plan(place, list(map(place.take, operands)), results, _plan_picking, ranking, shape, axis, pick)
+
+
+def _plan_picking(space: Workspace, views: list[View], ranking: Ranking, shape: Any, axis: int, pick: Pick) -> None:
+    count = len(ranking.dtypes)
+    views = _as_rows([*(view.broadcast(tuple(map(int, shape))) for view in views[:count]), *views[count:]], axis)
+    inputs, (index, *values) = views[:count], views[count:]
+    pick(space, Lines.of(ranking, inputs), index, None if ranking.order else values[0])
+    for operand, value in zip(inputs, values, strict=True) if ranking.order else ():
+        take(space, ranking, operand, index, value)
 
 
 def _as_rows(views: Sequence[View], axis: int) -> list[View]:

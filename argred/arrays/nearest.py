@@ -14,7 +14,7 @@ from argred.arrays.lines import Lines, check_k
 from argred.arrays.places import Place
 from argred.arrays.shuffling import block_for, blocks_in, check_centers, check_matrix
 from argred.arrays.topk import rank
-from argred.arrays.workspace import workspace
+from argred.arrays.workspace import View, Workspace, run_plan
 from argred.creation import make_kernel
 from argred.errors import ArgumentError
 from argred.expressions import Expr, cast, substitute
@@ -122,8 +122,12 @@ def search(
             inputs = {"points": chunk, "centers": blocks}
             place.run(recipe, {"n": count, "m": m, "d": d}, inputs, dict(zip(outputs, results, strict=True)))
             continue
-        with workspace(place, (chunk, blocks), results) as (space, views):
-            source = recipe._replace(few_points=False, value_dtype=value_dtype)
-            lines = Lines(source, (dtype,), ("n",), m, {"points": views[0]}, {"centers": views[1]}, {"m": m, "d": d})
-            rank(space, lines, k, *views[2:])
+        source = recipe._replace(few_points=False, value_dtype=value_dtype)
+        run_plan(place, (chunk, blocks), results, _plan_ranking, source, m)
     return outputs.get("value"), outputs["index"]
+
+
+def _plan_ranking(space: Workspace, views: list[View], source: Search, m: int) -> None:
+    points, centers, *results = views
+    sizes = {"m": m, "d": points.shape[1]}
+    rank(space, Lines(source, (source.dtype,), ("n",), m, {"points": points}, {"centers": centers}, sizes), *results)

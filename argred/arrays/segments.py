@@ -8,9 +8,10 @@ import numpy as np
 from pyopencl.array import Array
 
 from argred.arrays.elements import Elements
+from argred.arrays.kernels import Ranking
 from argred.arrays.lines import Lines, take
 from argred.arrays.places import HostPlace, Place
-from argred.arrays.workspace import View, workspace
+from argred.arrays.workspace import View, Workspace, run_plan
 from argred.errors import ArgumentError, DtypeError
 from argred.schedules.family.segments import Segments
 
@@ -33,16 +34,8 @@ def best_of_segments(place: Place, elements: Elements, offsets: Any, return_valu
     if n_segments:
         if not length:  # kernels need some memory, although they use none of its contents
             operands = [np.zeros(1, dtype) for dtype in ranking.dtypes]
-        with workspace(place, [place.take(x) for x in (*operands, offsets)], [index, *values]) as (space, views):
-            inputs = [_one_row(view.broadcast((max(length, 1),))) for view in views[: len(operands)]]
-            bounds, positions, *targets = views[len(operands) :]
-            lines = Lines.of(ranking, inputs)
-            kernel = Segments(lines.source, lines.style(space.machine, "segment_argmin"), bounds.dtype)
-            plan = kernel.plan(length, n_segments + 1, space.machine.units)
-            notes = space.scratch((plan["n_notes"],), np.int64)
-            lines.run(space, kernel, plan, {"offsets": bounds, "index": positions, "notes": notes})
-            for k, target in zip(wanted, targets, strict=True):
-                take(space, ranking, inputs[k], _one_row(positions), _one_row(target))
+        inputs = [place.take(x) for x in (*operands, offsets)]
+        run_plan(place, inputs, [index, *values], _plan_segments, ranking, length, wanted)
     # Wrong offsets give -1 everywhere, so right ones seldom need the slower look on the host.
     if is_on_host and not (n_segments and max(index[0], index[n_segments // 2], index[-1]) >= 0):
         _check_values(function, offsets, length)
@@ -50,6 +43,20 @@ def best_of_segments(place: Place, elements: Elements, offsets: Any, return_valu
     if any(mask.any() for mask in values[n_values:]):
         raise ArgumentError(f"{function}: all elements of a segment are masked, so it has no candidate.")
     return values[:n_values], index
+
+
+def _plan_segments(space: Workspace, views: list[View], ranking: Ranking, length: int, wanted: range) -> None:
+    """*wanted* numbers the operands whose values are picked."""
+    inputs = [_one_row(view.broadcast((max(length, 1),))) for view in views[: len(ranking.dtypes)]]
+    offsets, index, *values = views[len(inputs) :]
+    lines = Lines.of(ranking, inputs)
+    kernel = Segments(lines.source, lines.style(space.machine, "segment_argmin"), offsets.dtype)
+    plan = kernel.plan(length, offsets.shape[0], space.machine.units)
+    lines.run(
+        space, kernel, plan, {"offsets": offsets, "index": index, "notes": space.scratch((plan["n_notes"],), np.int64)}
+    )
+    for k, value in zip(wanted, values, strict=True):
+        take(space, ranking, inputs[k], _one_row(index), _one_row(value))
 
 
 def _one_row(view: View) -> View:

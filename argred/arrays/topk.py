@@ -24,11 +24,12 @@ _SHORT_ROW = 256
 def top_k(place: Place, elements: Elements, k: Any, axis: Any) -> tuple[list[Any], Any]:
     elements, axis = along_one_axis("topk", elements, axis)
     k = check_k("topk", k, int(elements.shape[axis]), "the length of the axis")
-    return pick_along(place, elements, axis, k, lambda space, lines, *results: rank(space, lines, k, *results), "topk")
+    return pick_along(place, elements, axis, k, rank, "topk")
 
 
-def rank(space: Workspace, lines: Lines, k: int, index: View, value: View | None = None) -> None:
-    """Fill *index* and *value*, which have *k* entries for each row."""
+def rank(space: Workspace, lines: Lines, index: View, value: View | None = None) -> None:
+    """Fill *index* and *value*, which have k entries for each row."""
+    k = index.shape[-1]
     style, length, units = lines.style(space.machine, "topk", copies=2), lines.length, space.machine.units
     select, sort = Select(lines.source, style), Sort(lines.source, style)
     members = 1 << isqrt(length // k).bit_length() - 1
@@ -95,5 +96,5 @@ def _sort(
     merge = MergeRuns(sort.source, sort.style)
     for level in range(tile_bits(sort.style), bits_for(listing.entries)):
         old, new = new, old
-        merging = {**merge.plan(rows, listing.entries, k, level), **sizes, "pitch": plan["pitch"]}
+        merging = {**merge.plan(rows, listing.entries, k, level, space.machine.units), **sizes, "pitch": plan["pitch"]}
         lines.run(space, merge, merging, {**results, **named("old", old), **named("new", new)})

@@ -111,6 +111,8 @@ class _Program:
             warnings.simplefilter("ignore", cl.CompilerWarning)
             built = cl.Program(context, code.source).build(devices=[device])
         self.kernels = [cl.Kernel(built, stage.name) for stage in code.stages]
+        for kernel, stage in zip(self.kernels, code.stages, strict=True):  # or each scalar would take 30 microseconds
+            kernel.set_scalar_arg_dtypes([code.scalars.get(name) for name in stage.arguments])
         self.holder: object = None  # the call whose scalars the kernels hold
 
 
@@ -125,28 +127,24 @@ class Call:
         self.queue, self.scratch = queue, _scratch_of(queue)
         self.scratch_bytes = [evaluate(size, values) for size in code.scratch.values()]
         sources = [*buffer_names, *code.scratch]
-        self.scalars: list[tuple[cl.Kernel, int, np.generic]] = []
         self.stages = []
         for stage, kernel in zip(code.stages, program.kernels, strict=True):
             if groups := evaluate(stage.groups, values):
-                arguments = list(enumerate(stage.arguments))
-                self.scalars += [
-                    (kernel, k, code.scalars[n].type(values[n])) for k, n in arguments if n in code.scalars
-                ]
-                buffers = [(k, sources.index(name)) for k, name in arguments if name not in code.scalars]
-                self.stages.append((kernel, (groups * stage.group_size,), (stage.group_size,), buffers))
+                scalars = [values[name] if name in code.scalars else None for name in stage.arguments]
+                buffers = [(k, sources.index(name)) for k, name in enumerate(stage.arguments) if scalars[k] is None]
+                self.stages.append((kernel, (groups * stage.group_size,), (stage.group_size,), buffers, scalars))
 
     def __call__(self, buffers: Sequence[Any], wait_for: Sequence[Any]) -> Any:
         """Enqueue all stages, and return the event of the last."""
         with _launching:
             if self.program.holder is not self:
                 self.program.holder = None
-                for kernel, position, scalar in self.scalars:
-                    kernel.set_arg(position, scalar)
+                for kernel, *_, scalars in self.stages:
+                    kernel.set_args(*scalars)
                 self.program.holder = self
             earlier, scratch = self.scratch.buffers, self.scratch.get(self.scratch_bytes)
             buffers = [*buffers, *scratch]
-            for kernel, items, group_size, places in self.stages:
+            for kernel, items, group_size, places, _ in self.stages:
                 for position, source in places:
                     kernel.set_arg(position, buffers[source])
                 event = cl.enqueue_nd_range_kernel(self.queue, kernel, items, group_size, None, wait_for)

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import loopy as lp
-import numpy as np
-import pymbolic.primitives as p
 
 from argred.expressions import Expr, less
 from argred.ordering import Candidate
@@ -79,27 +77,16 @@ class Team(NamedTuple):
                 problem.keep_better(w, best, items(shared, partner))
             self.meet(w)
 
-    def scan(self, w: Writer, problem: Problem, best: Candidate, is_cut: Expr | None = None) -> Candidate:
-        """Local arrays that hold, for each work-item, the best of its own and of all earlier workers' *best*.
-
-        Nothing passes from earlier workers to one whose variable *is_cut* is set, nor through it.
-        """
+    def scan(self, w: Writer, problem: Problem, best: Candidate) -> Candidate:
+        """Local arrays that hold, for each work-item, the best of its own and of all earlier workers' *best*."""
         shared = self._shared(w, problem)
-        cuts = w.temporary("shared_cut", np.int8, (self.group_size,), address_space=lp.AddressSpace.LOCAL)
         with w.loop("level", self.bits, ROLLED) as level:
             distance = w.small("distance", shift_left(1, w.small("level", level)))
             w.assign_all(items(shared, self.item).fields, best.fields)
-            if is_cut is not None:
-                w.assign(cuts[self.item], is_cut)
-            reach = self.worker if is_cut is None else p.If(less(0, is_cut), 0, self.worker)
-            with w.when(less(distance - 1, reach), "has_partner"):
+            with w.when(less(distance - 1, self.worker), "has_partner"):
                 partner = w.small("partner", self.item - product(distance, self.spacing))
                 problem.keep_better(w, best, items(shared, partner))
-                if is_cut is not None:
-                    w.assign(is_cut, cuts[partner])
             self.meet(w)
-        if is_cut is None:
-            del w.temporaries[cuts.name]
         w.assign_all(items(shared, self.item).fields, best.fields)
         w.local_barrier()
         return shared

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pymbolic.primitives as p
@@ -159,6 +160,14 @@ def _halve(
     with w.lanes(width, "unr") as lane:
         for first, half in ((0, low), (width, high)):
             w.assign_all([item(v, *lane) for v in half], [v[first + sum(lane)] for v in (values, offsets)])
+    _compete(w, ordering, dtype, low, high, out, width, may_skip)
+    return out[0], out[1]
+
+
+def _compete(
+    w: Writer, ordering: Ordering, dtype: np.dtype, low: Any, high: Any, out: Any, width: int, may_skip: bool
+) -> None:
+    """Each of the three is a vector of values and one of offsets. *out* gets the winner in each lane."""
     with w.lanes(width) as lane:
         a, b = (Candidate((item(value, *lane),), (item(offset, *lane),), True) for value, offset in (high, low))
 
@@ -168,8 +177,30 @@ def _halve(
                 outcome = choose(less(a.indices[0], 0), no, choose(less(b.indices[0], 0), yes, outcome))
             return outcome
 
-        wins = _decide(w, select, types[1], lane, width)
+        wins = _decide(w, select, same_width_integer(dtype), lane, width)
         w.assign_all(
             [item(v, *lane) for v in out], [p.If(wins, *pair) for pair in zip(a.fields[:2], b.fields[:2], strict=True)]
         )
-    return out[0], out[1]
+
+
+def fold_square(w: Writer, tracker: Tracker, lane_numbers: Expr) -> Expr:
+    """Fold as many vectors as there are lanes, for a fraction of what it costs one by one.
+
+    The tracker has ``2 * width`` slots, and in the first half each ticket is the offset of its vector. In the
+    result, lane ``k`` has the offset of the best of slot ``k``.
+    """
+    width, arrays = tracker.width, (tracker.values, tracker.tickets)
+    with w.loop("slot", width, "unr_hint") as slot, w.lanes(width) as (lane,):
+        w.assign(tracker.tickets[slot, lane], tracker.tickets[slot, lane] + lane_numbers[lane])
+    with w.loop("pair", width - 1, "unr_hint") as pair:
+        types = (tracker.dtype, tracker.ticket_dtype)
+        even, odd, out = ([w.vectors(name, t, (), width) for t in types] for name in ("even", "odd", "folded"))
+        for side in (0, 1):
+            with w.loop("lane", width // 2, "unr") as lane:
+                for parity, vectors in enumerate((even, odd)):
+                    sources = [array[2 * pair + side, 2 * lane + parity] for array in arrays]
+                    w.assign_all([vector[side * width // 2 + lane] for vector in vectors], sources)
+        _compete(w, tracker.ordering, tracker.dtype, even, odd, out, width, tracker.problem.may_skip)
+        with w.lanes(width) as (lane,):
+            w.assign_all([array[width + pair, lane] for array in arrays], [vector[lane] for vector in out])
+    return out[1]

@@ -83,9 +83,9 @@ class Writer(Builder):
         self.emit(lp.CallInstruction, tuple(map(by_address, best.fields)), step(*best.fields, *new.fields), name="keep")
 
     def beats(self, ordering: Ordering, dtypes: Candidate, new: Candidate, old: Candidate) -> Expr:
-        """Call the kernel that says whether one real candidate beats another."""
+        """Call the kernel that gives 1 if one real candidate beats another, else 0."""
         function, self.callables = add_step(self.callables, ordering, dtypes, self.kernel.target, "beats")
-        wins = self.temporary("wins", np.bool_)
+        wins = self.temporary("wins", np.int32)
         self.emit(lp.CallInstruction, (by_address(wins),), function(*old.fields[:-1], *new.fields[:-1]), name="compare")
         return wins
 

@@ -45,10 +45,9 @@ class Style(NamedTuple):
     position_dtype: np.dtype
 
     @classmethod
-    def of(
-        cls, machine: Machine, tuning: Tuning, keys: Sequence[np.dtype], position: np.dtype, copies: int = 1
-    ) -> Style:
+    def of(cls, machine: Machine, tuning: Tuning, keys: Sequence[np.dtype], length: int, copies: int = 1) -> Style:
         """Local memory has room for *copies* of each element with its position."""
+        position = np.dtype(np.int32 if length < 2**31 - 2**24 else np.int64)  # with room to overshoot
         if machine.kind == "cpu":
             return cls(False, replace(tuning, group_size=1), tuning.unroll, position)
         key_bytes, size = sum(dtype.itemsize for dtype in keys), tuning.group_size
@@ -57,11 +56,6 @@ class Style(NamedTuple):
             size //= 2
         per_item = min(tuning.unroll, (machine.local_bytes // size - fixed) * 32 // (33 * each))
         return cls(True, replace(tuning, group_size=size), max(per_item, 1), position)
-
-    @staticmethod
-    def position_for(length: int) -> np.dtype:
-        """The type of a position in a row, with room to overshoot."""
-        return np.dtype(np.int32 if length < 2**31 - 2**24 else np.int64)
 
     @property
     def group_size(self) -> int:
@@ -183,6 +177,16 @@ class Canvas:
             wanted = frozenset([less(0, self.small("wants_value"))])
             value = self.element("value", self.source.value_dtype, *index)
             w.assign(value, self.source.report(result.value), predicates=wanted)
+
+    def pick(self, wins: Expr, a: Expr, b: Expr) -> Expr:
+        """The integer *a* if *wins* is 1, and *b* if it is 0.
+
+        For a CPU, LLVM would turn any select that it recognises into a branch, which a sort mispredicts half of
+        the time. It cannot see through the argument ``zero``.
+        """
+        if self.style.is_gpu:
+            return p.If(less(0, wins), a, b)
+        return b + p.BitwiseAnd((a - b, self.small("zero") - wins))
 
     def bisect(self, low: Expr, high: Expr, steps: Expr, dtype: Any, goes_on: Any) -> Expr:
         """The first number from *low* up to *high* for which *goes_on* gives false. ``2**steps > high - low``."""

@@ -12,19 +12,25 @@ Every offset is checked before it is used. If one is wrong, the last stage gives
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import pymbolic.primitives as p
 
 from argred.expressions import Expr, all_of, choose, less, maximum, minimum, negate
 from argred.ordering import Candidate
-from argred.reduction import declare
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
 from argred.schedules.cpu import CpuSchedule, Share
 from argred.schedules.family.canvas import Canvas, Kernel
+from argred.schedules.operand import Axis, Tile
 from argred.schedules.teams import Team
+from argred.schedules.tracker import Tracker, fold_square, widened
 from argred.schedules.writer import ROLLED, Bindings, items
+
+_SHORT = 512  # elements. For a longer segment, a fold of its own costs little
+_BLOCK = 9  # chunks. It is odd, so that the work-items that sum up neighbouring blocks use different banks
 
 
 @dataclass(frozen=True)
@@ -89,91 +95,139 @@ class _Stages:
                 w.assign(self.notes[1 + tile], found)
                 w.assign(self.is_wrong, 0, predicates=frozenset([less(tile, 1)]))
 
-    def checked_ends(self, number: Expr, base: Expr, stop: Expr) -> tuple[Expr, Expr, Expr]:
-        """The segment that the offset with this number ends, and whether it ends properly, in ``[base, stop]``."""
-        start, end = self.offset(maximum(number - 1, 0)), self.offset(number)
+    def ends(self, number: Expr) -> tuple[Expr, Expr]:
+        """Of the segment that the offset with this number ends."""
+        return self.offset(maximum(number - 1, 0)), self.offset(minimum(number, self.n_offsets - 1))
+
+    def check(self, start: Expr, end: Expr, base: Expr, stop: Expr) -> Expr:
+        """Does a segment end properly, in ``[base, stop]``?"""
         is_sound = self.w.let(
             "is_sound", all_of(less(-1, start), less(maximum(start, base) - 1, end), less(end, stop + 1)), np.bool_
         )
         self.w.assign(self.is_wrong, 1, predicates=frozenset([negate(is_sound)]))
-        return start, end, is_sound
+        return is_sound
 
     def by_segments(self, part: Expr, item: Expr) -> None:
-        """A CPU's work-item has one tile. It reduces one segment after the other, and last what is left over."""
-        c, w = self.c, self.w
+        """A CPU's work-item has one tile. It reduces the segments in batches, and last what is left over."""
+        c, w, width = self.c, self.w, self.c.style.tuning.lanes
         base = w.size("base", part * self.tile_length)
         stop = w.size("stop", minimum(base + self.tile_length, c.scalar("limit")))
         first, last = self.offsets_before(part), self.offsets_before(part + 1)
-        with w.loop("segment", last - first + 1) as k:
-            number, best = w.size("number", first + k), c.problem.start(w)
-            start, end = w.let("from", base, np.int64), w.let("to", base, np.int64)
-            with w.when(less(number, last), "ends_here"):
-                low, high, is_sound = self.checked_ends(number, base, stop)
-                w.assign_all((start, end), (maximum(low, base), choose(is_sound, high, base)))
-            with w.when(all_of(less(last - 1, number), less(0, number), less(number, self.n_offsets)), "is_leftover"):
-                w.assign_all((start, end), (maximum(self.offset(number - 1), base), stop))
-            share = Share(0, 1, start, w.size("count", maximum(end, start) - start))
-            CpuSchedule(c.style.tuning, 1).along(w, c.problem, self.at, best, share)
-            w.assign(
-                self.index[number - 1], best.indices[0], predicates=frozenset([less(0, number), less(number, last)])
-            )
-            w.assign(
-                self.notes[self.first_leftover + part], best.indices[0], predicates=frozenset([less(last - 1, number)])
-            )
+        with w.loop("batch", ceil_div(last - first + 1, width)) as batch:
+            number = w.size("number", first + batch * width)
+            count = w.size("count", minimum(last + 1 - number, width))
+            is_done = w.temporary("is_done", np.int8, (width,))
+            with w.loop("k", width) as k:
+                w.assign(is_done[k], 0)
+            if c.problem.by_position is not None and not w.is_serial:
+                with w.when(all_of(less(0, number), less(number + width - 1, last)), "is_full"):
+                    w.assign(count, choose(less(self._short_ones(number, base, stop, is_done), width), count, 0))
+            with w.loop("k", count, ROLLED) as k, w.when(less(is_done[k], 1), "is_open"):
+                self._one_segment(part, w.size("number", number + k), last, base, stop)
+
+    def _short_ones(self, number: Expr, base: Expr, stop: Expr, is_done: Expr) -> Expr:
+        """Reduce those of a batch that have a few vectors each, and fold them together. Returns how many."""
+        w, problem, width = self.w, self.c.problem, self.c.style.tuning.lanes
+        tracker = Tracker(w, problem, widened(problem.dtypes.value), (2 * width,), width)
+        with w.loop("k", width, "unr_hint") as k:
+            tracker.reset((k,))
+        lanes, starts = (
+            w.vectors("lane_number", tracker.ticket_dtype, (), width),
+            w.temporary("starts", np.int64, (width,)),
+        )
+        with w.lanes(width, "unr") as (lane,):
+            w.assign(lanes[lane], lane)
+        done, start = w.let("done", 0, np.int32), self.offset(number - 1)
+
+        def read(offset: Expr) -> Expr:
+            axis = Axis(problem.along.iname, 1, lambda _: start + offset, width)
+            return Tile(w, problem, self.at, [axis]).evaluate(tracker.dtype, None, as_vectors=True)[0]
+
+        with w.loop("k", width, ROLLED) as k:
+            end = self.offset(number + k)
+            is_inside = all_of(less(base - 1, start), less(end, stop + 1), less(start, end))
+            with w.when(all_of(is_inside, less(width - 1, end - start), less(end - start, _SHORT)), "is_short"):
+                values, final = read(0), w.small("final", end - start - width)
+                with w.lanes(width) as (lane,):
+                    w.assign_all((tracker.values[k, lane], tracker.tickets[k, lane]), (values[0, lane], 0))
+                with w.loop("step", ceil_div(final, width, 32), ROLLED) as step:
+                    offset = w.small("offset", minimum(w.small("next", (step + 1) * width), final))
+                    tracker.update((k,), read(offset), None, (0,), offset)
+                w.assign_all((is_done[k], done), (1, done + 1))
+            w.assign_all((starts[k], start), (start, end))
+        offsets = fold_square(w, tracker, lanes)  # the results of the others are overwritten later
+        with w.lanes(width, "unr") as (lane,):
+            w.assign(self.index[number - 1 + lane], starts[lane] + offsets[lane])
+        return done
+
+    def _one_segment(self, part: Expr, number: Expr, last: Expr, base: Expr, stop: Expr) -> None:
+        c, w, best = self.c, self.w, self.c.problem.start(self.w)
+        start, end = w.let("from", base, np.int64), w.let("to", base, np.int64)
+        with w.when(less(number, last), "ends_here"):
+            low, high = self.ends(number)
+            is_sound = self.check(low, high, base, stop)
+            w.assign_all((start, end), (maximum(low, base), choose(is_sound, high, base)))
+        with w.when(all_of(less(last - 1, number), less(0, number), less(number, self.n_offsets)), "is_leftover"):
+            w.assign_all((start, end), (maximum(self.offset(number - 1), base), stop))
+        share = Share(0, 1, start, w.size("count", maximum(end, start) - start))
+        CpuSchedule(c.style.tuning, 1).along(w, c.problem, self.at, best, share)
+        with w.when(all_of(less(0, number), less(number, last)), "is_segment"):
+            w.assign(self.index[number - 1], best.indices[0])
+        with w.when(less(last - 1, number), "is_leftover"):
+            w.assign(self.notes[self.first_leftover + part], best.indices[0])
 
     def by_chunks(self, part: Expr, item: Expr) -> None:
         """A GPU's group puts a tile into local memory, and each work-item walks a chunk of it."""
-        c, w, problem, size, chunk = self.c, self.w, self.c.problem, self.c.style.group_size, self.c.style.chunk
-        team, carry = Team.whole_group(w, size, item), problem.start(w)
-        keys = tuple(c.tile("key", dtype, size * chunk) for dtype in problem.dtypes.keys)
-        # First it marks the last element of each segment. Then it holds the running best's place in the tile.
-        marks = c.tile("mark", np.int32, size * chunk)
-        with w.loop("round", minimum(self.rounds, self.tiles - part * self.rounds), ROLLED) as turn:
-            tile = w.size("tile", part * self.rounds + turn)
-            base = c.position("base", tile * (size * chunk))
-            stop = w.size("stop", minimum(base + size * chunk, c.scalar("limit")))
-            first = self.offsets_before(tile)
-            count = w.size("count", self.offsets_before(tile + 1) - first)
-            with w.loop("u", chunk, "unr_hint") as u:
-                place = w.small("place", u * size + team.item)
-                c.fill(keys, place, self.at, base + place)
-                w.assign(marks[place], 0)
-            c.barrier()
-            with w.interleaved("entry", count, team.item, size) as k:
-                start, end, is_sound = self.checked_ends(first + k, base, stop)
-                is_new = all_of(is_sound, less(base, end), p.LogicalOr((less(start, end), less(first + k, 1))))
-                w.assign(marks[w.small("final", end - base - 1)], 1, predicates=frozenset([is_new]))
-            c.barrier()
+        c, w, size = self.c, self.w, self.c.style.group_size
+        tile, item = _LocalTile(c), w.small("item", item)
+        # What the round before left over. The rounds take turns on the two places.
+        carried = c.problem.dtypes.map(lambda dtype: c.tile("carried", dtype, 2))
+        with w.when(less(item, 1), "is_leader"):
+            c.problem.clear(w, items(carried, 0))
+        rounds = w.small("n_rounds", minimum(self.rounds, self.tiles - part * self.rounds))
+        first, behind = (w.let("offsets_before", self.offsets_before(part * self.rounds + k), np.int64) for k in (0, 1))
 
-            best, is_cut = declare(w, "best", problem.dtypes), w.let("is_cut", 0, np.int32)
-            problem.clear(w, best)
-            with w.loop("u", chunk, "unr_hint") as u:
-                place = w.small("place", team.item * chunk + u)
-                new = Candidate(tuple(key[place] for key in keys), (c.position("position", base + place),), True)
-                problem.keep_better(w, best, new, ascending=True)
-                mark = w.small("mark_here", marks[place])
-                w.assign(marks[place], best.indices[0] - base)
-                w.assign_all((best.found, is_cut), (less(mark, 1), p.BitwiseOr((is_cut, mark))))
-            with w.when(all_of(less(team.item, 1), less(is_cut, 1)), "continues"):
-                problem.keep_better(w, best, carry)
-            shared = team.scan(w, problem, best, is_cut)
+        @contextmanager
+        def each_end(count: Expr, known: tuple[Expr, Expr]) -> Iterator[tuple[Expr, Expr, Expr]]:
+            with w.interleaved("entry", count, item, size) as k:
+                start, end = (w.let("offset", offset, np.int64) for offset in known)
+                with w.when(less(item, k), "is_new"):
+                    w.assign_all((start, end), self.ends(first + k))
+                yield k, start, end
 
-            with w.interleaved("entry", count, team.item, size) as k, w.when(less(0, first + k), "is_segment"):
-                start, end, is_sound = self.checked_ends(first + k, base, stop)
-                problem.clear(w, best)
-                with w.when(all_of(is_sound, less(maximum(start, base), end)), "has_elements"):
-                    final = w.small("final", end - base - 1)
-                    place, owner = w.small("place", marks[final]), w.small("owner", quotient(final, chunk, 32))
-                    w.assign_all(best.fields, (*(key[place] for key in keys), base + place, True))
-                    with w.when(less(start, base + owner * chunk), "began_earlier"):
-                        earlier = items(shared, w.small("earlier", maximum(owner - 1, 0)))
-                        earlier = earlier.map(lambda a, b: choose(less(0, owner), a, b), carry)
-                        problem.keep_better(w, best, replace(earlier, found=w.let("is_real", earlier.found, np.bool_)))
-                w.assign(self.index[first + k - 1], best.indices[0])
-            w.assign_all(carry.fields, items(shared, size - 1).fields)
+        with w.loop("round", rounds, ROLLED) as turn:
+            number, side = w.size("tile", part * self.rounds + turn), w.small("side", p.BitwiseAnd((turn, 1)))
+            base = c.position("base", number * tile.length)
+            stop = c.position("stop", minimum(base + tile.length, c.scalar("limit")))
+            # All loads of a round start together, and none waits for another.
+            count, following = w.size("count", behind - first), self.offsets_before(number + 2)
+            mine = self.ends(w.size("mine", minimum(first + item, behind)))
+            tile.load(self.at, base, item)
             c.barrier()
-        with w.when(less(team.item, 1), "is_leader"):
-            w.assign(self.notes[self.first_leftover + part], choose(carry.found, carry.indices[0], -1))
+            with each_end(count, mine) as (k, start, end):
+                is_new = all_of(less(base, end), p.LogicalOr((less(start, end), less(first + k, 1))))
+                with w.when(all_of(self.check(start, end, base, stop), is_new), "is_new"):
+                    w.assign(tile.marks[w.small("final", end - base - 1)], 1)
+            c.barrier()
+            tile.walk(base, item)
+            with each_end(count + 1, mine) as (k, start, end):  # the last is what is left over
+                best = c.problem.start(w)
+                w.assign(end, choose(less(k, count), minimum(end, stop), stop))
+                with w.when(less(maximum(start, base), end), "has_elements"):
+                    with w.when(less(start, base), "began_earlier"):
+                        w.assign_all(best.fields, items(carried, side).fields)
+                    tile.reduce(
+                        best, base, w.small("from", maximum(start, base) - base), w.small("final", end - base - 1)
+                    )
+                with w.when(all_of(less(0, first + k), less(k, count)), "is_segment"):
+                    w.assign(self.index[first + k - 1], best.indices[0])
+                with w.when(less(count - 1, k), "is_leftover"):
+                    w.assign_all(items(carried, 1 - side).fields, best.fields)
+            w.assign_all((first, behind), (behind, following))
+            c.barrier()
+        with w.when(less(item, 1), "is_leader"):
+            leftover = items(carried, w.small("side", p.BitwiseAnd((rounds, 1))))
+            w.assign(self.notes[self.first_leftover + part], leftover.indices[0])
 
     def join_parts(self) -> None:
         c, w, size = self.c, self.w, self.c.style.group_size
@@ -190,3 +244,65 @@ class _Stages:
             spoilt = w.size("spoilt", choose(less(0, self.is_wrong), self.n_offsets - 1, 0))
             with w.interleaved("segment", spoilt, w.size("worker", part * size + item), c.scalar("parts") * size) as k:
                 w.assign(self.index[k], -1)
+
+
+class _LocalTile:
+    """Elements in local memory, from which a few reads give the best of any segment."""
+
+    def __init__(self, c: Canvas) -> None:
+        self.c, self.w, self.size, self.chunk = c, c.w, c.style.group_size, c.style.chunk
+        self.length, self.blocks = self.size * self.chunk, self.size // _BLOCK
+        self.keys = tuple(c.tile("key", dtype, self.length) for dtype in c.problem.dtypes.keys)
+        #: First 1 at the last element of each segment. Then where in the chunk the segment's best so far is.
+        self.marks = c.tile("mark", np.uint8, self.length)
+        #: The best of the last segment in each chunk, and behind those the best of each block of chunks.
+        self.tops = [c.tile("top", dtype, self.size + self.blocks) for dtype in c.problem.dtypes.fields[:-1]]
+
+    def load(self, at: Bindings, base: Expr, item: Expr) -> None:
+        c, w = self.c, self.w
+        is_whole = w.let("is_whole", less(base + self.length - 1, c.length), np.bool_)
+        with w.when(is_whole, "is_whole"), w.loop("u", self.chunk, "unr_hint") as u:  # one address serves all loads
+            new = c.read(at, w.size("position", w.size("origin", base + item) + u * self.size))
+            w.assign_all([key[u * self.size + item] for key in self.keys], new.keys)
+        with w.loop("u", choose(is_whole, 0, self.chunk), ROLLED) as u:
+            c.fill(self.keys, u * self.size + item, at, base + u * self.size + item)
+        with w.loop("u", self.chunk, "unr_hint") as u:
+            w.assign(self.marks[u * self.size + item], 0)
+
+    def _offer(self, best: Candidate, place: Expr, position: Expr) -> None:
+        new = Candidate(tuple(key[place] for key in self.keys), (self.c.position("position", position),), True)
+        self.c.problem.keep_better(self.w, best, new, ascending=True)
+
+    def _offer_tops(self, best: Candidate, first: Expr, count: Expr) -> None:
+        with self.w.loop("top", count, "unr_hint.4") as step:
+            slot = self.w.small("slot", first + step)
+            new = Candidate.of([*(array[slot] for array in self.tops), True], len(self.keys))
+            self.c.problem.keep_better(self.w, best, new, ascending=True)
+
+    def walk(self, base: Expr, item: Expr) -> None:
+        c, w, best = self.c, self.w, self.c.problem.start(self.w)
+        with w.loop("u", self.chunk, "unr_hint") as u:
+            place = w.small("place", item * self.chunk + u)
+            self._offer(best, place, u)
+            w.assign_all((best.found, self.marks[place]), (less(self.marks[place], 1), best.indices[0]))
+        w.assign_all([array[item] for array in self.tops], (*best.keys, base + item * self.chunk + best.indices[0]))
+        c.barrier()
+        if self.blocks:
+            with w.when(less(item, self.blocks), "has_block"):
+                c.problem.clear(w, best)
+                self._offer_tops(best, item * _BLOCK, _BLOCK)
+                w.assign_all([array[self.size + item] for array in self.tops], best.fields[:-1])
+            c.barrier()
+
+    def reduce(self, best: Candidate, base: Expr, first: Expr, final: Expr) -> None:
+        """Offer the segment from *first* to *final*: chunks up to a block's edge, blocks, and the other chunks."""
+        w = self.w
+        low, high = (w.small("chunk", quotient(place, self.chunk, 32)) for place in (first, final))
+        edge = w.small("edge", choose(less(high - low, _BLOCK), high, ceil_div(low, _BLOCK, 32) * _BLOCK))
+        self._offer_tops(best, low, edge - low)
+        with w.when(less(edge, high), "is_long"):
+            blocks = w.small("blocks", quotient(high - edge, _BLOCK, 32))
+            self._offer_tops(best, w.small("block", self.size + quotient(edge, _BLOCK, 32)), blocks)
+            self._offer_tops(best, edge + blocks * _BLOCK, high - edge - blocks * _BLOCK)
+        place = w.small("place", high * self.chunk + self.marks[final])
+        self._offer(best, place, base + place)

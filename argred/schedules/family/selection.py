@@ -12,8 +12,8 @@ from math import gcd
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import lane_dtype
-from argred.expressions import Expr, choose, less, maximum, minimum
+from argred.codegen import BitCount, lane_dtype
+from argred.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
 from argred.schedules.family.canvas import Canvas, Kernel
@@ -21,7 +21,7 @@ from argred.schedules.operand import Axis, Tile
 from argred.schedules.writer import ROLLED, Bindings
 
 _MAX_K = 4096  # the tree is on the stack
-_BLOCK = 4096  # elements that are read in sequence
+_BLOCK = 2048  # elements that are read in sequence
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Select(Kernel):
 
     @property
     def window(self) -> int:
-        return self.style.tuning.lanes << (self.style.per_item.bit_length() - 1)
+        return min(self.style.tuning.lanes << (self.style.per_item.bit_length() - 1), 64)  # a bit for each
 
     def suits(self, length: int, k: int) -> bool:
         return k <= _MAX_K and length >= max(4 * k, self.window)
@@ -40,7 +40,9 @@ class Select(Kernel):
         wanted = min(ceil_div(2 * units, rows), length // max(16 * k, tuning.group_bytes // 4, 1)) if units > 1 else 1
         parts = max(wanted, 1)
         part_length = length // parts
-        blocks = ceil_div(length - (parts - 1) * part_length + self.window, _BLOCK)
+        blocks = ceil_div(
+            length - (parts - 1) * part_length + (self.window if part_length % self.window and parts > 1 else 0), _BLOCK
+        )
         # In sorted data each element would displace one. So the blocks come in an order that spreads them evenly.
         leap = next(leap for leap in range(int(0.618 * blocks), blocks + 1) if gcd(leap, blocks) == 1)
         groups = clamp(4 * rows * length // tuning.group_bytes, 1, min(rows * parts, units * tuning.groups_per_unit))
@@ -83,15 +85,28 @@ class Select(Kernel):
                 w.assign(keys[0][u * width + lane], values[u, lane])
 
         def element(e: Expr) -> Candidate:
-            return Candidate(tuple(key[e] for key in keys), (c.position("position", low + w.small("e", e)),), True)
+            return Candidate(tuple(key[e] for key in keys), (c.position("position", low + e),), True)
 
-        hits = w.let("hits", 0, np.int32)
-        with w.loop("e", self.window) as e:
-            w.assign(hits, p.BitwiseOr((hits, choose(problem.beats(w, element(e), tree.node(1)), 1, 0))))
-        skipped = w.size("skipped", first - low)
-        with w.loop("e", choose(less(0, hits), stop - first, 0), ROLLED) as e:
-            new = element(skipped + e)
-            with w.when(problem.beats(w, new, tree.node(1)), "enters"):
+        # The root lies outside of the range, so one index stands for all of it.
+        root, anywhere, ordering = tree.node(1), (c.position("anywhere", first),), problem.site.ordering
+        halves, size = [w.let("hits", 0, np.uint32) for _ in range(2)], self.window // 2  # narrow, for more lanes
+        with w.loop("e", size) as e:
+            for half, offset in zip(halves, (0, size), strict=True):
+                new = Candidate(tuple(key[offset + e] for key in keys), anywhere, True)
+                wins = (
+                    ordering.beats(new, root, problem.dtypes.value, 1, 0)
+                    if ordering.is_plain
+                    else problem.beats(w, new, root)
+                )
+                w.assign(half, p.BitwiseOr((half, w.let("hit", wins, np.uint32) << w.small("bit", e))))
+        hits = w.let("hits", p.BitwiseOr((halves[0], w.let("upper", halves[1], np.uint64) << size)), np.uint64)
+        count = w.function(BitCount("argred_bit_count"))
+        with w.when(p.Comparison(hits, "!=", 0), "has_hits"), w.loop("hit", count(hits), ROLLED):
+            below = w.let("below", hits - 1, np.uint64)
+            new = element(w.small("e", count(p.BitwiseXor((hits, below))) - 1))
+            w.assign(hits, p.BitwiseAnd((hits, below)))
+            is_inside = all_of(less(first - 1, new.indices[0]), less(new.indices[0], stop))
+            with w.when(all_of(is_inside, less(0, problem.beats(w, new, root))), "enters"):
                 tree.replace_root(new)
 
 
@@ -107,22 +122,26 @@ class _Tree:
         """Its leaf stands in the place of ``found``."""
         return Candidate.of([array[v] for array in self.arrays], self.c.problem.site.ordering.n_keys)
 
-    def _join(self, v: Expr) -> None:
-        w, left = self.w, self.w.small("left", 2 * v)
-        worse = w.small("worse", left + choose(self.c.problem.beats(w, self.node(left), self.node(left + 1)), 1, 0))
-        w.assign_all(self.node(v).fields, self.node(worse).fields)
+    def _beats(self, a: Expr, b: Expr) -> Expr:
+        return self.c.problem.beats(self.w, self.node(a), self.node(b))
 
     def plant(self, at: Bindings, first: Expr) -> None:
         w, k = self.w, self.k
         with w.loop("leaf", k) as leaf:
             w.assign_all(self.node(k + leaf).fields, (*self.c.read(at, first + leaf).fields[:-1], k + leaf))
         with w.loop("inner", k - 1) as inner:
-            self._join(k - 1 - inner)
+            left = w.small("left", 2 * (k - 1 - inner))
+            worse = w.small("worse", left + self._beats(left, left + 1))
+            w.assign_all(self.node(k - 1 - inner).fields, self.node(worse).fields)
 
     def replace_root(self, new: Candidate) -> None:
+        """Put *new* into the root's leaf, and carry the worse of each pair up."""
         w, depth = self.w, self.c.small("depth")
         v = w.let("v", self.node(1).found, np.int32)
         w.assign_all(self.node(v).fields, (*new.fields[:-1], v))
+        worse = w.let("worse", v, np.int32)
         with w.loop("level", depth + (v >> depth + 1), ROLLED):
+            other = w.small("other", p.BitwiseXor((v, 1)))
+            w.assign(worse, self.c.pick(self._beats(worse, other), other, worse))
             w.assign(v, v >> 1)
-            self._join(v)
+            w.assign_all(self.node(v).fields, self.node(worse).fields)

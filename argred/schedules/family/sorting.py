@@ -17,7 +17,7 @@ from argred.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
 from argred.schedules.family.canvas import Canvas, Kernel, Style
-from argred.schedules.writer import ROLLED
+from argred.schedules.writer import ROLLED, Bindings
 
 _CPU_TILE_BITS = 12
 
@@ -62,7 +62,7 @@ class Sort(Kernel):
     def write(self, c: Canvas) -> None:
         w, size, capacity = c.w, self.style.group_size, 1 << tile_bits(self.style)
         list_bits, k_bits, pieces = c.small("list_bits"), c.small("k_bits"), c.scalar("pieces")
-        half = capacity + capacity // 32 * self.style.is_gpu
+        half = capacity + capacity // 32
         arrays = [c.tile("run", dtype, 2 * half) for dtype in c.problem.dtypes.fields[:-1]]
 
         def kept(side: Expr, place: Expr) -> Candidate:
@@ -118,19 +118,19 @@ class Sort(Kernel):
                 r, e = _split(c, slot, run_bits)
                 with w.when(all_of(less(e, count), less(e, c.scalar("kept"))), "is_result"):
                     row, place = w.size("row", first_row + r), w.size("place", shift_left(piece, run_bits) + e)
-                    _deliver(c, less(pieces, 2), row, place, kept(side, slot))
+                    _deliver(c, less(pieces, 2), row, c.row(row), place, kept(side, slot))
 
 
 @dataclass(frozen=True)
 class MergeRuns(Kernel):
     """One pass over the runs in the arrays ``old``. It writes into ``new``, or the results if it is the last."""
 
-    def plan(self, rows: int, count: int, k: int, level: int) -> dict[str, int]:
-        run_bits = min(level + 1, bits_for(k))
-        chunk = 1 << min(run_bits, 3 if self.style.is_gpu else _CPU_TILE_BITS)
-        runs = ceil_div(count, 2 << level)
+    def plan(self, rows: int, count: int, k: int, level: int, units: int) -> dict[str, int]:
+        run_bits, runs = min(level + 1, bits_for(k)), ceil_div(count, 2 << level)
+        most_bits = 3 if self.style.is_gpu else 30 if rows * runs >= 2 * units else _CPU_TILE_BITS
+        chunk = 1 << min(run_bits, most_bits)
         jobs = ceil_div(((runs - 1) << run_bits) + min(k, count - ((runs - 1) << level + 1)), chunk)
-        per_group = self.style.group_size if self.style.is_gpu else (1 << _CPU_TILE_BITS) // chunk
+        per_group = self.style.group_size if self.style.is_gpu else ceil_div(1 << _CPU_TILE_BITS, chunk)
         sizes = {"entries": count, "kept": k, "k_bits": bits_for(k), "level": level, "chunk": chunk, "jobs": jobs}
         return {**sizes, "is_last": int(runs == 1), "groups": ceil_div(rows * jobs, per_group)}
 
@@ -141,11 +141,15 @@ class MergeRuns(Kernel):
             worker, workers = w.size("worker", group * size + item), c.scalar("groups") * size
             with w.my_block("job", w.size("all_jobs", c.rows * jobs), worker, workers) as job:
                 row = w.size("row", quotient(job, jobs))
-                origin, slot = w.size("origin", row * c.scalar("pitch")), c.position("slot", (job - row * jobs) * chunk)
+                at = c.row(row)
+                origin, slot = (
+                    w.size("origin", row * c.scalar("pitch")),
+                    c.position("slot", (job - row * jobs) * chunk),
+                )
                 _merge_chunk(
                     c, np.int64, c.scalar("entries"), c.small("level"), slot, chunk,
                     lambda e: _candidate(c, old, origin + e),
-                    lambda e, best: _deliver(c, less(0, c.small("is_last")), row, e, best),
+                    lambda e, best: _deliver(c, less(0, c.small("is_last")), row, at, e, best),
                 )  # fmt: skip
 
 
@@ -162,9 +166,9 @@ def _split(c: Canvas, number: Expr, bits: Expr) -> tuple[Expr, Expr]:
     return high, c.w.small("low", number - shift_left(high, bits))
 
 
-def _deliver(c: Canvas, is_final: Expr, row: Expr, place: Expr, best: Candidate) -> None:
+def _deliver(c: Canvas, is_final: Expr, row: Expr, at: Bindings, place: Expr, best: Candidate) -> None:
     with c.w.when(is_final, "is_final"):
-        c.store(c.row(row), place, best)
+        c.store(at, place, best)
     with c.w.when(p.LogicalNot(is_final), "is_run"):
         c.w.assign_all([array[row * c.scalar("pitch") + place] for array in _runs(c, "new")], best.fields[:-1])
 
@@ -188,7 +192,7 @@ def _merge_chunk(
     c: Canvas, dtype: type, count: Expr, level: Expr, slot: Expr, chunk: Expr,
     read: Callable[[Expr], Candidate], write: Callable[[Expr, Candidate], None],
 ) -> None:  # fmt: skip
-    """Make *chunk* entries of the next pass, from *slot* on, of a list of *count* whose runs cover ``2**level``.
+    """Make *chunk* entries of the next pass, from *slot* on, in a list of *count* whose runs cover ``2**level``.
 
     Whatever a user's comparison answers, this reads only entries that exist, and writes each of its own.
     """
@@ -197,26 +201,45 @@ def _merge_chunk(
     def let(name: str, value: Expr) -> Expr:
         return w.let(name, value, dtype)
 
+    def beats(a: Expr, b: Expr) -> Expr:
+        return c.problem.beats(w, read(a), read(b))
+
+    def move(target: Expr, a: Expr, b: Expr, takes_a: Expr) -> None:
+        write(target, read(let("at", c.pick(takes_a, a, b))))
+
     one, k = let("one", 1), let("k_here", minimum(c.scalar("kept"), count))
     in_bits, out_bits = w.small("in_bits", minimum(level, k_bits)), w.small("out_bits", minimum(level + 1, k_bits))
     pair, run = let("pair", slot >> out_bits), let("run_length", shift_left(one, level))
     skipped, rest = let("skipped", slot - shift_left(pair, out_bits)), let("rest", count - 2 * pair * run)
     n_left, n_right = (let("n", clamp(covered, 0, minimum(run, k))) for covered in (rest, rest - run))
     left = let("left", shift_left(2 * pair, in_bits))
-    right = let("right", left + choose(less(0, n_right), shift_left(one, in_bits), 0))
-    steps = w.small("steps", clamp(minimum(n_left + n_right, k) - skipped, 0, chunk))
+    right = let("right", left + choose(less(0, n_right), shift_left(one, in_bits), 1))
+    last_left, last_right = let("last_left", left + n_left - 1), let("last_right", right + n_right - 1)
+    steps = let("steps", minimum(minimum(n_left + n_right, k) - skipped, chunk))
+
+    if (
+        not c.style.is_gpu
+    ):  # two whole runs of one length need no test for their ends, and merge from both sides at once
+        is_even = all_of(p.Comparison(n_left, "==", n_right), p.Comparison(steps, "==", 2 * n_left))
+        with w.when(is_even, "is_even"):
+            with w.loop("step", n_left, ROLLED) as step:
+                front, back = beats(left, right), beats(last_right, last_left)
+                move(slot + step, left, right, front)
+                move(slot + steps - 1 - step, last_left, last_right, back)
+                ends = (left, right, last_left, last_right)
+                w.assign_all(ends, (left + front, right + 1 - front, last_left - back, last_right - 1 + back))
+            w.assign(steps, 0)
     with w.when(less(0, steps), "has_entries"):
-
-        def left_comes_first(i: Expr) -> Expr:
-            return c.problem.beats(w, read(left + i), read(right + skipped - 1 - i))
-
-        probes = choose(less(0, skipped), in_bits + 1, 0)
-        i = c.bisect(maximum(skipped - n_right, 0), minimum(skipped, n_left), probes, dtype, left_comes_first)
-        j, last_right = let("taken", skipped - i), let("last_right", maximum(n_right - 1, 0))
+        probes, low, high = (
+            choose(less(0, skipped), in_bits + 1, 0),
+            maximum(skipped - n_right, 0),
+            minimum(skipped, n_left),
+        )
+        taken = c.bisect(low, high, probes, dtype, lambda i: less(0, beats(left + i, right + skipped - 1 - i)))
+        w.assign_all((left, right), (left + taken, right + skipped - taken))
         with w.loop("step", steps, ROLLED) as step:
-            a, b = let("at_left", left + minimum(i, n_left - 1)), let("at_right", right + minimum(j, last_right))
-            wins = let("left_wins", choose(c.problem.beats(w, read(a), read(b)), 1, 0))
-            is_left, has_right = let("has_left", choose(less(i, n_left), 1, 0)), choose(less(j, n_right), 1, 0)
-            w.assign(is_left, p.BitwiseAnd((is_left, p.BitwiseOr((wins, 1 - has_right)))))
-            write(slot + w.small("step", step), read(let("at", b + (a - b) * is_left)))
-            w.assign_all((i, j), (i + is_left, j + 1 - is_left))
+            a, b = let("at_left", minimum(left, last_left)), let("at_right", minimum(right, last_right))
+            wins = p.BitwiseOr((beats(a, b), choose(less(last_right, right), 1, 0)))
+            is_left = let("is_left", p.BitwiseAnd((wins, choose(less(last_left, left), 0, 1))))
+            move(slot + let("done", step), a, b, is_left)
+            w.assign_all((left, right), (left + is_left, right + 1 - is_left))
