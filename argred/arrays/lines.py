@@ -48,7 +48,8 @@ class Lines(NamedTuple):
         return next(iter(self.by_row.values())).shape[: len(self.row_names)]
 
     def style(self, machine: Machine, operation: str, shape: str = "contiguous", copies: int = 1) -> Style:
-        return Style.of(machine, machine.tuning(operation, self.keys[0], shape), self.keys, self.length, copies)
+        largest = max(self.length, prod(self.row_shape), *self.sizes.values())
+        return Style.of(machine, machine.tuning(operation, self.keys[0], shape), self.keys, largest, copies)
 
     def run(self, space: Workspace, kernel: Any, sizes: Mapping[str, int], arrays: Mapping[str, View]) -> None:
         rows = dict(zip(self.row_names, self.row_shape, strict=True))

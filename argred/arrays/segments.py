@@ -50,6 +50,7 @@ def _plan_segments(space: Workspace, views: list[View], ranking: Ranking, length
     inputs = [_one_row(view.broadcast((max(length, 1),))) for view in views[: len(ranking.dtypes)]]
     offsets, index, *values = views[len(inputs) :]
     lines = Lines.of(ranking, inputs)
+    lines = lines._replace(sizes={**lines.sizes, "n_offsets": offsets.shape[0]})
     kernel = Segments(lines.source, lines.style(space.machine, "segment_argmin"), offsets.dtype)
     plan = kernel.plan(length, offsets.shape[0], space.machine.units)
     lines.run(

@@ -11,6 +11,7 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from loopy.preprocess import filter_reachable_callables
+from loopy.types import to_loopy_type
 
 from argred.expressions import Expr, less, minimum
 from argred.ordering import Candidate
@@ -20,6 +21,7 @@ from argred.schedules.table import Machine, Tuning
 from argred.schedules.teams import Team, work_items
 from argred.schedules.writer import ROLLED, Bindings, Writer
 from argred.sites import Site, site_ids
+from argred.targets import with_extended_target
 
 _BYTES_PER_ITEM = 20  # of local memory, for a team's tree and its scan, besides their keys
 
@@ -42,12 +44,12 @@ class Style(NamedTuple):
     is_gpu: bool
     tuning: Tuning
     per_item: int  # the elements that one work-item keeps in local memory
-    position_dtype: np.dtype
+    position_dtype: np.dtype  # of loop counters, and of the numbers of rows and of elements in a row
 
     @classmethod
-    def of(cls, machine: Machine, tuning: Tuning, keys: Sequence[np.dtype], length: int, copies: int = 1) -> Style:
+    def of(cls, machine: Machine, tuning: Tuning, keys: Sequence[np.dtype], largest: int, copies: int = 1) -> Style:
         """Local memory has room for *copies* of each element with its position."""
-        position = np.dtype(np.int32 if length < 2**31 - 2**24 else np.int64)  # with room to overshoot
+        position = np.dtype(np.int32 if largest < 2**31 - 2**24 else np.int64)  # with room to overshoot
         if machine.kind == "cpu":
             return cls(False, replace(tuning, group_size=1), tuning.unroll, position)
         key_bytes, size = sum(dtype.itemsize for dtype in keys), tuning.group_size
@@ -83,8 +85,10 @@ class Kernel:
         return canvas.finish(type(self).__name__.lower())
 
 
-def typed_problem(source: Source, target: Any) -> tuple[lp.TranslationUnit, Problem]:
-    t_unit = filter_reachable_callables(lp.infer_unknown_types(source.make(target), expect_completion=True))
+def typed_problem(source: Source, target: Any, index_dtype: Any = np.int64) -> tuple[lp.TranslationUnit, Problem]:
+    t_unit = source.make(target)
+    t_unit = t_unit.with_kernel(t_unit.default_entrypoint.copy(index_dtype=to_loopy_type(index_dtype)))
+    t_unit = filter_reachable_callables(lp.infer_unknown_types(with_extended_target(t_unit), expect_completion=True))
     kernel = t_unit.default_entrypoint
     (site,) = (Site(kernel, kernel.id_to_insn[insn_id]) for insn_id in site_ids(kernel))
     problem = Problem.of(site, t_unit.callables_table)
@@ -97,8 +101,8 @@ class Canvas:
 
     def __init__(self, source: Source, style: Style, target: Any) -> None:
         self.source, self.style = source, style
-        self.t_unit, problem = typed_problem(source, target)
-        self.problem = replace(problem, dtypes=replace(problem.dtypes, indices=(style.position_dtype,)))
+        self.t_unit, self.problem = typed_problem(source, target, style.position_dtype)
+        problem = self.problem
         box = box_of(problem.kernel, problem.site.insn.within_inames, ())
         self.ranges = sorted(box.ranges if box else (), key=lambda span: span.iname)
         self.length = problem.along.length

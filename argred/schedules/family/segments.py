@@ -12,8 +12,6 @@ Every offset is checked before it is used. If one is wrong, the last stage gives
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,7 +95,7 @@ class _Stages:
 
     def ends(self, number: Expr) -> tuple[Expr, Expr]:
         """Of the segment that the offset with this number ends."""
-        return self.offset(maximum(number - 1, 0)), self.offset(minimum(number, self.n_offsets - 1))
+        return self.offset(maximum(number - 1, 0)), self.offset(minimum(number, self.w.let("last", self.n_offsets - 1)))
 
     def check(self, start: Expr, end: Expr, base: Expr, stop: Expr) -> Expr:
         """Does a segment end properly, in ``[base, stop]``?"""
@@ -179,46 +177,36 @@ class _Stages:
     def by_chunks(self, part: Expr, item: Expr) -> None:
         """A GPU's group puts a tile into local memory, and each work-item walks a chunk of it."""
         c, w, size = self.c, self.w, self.c.style.group_size
-        tile, item = _LocalTile(c), w.small("item", item)
+        tile, item, bits = _LocalTile(c), w.small("item", item), 8 * c.style.position_dtype.itemsize
         # What the round before left over. The rounds take turns on the two places.
         carried = c.problem.dtypes.map(lambda dtype: c.tile("carried", dtype, 2))
         with w.when(less(item, 1), "is_leader"):
             c.problem.clear(w, items(carried, 0))
         rounds = w.small("n_rounds", minimum(self.rounds, self.tiles - part * self.rounds))
-        first, behind = (w.let("offsets_before", self.offsets_before(part * self.rounds + k), np.int64) for k in (0, 1))
-
-        @contextmanager
-        def each_end(count: Expr, known: tuple[Expr, Expr]) -> Iterator[tuple[Expr, Expr, Expr]]:
-            with w.interleaved("entry", count, item, size) as k:
-                start, end = (w.let("offset", offset, np.int64) for offset in known)
-                with w.when(less(item, k), "is_new"):
-                    w.assign_all((start, end), self.ends(first + k))
-                yield k, start, end
-
+        first, behind = (w.let("offsets_before", self.offsets_before(part * self.rounds + k)) for k in (0, 1))
         with w.loop("round", rounds, ROLLED) as turn:
-            number, side = w.size("tile", part * self.rounds + turn), w.small("side", p.BitwiseAnd((turn, 1)))
-            base = c.position("base", number * tile.length)
-            stop = c.position("stop", minimum(base + tile.length, c.scalar("limit")))
-            # All loads of a round start together, and none waits for another.
-            count, following = w.size("count", behind - first), self.offsets_before(number + 2)
-            mine = self.ends(w.size("mine", minimum(first + item, behind)))
+            number, side = w.let("tile", part * self.rounds + turn), w.small("side", p.BitwiseAnd((turn, 1)))
+            base = w.let("base", number * tile.length)
+            stop = w.let("stop", minimum(base + tile.length, c.position("limit", c.scalar("limit"))))
+            count, following = w.let("count", behind - first), w.let("following", self.offsets_before(number + 2))
             tile.load(self.at, base, item)
             c.barrier()
-            with each_end(count, mine) as (k, start, end):
+            with w.interleaved("entry", count, item, size, bits) as k:
+                start, end = self.ends(w.let("number", first + k))
                 is_new = all_of(less(base, end), p.LogicalOr((less(start, end), less(first + k, 1))))
                 with w.when(all_of(self.check(start, end, base, stop), is_new), "is_new"):
                     w.assign(tile.marks[w.small("final", end - base - 1)], 1)
             c.barrier()
             tile.walk(base, item)
-            with each_end(count + 1, mine) as (k, start, end):  # the last is what is left over
-                best = c.problem.start(w)
+            with w.interleaved("entry", count + 1, item, size, bits) as k:  # the last is what is left over
+                # Narrowing can only spoil offsets that are wrong, and any value is safe here.
+                start, end = (w.let("end", offset) for offset in self.ends(w.let("number", first + k)))
+                best, low = c.problem.start(w), w.let("low", maximum(start, base))
                 w.assign(end, choose(less(k, count), minimum(end, stop), stop))
-                with w.when(less(maximum(start, base), end), "has_elements"):
+                with w.when(less(low, end), "has_elements"):
                     with w.when(less(start, base), "began_earlier"):
                         w.assign_all(best.fields, items(carried, side).fields)
-                    tile.reduce(
-                        best, base, w.small("from", maximum(start, base) - base), w.small("final", end - base - 1)
-                    )
+                    tile.reduce(best, base, w.small("from", low - base), w.small("final", end - base - 1))
                 with w.when(all_of(less(0, first + k), less(k, count)), "is_segment"):
                     w.assign(self.index[first + k - 1], best.indices[0])
                 with w.when(less(count - 1, k), "is_leftover"):
@@ -260,9 +248,9 @@ class _LocalTile:
 
     def load(self, at: Bindings, base: Expr, item: Expr) -> None:
         c, w = self.c, self.w
-        is_whole = w.let("is_whole", less(base + self.length - 1, c.length), np.bool_)
+        is_whole = w.let("is_whole", less(base + self.length - 1, c.position("length", c.length)), np.bool_)
         with w.when(is_whole, "is_whole"), w.loop("u", self.chunk, "unr_hint") as u:  # one address serves all loads
-            new = c.read(at, w.size("position", w.size("origin", base + item) + u * self.size))
+            new = c.read(at, base + item + u * self.size)
             w.assign_all([key[u * self.size + item] for key in self.keys], new.keys)
         with w.loop("u", choose(is_whole, 0, self.chunk), ROLLED) as u:
             c.fill(self.keys, u * self.size + item, at, base + u * self.size + item)
