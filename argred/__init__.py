@@ -2,6 +2,10 @@
 
 import loopy as _loopy
 
+from argred import mpi
+from argred.analysis import analyze
+from argred.analysis.hardware import Hardware
+from argred.analysis.report import Access, Report, Unknown
 from argred.api import (
     argmax,
     argmin,
@@ -23,28 +27,39 @@ from argred.orders import Order
 from argred.reduction import parse_reduction as _parse_reduction
 from argred.registration import get_argmax_kernel, get_argmin_kernel, register_callable_kernel
 from argred.runtime.lifetimes import keep_until_done
+from argred.runtime.pipelines import pipeline
+from argred.runtime.streaming import streaming
 from argred.schedules import parallelize
+from argred.schedules.extraction import extract
 from argred.splitting import split_reduction_inward, split_reduction_outward
 
 __version__ = "0.1.0"
 __all__ = [
+    "Access",
     "ArgredError",
+    "Hardware",
     "Order",
     "Preshuffled",
+    "Report",
+    "Unknown",
+    "analyze",
     "argmax",
     "argmin",
     "cummax",
     "cummin",
+    "extract",
     "generate_code",
     "get_argmax_kernel",
     "get_argmin_kernel",
     "inline_callees",
     "keep_until_done",
     "make_kernel",
+    "mpi",
     "nanargmax",
     "nanargmin",
     "nearest",
     "parallelize",
+    "pipeline",
     "preshuffle",
     "register_callable_kernel",
     "rewrite",
@@ -52,6 +67,7 @@ __all__ = [
     "segment_argmin",
     "split_reduction_inward",
     "split_reduction_outward",
+    "streaming",
     "topk",
 ]
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from importlib import import_module
 from typing import Any, Protocol
 
 import pyopencl as cl
 from pyopencl.array import Array
 
 from argred.arrays.device import reduce_on_device
-from argred.arrays.elements import as_array, elements_of
+from argred.arrays.elements import as_array, elements_of, is_dask
 from argred.arrays.host import reduce_on_host
 from argred.arrays.nearest import check_search, search
 from argred.arrays.places import place_of
@@ -18,14 +19,15 @@ from argred.arrays.running import running_best
 from argred.arrays.segments import best_of_segments
 from argred.arrays.shuffling import Preshuffled, array_behind, check_centers, preshuffle_in
 from argred.arrays.topk import top_k
+from argred.errors import ArgumentError
 from argred.orders import Order
 
 Axis = int | tuple[int, ...] | None
 
 _DOC = """The index of the {which} element of *a*, along *axis* or in all of it. {nan}
 
-    :arg a: a :class:`pyopencl.array.Array`, or anything that NumPy takes as an array. The result is of
-        the same kind. That for a device array comes at once, with its event attached.
+    :arg a: a :class:`pyopencl.array.Array`, a Dask array, or anything that NumPy takes as an array. The result
+        is of the same kind. That for a device array comes at once, with its event attached.
     :arg axis: an axis, or a tuple of axes through which the index counts in C order.
     :arg out: an integer array that receives the indices.
     :arg keepdims: keep the reduced axes, with length 1.
@@ -59,6 +61,16 @@ def _checked_events(queue: Any, wait_for: Iterable[Any] | None) -> list[cl.Event
     return events
 
 
+def _on_dask(function: str, **unwanted: Any) -> Any:
+    """The module for Dask arrays, which can be imported only where Dask is installed."""
+    for name, value in unwanted.items():
+        if value is not None:
+            raise ArgumentError(
+                f"{function}: {name} cannot go with a Dask array, whose chunks run later and elsewhere."
+            )
+    return import_module("argred.distributed.dask")
+
+
 def _paired(values: Sequence[Any], index: Any) -> Any:
     """The indices, with the values in front if there are any."""
     return (values[0] if len(values) == 1 else tuple(values), index) if values else index
@@ -72,6 +84,9 @@ def _arg_function(name: str) -> ArgFunction:
     ) -> Any:  # fmt: skip
         events = _checked_events(queue, wait_for)
         where, return_value = None if where is True else where, bool(return_value)
+        if is_dask(a):
+            lazy = _on_dask(name, out=out, queue=queue, allocator=allocator, wait_for=events or None)
+            return _paired(*lazy.reduce(name, a, axis, keepdims, where, ties, return_value, order))
         ranking, operands, shape = elements_of(name, a, ties, order)
         request = make_request(ranking, shape, axis, keepdims)
         if isinstance(operands[0], Array):
@@ -101,14 +116,17 @@ def topk(
     NaN ranks first either way. *k* is anything from 0 to the axis's length. The other arguments are those of
     :func:`argmin`.
     """
-    events = _checked_events(queue, wait_for)
-    elements = elements_of("argmax" if largest else "argmin", a, ties, order, "topk")
-    return _paired(*top_k(place_of(elements.operands[0], queue, allocator, events), elements, k, axis))
+    events, function = _checked_events(queue, wait_for), "argmax" if largest else "argmin"
+    if is_dask(a):
+        lazy = _on_dask("topk", queue=queue, allocator=allocator, wait_for=events or None)
+        return _paired(*lazy.topk(function, a, k, axis, ties, order))
+    elements = elements_of(function, a, ties, order, "topk")
+    return _paired(*top_k(place_of(elements.operands, queue, allocator, events), elements, k, axis))
 
 
 def _running(name: str, a: Any, axis: Axis, ties: str, order: Any, queue: Any, allocator: Any, wait_for: Any) -> Any:
     events, elements = _checked_events(queue, wait_for), elements_of(f"arg{name[-3:]}", a, ties, order, name)
-    return _paired(*running_best(place_of(elements.operands[0], queue, allocator, events), elements, axis))
+    return _paired(*running_best(place_of(elements.operands, queue, allocator, events), elements, axis))
 
 
 def cummin(
@@ -142,7 +160,7 @@ def _segmented(
     wait_for: Any,
 ) -> Any:
     events, elements = _checked_events(queue, wait_for), elements_of(name, a, ties, order, f"segment_{name}")
-    place = place_of(elements.operands[0], queue, allocator, events)
+    place = place_of(elements.operands, queue, allocator, events)
     return _paired(*best_of_segments(place, elements, as_array(offsets), bool(return_value)))
 
 
@@ -185,11 +203,15 @@ def nearest(
 
     The other arguments are those of :func:`argmin`.
     """
-    events, points = _checked_events(queue, wait_for), as_array(points)
+    events = _checked_events(queue, wait_for)
+    if is_dask(points):
+        lazy = _on_dask("nearest", queue=queue, allocator=allocator, wait_for=events or None)
+        return _paired(*lazy.nearest(points, centers, k, metric, ties, bool(return_value)))
+    points = as_array(points)
     centers = centers if isinstance(centers, Preshuffled) else as_array(centers)
     k = check_search(points, centers, k, metric, ties)
     value, index = search(
-        place_of(points, queue, allocator, events), points, centers, k, metric, ties, bool(return_value)
+        place_of([points], queue, allocator, events), points, centers, k, metric, ties, bool(return_value)
     )
     return (value, index) if return_value else index
 
@@ -202,4 +224,4 @@ def preshuffle(
     events = _checked_events(queue, wait_for)
     centers = centers if isinstance(centers, Preshuffled) else as_array(centers)
     check_centers("preshuffle", centers)
-    return preshuffle_in(place_of(array_behind(centers), queue, allocator, events), centers)
+    return preshuffle_in(place_of([array_behind(centers)], queue, allocator, events), centers)

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import loopy as lp
 import numpy as np
 import pyopencl as cl
+from tqdm import tqdm
 
 import argred
+from argred import explain
 from argred.errors import ArgredError
 from argred.files import replacing
 from argred.runtime.devices import all_devices, default_queue, open_device
@@ -25,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         return int(options.run(options))
-    except (ArgredError, np.exceptions.AxisError, cl.Error, MemoryError) as error:
+    except (lp.LoopyError, np.exceptions.AxisError, cl.Error, MemoryError) as error:
         print(f"argred: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -45,6 +49,17 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("file", metavar="FILE.npy", type=Path)
         command.add_argument("--axis", metavar="N", type=int, help="reduce along this axis, not over the whole array")
         command.add_argument("--out", metavar="FILE.npy", type=Path, help="save the indices instead of printing them")
+        command.add_argument(
+            "--memory",
+            metavar="SIZE",
+            type=_size,
+            help="how much of the file is in memory at once, such as 64M or 2G (256M)",
+        )
+        command.add_argument(
+            "--progress",
+            action=argparse.BooleanOptionalAction,
+            help="show a bar on standard error (by default on a terminal)",
+        )
         command.set_defaults(run=_reduce)
     command = commands.add_parser("tune", help="measure the schedules' parameters on the default device")
     command.add_argument("-i", "--input", metavar="SHAPES.csv", type=Path, help="the shapes to tune for")
@@ -52,7 +67,17 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", metavar="TABLE.csv", type=Path, help=f"by default {user_table()}".replace("%", "%%")
     )
     command.set_defaults(run=_tune)
+    command = commands.add_parser("explain", help="count a kernel's memory transactions and bank conflicts")
+    explain.add_arguments(command)
+    command.set_defaults(run=explain.explain)
     return parser
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])I?)?B?", text.strip().upper())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"'{text}' is no size. Write one such as 64M or 2G.")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
 
 
 def _devices(options: argparse.Namespace) -> int:
@@ -93,7 +118,14 @@ def _reduce(options: argparse.Namespace) -> int:
     array = _load(options.file)
     if options.out is not None and options.out.exists() and options.out.samefile(options.file):
         raise ArgredError(f"{options.out} is the input. Choose another file for --out.")
-    indices = getattr(argred, options.command)(array, options.axis)
+    hidden = None if options.progress is None else not options.progress
+    with (
+        tqdm(
+            total=array.nbytes, unit="B", unit_scale=True, unit_divisor=1024, disable=hidden, leave=hidden is False
+        ) as bar,
+        argred.streaming(options.memory, progress=lambda count: bar.update(count * array.itemsize)),
+    ):
+        indices = getattr(argred, options.command)(array, options.axis)
     if options.out is not None:
         with replacing(options.out) as file:
             np.save(file, indices, allow_pickle=False)

@@ -20,7 +20,7 @@ from loopy.types import to_loopy_type
 from argred.expressions import Expr
 
 HALF, FLOAT = to_loopy_type(np.float16), to_loopy_type(np.float32)
-
+MARK = "//instruction"
 
 Mixin: Any = object  # stands for the class that :func:`mixed_in` puts behind a mixin
 
@@ -149,7 +149,18 @@ class DeviceCode(Mixin):
         in_c = "__half" if isinstance(self.target, lp.CudaTarget) else "_Float16"
         return cgen.Value(in_c if _has_half_type(self.target) else "half", ary.name)
 
+    def _marked(self, codegen_state: Any, insn: Any, code: Any) -> Any:
+        if not self.target.marks_instructions:
+            return code
+        return cgen.Collection([cgen.Line(f"{MARK} {codegen_state.kernel.name} {insn.id}"), code])
+
+    def emit_multiple_assignment(self, codegen_state: Any, insn: Any) -> Any:
+        return self._marked(codegen_state, insn, super().emit_multiple_assignment(codegen_state, insn))
+
     def emit_assignment(self, codegen_state: Any, insn: Any) -> Any:
+        return self._marked(codegen_state, insn, self._assignment(codegen_state, insn))
+
+    def _assignment(self, codegen_state: Any, insn: Any) -> Any:
         if not _stores_half(codegen_state.kernel.get_var_descriptor(insn.assignee_var_names()[0])):
             return super().emit_assignment(codegen_state, insn)
         to_c = codegen_state.expression_to_code_mapper

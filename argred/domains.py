@@ -11,7 +11,14 @@ import islpy as isl
 import pymbolic.primitives as p
 from loopy import LoopKernel
 from loopy.diagnostic import ExpressionToAffineConversionError
-from loopy.symbolic import aff_to_expr, condition_to_set, constraint_to_cond_expr, guarded_pwaff_from_expr
+from loopy.symbolic import (
+    aff_to_expr,
+    condition_to_set,
+    constraint_to_cond_expr,
+    guarded_pwaff_from_expr,
+    pw_aff_to_expr,
+    set_to_cond_expr,
+)
 from pymbolic import flatten
 
 from argred.expressions import Expr, all_of, dependencies, maximum, minimum, substitute
@@ -116,9 +123,12 @@ def _build(like: Domain, constraints: Iterable[Any]) -> Domain:
     return result
 
 
+def constrained_parameters(domain: Domain) -> list[str]:
+    return [name for name in parameters_of(domain) if domain.involves_dims(*domain.get_var_dict()[name], 1)]
+
+
 def _drop_idle_parameters(domain: Domain) -> Domain:
-    idle = [name for name in parameters_of(domain) if not domain.involves_dims(*domain.get_var_dict()[name], 1)]
-    return project_out(domain, idle)
+    return project_out(domain, set(parameters_of(domain)).difference(constrained_parameters(domain)))
 
 
 def forget(domain: Domain, gone: Collection[str]) -> Domain:
@@ -267,6 +277,28 @@ def plain_range(domain: Domain) -> Range | None:
         return None
     start, last = lowest.get_pieces()[0][1], highest.get_pieces()[0][1]
     return Range(inames_of(domain)[0], aff_to_expr(start), aff_to_expr((last - start).add_constant_val(isl.Val(1))))
+
+
+def as_condition(domain: Domain) -> Expr:
+    """An expression that is true at the domain's points."""
+    return False if domain.is_empty() else True if domain.is_universe() else set_to_cond_expr(domain.compute_divs())
+
+
+def allows(assumptions: Domain, sizes: Mapping[str, int]) -> bool:
+    for position, name in enumerate(parameters_of(assumptions)):
+        if name in sizes:
+            assumptions = assumptions.fix_val(PARAM, position, isl.Val(str(sizes[name])))
+    return not assumptions.is_empty()
+
+
+def loop_over(domain: Domain, iname: str) -> tuple[Expr, Expr, Expr]:
+    """For a loop inside all other inames of the domain: whether it runs at all, and its first and last value."""
+    domain = as_parameters(domain, set(inames_of(domain)) - {iname})
+    if domain.is_empty():
+        return False, 0, -1
+    points = domain.to_set()
+    first, last = (pw_aff_to_expr(bound.coalesce(), int_ok=True) for bound in (points.dim_min(0), points.dim_max(0)))
+    return as_condition(project_out(domain, [iname])), first, last
 
 
 def are_equal(kernel: LoopKernel, a: Expr, b: Expr) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import loopy as lp
@@ -67,11 +67,20 @@ def key_count(order: Order | None) -> int:
 
 def masked_last(order: Order | None, *, largest: bool) -> Order:
     """*order* with one more operand, a mask. Where that is true, an element ranks behind all others."""
+    return _extended(order, lambda mask: [p.If(p.Comparison(mask, "!=", 0), int(not largest), int(largest))])
+
+
+def with_passenger(order: Order | None) -> Order:
+    """*order* with one more operand, which it ignores."""
+    return _extended(order, lambda _: [])
+
+
+def _extended(order: Order | None, first_keys: Callable[[Expr], list[Expr]]) -> Order:
     rule = (order or Order("x"))._rule
-    key = p.If(p.Comparison(p.Variable("@"), "!=", 0), int(not largest), int(largest))
-    result = object.__new__(Order)
-    result._rule = Rule((*rule.operands, "@"), (key, *rule.formulas), rule.less)
-    result._text = f"masked_last({order}, largest={largest})"
+    name, result = f"@{len(rule.operands)}", object.__new__(Order)
+    keys = first_keys(p.Variable(name))
+    result._rule = Rule((*rule.operands, name), (*keys, *rule.formulas), rule.less)
+    result._text = f"{order} after {list(map(str, keys))}"
     return result
 
 

@@ -6,7 +6,7 @@ import ctypes
 import hashlib
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,26 +19,38 @@ from loopy.symbolic import SubArrayRef
 from loopy.target.c.c_execution import CExecutor, _KernelInfo
 from pytools import memoize_method
 
-from argred.codegen import HALF, DeviceCode, HalfAsFloat, blank_instance, mixed_in
+from argred.codegen import HALF, MARK, DeviceCode, HalfAsFloat, blank_instance, mixed_in
 from argred.errors import ArgredError, DtypeError, instruction_error
 from argred.finishing import finish
 
 _IGNORE_NAN = ("-cl-fast-relaxed-math", "-cl-finite-math-only", "-ffast-math", "-ffinite-math-only", "-Ofast")
 
 
-def with_extended_target(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+def with_extended_target(t_unit: lp.TranslationUnit, **settings: Any) -> lp.TranslationUnit:
     target = t_unit.target
     if not isinstance(target, lp.target.c.CFamilyTarget):
         raise ArgredError(f"{type(target).__name__} cannot call a kernel. Use an OpenCL, CUDA or C target.")
     kernels = [clbl.subkernel for clbl in t_unit.callables_table.values() if isinstance(clbl, lp.CallableKernel)]
     index_dtype = next((k for k in kernels if k.name in t_unit.entrypoints), kernels[0]).index_dtype
     target = blank_instance(Extension, getattr(target, "base", type(target)))
-    vars(target).update(Extension.__getstate__(t_unit.target), index_dtype=index_dtype)
+    vars(target).update(Extension.__getstate__(t_unit.target), index_dtype=index_dtype, **settings)
     table = {
         name: clbl.copy(subkernel=clbl.subkernel.copy(target=target)) if isinstance(clbl, lp.CallableKernel) else clbl
         for name, clbl in t_unit.callables_table.items()
     }
     return lp.TranslationUnit(constantdict(table), target, t_unit.entrypoints)
+
+
+def source_by_instruction(t_unit: lp.TranslationUnit) -> Iterator[tuple[str, tuple[str, str] | None]]:
+    """The lines of the device source, each with the kernel and the id of the instruction that starts there."""
+    place = None
+    for line in lp.generate_code_v2(with_extended_target(t_unit, marks_instructions=True)).device_code().splitlines():
+        if line.lstrip().startswith(MARK):
+            _, kernel, insn_id = line.lstrip().split(" ", 2)
+            place = kernel, insn_id
+        else:
+            yield line, place
+            place = None
 
 
 @cache
@@ -65,6 +77,7 @@ class Extension:
     """Mixed into the class of a target."""
 
     base: Any
+    marks_instructions = False
     index_dtype: Any  # of the entrypoints: loopy wants the same in callees, and hands them only the target
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,7 +93,7 @@ class Extension:
 
     def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
         self.base.update_persistent_hash(self, key_hash, key_builder)
-        key_builder.rec(key_hash, source_fingerprint())
+        key_builder.rec(key_hash, (source_fingerprint(), self.marks_instructions))
 
     def preprocess(self, kernel: lp.LoopKernel) -> Any:
         return self.base.preprocess(self, finish(kernel))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from pyopencl.array import Array
 from argred.arrays.kernels import Ranking, Rows
 from argred.errors import ArgumentError, DtypeError
 from argred.ordering import check_ties, check_value_dtype
-from argred.orders import Order, masked_last, operand_count
+from argred.orders import Order, operand_count
 from argred.runtime.programs import building
 from argred.schedules.family.canvas import typed_problem
 
@@ -27,19 +28,25 @@ class Elements(NamedTuple):
         if not any(isinstance(a, np.ma.MaskedArray) for a in self.operands):
             return self
         masks = [np.ma.getmask(a) for a in self.operands if np.ma.is_masked(a)]
-        function, ties, dtypes, order = self.ranking
-        for _ in masks:
-            dtypes, order = (*dtypes, np.dtype(bool)), masked_last(order, largest=function.endswith("max"))
         operands = [a if isinstance(a, Array) else np.asarray(a) for a in (*self.operands, *masks)]
-        return Elements(Ranking(function, ties, dtypes, order), operands, self.shape)
+        return Elements(self.ranking.with_masks(len(masks)), operands, self.shape)
 
 
 def as_array(a: Any) -> Any:
     return a if isinstance(a, Array) else np.asanyarray(a)
 
 
+def is_dask(a: Any) -> bool:
+    """Is *a* a Dask array, or a tuple of operands that holds one?"""
+    dask_array = sys.modules.get("dask.array")
+    kind = getattr(dask_array, "Array", None)
+    return kind is not None and any(isinstance(x, kind) for x in (a if type(a) is tuple else [a]))
+
+
 def elements_of(function: str, a: Any, ties: str, order: Order | None, caller: str = "") -> Elements:
     check_ties(ties)
+    if is_dask(a):
+        raise DtypeError(f"{caller or function} takes no Dask array. Compute it first, or call this on each block.")
     if order is None:
         a = as_array(a)
         return Elements(checked_ranking(function, ties, (a.dtype,), None, caller or function), [a], a.shape)

@@ -15,6 +15,7 @@ from argred.arrays.layout import arrange, buffer_names
 from argred.arrays.request import Request
 from argred.errors import ArgumentError
 from argred.runtime.memory import HostRunner, host_runner, span, underlying
+from argred.runtime.streaming import done_with
 
 _COPY_BYTES = 1 << 22  # of a chunk that has to be converted
 _MERGE_ROWS = 1 << 17  # the most rows whose results are held twice, while chunks of them are merged
@@ -41,23 +42,41 @@ def reduce_on_host(
     is_direct = (
         out is not None and not may_fail and out.dtype == np.intp and out.flags.c_contiguous and out.flags.aligned
     )
-    is_direct = is_direct and type(out) is np.ndarray and not any(np.may_share_memory(out, a) for a in inputs)
+    is_direct = (
+        is_direct and type(out) in (np.ndarray, np.memmap) and not any(np.may_share_memory(out, a) for a in inputs)
+    )
     index = out if is_direct else np.empty(request.result_shape, np.intp)
     values = [np.empty(request.result_shape, dtype) for dtype in request.ranking.dtypes if return_value]
     if index.size:
         kept = tuple(1 if axis in request.axes else length for axis, length in enumerate(request.shape))
-        outputs = [result.reshape(kept) for result in (index, *values)]
-        _Chunks(request, masks, host_runner(queue, wait_for)).reduce(_Block(inputs, outputs, 0))
-        if may_fail and index.min() < 0:
-            cause = (
-                "All-NaN slice"
-                if not masks
-                else "A slice with only masked" + " or NaN" * request.function.startswith("nan") + " elements"
-            )
-            raise ArgumentError(f"{cause} encountered: {request.function} has no candidate there.")
+        outputs = [np.asarray(result).reshape(kept) for result in (index, *values)]
+        _Chunks(request, masks, host_runner(queue, wait_for, inputs)).reduce(_Block(inputs, outputs, 0))
+        if may_fail:
+            check_found(request.function, bool(masks), index)
     if out is not None and not is_direct:
         out[...] = index
     return [value[()] for value in values], index[()] if out is None else out
+
+
+def check_found(function: str, is_masked: bool, index: np.ndarray) -> None:
+    if index.size and index.min() < 0:
+        masked = f"A slice with only masked{' or NaN' * function.startswith('nan')} elements"
+        raise ArgumentError(
+            f"{masked if is_masked else 'All-NaN slice'} encountered: {function} has no candidate there."
+        )
+
+
+def reduce_part(request: Request, operands: Sequence[np.ndarray], where: Any, first: int) -> list[np.ndarray]:
+    """The indices and the values for a part of a larger array, with all axes kept. -1 stands for no candidate.
+
+    The indices start at *first*, and count by the request's steps.
+    """
+    inputs, masks = _inputs(request, operands, where)
+    shape = tuple(1 if axis in request.axes else length for axis, length in enumerate(request.shape))
+    results = [np.full(shape, -1, np.intp), *(np.zeros(shape, dtype) for dtype in request.ranking.dtypes)]
+    if inputs[0].size:
+        _Chunks(request, masks, host_runner(None, (), inputs)).reduce(_Block(inputs, results, first))
+    return results
 
 
 def _inputs(request: Request, operands: Sequence[np.ndarray], where: Any) -> tuple[list[np.ndarray], tuple[Mask, ...]]:
@@ -96,7 +115,7 @@ class _Chunks:
         views, axes = [*block.inputs, *block.outputs], self.request.axes
         copied = [k < len(block.inputs) and self._needs_copy(view) for k, view in enumerate(views)]
         loads = [
-            v.nbytes / _COPY_BYTES if c else span(v) / self.runner.max_bytes for v, c in zip(views, copied, strict=True)
+            max(v.nbytes / _COPY_BYTES * c, span(v) / self.runner.max_bytes) for v, c in zip(views, copied, strict=True)
         ]
         if max(loads) <= 1:
             self._launch(
@@ -104,6 +123,7 @@ class _Chunks:
                     inputs=[v.astype(v.dtype.name) if c else v for v, c in zip(block.inputs, copied, strict=False)]
                 )
             )
+            done_with(views, block.inputs[0].size)
             return
         # Cutting the axis with the longest stride keeps each chunk together in memory.
         largest = views[loads.index(max(loads))]

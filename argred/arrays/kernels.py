@@ -12,7 +12,7 @@ from loopy.symbolic import parse
 
 from argred.arrays.layout import Form, numbered
 from argred.creation import make_kernel
-from argred.orders import Order, key_count
+from argred.orders import Order, key_count, masked_last
 from argred.targets import with_extended_target
 
 
@@ -35,6 +35,13 @@ class Ranking(NamedTuple):
     @property
     def skips_nan(self) -> bool:
         return self.function.startswith("nan") and (self.order is not None or self.dtypes[0].kind == "f")
+
+    def with_masks(self, count: int) -> Ranking:
+        """With so many more operands. Where one of them is true, an element ranks behind the others."""
+        order = self.order
+        for _ in range(count):
+            order = masked_last(order, largest=self.function.endswith("max"))
+        return self._replace(dtypes=(*self.dtypes, *[np.dtype(bool)] * count), order=order)
 
     def operand(self, elements: Sequence[str]) -> str:
         return f"by(order({', '.join(elements)}))" if self.order else elements[0]

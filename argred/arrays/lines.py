@@ -19,6 +19,7 @@ from argred.arrays.workspace import View, Workspace, run_plan
 from argred.errors import ArgumentError
 from argred.ordering import Ordering
 from argred.runtime.memory import span
+from argred.runtime.streaming import done_with
 from argred.schedules.family.canvas import Source, Style
 from argred.schedules.table import Machine
 
@@ -102,9 +103,13 @@ def pick_along(
     results = [place.empty(tuple(map(int, shape)), dtype) for dtype in (np.intp, *elements.ranking.dtypes)]
     if prod(shape):
         _pick_in_chunks(place, elements, axis, pick, results)
-    if any(mask.any() for mask in results[1 + n_operands :]):
-        raise ArgumentError(f"{function}: too many elements of a row are masked, so a result has no candidate.")
+    check_unmasked(function, results[1 + n_operands :])
     return results[1 : 1 + n_operands], results[0]
+
+
+def check_unmasked(function: str, picked_masks: Sequence[np.ndarray]) -> None:
+    if any(mask.any() for mask in picked_masks):
+        raise ArgumentError(f"{function}: too many elements are masked, so a result has no candidate.")
 
 
 def _pick_in_chunks(place: Place, elements: Elements, axis: int, pick: Pick, results: list[Any]) -> None:
@@ -117,17 +122,19 @@ def _pick_in_chunks(place: Place, elements: Elements, axis: int, pick: Pick, res
         step = max(int(shape[others[0]] * place.max_bytes / largest), 1)
         for first in range(0, shape[others[0]], step):
             part = (*[slice(None)] * others[0], slice(first, first + step))
-            chunk, targets = [place.take(x[part]) for x in whole], [result[part] for result in results]
+            chunk, targets = [x[part] for x in whole], [result[part] for result in results]
             dense = [x if x.flags.c_contiguous else place.empty(x.shape, x.dtype) for x in targets]
             _pick_in_chunks(place, Elements(ranking, chunk, chunk[0].shape), axis, pick, dense)
             for target, source in zip(targets, dense, strict=True):
                 if target is not source:
                     target[...] = source
         return
-    run_plan(place, list(map(place.take, operands)), results, _plan_picking, ranking, shape, axis, pick)
+    run_plan(place, list(map(place.take, operands)), results, plan_picking, ranking, shape, axis, pick)
+    if not isinstance(results[0], Array):
+        done_with(operands, prod(shape))
 
 
-def _plan_picking(space: Workspace, views: list[View], ranking: Ranking, shape: Any, axis: int, pick: Pick) -> None:
+def plan_picking(space: Workspace, views: list[View], ranking: Ranking, shape: Any, axis: int, pick: Pick) -> None:
     count = len(ranking.dtypes)
     views = _as_rows([*(view.broadcast(tuple(map(int, shape))) for view in views[:count]), *views[count:]], axis)
     inputs, (index, *values) = views[:count], views[count:]

@@ -11,7 +11,7 @@ from loopy.symbolic import parse
 
 from argred.arrays.kernels import strided_arguments
 from argred.arrays.lines import Lines, check_k
-from argred.arrays.places import Place
+from argred.arrays.places import HostPlace, Place
 from argred.arrays.shuffling import block_for, blocks_in, check_centers, check_matrix
 from argred.arrays.topk import rank
 from argred.arrays.workspace import View, Workspace, run_plan
@@ -19,6 +19,7 @@ from argred.creation import make_kernel
 from argred.errors import ArgumentError
 from argred.expressions import Expr, cast, substitute
 from argred.ordering import check_ties
+from argred.runtime.streaming import done_with
 from argred.schedules.pairs import MANY_ROWS
 from argred.schedules.problem import Blocked
 
@@ -89,7 +90,7 @@ def check_search(points: Any, centers: Any, k: Any, metric: Any, ties: str) -> i
 
 
 @cache
-def _distance_dtype(*dtypes: np.dtype) -> np.dtype:
+def distance_dtype(*dtypes: np.dtype) -> np.dtype:
     """Sums of integers' squares soon outgrow float32, so two integer inputs get float64."""
     is_integer = all(dtype.kind != "f" for dtype in dtypes)
     return np.dtype(np.float64) if is_integer else np.result_type(np.float32, *dtypes)
@@ -99,7 +100,7 @@ def search(
     place: Place, points: Any, centers: Any, k: int, metric: str, ties: str, return_value: bool
 ) -> tuple[Any, Any]:
     (n, d), m = map(int, points.shape), int(centers.shape[0])
-    dtype = value_dtype = _distance_dtype(points.dtype, centers.dtype)
+    dtype = value_dtype = distance_dtype(points.dtype, centers.dtype)
     if metric == "cosine" and (place.queue is None or place.queue.device.double_fp_config):
         dtype = np.dtype(np.float64)  # 1 - cos cancels for nearly parallel vectors
     shape = (n,) if k == 1 else (n, k)
@@ -121,13 +122,15 @@ def search(
         if k == 1:
             inputs = {"points": chunk, "centers": blocks}
             place.run(recipe, {"n": count, "m": m, "d": d}, inputs, dict(zip(outputs, results, strict=True)))
-            continue
-        source = recipe._replace(few_points=False, value_dtype=value_dtype)
-        run_plan(place, (chunk, blocks), results, _plan_ranking, source, m)
+        else:
+            source = recipe._replace(few_points=False, value_dtype=value_dtype)
+            run_plan(place, (chunk, blocks), results, plan_ranking, source, m)
+        if isinstance(place, HostPlace):
+            done_with([points[first : first + rows]], count * d)
     return outputs.get("value"), outputs["index"]
 
 
-def _plan_ranking(space: Workspace, views: list[View], source: Search, m: int) -> None:
+def plan_ranking(space: Workspace, views: list[View], source: Search, m: int) -> None:
     points, centers, *results = views
     sizes = {"m": m, "d": points.shape[1]}
     rank(space, Lines(source, (source.dtype,), ("n",), m, {"points": points}, {"centers": centers}, sizes), *results)

@@ -76,8 +76,8 @@ def addressing(name: str, strides: tuple[int, ...], itemsize: int, start: int) -
 
 
 class HostPlace:
-    def __init__(self, queue: cl.CommandQueue | None, wait_for: Sequence[Any]) -> None:
-        self.runner = host_runner(queue, wait_for)
+    def __init__(self, queue: cl.CommandQueue | None, wait_for: Sequence[Any], arrays: Sequence[Any] = ()) -> None:
+        self.runner = host_runner(queue, wait_for, arrays)
         self.queue, self.max_bytes = self.runner.queue, self.runner.max_bytes
         self.machine: Machine | None = self.queue and machine_of(self.queue)
 
@@ -144,7 +144,7 @@ class DevicePlace:
         call = prepared_call(recipe, self.queue, tuple(scalars), tuple(arrays))
         events = [*self.wait_for, *(event for array in inputs.values() for event in array.events)]
         event = call([array.base_data for array in arrays.values()], events)
-        hold(self.queue, event, arrays)
+        hold(self.queue, event, (arrays, events))
         for array in outputs.values():
             array.events.append(event)
 
@@ -152,7 +152,8 @@ class DevicePlace:
 Place = HostPlace | DevicePlace
 
 
-def place_of(array: Any, queue: cl.CommandQueue | None, allocator: Any, wait_for: Sequence[Any]) -> Place:
-    if isinstance(array, Array):
+def place_of(arrays: Sequence[Any], queue: cl.CommandQueue | None, allocator: Any, wait_for: Sequence[Any]) -> Place:
+    """That of the first of the inputs *arrays*."""
+    if isinstance(array := arrays[0], Array):
         return DevicePlace(queue_of(array, queue), allocator or array.allocator, wait_for)
-    return HostPlace(queue, wait_for)
+    return HostPlace(queue, wait_for, arrays)

@@ -17,10 +17,10 @@ from argred.schedules.family.scans import Scan
 def running_best(place: Place, elements: Elements, axis: Any) -> tuple[list[Any], Any]:
     function = f"cum{elements.ranking.function[-3:]}"
     elements, axis = along_one_axis(function, elements, axis)
-    return pick_along(place, elements, axis, elements.shape[axis], _scan, function)
+    return pick_along(place, elements, axis, elements.shape[axis], scan, function)
 
 
-def _scan(space: Workspace, lines: Lines, index: View, value: View | None) -> None:
+def scan(space: Workspace, lines: Lines, index: View, value: View | None) -> None:
     rows, inner = prod(lines.row_shape), abs(index.strides[-1])  # the results are most of the traffic
     strided = inner > 1
     kernel = Scan(lines.source, lines.style(space.machine, "cummin", "strided" if strided else "contiguous"), strided)

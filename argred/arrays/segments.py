@@ -9,7 +9,7 @@ from pyopencl.array import Array
 
 from argred.arrays.elements import Elements
 from argred.arrays.kernels import Ranking
-from argred.arrays.lines import Lines, take
+from argred.arrays.lines import Lines, check_unmasked, take
 from argred.arrays.places import HostPlace, Place
 from argred.arrays.workspace import View, Workspace, run_plan
 from argred.errors import ArgumentError, DtypeError
@@ -35,17 +35,16 @@ def best_of_segments(place: Place, elements: Elements, offsets: Any, return_valu
         if not length:  # kernels need some memory, although they use none of its contents
             operands = [np.zeros(1, dtype) for dtype in ranking.dtypes]
         inputs = [place.take(x) for x in (*operands, offsets)]
-        run_plan(place, inputs, [index, *values], _plan_segments, ranking, length, wanted)
+        run_plan(place, inputs, [index, *values], plan_segments, ranking, length, wanted)
     # Wrong offsets give -1 everywhere, so right ones seldom need the slower look on the host.
     if is_on_host and not (n_segments and max(index[0], index[n_segments // 2], index[-1]) >= 0):
         _check_values(function, offsets, length)
     n_values = n_operands if return_value else 0
-    if any(mask.any() for mask in values[n_values:]):
-        raise ArgumentError(f"{function}: all elements of a segment are masked, so it has no candidate.")
+    check_unmasked(function, values[n_values:])
     return values[:n_values], index
 
 
-def _plan_segments(space: Workspace, views: list[View], ranking: Ranking, length: int, wanted: range) -> None:
+def plan_segments(space: Workspace, views: list[View], ranking: Ranking, length: int, wanted: range) -> None:
     """*wanted* numbers the operands whose values are picked."""
     inputs = [_one_row(view.broadcast((max(length, 1),))) for view in views[: len(ranking.dtypes)]]
     offsets, index, *values = views[len(inputs) :]

@@ -127,7 +127,7 @@ class Preshuffled:
 
     def unshuffle(self) -> Any:
         """The original centres, bit for bit, as an array of their kind."""
-        place = place_of(self._blocks, None, None, ())
+        place = place_of([self._blocks], None, None, ())
         return _copy_bits(place, self._blocks, self.shape, 1).reshape(self.shape)
 
     def save(self, path: str | os.PathLike[str]) -> None:

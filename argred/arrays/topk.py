@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import isqrt, prod
 from typing import Any
 
 import numpy as np
 
 from argred.arrays.elements import Elements
-from argred.arrays.kernels import Reduce, Rows
+from argred.arrays.kernels import Ranking, Reduce, Rows
 from argred.arrays.layout import arrange, buffer_names
-from argred.arrays.lines import Lines, along_one_axis, check_k, pick_along, result_arrays
-from argred.arrays.places import Place
+from argred.arrays.lines import Lines, along_one_axis, check_k, check_unmasked, pick_along, result_arrays
+from argred.arrays.places import HostPlace, Place
 from argred.arrays.workspace import SCRATCH_BYTES, View, Workspace
+from argred.orders import with_passenger
+from argred.runtime.streaming import unreported
 from argred.schedules.arithmetic import bits_for
 from argred.schedules.family.selection import Select
 from argred.schedules.family.sorting import ALL, LEADERS, LISTED, MEMBERS, Listing, MergeRuns, Sort, tile_bits
@@ -24,7 +27,41 @@ _SHORT_ROW = 256
 def top_k(place: Place, elements: Elements, k: Any, axis: Any) -> tuple[list[Any], Any]:
     elements, axis = along_one_axis("topk", elements, axis)
     k = check_k("topk", k, int(elements.shape[axis]), "the length of the axis")
+    if k and isinstance(place, HostPlace) and prod(elements.shape):
+        strides = (
+            x.strides[axis - len(elements.shape)] for x in elements.operands if x.ndim >= len(elements.shape) - axis
+        )
+        step = max(place.max_bytes / max(*map(abs, strides), 1), 4 * k)
+        if elements.shape[axis] > step:
+            return _in_pieces(place, elements, k, axis, int(step))
     return pick_along(place, elements, axis, k, rank, "topk")
+
+
+def _in_pieces(place: Place, elements: Elements, k: int, axis: int, step: int) -> tuple[list[Any], Any]:
+    """For host data whose rows do not fit into a buffer, or into the memory budget."""
+    n_operands, (ranking, operands, shape) = len(elements.operands), elements.with_masks_last()
+    best: list[np.ndarray] = []
+    for first in range(0, shape[axis], step):
+        part = [np.broadcast_to(x, shape)[(*[slice(None)] * axis, slice(first, first + step))] for x in operands]
+        count = min(k, part[0].shape[axis])
+        values, index = pick_along(place, Elements(ranking, part, part[0].shape), axis, count, rank, "topk")
+        lists = [x for x in (best, [index + first, *values]) if x]
+        turn = partial(np.flip, axis=axis) if ranking.ties == "last" else np.asarray
+        with unreported():
+            best = merge_top(
+                place, ranking, [np.concatenate(list(map(turn, x)), axis) for x in zip(*lists, strict=True)], k, axis
+            )
+    check_unmasked("topk", best[1 + n_operands :])
+    return best[1 : 1 + n_operands], best[0]
+
+
+def merge_top(place: Place, ranking: Ranking, results: list[np.ndarray], k: int, axis: int) -> list[np.ndarray]:
+    """The best k or fewer of some indices and values, among which equals come in the order of their indices."""
+    index, *values = results
+    carrying = ranking._replace(dtypes=(*ranking.dtypes, index.dtype), order=with_passenger(ranking.order))
+    elements = Elements(carrying, [*values, index], index.shape)
+    (*values, index), _ = pick_along(place, elements, axis, min(k, index.shape[axis]), rank, "topk")
+    return [index, *values]
 
 
 def rank(space: Workspace, lines: Lines, index: View, value: View | None = None) -> None:

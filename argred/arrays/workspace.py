@@ -69,8 +69,9 @@ class Workspace:
     def run(self, recipe: Recipe, sizes: Mapping[str, int], arrays: Mapping[str, View]) -> None:
         """The start and the strides of an array go by its name, unless *sizes* has them."""
         scalars = dict(pair for name, view in arrays.items() for pair in addressing(name, view.strides, 1, view.start))
-        scalars |= sizes
+        self.launch(recipe, {**scalars, **sizes}, arrays)
 
+    def launch(self, recipe: Recipe, scalars: Mapping[str, int], arrays: Mapping[str, View]) -> None:
         def call_c(memory: Sequence[Any], wait_for: Sequence[Any]) -> None:
             c_function_for(recipe)({**scalars, **dict(zip(arrays, memory, strict=True))})
 

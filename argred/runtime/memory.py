@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf
 from types import SimpleNamespace
@@ -15,6 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from argred.runtime.devices import default_queue, warn_of_fallback
 from argred.runtime.programs import Recipe, Sizes, c_function_for, prepared_call
+from argred.runtime.streaming import budget_for
 
 _UPLOAD_BYTES = 1 << 28
 
@@ -61,14 +62,18 @@ class HostRunner:
             event.wait()
 
 
-def host_runner(queue: cl.CommandQueue | None, wait_for: Sequence[Any]) -> HostRunner:
+def host_runner(queue: cl.CommandQueue | None, wait_for: Sequence[Any], arrays: Sequence[Any] = ()) -> HostRunner:
+    """*arrays* are the inputs, whose chunks must keep to the memory budget."""
     if wait_for:
         cl.wait_for_events(wait_for)
     queue = queue or default_queue()
     if queue is None:
         warn_of_fallback()
-        return HostRunner(None, in_place=True, max_bytes=inf)
-    return _runner_on(queue)
+    runner, budget = (
+        HostRunner(None, in_place=True, max_bytes=inf) if queue is None else _runner_on(queue),
+        budget_for(arrays),
+    )
+    return runner if budget >= runner.max_bytes else replace(runner, max_bytes=budget)
 
 
 @lru_cache(maxsize=32)

@@ -61,12 +61,17 @@ class _Generated:
     launches: tuple[Launch, ...]
 
 
-def _generate(recipe: Recipe, machine: Machine) -> _Generated:
+@lru_cache(maxsize=4)
+def linearized(recipe: Recipe, machine: Machine) -> tuple[lp.TranslationUnit, list[Launch]]:
     t_unit = recipe.make(lp.PyOpenCLTarget())
     (name,) = t_unit.entrypoints
     t_unit, launches = (t_unit, []) if has_own_grid(t_unit[name]) else schedule_typed(t_unit, name, machine, None)
-    t_unit = lp.linearize(lp.preprocess_kernel(t_unit))
-    kernel, stages = t_unit[name], []
+    return lp.linearize(lp.preprocess_kernel(t_unit)), launches
+
+
+def _generate(recipe: Recipe, machine: Machine) -> _Generated:
+    t_unit, launches = linearized(recipe, machine)
+    kernel, stages = t_unit.default_entrypoint, []
     for position, call in enumerate(kernel.linearization):
         if isinstance(call, CallKernel):
             ids = get_insn_ids_for_block_at(kernel.linearization, position)

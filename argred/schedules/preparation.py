@@ -18,14 +18,14 @@ from argred.sites import site_ids
 
 
 def prepare(kernel: lp.LoopKernel, callables: object) -> lp.LoopKernel:
-    kernel = _wait_for_bounds(keep_empty_rows(kernel))
+    kernel = wait_for_bounds(keep_empty_rows(kernel))
     for insn_id in site_ids(kernel):
         while (wider := _fuse_one_input(kernel, kernel.id_to_insn[insn_id], callables)) is not None:
             kernel = wider
     return kernel
 
 
-def _wait_for_bounds(kernel: lp.LoopKernel) -> lp.LoopKernel:
+def wait_for_bounds(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """loopy starts a loop after the writers of its bounds, without a dependency that says so."""
 
     def writers(insn: Instruction) -> set[str]:

@@ -116,19 +116,24 @@ class Machine:
     def of(cls, device: Any) -> Machine:
         is_cpu = device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU
         kind, name = "cpu" if is_cpu else "gpu", " ".join(f"{device.platform.name} {device.name}".split())
-        rows = (*_rows_in(_BUILT_IN), *_rows_in(user_table()))
         limits = (
             device.max_work_group_size,
             device.max_work_item_sizes[0],
             device.local_mem_size // _LOCAL_BYTES_PER_ITEM,
         )
-        own = tuple(row for row in rows if row.is_for(kind, name))
-        return cls(kind, name, device.max_compute_units, max(min(limits), 1), device.local_mem_size, own)
+        return cls(
+            kind, name, device.max_compute_units, max(min(limits), 1), device.local_mem_size, _rows_for(kind, name)
+        )
 
     @classmethod
     def serial(cls) -> Machine:
         """One core, through the C target."""
-        return cls("cpu", "C", 1, 1, 0, tuple(row for row in _rows_in(_BUILT_IN) if row.is_for("cpu", "C")))
+        return cls("cpu", "C", 1, 1, 0, _rows_for("cpu", "C"))
+
+    @classmethod
+    def typical_gpu(cls, name: str) -> Machine:
+        """The limits of an H200 under OpenCL, with the table's rows for *name*."""
+        return cls("gpu", name, 132, 1024, 48 << 10, _rows_for("gpu", name))
 
     def tuning(self, operation: str, dtype: np.dtype, shape: str) -> Tuning:
         """Each parameter from the last row that matches and gives it, within the device's limits."""
@@ -161,6 +166,10 @@ def read_table(path: Path) -> tuple[list[Row], list[str]]:
         except ValueError as error:
             problems.append(f"{path}, line {line}: {error}.")
     return rows, problems
+
+
+def _rows_for(kind: str, name: str) -> tuple[Row, ...]:
+    return tuple(row for row in (*_rows_in(_BUILT_IN), *_rows_in(user_table())) if row.is_for(kind, name))
 
 
 def _rows_in(path: Path) -> list[Row]:

@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from tqdm import tqdm
 from argred.errors import ArgredError
 from argred.runtime import programs
 from argred.schedules.table import Machine, Row, read_table
+from argred.tuning.dry_run import explain, waste
 from argred.tuning.store import store_row
 from argred.tuning.workloads import Run, Workload
 
@@ -32,9 +33,10 @@ CANDIDATES: dict[tuple[str, str], dict[str, Sequence[int]]] = {
         "wave_per_unit": (2, 4, 8),
         "min_team": (2, 4),
     },
-    ("gpu", "strided"): {"unroll": (4, 8, 16), "wave_per_unit": (4, 8), "tile_rows": (32, 128)},
+    ("gpu", "strided"): {"unroll": (4, 8, 16), "wave_per_unit": (4, 8), "tile_rows": (8, 16, 32, 128)},
     ("gpu", "nearest"): {"tile_rows": (2, 4, 8), "unroll": (1, 2, 4), "max_team": (1, 4, 16), "terms": (1, 4, 8)},
 }
+_HOPELESS = 1.9
 _WORTH = 0.97  # a smaller gain is taken for noise
 
 
@@ -63,7 +65,7 @@ class _Trial:
     def __init__(
         self, queue: cl.CommandQueue, machine: Machine, key: tuple[str, str, str], workloads: Sequence[Workload]
     ) -> None:
-        self.queue, self.machine, self.key = queue, machine, key
+        self.queue, self.machine, self.key, self.workloads = queue, machine, key, workloads
         pool = MemoryPool(ImmediateAllocator(queue))
         self.timed = [workload.prepare(queue, pool) for workload in workloads]
         self.checked = [*self.timed, workloads[0].ragged().prepare(queue, pool)]
@@ -92,11 +94,25 @@ class _Trial:
             f"{' '.join(self.key)}: {', '.join(f'{name}={best[name]}' for name in space)} ({gain:.2f} of the time)"
         )
 
+    def _machine_with(self, values: dict[str, int]) -> Machine:
+        return replace(self.machine, rows=(*self.machine.rows, Row("any", "any", *self.key, tuple(values.items()))))
+
+    def _is_hopeless(self, candidate: dict[str, int], best: dict[str, int]) -> bool:
+        """Does it need far more transactions for the same bytes? Then it is neither built nor timed."""
+        if self.machine.kind != "gpu" or self.key[0] != "argmin":  # distances are bound by arithmetic
+            return False
+        old, new = (
+            statistics.geometric_mean(waste(explain(self._machine_with(values), *astuple(w))) for w in self.workloads)
+            for values in (best, candidate)
+        )
+        if is_hopeless := new >= _HOPELESS * old:
+            tqdm.write(f"skipped for {new / old:.1f} times the transactions: {candidate}")
+        return is_hopeless
+
     @contextmanager
     def _queue_with(self, values: dict[str, int]) -> Iterator[cl.CommandQueue]:
         queue = cl.CommandQueue(self.queue.context, self.queue.device)
-        row = Row("any", "any", *self.key, tuple(values.items()))
-        programs.overrides[queue] = replace(self.machine, rows=(*self.machine.rows, row))
+        programs.overrides[queue] = self._machine_with(values)
         try:
             yield queue
         finally:
@@ -115,6 +131,8 @@ class _Trial:
 
     def _compare(self, candidate: dict[str, int], best: dict[str, int]) -> float:
         """The candidate's time over the best's. They take turns, so that a change of load hits both."""
+        if self._is_hopeless(candidate, best):
+            return np.inf
         with self._queue_with(candidate) as new, self._queue_with(best) as old:
             try:
                 if not self._is_right(new):

@@ -1,0 +1,102 @@
+"""Count a kernel's memory transactions and bank conflicts, without running it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import loopy as lp
+import numpy as np
+
+from argred import domains
+from argred.analysis.counting import Tally
+from argred.analysis.hardware import Hardware
+from argred.analysis.program import Program
+from argred.analysis.report import Report
+from argred.analysis.simulation import Simulation
+from argred.creation import check_unit, rewrite
+from argred.errors import ArgredError, ArgumentError
+from argred.targets import with_extended_target
+
+
+def analyze(
+    t_unit: lp.TranslationUnit, sizes: Mapping[str, int], *, hardware: Hardware | None = None,
+    group: Sequence[int] = (0, 0, 0), warp: int = 0, full: bool = False,
+) -> Report:  # fmt: skip
+    """Count the global transactions and the local bank conflicts of each access, for one warp of one group.
+
+    :arg t_unit: any unit whose input types are known.
+    :arg sizes: the integer arguments on which an address, a guard or the grid depends.
+    :arg hardware: by default, ``Hardware()``.
+    :arg group: the group's number along each axis of the grid.
+    :arg warp: the warp's number in the group.
+    :arg full: sum over all warps of the group.
+    """
+    check_unit(t_unit, "analyze")
+    hardware = Hardware() if hardware is None else hardware
+    if not isinstance(hardware, Hardware):
+        raise ArgumentError(f"hardware is {hardware!r}. Pass a Hardware, such as Hardware.preset('nvidia').")
+    place = tuple(group) if isinstance(group, tuple | list) else (group,)
+    if len(place) > 3 or not all(map(_is_count, place)):
+        raise ArgumentError(f"group is {group!r}. Give up to three whole numbers from 0 up.")
+    if not _is_count(warp):
+        raise ArgumentError(f"warp is {warp!r}. Give a whole number from 0 up.")
+    place = (*map(int, place), 0, 0, 0)[:3]
+    program = Program(_linearized(t_unit))
+    sizes, tally = _checked_sizes(program, sizes), Tally(hardware)
+    grids = [(stage, *stage.grid(sizes)) for stage in program.stages]
+    # Each device kernel has a grid of its own. One without the chosen warp counts nothing.
+    chosen = [(stage, items) for stage, groups, items in grids if all(map(int.__lt__, place, groups))]
+    if not chosen:
+        raise ArgumentError(f"group {place} is out of range: the grid is {' or '.join(str(g) for _, g, _ in grids)}.")
+    most = -(-max(int(np.prod(items)) for _, items in chosen) // hardware.warp_size)
+    if warp >= most:
+        raise ArgumentError(f"warp {warp} is out of range: a group has {most} warp(s) of {hardware.warp_size}.")
+    for stage, items in chosen:
+        threads = np.arange(np.prod(items))
+        threads = threads if full else threads[threads // hardware.warp_size == warp]
+        if threads.size:
+            Simulation(program, tally, sizes, place, np.unravel_index(threads, items, order="F")).run(stage)
+    scope = f"{'All warps' if full else f'Warp {warp}'} of group {place}"
+    return Report(tally.accesses(), hardware, scope, program.t_unit)
+
+
+def _is_count(number: Any) -> bool:
+    return isinstance(number, int | np.integer) and not isinstance(number, bool) and bool(number >= 0)
+
+
+def _linearized(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+    if len(t_unit.entrypoints) != 1:
+        raise ArgredError("analyze takes a unit with one main kernel. Pick it with the unit's with_entrypoints method.")
+    kernel = t_unit.default_entrypoint
+    untyped = [a.name for a in kernel.args if a.dtype is None and a.is_input and a.name not in kernel.all_params()]
+    if untyped:
+        raise ArgredError(f"analyze needs the type of {', '.join(untyped)}. Give it with loopy.add_dtypes.")
+    if t_unit.state < lp.KernelState.PREPROCESSED:
+        t_unit = lp.preprocess_kernel(with_extended_target(rewrite(t_unit)))
+    t_unit = lp.infer_unknown_types(t_unit, expect_completion=True)
+    return t_unit if t_unit.state >= lp.KernelState.LINEARIZED else lp.linearize(t_unit)
+
+
+def _checked_sizes(program: Program, sizes: Any) -> dict[str, Any]:
+    if not isinstance(sizes, Mapping):
+        raise ArgumentError(f"sizes maps names to numbers, as in {{'n': 4096}}. Got a {type(sizes).__name__}.")
+    scalars = {arg.name: arg for arg in program.main.kernel.args if isinstance(arg, lp.ValueArg)}
+    for name, size in sizes.items():
+        if name not in scalars:
+            raise ArgumentError(f"sizes names {name!r}, which is no scalar argument. These are: {', '.join(scalars)}.")
+        kinds = int | np.integer if scalars[name].dtype.is_integral() else int | float | np.number
+        if not isinstance(size, kinds):
+            raise ArgumentError(f"the size of {name!r} is {size!r}. Give a whole number.")
+        if scalars[name].dtype.is_integral():
+            limits = np.iinfo(scalars[name].dtype.numpy_dtype)
+            if not limits.min <= size <= min(limits.max, 2**62):
+                raise ArgumentError(f"the size of {name!r} is {size}, which its type {limits.dtype} cannot hold.")
+    needed = program.main.relevant.union(*(stage.grid_names for stage in program.stages))
+    if missing := [name for name, arg in scalars.items() if name in needed - set(sizes) and arg.dtype.is_integral()]:
+        raise ArgumentError(f"sizes lacks {', '.join(map(repr, missing))}, on which the accesses or the grid depend.")
+    sizes = {name: size.item() if isinstance(size, np.generic) else size for name, size in sizes.items()}
+    assumptions = program.main.kernel.assumptions
+    if not domains.allows(assumptions, sizes):
+        raise ArgumentError(f"these sizes break the kernel's assumptions, {assumptions}.")
+    return dict(sizes)

@@ -1,0 +1,1 @@
+"""The array functions over several machines, on MPI and on Dask."""

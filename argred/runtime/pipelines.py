@@ -1,0 +1,185 @@
+"""Overlap the stages of successive batches.
+
+Each step has a thread of its own, which takes the batches in order. The batch source runs in the caller's thread,
+so that no thread is ever stuck in it.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import count, groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import loopy as lp
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from argred.creation import rewrite
+from argred.errors import ArgredError, ArgumentError
+from argred.files import replacing
+from argred.runtime.devices import default_queue
+from argred.runtime.staging import DeviceStages, Values
+
+
+class _Batch(NamedTuple):
+    number: int
+    values: Values  # the batch's own, and all outputs so far
+    latest: Any  # what the last step gave
+
+
+def pipeline(
+    stages: Sequence[Any], batches: Iterable[Mapping[str, Any]], *, depth: int = 2,
+    queue: cl.CommandQueue | None = None, dump: str | os.PathLike[str] | None = None,
+) -> Generator[Values]:  # fmt: skip
+    """Run each batch through the stages, and yield the last stage's outputs as NumPy arrays, in order.
+
+    :arg stages: each is a translation unit, which runs on the device, or a function from a dict of NumPy arrays to
+        a dict, which runs on the host. A stage sees the batch and all earlier outputs, by name.
+    :arg batches: dicts of arrays and scalars.
+    :arg depth: how many batches may be on the device at once, each in its own set of buffers.
+    :arg queue: for the kernels. By default, the device that host data goes to.
+    :arg dump: a folder in which every stage's outputs are saved, as ``BATCH-STAGE-NAME.npy``.
+    """
+    if not isinstance(stages, list | tuple) or not stages:
+        raise ArgumentError("stages must be a list of translation units and functions, and not empty.")
+    if isinstance(depth, bool) or not isinstance(depth, int | np.integer) or depth < 1:
+        raise ArgumentError(f"depth is {depth!r}. Give a whole number from 1 up.")
+    if queue is not None and not isinstance(queue, cl.CommandQueue):
+        raise TypeError(f"queue must be a pyopencl.CommandQueue, not a {type(queue).__name__}.")
+    if isinstance(batches, Mapping):
+        raise ArgumentError("batches is one dict. Pass a list of dicts, or a generator of them.")
+    stages = [_checked_stage(number, stage) for number, stage in enumerate(stages)]
+    if any(map(_is_kernel, stages)) and (queue := queue or default_queue()) is None:
+        raise ArgredError("a stage needs a device, and no OpenCL device works. Run 'argred devices'.")
+    folder = None if dump is None else Path(dump)
+    if folder is not None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ArgredError(f"cannot make the folder {folder}: {error.strerror}.") from error
+    return _run(stages, iter(batches), int(depth), queue, folder)
+
+
+def _is_kernel(stage: Any) -> bool:
+    return isinstance(stage, lp.TranslationUnit)
+
+
+def _checked_stage(number: int, stage: Any) -> Any:
+    if not _is_kernel(stage):
+        if not callable(stage):
+            raise ArgumentError(f"stage {number} is a {type(stage).__name__}. Give a translation unit or a function.")
+        return stage
+    if len(stage.entrypoints) != 1 or not isinstance(stage.target, lp.PyOpenCLTarget):
+        raise ArgumentError(f"stage {number} must have one main kernel, and the target PyOpenCLTarget.")
+    return rewrite(stage)
+
+
+def _snapshot(values: Any, what: str) -> Values:
+    """Whoever made the arrays may fill them anew for the next batch."""
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise ArgumentError(f"{what} is a {type(values).__name__}, and must be a dict of arrays by name.")
+    return {name: x.get() if isinstance(x, Array) else np.array(x, subok=True) for name, x in values.items()}
+
+
+class _Step:
+    """A thread that applies *work* to one batch after the other, and to none after one has failed."""
+
+    def __init__(self, work: Callable[[_Batch], _Batch], cleanup: ExitStack) -> None:
+        self.work, self.failure = work, False
+        self.thread = ThreadPoolExecutor(1, "argred-pipeline")
+        cleanup.callback(self.thread.shutdown)
+        #: The position of a later step, which has to free a buffer set before this one can take the next batch.
+        self.gate: int | None = None
+
+    def submit(self, *awaited: Future[_Batch]) -> Future[_Batch]:
+        """The work is on the batch of the last of *awaited*."""
+
+        def run() -> _Batch:
+            if self.failure:
+                raise ArgredError("an earlier batch has failed.")
+            self.failure = True
+            result = self.work([future.result() for future in awaited][-1])
+            self.failure = False
+            return result
+
+        return self.thread.submit(run)
+
+
+def _steps(stages: Sequence[Any], depth: int, queue: Any, folder: Path | None, cleanup: ExitStack) -> list[_Step]:
+    def with_outputs(batch: _Batch, outputs: Mapping[int, Values]) -> _Batch:
+        values = dict(batch.values)
+        for number, arrays in outputs.items():
+            values |= arrays
+            for name, array in arrays.items() if folder else ():
+                with replacing(Path(folder or "", f"{batch.number:06}-{number}-{quote(name, safe='')}.npy")) as file:
+                    np.save(file, array, allow_pickle=False)
+        return _Batch(batch.number, values, arrays)
+
+    def on_host(number: int) -> _Step:
+        def work(batch: _Batch) -> _Batch:
+            outputs = _snapshot(stages[number](dict(batch.values)), f"the result of stage {number}")
+            return with_outputs(batch, {number: outputs})
+
+        return _Step(work, cleanup)
+
+    def on_device(numbers: list[int], position: int) -> list[_Step]:
+        fetched = numbers if folder or numbers[-1] + 1 < len(stages) else numbers[-1:]
+        device = DeviceStages({number: stages[number] for number in numbers}, fetched, queue, depth)
+        cleanup.callback(device.close)
+        start = _Step(lambda batch: batch._replace(latest=device.start(batch.number, batch.values)), cleanup)
+        start.gate = position + 1
+        return [start, _Step(lambda batch: with_outputs(batch, device.collect(batch.number, batch.latest)), cleanup)]
+
+    steps: list[_Step] = []
+    for is_kernel, group in groupby(range(len(stages)), lambda number: _is_kernel(stages[number])):
+        numbers = list(group)
+        steps += on_device(numbers, len(steps)) if is_kernel else map(on_host, numbers)
+    return steps
+
+
+def _run(
+    stages: Sequence[Any], batches: Iterator[Any], depth: int, queue: Any, folder: Path | None
+) -> Generator[Values]:
+    flying: deque[list[Future[_Batch]]] = deque()  # for each batch, its future at each step
+
+    def cancel() -> None:
+        while flying:
+            for future in flying.pop():
+                future.cancel()
+
+    def oldest() -> Values:
+        outputs: Values = flying[0][-1].result().latest
+        flying.popleft()
+        return outputs
+
+    with ExitStack() as cleanup:
+        steps, failure = _steps(stages, depth, queue, folder, cleanup), None
+        cleanup.callback(cancel)
+        for number in count():
+            while flying and (len(flying) >= depth + len(steps) - 1 or flying[0][-1].done()):
+                yield oldest()
+            try:
+                source = next(batches, cleanup)
+                if source is cleanup:
+                    break
+                future: Future[_Batch] = Future()
+                future.set_result(_Batch(number, _snapshot(source, f"batch {number}"), None))
+            except Exception as error:
+                failure = error
+                break
+            flying.append([])
+            for step in steps:
+                gate = [flying[-1 - depth][step.gate]] if step.gate and len(flying) > depth else []
+                future = step.submit(*gate, future)
+                flying[-1].append(future)
+        while flying:
+            yield oldest()
+        if failure is not None:
+            raise failure
