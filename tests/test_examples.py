@@ -12,6 +12,10 @@ from support import output_of
         ("digits", "of 898 digits are right"),
         ("lu", "pivots [0 1 2]"),
         ("viterbi", "uniform back-pointers [0]"),
+        ("transpose", "stride of 4,096 bytes"),
+        ("orderings", "all three match"),
+        ("sampling", "match a stable sort"),
+        ("classifier", "match the serial loop"),
         ("max_pool", "all 64 indices match NumPy's"),
     ],
 )

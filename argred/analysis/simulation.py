@@ -186,15 +186,13 @@ class Simulation(Evaluator):
             return array, array.start, 1
         index = () if isinstance(expr, p.Variable) else expr.index if isinstance(expr.index, tuple) else (expr.index,)
         tags = [None] * len(index) if isinstance(expr, LinearSubscript) or not declared.dim_tags else declared.dim_tags
-        place, lane, width, padded = self.value(offset_of(declared), lanes), self.constant(0), 1, 1
+        place, width = array.start.plus(self.value(offset_of(declared), lanes)), 1
         for axis, (part, tag) in enumerate(zip(index, tags, strict=False)):
             if isinstance(tag, VectorArrayDimTag):
-                lane, padded = self.value(part, lanes), declared.vector_size(self.function.kernel.target)
                 width = declared.shape[axis] if self.statement.vector in dependencies(part) else 1
-            else:
-                stride = self.value(getattr(tag, "stride", 1), lanes)
-                place = place.plus(v.multiply(self.value(part, lanes), stride, lanes.possible))
-        return array, array.start.plus(place.scaled(padded)).plus(lane), width
+            stride = self.value(getattr(tag, "stride", 1), lanes)
+            place = place.plus(v.multiply(self.value(part, lanes), stride, lanes.possible))
+        return array, place, width
 
     def byte_address(self, expr: Expr, lanes: Lanes) -> Value:
         array, place, _ = self._element(expr, lanes)
@@ -231,7 +229,7 @@ class Simulation(Evaluator):
             target, value = target.aggregate if isinstance(target, p.Lookup) else target.subscript, self.unknown
         name = target.name if isinstance(target, p.Variable) else target.aggregate.name
         if name not in self.function.memory and name not in self.function.relevant:
-            self.touch(getattr(target, "index", ()), lanes)
+            self.touch(() if isinstance(target, p.Variable) else target.index, lanes)
             return
         array, place, width = self._element(target, lanes)
         if name in self.function.memory:

@@ -43,14 +43,17 @@ class _BufferSet:
             mapping: Any = self.pinned.pop(key).base
             mapping.release(self.queue).wait()
 
-    def close(self) -> None:
+    def clear(self) -> None:
+        """Wait for the batch, and take its memory back. PyOpenCL's arrays are in cycles, and would keep it for long."""
         for event in self.in_use:
             if isinstance(event, cl.Event):
                 event.wait()
-        # A traceback may still refer to the arrays.
         for memory in {id(x.base_data): x.base_data for x in self.in_use if isinstance(x, Array) and x.size}.values():
             memory.release()
         self.in_use.clear()
+
+    def close(self) -> None:
+        self.clear()
         for key in list(self.pinned):
             self._unpin(key)
         self.pool.stop_holding()
@@ -74,7 +77,6 @@ class DeviceStages:
         """Enqueue all work for a batch, whose buffer set must be free. Returns where its outputs will arrive."""
         buffers, arriving = self.sets[batch % len(self.sets)], []
         on_device: Values = {}
-        buffers.in_use.clear()
         events: list[cl.Event] = []
         for number, kernel in self.kernels.items():
             arguments = {}
@@ -137,7 +139,7 @@ class DeviceStages:
     def collect(self, batch: int, arriving: list[tuple[int, str, np.ndarray]]) -> dict[int, Values]:
         """Wait for a batch, and return the outputs of each fetched stage. Its buffer set is then free."""
         buffers = self.sets[batch % len(self.sets)]
-        cl.wait_for_events([event for event in buffers.in_use if isinstance(event, cl.Event)])
+        buffers.clear()
         outputs: dict[int, Values] = {number: {} for number in self.fetched}
         for number, name, array in arriving:
             outputs[number][name] = array.copy("K") if buffers.is_pinned else array

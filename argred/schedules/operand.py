@@ -249,7 +249,7 @@ class StagedTile(Tile):
 
         def arranged(term: Expr, slot: Expr, seat: Expr) -> tuple[Expr, ...]:
             # Neighbouring work-items differ in their place along the axis with lanes, and must differ in their bank.
-            return (term, slot, seat) if axis.width > 1 else (seat, slot, term)
+            return (term, slot, seat) if axis.width > 1 else (slot, seat, term)
 
         dtype, shape = lane_dtype(self.problem.element_dtype(read)), arranged(self.side, axis.count, self.side)
         shared = w.vectors(

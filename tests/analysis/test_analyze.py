@@ -23,6 +23,7 @@ LOCAL = lp.AddressSpace.LOCAL
 def kernel(text, *args, domains=LOOP, dtype=np.float32, tags=None):
     args = [lp.GlobalArg("a", dtype, shape=None), lp.GlobalArg("out", dtype, shape=None), *args, ...]
     knl = lp.make_kernel(domains, text, args, lang_version=(2018, 2), silenced_warnings="write_race(*);v1_*")
+    knl = lp.set_options(knl, enforce_array_accesses_within_bounds="no_check")
     return lp.tag_inames(knl, tags or {"t": "l.0"})
 
 
@@ -42,15 +43,16 @@ def test_transpose(name, expected):
 
 @pytest.mark.parametrize("text", ["ix[i] = argmin(j, a[i,j], j)", "s[i] = sum(j, a[i,j])"])
 def test_work_group_reduction_stores_once(text):
-    knl = argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", text, outline=False)
+    knl = argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", text, outline=False, silenced_warnings="write_race(*)")
     knl = lp.tag_inames(in_work_group(lp.add_dtypes(knl, {"a": np.float32}), size=128), {"i": "g.0"})
     report = analyze(knl, {"n": 3, "m": 2**20}, full=True)
     assert (report.load_transactions, report.store_transactions) == (2**15, 1)
 
 
 INDICES = [
-    "t + 40*j", "33*t + j", "t*j", "j // 3 + 2*t", "(5*j + t) % 77", "(j >> 2) * 9 + (t & 3)", "min(t + 8*j, 900)",
-    "abs(700 - 7*j - t)", "(3*j + k) // 7 * t", "(t + j) // 32 * 64 + k", "t if j % 5 < 2 else 2000 + 3*j", "(t ^ j) + k",
+    "t + 40*j", "33*t + j", "t*j", "j // 3 + 2*t", "(5*j + t) % 77", "(j >> 2) * 9 + (t & 3)",
+    "abs(700 - 7*j - t)", "(3*j + k) // 7 * t", "(t + j) // 32 * 64 + k", "(t ^ j) + k",
+    "900 if t + 8*j > 900 else t + 8*j", "t if j % 5 < 2 else 2000 + 3*j",
 ]  # fmt: skip
 GUARDS = ["1 > 0", "t + j < 90", "j % 3 == t % 2", "t < 9 or j > 50 + k", "not (j // 10 == 4)"]
 
@@ -93,14 +95,14 @@ def test_cost_does_not_grow_with_the_trip_count(monkeypatch):
         for t
             <> cursor = t  {id=start}
             for j
-                out[(j // 6) * 64 + t] = a[min(cursor, 32*m - 33)]  {id=move, dep=start}
+                out[(j // 6) * 64 + t] = a[cursor if cursor < 32*m - 33 else 32*m - 33]  {id=move, dep=start}
                 cursor = cursor + 32  {dep=move}
             end
         end
     """
-    assert counts(analyze(kernel(text), {"m": 2**25})) == (2**25, 2**25, 0)
+    assert counts(analyze(kernel(text, domains=LOOP[:2]), {"m": 2**25})) == (2**25, 2**25, 0)
     with pytest.raises(argred.ArgredError, match="smaller sizes"):
-        analyze(kernel("out[t] = a[j*j]"), {"m": 2**25})
+        analyze(kernel("out[t] = a[j*j]", domains=LOOP[:2]), {"m": 2**25})
 
 
 def test_callee_and_partial_group():

@@ -89,7 +89,7 @@ def test_call_waits_on_the_device_and_keeps_its_memory(queue, name, in_order):
 
 def test_memory_comes_back_without_another_call(queue):
     pool = MemoryPool(ImmediateAllocator(queue))
-    assert argred.argmin(to_device(queue, DATA, allocator=pool), 1).get().size == 2
+    argred.argmin(empty(queue, DATA.shape, DATA.dtype, allocator=pool), 1).finish()
     deadline = time.monotonic() + 30
     while pool.active_blocks and time.monotonic() < deadline:
         time.sleep(0.01)

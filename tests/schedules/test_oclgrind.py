@@ -12,13 +12,14 @@ pytestmark = pytest.mark.skipif(not shutil.which("oclgrind") and "CI" not in os.
 def findings(program, tmp_path):
     """Oclgrind exits with 0 whatever it finds, so its log is the result."""
     log = tmp_path / "log"
-    prefix = ["oclgrind", "--data-races", "--uniform-writes", "--log", str(log)]
+    prefix = ["oclgrind", "--data-races", "--log", str(log)]
+    prefix += ["--uniform-writes"] * ("family" not in program)  # there, all who find a wrong offset set one flag
     prefix += ["--build-options", "-cl-opt-disable"]  # it cannot run all that its optimiser emits
     assert output_of("tests/schedules/under_oclgrind.py", program, prefix=prefix, PYOPENCL_NO_CACHE="1") == "done\n"
     return log.read_text()
 
 
-@pytest.mark.parametrize("program", ["gpu", "cpu", "by_hand"])
+@pytest.mark.parametrize("program", ["gpu", "cpu", "gpu_family", "cpu_family", "by_hand"])
 def test_schedule_is_clean(program, tmp_path):
     assert findings(program, tmp_path) == ""
 

@@ -7,7 +7,18 @@ import loopy as lp
 import numpy as np
 import pyopencl as cl
 from pyopencl.array import to_device
-from support import CPU, GPU, assert_same, in_work_group, oracle, run, tricky
+from support import (
+    CPU,
+    GPU,
+    assert_same,
+    in_work_group,
+    oracle,
+    run,
+    running_oracle,
+    segment_oracle,
+    sorted_oracle,
+    tricky,
+)
 
 import argred
 from argred.runtime import programs
@@ -36,6 +47,26 @@ def arrays(device):
         assert_same(argred.nearest(to_device(queue, x), c).get(), ((x[:, None] - c) ** 2).sum(-1).argmin(1))
 
 
+def family(device):
+    small = {"group_bytes": 256, "groups_per_unit": 2, "wave_per_unit": 4, "unroll": 3}
+    machine = Machine.of(device)
+    programs.overrides[queue] = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
+    for shape in [(1, 1301), (7, 19)]:
+        a = tricky(np.float32 if device is GPU else np.int32, shape) + np.arange(shape[1], dtype=np.int8) % 5
+        on_device = to_device(queue, a)
+        for k in (3, shape[1]):
+            assert_same(argred.topk(on_device, k)[1].get(), sorted_oracle(a, "argmax")[:, :k])
+        assert_same(argred.cummin(on_device)[1].get(), running_oracle(a))
+        assert_same(
+            argred.cummin(to_device(queue, np.tile(a.T, 2).copy()), 0)[1].get().T, running_oracle(np.tile(a, (2, 1)))
+        )
+    row = to_device(queue, np.tile(a.ravel(), 12))
+    offsets = np.r_[2, 2, 5, 20:420:17, 1400, 1400, 1590]
+    assert_same(argred.segment_argmin(row, offsets).get(), segment_oracle(row.get(), offsets))
+    for wrong in (offsets[::-1].copy(), offsets * 2, offsets - 3, offsets * 2**40 * (-1) ** offsets):
+        assert (argred.segment_argmin(row, to_device(queue, wrong)).get() == -1).all()
+
+
 def by_hand():
     knl = argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "v[i], ix[i] = argmin(j, a[i,j], j)", outline=False)
     a = tricky(np.float32, (5, 37))
@@ -51,6 +82,8 @@ def faulty(text):
 {
     "gpu": lambda: arrays(GPU),
     "cpu": lambda: arrays(CPU),
+    "gpu_family": lambda: family(GPU),
+    "cpu_family": lambda: family(CPU),
     "by_hand": by_hand,
     "race": lambda: faulty("t[l] = a[l] {id=put}\n out[l] = t[7-l] {dep=put, nosync=put}"),
     "overrun": lambda: faulty("t[l] = a[l+1] {id=put}\n out[l] = t[7-l] {dep=put}"),

@@ -195,7 +195,7 @@ class _Stages:
                 start, end = self.ends(w.let("number", first + k))
                 is_new = all_of(less(base, end), p.LogicalOr((less(start, end), less(first + k, 1))))
                 with w.when(all_of(self.check(start, end, base, stop), is_new), "is_new"):
-                    w.assign(tile.marks[w.small("final", end - base - 1)], 1)
+                    w.assign(tile.mark(w.small("final", end - base - 1)), 1)
             c.barrier()
             tile.walk(base, item)
             with w.interleaved("entry", count + 1, item, size, bits) as k:  # the last is what is left over
@@ -257,6 +257,11 @@ class _LocalTile:
         with w.loop("u", self.chunk, "unr_hint") as u:
             w.assign(self.marks[u * self.size + item], 0)
 
+    def mark(self, place: Expr) -> Expr:
+        """The marks lie turn by turn and not chunk by chunk, because bytes share their banks."""
+        chunk = self.w.small("chunk", quotient(place, self.chunk, 32))
+        return self.marks[(place - chunk * self.chunk) * self.size + chunk]
+
     def _offer(self, best: Candidate, place: Expr, position: Expr) -> None:
         new = Candidate(tuple(key[place] for key in self.keys), (self.c.position("position", position),), True)
         self.c.problem.keep_better(self.w, best, new, ascending=True)
@@ -270,9 +275,9 @@ class _LocalTile:
     def walk(self, base: Expr, item: Expr) -> None:
         c, w, best = self.c, self.w, self.c.problem.start(self.w)
         with w.loop("u", self.chunk, "unr_hint") as u:
-            place = w.small("place", item * self.chunk + u)
+            place, mark = w.small("place", item * self.chunk + u), self.marks[u * self.size + item]
             self._offer(best, place, u)
-            w.assign_all((best.found, self.marks[place]), (less(self.marks[place], 1), best.indices[0]))
+            w.assign_all((best.found, mark), (less(mark, 1), best.indices[0]))
         w.assign_all([array[item] for array in self.tops], (*best.keys, base + item * self.chunk + best.indices[0]))
         c.barrier()
         if self.blocks:
@@ -292,5 +297,5 @@ class _LocalTile:
             blocks = w.small("blocks", quotient(high - edge, _BLOCK, 32))
             self._offer_tops(best, w.small("block", self.size + quotient(edge, _BLOCK, 32)), blocks)
             self._offer_tops(best, edge + blocks * _BLOCK, high - edge - blocks * _BLOCK)
-        place = w.small("place", high * self.chunk + self.marks[final])
+        place = w.small("place", high * self.chunk + self.mark(final))
         self._offer(best, place, base + place)

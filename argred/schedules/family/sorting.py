@@ -127,30 +127,76 @@ class MergeRuns(Kernel):
 
     def plan(self, rows: int, count: int, k: int, level: int, units: int) -> dict[str, int]:
         run_bits, runs = min(level + 1, bits_for(k)), ceil_div(count, 2 << level)
-        most_bits = 3 if self.style.is_gpu else 30 if rows * runs >= 2 * units else _CPU_TILE_BITS
+        most_bits = (
+            bits_for(self._most_per_job) if self.style.is_gpu else 30 if rows * runs >= 2 * units else _CPU_TILE_BITS
+        )
         chunk = 1 << min(run_bits, most_bits)
         jobs = ceil_div(((runs - 1) << run_bits) + min(k, count - ((runs - 1) << level + 1)), chunk)
         per_group = self.style.group_size if self.style.is_gpu else ceil_div(1 << _CPU_TILE_BITS, chunk)
         sizes = {"entries": count, "kept": k, "k_bits": bits_for(k), "level": level, "chunk": chunk, "jobs": jobs}
-        return {**sizes, "is_last": int(runs == 1), "groups": ceil_div(rows * jobs, per_group)}
+        return {
+            **sizes,
+            "chunk_bits": bits_for(chunk),
+            "is_last": int(runs == 1),
+            "groups": ceil_div(rows * jobs, per_group),
+        }
 
     def write(self, c: Canvas) -> None:
         w, jobs, chunk, size = c.w, c.scalar("jobs"), c.small("chunk"), self.style.group_size
-        old = _runs(c, "old")
+        old, is_last = _runs(c, "old"), less(0, c.small("is_last"))
+
+        def place_of(job: Expr) -> tuple[Expr, Expr]:
+            row = w.size("row", quotient(job, jobs))
+            return row, c.position("slot", (job - row * jobs) * chunk)
+
+        def merge(row: Expr, slot: Expr, write: Callable[[Expr, Candidate], None]) -> None:
+            origin, count = w.size("origin", row * c.scalar("pitch")), c.scalar("entries")
+            _merge_chunk(
+                c, np.int64, count, c.small("level"), slot, chunk, lambda e: _candidate(c, old, origin + e), write
+            )
+
         with c.work_items("groups") as (group, item):
-            worker, workers = w.size("worker", group * size + item), c.scalar("groups") * size
-            with w.my_block("job", w.size("all_jobs", c.rows * jobs), worker, workers) as job:
-                row = w.size("row", quotient(job, jobs))
-                at = c.row(row)
-                origin, slot = (
-                    w.size("origin", row * c.scalar("pitch")),
-                    c.position("slot", (job - row * jobs) * chunk),
-                )
-                _merge_chunk(
-                    c, np.int64, c.scalar("entries"), c.small("level"), slot, chunk,
-                    lambda e: _candidate(c, old, origin + e),
-                    lambda e, best: _deliver(c, less(0, c.small("is_last")), row, at, e, best),
-                )  # fmt: skip
+            total = w.size("all_jobs", c.rows * jobs)
+            if not self.style.is_gpu:
+                with w.my_block("job", total, group, c.scalar("groups")) as job:
+                    row, slot = place_of(job)
+                    at = c.row(row)
+                    merge(row, slot, lambda e, best: _deliver(c, is_last, row, at, e, best))
+                return
+            # The chunks go through local memory, so that neighbours store neighbours.
+            step = self._most_per_job | 1
+            staged = [c.tile("staged", dtype, size * step) for dtype in c.problem.dtypes.fields[:-1]]
+            rows, slots = (c.tile(name, self.style.position_dtype, size) for name in ("row_of", "slot_of"))
+            counts, made = c.tile("count_of", np.int32, size), w.let("made", 0, np.int32)
+            job = w.size("job", w.size("group", group) * size + item)
+            with w.when(less(job, total), "has_job"):
+
+                def stage(_: Expr, best: Candidate) -> None:
+                    w.assign_all(
+                        [*(array[item * step + made] for array in staged), made], (*best.fields[:-1], made + 1)
+                    )
+
+                row, slot = place_of(job)
+                merge(row, slot, stage)
+                w.assign_all((rows[item], slots[item]), (row, slot))
+            w.assign(counts[item], made)
+            c.barrier()
+            with w.loop("turn", chunk, ROLLED) as turn:
+                owner, e = _split(c, w.small("entry", turn * size + item), c.small("chunk_bits"))
+                with w.when(less(e, counts[owner]), "is_made"):
+                    row = w.size("row", rows[owner])
+                    _deliver(
+                        c,
+                        is_last,
+                        row,
+                        c.row(row),
+                        w.size("place", slots[owner] + e),
+                        _candidate(c, staged, owner * step + e),
+                    )
+
+    @property
+    def _most_per_job(self) -> int:
+        return 1 << self.style.per_item.bit_length() - 1
 
 
 def _candidate(c: Canvas, arrays: list[Expr], place: Expr) -> Candidate:
