@@ -149,6 +149,11 @@ class DeviceCode(Mixin):
         in_c = "__half" if isinstance(self.target, lp.CudaTarget) else "_Float16"
         return cgen.Value(in_c if _has_half_type(self.target) else "half", ary.name)
 
+    def get_temporary_arg_decl(self, temp_var: Any, is_written: bool) -> Any:
+        if isinstance(self.target, lp.CudaTarget):  # loopy writes __global__ in front of the pointer
+            return self.get_array_arg_declarator(temp_var, is_written)
+        return super().get_temporary_arg_decl(temp_var, is_written)
+
     def _marked(self, codegen_state: Any, insn: Any, code: Any) -> Any:
         if not self.target.marks_instructions:
             return code

@@ -21,7 +21,7 @@ def several_queues(bench):
     for name, shape, call, oracle in [
         ("argmin of 2^12", (2**12,), argred.argmin, np.argmin),
         ("argmin of 2^17", (2**17,), argred.argmin, np.argmin),
-        ("argmin of 2^22", (2**22,), argred.argmin, np.argmin),
+        ("argmin of 1024 x 2^12", (1024, 2**12), lambda a, **k: argred.argmin(a, 1, **k), lambda a: a.argmin(1)),
         (
             "Sort of 2 x 2048 by topk",
             (2, 2048),
@@ -35,19 +35,26 @@ def several_queues(bench):
         if oracle is None:
             every = centers.unshuffle().get().astype(float)
             expected = ((every**2).sum(1) - 2 * host @ every.T).argmin(1)
-        times = []
-        for count in (1, 2, 4, 8):
+        expected = oracle(host) if oracle else expected
 
-            def run(count=count, call=call, a=a):
-                results = [call(a, queue=queues[k % count]) for k in range(CALLS)]
-                for queue in queues[:count]:
-                    queue.finish()
-                return results
-
-            if not all(np.array_equal(r.get(), oracle(host) if oracle else expected) for r in run()[-8:]):
+        def run(count, ahead, call=call, a=a, expected=expected, name=name):
+            """Microseconds for each call. With *ahead*, the queues wait until all are enqueued, and the clock too."""
+            gate, start = cl.UserEvent(bench.queue.context), time.perf_counter()
+            results = [call(a, queue=queues[k % count], wait_for=[gate] * (ahead and k < count)) for k in range(CALLS)]
+            for queue in queues[:count]:
+                queue.flush()
+            start = time.perf_counter() if ahead else start
+            gate.set_status(cl.command_execution_status.COMPLETE)
+            for queue in queues[:count]:
+                queue.finish()
+            elapsed = time.perf_counter() - start
+            if not all(np.array_equal(result.get(), expected) for result in results[-8:]):
                 raise SystemExit(f"{name}: wrong result on {count} queues")
-            times.append(1e6 * median_seconds(run, 0.3) / CALLS)
-        yield [name, *times, times[0] / min(times)]
+            return 1e6 * elapsed / CALLS
+
+        for ahead in (False, True):
+            times = [statistics.median(run(count, ahead) for _ in range(21)) for count in (1, 2, 4, 8)]
+            yield [name + ", enqueued ahead" * ahead, *times, times[0] / min(times[1:])]
 
 
 def classifier(bench, rows, features, classes):

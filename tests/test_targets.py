@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from golden_kernels import KERNELS, rows
-from support import ROOT, assert_same, oracle, output_of, run, tricky
+from support import GPU, ROOT, assert_same, oracle, output_of, run, tricky
 
 import argred
 
@@ -75,6 +75,11 @@ def test_cuda_file_runs(expected, name):
     values |= {"n": np.int32(3), "m": np.int32(len(B))}
     cupy.RawKernel(source, "rows")(grid or (1,), block or (1,), tuple(values[key] for key in arguments_of(source)))
     assert_same((values["v"].get(), values["ix"].get()), expected)
+
+
+def test_partial_results_are_plain_pointers_in_cuda():
+    source = argred.generate_code(argred.parallelize(rows(lp.CudaTarget), GPU, {"n": 2, "m": 2**20}))
+    assert source.count("__global__") == source.count("__global__ void") == 2
 
 
 @pytest.mark.parametrize("outline", [True, False])

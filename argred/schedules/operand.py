@@ -102,7 +102,8 @@ class Tile:
             return _Stored(w.temporary(name, dtype, shape), self.axes)
 
         known = self.stored.get(value)
-        is_ready = known is not None and known.axes == self.axes and as_vectors
+        held = known and (known.axes, w.temporaries[known.array.name].dtype.numpy_dtype)
+        is_ready = as_vectors and held == (self.axes, dtype)
         values = known if known is not None and is_ready else declare("values", dtype)
         flags = None if is_true(found) else declare("is_candidate", flag_dtype)
         if flags or not is_ready:

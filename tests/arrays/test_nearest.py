@@ -101,7 +101,7 @@ def test_no_distance_matrix_and_points_beyond_one_buffer(monkeypatch):
         (grid(2, 3), grid(0, 3), {}, ValueError, "no centres"),
         (grid(2, 0), grid(2, 0), {}, ValueError, "no dimensions"),
         (grid(2, 3), grid(2, 3), {"metric": "l3"}, ValueError, "'l3' is unknown. Use one of sqeuclidean"),
-        (grid(2, 3), grid(2, 3), {"k": 0}, ValueError, "k is 0"),
+        (grid(2, 3), grid(2, 3), {"k": 3}, ValueError, "k is 3, .* the number of centres, which is 2"),
         ([1, 2, 3], grid(2, 3), {}, ValueError, r"points has shape \(3,\)"),
         (grid(2, 3), grid(2, 3, dtype=complex), {}, TypeError, "complex128"),
         ([[2**53 + 1]], [[0]], {}, ValueError, "cannot hold exactly"),

@@ -21,6 +21,7 @@ TEXT = """
         out[i - 2] = out[i - 2] * scale  {id=again, dep=store}
     end
 """
+ARGS = [lp.GlobalArg("a", shape="n, m"), lp.GlobalArg("out", shape="n - 2", is_input=False), ...]
 IDS = ["scale", "total", "pick", "reduce", "store", "again"]
 
 
@@ -34,7 +35,7 @@ def in_turn(queue, parts, **values):
 @pytest.mark.parametrize("form", PLAIN, ids=repr)
 @pytest.mark.parametrize("cuts", [[1], [3], [1, 2, 3, 4, 5]], ids=str)
 def test_parts_equal_the_whole(queue, form, cuts):
-    knl = form(ROWS, TEXT, [lp.GlobalArg("a", shape="n, m"), ...])
+    knl = form(ROWS, TEXT, ARGS)
     parts = [argred.extract(knl, IDS[low], IDS[high - 1]) for low, high in pairwise([0, *cuts, len(IDS)])]
     scale = 2 * A[0, 0] + 1
     expected = (A.sum(1) - A.min(1) * scale + A.argmin(1)) * scale
@@ -77,4 +78,4 @@ def test_impossible_cut_says_why(text, arguments, message):
 
 def test_ends_in_the_wrong_order_are_refused():
     with pytest.raises(argred.ArgredError, match="'total' runs first"):
-        argred.extract(argred.make_kernel(ROWS, TEXT, [lp.GlobalArg("a", shape="n, m"), ...]), "store", "total")
+        argred.extract(argred.make_kernel(ROWS, TEXT, ARGS), "store", "total")
