@@ -12,7 +12,9 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
+from loopy.codegen.control import generate_code_for_sched_index
 from loopy.kernel.data import UnrollHintTag, VectorizeTag
+from loopy.schedule import CallKernel
 from loopy.symbolic import get_start_subscript_from_sar
 from loopy.target.c import CExpression, DTypeRegistryWrapper, FunctionDeclarationWrapper
 from loopy.types import to_loopy_type
@@ -183,6 +185,16 @@ class DeviceCode(Mixin):
             preambles, plain = declare(self, codegen_state, codegen_result, schedule_index)
             return preambles, FunctionDeclarationWrapper(cgen.DeclSpecifier(plain.subdecl, "__device__"))
         return super().get_function_declaration(codegen_state, codegen_result, schedule_index)
+
+
+class EveryStage(Mixin):
+    """For a target without host code, loopy stops after the first device kernel. This host builder goes on."""
+
+    def get_kernel_call(self, codegen_state: Any, name: str, gsize: Any, lsize: Any) -> Any:
+        items = codegen_state.kernel.linearization
+        starts = [k for k, item in enumerate(items) if isinstance(item, CallKernel)]
+        following = starts[[items[k].kernel_name for k in starts].index(name) + 1 :]
+        return generate_code_for_sched_index(codegen_state, following[0]) if following else None
 
 
 def _headers(info: Any) -> Iterator[tuple[str, str]]:

@@ -16,10 +16,11 @@ import numpy as np
 from constantdict import constantdict
 from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
 from loopy.symbolic import SubArrayRef
+from loopy.target import DummyHostASTBuilder
 from loopy.target.c.c_execution import CExecutor, _KernelInfo
 from pytools import memoize_method
 
-from argred.codegen import HALF, MARK, DeviceCode, HalfAsFloat, blank_instance, mixed_in
+from argred.codegen import HALF, MARK, DeviceCode, EveryStage, HalfAsFloat, blank_instance, mixed_in
 from argred.errors import ArgredError, DtypeError, instruction_error
 from argred.finishing import finish
 
@@ -103,6 +104,10 @@ class Extension:
 
     def get_device_ast_builder(self) -> Any:
         return mixed_in(DeviceCode, self.base.get_device_ast_builder(self).__class__)(self)
+
+    def get_host_ast_builder(self) -> Any:
+        builder = self.base.get_host_ast_builder(self)
+        return mixed_in(EveryStage, builder.__class__)(self) if isinstance(builder, DummyHostASTBuilder) else builder
 
     def pre_codegen_entrypoint_check(self, kernel: lp.LoopKernel, callables_table: Any) -> None:
         warn_of_build_options(kernel.name, self, kernel.options.build_options)

@@ -67,6 +67,8 @@ def cases():
         lp.split_iname(make(ROWS, pick, **step), "j", 128, inner_tag="l.0"), "j_inner"
     )
     yield "argmin, a work-group for each row", lp.tag_inames(grouped, {"i": "g.0"}), {"n": 5, "m": 1001}
+    rolled = lp.tag_inames(grouped, {"i": "g.0", "j_outer": "unr_hint.1"})
+    yield "The same without unrolling", rolled, {"n": 5, "m": 1001}
     yield "Tuned argmin, flat, two stages", *tuned(make(line, "ix = argmin(i, a[i], i)", **step), n=2**18 + 77)
     yield "Tuned argmin of rows", *tuned(make(ROWS, pick, **step), n=40, m=3000)
     yield "Tuned argmin of rows of 16", *tuned(make(ROWS, pick, **step), n=5000, m=16)

@@ -21,20 +21,19 @@ settings.load_profile("argred")
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/golden")
     parser.addoption("--draw", type=int, default=0, help="the seed of the property tests")
-    parser.addoption(
-        "--effort", type=int, default=1, help="above 1: more examples, and both tuned schedules everywhere"
-    )
+    parser.addoption("--effort", type=int, default=1, help="above 1: more examples, and every case of every test")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "either_schedule: by default, run under only one of the two tuned schedules")
+    config.addinivalue_line("markers", "only_where(holds): by default, run only the cases for which this is true")
     # loopy makes many small objects, and the default collector spends much time on them.
     gc.freeze()
     gc.set_threshold(50_000)
 
 
 def pytest_collection_modifyitems(config, items):
-    """A tuned kernel takes seconds to compile, so marked tests take turns on the CPU's and the GPU's schedule."""
+    """A kernel takes seconds to compile, so the cases of marked tests take turns."""
     if config.getoption("--effort") > 1:
         return
     turns, dropped = Counter(), []
@@ -46,6 +45,8 @@ def pytest_collection_modifyitems(config, items):
             turns[kind] += 1
             if turns[kind] % 2 == (kind == "cpu"):
                 dropped.append(item)
+        if (marker := item.get_closest_marker("only_where")) and not marker.kwargs["holds"](**parameters):
+            dropped.append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]
 

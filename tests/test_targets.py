@@ -77,9 +77,11 @@ def test_cuda_file_runs(expected, name):
     assert_same((values["v"].get(), values["ix"].get()), expected)
 
 
-def test_partial_results_are_plain_pointers_in_cuda():
-    source = argred.generate_code(argred.parallelize(rows(lp.CudaTarget), GPU, {"n": 2, "m": 2**20}))
-    assert source.count("__global__") == source.count("__global__ void") == 2
+@pytest.mark.parametrize(("target", "word"), [(lp.CudaTarget, "__global__"), (lp.OpenCLTarget, "__kernel")])
+def test_target_without_host_code_gets_both_stages(target, word):
+    source = argred.generate_code(argred.parallelize(rows(target), GPU, {"n": 2, "m": 2**20}))
+    assert source.count(word) == source.count(f"{word} void") == 2
+    assert "ix[" in source
 
 
 @pytest.mark.parametrize("outline", [True, False])

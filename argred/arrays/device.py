@@ -20,7 +20,7 @@ from argred.runtime.lifetimes import hold, release_done
 from argred.runtime.programs import Call
 
 _INTP = np.dtype(np.intp)
-_FEW = 1 << 12  # results, for which it does not pay to look for memory to reuse before the launch
+_SMALL_BYTES = 1 << 22  # for so little memory it does not pay to ask the driver what is done
 
 
 class _View(NamedTuple):
@@ -58,7 +58,7 @@ def reduce_on_device(
 
     # The kernel starts before the results are wrapped, which takes as long as a launch.
     allocator, shape, size = allocator or a.allocator, request.result_shape, prod(request.result_shape)
-    if size > _FEW:
+    if size * _INTP.itemsize > _SMALL_BYTES:
         release_done()
     index = allocate(a.context, size * _INTP.itemsize, allocator) if out is None else out.base_data
     dtypes = request.ranking.dtypes
@@ -68,7 +68,8 @@ def reduce_on_device(
         for array in given:
             wait_for = [*wait_for, *array.events]
         events.append(call([*[array.base_data for array in inputs], index, *values], wait_for))
-        release_done()
+        if a.nbytes > _SMALL_BYTES:
+            release_done()
         hold(queue, events[0], (given, index, values, wait_for))
     if out is None:
         out = wrap(queue, index, shape, _INTP, allocator, events)

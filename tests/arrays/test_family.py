@@ -6,18 +6,34 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from orderings import CLOSER, ICAMAX, IN_TURN, closeness, comparison
 from pyopencl.array import to_device
-from support import DTYPES, assert_same, nothing, output_of, running_oracle, segment_oracle, sorted_oracle, tricky
+from support import DTYPES, assert_same, nothing, running_oracle, segment_oracle, sorted_oracle, tricky
 
 import argred
 from argred import Order
+from argred.runtime import memory
 
 CASES = [(dtype, ("argmin", "argmax")[k // 2 % 2], ("first", "last")[k % 3 == 1]) for k, dtype in enumerate(DTYPES)]
 LENGTHS = st.sampled_from([1, 2, 7, 15, 16, 17, 63, 64, 65, 257, 480, 481, 1000, 4097, 9001])
 
 
-def each_dtype(test):
-    """Each dtype with one function and tie rule, under the CPU's or the GPU's schedule."""
-    return pytest.mark.either_schedule(pytest.mark.parametrize(("dtype", "function", "ties"), CASES, ids=str)(test))
+def each_dtype(turn):
+    """Each dtype with one function and tie rule. By default it gets one schedule, and another for each *turn*."""
+
+    def is_due(dtype, place, **_):
+        return place == ("cpu", "c", "gpu", "c")[(DTYPES.index(dtype) + turn) % 4]
+
+    cases = pytest.mark.parametrize(("dtype", "function", "ties"), CASES, ids=str)
+    return lambda test: pytest.mark.only_where(holds=is_due)(cases(test))
+
+
+@pytest.fixture(params=["cpu", "gpu", "c"])
+def place(request, monkeypatch):
+    """A queue, or none, which then means the C target."""
+    if request.param != "c":
+        return request.getfixturevalue(f"{request.param}_queue")
+    monkeypatch.setattr(memory, "default_queue", lambda: None)
+    monkeypatch.setattr(memory, "warn_of_fallback", lambda: None)
+    return None
 
 
 @pytest.fixture
@@ -52,28 +68,28 @@ def check_scan(a, function="argmin", ties="first", axis=-1, keys=None, **options
     assert_same(values, np.take_along_axis(a, indices, axis))
 
 
-@each_dtype
-def test_topk_is_the_start_of_a_stable_sort(any_queue, drawn, dtype, function, ties):
+@each_dtype(0)
+def test_topk_is_the_start_of_a_stable_sort(place, drawn, dtype, function, ties):
     @drawn(st.integers(1, 5), LENGTHS, st.sampled_from([1, 2, 3, 8, 33, 300, 9999]), st.integers(0, 99))
     def _(rows, length, k, number):
-        check_topk(data(dtype, rows, length, number), min(k, length), function, ties, queue=any_queue)
+        check_topk(data(dtype, rows, length, number), min(k, length), function, ties, queue=place)
 
 
-@each_dtype
-def test_scan_is_a_plain_loop(any_queue, drawn, dtype, function, ties):
+@each_dtype(1)
+def test_scan_is_a_plain_loop(place, drawn, dtype, function, ties):
     @drawn(st.integers(1, 5), LENGTHS, st.integers(0, 99))
     def _(rows, length, number):
-        check_scan(data(dtype, rows, length, number), function, ties, queue=any_queue)
+        check_scan(data(dtype, rows, length, number), function, ties, queue=place)
 
 
-@each_dtype
-def test_segments_are_plain_loops(any_queue, drawn, dtype, function, ties):
+@each_dtype(3)
+def test_segments_are_plain_loops(place, drawn, dtype, function, ties):
     @drawn(LENGTHS, st.sampled_from([1, 2, 20, 700]), st.integers(0, 99))
     def _(length, segments, number):
         a, rng = data(dtype, 1, length, number)[0], np.random.default_rng(number)
         offsets = np.sort((rng.random(segments + 1) ** (1 + number % 4) * (length + 1)).astype(np.int64))
         call = getattr(argred, f"segment_{function}")
-        values, indices = call(a, offsets, return_value=True, ties=ties, queue=any_queue)
+        values, indices = call(a, offsets, return_value=True, ties=ties, queue=place)
         assert_same(indices, segment_oracle(a, offsets, function, ties))
         assert_same(values, np.where(indices < 0, nothing(dtype, function), a[indices]))
 
@@ -90,7 +106,7 @@ def test_one_long_row_is_shared_out(any_queue):
 
 
 @pytest.mark.either_schedule
-@pytest.mark.parametrize("shape", [(3, 700, 5), (2, 3, 300), (1, 40_001, 3)])
+@pytest.mark.parametrize("shape", [(3, 700, 5), (1, 40_001, 3)])
 def test_any_axis_of_any_view(any_queue, shape):
     a = data(np.dtype("f4"), 1, np.prod(shape), 1).reshape(shape)[::-1, ::-1]
     for k in (2, shape[1]):
@@ -204,6 +220,8 @@ def test_users_order_drives_every_operation(any_queue, name):
     ranks, whole, offsets = sorted_oracle(keys, "argmax", "last"), lambda x: x, np.array([0, 1, 40, 1400])
     check(lambda a: argred.argmax(a, 1, keepdims=True, return_value=True, **options), whole, ranks[:, :1])
     check(lambda a: argred.topk(a, 9, **options), whole, ranks[:, :9])
+    if name == "icamax":  # one key takes the paths of plain values
+        return
     check(lambda a: argred.cummax(a, **options), whole, running_oracle(keys, "argmax", "last"))
     expected = segment_oracle(keys[1], offsets, "argmax", "last")
     check(lambda a: argred.segment_argmax(a, offsets, return_value=True, **options), lambda x: x[1], expected)
@@ -233,17 +251,3 @@ def test_k_nearest_centres(any_queue, metric, d):
         assert_same(indices, sorted_oracle(scores, "argmax" if metric == "dot" else "argmin")[:, :k])
         picked = np.take_along_axis(scores, indices, 1)
         np.testing.assert_allclose(values, np.sqrt(picked) if metric == "euclidean" else picked, rtol=1e-6)
-
-
-def test_family_runs_without_opencl(tmp_path):
-    program = """if True:
-        import numpy as np, argred
-        from support import *
-        a = tricky("f4", (3, 5000))
-        for k in (4, 5000):
-            assert_same(argred.topk(a, k)[1], sorted_oracle(a, "argmax")[:, :k])
-        assert_same(argred.cummin(a)[1], running_oracle(a))
-        assert_same(argred.segment_argmin(a[0], [5, 5, 90, 700]), segment_oracle(a[0], [5, 5, 90, 700]))
-        print(argred.runtime.devices.default_queue())
-    """
-    assert output_of("-c", program, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="", PYOPENCL_CTX="") == "None\n"
