@@ -280,3 +280,18 @@ class Address(lp.ScalarCallable):
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         return p.Variable("(uint) (size_t) ")(expression_to_code_mapper.address(expression.parameters[0]))
+
+
+class Prefetch(Address):
+    """``prefetch(a[i])`` asks a CPU for that element's line, and gives 0. It may lie past the end (OpenCL only)."""
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        hint = "(__builtin_prefetch((void const *) (size_t) (place)), 0)"
+        define = f"#define {self.name}(place)"
+        yield (
+            f"20_{self.name}",
+            f"#if defined(__x86_64__) || defined(__aarch64__)\n{define} {hint}\n#else\n{define} 0\n#endif",
+        )
+
+    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
+        return p.Variable(self.name)(expression_to_code_mapper.address(expression.parameters[0]))

@@ -54,9 +54,15 @@ class Tracker:
         return self._if_candidate(value, flag, outcome, no)
 
     def update(
-        self, slot: tuple[Expr, ...], values: Expr, flags: Expr | None, source: tuple[Expr, ...], ticket: Expr
+        self,
+        slot: tuple[Expr, ...],
+        values: Expr,
+        flags: Expr | None,
+        source: tuple[Expr, ...],
+        ticket: Expr,
+        lane_numbers: Expr = None,
     ) -> None:
-        """Offer ``values[source]`` to the lanes of *slot*."""
+        """Offer ``values[source]`` to the lanes of *slot*. *lane_numbers* is a vector to add to the ticket."""
         w, ticket = self.w, self.w.let("ticket", ticket, self.ticket_dtype)
         with w.lanes(self.width) as lane:
             new, flag = item(values, *source, *lane), None if flags is None else item(flags, *source, *lane)
@@ -65,7 +71,7 @@ class Tracker:
             if lane:
                 tickets = w.vectors("tickets", self.ticket_dtype, (), self.width)[lane]
                 w.assign(tickets, ticket)
-                ticket = tickets
+                ticket = tickets if lane_numbers is None else tickets + lane_numbers[lane]
             w.assign_all((value, held), (p.If(wins, new, value), p.If(wins, ticket, held)))
 
     def update_with_best(self, values: Expr, flags: Expr | None, row: Expr, count: int, ticket: Expr) -> None:
@@ -183,15 +189,13 @@ def _compete(
         )
 
 
-def fold_square(w: Writer, tracker: Tracker, lane_numbers: Expr) -> Expr:
+def fold_square(w: Writer, tracker: Tracker) -> Expr:
     """Fold as many vectors as there are lanes, for a fraction of what it costs one by one.
 
-    The tracker has ``2 * width`` slots, and in the first half each ticket is the offset of its vector. In the
+    The tracker has ``2 * width`` slots, and in the first half each ticket is the offset of its element. In the
     result, lane ``k`` has the offset of the best of slot ``k``.
     """
     width, arrays = tracker.width, (tracker.values, tracker.tickets)
-    with w.loop("slot", width, "unr_hint") as slot, w.lanes(width) as (lane,):
-        w.assign(tracker.tickets[slot, lane], tracker.tickets[slot, lane] + lane_numbers[lane])
     with w.loop("pair", width - 1, "unr_hint") as pair:
         types = (tracker.dtype, tracker.ticket_dtype)
         even, odd, out = ([w.vectors(name, t, (), width) for t in types] for name in ("even", "odd", "folded"))

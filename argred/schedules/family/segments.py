@@ -17,7 +17,8 @@ from dataclasses import dataclass
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.expressions import Expr, all_of, choose, less, maximum, minimum, negate
+from argred.codegen import Prefetch
+from argred.expressions import Expr, all_of, choose, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
 from argred.schedules.cpu import CpuSchedule, Share
@@ -28,6 +29,7 @@ from argred.schedules.tracker import Tracker, fold_square, widened
 from argred.schedules.writer import ROLLED, Bindings, items
 
 _SHORT = 512  # elements. For a longer segment, a fold of its own costs little
+_AHEAD = 768  # elements
 _BLOCK = 9  # chunks. It is odd, so that the work-items that sum up neighbouring blocks use different banks
 
 
@@ -127,8 +129,6 @@ class _Stages:
         """Reduce those of a batch that have a few vectors each, and fold them together. Returns how many."""
         w, problem, width = self.w, self.c.problem, self.c.style.tuning.lanes
         tracker = Tracker(w, problem, widened(problem.dtypes.value), (2 * width,), width)
-        with w.loop("k", width, "unr_hint") as k:
-            tracker.reset((k,))
         lanes, starts = (
             w.vectors("lane_number", tracker.ticket_dtype, (), width),
             w.temporary("starts", np.int64, (width,)),
@@ -138,22 +138,32 @@ class _Stages:
         done, start = w.let("done", 0, np.int32), self.offset(number - 1)
 
         def read(offset: Expr) -> Expr:
+            for (
+                stream
+            ) in problem.streams:  # no loads are under way during a fold, so the CPU's own prefetch falls behind
+                ahead = substitute(stream, {**self.at, problem.along.iname: start + offset + _AHEAD})
+                w.let("hint", w.function(Prefetch("argred_prefetch"))(ahead), np.uint32)
             axis = Axis(problem.along.iname, 1, lambda _: start + offset, width)
             return Tile(w, problem, self.at, [axis]).evaluate(tracker.dtype, None, as_vectors=True)[0]
 
         with w.loop("k", width, ROLLED) as k:
             end = self.offset(number + k)
             is_inside = all_of(less(base - 1, start), less(end, stop + 1), less(start, end))
-            with w.when(all_of(is_inside, less(width - 1, end - start), less(end - start, _SHORT)), "is_short"):
+            is_short = w.let(
+                "is_short", all_of(is_inside, less(width - 1, end - start), less(end - start, _SHORT)), np.bool_
+            )
+            with w.when(negate(is_short), "is_other"):
+                tracker.reset((k,))
+            with w.when(is_short, "is_short"):
                 values, final = read(0), w.small("final", end - start - width)
                 with w.lanes(width) as (lane,):
-                    w.assign_all((tracker.values[k, lane], tracker.tickets[k, lane]), (values[0, lane], 0))
+                    w.assign_all((tracker.values[k, lane], tracker.tickets[k, lane]), (values[0, lane], lanes[lane]))
                 with w.loop("step", ceil_div(final, width, 32), ROLLED) as step:
                     offset = w.small("offset", minimum(w.small("next", (step + 1) * width), final))
-                    tracker.update((k,), read(offset), None, (0,), offset)
+                    tracker.update((k,), read(offset), None, (0,), offset, lanes)
                 w.assign_all((is_done[k], done), (1, done + 1))
             w.assign_all((starts[k], start), (start, end))
-        offsets = fold_square(w, tracker, lanes)  # the results of the others are overwritten later
+        offsets = fold_square(w, tracker)  # the results of the others are overwritten later
         with w.lanes(width, "unr") as (lane,):
             w.assign(self.index[number - 1 + lane], starts[lane] + offsets[lane])
         return done
