@@ -20,7 +20,7 @@ from argred.runtime.lifetimes import hold, release_done
 from argred.runtime.programs import Call
 
 _INTP = np.dtype(np.intp)
-_SMALL_BYTES = 1 << 22  # for so little memory it does not pay to ask the driver what is done
+_MANY_RESULTS = 1 << 19  # for fewer, it does not pay to look for memory to reuse before the launch
 
 
 class _View(NamedTuple):
@@ -41,9 +41,10 @@ def reduce_on_device(
     wait_for: Sequence[Any],
 ) -> tuple[list[Array], Array]:  # fmt: skip
     """The first operand is on the device."""
-    a = operands[0]
+    a, inputs = operands[0], list(operands)
     queue = queue_of(a, queue)
-    inputs = [x if isinstance(x, Array) else upload(queue, x) for x in operands]
+    if len(inputs) > 1:
+        inputs = [x if isinstance(x, Array) else upload(queue, x) for x in inputs]
     if where is not None:
         inputs.append(_device_mask(request, where, queue))
     given = inputs
@@ -56,27 +57,29 @@ def reduce_on_device(
         request, queue, return_value, len(inputs), *[(x.dtype, x.shape, x.strides, x.offset, x.context) for x in given]
     )
 
-    # The kernel starts before the results are wrapped, which takes as long as a launch.
+    # All that can wait comes after the launch: wrapping the results takes as long as that.
     allocator, shape, size = allocator or a.allocator, request.result_shape, prod(request.result_shape)
-    if size * _INTP.itemsize > _SMALL_BYTES:
+    if size > _MANY_RESULTS:
         release_done()
     index = allocate(a.context, size * _INTP.itemsize, allocator) if out is None else out.base_data
-    dtypes = request.ranking.dtypes
-    values = [allocate(a.context, size * dtype.itemsize, allocator) if return_value else None for dtype in dtypes]
-    events = []
+    dtypes, events = request.ranking.dtypes, []
+    values = (
+        [allocate(a.context, size * t.itemsize, allocator) for t in dtypes] if return_value else [None] * len(dtypes)
+    )
     if call is not None:
+        buffers = []
         for array in given:
             wait_for = [*wait_for, *array.events]
-        events.append(call([*[array.base_data for array in inputs], index, *values], wait_for))
-        if a.nbytes > _SMALL_BYTES:
-            release_done()
+            buffers.append(array.base_data)
+        events.append(call([*buffers[: len(inputs)], index, *values], wait_for))
         hold(queue, events[0], (given, index, values, wait_for))
     if out is None:
         out = wrap(queue, index, shape, _INTP, allocator, events)
     elif events:
         out.events[:] = events  # the new one follows those that were there, and add_event might wait for them
-    pairs = zip(values, dtypes, strict=True) if return_value else ()
-    return [wrap(queue, value, shape, dtype, allocator, events) for value, dtype in pairs], out
+    if not return_value:
+        return [], out
+    return [wrap(queue, value, shape, t, allocator, events) for value, t in zip(values, dtypes, strict=True)], out
 
 
 @lru_cache(maxsize=1024)

@@ -38,9 +38,9 @@ def as_array(a: Any) -> Any:
 
 def is_dask(a: Any) -> bool:
     """Is *a* a Dask array, or a tuple of operands that holds one?"""
-    dask_array = sys.modules.get("dask.array")
-    kind = getattr(dask_array, "Array", None)
-    return kind is not None and any(isinstance(x, kind) for x in (a if type(a) is tuple else [a]))
+    if type(a) is tuple:
+        return any(map(is_dask, a))
+    return type(a) is not Array and isinstance(a, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def elements_of(function: str, a: Any, ties: str, order: Order | None, caller: str = "") -> Elements:

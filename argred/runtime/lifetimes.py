@@ -16,6 +16,7 @@ from typing import Any
 import pyopencl as cl
 from pyopencl.array import Array
 
+_COMPLETE = cl.command_execution_status.COMPLETE  # a failed command's status is below it
 _PAUSE = 0.02  # seconds between two looks at the events, when no call takes one
 
 _lock = threading.RLock()
@@ -49,7 +50,11 @@ def hold(line: Any, event: cl.Event, memory: Any) -> None:
     """Keep *memory* until *event*, and those that were given before it for the same *line*, are complete."""
     global _watcher, _is_busy
     with _lock:
-        _held.setdefault(line, deque()).append((event, memory))
+        entries = _held.get(line) or _held.setdefault(line, deque())
+        done = []  # freed outside of the lock, because a driver may take its time
+        while entries and entries[0][0].command_execution_status <= _COMPLETE:
+            done.append(entries.popleft())
+        entries.append((event, memory))
         _is_busy = True
         if _watcher is None:
             _watcher = threading.Thread(target=_watch, name="argred-lifetimes", daemon=True)
@@ -57,10 +62,10 @@ def hold(line: Any, event: cl.Event, memory: Any) -> None:
 
 
 def release_done() -> None:
-    done = []  # freed outside of the lock, because a driver may take its time
+    done = []
     with _lock:
         for line, entries in list(_held.items()):
-            while entries and entries[0][0].command_execution_status <= cl.command_execution_status.COMPLETE:
+            while entries and entries[0][0].command_execution_status <= _COMPLETE:
                 done.append(entries.popleft())
             if not entries:
                 _held.pop(line, None)

@@ -81,6 +81,10 @@ class DeviceStages:
         for number, kernel in self.kernels.items():
             arguments = {}
             for arg in kernel.args:
+                if isinstance(arg, lp.ValueArg) and arg.name in on_device:
+                    cl.wait_for_events(events)  # a scalar argument has to pass through the host
+                    arguments[arg.name] = on_device[arg.name].get(self.down).item()
+                    continue
                 if not arg.is_input or (isinstance(arg, lp.ValueArg) and arg.name not in values):
                     continue  # loopy finds the sizes, and names a scalar that it lacks
                 if arg.name not in on_device and arg.name not in values:

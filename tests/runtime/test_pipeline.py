@@ -68,6 +68,12 @@ def test_results_come_in_order_and_may_be_kept(queue, depth, tmp_path, leaves_no
     assert len(leaves_nothing_behind) == 2 * depth
 
 
+def test_output_of_one_kernel_is_a_scalar_of_the_next():
+    flip = lp.make_kernel("{:}", "gain = -sign", [lp.GlobalArg("gain", np.float32, ()), ...], lang_version=(2018, 2))
+    (result,) = argred.pipeline([flip, WHOLE], [{"x": rows(0), "sign": 1.0, "gain": 1.0}])
+    assert_same(result["label"], rows(0).argmin(1))
+
+
 def test_stages_of_successive_batches_overlap():
     """The last stage of batch 0 ends only once batch 1 has passed the device."""
     passed, numbers = threading.Event(), count()

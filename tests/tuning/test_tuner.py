@@ -61,6 +61,15 @@ def test_interrupt_keeps_what_was_found(tune, monkeypatch):
     assert tune(status=130) == {"contiguous": 24}
 
 
+def test_hopeless_candidate_is_not_timed(gpu_queue, tmp_path, monkeypatch, capsys):
+    """With 2 rows in a tile, a warp reads 8 bytes from each of 16 lines."""
+    monkeypatch.setitem(search.CANDIDATES, ("gpu", "strided"), {"tile_rows": (2,)})
+    monkeypatch.setattr(search, "_seconds", lambda *_: pytest.fail("it was timed"))
+    search.tune(gpu_queue, [Workload("argmin", "float32", (65536, 64), 0)], tmp_path / "table.csv")
+    assert "times the transactions" in capsys.readouterr().out
+    assert dict(read_table(tmp_path / "table.csv")[0][0].values)["tile_rows"] == 32
+
+
 def test_planted_answers_of_nearest(queue):
     run, expected = Workload("nearest", "float32", (37, 101, 3)).prepare(queue, None)
     assert_same(run(queue).get(), expected)
