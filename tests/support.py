@@ -99,12 +99,16 @@ def assert_same(actual, expected):
         np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
 
 
+_last = SimpleNamespace(t_unit=None, key=None, executor=None)  # a new executor would hash and build the unit again
+
+
 def run(t_unit, queue, entrypoint=None, **args):
     """Run a unit on host arrays, and return its outputs by name."""
-    t_unit = lp.set_options(t_unit, return_dict=True)
-    if isinstance(t_unit.target, lp.ExecutableCTarget):
-        return t_unit.executor(entrypoint=entrypoint)(**args)[1]
-    return t_unit.executor(queue.context, entrypoint=entrypoint)(queue, out_host=True, **args)[1]
+    context = () if isinstance(t_unit.target, lp.ExecutableCTarget) else (queue.context,)
+    if _last.t_unit is not t_unit or _last.key != (context, entrypoint):
+        executor = lp.set_options(t_unit, return_dict=True).executor(*context, entrypoint=entrypoint)
+        vars(_last).update(t_unit=t_unit, key=(context, entrypoint), executor=executor)
+    return (_last.executor(queue, out_host=True, **args) if context else _last.executor(**args))[1]
 
 
 def python(*arguments, prefix=(), cwd=ROOT, **environment):

@@ -38,6 +38,7 @@ def test_later_key_decides_between_equals(queue, form):
     assert_same(out["y"], b[range(20), expected])
 
 
+@pytest.mark.either_schedule
 @pytest.mark.parametrize("form", SCHEDULES, ids=repr)
 def test_comparison_is_bound_by_registration(queue, form):
     a = np.random.default_rng(0).integers(0, 360, (12, 53)).astype(np.float32)

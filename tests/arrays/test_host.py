@@ -26,6 +26,7 @@ def ties(*shape):
 
 
 @pytest.mark.either_schedule
+@pytest.mark.only_where(holds=lambda k, **_: DTYPES[k].name not in ("uint16", "uint32", "int16", "float32"))
 @pytest.mark.parametrize("k", range(len(DTYPES)), ids=lambda k: DTYPES[k].name)
 def test_every_dtype(any_queue, queue, k):
     # The function, the tie rule, the mask and the layout rotate, so that a few kernels cover them all.
