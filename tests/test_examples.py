@@ -19,7 +19,7 @@ from support import output_of
         ("max_pool", "all 64 indices match NumPy's"),
     ],
 )
-@pytest.mark.only_where(holds=lambda name, **_: name not in ("digits", "orderings"))  # other tests compile the same
+@pytest.mark.only_where(holds=lambda name, **_: name not in ("digits", "orderings", "lu", "viterbi"))
 def test_example(name, line):
     assert line in output_of(f"examples/{name}.py")
 

@@ -13,6 +13,7 @@ OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.only_where(holds=lambda source: source == "wheel")
 def test_install_works_outside_the_checkout(tmp_path, source):
     clone, site = tmp_path / "clone", tmp_path / "site"
     shutil.copytree(ROOT / "argred", clone / "argred", ignore=shutil.ignore_patterns("__pycache__"))

@@ -121,6 +121,7 @@ def test_triangle_starts_with_an_empty_row(schedule, queue):
     [*product(UNTUNED, [np.uint8, np.int16, np.uint32, np.int64, np.uint64]), *product(TUNED, [np.uint32])],
     ids=str,
 )
+@pytest.mark.either_schedule
 def test_smallest_index_value_wins_in_any_index_type(schedule, queue, dtype):
     knl = schedule(ROWS, "v[i], ix[i] = nanargmin(j, a[i,j], label[j])")
     label = (np.iinfo(dtype).max - 1 - np.arange(6, dtype=dtype)).astype(dtype)

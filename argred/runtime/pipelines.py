@@ -88,6 +88,12 @@ def _snapshot(values: Any, what: str) -> Values:
     return {name: x.get() if isinstance(x, Array) else np.array(x, subok=True) for name, x in values.items()}
 
 
+def _dump(folder: Path, prefix: str, arrays: Values) -> None:
+    for name, array in arrays.items():
+        with replacing(folder / f"{prefix}-{quote(name, safe='')}.npy") as file:
+            np.save(file, array, allow_pickle=False)
+
+
 class _Step:
     """A thread that applies *work* to one batch after the other, and to none after one has failed."""
 
@@ -117,9 +123,8 @@ def _steps(stages: Sequence[Any], depth: int, queue: Any, folder: Path | None, c
         values = dict(batch.values)
         for number, arrays in outputs.items():
             values |= arrays
-            for name, array in arrays.items() if folder else ():
-                with replacing(Path(folder or "", f"{batch.number:06}-{number}-{quote(name, safe='')}.npy")) as file:
-                    np.save(file, array, allow_pickle=False)
+            if folder is not None:
+                _dump(folder, f"{batch.number:06}-{number}", arrays)
         return _Batch(batch.number, values, arrays)
 
     def on_host(number: int) -> _Step:
@@ -166,11 +171,10 @@ def _run(
             while flying and (len(flying) >= depth + len(steps) - 1 or flying[0][-1].done()):
                 yield oldest()
             try:
-                source = next(batches, cleanup)
-                if source is cleanup:
-                    break
                 future: Future[_Batch] = Future()
-                future.set_result(_Batch(number, _snapshot(source, f"batch {number}"), None))
+                future.set_result(_Batch(number, _snapshot(next(batches), f"batch {number}"), None))
+            except StopIteration:
+                break
             except Exception as error:
                 failure = error
                 break

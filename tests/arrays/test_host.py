@@ -50,6 +50,7 @@ def test_every_dtype(any_queue, queue, k):
 
 
 @pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.either_schedule
 def test_sizes_around_every_boundary(any_queue, axis):
     rng = np.random.default_rng(1)
     lengths = [n + d for n in (2, 16, 32, 64, 128, 1024, 4096) for d in (0, 1, 15)]

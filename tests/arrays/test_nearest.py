@@ -25,6 +25,7 @@ def distances(x, c, metric="sqeuclidean"):
     return {"sqeuclidean": squares, "euclidean": np.sqrt(squares), "manhattan": abs(x - c).sum(-1), "dot": dots}[metric]
 
 
+@pytest.mark.either_schedule
 @pytest.mark.parametrize("d", [3, 37])
 def test_first_of_equal_centres_wins_at_any_size(any_queue, d):
     for n, m in [(1, 1), (1, 70_001), (3, 15), (5, 16), (131, 17), (67, 33), (9, 1025), (1100, 40)]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -70,14 +71,15 @@ class Style(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Kernel(ABC):
     """A recipe for one of the family's kernels."""
 
     source: Source
     style: Style
 
+    @abstractmethod
     def write(self, c: Canvas) -> None:
-        raise NotImplementedError
+        """Emit the body."""
 
     def make(self, target: Any) -> lp.TranslationUnit:
         canvas = Canvas(self.source, self.style, target)
