@@ -73,9 +73,9 @@ class Ordering:
     less: Comparison | None = None
 
     @classmethod
-    def named(cls, function: str, ties: str, n_keys: int = 1, less: Comparison | None = None) -> Ordering:
+    def named(cls, function: str, ties: str) -> Ordering:
         check_ties(ties)
-        return cls(function.endswith("max"), function.startswith("nan"), ties == "last", n_keys, less)
+        return cls(function.endswith("max"), function.startswith("nan"), ties == "last")
 
     @property
     def function(self) -> str:
@@ -116,10 +116,13 @@ class Ordering:
         as_later = self.displaces(a.value, b.value, dtype, yes, no)
         return choose(is_later, as_later, self.displaces(b.value, a.value, dtype, no, yes))
 
-    def replaces(self, new: Candidate, best: Candidate, dtypes: Candidate, judge: Judge, *, ascending: bool) -> Expr:
+    def replaces(
+        self, new: Candidate, best: Candidate, dtypes: Candidate, judge: Judge, *, ascending: bool, eager: bool = False
+    ) -> Expr:
         """The condition for *new* to take the place of *best*. Either may be empty.
 
-        *ascending* promises that *new* has the larger index, which saves comparing indices.
+        *ascending* promises that *new* has the larger index, which saves comparing indices. With *eager*, the
+        values are compared ahead of the tests for emptiness, behind which a GPU would branch.
         """
         admitted = all_of(new.found, *map(self.admits, new.keys, dtypes.keys))
         if not self.is_plain:  # one integer sums the keys up, and the plain rules take it from there
@@ -131,7 +134,7 @@ class Ordering:
             wins = self.displaces(new.value, best.value, dtypes.value, True, False)
         else:
             wins = self.beats(new, best, dtypes.value, True, False)
-        return all_of(admitted, choose(best.found, wins, True))
+        return all_of(admitted, choose(best.found, judge.flag(wins) if eager else wins, True))
 
     def verdict(self, a: Candidate, b: Candidate, dtypes: Candidate, judge: Judge) -> Expr:
         """1 if *a* beats *b*, else 0. Both must be real candidates.
@@ -182,10 +185,13 @@ class Ordering:
 
 
 class Judge(Protocol):
-    """Emits the statements that an ordering of several keys needs ahead of its condition."""
+    """Emits the statements that an ordering needs ahead of its condition."""
 
     def name(self, score: Expr) -> Expr:
         """A variable that holds this integer."""
+
+    def flag(self, condition: Expr) -> Expr:
+        """A variable that holds this condition."""
 
     def ask(self, condition: Expr, a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
         """1 if *condition* holds and the user's kernel calls *a* less than *b*, else 0."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -21,7 +21,7 @@ from loopy.types import to_loopy_type
 
 from argred.builder import Builder, empty_kernel
 from argred.errors import ArgredError, instruction_error
-from argred.expressions import Expr, all_of, negate, truth
+from argred.expressions import Expr, truth
 from argred.ordering import Candidate, Ordering, check_value_dtype
 
 StepKind = Literal["step", "next", "beats"]
@@ -154,6 +154,9 @@ class _Judge:
     def name(self, score: Expr) -> Expr:
         return self.b.let("score", score, np.int32)
 
+    def flag(self, condition: Expr) -> Expr:
+        return self.b.let("displaces", condition, np.bool_)
+
     def ask(self, condition: Expr, a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
         assert self.ordering.less is not None
         verdict, answer = self.b.let("is_less", 0, np.int32), self.b.temporary("answer", None)
@@ -173,12 +176,10 @@ def keep_winner(
     new: Candidate,
     *,
     ascending: bool,
+    eager: bool = False,
 ) -> None:
     """Emit ``out = new if new wins else best``."""
-    _select(b, ordering.replaces(new, best, dtypes, _Judge(b, ordering), ascending=ascending), out, best, new)
-
-
-def _select(b: Builder, condition: Expr, out: Candidate, best: Candidate, new: Candidate) -> None:
+    condition = ordering.replaces(new, best, dtypes, _Judge(b, ordering), ascending=ascending, eager=eager)
     wins = b.let("wins", condition, np.bool_)
     for target, yes, no in zip(out.fields[:-1], new.fields, best.fields, strict=False):
         b.assign(target, p.If(wins, yes, no))
@@ -218,18 +219,8 @@ def _make_step(ordering: Ordering, dtypes: Candidate, target: Any, index_dtype: 
     b = Builder(empty_kernel("_".join(words), args, target=target, index_dtype=index_dtype, state=state))
     if verdict:
         b.assign(outputs[0][0], ordering.verdict(new, best, dtypes, _Judge(b, ordering)))
-    elif kind == "next" and ordering.is_plain:  # compare first: behind the flags, a GPU would branch
-        judge, found = _Judge(b, ordering), replace(best, found=True)
-        wins = b.let("displaces", ordering.replaces(new, found, dtypes, judge, ascending=True), np.bool_)
-        _select(
-            b,
-            p.LogicalOr((wins, all_of(new.found, ordering.admits(new.value, dtypes.value), negate(best.found)))),
-            out,
-            best,
-            new,
-        )
     else:
-        keep_winner(b, ordering, dtypes, out, best, new, ascending=kind == "next")
+        keep_winner(b, ordering, dtypes, out, best, new, ascending=kind == "next", eager=kind == "next")
     if ordering.less:
         return ordering.less.callee.called_from(b.finish())
     arg_ids = [*range(len(inputs)), *range(-1, -1 - len(outputs), -1)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from math import isqrt, prod
 from typing import Any
 
@@ -46,13 +45,19 @@ def _in_pieces(place: Place, elements: Elements, k: int, axis: int, step: int) -
         count = min(k, part[0].shape[axis])
         values, index = pick_along(place, Elements(ranking, part, part[0].shape), axis, count, rank, "topk")
         lists = [x for x in (best, [index + first, *values]) if x]
-        turn = partial(np.flip, axis=axis) if ranking.ties == "last" else np.asarray
+        joined = [
+            np.concatenate([in_index_order(ranking, axis, x) for x in field], axis)
+            for field in zip(*lists, strict=True)
+        ]
         with unreported():
-            best = merge_top(
-                place, ranking, [np.concatenate(list(map(turn, x)), axis) for x in zip(*lists, strict=True)], k, axis
-            )
+            best = merge_top(place, ranking, joined, k, axis)
     check_unmasked("topk", best[1 + n_operands :])
     return best[1 : 1 + n_operands], best[0]
+
+
+def in_index_order(ranking: Ranking, axis: int, results: np.ndarray) -> np.ndarray:
+    """Turns the best first into an order in which equals come by their index, as a merge needs, and back."""
+    return np.flip(results, axis) if ranking.ties == "last" else results
 
 
 def merge_top(place: Place, ranking: Ranking, results: list[np.ndarray], k: int, axis: int) -> list[np.ndarray]:

@@ -24,7 +24,7 @@ from argred.arrays.nearest import check_search, distance_dtype, search
 from argred.arrays.places import HostPlace
 from argred.arrays.request import Request, make_request
 from argred.arrays.shuffling import Preshuffled
-from argred.arrays.topk import merge_top, top_k
+from argred.arrays.topk import in_index_order, merge_top, top_k
 from argred.errors import ArgumentError
 from argred.ordering import check_ties
 from argred.runtime.memory import host_runner
@@ -158,25 +158,20 @@ def topk(function: str, a: Any, k: Any, axis: Any, ties: str, order: Any) -> tup
     return _fields(records.map_blocks(partial(_best_first, ranking, n_operands, axis), **typed), n_operands)
 
 
-def _in_index_order(ranking: Ranking, axis: int, records: np.ndarray) -> np.ndarray:
-    """Turns the best first into an order in which equals come by their index, as a merge needs, and back."""
-    return np.flip(records, axis) if ranking.ties == "last" else records
-
-
 def _top_of_chunk(ranking: Ranking, k: int, axis: int, *chunks: Any, block_info: Any = None) -> np.ndarray:
     elements = Elements(ranking, list(map(np.asarray, chunks)), chunks[0].shape)
     values, index = top_k(HostPlace(None, (), elements.operands), elements, min(k, elements.shape[axis]), axis)
-    return _in_index_order(ranking, axis, _packed([index + block_info[0]["array-location"][axis][0], *values]))
+    return in_index_order(ranking, axis, _packed([index + block_info[0]["array-location"][axis][0], *values]))
 
 
 def _merge_top(ranking: Ranking, k: int, records: np.ndarray, axis: tuple[int], **_: Any) -> np.ndarray:
     merged = merge_top(HostPlace(None, ()), ranking, _unpacked(records), k, axis[0])
-    return _in_index_order(ranking, axis[0], _packed(merged))
+    return in_index_order(ranking, axis[0], _packed(merged))
 
 
 def _best_first(ranking: Ranking, n_operands: int, axis: int, records: np.ndarray) -> np.ndarray:
     check_unmasked("topk", _unpacked(records)[1 + n_operands :])
-    return _in_index_order(ranking, axis, records)
+    return in_index_order(ranking, axis, records)
 
 
 def nearest(points: Any, centers: Any, k: Any, metric: str, ties: str, return_value: bool) -> tuple[list[Any], Any]:
