@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import os
-import zipfile
-import zlib
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import loopy as lp
@@ -13,15 +10,13 @@ import numpy as np
 from loopy.version import MOST_RECENT_LANGUAGE_VERSION
 from pyopencl.array import Array
 
+from argred.arrays.centers_file import read_blocks, write_blocks
 from argred.arrays.kernels import strided_arguments
 from argred.arrays.places import Place, place_of
-from argred.errors import ArgredError, ArgumentError, DtypeError
-from argred.files import replacing
+from argred.errors import ArgumentError
 from argred.ordering import check_value_dtype
 from argred.schedules.blocking import block_size, lane_tag
 from argred.targets import with_extended_target
-
-_FORMAT, _VERSION = "argred.Preshuffled", 1
 
 
 class Shuffle(NamedTuple):
@@ -133,31 +128,12 @@ class Preshuffled:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that :meth:`load` reads, for any device."""
         blocks = self._blocks.get() if isinstance(self._blocks, Array) else self._blocks
-        with replacing(Path(path)) as file:
-            np.savez(file, format=_FORMAT, version=_VERSION, shape=np.array(self.shape, np.int64), blocks=blocks)
+        write_blocks(path, blocks, self.shape)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Preshuffled:
         """Read a file from :meth:`save`. It never unpickles."""
-        with open(path, "rb") as file:
-            try:
-                with np.lib.npyio.NpzFile(file, allow_pickle=False) as members:
-                    if members["format"].tolist() != _FORMAT:
-                        raise ValueError("it has another format")
-                    if (version := members["version"].tolist()) != _VERSION:
-                        raise ArgredError(
-                            f"{path} has version {version}, and this release reads {_VERSION}. Upgrade argred."
-                        )
-                    shape, blocks = members["shape"], members["blocks"]
-                (m, d), (_, _, block) = shape.tolist(), blocks.shape
-                check_value_dtype(blocks.dtype, str(path))
-                if shape.dtype.kind != "i" or min(m, d, block) < 1 or blocks.shape != (-(-m // block), d, block):
-                    raise ValueError(f"blocks of shape {blocks.shape} do not hold centres of shape {(m, d)}")
-            except DtypeError as error:
-                raise ArgredError(f"{path} holds no centres: its dtype is {blocks.dtype}.") from error
-            except (ValueError, TypeError, KeyError, EOFError, AttributeError, zipfile.BadZipFile, zlib.error) as error:
-                raise ArgredError(f"{path} is damaged, or does not hold preshuffled centres: {error}") from error
-        return cls(np.ascontiguousarray(blocks, blocks.dtype.name), (m, d))
+        return cls(*read_blocks(path))
 
 
 def _copy_bits(place: Place, source: Any, shape: tuple[int, int], block: int) -> Any:
