@@ -118,6 +118,8 @@ class _Program:
         self.kernels = [cl.Kernel(built, stage.name) for stage in code.stages]
         for kernel, stage in zip(self.kernels, code.stages, strict=True):  # or each scalar would take 30 microseconds
             kernel.set_scalar_arg_dtypes([code.scalars.get(name) for name in stage.arguments])
+        # For arrays that a call does not touch. With AVX-512, a masked-off store to a null pointer takes some 100 ns.
+        self.unused = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=bytes(256))
         self.holder: object = None  # the call whose scalars the kernels hold
 
 
@@ -127,6 +129,8 @@ class Call:
     def __init__(self, recipe: Recipe, queue: cl.CommandQueue, sizes: Sizes, buffer_names: Sequence[str]) -> None:
         self.program = program = _program_for(recipe, queue)
         code, values = program.code, dict(sizes)
+        if values.get("wants_value") == 0:  # masked stores then stay inside the placeholder, whatever the size
+            values.update((name, 0) for name in list(values) if name.startswith("value_"))
         for launch in code.launches:
             launch.add_arguments(values)
         self.queue, self.scratch = queue, _scratch_of(queue)
@@ -141,17 +145,18 @@ class Call:
 
     def __call__(self, buffers: Sequence[Any], wait_for: Sequence[Any]) -> Any:
         """Enqueue all stages, and return the event of the last."""
+        unused = self.program.unused
         with _launching:
             if self.program.holder is not self:
                 self.program.holder = None
                 for kernel, *_, scalars in self.stages:
-                    kernel.set_args(*scalars)
+                    kernel.set_args(*[unused if scalar is None else scalar for scalar in scalars])
                 self.program.holder = self
             earlier, scratch = self.scratch.buffers, self.scratch.get(self.scratch_bytes)
             buffers = [*buffers, *scratch]
             for kernel, items, group_size, places, _ in self.stages:
                 for position, source in places:
-                    kernel.set_arg(position, buffers[source])
+                    kernel.set_arg(position, unused if buffers[source] is None else buffers[source])
                 event = cl.enqueue_nd_range_kernel(self.queue, kernel, items, group_size, None, wait_for)
                 wait_for = () if self.scratch.in_order else (event,)
         if self.scratch.buffers is not earlier:

@@ -152,8 +152,7 @@ class CpuSchedule(Schedule):
     def _across(self, w: Writer, results: Results, shape: Shape, tile: Expr, part: Expr, share: Share) -> None:
         rows, first = results.open_tile(w, shape, tile, self.tuning.tile_rows)
         self.reduce_tile(w, results.task.problem, rows, share)
-        with rows.each(w, rows.at) as (r, at, best):
-            results.deliver(w, first + r, part, best, at)
+        results.deliver_tile(w, rows, first, part)
 
     def reduce_tile(self, w: Writer, problem: Problem, rows: RowTile, share: Share) -> None:
         """Reduce a part of a tile of rows, with one row in each lane."""

@@ -170,9 +170,24 @@ class Results:
     def deliver(self, w: Writer, row: Expr, part: Expr, best: Candidate, at: Bindings | None = None) -> None:
         if self.partials is not None:
             with w.when(less(1, self.parts), "is_partial"):
-                w.assign_all(items(self.partials, w.size("slot", row * self.parts + part)).fields, best.fields)
+                self._keep_partial(w, self.partials, row, part, best)
         with w.when(less(self.parts, 2), "is_whole"):
             self.task.finish_row(w, at or w.point(self.task.rows, row, {}), best)
+
+    def deliver_tile(self, w: Writer, rows: RowTile, first: Expr, part: Expr) -> None:
+        """Like :meth:`deliver` for each row, but with the tests outside of the loop.
+
+        Inside, LLVM would turn them into masked stores. With AVX-512, one that stores nothing takes some 100 ns if
+        its address is in a page that was never written, as those of unused partial results are.
+        """
+        if self.partials is not None:
+            with w.when(less(1, self.parts), "is_partial"), w.loop("r", rows.count) as r:
+                self._keep_partial(w, self.partials, first + r, part, items(rows.bests, r))
+        with w.when(less(self.parts, 2), "is_whole"), rows.each(w, rows.at) as (_, at, best):
+            self.task.finish_row(w, at, best)
+
+    def _keep_partial(self, w: Writer, partials: Candidate, row: Expr, part: Expr, best: Candidate) -> None:
+        w.assign_all(items(partials, w.size("slot", row * self.parts + part)).fields, best.fields)
 
     def open_tile(self, w: Writer, shape: Shape, tile: Expr, size: int) -> tuple[RowTile, Expr]:
         """The tile with this number, with no candidates yet, and the number of its first row."""
