@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from math import prod
+from math import ceil, prod
 from operator import index
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from argred.arrays.workspace import View, Workspace, run_plan
 from argred.errors import ArgumentError
 from argred.ordering import Ordering
 from argred.runtime.memory import span
+from argred.runtime.pacing import launch_work
 from argred.runtime.streaming import done_with
 from argred.schedules.family.canvas import Source, Style
 from argred.schedules.table import Machine
@@ -55,6 +56,25 @@ class Lines(NamedTuple):
     def run(self, space: Workspace, kernel: Any, sizes: Mapping[str, int], arrays: Mapping[str, View]) -> None:
         rows = dict(zip(self.row_names, self.row_shape, strict=True))
         space.run(kernel, {**self.sizes, **rows, **sizes, "zero": 0}, {**self.by_row, **self.shared, **arrays})
+
+    def load(self, machine: Machine, work: float) -> float:
+        """In how many launches *work* for each row would just fit. Each further key and operand costs as much again."""
+        return prod(self.row_shape) * work * (len(self.keys) + len(self.by_row) - 1) / launch_work(machine)
+
+    def units(self, machine: Machine, work: float) -> int:
+        """The cores to plan for. A CPU takes much *work* in several waves, as if it had cores for all of them."""
+        return machine.units * (ceil(self.load(machine, work)) if machine.kind == "cpu" else 1)
+
+    def run_in_waves(
+        self, space: Workspace, kernel: Any, sizes: Mapping[str, int], arrays: Mapping[str, View], work: float
+    ) -> None:
+        """The groups of *kernel*, which does *work* for each row, in launches that are short enough."""
+        groups, units, load = sizes["groups"], space.machine.units, self.load(space.machine, work)
+        step = max(int(groups / load) // units, 1) * units if load > 1 and space.machine.kind == "cpu" else groups
+        for first in range(0, groups, step):
+            count = min(step, groups - first)
+            space.pace(load * count / groups)
+            self.run(space, kernel, {**sizes, "first_group": first, "wave_groups": count}, arrays)
 
     def batches(self, results: Sequence[View], most: int) -> Iterator[tuple[Lines, list[View]]]:
         """These lines and their results, at most *most* rows at a time."""

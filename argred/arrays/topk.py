@@ -15,12 +15,13 @@ from argred.arrays.places import HostPlace, Place
 from argred.arrays.workspace import SCRATCH_BYTES, View, Workspace
 from argred.orders import with_passenger
 from argred.runtime.streaming import unreported
-from argred.schedules.arithmetic import bits_for
+from argred.schedules.arithmetic import bits_for, ceil_div
 from argred.schedules.family.selection import Select
 from argred.schedules.family.sorting import ALL, LEADERS, LISTED, MEMBERS, Listing, MergeRuns, Sort, tile_bits
 
 _FEW_MEMBERS = 4  # with fewer in a class, it is quicker to sort the whole row
 _SHORT_ROW = 256
+_MOVE_WORK = 12  # for an entry in one level of a sort, or of the tree of the best so far
 
 
 def top_k(place: Place, elements: Elements, k: Any, axis: Any) -> tuple[list[Any], Any]:
@@ -75,8 +76,14 @@ def rank(space: Workspace, lines: Lines, index: View, value: View | None = None)
     style, length, units = lines.style(space.machine, "topk", copies=2), lines.length, space.machine.units
     select, sort = Select(lines.source, style), Sort(lines.source, style)
     members = 1 << isqrt(length // k).bit_length() - 1
+    is_dense = all(abs(view.strides[-1]) <= 1 for view in lines.by_row.values())
+    work = length * (4 if is_dense else 20) + _MOVE_WORK * k * k.bit_length() * (length // k).bit_length()
+
+    def selection(part: Lines) -> dict[str, int]:
+        return select.plan(prod(part.row_shape), length, k, part.units(space.machine, work))
+
     if not style.is_gpu and select.suits(length, k):
-        listing = Listing(LISTED, k * select.plan(prod(lines.row_shape), length, k, units)["parts"])
+        listing = Listing(LISTED, k * selection(lines)["parts"])
     elif style.is_gpu and isinstance(lines.source, Rows) and members >= _FEW_MEMBERS and length > _SHORT_ROW:
         listing = Listing(LEADERS, length // members, length // members, members)
     else:
@@ -89,10 +96,10 @@ def rank(space: Workspace, lines: Lines, index: View, value: View | None = None)
         space.recycle()
         listed, last = index._replace(memory=None), listing
         if listing.mode == LISTED:
-            plan = select.plan(prod(part.row_shape), length, k, units)
+            plan = selection(part)
             last = Listing(LISTED, k * plan["parts"])
             listed = space.scratch((*part.row_shape, last.entries), np.int64)
-            part.run(space, select, plan, {"listed": listed})
+            part.run_in_waves(space, select, plan, {"listed": listed}, work)
         elif listing.mode == LEADERS:
             # The k best are all in the k classes with the best leaders, or among the few that fit into no class.
             listed = space.scratch((*part.row_shape, k), np.int64)
@@ -134,9 +141,12 @@ def _sort(
         return {f"{prefix}{k}": view for k, view in enumerate(views)}
 
     new, old = runs(is_needed=plan["pieces"] > 1), runs(is_needed=plan["pieces"] > 2)
-    lines.run(space, sort, {**plan, **sizes}, {"listed": listed, **results, **named("new", new)})
+    work = _MOVE_WORK * listing.entries * min(k.bit_length() + 1, tile_bits(sort.style))
+    lines.run_in_waves(space, sort, {**plan, **sizes}, {"listed": listed, **results, **named("new", new)}, work)
     merge = MergeRuns(sort.source, sort.style)
     for level in range(tile_bits(sort.style), bits_for(listing.entries)):
         old, new = new, old
-        merging = {**merge.plan(rows, listing.entries, k, level, space.machine.units), **sizes, "pitch": plan["pitch"]}
-        lines.run(space, merge, merging, {**results, **named("old", old), **named("new", new)})
+        work = 2 * _MOVE_WORK * min(listing.entries, k * ceil_div(listing.entries, 2 << level))  # through memory
+        merging = merge.plan(rows, listing.entries, k, level, lines.units(space.machine, work))
+        arrays = {**results, **named("old", old), **named("new", new)}
+        lines.run_in_waves(space, merge, {**merging, **sizes, "pitch": plan["pitch"]}, arrays, work)

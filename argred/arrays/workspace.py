@@ -53,6 +53,8 @@ class Workspace:
         self.scratch_bytes: list[int] = []
         self.steps: list[tuple[Any, list[int | None]]] = []
         self._in_use = 0
+        self._pauses: set[int] = set()
+        self._unawaited = 0.0
 
     def scratch(self, shape: tuple[int, ...], dtype: Any) -> View:
         dtype, number = np.dtype(dtype), self._in_use
@@ -66,6 +68,13 @@ class Workspace:
         """All scratch memory so far may be used again."""
         self._in_use = 0
 
+    def pace(self, share: float) -> None:
+        """The next kernel does this share of the work that a call on host data may enqueue before it waits."""
+        self._unawaited += share
+        if self._unawaited > 1:
+            self._pauses.add(len(self.steps))
+            self._unawaited = share
+
     def run(self, recipe: Recipe, sizes: Mapping[str, int], arrays: Mapping[str, View]) -> None:
         """The start and the strides of an array go by its name, unless *sizes* has them."""
         scalars = dict(pair for name, view in arrays.items() for pair in addressing(name, view.strides, 1, view.start))
@@ -78,9 +87,11 @@ class Workspace:
         call = call_c if self.queue is None else Call(recipe, self.queue, tuple(scalars.items()), tuple(arrays))
         self.steps.append((call, [view.memory for view in arrays.values()]))
 
-    def execute(self, memory: Sequence[Any], events: list[Any]) -> None:
+    def execute(self, memory: Sequence[Any], events: list[Any], *, is_paced: bool = False) -> None:
         """*events* is what to wait for, and always ends up as the last kernel that was enqueued."""
-        for call, numbers in self.steps:
+        for step, (call, numbers) in enumerate(self.steps):
+            if is_paced and events and step in self._pauses:
+                events[0].wait()
             events[:] = [call([None if k is None else memory[k] for k in numbers], events)]
 
 
@@ -141,7 +152,7 @@ def _on_host(place: HostPlace, inputs: Sequence[Any], outputs: Sequence[Any], *j
     events: list[Any] = []
     scratch, _ = _scratch_for(space, None)
     try:
-        space.execute([*buffers, *scratch], events)
+        space.execute([*buffers, *scratch], events, is_paced=True)
         for array, buffer in zip(outputs, buffers[len(inputs) :], strict=True):
             cl.enqueue_copy(queue, array, buffer, wait_for=events)
     finally:  # after Ctrl-C too: the arrays must outlive the kernels

@@ -151,6 +151,12 @@ class Canvas:
         with work_items(self.w, self.scalar(groups), self.style.group_size) as place:
             yield place
 
+    @contextmanager
+    def wave(self) -> Iterator[tuple[Expr, Expr]]:
+        """The work-items of ``groups`` groups. On a CPU a launch runs ``wave_groups`` of them, from ``first_group``."""
+        with self.work_items("groups" if self.style.is_gpu else "wave_groups") as (group, item):
+            yield group if self.style.is_gpu else self.w.size("group", self.scalar("first_group") + group), item
+
     def row(self, number: Expr) -> Bindings:
         return self.w.point(self.ranges, number, {})
 

@@ -54,7 +54,7 @@ class Scan(Kernel):
 
     def write(self, c: Canvas) -> None:
         w, crew, part_length = c.w, c.scalar("crew"), c.scalar("part_length")
-        with c.work_items("groups") as (group, item):
+        with c.wave() as (group, item):
             part = w.size("part", quotient(group, crew))
             member, first = w.size("member", group - part * crew), c.position("first", part * part_length)
             count = c.position("count", minimum(part_length, c.length - first))

@@ -51,7 +51,7 @@ class Select(Kernel):
 
     def write(self, c: Canvas) -> None:
         w, parts, part_length, k = c.w, c.scalar("parts"), c.scalar("part_length"), c.small("kept")
-        with c.work_items("groups") as (group, _), w.my_block("job", c.rows * parts, group, c.scalar("groups")) as job:
+        with c.wave() as (group, _), w.my_block("job", c.rows * parts, group, c.scalar("groups")) as job:
             row = w.size("row", quotient(job, parts))
             part, at, tree = w.size("part", job - row * parts), c.row(row), _Tree(c)
             first = w.size("first", part * part_length)

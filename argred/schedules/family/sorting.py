@@ -70,7 +70,7 @@ class Sort(Kernel):
             place = w.small("place", side + place + (place >> 5 if self.style.is_gpu else 0))
             return _candidate(c, arrays, place)
 
-        with c.work_items("groups") as (group, item):
+        with c.wave() as (group, item):
             item, tile = w.small("item", item), w.size("tile", quotient(group, pieces))
             piece = w.size("piece", group - tile * pieces)
             first_row = w.size("first_row", shift_left(tile, c.small("tile_row_bits")))
@@ -155,7 +155,7 @@ class MergeRuns(Kernel):
                 c, np.int64, count, c.small("level"), slot, chunk, lambda e: _candidate(c, old, origin + e), write
             )
 
-        with c.work_items("groups") as (group, item):
+        with c.wave() as (group, item):
             total = w.size("all_jobs", c.rows * jobs)
             if not self.style.is_gpu:
                 with w.my_block("job", total, group, c.scalar("groups")) as job:
