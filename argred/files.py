@@ -19,7 +19,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     try:
         if path.exists() and not path.is_file():
             raise ArgredError(f"{path} is not a regular file.")
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".argred-") as folder:
             draft = Path(folder, "draft")
             with draft.open("wb") as file:

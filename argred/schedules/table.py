@@ -14,7 +14,8 @@ import platformdirs
 import pyopencl as cl
 
 from argred.errors import ArgredError
-from argred.schedules.sheets import read_sheet, whole_number
+from argred.schedules.sheets import OPEN_QUOTE, first_few, read_sheet, whole_number
+from argred.text import excerpt
 
 VERSION = 1
 KEYS = ("kind", "device", "operation", "dtype", "shape")
@@ -26,6 +27,15 @@ SHAPE_CLASSES = {
     "topk": ("contiguous",),
 }
 DTYPES = ("bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64")
+#: The columns that every table has, and the words that tell a row from other text.
+REQUIRED = {
+    "version": "",
+    "kind": "cpu|gpu|any",
+    "device": "",
+    "operation": "|".join([*SHAPE_CLASSES, "any"]),
+    "dtype": "|".join([*DTYPES, "any"]),
+    "shape": "|".join([*sum(SHAPE_CLASSES.values(), ()), "any"]),
+}
 _BUILT_IN = Path(__file__).with_name("table.csv")
 _LOCAL_BYTES_PER_ITEM = 48  # room for a candidate with four indices
 
@@ -84,7 +94,8 @@ class Row:
             ("shape", shapes),
         ]:
             if keys[name] not in (*known, "any"):
-                raise ValueError(f"{name} is '{cells.get(name, '')}', and must be one of {', '.join(known)}, any")
+                cell = excerpt(cells.get(name, ""))
+                raise ValueError(f"{name} is '{cell}', and must be one of {', '.join(known)}, any")
         if not all(part.strip() for part in keys["device"].split("|")):
             raise ValueError("device is empty. Write a part of its name, or any")
         values = tuple((name, whole_number(name, cells[name])) for name in PARAMETERS if name in cells)
@@ -157,15 +168,18 @@ def user_table() -> Path:
 
 def read_table(path: Path) -> tuple[list[Row], list[str]]:
     """The good rows of a file, and what is wrong with the others."""
-    sheet, rows = read_sheet(path, ("version", *KEYS)), []
-    unknown = [name for name in sheet.header if name and name not in ("version", *KEYS, *PARAMETERS, "note")]
-    problems = [f"{path}: the column '{name}' is unknown." for name in unknown]
-    for line, cells in sheet.rows:
+    sheet, rows = read_sheet(path, REQUIRED), []
+    unknown = [name for name in sheet.header if name and name not in (*REQUIRED, *PARAMETERS, "note")]
+    problems = [f"{path}: the column '{excerpt(name)}' is unknown." for name in unknown]
+    for record in sheet.rows:
+        problem = None
         try:
-            rows.append(Row.parse(sheet.cells(cells)))
+            rows.append(Row.parse(sheet.cells(record)))
         except ValueError as error:
-            problems.append(f"{path}, line {line}: {error}.")
-    return rows, problems
+            problem = error
+        if problem or record.has_open_quote:
+            problems.append(f"{path}, line {record.line}: {OPEN_QUOTE if record.has_open_quote else problem}.")
+    return rows, first_few(problems, f"{path} has ")
 
 
 def _rows_for(kind: str, name: str) -> tuple[Row, ...]:

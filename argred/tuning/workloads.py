@@ -19,10 +19,13 @@ from argred.arrays.places import DevicePlace, upload
 from argred.arrays.request import make_request
 from argred.errors import ArgredError
 from argred.ordering import FUNCTIONS
-from argred.schedules.sheets import read_sheet, whole_number
+from argred.schedules.sheets import OPEN_QUOTE, first_few, read_sheet, whole_number
 from argred.schedules.table import DTYPES, class_of_terms
+from argred.text import excerpt
 
 Run = Callable[[cl.CommandQueue], Any]
+_MAX_AXES = 32
+_REQUIRED = {"operation": "|".join([*FUNCTIONS, "nearest"]), "dtype": "|".join(DTYPES), "shape": r"\d.*"}
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,13 @@ class Workload:
     def parse(cls, cells: dict[str, str]) -> Workload:
         function, dtype, shape, axis = (cells.get(name, "").lower() for name in ("operation", "dtype", "shape", "axis"))
         if function not in (*FUNCTIONS, "nearest"):
-            raise ValueError(f"operation is '{function}', and must be one of {', '.join(FUNCTIONS)}, nearest")
+            raise ValueError(f"operation is '{excerpt(function)}', and must be one of {', '.join(FUNCTIONS)}, nearest")
         if dtype not in (known := DTYPES[-2:] if function == "nearest" else DTYPES):
-            raise ValueError(f"dtype is '{dtype}', and must be one of {', '.join(known)}")
-        sizes = tuple(whole_number("a size in shape", size.strip()) for size in re.split("[x\u00d7]", shape))
-        if min(sizes) < 1 or len(sizes) > 32 or (function == "nearest" and len(sizes) != 3):
+            raise ValueError(f"dtype is '{excerpt(dtype)}', and must be one of {', '.join(known)}")
+        if len(parts := re.split("[x\u00d7]", shape)) > _MAX_AXES:
+            raise ValueError(f"shape has more than the limit of {_MAX_AXES} sizes")
+        sizes, shape = tuple(whole_number("a size in shape", size.strip()) for size in parts), excerpt(shape)
+        if min(sizes) < 1 or (function == "nearest" and len(sizes) != 3):
             raise ValueError(f"shape is '{shape}'. Write positive sizes as in 512x4096, and three for nearest")
         number = None if axis in ("", "none") else whole_number("axis", axis.replace("\u2212", "-"))
         if number is not None and (function == "nearest" or not -len(sizes) <= number < len(sizes)):
@@ -113,15 +118,21 @@ def default_workloads(kind: str) -> list[Workload]:
 
 
 def read_workloads(path: Path) -> list[Workload]:
-    sheet = read_sheet(path, ("operation", "dtype", "shape"))
-    if unknown := [name for name in sheet.header if name not in ("operation", "dtype", "shape", "axis", "note", "")]:
-        raise ArgredError(f"{path}: the column '{unknown[0]}' is unknown. Use operation, dtype, shape, axis and note.")
+    sheet = read_sheet(path, _REQUIRED)
+    if unknown := [name for name in sheet.header if name not in (*_REQUIRED, "axis", "note", "")]:
+        raise ArgredError(
+            f"{path}: the column '{excerpt(unknown[0])}' is unknown. Use operation, dtype, shape, axis and note."
+        )
     workloads, problems = [], []
-    for line, cells in sheet.rows:
+    for record in sheet.rows:
         try:
-            workloads.append(Workload.parse(sheet.cells(cells)))
+            if record.has_open_quote:
+                raise ValueError(OPEN_QUOTE)
+            workloads.append(Workload.parse(sheet.cells(record)))
         except ValueError as error:
-            problems.append(f"line {line}: {error}.")
+            problems.append(f"line {record.line}: {error}.")
     if problems or not workloads:
-        raise ArgredError(f"{path}, {' '.join(problems)}" if problems else f"{path} lists no shape.")
+        raise ArgredError(
+            f"{path}, {' '.join(first_few(problems, 'It has '))}" if problems else f"{path} lists no shape."
+        )
     return list(dict.fromkeys(workloads))

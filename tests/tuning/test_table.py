@@ -1,6 +1,5 @@
 """Reading and writing the tuning table."""
 
-import csv
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 
@@ -89,9 +88,10 @@ def test_new_row_keeps_the_rest_and_writes_no_formula(tmp_path):
     rows, problems = read_table(path)
     assert [(row.device, row.values) for row in rows] == [("box", (("unroll", 3),)), ("=cmd()", (("unroll", 4),))]
     assert len(problems) == 1
-    cells = [cell for line in csv.reader(path.read_text().splitlines()) for cell in line]
-    assert {"'=1+1", "'@x", "mine"} <= set(cells)
-    assert not any(cell.startswith(tuple("=+-@")) for cell in cells)
+    assert path.read_text() == (
+        "=1+1\nVersion;Kind;Device;Operation;Dtype;Shape;Unroll;Note\n7;@x\n"
+        "1;cpu;box;argmin;int8;strided;3;mine\n1;cpu;'=cmd();argmin;int8;strided;4;\n"
+    )
 
 
 def test_file_that_is_no_table_is_not_overwritten(tmp_path):
