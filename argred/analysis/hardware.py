@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,8 +13,10 @@ import numpy as np
 import yaml
 
 from argred.errors import ArgumentError
+from argred.text import excerpt, nul_hint, read_text
 
 VERSION = 1
+_MAX_BYTES, _MAX_NODES, _MAX_DEPTH = 256 << 10, 1000, 20
 _PRESETS: dict[str, dict[str, int]] = {
     "nvidia": {},
     "nvidia-sectors": {"line_bytes": 32},
@@ -46,35 +49,52 @@ class Hardware:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Hardware:
         """Read a YAML file with some of the four fields as keys. The others keep their defaults."""
+        text = read_text(Path(path), _MAX_BYTES)
         try:
-            return cls(**_values(_text(Path(path).read_bytes())))
-        except OSError as error:
-            raise ArgumentError(f"cannot read {path}: {error.strerror}.") from error
-        except yaml.YAMLError as error:
-            raise ArgumentError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+            return cls(**_values(text.content))
         except ArgumentError as error:
             raise ArgumentError(f"{path}: {error}") from error
+        except (yaml.YAMLError, ValueError, OverflowError) as error:  # the last two for numbers in escapes
+            cause = " ".join(excerpt(word) for word in str(error).split())
+            raise ArgumentError(f"{path} is not valid YAML: {cause}{nul_hint(text)}") from error
 
 
-def _text(content: bytes) -> str:
-    """Only a comment can hold more than ASCII, so an unknown encoding does no harm."""
-    is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return content.decode("utf-16" if is_wide else "utf-8-sig", "replace").replace("\t", " ").replace("\xa0", " ")
+class _Loader(yaml.BaseLoader):
+    """Gives up early on a document that is far too large or too deep to describe hardware."""
+
+    n_nodes = depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.n_nodes += 1
+        self.depth += 1
+        if self.n_nodes > _MAX_NODES or self.depth > _MAX_DEPTH:
+            limit = f"{_MAX_DEPTH} levels" if self.depth > _MAX_DEPTH else f"{_MAX_NODES:,} keys and values"
+            raise ArgumentError(f"line {self.peek_event().start_mark.line + 1} is past the limit of {limit}.")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+def _scalar(node: Any) -> str:
+    """Anything else is not looked into: through aliases, a few lines can stand for billions of items."""
+    return excerpt(node.value) if isinstance(node, yaml.ScalarNode) else "a list or a table"
 
 
 def _values(text: str) -> dict[str, Any]:
-    document, known = yaml.compose(text, yaml.BaseLoader), [*(field.name for field in fields(Hardware)), "version"]
+    # YAML forbids tabs in most places, and control characters even in a comment.
+    text = re.sub("[\t\x80-\xa0]", " ", text)
+    document, known = yaml.compose(text, _Loader), [*(field.name for field in fields(Hardware)), "version"]
     if not isinstance(document, yaml.MappingNode):
         raise ArgumentError("the file must hold lines such as 'banks: 32'.")
     values: dict[str, Any] = {}
     for key, node in document.value:
-        name, line = str(key.value), key.start_mark.line + 1
+        name, line = _scalar(key), key.start_mark.line + 1
         if name not in known:
             guess = "".join(f" Did you mean '{close}'?" for close in get_close_matches(name.lower(), known, 1))
             raise ArgumentError(f"the key '{name}' on line {line} is unknown.{guess} The keys are {', '.join(known)}.")
         if name in values:
             raise ArgumentError(f"the key '{name}' stands twice, again on line {line}.")
-        value = node.value if isinstance(node, yaml.ScalarNode) else "a list or a table"
+        value = _scalar(node)
         values[name] = int(value) if value.isascii() and value.isdigit() else value  # YAML would read 032 as octal
     if (version := values.pop("version", VERSION)) != VERSION:
         raise ArgumentError(f"its version is {version}, and this release of argred reads {VERSION}.")
