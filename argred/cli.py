@@ -18,7 +18,7 @@ import argred
 from argred import explain
 from argred.errors import ArgredError
 from argred.files import replacing
-from argred.runtime.devices import all_devices, default_queue, open_device
+from argred.runtime.devices import GET_A_DRIVER, all_devices, default_queue, faults, open_device
 from argred.runtime.programs import machine_of
 from argred.schedules.table import user_table
 from argred.tuning.search import tune
@@ -89,15 +89,14 @@ def _devices(options: argparse.Namespace) -> int:
     chosen = next((choice for choice, device in devices.items() if open_device(device) is default), None)
     for choice, device in devices.items():
         queue = open_device(device)
-        state = (
-            f"does not work: {queue}" if isinstance(queue, str) else "works, default" if choice == chosen else "works"
-        )
+        state = f"does not work: {queue}" if isinstance(queue, str) else "works"
+        if not isinstance(queue, str) and faults[device]:
+            state = f"can give wrong results: {faults[device]}"
+        state += ", default" * (choice == chosen)
         kind = "GPU" if device.type & cl.device_type.GPU else "CPU" if device.type & cl.device_type.CPU else "other"
         print(f"{choice}  {device.name.strip()} ({kind}, {device.platform.name})  {state}")
     if default is None:
-        raise problem or ArgredError(
-            "no OpenCL device works. Install a driver such as PoCL (on Debian, pocl-opencl-icd)."
-        )
+        raise problem or ArgredError(f"no OpenCL device works. {GET_A_DRIVER}.")
     return 0
 
 

@@ -6,7 +6,7 @@ import ctypes
 import hashlib
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,11 @@ from argred.errors import ArgredError, DtypeError, instruction_error
 from argred.finishing import finish
 
 _IGNORE_NAN = ("-cl-fast-relaxed-math", "-cl-finite-math-only", "-ffast-math", "-ffinite-math-only", "-Ofast")
+_FLUSH_SUBNORMALS = (
+    "-cl-denorms-are-zero", "-cl-unsafe-math-optimizations", "-cl-fast-relaxed-math",
+    "-funsafe-math-optimizations", "-ffast-math", "-Ofast", "-mdaz-ftz", "-ftz=true", "--ftz=true", "--use_fast_math",
+)  # fmt: skip
+_CL_FP_DENORM = 1
 
 
 def with_extended_target(t_unit: lp.TranslationUnit, **settings: Any) -> lp.TranslationUnit:
@@ -64,13 +69,27 @@ def source_fingerprint() -> str:
 def warn_of_build_options(name: str, target: Any, options: Any = None) -> None:
     words = options.split() if isinstance(options, str) else " ".join(options or ()).split()
     if isinstance(target, lp.PyOpenCLTarget):
-        words += os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split()
-    for option in sorted(set(words).intersection(_IGNORE_NAN)):
+        for variable in ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS"):
+            words += os.environ.get(variable, "").split()
+    for option in sorted(set(words).intersection([*_IGNORE_NAN, *_FLUSH_SUBNORMALS])):
+        harms = ["drop the tests for NaN and infinity"] * (option in _IGNORE_NAN)
+        harms += ["take subnormal numbers for zero"] * (option in _FLUSH_SUBNORMALS)
         warnings.warn(
-            f"kernel '{name}' is built with {option}, which lets the compiler drop the tests for NaN and "
-            "infinity. Its arg-reductions may then be wrong on such data.",
+            f"kernel '{name}' is built with {option}, which lets the compiler {', and '.join(harms)}. "
+            "Its arg-reductions may then be wrong on such data.",
             lp.LoopyWarning,
             stacklevel=3,
+        )
+
+
+def warn_of_subnormals(device: Any, dtypes: Iterable[np.dtype | None]) -> None:
+    """*dtypes* are those of a kernel's arrays, as far as they are known. OpenCL lets a device flush only float32."""
+    if not device.single_fp_config & _CL_FP_DENORM and any(t is None or t.char in "fF" for t in dtypes):
+        warnings.warn(
+            f"{device.name} takes subnormal float32 numbers (below 1.2e-38 in size) for zero. "
+            "Arg-reductions may be wrong on such data.",
+            RuntimeWarning,
+            stacklevel=1,
         )
 
 
@@ -123,6 +142,10 @@ class Extension:
 
     def get_kernel_executor(self, t_unit: lp.TranslationUnit, *args: Any, entrypoint: str, **kwargs: Any) -> Any:
         warn_of_build_options(entrypoint, self, t_unit[entrypoint].options.build_options)
+        for place in (*args, *kwargs.values()):  # loopy takes a context or a queue
+            for device in [place.device] if hasattr(place, "device") else getattr(place, "devices", ()):
+                arrays = (arg for arg in t_unit[entrypoint].args if isinstance(arg, lp.ArrayArg) and arg.is_input)
+                warn_of_subnormals(device, [arg.dtype and arg.dtype.numpy_dtype for arg in arrays])
         if isinstance(self, lp.ExecutableCTarget):
             return _CExecutor(t_unit, entrypoint=entrypoint, compiler=self.compiler)
         return self.base.get_kernel_executor(self, t_unit, *args, entrypoint=entrypoint, **kwargs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -13,10 +12,11 @@ from pyopencl.array import Array
 
 from argred.arrays.kernels import Mask, Reduce
 from argred.arrays.layout import Strides, arrange, buffer_names, index_steps
-from argred.arrays.places import allocate, check_addressable, queue_of, upload, wrap
+from argred.arrays.places import allocate, check_addressable, events_of, queue_of, upload, wrap
 from argred.arrays.request import Request
 from argred.errors import ArgumentError
-from argred.runtime.lifetimes import hold, release_done
+from argred.runtime.devices import vetted
+from argred.runtime.lifetimes import release_done, submit
 from argred.runtime.programs import Call
 
 _INTP = np.dtype(np.intp)
@@ -43,6 +43,7 @@ def reduce_on_device(
     """The first operand is on the device."""
     a, inputs = operands[0], list(operands)
     queue = queue_of(a, queue)
+    plans = vetted(queue).plans
     if len(inputs) > 1:
         inputs = [x if isinstance(x, Array) else upload(queue, x) for x in inputs]
     if where is not None:
@@ -53,9 +54,13 @@ def reduce_on_device(
         if any(_overlap(out, array) for array in inputs):
             raise ArgumentError("out shares memory with the input. Pass another array.")
         given = [*inputs, out]
-    call = _plan(
-        request, queue, return_value, len(inputs), *[(x.dtype, x.shape, x.strides, x.offset, x.context) for x in given]
+    key: Any = (
+        request,
+        return_value,
+        len(inputs),
+        *[(x.dtype, x.shape, x.strides, x.offset, x.context) for x in given],
     )
+    call = plans.get(key) or plans.keep(key, _plan(queue, *key))
 
     # All that can wait comes after the launch: wrapping the results takes as long as that.
     allocator, shape, size = allocator or a.allocator, request.result_shape, prod(request.result_shape)
@@ -67,12 +72,9 @@ def reduce_on_device(
         [allocate(a.context, size * t.itemsize, allocator) for t in dtypes] if return_value else [None] * len(dtypes)
     )
     if call is not None:
-        buffers = []
-        for array in given:
-            wait_for = [*wait_for, *array.events]
-            buffers.append(array.base_data)
-        events.append(call([*buffers[: len(inputs)], index, *values], wait_for))
-        hold(queue, events[0], (given, index, values, wait_for))
+        wait_for = [*wait_for, *events_of(given, queue)]
+        events.append(call(queue, [*[array.base_data for array in inputs], index, *values], wait_for))
+        submit(queue, events[0], (given, index, values, wait_for))
     if out is None:
         out = wrap(queue, index, shape, _INTP, allocator, events)
     elif events:
@@ -82,8 +84,7 @@ def reduce_on_device(
     return [wrap(queue, value, shape, t, allocator, events) for value, t in zip(values, dtypes, strict=True)], out
 
 
-@lru_cache(maxsize=1024)
-def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs: int, *given: Any) -> Call | None:
+def _plan(queue: cl.CommandQueue, request: Request, wants_value: bool, n_inputs: int, *given: Any) -> Call | None:
     """What two calls on arrays of the same layout have in common. An empty result needs no call."""
     views, shape, n_operands = [_View(*view) for view in given], request.result_shape, len(request.ranking.dtypes)
     for view in views:
@@ -97,12 +98,14 @@ def _plan(request: Request, queue: cl.CommandQueue, wants_value: bool, n_inputs:
         recipe = Reduce(request.ranking, masks, out[0].dtype if out else _INTP, layout.form)
         offsets = [*(view.offset // view.dtype.itemsize for view in views), 0, 0][: n_inputs + 2]
         scalars = layout.scalars(offsets, 0, wants_value=wants_value)
-        call = Call(recipe, queue, scalars, buffer_names(n_inputs, n_operands))
+        operands, flags = [view.dtype for view in views[:n_operands]], [mask.dtype for mask in masks]
+        dtypes = (*operands, *flags, recipe.index_dtype, *request.ranking.dtypes)
+        call = Call(recipe, queue, scalars, tuple(zip(buffer_names(n_inputs, n_operands), dtypes, strict=True)))
     return call
 
 
 def _device_mask(request: Request, where: Any, queue: cl.CommandQueue) -> Array:
-    mask = where if isinstance(where, Array) else np.asarray(where)
+    mask = where if isinstance(where, Array) else np.asarray(np.ma.filled(where, False))
     request.check_mask(mask)
     return mask if isinstance(mask, Array) else upload(queue, mask.astype(np.bool_))
 

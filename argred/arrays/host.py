@@ -14,7 +14,7 @@ from argred.arrays.kernels import Mask, Merge, Ranking, Reduce
 from argred.arrays.layout import arrange, buffer_names
 from argred.arrays.request import Request
 from argred.errors import ArgumentError
-from argred.runtime.memory import HostRunner, host_runner, span, underlying
+from argred.runtime.memory import HostRunner, download, host_runner, span, underlying
 from argred.runtime.streaming import done_with
 
 _COPY_BYTES = 1 << 22  # of a chunk that has to be converted
@@ -82,11 +82,11 @@ def reduce_part(request: Request, operands: Sequence[np.ndarray], where: Any, fi
 def _inputs(request: Request, operands: Sequence[np.ndarray], where: Any) -> tuple[list[np.ndarray], tuple[Mask, ...]]:
     found = [(mask, True) for mask in map(np.ma.getmask, operands) if mask is not np.ma.nomask]
     if where is not None:
-        where = where.get() if isinstance(where, Array) else np.asarray(np.ma.filled(where, False))
+        where = download(where) if isinstance(where, Array) else np.asarray(np.ma.filled(where, False))
         request.check_mask(where)
         found.append((where, False))
     masks = tuple(Mask(np.dtype(f"i{mask.itemsize}"), hides) for mask, hides in found)
-    arrays = map(np.asarray, (*operands, *(mask for mask, _ in found)))
+    arrays = map(np.asarray, (*operands, *(mask.view(m.dtype) for (mask, _), m in zip(found, masks, strict=True))))
     return [a if a.shape == request.shape else np.broadcast_to(a, request.shape) for a in arrays], masks
 
 

@@ -13,6 +13,7 @@ from argred.arrays.lines import Lines, check_unmasked, take
 from argred.arrays.places import HostPlace, Place
 from argred.arrays.workspace import View, Workspace, run_plan
 from argred.errors import ArgumentError, DtypeError
+from argred.runtime.memory import download
 from argred.schedules.family.segments import Segments
 
 
@@ -22,7 +23,7 @@ def best_of_segments(place: Place, elements: Elements, offsets: Any, return_valu
         raise ArgumentError(f"{function}: the data has shape {elements.shape}. Give a vector.")
     length, is_on_host = int(elements.shape[0]), isinstance(place, HostPlace)
     if isinstance(offsets, Array) and is_on_host:
-        offsets = offsets.get()
+        offsets = download(offsets)
     _check_form(function, offsets)
     if not isinstance(offsets, Array) and not is_on_host:
         _check_values(function, offsets, length)

@@ -15,6 +15,7 @@ from argred.arrays.kernels import strided_arguments
 from argred.arrays.places import Place, place_of
 from argred.errors import ArgumentError
 from argred.ordering import check_value_dtype
+from argred.runtime.memory import download
 from argred.schedules.blocking import block_size, lane_tag
 from argred.targets import with_extended_target
 
@@ -99,6 +100,9 @@ class Preshuffled:
     """Centres that :func:`nearest` reads as they are. :func:`preshuffle` and :meth:`load` make these."""
 
     def __init__(self, blocks: Any, shape: tuple[int, int]) -> None:
+        held = tuple(blocks.shape)
+        if len(shape) != 2 or len(held) != 3 or not held[2] or held[:2] != (-(-shape[0] // held[2]), shape[1]):
+            raise ArgumentError(f"blocks of shape {held} do not hold centres of shape {shape}. Use preshuffle.")
         self._blocks, self._shape = blocks, shape
         self._converted: Any = None
 
@@ -127,7 +131,7 @@ class Preshuffled:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that :meth:`load` reads, for any device."""
-        blocks = self._blocks.get() if isinstance(self._blocks, Array) else self._blocks
+        blocks = download(self._blocks) if isinstance(self._blocks, Array) else self._blocks
         write_blocks(path, blocks, self.shape)
 
     @classmethod
@@ -169,6 +173,6 @@ def blocks_in(place: Place, centers: Any, dtype: np.dtype) -> Any:
             return blocks
     source = centers._blocks
     if isinstance(source, Array) and not place.holds(source):
-        source = source.get()
+        source = download(source)
     centers._converted = blocks = shuffled(place, source, centers.shape, dtype, block)
     return blocks

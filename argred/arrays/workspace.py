@@ -6,24 +6,26 @@ Planning takes longer than the launches, so a plan is made once for each layout 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
-from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from argred.arrays.layout import Strides, index_steps
-from argred.arrays.places import DevicePlace, HostPlace, Place, addressing, allocate
+from argred.arrays.places import DevicePlace, Place, addressing, allocate, events_of
 from argred.errors import ArgumentError
-from argred.runtime.lifetimes import hold
-from argred.runtime.memory import underlying
-from argred.runtime.programs import Call, Recipe, c_function_for, is_in_order, machine_of
+from argred.runtime.lifetimes import submit
+from argred.runtime.memory import HostRunner, underlying
+from argred.runtime.programs import Call, NoDoublesError, Recipe, SerialCall, machine_of
+from argred.runtime.queues import Memo, pooled, state_of
+from argred.runtime.signatures import dtype_of, extent_of
 from argred.schedules.table import Machine
 
 SCRATCH_BYTES = 1 << 26  # what one array of a batch of rows may take
-_POOL_BYTES = 4 * SCRATCH_BYTES
+_POOL_BYTES = 4 * SCRATCH_BYTES  # a plan that needs more gets plain buffers, which are freed after it
+
+_serial_plans = Memo(256)
 
 
 class View(NamedTuple):
@@ -45,7 +47,7 @@ class View(NamedTuple):
 
 
 class Workspace:
-    """A plan. Its buffers are those of the caller's arrays, then scratch. Each kernel waits for the one before it."""
+    """Takes down a plan. Its buffers are those of the caller's arrays, then scratch."""
 
     def __init__(self, queue: cl.CommandQueue | None, n_arrays: int) -> None:
         self.queue, self.n_arrays = queue, n_arrays
@@ -81,26 +83,40 @@ class Workspace:
         self.launch(recipe, {**scalars, **sizes}, arrays)
 
     def launch(self, recipe: Recipe, scalars: Mapping[str, int], arrays: Mapping[str, View]) -> None:
-        def call_c(memory: Sequence[Any], wait_for: Sequence[Any]) -> None:
-            c_function_for(recipe)({**scalars, **dict(zip(arrays, memory, strict=True))})
-
-        call = call_c if self.queue is None else Call(recipe, self.queue, tuple(scalars.items()), tuple(arrays))
+        sizes = tuple(scalars.items())
+        given = tuple((name, None if view.memory is None else view.dtype) for name, view in arrays.items())
+        extents = {name: extent_of(v.start, zip(v.shape, v.strides, strict=True)) for name, v in arrays.items()}
+        call = (
+            SerialCall(recipe, sizes, given, extents)
+            if self.queue is None
+            else Call(recipe, self.queue, sizes, given, extents)
+        )
         self.steps.append((call, [view.memory for view in arrays.values()]))
 
-    def execute(self, memory: Sequence[Any], events: list[Any], *, is_paced: bool = False) -> None:
+
+class _Plan(NamedTuple):
+    """What a workspace took down. Each kernel waits for the one before it."""
+
+    steps: list[tuple[Any, list[int | None]]]
+    scratch_bytes: list[int]
+
+    def execute(self, queue: cl.CommandQueue | None, memory: Sequence[Any], events: list[Any]) -> None:
         """*events* is what to wait for, and always ends up as the last kernel that was enqueued."""
-        for step, (call, numbers) in enumerate(self.steps):
-            if is_paced and events and step in self._pauses:
-                events[0].wait()
-            events[:] = [call([None if k is None else memory[k] for k in numbers], events)]
+        for call, numbers in self.steps:
+            events[:] = [call(queue, [None if k is None else memory[k] for k in numbers], events)]
 
 
 #: Takes a workspace, a view of each array, and any further arguments.
 Planner = Callable[..., None]
 
 
-@lru_cache(maxsize=256)
-def _plan(planner: Planner, arguments: tuple[Hashable, ...], queue: Any, *layouts: Any) -> Workspace:
+def _plan(planner: Planner, arguments: tuple[Hashable, ...], queue: Any, *layouts: Any) -> _Plan:
+    plans, key = _serial_plans if queue is None else state_of(queue).plans, (planner, arguments, layouts)
+    plan: _Plan = plans.get(key) or plans.keep(key, _new_plan(planner, arguments, queue, layouts))
+    return plan
+
+
+def _new_plan(planner: Planner, arguments: tuple[Hashable, ...], queue: Any, layouts: Sequence[Any]) -> _Plan:
     space = Workspace(queue, len(layouts))
     views = [
         View(
@@ -109,7 +125,7 @@ def _plan(planner: Planner, arguments: tuple[Hashable, ...], queue: Any, *layout
         for k, (dtype, shape, strides, offset) in enumerate(layouts)
     ]
     planner(space, views, *arguments)
-    return space
+    return _Plan(space.steps, space.scratch_bytes)
 
 
 def run_plan(
@@ -119,45 +135,40 @@ def run_plan(
     if isinstance(place, DevicePlace):
         _on_device(place, inputs, outputs, planner, arguments)
     else:
-        _on_host(place, inputs, outputs, planner, arguments)
+        _on_host(place.runner, inputs, outputs, planner, arguments)
 
 
 def _on_device(place: DevicePlace, inputs: Sequence[Any], outputs: Sequence[Any], *job: Any) -> None:
     arrays, queue = [*inputs, *outputs], place.queue
-    space = _plan(*job, queue, *[(x.dtype, x.shape, x.strides, x.offset) for x in arrays])
-    waited = [*place.wait_for, *(event for array in inputs for event in array.events)]
-    events, (scratch, borrowed) = list(waited), _scratch_for(space, place.allocator)
+    plan = _plan(*job, queue, *[(x.dtype, x.shape, x.strides, x.offset) for x in arrays])
+    waited = [*place.wait_for, *events_of(inputs, queue)]
+    events, (scratch, borrowed) = list(waited), _scratch_for(queue, plan.scratch_bytes, place.allocator)
     try:
-        space.execute([*(x.base_data for x in arrays), *scratch], events)
+        plan.execute(queue, [*(x.base_data for x in arrays), *scratch], events)
     finally:
         for event in events[-1:]:
-            hold(queue, event, (arrays, borrowed, waited))
+            submit(queue, event, (arrays, borrowed, waited))
     for array in outputs:
         array.events[:] = events
 
 
-def _on_host(place: HostPlace, inputs: Sequence[Any], outputs: Sequence[Any], *job: Any) -> None:
-    arrays, queue, flags = [*inputs, *outputs], place.queue, cl.mem_flags
-    memory, starts = zip(*map(underlying, arrays), strict=True)
+def _on_host(runner: HostRunner, inputs: Sequence[Any], outputs: Sequence[Any], *job: Any) -> None:
+    queue, memory, layouts = runner.queue, [], []
+    for position, array in enumerate([*inputs, *outputs]):
+        block, start = underlying(array)
+        dtype, extra = dtype_of("an array", block, is_output=position >= len(inputs)), 0
+        if position < len(inputs):
+            block, extra = runner.from_line_start(block)
+        memory.append(block)
+        layouts.append((dtype, array.shape, array.strides, (start + extra) * array.itemsize))
     _check_size(queue, max(block.nbytes for block in memory))
-    layouts = [(x.dtype, x.shape, x.strides, start * x.itemsize) for x, start in zip(arrays, starts, strict=True)]
-    space = _plan(*job, queue, *layouts)
-    if queue is None:
-        space.execute([*memory, *(np.empty(n_bytes, np.uint8) for n_bytes in space.scratch_bytes)], [])
-        return
-    accesses = [flags.READ_ONLY] * len(inputs) + [flags.READ_WRITE] * len(outputs)
-    buffers = [
-        cl.Buffer(queue.context, a | flags.USE_HOST_PTR, hostbuf=m) for a, m in zip(accesses, memory, strict=True)
-    ]
-    events: list[Any] = []
-    scratch, _ = _scratch_for(space, None)
     try:
-        space.execute([*buffers, *scratch], events, is_paced=True)
-        for array, buffer in zip(outputs, buffers[len(inputs) :], strict=True):
-            cl.enqueue_copy(queue, array, buffer, wait_for=events)
-    finally:  # after Ctrl-C too: the arrays must outlive the kernels
-        for event in events:
-            event.wait()
+        plan = _plan(*job, queue, *layouts)
+    except NoDoublesError:
+        _on_host(runner.with_doubles(), inputs, outputs, *job)
+    else:
+        scratch, _borrowed = _scratch_for(queue, plan.scratch_bytes, None)
+        runner.execute(lambda buffers, events: plan.execute(queue, [*buffers, *scratch], events), memory, len(inputs))
 
 
 def _check_size(queue: cl.CommandQueue | None, n_bytes: int) -> None:
@@ -165,23 +176,11 @@ def _check_size(queue: cl.CommandQueue | None, n_bytes: int) -> None:
         raise ArgumentError(f"one row needs {n_bytes:,} bytes, more than the largest buffer of {queue.device.name}.")
 
 
-def _scratch_for(space: Workspace, allocator: Any) -> tuple[list[Any], list[Any]]:
-    """The scratch buffers, and those of them that have to be kept until the kernels are done.
-
-    Only one in-order queue uses each of our own pools, so a buffer may go back there while a kernel still needs it.
-    """
-    queue, sizes = space.queue, space.scratch_bytes
-    assert queue is not None
-    if allocator is not None or not sizes or sum(sizes) > _POOL_BYTES or not is_in_order(queue):
+def _scratch_for(queue: cl.CommandQueue | None, sizes: list[int], allocator: Any) -> tuple[list[Any], Any]:
+    """The scratch buffers, and what has to be kept until the kernels are done."""
+    if queue is None or not sizes:
+        return [np.empty(n_bytes, np.uint8) for n_bytes in sizes], None
+    if allocator is not None or sum(sizes) > _POOL_BYTES or not state_of(queue).in_order:
         buffers = [allocate(queue.context, n_bytes, allocator) for n_bytes in sizes]
         return buffers, buffers
-    pool, spent = _pool_of(queue), []
-    if pool.managed_bytes > 2 * _POOL_BYTES:  # start afresh
-        _pool_of.cache_clear()
-        pool, spent = _pool_of(queue), [pool]
-    return [pool.allocate(n_bytes) for n_bytes in sizes], spent
-
-
-@lru_cache(maxsize=32)
-def _pool_of(queue: cl.CommandQueue) -> MemoryPool:
-    return MemoryPool(ImmediateAllocator(queue))
+    return pooled(queue, sizes)

@@ -16,13 +16,16 @@ from typing import Any
 import pyopencl as cl
 from pyopencl.array import Array
 
+from argred.runtime.forks import in_child, refuse_after_fork, unlocked_in_child
+
 _COMPLETE = cl.command_execution_status.COMPLETE  # a failed command's status is below it
 _PAUSE = 0.02  # seconds between two looks at the events, when no call takes one
 
-_lock = threading.RLock()
+_lock = unlocked_in_child(threading.RLock())
 _held: dict[Any, deque[tuple[cl.Event, Any]]] = {}  # by queue, oldest first
 _watcher: threading.Thread | None = None
 _is_busy = False
+_inherited: list[Any] = []
 
 
 def keep_until_done(user: cl.CommandQueue | cl.Event, *arrays: Any) -> None:
@@ -38,12 +41,20 @@ def keep_until_done(user: cl.CommandQueue | cl.Event, *arrays: Any) -> None:
     for array in arrays:
         if not isinstance(array, Array | cl.MemoryObjectHolder | cl.SVMPointer):
             raise TypeError(f"keep_until_done takes PyOpenCL arrays or buffers, not a {type(array).__name__}.")
+    refuse_after_fork()
     if isinstance(user, cl.CommandQueue):
-        event = cl.enqueue_marker(user)
-        user.flush()
-        hold(user, event, arrays)
+        submit(user, cl.enqueue_marker(user), arrays)
     else:
         hold(user, user, arrays)
+
+
+def submit(queue: cl.CommandQueue, event: cl.Event, memory: Any) -> None:
+    """Start what is in *queue*, and keep *memory* until *event* is complete.
+
+    Some drivers start nothing before a flush. Another queue that waits for the event would then wait forever.
+    """
+    hold(queue, event, memory)
+    queue.flush()
 
 
 def hold(line: Any, event: cl.Event, memory: Any) -> None:
@@ -73,7 +84,7 @@ def release_done() -> None:
 
 def _before_collection(phase: str, info: dict[str, int]) -> None:
     """PyOpenCL collects garbage when a device is out of memory, and then tries again."""
-    if phase == "start" and info["generation"] == 2 and not _lock._is_owned():  # type: ignore[attr-defined]
+    if phase == "start" and info["generation"] == 2 and not _lock._is_owned():
         release_done()
 
 
@@ -89,3 +100,15 @@ def _watch() -> None:
                 _watcher = None
                 return
             _is_busy = False
+
+
+def _forget_parents_events() -> None:
+    """In a child, asking the driver about them, or freeing their memory, might wait for a thread that is gone."""
+    global _held, _watcher
+    _inherited.append(_held)
+    _held, _watcher = {}, None
+    if _before_collection in gc.callbacks:
+        gc.callbacks.remove(_before_collection)
+
+
+in_child(_forget_parents_events)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from math import inf
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from numpy.lib.array_utils import byte_bounds
+from pyopencl.array import Array
 
-from argred.runtime.devices import default_queue, warn_of_fallback
-from argred.runtime.programs import Recipe, Sizes, c_function_for, prepared_call
+from argred.errors import ArgumentError
+from argred.runtime.devices import default_queue, queue_with_doubles, vetted, warn_of_fallback
+from argred.runtime.programs import NoDoublesError, Recipe, Sizes, prepared_call
+from argred.runtime.queues import state_of
+from argred.runtime.signatures import dtype_of
 from argred.runtime.streaming import budget_for
 
 _UPLOAD_BYTES = 1 << 28
+LINE_BYTES = 128  # host memory that starts at a multiple of this suits every driver and every vector load
+_WORTH_SHARING = 1 << 22  # bytes
 
 
 def span(view: np.ndarray) -> int:
@@ -30,9 +34,23 @@ def underlying(view: np.ndarray) -> tuple[np.ndarray, int]:
     if view.flags.c_contiguous:
         return view, 0
     low, high = byte_bounds(view)
-    interface = {"data": (low, not view.flags.writeable), "shape": (high - low,), "typestr": "|u1", "version": 3}
-    memory = np.asarray(SimpleNamespace(__array_interface__=interface, owner=view))
+    memory = _memory_at(low, (high - low) // view.itemsize, view)
     return memory, (view.__array_interface__["data"][0] - low) // view.itemsize
+
+
+def _memory_at(address: int, count: int, owner: np.ndarray) -> np.ndarray:
+    """So many elements of *owner*'s dtype. They keep it alive."""
+    interface = {"data": (address, not owner.flags.writeable), "shape": (count,), "typestr": owner.dtype.str}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}, owner=owner))
+
+
+def download(array: Array) -> np.ndarray:
+    """``array.get()``, which after a fork would hang."""
+    if array.queue is None:
+        raise ArgumentError("this array has no queue. Attach one with its with_queue method.")
+    state_of(array.queue)
+    result: np.ndarray = array.get()
+    return result
 
 
 @dataclass(frozen=True)
@@ -41,42 +59,80 @@ class HostRunner:
     in_place: bool  # does the device read the host's own memory?
     max_bytes: float  # of one array
 
+    def from_line_start(self, memory: np.ndarray) -> tuple[np.ndarray, int]:
+        """A large input from the start of its line, and the number of elements that this puts in front.
+
+        Intel's CPU runtime copies memory that starts elsewhere. The line lies in the same page, so it is readable.
+        """
+        if memory.nbytes < _WORTH_SHARING or self.queue is None or not self.in_place:
+            return memory, 0
+        address = memory.ctypes.data
+        extra, rest = divmod(address % LINE_BYTES, memory.itemsize)
+        if rest or not extra or memory.nbytes + LINE_BYTES > self.queue.device.max_mem_alloc_size:
+            return memory, 0
+        return _memory_at(address - address % LINE_BYTES, memory.size + extra, memory), extra
+
+    def with_doubles(self) -> HostRunner:
+        """Where a kernel goes that needs float64, if this device has none."""
+        return _runner_on(queue_with_doubles(), self.max_bytes)
+
     def run(self, recipe: Recipe, sizes: Sizes, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         """Run a kernel on contiguous arrays, and wait for it. An array that it does not touch may be *None*."""
-        queue, flags = self.queue, cl.mem_flags
-        if queue is None:
-            c_function_for(recipe)({**dict(sizes), **inputs, **outputs})
-            return
-        call = prepared_call(recipe, queue, sizes, (*inputs, *outputs))
-        buffers = {
-            name: None if array is None else cl.Buffer(queue.context, access | flags.USE_HOST_PTR, hostbuf=array)
-            for arrays, access in ((inputs, flags.READ_ONLY), (outputs, flags.READ_WRITE))
-            for name, array in arrays.items()
-        }
-        event = call(list(buffers.values()), ())
+        arrays, moved = {**inputs, **outputs}, sizes
+        given = tuple([(name, dtype_of(name, array, is_output=name in outputs)) for name, array in arrays.items()])
+        for name, array in inputs.items():
+            if array is not None and array.nbytes >= _WORTH_SHARING and (start := f"{name}_start") in dict(sizes):
+                arrays[name], extra = self.from_line_start(array)
+                moved = tuple((key, value + extra * (key == start)) for key, value in moved)
         try:
-            for name, array in outputs.items():
+            call = prepared_call(recipe, self.queue, moved, given)
+        except NoDoublesError:
+            self.with_doubles().run(recipe, sizes, inputs, outputs)
+        else:
+            self.execute(
+                lambda buffers, events: events.append(call(self.queue, buffers, ())), arrays.values(), len(inputs)
+            )
+
+    def execute(self, launch: Callable[[list[Any], list[Any]], None], memory: Iterable[Any], n_inputs: int) -> None:
+        """Run kernels on *memory*, which has the inputs and then the outputs, and wait for them.
+
+        *launch* takes a buffer for each array, and a list in which it leaves the event of its last kernel.
+        """
+        queue, arrays, flags = self.queue, list(memory), cl.mem_flags
+        if queue is None:
+            launch(arrays, [])
+            return
+        context = queue.context
+        events: list[Any] = []
+        accesses = [flags.READ_ONLY] * n_inputs + [flags.READ_WRITE] * (len(arrays) - n_inputs)
+        buffers = [
+            None if array is None else cl.Buffer(context, access | flags.USE_HOST_PTR, hostbuf=array)
+            for array, access in zip(arrays, accesses, strict=True)
+        ]
+        try:
+            launch(buffers, events)
+            for array, buffer in zip(arrays[n_inputs:], buffers[n_inputs:], strict=True):
                 if array is not None:
-                    cl.enqueue_copy(queue, array, buffers[name], wait_for=[event])
-        finally:  # after Ctrl-C too: the arrays must outlive the kernel
-            event.wait()
+                    cl.enqueue_copy(queue, array, buffer, wait_for=events)
+        finally:  # after Ctrl-C too: the arrays must outlive the kernels
+            for event in events:
+                event.wait()
 
 
 def host_runner(queue: cl.CommandQueue | None, wait_for: Sequence[Any], arrays: Sequence[Any] = ()) -> HostRunner:
     """*arrays* are the inputs, whose chunks must keep to the memory budget."""
-    if wait_for:
-        cl.wait_for_events(wait_for)
     queue = queue or default_queue()
     if queue is None:
         warn_of_fallback()
-    runner, budget = (
-        HostRunner(None, in_place=True, max_bytes=inf) if queue is None else _runner_on(queue),
-        budget_for(arrays),
-    )
-    return runner if budget >= runner.max_bytes else replace(runner, max_bytes=budget)
+    runner = _runner_on(queue, budget_for(arrays))
+    if wait_for:
+        cl.wait_for_events(wait_for)
+    return runner
 
 
-@lru_cache(maxsize=32)
-def _runner_on(queue: cl.CommandQueue) -> HostRunner:
-    in_place, limit = queue.device.type & cl.device_type.CPU != 0, queue.device.max_mem_alloc_size
-    return HostRunner(queue, in_place, limit if in_place else min(limit, _UPLOAD_BYTES))
+def _runner_on(queue: cl.CommandQueue | None, budget: float) -> HostRunner:
+    if queue is None:
+        return HostRunner(None, True, budget)
+    state = vetted(queue)
+    limit = state.max_bytes if state.shares_memory else min(state.max_bytes, _UPLOAD_BYTES)
+    return HostRunner(queue, state.shares_memory, min(limit, budget))

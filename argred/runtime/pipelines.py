@@ -24,7 +24,8 @@ from pyopencl.array import Array
 from argred.creation import rewrite
 from argred.errors import ArgredError, ArgumentError
 from argred.files import replacing
-from argred.runtime.devices import default_queue
+from argred.runtime.devices import default_queue, vetted
+from argred.runtime.memory import download
 from argred.runtime.staging import DeviceStages, Values
 
 
@@ -56,8 +57,10 @@ def pipeline(
     if isinstance(batches, Mapping):
         raise ArgumentError("batches is one dict. Pass a list of dicts, or a generator of them.")
     stages = [_checked_stage(number, stage) for number, stage in enumerate(stages)]
-    if any(map(_is_kernel, stages)) and (queue := queue or default_queue()) is None:
-        raise ArgredError("a stage needs a device, and no OpenCL device works. Run 'argred devices'.")
+    if any(map(_is_kernel, stages)):
+        if (queue := queue or default_queue()) is None:
+            raise ArgredError("a stage needs a device, and no OpenCL device works. Run 'argred devices'.")
+        vetted(queue)
     folder = None if dump is None else Path(dump)
     if folder is not None:
         try:
@@ -85,13 +88,15 @@ def _snapshot(values: Any, what: str) -> Values:
     """Whoever made the arrays may fill them anew for the next batch."""
     if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
         raise ArgumentError(f"{what} is a {type(values).__name__}, and must be a dict of arrays by name.")
-    return {name: x.get() if isinstance(x, Array) else np.array(x, subok=True) for name, x in values.items()}
+    return {name: download(x) if isinstance(x, Array) else np.array(x, subok=True) for name, x in values.items()}
 
 
 def _dump(folder: Path, prefix: str, arrays: Values) -> None:
     for name, array in arrays.items():
+        if np.ma.is_masked(array):
+            raise ArgumentError(f"'{name}' has masked elements, and a .npy file holds no mask. Fill it, or omit dump.")
         with replacing(folder / f"{prefix}-{quote(name, safe='')}.npy") as file:
-            np.save(file, array, allow_pickle=False)
+            np.save(file, np.asarray(array), allow_pickle=False)
 
 
 class _Step:

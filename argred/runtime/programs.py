@@ -7,34 +7,45 @@ scratch memory in every call.
 from __future__ import annotations
 
 import contextlib
+import pickle
+import re
 import sqlite3
 import threading
 import warnings
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import loopy as lp
-import numpy as np
 import pyopencl as cl
 from loopy.schedule import CallKernel, get_insn_ids_for_block_at
 from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
-from pytools.persistent_dict import NoSuchEntryError, PersistentDict
+from pytools.persistent_dict import PersistentDict
 
 from argred.errors import DtypeError
 from argred.expressions import Expr
+from argred.runtime.forks import unlocked_in_child
 from argred.runtime.lifetimes import hold
+from argred.runtime.queues import QueueState, state_of
+from argred.runtime.signatures import Extent, Given, Signature
 from argred.schedules import schedule_typed
 from argred.schedules.arithmetic import evaluate
 from argred.schedules.assembly import Launch, has_own_grid
 from argred.schedules.table import Machine
-from argred.targets import build_c_function, source_fingerprint, warn_of_build_options
+from argred.targets import build_c_function, source_fingerprint, warn_of_build_options, warn_of_subnormals
 
 Sizes = tuple[tuple[str, int], ...]
 
-building = threading.RLock()  # loopy is not thread-safe
-_launching = threading.Lock()  # nor are an OpenCL kernel's arguments
+building = unlocked_in_child(threading.RLock())  # loopy is not thread-safe
+_launching = unlocked_in_child(threading.Lock())  # nor are an OpenCL kernel's arguments
+
+_DOUBLE = re.compile(r"\bc?double(?:\d*|_t)\b")
+
+
+class NoDoublesError(DtypeError):
+    """A kernel computes with float64, and its device cannot."""
 
 
 class Recipe(Protocol):
@@ -56,7 +67,7 @@ class _Stage(NamedTuple):
 class _Generated:
     source: str
     stages: tuple[_Stage, ...]
-    scalars: Mapping[str, np.dtype]
+    signature: Signature
     scratch: Mapping[str, Expr]  # in bytes
     launches: tuple[Launch, ...]
 
@@ -82,7 +93,7 @@ def _generate(recipe: Recipe, machine: Machine) -> _Generated:
     return _Generated(
         lp.generate_code_v2(t_unit).device_code(),
         tuple(stages),
-        {arg.name: arg.dtype.numpy_dtype for arg in kernel.args if isinstance(arg, lp.ValueArg)},
+        Signature.of(kernel),
         {tv.name: tv.nbytes for tv in in_memory},
         tuple(launches),
     )
@@ -92,109 +103,99 @@ def _from_disk(key: str, generate: Callable[[], _Generated]) -> _Generated:
     """A cache that cannot be read or written only costs time."""
     store = None
     if lp.CACHING_ENABLED:
-        with contextlib.suppress(NoSuchEntryError, OSError, sqlite3.Error):
+        with contextlib.suppress(Exception):  # unpickling a damaged entry can raise anything
             store = PersistentDict("argred-programs", safe_sync=False)
-            found: _Generated = store.fetch(key)
+            found: _Generated = pickle.loads(zlib.decompress(store.fetch(key)))  # zlib's checksum finds a changed bit
             return found
     generated = generate()
     if store is not None:
         with contextlib.suppress(OSError, sqlite3.Error):
-            store.store(key, generated)
+            store.store(key, zlib.compress(pickle.dumps(generated)))
     return generated
 
 
-class _Program:
+@lru_cache(maxsize=512)
+def _programs(recipe: Recipe, machine: Machine) -> _Generated:
+    return _from_disk(repr((recipe, machine, source_fingerprint(), lp.VERSION)), lambda: _generate(recipe, machine))
+
+
+class _Build:
     """One recipe, built for one device."""
 
-    def __init__(self, recipe: Recipe, context: cl.Context, device: cl.Device, machine: Machine) -> None:
-        key = repr((recipe, machine, source_fingerprint(), lp.VERSION))
-        self.code = code = _from_disk(key, lambda: _generate(recipe, machine))
-        if "cl_khr_fp64" in code.source and not device.double_fp_config:
-            raise DtypeError(f"{device.name} cannot compute with dtype float64. Use float32, or another device.")
+    def __init__(self, code: _Generated, context: cl.Context, device: cl.Device) -> None:
+        self.code, signature = code, code.signature
+        if not device.double_fp_config and _DOUBLE.search(code.source):
+            raise NoDoublesError(f"{device.name} cannot compute with dtype float64. Use float32, or another device.")
         warn_of_build_options("argred", lp.PyOpenCLTarget())
+        warn_of_subnormals(device, [array.dtype for array in signature.arrays.values()])
         with warnings.catch_warnings():  # some drivers fill the log of a clean build
             warnings.simplefilter("ignore", cl.CompilerWarning)
             built = cl.Program(context, code.source).build(devices=[device])
         self.kernels = [cl.Kernel(built, stage.name) for stage in code.stages]
         for kernel, stage in zip(self.kernels, code.stages, strict=True):  # or each scalar would take 30 microseconds
-            kernel.set_scalar_arg_dtypes([code.scalars.get(name) for name in stage.arguments])
+            kernel.set_scalar_arg_dtypes([signature.scalars.get(name) for name in stage.arguments])
         # For arrays that a call does not touch. With AVX-512, a masked-off store to a null pointer takes some 100 ns.
         self.unused = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=bytes(256))
-        self.holder: object = None  # the call whose scalars the kernels hold
+        self.holder: object = None  # the stages whose scalars the kernels hold
+
+
+def _build_for(recipe: Recipe, state: QueueState, machine: Machine) -> _Build:
+    with building:
+        key = (recipe, machine, state.device)
+        build: _Build | None = state.builds.get(key)
+        return build or state.builds.keep(key, _Build(_programs(recipe, machine), state.context, state.device))
 
 
 class Call:
-    """A program with all of its scalar arguments, ready to be enqueued with any buffers."""
+    """A program with all of its scalar arguments, ready to be enqueued on one queue with any buffers.
 
-    def __init__(self, recipe: Recipe, queue: cl.CommandQueue, sizes: Sizes, buffer_names: Sequence[str]) -> None:
-        self.program = program = _program_for(recipe, queue)
-        code, values = program.code, dict(sizes)
+    *given* names the buffers and their dtypes. *extents* is for arrays whose shape the kernel does not declare.
+    """
+
+    def __init__(
+        self, recipe: Recipe, queue: cl.CommandQueue, sizes: Sizes, given: Given,
+        extents: Mapping[str, Extent] | None = None,
+    ) -> None:  # fmt: skip
+        state = state_of(queue)
+        self.build = build = _build_for(recipe, state, machine_of(queue))
+        code, values = build.code, dict(sizes)
         if values.get("wants_value") == 0:  # masked stores then stay inside the placeholder, whatever the size
             values.update((name, 0) for name in list(values) if name.startswith("value_"))
+        self.least_bytes = code.signature.least_bytes(values, given, extents or {})
         for launch in code.launches:
             launch.add_arguments(values)
-        self.queue, self.scratch = queue, _scratch_of(queue)
-        self.scratch_bytes = [evaluate(size, values) for size in code.scratch.values()]
-        sources = [*buffer_names, *code.scratch]
+        self.partials, self.partial_bytes = state.partials, [evaluate(size, values) for size in code.scratch.values()]
+        self.names = [*(name for name, _ in given), *code.scratch]
         self.stages = []
-        for stage, kernel in zip(code.stages, program.kernels, strict=True):
+        for stage, kernel in zip(code.stages, build.kernels, strict=True):
             if groups := evaluate(stage.groups, values):
-                scalars = [values[name] if name in code.scalars else None for name in stage.arguments]
-                buffers = [(k, sources.index(name)) for k, name in enumerate(stage.arguments) if scalars[k] is None]
+                is_scalar = code.signature.scalars.__contains__
+                scalars = [values[name] if is_scalar(name) else build.unused for name in stage.arguments]
+                buffers = [(k, self.names.index(name)) for k, name in enumerate(stage.arguments) if not is_scalar(name)]
                 self.stages.append((kernel, (groups * stage.group_size,), (stage.group_size,), buffers, scalars))
 
-    def __call__(self, buffers: Sequence[Any], wait_for: Sequence[Any]) -> Any:
+    def __call__(self, queue: cl.CommandQueue, buffers: Sequence[Any], wait_for: Sequence[Any]) -> Any:
         """Enqueue all stages, and return the event of the last."""
-        unused = self.program.unused
+        build, partials = self.build, self.partials
+        for position, least in self.least_bytes:
+            if (n_bytes := getattr(buffers[position], "size", 0)) < least:
+                raise build.code.signature.too_short(self.names[position], n_bytes, least)
         with _launching:
-            if self.program.holder is not self:
-                self.program.holder = None
+            if build.holder is not self.stages:
+                build.holder = None
                 for kernel, *_, scalars in self.stages:
-                    kernel.set_args(*[unused if scalar is None else scalar for scalar in scalars])
-                self.program.holder = self
-            earlier, scratch = self.scratch.buffers, self.scratch.get(self.scratch_bytes)
+                    kernel.set_args(*scalars)
+                build.holder = self.stages
+            earlier, scratch = partials.buffers, partials.get(self.partial_bytes)
             buffers = [*buffers, *scratch]
             for kernel, items, group_size, places, _ in self.stages:
                 for position, source in places:
-                    kernel.set_arg(position, unused if buffers[source] is None else buffers[source])
-                event = cl.enqueue_nd_range_kernel(self.queue, kernel, items, group_size, None, wait_for)
-                wait_for = () if self.scratch.in_order else (event,)
-        if self.scratch.buffers is not earlier:
-            hold(self.queue, event, (earlier, scratch))
+                    kernel.set_arg(position, build.unused if buffers[source] is None else buffers[source])
+                event = cl.enqueue_nd_range_kernel(queue, kernel, items, group_size, None, wait_for)
+                wait_for = () if partials.in_order else (event,)
+        if partials.buffers is not earlier:
+            hold(queue, event, (earlier, scratch))
         return event
-
-
-def is_in_order(queue: cl.CommandQueue) -> bool:
-    return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-
-
-class _Scratch:
-    """One queue's buffers for partial results. Calls on an in-order queue cannot overlap, so they share them."""
-
-    def __init__(self, queue: cl.CommandQueue) -> None:
-        self.context = queue.context
-        self.in_order = is_in_order(queue)
-        self.size = 0
-        self.buffers: list[cl.Buffer] = []
-
-    def get(self, sizes: Sequence[int]) -> Sequence[cl.Buffer | None]:
-        """At least as many buffers, each at least as large."""
-        size = max(sizes, default=0)
-        if size == 0:
-            return [None] * len(sizes)
-        if size > self.size or len(sizes) > len(self.buffers) or not self.in_order:
-            self.size = 1 << (size - 1).bit_length()
-            self.buffers = [cl.Buffer(self.context, cl.mem_flags.READ_WRITE, self.size) for _ in sizes]
-        return self.buffers
-
-
-_scratch_of = lru_cache(maxsize=32)(_Scratch)
-_programs = lru_cache(maxsize=512)(_Program)
-
-
-def _program_for(recipe: Recipe, queue: cl.CommandQueue) -> _Program:
-    with building:
-        return _programs(recipe, queue.context, queue.device, machine_of(queue))
 
 
 def machine_of(queue: cl.CommandQueue) -> Machine:
@@ -204,16 +205,42 @@ def machine_of(queue: cl.CommandQueue) -> Machine:
 #: Queues whose kernels get another schedule than their device's. Set before a queue's first call.
 overrides: dict[cl.CommandQueue, Machine] = {}
 _machine_of = lru_cache(maxsize=32)(Machine.of)
-prepared_call = lru_cache(maxsize=1024)(Call)
+
+
+class SerialCall:
+    """Like :class:`Call`, but through C on one core. Its buffers are NumPy arrays, and it returns when it is done."""
+
+    def __init__(self, recipe: Recipe, sizes: Sizes, given: Given, extents: Mapping[str, Extent] | None = None) -> None:
+        self.function, self.signature, self.passed = _c_function_for(recipe)
+        self.values, self.names = dict(sizes), [name for name, _ in given]
+        self.least_bytes = self.signature.least_bytes(self.values, given, extents or {})
+
+    def __call__(self, queue: Any, buffers: Sequence[Any], wait_for: Sequence[Any]) -> None:
+        for position, least in self.least_bytes:
+            if (n_bytes := getattr(buffers[position], "nbytes", 0)) < least:
+                raise self.signature.too_short(self.names[position], n_bytes, least)
+        values = {**self.values, **dict(zip(self.names, buffers, strict=True))}
+        self.function(*(values[name] for name in self.passed))
+
+
+_serial_call = lru_cache(maxsize=1024)(SerialCall)
+
+
+def prepared_call(recipe: Recipe, queue: cl.CommandQueue | None, sizes: Sizes, given: Given) -> Call | SerialCall:
+    """A call that is made once for these arguments. Without a queue it runs through C."""
+    if queue is None:
+        return _serial_call(recipe, sizes, given)
+    plans, key = state_of(queue).plans, (recipe, sizes, given)
+    call: Call = plans.get(key) or plans.keep(key, Call(recipe, queue, sizes, given))
+    return call
 
 
 @lru_cache(maxsize=512)
-def c_function_for(recipe: Recipe) -> Callable[[Mapping[str, Any]], None]:
-    """The recipe as one serial C function, which takes its arguments by name."""
+def _c_function_for(recipe: Recipe) -> tuple[Callable[..., None], Signature, Sequence[str]]:
+    """The recipe as one serial C function, its signature, and the names of its arguments in order."""
     with building:
         target = lp.ExecutableCTarget()
         t_unit = lp.linearize(lp.preprocess_kernel(recipe.make(target)))
         kernel = t_unit.default_entrypoint
         function = build_c_function(kernel, lp.generate_code_v2(t_unit).device_code(), target.compiler)
-    names = get_kernel_arg_info(kernel).passed_names
-    return lambda values: function(*(values[name] for name in names))
+    return function, Signature.of(kernel), get_kernel_arg_info(kernel).passed_names

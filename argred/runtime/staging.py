@@ -11,7 +11,8 @@ import pyopencl as cl
 from pyopencl.array import Array
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from argred.errors import ArgredError
+from argred.errors import ArgredError, ArgumentError
+from argred.runtime.forks import refuse_after_fork
 from argred.runtime.programs import building
 
 Values = dict[str, Any]
@@ -65,6 +66,7 @@ class DeviceStages:
     def __init__(
         self, units: Mapping[int, lp.TranslationUnit], fetched: Sequence[int], queue: cl.CommandQueue, depth: int
     ) -> None:
+        refuse_after_fork()
         self.kernels = {number: unit.default_entrypoint for number, unit in units.items()}
         self.executors = {
             n: lp.set_options(unit, return_dict=True).executor(queue.context) for n, unit in units.items()
@@ -93,6 +95,11 @@ class DeviceStages:
                         f"stage {number} needs '{arg.name}'. The batch and the earlier stages give: {known}."
                         + " If the kernel only writes and rereads it, declare it with is_input=False."
                         * bool(arg.is_output)
+                    )
+                if arg.name not in on_device and np.ma.is_masked(values[arg.name]):
+                    raise ArgumentError(
+                        f"stage {number}: '{arg.name}' has masked elements, and a kernel would take them for data. "
+                        "Fill it, and pass its mask as another array."
                     )
                 if isinstance(arg, lp.ValueArg):
                     arguments[arg.name] = values[arg.name][()]
