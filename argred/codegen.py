@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import cgen
@@ -13,15 +13,16 @@ import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy.codegen.control import generate_code_for_sched_index
+from loopy.expression import dtype_to_type_context
 from loopy.kernel.data import UnrollHintTag, VectorizeTag
 from loopy.schedule import CallKernel
 from loopy.symbolic import get_start_subscript_from_sar
 from loopy.target.c import CExpression, DTypeRegistryWrapper, FunctionDeclarationWrapper
 from loopy.types import to_loopy_type
 
-from argred.expressions import Expr
+from argred.expressions import Converted, Expr, is_condition
 
-HALF, FLOAT = to_loopy_type(np.float16), to_loopy_type(np.float32)
+BOOL, HALF, FLOAT = map(to_loopy_type, (np.bool_, np.float16, np.float32))
 MARK = "//instruction"
 
 Mixin: Any = object  # stands for the class that :func:`mixed_in` puts behind a mixin
@@ -46,6 +47,10 @@ def _stores_half(variable: Any) -> bool:
     """float16 takes two bytes in global memory. Everywhere else it is held as a float."""
     in_memory = getattr(variable, "address_space", None) == lp.AddressSpace.GLOBAL
     return in_memory and variable.dtype == HALF
+
+
+def _in_parentheses(code: Expr) -> Expr:
+    return p.Variable("")(code)
 
 
 def _has_half_type(target: Any) -> bool:
@@ -75,7 +80,28 @@ class _Expressions(Mixin):
                 return element
         return p.Variable("&")(element)
 
+    def __call__(self, expr: Expr, prec: Any = None, type_context: Any = None, needed_dtype: Any = None) -> Any:
+        is_target = type_context is None and self._reads_foreign_bool(expr) and expr in self._targets
+        if is_target:  # loopy maps the left side of an assignment as it does any other expression
+            return CExpression(self.codegen_state.ast_builder.get_c_expression_to_code_mapper(), self.element(expr))
+        return super().__call__(expr, prec, type_context, needed_dtype)
+
+    @property
+    def _targets(self) -> list[Expr]:
+        return [target for insn in self.kernel.instructions for target in getattr(insn, "assignees", ())]
+
+    def _reads_foreign_bool(self, expr: Expr) -> bool:
+        """The caller's memory may hold any byte but 0 for true."""
+        variable = expr.aggregate if isinstance(expr, p.Subscript) else expr
+        array = self.kernel.arg_dict.get(variable.name) if isinstance(variable, p.Variable) else None
+        return getattr(array, "address_space", None) == lp.AddressSpace.GLOBAL and getattr(array, "dtype", None) == BOOL
+
     def _load(self, expr: Expr, name: str, type_context: Any, fallback: Any) -> Expr:
+        if self._reads_foreign_bool(expr):
+            # OpenCL has it as a char. A compiler of C takes for granted that a bool is 0 or 1.
+            is_char = isinstance(self.kernel.target, lp.OpenCLTarget)
+            byte = self.element(expr) if is_char else p.Variable("*(char const *) ")(self.address(expr))
+            return _in_parentheses(p.Comparison(byte, "!=", 0))
         if not _stores_half(self.kernel.arg_dict.get(name) or self.kernel.temporary_variables.get(name)):
             return fallback(expr, type_context)
         if _has_half_type(self.kernel.target):
@@ -98,10 +124,37 @@ class _Expressions(Mixin):
             return p.Variable("-")(self.rec(rest[0], type_context))
         return super().map_product(expr, type_context)
 
+    def map_type_cast(self, expr: Expr, type_context: Any) -> Expr:
+        if not isinstance(expr, Converted):
+            return super().map_type_cast(expr, type_context)
+        given, wanted = self.infer_type(expr.child), self.infer_type(expr)
+        if wanted == BOOL:
+            return _in_parentheses(self.rec(expr.child if is_condition(expr.child) else expr.child.ne(0), "b"))
+        context = dtype_to_type_context(self.kernel.target, FLOAT if wanted == HALF else wanted)
+        if given != wanted:
+            return self.rec(expr.child, context, wanted)
+        code = self.rec(expr.child, context)
+        if wanted.numpy_dtype.kind not in "iuf":
+            return _in_parentheses(code)
+        return p.Variable(f"({self.kernel.target.dtype_to_typename(wanted)}) ")(code)
+
+    def map_bitwise_not(self, expr: Expr, type_context: Any) -> Expr:
+        """In C, ``~`` makes both false and true into true."""
+        if self.infer_type(expr.child) == BOOL:
+            return p.LogicalNot(self.rec(expr.child, type_context))
+        return super().map_bitwise_not(expr, type_context)
+
+    def map_comparison(self, expr: Expr, type_context: Any) -> Expr:
+        """loopy sets parentheses by Python's precedences, and C would read ``x & 1 == 0`` as ``x & (1 == 0)``."""
+        code = super().map_comparison(expr, type_context)
+        loose = p.Comparison | p.BitwiseAnd | p.BitwiseOr | p.BitwiseXor
+        left, right = (_in_parentheses(e) if isinstance(e, loose) else e for e in (code.left, code.right))
+        return p.Comparison(left, code.operator, right)
+
     def _shift(self, expr: Expr, type_context: Any) -> Expr:
         """Compilers warn of a sum in a shift without parentheses, and loopy writes none."""
         operands = (self.rec(operand, type_context) for operand in (expr.shiftee, expr.shift))
-        return type(expr)(*(p.Variable("")(e) if isinstance(e, p.Sum) else e for e in operands))
+        return type(expr)(*(_in_parentheses(e) if isinstance(e, p.Sum) else e for e in operands))
 
     map_left_shift = map_right_shift = _shift
 
@@ -129,6 +182,12 @@ class _Widening(lp.ScalarCallable):
         return self.function.with_descrs(arg_id_to_descr, clbl_inf_ctx)
 
 
+def _unless_variable(mangler: Any, kernel: lp.LoopKernel, name: str) -> Any:
+    """loopy takes every name that starts like ``M_PI`` or ``INT_MAX`` for a constant of that type."""
+    meaning = mangler(kernel, name)
+    return None if meaning is None or name in kernel.all_variable_names() else meaning
+
+
 class DeviceCode(Mixin):
     """Mixed into a target's builder of device code."""
 
@@ -137,6 +196,9 @@ class DeviceCode(Mixin):
     @property
     def known_callables(self) -> Any:
         return {name: _Widening(name, clbl) for name, clbl in super().known_callables.items()}
+
+    def symbol_manglers(self) -> Any:
+        return [partial(_unless_variable, mangler) for mangler in super().symbol_manglers()]
 
     def preamble_generators(self) -> Any:
         return [*super().preamble_generators(), _headers]
@@ -199,6 +261,10 @@ class EveryStage(Mixin):
 
 def _headers(info: Any) -> Iterator[tuple[str, str]]:
     kernel = info.kernel
+    if isinstance(kernel.target, lp.OpenCLTarget) and "barrier" in kernel.all_variable_names():
+        # The variable would hide the function from the schedules.
+        yield "10_argred_barrier", "static void argred_barrier(cl_mem_fence_flags flags) { barrier(flags); }"
+        yield "11_argred_barrier", "#undef barrier\n#define barrier(flags) argred_barrier(flags)"
     if isinstance(kernel.target, lp.CudaTarget):
         # NVRTC has no math.h.
         yield "10_argred_inf", "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif"
@@ -245,7 +311,12 @@ class VectorLoad(lp.ScalarCallable):
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         stored = expression_to_code_mapper.infer_type(expression.parameters[0])
-        address = expression_to_code_mapper.address(expression.parameters[0])
+        lanes = self._lanes(stored, expression_to_code_mapper.address(expression.parameters[0]), target)
+        if stored != BOOL:
+            return lanes
+        return p.Variable("-")(p.Comparison(lanes, "!=", p.Variable("(char) ")(0)))  # a vector's true is -1
+
+    def _lanes(self, stored: Any, address: Expr, target: Any) -> Expr:
         if not self.aligned:
             return p.Variable(f"vload{'_half' * (stored == HALF)}{self.width}")(0, address)
         # NVIDIA's compiler splits a vector of small elements into several loads, so read words.

@@ -9,6 +9,7 @@ import numpy as np
 import pymbolic.primitives as p
 from loopy.symbolic import Reduction, TypeCast, UncachedIdentityMapper, UncachedWalkMapper
 from loopy.symbolic import get_dependencies as _get_dependencies
+from loopy.types import to_loopy_type
 
 #: An expression or a number. pymbolic's own union forbids arithmetic on half of its members.
 Expr = Any
@@ -48,9 +49,14 @@ def is_true(expr: Expr) -> bool:
     return isinstance(expr, bool | np.bool_) and bool(expr)
 
 
+def is_condition(expr: Expr) -> bool:
+    """Is this 0 or 1 by its form?"""
+    return isinstance(expr, p.Comparison | p.LogicalAnd | p.LogicalOr | p.LogicalNot)
+
+
 def truth(expr: Expr) -> Expr:
     """*expr* as a condition. loopy's own cast to bool goes through ``char`` and turns 256 into 0."""
-    if isinstance(expr, p.Comparison | p.LogicalAnd | p.LogicalOr | p.LogicalNot):
+    if is_condition(expr):
         return expr
     return np.bool_(expr) if p.is_constant(expr) else p.Comparison(expr, "!=", 0)
 
@@ -70,6 +76,27 @@ def maximum(a: Expr, b: Expr) -> Expr:
 
 def cast(expr: Expr, dtype: Any) -> Expr:
     return TypeCast(np.dtype(dtype), expr)
+
+
+class _NotAffine:
+    """loopy's conversion to isl fails on a cast. It falls back on this method, and then calls the node not affine."""
+
+    mapper_method = "map_literal"
+
+
+@p.expr_dataclass(init=False)
+class Converted(TypeCast, _NotAffine):
+    """The value that a variable of this type would hold after ``variable = child``.
+
+    loopy drops a cast to the type that it infers, although C widens the sum of two bytes to an ``int``. It also
+    lets the surrounding expression decide the type of a constant, and whether ``/`` divides integers.
+    """
+
+    mapper_method = "map_type_cast"
+
+    def __init__(self, dtype: Any, child: Expr) -> None:
+        object.__setattr__(self, "_type_name", to_loopy_type(dtype).numpy_dtype.name)
+        object.__setattr__(self, "child", child)
 
 
 def dependencies(expr: Expr) -> frozenset[str]:

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.library.reduction import ArgMaxReductionOperation, ArgMinReductionOperation
+from loopy.library.reduction import ArgMaxReductionOperation, ArgMinReductionOperation, SumReductionOperation
 from loopy.symbolic import Reduction, SubArrayRef
 
 from argred.builder import Instruction
 from argred.errors import ArgredError, instruction_error
-from argred.expressions import Expr, all_of, is_true, negate, nodes, substitute, transform, truth
+from argred.expressions import (
+    Converted,
+    Expr,
+    all_of,
+    is_condition,
+    is_true,
+    negate,
+    nodes,
+    substitute,
+    transform,
+    truth,
+)
 from argred.ordering import Candidate, Comparison, Ordering
-from argred.reduction import ArgReduction, UnrewrittenReduction
+from argred.reduction import ArgReduction, CountingSum, UnrewrittenReduction
 from argred.sites import ArgResult, SiteInstruction
 
 _SPELLED = (ArgMinReductionOperation, ArgMaxReductionOperation, UnrewrittenReduction)
@@ -70,7 +81,7 @@ def normalize(kernel: lp.LoopKernel, ties: str, orders: Mapping[str, Rule]) -> l
     """
     if _in_rules(kernel):
         kernel = lp.expand_subst(kernel)
-    hoister = _Hoister(_type_infinity(kernel), ties, orders)
+    hoister = _Hoister(_count_truths(_type_infinity(kernel)), ties, orders)
     kernel = hoister.kernel
     instructions = [new for insn in kernel.instructions for new in hoister.split(insn)]
     return kernel.copy(
@@ -84,11 +95,26 @@ def _type_infinity(kernel: lp.LoopKernel) -> lp.LoopKernel:
     if not isinstance(arg, lp.ValueArg) or arg.dtype is not None or "inf" in kernel.all_params():
         return kernel
 
-    def convert(expr: Expr) -> Expr:
-        return substitute(expr, {"inf": np.float32(np.inf)})
+    kernel = kernel.copy(args=[other for other in kernel.args if other is not arg])
+    return _with_expressions(kernel, lambda expr: substitute(expr, {"inf": np.float32(np.inf)}))
 
+
+def _count_truths(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """Give a sum of comparisons the type int32. loopy infers bool, which cannot hold the count."""
+
+    def count(node: Expr) -> Expr | None:
+        if isinstance(node, Reduction) and type(node.operation) is SumReductionOperation:
+            return Reduction(CountingSum(), node.inames, transform(node.expr, count), node.allow_simultaneous)
+        if isinstance(node, p.Sum) and all(map(is_condition, node.children)):
+            first, *rest = transform(node.children, count)
+            return p.Sum((Converted(np.int32, first), *rest))
+        return None
+
+    return _with_expressions(kernel, lambda expr: transform(expr, count))
+
+
+def _with_expressions(kernel: lp.LoopKernel, convert: Callable[[Expr], Expr]) -> lp.LoopKernel:
     return kernel.copy(
-        args=[other for other in kernel.args if other is not arg],
         instructions=[insn.with_transformed_expressions(convert) for insn in kernel.instructions],
         substitutions={n: replace(r, expression=convert(r.expression)) for n, r in kernel.substitutions.items()},
     )

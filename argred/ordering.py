@@ -15,7 +15,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.errors import ArgumentError, DtypeError
-from argred.expressions import Expr, all_of, choose
+from argred.expressions import Expr, all_of, choose, negate
 
 FUNCTIONS = ("argmin", "argmax", "nanargmin", "nanargmax")
 
@@ -95,6 +95,8 @@ class Ordering:
 
     def better(self, a: Expr, b: Expr, dtype: np.dtype, yes: Expr, no: Expr) -> Expr:
         """*yes* if the admitted value *a* is strictly better than *b*."""
+        if dtype.kind == "b":  # any byte but 0 is true
+            return choose(all_of(a, negate(b)) if self.largest else all_of(negate(a), b), yes, no)
         if self.skip_nan or dtype.kind != "f":
             return choose(p.Comparison(a, ">" if self.largest else "<", b), yes, no)
         # Nothing beats a NaN, and a NaN in `a` fails the test for "no better".
@@ -126,7 +128,7 @@ class Ordering:
         """
         admitted = all_of(new.found, *map(self.admits, new.keys, dtypes.keys))
         if not self.is_plain:  # one integer sums the keys up, and the plain rules take it from there
-            lead = judge.name(self._lead(new, best, dtypes, judge, all_of(admitted, best.found)))
+            lead = self._lead(new, best, dtypes, judge, all_of(admitted, best.found))
             new, best = Candidate((lead,), new.indices, admitted), Candidate((0,), best.indices, best.found)
             scores = Candidate((np.dtype(np.int32),), dtypes.indices, dtypes.found)
             return Ordering(True, False, self.last_tie).replaces(new, best, scores, judge, ascending=ascending)
@@ -150,7 +152,7 @@ class Ordering:
         return choose(p.LogicalOr((ahead, behind)), choose(ahead, 1, 0), in_full)
 
     def _lead(self, a: Candidate, b: Candidate, dtypes: Candidate, judge: Judge, are_real: Expr) -> Expr:
-        """An integer that is positive if the keys of *a* are better, and negative if they are worse."""
+        """A variable that is positive if the keys of *a* are better, and negative if they are worse."""
         lead, split = 0, self.n_keys - (self.less.arity if self.less else 0)
         if self.less:
             # The user's kernel sees no NaN, with which few comparisons are an order. Asking it both ways
@@ -159,9 +161,10 @@ class Ordering:
             x_is_number, y_is_number = (all_of(*map(_is_number, keys, dtypes.keys[split:])) for keys in (x, y))
             below, above = (judge.ask(all_of(are_real, x_is_number, y_is_number), *pair) for pair in [(x, y), (y, x)])
             lead = above - below if self.largest else below - above
-            lead = choose(x_is_number, choose(y_is_number, lead, -1), choose(y_is_number, 1, 0))
+            lead = judge.name(choose(x_is_number, choose(y_is_number, lead, -1), choose(y_is_number, 1, 0)))
+        # Each key's outcome gets a name, or the next key would hold four copies of its expression.
         for first, second, dtype in list(zip(a.keys, b.keys, dtypes.keys, strict=True))[:split][::-1]:
-            lead = self.better(first, second, dtype, 1, self.better(second, first, dtype, -1, lead))
+            lead = judge.name(self.better(first, second, dtype, 1, self.better(second, first, dtype, -1, lead)))
         return lead
 
     def worst(self, dtype: np.dtype) -> Expr:

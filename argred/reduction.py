@@ -14,7 +14,7 @@ import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy.kernel.function_interface import ArrayArgDescriptor, ValueArgDescriptor
 from loopy.library.function import MakeTupleCallable
-from loopy.library.reduction import ReductionOperation
+from loopy.library.reduction import ReductionOperation, SumReductionOperation
 from loopy.symbolic import ResolvedFunction, SubArrayRef
 from loopy.translation_unit import add_callable_to_table
 from loopy.types import to_loopy_type
@@ -106,6 +106,16 @@ class UnrewrittenReduction(ReductionOperation):
         )
 
     __call__ = neutral_element
+
+
+class CountingSum(SumReductionOperation):
+    """A sum in which true counts as 1. loopy's own would have the type bool."""
+
+    def __str__(self) -> str:
+        return "sum"
+
+    def result_dtypes(self, *dtypes: Any) -> Any:
+        return (to_loopy_type(np.int32),) if dtypes == (to_loopy_type(np.bool_),) else dtypes
 
 
 def parse_reduction(name: str) -> UnrewrittenReduction | None:

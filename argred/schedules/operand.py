@@ -11,11 +11,10 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from loopy.symbolic import Reduction
-from loopy.type_inference import TypeReader
 
 from argred.codegen import VectorLoad, lane_dtype
 from argred.domains import Box
-from argred.expressions import Expr, dependencies, is_true, minimum, nodes, transform
+from argred.expressions import Converted, Expr, dependencies, is_true, minimum, nodes, transform
 from argred.schedules.arithmetic import ceil_div, evaluate, is_known, product
 from argred.schedules.problem import Problem
 from argred.schedules.writer import ROLLED, Bindings, Writer, item
@@ -46,10 +45,14 @@ class _Stored:
 
     array: Expr
     axes: tuple[Axis, ...]
+    stands_for: np.dtype | None = None  # the sub-expression's type, if the array has another
 
     def at(self, place: _Place) -> Expr:
         has_lanes = any(axis.width > 1 for axis in self.axes)
         return item(self.array, *(place.slots[axis] for axis in self.axes), *(place.lane if has_lanes else ()))
+
+    def read(self, place: _Place) -> Expr:
+        return self.at(place) if self.stands_for is None else Converted(self.stands_for, self.at(place))
 
 
 class Tile:
@@ -73,7 +76,7 @@ class Tile:
         self.w, self.problem, self.at, self.axes = w, problem, at, tuple(axes)
         self.term_tag = f"unr_hint.{terms}" if terms > 1 else None
         self.stored: dict[Expr, _Stored] = {}
-        self.type_of = TypeReader(problem.kernel, w.callables)
+        self.type_of = problem.type_of
         self.starts = {axis: w.temporary(f"{axis.iname}_start", w.index_dtype, (axis.count,)) for axis in axes}
         for axis, starts in self.starts.items():
             with w.loop(f"{axis.iname}_slot", axis.count, "unr_hint") as slot:
@@ -109,14 +112,19 @@ class Tile:
         if flags or not is_ready:
             with self._each(self.axes, "unr") as place:
                 if not is_ready:
-                    w.assign(values.at(place), self._bind(value, place, self.at))
+                    # The operand wraps around in its own type, however wide the lanes are.
+                    own = self.problem.dtypes.value
+                    exact = value if own == dtype else Converted(own, value)
+                    w.assign(values.at(place), known.at(place) if known else self._bind(exact, place, self.at))
                 if flags:
                     w.assign(flags.at(place), p.If(self._bind(found, place, self.at), 1, 0))
         return values.array, flags and flags.array
 
     def _declare(self, name: str, dtype: Any, axes: tuple[Axis, ...]) -> _Stored:
         width = max((axis.width for axis in axes), default=1)
-        return _Stored(self.w.vectors(name, dtype, tuple(axis.count for axis in axes), width), axes)
+        held = lane_dtype(np.dtype(dtype))
+        array = self.w.vectors(name, held, tuple(axis.count for axis in axes), width)
+        return _Stored(array, axes, None if held == dtype else dtype)
 
     def _axes_of(self, expr: Expr) -> tuple[Axis, ...]:
         return tuple(axis for axis in self.axes if axis.iname in dependencies(expr))
@@ -133,13 +141,20 @@ class Tile:
             lane = place.lane[0] if axis.width > 1 and place.lane else 0
             bindings[axis.iname] = self.starts[axis][slot] + lane
 
-        def replace(node: Expr) -> Expr | None:
+        def replace(node: Expr, is_index: bool = False) -> Expr | None:
             if isinstance(node, p.ExpressionNode) and node in self.stored:
-                return self.stored[node].at(place)
+                return self.stored[node].read(place)
             if isinstance(node, p.FloorDiv | p.Remainder) and node in self.splits:
                 axis, array = self.splits[node]
                 return array[place.slots[axis]]
-            return bindings.get(node.name) if isinstance(node, p.Variable) else None
+            if isinstance(node, p.Subscript):
+                return p.Subscript(transform(node.aggregate, replace), transform(node.index, in_index))
+            value = bindings.get(node.name) if isinstance(node, p.Variable) else None
+            # Beside a float, the start and the lane would each become a float before they are added.
+            return Converted(self.w.index_dtype, value) if isinstance(value, p.Sum) and not is_index else value
+
+        def in_index(node: Expr) -> Expr | None:
+            return replace(node, is_index=True)
 
         return transform(expr, replace)
 
@@ -152,7 +167,7 @@ class Tile:
             self.stored.pop(subscript, None)
             axes = self._axes_of(subscript)
             stored = self.problem.element_dtype(subscript)
-            target = self._declare(f"{subscript.aggregate.name}_tile", lane_dtype(stored), axes)
+            target = self._declare(f"{subscript.aggregate.name}_tile", stored, axes)
             wide = next((a for a in axes if a.width > 1 and self.problem.is_contiguous(subscript, a.iname)), None)
             with self._each(axes, "vec" if wide else "unr") as place:
                 value = self._bind(subscript, _Place(place.slots, ()) if wide else place, at)
@@ -176,7 +191,7 @@ class Tile:
         w, box = self.w, self.problem.box_of_sum(node)
         assert box is not None
         dtype = self.type_of(node).numpy_dtype
-        total = self._declare("total", np.float32 if dtype == np.float16 else dtype, self._axes_of(node))
+        total = self._declare("total", dtype, self._axes_of(node))
         with self._each(total.axes, "vec") as place:
             w.assign(total.at(place), 0)
         outside = dict(self.stored)

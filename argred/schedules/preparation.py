@@ -5,14 +5,23 @@ from __future__ import annotations
 import loopy as lp
 import pymbolic.primitives as p
 from loopy.kernel.tools import find_recursive_dependencies
-from loopy.symbolic import SubArrayRef
+from loopy.symbolic import Reduction, SubArrayRef
 from loopy.type_inference import TypeReader
 
 from argred.builder import Instruction, inames_used_by
-from argred.codegen import HALF
-from argred.expressions import Expr, cast, nodes, reduction_inames, substitute
+from argred.expressions import (
+    Converted,
+    Expr,
+    dependencies,
+    is_condition,
+    nodes,
+    reduction_inames,
+    substitute,
+    transform,
+)
 from argred.finishing import keep_empty_rows
 from argred.mappers import expressions_of
+from argred.ordering import Candidate
 from argred.schedules.independence import loop_bounds
 from argred.sites import site_ids
 
@@ -51,16 +60,42 @@ def _fuse_one_input(kernel: lp.LoopKernel, site: Instruction, callables: object)
         definition = _definition(kernel, name, site)
         if definition is None:
             continue
-        value, dtype = definition.expression, kernel.temporary_variables[name].dtype
-        if dtype != HALF and (p.is_constant(value) or TypeReader(kernel, callables)(value) != dtype):
-            value = cast(value, dtype.numpy_dtype)
-        fused = site.copy(expression=substitute(site.expression, {name: value}))
+        expression = _inlined(site.expression, name, definition.expression, TypeReader(kernel, callables))
+        if expression is None:
+            continue
+        fused = site.copy(expression=expression)
         instructions = [fused if insn is site else insn for insn in kernel.instructions]
         if kernel.reader_map()[name] != {site.id} or name in fused.dependency_names() | kernel.all_params():
             return kernel.copy(instructions=instructions)
         kernel = lp.remove_instructions(kernel.copy(instructions=instructions), {definition.id})
         return kernel.copy(temporary_variables={n: tv for n, tv in kernel.temporary_variables.items() if n != name})
     return None
+
+
+def _inlined(reduction: Expr, name: str, value: Expr, type_of: TypeReader) -> Expr | None:
+    """*reduction* with *value* in the place of the temporary *name*, converted as the assignment would.
+
+    The conversion is left out where it changes nothing, because it hides a stride and keeps a sum from vectors.
+    """
+    dtype = type_of(p.Variable(name)).numpy_dtype
+    if dtype.kind == "b" and not is_condition(value):  # its byte may be any number
+        return None
+    outside = transform(value, lambda e: e.aggregate if isinstance(e, p.Subscript) else None)
+    reads = [p.Variable(other) for other in dependencies(outside)]
+    is_uniform = bool(reads) and all(type_of(e).numpy_dtype == dtype for e in (value, *reads))
+    converted = Converted(dtype, value)
+    as_index = value if is_uniform and dtype.itemsize >= 4 else converted
+    as_number = value if dtype.kind == "b" or (is_uniform and dtype.kind in "fc") else converted
+
+    def replace(node: Expr) -> Expr | None:
+        if isinstance(node, p.Subscript):
+            return substitute(node, {name: as_index})
+        return as_number if node == p.Variable(name) else None
+
+    fields = Candidate.of(reduction.expr, reduction.operation.ordering.n_keys)
+    keys, found = transform((fields.keys, fields.found), replace)
+    operand = (*keys, *substitute(fields.indices, {name: as_index}), found)
+    return Reduction(reduction.operation, reduction.inames, operand, reduction.allow_simultaneous)
 
 
 def _definition(kernel: lp.LoopKernel, name: str, site: Instruction) -> Instruction | None:

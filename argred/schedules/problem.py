@@ -13,6 +13,7 @@ import pymbolic.primitives as p
 from loopy.kernel.array import FixedStrideArrayDimTag
 from loopy.library.reduction import SumReductionOperation
 from loopy.symbolic import LinearSubscript, Reduction, flatten
+from loopy.type_inference import TypeReader
 from pytools.tag import Tag, tag_dataclass
 
 from argred import domains
@@ -43,6 +44,7 @@ class Problem:
     segments: tuple[domains.Range, ...]
     along: domains.Range
     contains: Expr
+    type_of: TypeReader
 
     @classmethod
     def of(cls, site: Site, callables: Any) -> Problem | None:
@@ -54,7 +56,7 @@ class Problem:
             return None
         dtypes = site.dtypes(callables).map(lambda dtype: np.dtype(np.float32) if dtype == np.float16 else dtype)
         ranges = sorted(box.ranges, key=lambda span: site.inames.index(span.iname))
-        problem = cls(site, dtypes, (), ranges[-1], box.contains)
+        problem = cls(site, dtypes, (), ranges[-1], box.contains, TypeReader(site.kernel, callables))
         along = max(reversed(ranges), key=lambda r: (problem.nearness(r.iname), site.direction(r.iname) != 0))
         return replace(problem, segments=tuple(span for span in ranges if span is not along), along=along)
 
@@ -157,6 +159,12 @@ class Problem:
         for node in self.sums:
             if not isinstance(node.operation, SumReductionOperation) or nodes(node.expr, Reduction):
                 return None
+            if self.type_of(node).numpy_dtype.kind not in "iuf":  # a vector holds nothing else
+                return None
+            # A sum runs ahead of the conditions around it, which may be there to keep a divisor from 0.
+            divisions = nodes(node.expr, p.FloorDiv | p.Remainder)
+            if any(dependencies(d.denominator) for d in divisions) and nodes(site.operand.fields, _CONDITIONAL):
+                return None
             box = self.box_of_sum(node)
             if box is None or not is_true(box.contains) or any(self.kernel.inames[name].tags for name in node.inames):
                 return None
@@ -228,6 +236,7 @@ class Problem:
 
 
 _INDIRECT = p.Subscript | LinearSubscript
+_CONDITIONAL = p.If | p.LogicalAnd | p.LogicalOr
 
 
 def box_of(kernel: lp.LoopKernel, inames: Iterable[str], outer: Iterable[str]) -> domains.Box | None:
