@@ -85,12 +85,17 @@ def warn_of_build_options(name: str, target: Any, options: Any = None) -> None:
 def warn_of_subnormals(device: Any, dtypes: Iterable[np.dtype | None]) -> None:
     """*dtypes* are those of a kernel's arrays, as far as they are known. OpenCL lets a device flush only float32."""
     if not device.single_fp_config & _CL_FP_DENORM and any(t is None or t.char in "fF" for t in dtypes):
-        warnings.warn(
-            f"{device.name} takes subnormal float32 numbers (below 1.2e-38 in size) for zero. "
-            "Arg-reductions may be wrong on such data.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+        _warn_of_flushing(device.name)
+
+
+@cache  # Python's own record of warnings is reset whenever a filter changes, as it does for each build
+def _warn_of_flushing(device: str) -> None:
+    warnings.warn(
+        f"{device} takes subnormal float32 numbers (below 1.2e-38 in size) for zero. "
+        "Arg-reductions may be wrong on such data.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 class Extension:

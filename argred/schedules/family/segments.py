@@ -284,7 +284,8 @@ class _LocalTile:
 
     def walk(self, base: Expr, item: Expr) -> None:
         c, w, best = self.c, self.w, self.c.problem.start(self.w)
-        with w.loop("u", self.chunk, "unr_hint") as u:
+        # PoCL 5.0's compiler crashes if the branches that compare several keys are unrolled here.
+        with w.loop("u", self.chunk, "unr_hint" if c.problem.site.ordering.is_plain else ROLLED) as u:
             place, mark = w.small("place", item * self.chunk + u), self.marks[u * self.size + item]
             self._offer(best, place, u)
             w.assign_all((best.found, mark), (less(mark, 1), best.indices[0]))
