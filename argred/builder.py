@@ -13,12 +13,21 @@ import pymbolic.primitives as p
 from loopy.kernel.data import Iname, parse_tag
 from loopy.symbolic import flatten
 from loopy.types import to_loopy_type
+from pytools.tag import Tag, tag_dataclass
 
 from argred import domains
 from argred.domains import Domain
 from argred.expressions import Expr, all_of, choose, dependencies, is_true, substitute, truth
 
 Instruction = Any  # loopy's instruction classes share no typed interface for their expressions
+
+
+@tag_dataclass
+class Auxiliary(Tag):
+    """Marks an instruction or a temporary that argred has made to serve one of the user's instructions."""
+
+
+AUXILIARY = frozenset([Auxiliary()])
 
 
 @dataclass(frozen=True)
@@ -246,6 +255,7 @@ class Builder:
             old = self.replacing
             if self.after != {new[-1].id}:
                 self.emit(lp.NoOpInstruction)
+            new[:-1] = [insn.copy(tags=insn.tags | AUXILIARY) for insn in new[:-1]]
             new[-1] = new[-1].copy(id=old.id, tags=old.tags)
             instructions = splice(kernel.instructions, old, new, dropping)
         return kernel.copy(

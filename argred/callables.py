@@ -7,12 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import loopy as lp
+import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy.kernel.creation import apply_single_writer_dependency_heuristic
 from loopy.kernel.function_interface import get_kw_pos_association
 from loopy.preprocess import _preprocess_single_kernel, filter_reachable_callables
+from loopy.symbolic import ResolvedFunction
 from loopy.translation_unit import rename_resolved_functions_in_a_single_kernel, resolve_callables
 
+from argred.errors import instruction_error
+from argred.reduction import Step
 from argred.sites import Site, expand_to_loop, site_ids
 
 
@@ -25,12 +29,14 @@ class Callee(lp.ScalarCallable):
     ``CallableKernel`` in the last step of preprocessing, when loopy describes its arguments.
 
     *kernel* may call the callables in *helpers*. *outlined* marks a kernel that is one reduction.
+    *fingerprint* tells a user's kernel from others that were registered under its name.
     """
 
     arg_id_to_dtype: Any
     kernel: lp.LoopKernel
     helpers: Any
     outlined: bool
+    fingerprint: str
     becomes: ClassVar[Any] = lp.CallableKernel
 
     def __init__(
@@ -39,6 +45,7 @@ class Callee(lp.ScalarCallable):
         kernel: lp.LoopKernel,
         helpers: Mapping[Any, Any],
         outlined: bool = False,
+        fingerprint: str = "",
         arg_id_to_dtype: Any = None,
         arg_id_to_descr: Any = None,
         name_in_target: str | None = None,
@@ -47,6 +54,7 @@ class Callee(lp.ScalarCallable):
         object.__setattr__(self, "kernel", kernel)
         object.__setattr__(self, "helpers", constantdict(helpers))
         object.__setattr__(self, "outlined", outlined)
+        object.__setattr__(self, "fingerprint", fingerprint)
 
     def unit(self, target: Any) -> lp.TranslationUnit:
         settings = {"target": target, "index_dtype": getattr(target, "index_dtype", self.kernel.index_dtype)}
@@ -57,6 +65,7 @@ class Callee(lp.ScalarCallable):
         return lp.TranslationUnit(constantdict(table), target, frozenset([self.kernel.name]))
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        check_bindings(clbl_inf_ctx.callables)
         positions, names = get_kw_pos_association(self.kernel)
         inputs = [position for position in names if position >= 0]
         if self.arg_id_to_dtype is not None or any(arg_id_to_dtype.get(position) is None for position in inputs):
@@ -84,6 +93,7 @@ class Callee(lp.ScalarCallable):
         return replace(self, kernel=extended.subkernel, arg_id_to_dtype=dtypes), name
 
     def with_descrs(self, arg_id_to_descr: Any, clbl_inf_ctx: Any) -> Any:
+        check_bindings(clbl_inf_ctx.callables)
         unit = resolve_callables(self.unit(_target_of(clbl_inf_ctx)))
         if self.arg_id_to_dtype is not None:
             unit = self._catch_up(unit)
@@ -105,15 +115,46 @@ class Callee(lp.ScalarCallable):
         return unit
 
 
-class _FixedKernel(lp.CallableKernel):
+class _FixedKernel(Step, lp.CallableKernel):
     """It keeps its types. loopy would copy it for a call that passes 1 for a flag, and mix up the copies' names."""
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         return super().with_types({}, clbl_inf_ctx)
 
 
-class _FixedCallee(Callee):
+class _FixedCallee(Step, Callee):
     becomes = _FixedKernel
+
+
+class BoundCall(lp.CallInstruction):
+    """A call to the registered callee that has this *fingerprint*."""
+
+    fields = lp.CallInstruction.fields | {"fingerprint"}
+
+    def __init__(self, *args: Any, fingerprint: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fingerprint = fingerprint
+
+    def with_transformed_expressions(self, f: Any, assignee_f: Any = None) -> Any:
+        """Follow ``rename_callable``, with which ``fuse_kernels`` keeps callees apart. It skips resolved calls."""
+        insn, unresolved = (
+            super().with_transformed_expressions(f, assignee_f),
+            p.Variable(self.expression.function.name),
+        )
+        function = getattr(f(unresolved()), "function", None)
+        if type(function) is not p.Variable or function == unresolved:
+            return insn
+        return insn.copy(expression=ResolvedFunction(function)(*insn.expression.parameters))
+
+
+def check_bindings(callables: Mapping[Any, Any]) -> None:
+    """Of three callees with one name, ``fuse_kernels`` gives two the same new one, and keeps the last."""
+    kernels = [clbl.subkernel for clbl in callables.values() if isinstance(clbl, lp.CallableKernel)]
+    for insn in (insn for kernel in kernels for insn in kernel.instructions if isinstance(insn, BoundCall)):
+        callee = callables.get(insn.expression.function.name)
+        if isinstance(callee, Callee) and callee.fingerprint != insn.fingerprint:
+            problem = f"another unit's callee with the name '{callee.name}' has taken the place of the one it calls"
+            raise instruction_error(insn.id, problem, "Register the callees under different names")
 
 
 def kernels_of(t_unit: lp.TranslationUnit) -> list[lp.LoopKernel]:

@@ -15,13 +15,13 @@ from loopy.version import MOST_RECENT_LANGUAGE_VERSION
 from pymbolic.primitives import Call
 
 from argred.callables import Callee, kernels_of
+from argred.deferral import set_aside, with_outliners
 from argred.errors import ArgredError
 from argred.expressions import nodes
 from argred.finishing import keep_empty_rows
 from argred.kernel import RewrittenKernel
-from argred.mappers import Rule, needs_rewriting, normalize
+from argred.mappers import Rule, needs_rewriting, normalize, open_conditional
 from argred.ordering import check_ties
-from argred.outlining import outline_reductions
 from argred.sites import ArgResult, Site, site_ids
 from argred.splitting import separate_loops
 from argred.targets import warn_of_build_options, with_extended_target
@@ -43,10 +43,14 @@ def make_kernel(
         args = (args[0], _wrap_bare_operands(args[1]), *args[2:])
     elif "instructions" in kwargs:
         kwargs["instructions"] = _wrap_bare_operands(kwargs["instructions"])
+    instructions = args[1] if len(args) > 1 else kwargs.get("instructions")
+    for line in _lines_of(instructions):
+        if _MENTION.search(line) and _has_open_conditional(line):
+            raise open_conditional(line)
     try:
         t_unit = lp.make_kernel(*args, **kwargs)
     except (lp.LoopyError, RuntimeError, TypeError, KeyError, ValueError, AssertionError) as error:
-        _explain(args[1] if len(args) > 1 else kwargs.get("instructions"), error)
+        _explain(instructions, error)
         raise
     return rewrite(t_unit, ties=ties, outline=outline, orders=orders)
 
@@ -74,7 +78,7 @@ def rewrite(
         return t_unit
 
     # First, so that every callee inherits the target.
-    t_unit = with_extended_target(t_unit)
+    t_unit = with_outliners(with_extended_target(t_unit))
     for name in names:
         warn_of_build_options(name, t_unit.target, t_unit[name].options.build_options)
         settled = set(site_ids(t_unit[name]))
@@ -84,8 +88,8 @@ def rewrite(
         # While the operands are still in the kernel that the user wrote.
         _check_known_types(t_unit, name, new)
         if outline:
-            t_unit = outline_reductions(t_unit, name, new)
-        # Last, because these concern only the loops that stay.
+            t_unit = set_aside(t_unit, name, new)
+        # Last, because a loop that is set aside has no other user.
         t_unit = t_unit.with_kernel(keep_empty_rows(separate_loops(t_unit[name]), only_ragged=True))
     return t_unit
 
@@ -137,10 +141,30 @@ def _wrap_bare_operands(instructions: Any) -> Any:
     return list(map(_wrap_bare_operands, instructions)) if isinstance(instructions, list | tuple) else instructions
 
 
+def _lines_of(instructions: Any) -> list[str]:
+    """The instructions that are given as text, without comments."""
+    texts = instructions if isinstance(instructions, list | tuple) else [instructions]
+    return [line.partition("#")[0].strip() for text in texts if isinstance(text, str) for line in text.splitlines()]
+
+
+def _has_open_conditional(line: str) -> bool:
+    """Does a comma follow an ``else`` within the same brackets?"""
+    after_else = [False]  # for each bracket that is open
+    for token in re.findall(r"\belse\b|[][(){},]", line):
+        if token in "([{":
+            after_else.append(False)
+        elif token == "else":
+            after_else[-1] = True
+        elif len(after_else) > 1 and token != ",":
+            after_else.pop()
+        elif len(after_else) > 1 and after_else[-1]:
+            return True
+    return False
+
+
 def _explain(instructions: Any, error: Exception) -> None:
     """Raise an :class:`ArgredError` if loopy failed on the way that an arg-reduction is written."""
-    texts = [instructions] if isinstance(instructions, str) else [i for i in instructions or () if isinstance(i, str)]
-    for line in (line.strip() for text in texts for line in text.splitlines()):
+    for line in _lines_of(instructions):
         mention = _MENTION.search(line)
         if mention is None:
             continue

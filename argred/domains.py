@@ -76,6 +76,19 @@ def rename(domain: Domain, names: Mapping[str, str]) -> Domain:
     return domain
 
 
+def duplicate(domain: Domain, names: Mapping[str, str], kept: Collection[str]) -> list[Domain]:
+    """*domain* with a copy of each of the inames *names* under its new name. Of the old ones, those in *kept* stay."""
+    old = set(inames_of(domain)).intersection(names)
+    if not old:
+        return [domain]
+    copy = rename(domain, names)
+    if old.isdisjoint(kept):
+        return [copy]
+    if len(old) == len(inames_of(domain)):
+        return [project_out(domain, old.difference(kept)), copy]
+    return [project_out(intersect([domain, copy]), old.difference(kept))]
+
+
 def project_out(domain: Domain, names: Iterable[str]) -> Domain:
     for name in names:
         if name in domain.get_var_dict():
@@ -166,7 +179,7 @@ def coupled_inames(domain: Domain) -> list[frozenset[str]]:
 
 def intersect(domains: Sequence[Domain]) -> Domain:
     """One domain over the inames of all."""
-    inames = [name for domain in domains for name in inames_of(domain)]
+    inames = list(dict.fromkeys(name for domain in domains for name in inames_of(domain)))
     space = universe(inames, {name for domain in domains for name in parameters_of(domain)} - set(inames))
     for domain in domains:
         for name in set(parameters_of(domain)).intersection(inames):

@@ -12,12 +12,13 @@ from typing import Any
 import loopy as lp
 from loopy.diagnostic import CannotBranchDomainTree
 from loopy.kernel.array import VectorArrayDimTag
-from loopy.kernel.data import LocalInameTagBase
+from loopy.kernel.data import HardwareConcurrentTag, LocalInameTagBase
 from loopy.symbolic import SubArrayRef
 
 from argred import domains
 from argred.accesses import outer_domain
-from argred.builder import Builder, inames_used_by
+from argred.builder import Auxiliary, Builder, inames_used_by
+from argred.errors import instruction_error
 from argred.expressions import nodes
 from argred.mappers import expressions_of
 from argred.reduction import by_address, is_step
@@ -25,14 +26,31 @@ from argred.sites import ArgResult
 
 
 def finish(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    check_parts_are_together(kernel)
     return _follow_leader(keep_empty_rows(_unpack_vectors(_pass_results_by_address(kernel))))
+
+
+def check_parts_are_together(kernel: lp.LoopKernel) -> None:
+    """argred makes several instructions of some. A transform that picks one by its id leaves the others behind."""
+    for name, tv in kernel.temporary_variables.items():
+        if Auxiliary() not in tv.tags or tv.address_space != lp.AddressSpace.PRIVATE:
+            continue
+        writers = [kernel.id_to_insn[i] for i in kernel.writer_map().get(name, ())]
+        loops = {iname for insn in writers if Auxiliary() in insn.tags for iname in insn.within_inames}
+        for reader in sorted(kernel.reader_map().get(name, ())):
+            for iname in sorted(loops - inames_used_by(kernel.id_to_insn[reader])):
+                if not kernel.iname_tags_of_type(iname, LocalInameTagBase):
+                    problem = f"a transform has taken it out of the loop over '{iname}', in which argred sets '{name}'"
+                    raise instruction_error(reader, problem, f"Transform its parts too, with the match 'id:{reader}*'")
 
 
 def _pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """loopy calls a reduction's step as it would a scalar function, but a kernel needs addresses."""
 
     def calls_step(insn: Any) -> bool:
-        return isinstance(insn, lp.CallInstruction) and is_step(insn.expression.function.name)
+        # A user's kernel, whatever its name, is called with addresses from the start.
+        by_value = isinstance(insn, lp.CallInstruction) and not nodes(insn.assignees, SubArrayRef)
+        return by_value and is_step(insn.expression.function.name)
 
     # loopy has made all results private but the first, and a callee gets no barriers for local memory.
     for insn in list(filter(calls_step, kernel.instructions)):
@@ -92,8 +110,18 @@ def _split_domain(
     if not outer or outer == inames:
         return [domain]
     uses = [inames_used_by(insn) for insn in kernel.instructions]
-    links = [names & (inames - outer) for names in (*uses, *domains.coupled_inames(domain))]
-    groups = [g for g in connected_groups(links) if all(outer <= used for used in uses if used & g)]
+    coupled = domains.coupled_inames(domain)
+    links = [names & (inames - outer) for names in (*uses, *coupled)]
+    groups = {}  # each with the loops that are around all of its users
+    for group in connected_groups(links):
+        around = outer.intersection(*(used for used in uses if used & group))
+        if around == outer:
+            groups[group] = around
+        elif all(names & outer <= around for names in coupled if names & group):
+            # A prefetch for several rows at once. loopy would guard the rows by the domain of its hardware axes.
+            axes = {name for name in group if kernel.iname_tags_of_type(name, HardwareConcurrentTag)}
+            if group - axes:
+                groups[group - axes] = around | axes
     inner = set().union(*groups)
     rest = outer_domain(kernel, domain, inner)
     if only_ragged and not domains.has_stride(domain) and domains.is_subset(rest, domains.without(domain, inner)):
@@ -101,7 +129,7 @@ def _split_domain(
     if domains.is_subset(rest, domains.project_out(domain, inner)) and len(groups) < 2:
         return [domain]
     alone = kernel.copy(domains=[domain])
-    return [rest, *(d for group in groups for d in domains.inner_domains(alone, group, outer))]
+    return [rest, *(d for group, around in groups.items() for d in domains.inner_domains(alone, group, around))]
 
 
 def connected_groups(links: Iterable[Collection[str]]) -> list[frozenset[str]]:

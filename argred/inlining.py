@@ -9,6 +9,7 @@ from typing import Any
 import loopy as lp
 import pymbolic.primitives as p
 from loopy.kernel.function_interface import get_kw_pos_association
+from loopy.library.function import MakeTupleCallable
 from loopy.preprocess import filter_reachable_callables
 from loopy.symbolic import ResolvedFunction, SubArrayRef, pw_aff_to_expr
 from loopy.translation_unit import resolve_callables
@@ -16,12 +17,13 @@ from pytools import UniqueNameGenerator
 
 from argred import domains
 from argred.builder import Builder, Fragment, Instruction
-from argred.callables import Callee, kernels_of
+from argred.callables import Callee, check_bindings, kernels_of
 from argred.creation import rewrite
+from argred.deferral import outline_now
 from argred.errors import ArgredError
 from argred.expressions import Expr, dependencies, substitute, transform
-from argred.finishing import has_branching_domains, keep_empty_rows
-from argred.reduction import by_address, is_step
+from argred.finishing import check_parts_are_together, has_branching_domains, keep_empty_rows
+from argred.reduction import Step, by_address
 
 
 def inline_callees(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
@@ -36,9 +38,7 @@ def inline_callees(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
         if unknown:
             raise ArgredError(f"inline_callees needs the type of {', '.join(unknown)}. Give it with loopy.add_dtypes.")
     t_unit = lp.realize_reduction(lp.expand_subst(t_unit), unknown_types_ok=False)
-    t_unit = _inline_all(
-        t_unit, lambda clbl: isinstance(clbl, Callee) or is_step(clbl.name) or clbl.name == "make_tuple"
-    )
+    t_unit = _inline_all(t_unit, lambda clbl: isinstance(clbl, Callee | Step | MakeTupleCallable))
     for kernel in kernels_of(t_unit):
         t_unit = t_unit.with_kernel(keep_empty_rows(kernel))
     return t_unit
@@ -46,7 +46,11 @@ def inline_callees(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
 
 def to_step_form(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
     """Undo outlining, and inline registered callees too."""
-    return _inline_all(t_unit, lambda clbl: isinstance(clbl, Callee))
+    check_bindings(t_unit.callables_table)
+    for kernel in kernels_of(t_unit):
+        check_parts_are_together(kernel)
+    # By way of a callee, each reduction gets domains and temporaries of its own.
+    return _inline_all(outline_now(t_unit), lambda clbl: isinstance(clbl, Callee))
 
 
 def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp.TranslationUnit:
@@ -65,7 +69,7 @@ def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp
             if clbl is None or not wanted(clbl):
                 continue
             insn = kernel.id_to_insn[insn_id]
-            if is_step(clbl.name):
+            if isinstance(clbl, Step):
                 insn = insn.copy(assignees=tuple(map(by_address, insn.assignees)))
             if isinstance(clbl, Callee):
                 helpers = {old: fresh_name(str(old)) for old in clbl.helpers}
@@ -73,7 +77,7 @@ def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp
                 kernel = inline_call(
                     kernel, insn, lp.expand_subst(_calling(lp.CallableKernel(clbl.kernel), helpers).subkernel)
                 )
-            elif is_step(clbl.name):
+            elif isinstance(clbl, lp.CallableKernel):
                 kernel = inline_call(kernel, insn, clbl.subkernel)
             else:
                 b = Builder(kernel, replacing=insn)

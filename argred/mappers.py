@@ -12,7 +12,7 @@ import pymbolic.primitives as p
 from loopy.library.reduction import ArgMaxReductionOperation, ArgMinReductionOperation, SumReductionOperation
 from loopy.symbolic import Reduction, SubArrayRef
 
-from argred.builder import Instruction
+from argred.builder import AUXILIARY, Instruction
 from argred.errors import ArgredError, instruction_error
 from argred.expressions import (
     Converted,
@@ -65,6 +65,12 @@ def needs_rewriting(kernel: lp.LoopKernel) -> bool:
 
 def _in_rules(kernel: lp.LoopKernel) -> bool:
     return any(_holds_spelled(rule.expression) for rule in kernel.substitutions.values())
+
+
+def open_conditional(insn_id: str) -> ArgredError:
+    problem = "loopy takes all that follows 'else', commas included, for the second branch of the conditional"
+    cure = "Put the conditional in parentheses, as in argmin(i, (a[i] if m[i] else b[i]), i)"
+    return instruction_error(insn_id, problem, cure)
 
 
 def normalize(kernel: lp.LoopKernel, ties: str, orders: Mapping[str, Rule]) -> lp.LoopKernel:
@@ -144,6 +150,8 @@ class _Hoister:
     def split(self, insn: Instruction) -> list[Instruction]:
         if not _holds_spelled(expressions_of(insn)):
             return [insn]
+        if any(isinstance(choice.else_, tuple) for choice in nodes(expressions_of(insn), p.If)):
+            raise open_conditional(insn.id)
         self.hoisted = []
         place = _Place(insn, insn.within_inames, True, set())
         for predicate in sorted(insn.predicates, key=lambda e: (_holds_spelled(e), str(e))):
@@ -182,7 +190,8 @@ class _Hoister:
 
     def temporary(self, name: str) -> p.Variable:
         name = self.fresh_name(name)
-        self.temporaries[name] = lp.TemporaryVariable(name, shape=(), address_space=lp.AddressSpace.PRIVATE)
+        private = lp.AddressSpace.PRIVATE
+        self.temporaries[name] = lp.TemporaryVariable(name, shape=(), address_space=private, tags=AUXILIARY)
         return p.Variable(name)
 
     def visit(self, expr: Expr, place: _Place) -> Expr:
@@ -245,7 +254,7 @@ class _Hoister:
         new = kind(
             target, value, id=self.fresh_id(f"{insn.id}_operand"), depends_on=insn.depends_on | needs,
             depends_on_is_final=True, no_sync_with=insn.no_sync_with, within_inames=place.inames,
-            within_inames_is_final=True, tags=frozenset(tags),
+            within_inames_is_final=True, tags=insn.tags | AUXILIARY | set(tags),
             predicates=frozenset([] if is_true(place.condition) else [place.condition]),
         )  # fmt: skip
         self.hoisted.append(new)

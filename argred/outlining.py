@@ -2,52 +2,78 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import loopy as lp
 import pymbolic.primitives as p
 from loopy.kernel.array import FixedStrideArrayDimTag
+from loopy.kernel.data import LocalInameTagBase
 from loopy.symbolic import LinearSubscript, ResolvedFunction, SubArrayRef
 from pytools import UniqueNameGenerator
 
 from argred import domains
 from argred.accesses import Access, accesses_of, axes_in_bounds, leaves_bounds, remove_inames
-from argred.builder import Builder, Fragment, empty_kernel, inames_used_by
+from argred.builder import Auxiliary, Builder, Fragment, empty_kernel, inames_used_by
 from argred.callables import Callee
 from argred.expressions import Expr, dependencies, nodes, substitute, transform
 from argred.mappers import expressions_of
 from argred.reduction import by_address
-from argred.sites import Site, looks_like_scan, site_ids
+from argred.sites import SetAside, Site, looks_like_scan, site_ids, with_renamed
 
 
-def outline_reductions(t_unit: lp.TranslationUnit, name: str, ids: set[str]) -> lp.TranslationUnit:
-    """Outline those of the reductions *ids* in the kernel *name* that allow it."""
-    kernel, table = t_unit[name], dict(t_unit.callables_table)
-    fresh_name = UniqueNameGenerator({*map(str, table), *kernel.all_variable_names()})
+def innermost_first(kernel: lp.LoopKernel, ids: Collection[str]) -> list[str]:
+    """The order in which an outer reduction takes a finished call along."""
+    return sorted((i for i in site_ids(kernel) if i in ids), key=lambda i: -len(kernel.id_to_insn[i].within_inames))
+
+
+def can_outline(site: Site, callables: Mapping[Any, Any]) -> bool:
+    return _plan(site, callables) is not None
+
+
+def outline_reductions(
+    kernel: lp.LoopKernel, callables: Mapping[Any, Any], ids: Collection[str], fresh_name: Callable[[str], str]
+) -> tuple[lp.LoopKernel, dict[Any, Any]]:
+    """Outline those of the reductions *ids* that allow it. Returns the caller, and *callables* with the callees."""
+    table = dict(callables)
     moved: set[str] = set()
-    # Innermost first, so that an outer reduction takes a finished call along.
-    for insn_id in sorted(site_ids(kernel), key=lambda i: -len(kernel.id_to_insn[i].within_inames)):
+    for insn_id in innermost_first(kernel, ids):
         site = Site(kernel, kernel.id_to_insn[insn_id])
-        if insn_id not in ids or site.is_tagged() or not site.is_self_contained() or looks_like_scan(site):
-            continue
-        if site.ordering.less:  # it may be bound only later, and is a callee already
-            continue
-        outcome = outline_reduction(site, t_unit.copy(callables_table=type(t_unit.callables_table)(table)), fresh_name)
-        if outcome is not None:
-            kernel, callee = outcome
-            table[callee.name] = callee
+        plan = _plan(site, table)
+        if plan is not None:
+            while (name := fresh_name(f"argred_{site.ordering}")) in kernel.all_variable_names():
+                pass
+            kernel, table[name] = _outline(site, plan, name)
             moved |= site.inner_inames
-    if not moved:
-        return t_unit
-    kernel = remove_inames(kernel, moved.difference(*map(inames_used_by, kernel.instructions)))
-    return t_unit.copy(callables_table=type(t_unit.callables_table)(table)).with_kernel(kernel)
+    if moved:
+        kernel = remove_inames(kernel, moved.difference(*map(inames_used_by, kernel.instructions)))
+    return kernel, table
 
 
-def outline_reduction(
-    site: Site, t_unit: lp.TranslationUnit, fresh_name: UniqueNameGenerator
-) -> tuple[lp.LoopKernel, Callee] | None:
+class _Plan(NamedTuple):
+    body: Fragment
+    outputs: list[p.Variable]
+    interface: _Interface
+    helpers: dict[str, Any]
+
+
+def _plan(site: Site, callables: Mapping[Any, Any]) -> _Plan | None:
+    """What the callee is made of, or *None* if the loop has to stay."""
+    if site.is_tagged() or not site.is_self_contained() or looks_like_scan(site):
+        return None
+    if site.ordering.less:  # it may be bound only later, and is a callee already
+        return None
+    b = Builder(site.kernel, replacing=site.insn)
+    outputs = [p.Variable(b.fresh_name(name)) for name in site.operation.names("out_").fields]
+    body = site.body(site.insn.within_inames, site.insn.copy(assignees=tuple(outputs), predicates=frozenset()))
+    helpers = _called_by(body, callables, site.kernel.target)
+    interface = _Interface(site, b, body.free_variables() - {output.name for output in outputs})
+    return _Plan(body, outputs, interface, helpers) if helpers is not None and interface.collect() else None
+
+
+def _outline(site: Site, plan: _Plan, name: str) -> tuple[lp.LoopKernel, Callee]:
     """Move one reduction's loop into a callee, and return the caller and the callee.
 
     Before::
@@ -57,19 +83,9 @@ def outline_reduction(
     After::
 
         v[i], ix[i] = argred_argmin([k]: a[i, k], m)
-
-    Gives *None* if the loop uses something that a callee cannot be given.
     """
-    kernel = site.kernel
-    b = Builder(kernel, replacing=site.insn)
-    outputs = [p.Variable(b.fresh_name(name)) for name in site.operation.names("out_").fields]
-    body = site.body(site.insn.within_inames, site.insn.copy(assignees=tuple(outputs), predicates=frozenset()))
-    helpers = _called_by(body, t_unit)
-    interface = _Interface(site, b, body.free_variables() - {output.name for output in outputs})
-    if helpers is None or not interface.collect():
-        return None
-
-    name = fresh_name(f"argred_{site.ordering}")
+    body, outputs, interface, helpers = plan
+    kernel, b = site.kernel, interface.builder
     private = lp.AddressSpace.PRIVATE
     unused = {target.name for target in site.insn.assignees if _is_idle(site, target)}
     flag = [lp.TemporaryVariable(outputs.pop().name, shape=())] if site.insn.assignee_var_names()[-1] in unused else []
@@ -83,7 +99,7 @@ def outline_reduction(
         loop_priority=body.loop_priority,
     )
 
-    callee = _with_own_sizes(callee, b.fresh_name)
+    callee = _renamed(callee, _readable_names(callee, body, b.fresh_name))
 
     # loopy orders a loop after the writers of its bounds, but knows no such rule for a call.
     for bound in interface.names & kernel.all_params() & kernel.temporary_variables.keys():
@@ -99,9 +115,14 @@ def outline_reduction(
     return caller.copy(temporary_variables=kept), Callee(name, callee, helpers, outlined=True)
 
 
-def _with_own_sizes(callee: lp.LoopKernel, fresh_name: UniqueNameGenerator) -> lp.LoopKernel:
-    """Rename the loop bounds. loopy's inliner loses one that is passed under its own name."""
-    names = {name: fresh_name(f"arg_{name}") for name in sorted(callee.all_params() & callee.arg_dict.keys())}
+def _readable_names(callee: lp.LoopKernel, body: Fragment, fresh_name: UniqueNameGenerator) -> dict[str, str]:
+    """The user's names for the loops, and new ones for their bounds, which loopy's inliner would else lose."""
+    own_name = callee.get_var_name_generator()
+    loops = {name: own_name(tag.name) for name, iname in body.inames.items() for tag in iname.tags_of_type(SetAside)}
+    return loops | {name: fresh_name(f"arg_{name}") for name in sorted(callee.all_params() & callee.arg_dict.keys())}
+
+
+def _renamed(callee: lp.LoopKernel, names: Mapping[str, str]) -> lp.LoopKernel:
     rename = partial(substitute, bindings={old: p.Variable(new) for old, new in names.items()})
     return callee.copy(
         args=[
@@ -109,7 +130,8 @@ def _with_own_sizes(callee: lp.LoopKernel, fresh_name: UniqueNameGenerator) -> l
             for a in callee.args
         ],
         domains=[domains.rename(domain, names) for domain in callee.domains],
-        instructions=[insn.with_transformed_expressions(rename) for insn in callee.instructions],
+        instructions=[with_renamed(insn, names) for insn in callee.instructions],
+        loop_priority=frozenset(tuple(names.get(name, name) for name in order) for order in callee.loop_priority),
         temporary_variables={name: tv.map_exprs(rename) for name, tv in callee.temporary_variables.items()},
     )
 
@@ -117,22 +139,29 @@ def _with_own_sizes(callee: lp.LoopKernel, fresh_name: UniqueNameGenerator) -> l
 def _is_idle(site: Site, target: Expr) -> bool:
     """Is this one of the normal form's own temporaries, and one that nothing reads?"""
     kernel, name = site.kernel, getattr(target, "name", "")
-    ours = name in kernel.temporary_variables and name.startswith(f"{site.ordering.function}_")
+    ours = name in kernel.temporary_variables and Auxiliary() in kernel.temporary_variables[name].tags
     unread = name not in kernel.all_params() and not kernel.reader_map().get(name)
     return ours and unread and kernel.writer_map()[name] == {site.insn.id}
 
 
-def _called_by(body: Fragment, t_unit: lp.TranslationUnit) -> dict[str, Any] | None:
+def _called_by(body: Fragment, callables: Mapping[Any, Any], target: Any) -> dict[str, Any] | None:
     """The callables to take along, or *None* if a function may be registered only later."""
     calls = nodes(tuple(e for insn in body.instructions for e in expressions_of(insn)), p.Call)
     if not calls:
         return {}
     names = {call.function.name for call in calls}
-    built_in = {*t_unit.target.get_device_ast_builder().known_callables, *lp.library.function.get_loopy_callables()}
-    helpers = {name: t_unit.callables_table[name] for name in sorted(names) if name in t_unit.callables_table}
+    built_in = {*target.get_device_ast_builder().known_callables, *lp.library.function.get_loopy_callables()}
+    helpers = {name: callables[name] for name in sorted(names, key=str) if name in callables}
     if names - built_in - helpers.keys() or any(isinstance(clbl, lp.CallableKernel) for clbl in helpers.values()):
         return None
     return helpers
+
+
+def _may_be_local(kernel: lp.LoopKernel, array: Any) -> bool:
+    if array.address_space is not lp.auto:
+        return bool(array.address_space == lp.AddressSpace.LOCAL)
+    loops = {name for i in kernel.writer_map().get(array.name, ()) for name in kernel.id_to_insn[i].within_inames}
+    return any(kernel.inames[name].tags_of_type(LocalInameTagBase) for name in loops)
 
 
 @dataclass
@@ -183,13 +212,15 @@ class _Interface:
         if not strided or any(len(access.subscript.index_tuple) != len(array.shape) for access in accesses):
             return False
         # Constant memory has no pointer type in a callee, and loopy places no barriers for one.
-        if getattr(array, "initializer", None) is not None or array.address_space == lp.AddressSpace.LOCAL:
+        if getattr(array, "initializer", None) is not None or _may_be_local(kernel, array):
             return False
         in_bounds = axes_in_bounds(kernel, first, domains.iterations(kernel, outer))
         swept = [
             axis
             for axis, index in enumerate(first.index_tuple)
-            if not in_bounds[axis] or any(access.subscript.index_tuple[axis] != index for access in accesses)
+            if not in_bounds[axis]
+            or any(access.subscript.index_tuple[axis] != index for access in accesses)
+            or nodes(index, p.FloorDiv | p.Remainder)  # loopy finds no strides for a slice that starts there
         ]
         self.swept_axes[name] = swept
         if not swept:

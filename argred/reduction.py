@@ -122,6 +122,10 @@ def parse_reduction(name: str) -> UnrewrittenReduction | None:
     return UnrewrittenReduction(name) if name in ("nanargmin", "nanargmax") else None
 
 
+class Step:
+    """A base of the callables that :func:`add_step` makes."""
+
+
 def is_step(name: object) -> bool:
     return re.match(r"argred_(nan)?arg(min|max)(_last)?_step_", str(name)) is not None
 
@@ -135,7 +139,10 @@ def add_step(
     of two real candidates wins.
     """
     step = _make_step(ordering, dtypes, target, target.index_dtype, kind)
-    return ResolvedFunction(step.name), callables if step.name in callables else callables.set(step.name, step)
+    name = step.name
+    while not isinstance(callables.get(name, step), Step):  # the user's
+        name += "_"
+    return ResolvedFunction(name), callables if name in callables else callables.set(name, step.with_name(name))
 
 
 def by_address(scalar: Expr) -> SubArrayRef:
@@ -196,7 +203,7 @@ def keep_winner(
     b.assign(out.found, p.LogicalOr((wins, best.found)))
 
 
-class _Step(lp.CallableKernel):
+class _Step(Step, lp.CallableKernel):
     """It is made for its types. loopy would copy it for each call, and then mix up the copies' names."""
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
@@ -224,7 +231,7 @@ def _make_step(ordering: Ordering, dtypes: Candidate, target: Any, index_dtype: 
     ]
     words = [f"argred_{ordering}_{kind}", *(dtype.name for dtype in dtypes.fields[:-1])]
     if not ordering.is_plain:
-        words += ["by", ordering.less.callee.name if ordering.less else f"{ordering.n_keys}_keys"]
+        words += ["by", f"{ordering.n_keys}_keys", *([ordering.less.callee.name] if ordering.less else [])]
     state = lp.KernelState.INITIAL if ordering.less else lp.KernelState.CALLS_RESOLVED
     b = Builder(empty_kernel("_".join(words), args, target=target, index_dtype=index_dtype, state=state))
     if verdict:

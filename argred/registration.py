@@ -15,9 +15,10 @@ from loopy.symbolic import ResolvedFunction, SubArrayRef, flatten
 from loopy.tools import LoopyKeyBuilder
 
 from argred import domains
-from argred.builder import Builder, Instruction
-from argred.callables import Callee, kernels_of
+from argred.builder import AUXILIARY, Builder, Instruction
+from argred.callables import BoundCall, Callee, kernels_of
 from argred.creation import check_unit, make_kernel, rewrite
+from argred.deferral import outline_now
 from argred.errors import ArgredError, instruction_error
 from argred.expressions import Expr, dependencies, nodes, substitute, transform
 from argred.mappers import expressions_of, needs_rewriting
@@ -68,6 +69,7 @@ def register_callable_kernel(t_unit: lp.TranslationUnit, name: str, callee: Any)
     t_unit = with_extended_target(t_unit)
     t_unit = _bind_comparisons(t_unit, name, callee)
     function, helpers = _as_function(callee, name)
+    fingerprint = LoopyKeyBuilder()((function, helpers))
     signatures = set()
     for kernel in kernels_of(t_unit):
         if any(_calls(rule.expression, name) for rule in kernel.substitutions.values()):
@@ -79,15 +81,16 @@ def register_callable_kernel(t_unit: lp.TranslationUnit, name: str, callee: Any)
                 raise instruction_error(
                     insn_id, f"this call to {name} differs from another", "Pass the same arguments in all"
                 )
-            kernel = _bind_call(kernel, kernel.id_to_insn[insn_id], signature)
+            kernel = _bind_call(kernel, kernel.id_to_insn[insn_id], signature, fingerprint)
         t_unit = t_unit.with_kernel(kernel)
     function = function.copy(args=list(signatures.pop())) if signatures else function
-    return t_unit.copy(callables_table=t_unit.callables_table.set(name, Callee(name, function, helpers)))
+    bound = Callee(name, function, helpers, fingerprint=fingerprint)
+    return t_unit.copy(callables_table=t_unit.callables_table.set(name, bound))
 
 
 def _as_function(callee: Any, name: str) -> tuple[lp.LoopKernel, Any]:
     """The main kernel of *callee* under a new name, and what it calls."""
-    unit = rewrite(lp.make_program(callee) if isinstance(callee, lp.LoopKernel) else _checked(callee))
+    unit = outline_now(rewrite(lp.make_program(callee) if isinstance(callee, lp.LoopKernel) else _checked(callee)))
     main = _main_kernel(unit)
     return _squeeze(main).copy(name=name), unit.callables_table.delete(main.name)
 
@@ -227,7 +230,7 @@ def _signature(insn: Instruction, function: lp.LoopKernel) -> lp.LoopKernel:
     raise instruction_error(insn.id, problem, f"Write {name}({', '.join(shown)}), with each array as in '[j]: a[i, j]'")
 
 
-def _bind_call(kernel: lp.LoopKernel, insn: Instruction, function: lp.LoopKernel) -> lp.LoopKernel:
+def _bind_call(kernel: lp.LoopKernel, insn: Instruction, function: lp.LoopKernel, fingerprint: str) -> lp.LoopKernel:
     inputs = [arg for arg in function.args if arg.is_input]
     outputs = [arg for arg in function.args if arg.is_output]
     targets = list(map(by_address, insn.assignees))
@@ -238,16 +241,16 @@ def _bind_call(kernel: lp.LoopKernel, insn: Instruction, function: lp.LoopKernel
     # A scalar result goes through a temporary, so that the user's target may have another type.
     b = Builder(kernel, replacing=insn)
     scalars = {
-        arg.name: b.temporary(f"{function.name}_{arg.name}", None)
+        arg.name: b.temporary(f"{function.name}_{arg.name}", None, tags=AUXILIARY)
         for arg in outputs
         if arg.shape == () and not arg.is_input
     }
     results = tuple(by_address(scalars[arg.name]) if arg.name in scalars else given[arg.name] for arg in outputs)
     call = ResolvedFunction(function.name)(*(given[arg.name] for arg in inputs))
-    b.emit(lp.CallInstruction, results, call, name=f"{insn.id}_call")
+    b.emit(BoundCall, results, call, name=f"{insn.id}_call", fingerprint=fingerprint)
     for name, temporary in scalars.items():
         target = given[name].subscript
-        b.assign(target if target.index_tuple else target.aggregate, temporary)
+        b.emit(lp.Assignment, target if target.index_tuple else target.aggregate, temporary, name=f"{insn.id}_store")
     kernel = b.finish()
 
     # loopy's parser gives "<> v = f([i]: a[i])" the shape (1,), although v is then used as a scalar.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +15,7 @@ from pytools.tag import Tag, tag_dataclass
 
 from argred import domains
 from argred.builder import Builder, Fragment, Instruction, inames_used_by
-from argred.expressions import Expr, dependencies, is_true, reduction_inames
+from argred.expressions import Expr, dependencies, is_true, reduction_inames, substitute
 from argred.ordering import Candidate, Ordering
 from argred.reduction import ArgReduction, declare, keep_winner
 
@@ -22,6 +23,13 @@ from argred.reduction import ArgReduction, declare, keep_winner
 @tag_dataclass
 class ArgResult(Tag):
     """Marks the instruction of a step-form reduction, and so the stores that loopy makes of it."""
+
+
+@tag_dataclass
+class SetAside(Tag):
+    """Marks a loop that will move into a callee. *name* is what the user called it."""
+
+    name: str
 
 
 @p.expr_dataclass(init=False)
@@ -48,6 +56,13 @@ def is_site(insn: Instruction) -> bool:
 
 def site_ids(kernel: lp.LoopKernel) -> list[str]:
     return [str(insn.id) for insn in kernel.instructions if is_site(insn)]
+
+
+def with_renamed(insn: Instruction, names: Mapping[str, str]) -> Instruction:
+    """*insn* with new names for variables and loops."""
+    variables = {old: p.Variable(new) for old, new in names.items()}
+    insn = insn.with_transformed_expressions(lambda e: substitute(e, variables))
+    return insn.copy(within_inames=frozenset(names.get(name, name) for name in insn.within_inames))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +113,8 @@ class Site:
     def is_self_contained(self) -> bool:
         """Do the reduction's loops do nothing but compute its result?"""
         kernel, ids = self.kernel, {self.insn.id, *(insn.id for insn in self.feeders)}
+        if self.insn.groups or self.insn.conflicts_with_groups:
+            return False
         for insn in self.feeders:
             if not isinstance(insn, lp.MultiAssignmentBase | lp.NoOpInstruction) or insn.groups:
                 return False
@@ -113,7 +130,9 @@ class Site:
 
     def is_tagged(self) -> bool:
         slabs = self.kernel.iname_slab_increments
-        return any(self.kernel.inames[name].tags or any(slabs.get(name, ())) for name in self.inner_inames)
+        tags = [tag for name in self.inner_inames for tag in self.kernel.inames[name].tags]
+        has_slabs = any(any(slabs.get(name, ())) for name in self.inner_inames)
+        return has_slabs or not all(isinstance(tag, SetAside) for tag in tags)
 
     def direction(self, iname: str) -> int:
         """1 if the indices grow with *iname* whatever else is held fixed, -1 if they fall, else 0."""

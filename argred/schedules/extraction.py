@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from pytools.graph import CycleError, compute_topological_order
 
 from argred import domains
 from argred.accesses import remove_inames
-from argred.builder import Instruction, inames_used_by
+from argred.builder import Auxiliary, Instruction, inames_used_by
 from argred.creation import check_unit, rewrite
 from argred.errors import ArgredError
 from argred.expressions import Expr, dependencies, transform
@@ -77,12 +76,14 @@ def _place_of(order: Sequence[Instruction], insn_id: str | None, default: int) -
     if insn_id is None:
         return default, default + 1
     if insn_id not in ids:
+        known = ", ".join(insn.id for insn in order if Auxiliary() not in insn.tags)
         raise ArgredError(
-            f"there is no instruction {insn_id!r}. The ids are: {', '.join(ids)}. Call extract before parallelize, and "
-            "pass outline=False to keep the instructions inside an arg-reduction's loop."
+            f"there is no instruction {insn_id!r}. The ids are: {known}. Call extract before parallelize."
         )
     first = last = ids.index(insn_id)
-    while first and re.fullmatch(rf"{re.escape(insn_id)}(_(operand|call|store)(_\d+)?)+", ids[first - 1]):
+    while first and Auxiliary() in order[first - 1].tags:
+        if not any(ids[first - 1] in insn.depends_on for insn in order[first : last + 1]):
+            break
         first -= 1
     return first, last + 1
 
