@@ -55,7 +55,7 @@ class Workspace:
         self.scratch_bytes: list[int] = []
         self.steps: list[tuple[Any, list[int | None]]] = []
         self._in_use = 0
-        self._pauses: set[int] = set()
+        self.pauses: set[int] = set()
         self._unawaited = 0.0
 
     def scratch(self, shape: tuple[int, ...], dtype: Any) -> View:
@@ -74,7 +74,7 @@ class Workspace:
         """The next kernel does this share of the work that a call on host data may enqueue before it waits."""
         self._unawaited += share
         if self._unawaited > 1:
-            self._pauses.add(len(self.steps))
+            self.pauses.add(len(self.steps))
             self._unawaited = share
 
     def run(self, recipe: Recipe, sizes: Mapping[str, int], arrays: Mapping[str, View]) -> None:
@@ -99,10 +99,13 @@ class _Plan(NamedTuple):
 
     steps: list[tuple[Any, list[int | None]]]
     scratch_bytes: list[int]
+    pauses: set[int]  # the steps before which a call on host data waits, and so sees Ctrl-C
 
-    def execute(self, queue: cl.CommandQueue | None, memory: Sequence[Any], events: list[Any]) -> None:
+    def execute(self, queue: Any, memory: Sequence[Any], events: list[Any], *, is_paced: bool = False) -> None:
         """*events* is what to wait for, and always ends up as the last kernel that was enqueued."""
-        for call, numbers in self.steps:
+        for step, (call, numbers) in enumerate(self.steps):
+            if is_paced and step in self.pauses and queue is not None and events:
+                cl.wait_for_events(events)
             events[:] = [call(queue, [None if k is None else memory[k] for k in numbers], events)]
 
 
@@ -125,7 +128,7 @@ def _new_plan(planner: Planner, arguments: tuple[Hashable, ...], queue: Any, lay
         for k, (dtype, shape, strides, offset) in enumerate(layouts)
     ]
     planner(space, views, *arguments)
-    return _Plan(space.steps, space.scratch_bytes)
+    return _Plan(space.steps, space.scratch_bytes, space.pauses)
 
 
 def run_plan(
@@ -168,7 +171,11 @@ def _on_host(runner: HostRunner, inputs: Sequence[Any], outputs: Sequence[Any], 
         _on_host(runner.with_doubles(), inputs, outputs, *job)
     else:
         scratch, _borrowed = _scratch_for(queue, plan.scratch_bytes, None)
-        runner.execute(lambda buffers, events: plan.execute(queue, [*buffers, *scratch], events), memory, len(inputs))
+        runner.execute(
+            lambda buffers, events: plan.execute(queue, [*buffers, *scratch], events, is_paced=True),
+            memory,
+            len(inputs),
+        )
 
 
 def _check_size(queue: cl.CommandQueue | None, n_bytes: int) -> None:
