@@ -71,6 +71,11 @@ def _on_dask(function: str, **unwanted: Any) -> Any:
     return import_module("argred.distributed.dask")
 
 
+def _computed(function: str, x: Any) -> Any:
+    """For a Dask array beside data that is not lazy. NumPy's conversion would drop its masks, and cast its chunks."""
+    return _on_dask(function).computed(function, x) if is_dask(x) and type(x) is not tuple else x
+
+
 def _paired(values: Sequence[Any], index: Any) -> Any:
     """The indices, with the values in front if there are any."""
     return (values[0] if len(values) == 1 else tuple(values), index) if values else index
@@ -89,6 +94,7 @@ def _arg_function(name: str) -> ArgFunction:
             return _paired(*lazy.reduce(name, a, axis, keepdims, where, ties, return_value, order))
         ranking, operands, shape = elements_of(name, a, ties, order)
         request = make_request(ranking, shape, axis, keepdims)
+        where = where if where is None else _computed(name, where)
         if isinstance(operands[0], Array):
             return _paired(*reduce_on_device(request, operands, where, out, return_value, queue, allocator, events))
         return _paired(*reduce_on_host(request, operands, where, out, return_value, queue, events))
@@ -160,8 +166,9 @@ def _segmented(
     wait_for: Any,
 ) -> Any:
     events, elements = _checked_events(queue, wait_for), elements_of(name, a, ties, order, f"segment_{name}")
-    place = place_of(elements.operands, queue, allocator, events)
-    return _paired(*best_of_segments(place, elements, as_array(offsets), bool(return_value)))
+    offsets = as_array(_computed(f"segment_{name}", offsets))
+    place = place_of([*elements.operands, offsets], queue, allocator, events)
+    return _paired(*best_of_segments(place, elements, offsets, bool(return_value)))
 
 
 def segment_argmin(
@@ -208,11 +215,9 @@ def nearest(
         lazy = _on_dask("nearest", queue=queue, allocator=allocator, wait_for=events or None)
         return _paired(*lazy.nearest(points, centers, k, metric, ties, bool(return_value)))
     points = as_array(points)
-    centers = centers if isinstance(centers, Preshuffled) else as_array(centers)
-    k = check_search(points, centers, k, metric, ties)
-    value, index = search(
-        place_of([points], queue, allocator, events), points, centers, k, metric, ties, bool(return_value)
-    )
+    centers = centers if isinstance(centers, Preshuffled) else as_array(_computed("nearest", centers))
+    k, place = check_search(points, centers, k, metric, ties), place_of([points, centers], queue, allocator, events)
+    value, index = search(place, points, centers, k, metric, ties, bool(return_value))
     return (value, index) if return_value else index
 
 
@@ -222,6 +227,6 @@ def preshuffle(
 ) -> Preshuffled:  # fmt: skip
     """A copy of *centers* in the layout that :func:`nearest` reads, which saves that step in each call."""
     events = _checked_events(queue, wait_for)
-    centers = centers if isinstance(centers, Preshuffled) else as_array(centers)
+    centers = centers if isinstance(centers, Preshuffled) else as_array(_computed("preshuffle", centers))
     check_centers("preshuffle", centers)
     return preshuffle_in(place_of([array_behind(centers)], queue, allocator, events), centers)

@@ -10,6 +10,7 @@ import loopy as lp
 import numpy as np
 from pyopencl.array import Array
 
+from argred.arrays.chunks import has_masked
 from argred.arrays.kernels import Ranking, Rows
 from argred.errors import ArgumentError, DtypeError
 from argred.ordering import check_ties, check_value_dtype
@@ -27,7 +28,7 @@ class Elements(NamedTuple):
         """Without NumPy's masks. Each becomes a further operand, by which masked elements rank behind the others."""
         if not any(isinstance(a, np.ma.MaskedArray) for a in self.operands):
             return self
-        masks = [np.ma.getmask(a) for a in self.operands if np.ma.is_masked(a)]
+        masks = [np.ma.getmask(a) for a in self.operands if has_masked(a)]
         operands = [a if isinstance(a, Array) else np.asarray(a) for a in (*self.operands, *masks)]
         return Elements(self.ranking.with_masks(len(masks)), operands, self.shape)
 

@@ -10,15 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyopencl.array import Array
 
+from argred.arrays.chunks import extent, gathered, has_masked, is_plain, outermost, readable, slices
 from argred.arrays.kernels import Mask, Merge, Ranking, Reduce
 from argred.arrays.layout import arrange, buffer_names
 from argred.arrays.request import Request
 from argred.errors import ArgumentError
 from argred.runtime.memory import HostRunner, download, host_runner, span, underlying
+from argred.runtime.pacing import launch_work
+from argred.runtime.programs import machine_of
 from argred.runtime.streaming import done_with
 
 _COPY_BYTES = 1 << 22  # of a chunk that has to be converted
 _MERGE_ROWS = 1 << 17  # the most rows whose results are held twice, while chunks of them are merged
+_ROW_WORK = 16  # for a result. An element takes as much as it has bytes
 
 
 def reduce_on_host(
@@ -35,6 +39,8 @@ def reduce_on_host(
         request.check_out(out, np.ndarray)
         if not out.flags.writeable:
             raise ArgumentError("out is read-only.")
+        if isinstance(out, np.ma.MaskedArray) and out.hardmask and has_masked(out):
+            raise ArgumentError("out has a hard mask, which would keep indices out. Call its soften_mask first.")
     if request.n_candidates == 0:
         raise ArgumentError(f"attempt to get {request.function} of an empty sequence: the shape is {request.shape}.")
     may_fail = bool(masks) or request.ranking.skips_nan
@@ -66,7 +72,9 @@ def check_found(function: str, is_masked: bool, index: np.ndarray) -> None:
         )
 
 
-def reduce_part(request: Request, operands: Sequence[np.ndarray], where: Any, first: int) -> list[np.ndarray]:
+def reduce_part(
+    request: Request, operands: Sequence[np.ndarray], where: Any, first: int, runner: HostRunner | None = None
+) -> list[np.ndarray]:
     """The indices and the values for a part of a larger array, with all axes kept. -1 stands for no candidate.
 
     The indices start at *first*, and count by the request's steps.
@@ -75,16 +83,18 @@ def reduce_part(request: Request, operands: Sequence[np.ndarray], where: Any, fi
     shape = tuple(1 if axis in request.axes else length for axis, length in enumerate(request.shape))
     results = [np.full(shape, -1, np.intp), *(np.zeros(shape, dtype) for dtype in request.ranking.dtypes)]
     if inputs[0].size:
-        _Chunks(request, masks, host_runner(None, (), inputs)).reduce(_Block(inputs, results, first))
+        _Chunks(request, masks, runner or host_runner(None, (), inputs)).reduce(_Block(inputs, results, first))
     return results
 
 
 def _inputs(request: Request, operands: Sequence[np.ndarray], where: Any) -> tuple[list[np.ndarray], tuple[Mask, ...]]:
     found = [(mask, True) for mask in map(np.ma.getmask, operands) if mask is not np.ma.nomask]
     if where is not None:
-        where = download(where) if isinstance(where, Array) else np.asarray(np.ma.filled(where, False))
+        where = download(where) if isinstance(where, Array) else np.asanyarray(where)
         request.check_mask(where)
-        found.append((where, False))
+        found.append((np.asarray(where), False))
+        if has_masked(where):
+            found.append((np.ma.getmask(where), True))
     masks = tuple(Mask(np.dtype(f"i{mask.itemsize}"), hides) for mask, hides in found)
     arrays = map(np.asarray, (*operands, *(mask.view(m.dtype) for (mask, _), m in zip(found, masks, strict=True))))
     return [a if a.shape == request.shape else np.broadcast_to(a, request.shape) for a in arrays], masks
@@ -105,33 +115,37 @@ class _Chunks:
     runner: HostRunner
 
     def _needs_copy(self, view: np.ndarray) -> bool:
-        if not view.dtype.isnative or not view.flags.aligned:
-            return True
-        if any(stride % view.itemsize for stride, length in zip(view.strides, view.shape, strict=True) if length > 1):
+        if not is_plain(view):
             return True
         return not self.runner.in_place and span(view) > 4 * view.nbytes  # not worth uploading the gaps
 
     def reduce(self, block: _Block) -> None:
-        views, axes = [*block.inputs, *block.outputs], self.request.axes
-        copied = [k < len(block.inputs) and self._needs_copy(view) for k, view in enumerate(views)]
+        (inputs, outputs, _), axes = block, self.request.axes
+        queue, max_bytes, n_rows = self.runner.queue, self.runner.max_bytes, outputs[0].size
+        copied = list(map(self._needs_copy, inputs))
         loads = [
-            max(v.nbytes / _COPY_BYTES * c, span(v) / self.runner.max_bytes) for v, c in zip(views, copied, strict=True)
+            *(
+                max(v.nbytes / min(_COPY_BYTES, max_bytes / 2) * c, extent(v) / max_bytes)
+                for v, c in zip(inputs, copied, strict=True)
+            ),
+            *((v.nbytes if v.flags.forc else span(v)) / max_bytes for v in outputs),
         ]
-        if max(loads) <= 1:
-            self._launch(
-                block._replace(
-                    inputs=[v.astype(v.dtype.name) if c else v for v, c in zip(block.inputs, copied, strict=False)]
-                )
-            )
-            done_with(views, block.inputs[0].size)
+        work = sum(v.nbytes for v in inputs) * (4 if self.request.ranking.order else 1) + _ROW_WORK * n_rows
+        launches, pieces = work / launch_work(queue and machine_of(queue)), max(loads)
+        if max(launches, pieces) <= 1 or inputs[0].size == 1:
+            views = [
+                gathered(v, "K") if c else readable(v, max_bytes, "K") for v, c in zip(inputs, copied, strict=True)
+            ]
+            self._launch(_Block(views, outputs, block.first))
+            done_with((*inputs, *outputs), inputs[0].size)
             return
-        # Cutting the axis with the longest stride keeps each chunk together in memory.
-        largest = views[loads.index(max(loads))]
+        is_slow = launches > pieces
+        largest = inputs[0] if is_slow else (*inputs, *outputs)[loads.index(pieces)]
         long_axes = [k for k, length in enumerate(largest.shape) if length > 1]
-        axis, pieces = max(long_axes, key=lambda k: abs(largest.strides[k])), max(loads)
-        if axis in axes and block.outputs[0].size > _MERGE_ROWS:
-            rows = [k for k, length in enumerate(block.outputs[0].shape) if length > 1]
-            axis, pieces = max(rows, key=lambda k: abs(largest.strides[k])), block.outputs[0].size / _MERGE_ROWS
+        axis, pieces = outermost(largest, long_axes, repeats_first=is_slow), max(launches, pieces)
+        if axis in axes and n_rows > (most := min(_MERGE_ROWS, max_bytes / 32)):
+            rows = [k for k, length in enumerate(outputs[0].shape) if length > 1]
+            axis, pieces = outermost(largest, rows, repeats_first=is_slow), pieces if is_slow else n_rows / most
         if axis in axes:
             self._merge(block, self._cut(block, axis, pieces))
         else:
@@ -140,11 +154,10 @@ class _Chunks:
 
     def _cut(self, block: _Block, axis: int, pieces: float) -> Iterator[_Block]:
         length = block.inputs[0].shape[axis]
-        size = min(max(int(length / pieces), 1), length - 1)
-        for start in range(0, length, size):
-            part = (*[slice(None)] * axis, slice(start, start + size))
+        for along in slices(length, length / pieces):
+            part, first = (*[slice(None)] * axis, along), block.first + along.start * self.request.steps[axis]
             outputs = block.outputs if axis in self.request.axes else [view[part] for view in block.outputs]
-            yield _Block([view[part] for view in block.inputs], outputs, block.first + start * self.request.steps[axis])
+            yield _Block([view[part] for view in block.inputs], outputs, first)
 
     def _merge(self, block: _Block, chunks: Iterator[_Block]) -> None:
         """Reduce chunks of the same rows one after the other, and keep the winners."""

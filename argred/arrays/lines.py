@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyopencl.array import Array
 
+from argred.arrays.chunks import extent
 from argred.arrays.elements import Elements, key_dtypes
 from argred.arrays.kernels import Ranking, Rows, Take
 from argred.arrays.layout import merge_rows, numbered
-from argred.arrays.places import Place
-from argred.arrays.request import make_request
+from argred.arrays.places import HostPlace, Place
 from argred.arrays.workspace import View, Workspace, run_plan
 from argred.errors import ArgumentError
 from argred.ordering import Ordering
-from argred.runtime.memory import span
 from argred.runtime.pacing import launch_work
 from argred.runtime.streaming import done_with
 from argred.schedules.family.canvas import Source, Style
@@ -114,44 +113,42 @@ def take(space: Workspace, ranking: Ranking, operand: View, positions: View, val
 Pick = Callable[[Workspace, Lines, View, View | None], None]
 
 
-def pick_along(
-    place: Place, elements: Elements, axis: int, count: int, pick: Pick, function: str
-) -> tuple[list[Any], Any]:
-    """The values and the indices of *count* elements from each row along *axis*."""
-    n_operands, elements = len(elements.operands), elements.with_masks_last()
-    shape = (*elements.shape[:axis], count, *elements.shape[axis + 1 :])
-    results = [place.empty(tuple(map(int, shape)), dtype) for dtype in (np.intp, *elements.ranking.dtypes)]
-    if prod(shape):
-        _pick_in_chunks(place, elements, axis, pick, results)
-    check_unmasked(function, results[1 + n_operands :])
-    return results[1 : 1 + n_operands], results[0]
+def picked(
+    place: Place, elements: Elements, axis: int, count: int, pick: Pick, results: list[Any] | None = None
+) -> list[Any]:
+    """The indices and then the values of *count* elements from each row along *axis*. They go to dense *results*."""
+    ranking, operands, shape = elements
+    if results is None:
+        results = empty_results(place, ranking.dtypes, (*shape[:axis], count, *shape[axis + 1 :]))
+    if results[0].size:
+        run_plan(place, list(map(place.take, operands)), results, plan_picking, ranking, shape, axis, pick)
+    return results
+
+
+def empty_results(place: Place, dtypes: Sequence[np.dtype], shape: tuple[int, ...]) -> list[Any]:
+    return [place.empty(tuple(map(int, shape)), dtype) for dtype in (np.intp, *dtypes)]
+
+
+def pick_at_once(
+    place: Place, elements: Elements, axes: tuple[int, ...], count: int, pick: Pick, function: str
+) -> list[Any]:
+    """As :func:`picked`, along several axes and for a whole input."""
+    flat, axis = _along_one_axis(function, elements, axes)
+    results = picked(place, flat, axis, count, pick)
+    if isinstance(place, HostPlace):
+        done_with(elements.operands, prod(elements.shape))
+    return results
+
+
+def fits(place: HostPlace, elements: Elements, max_size: float) -> bool:
+    """Can this host data go through as one chunk, if that may have *max_size* elements?"""
+    size = prod(elements.shape)
+    return size <= 1 or (size <= max_size and max(map(extent, elements.operands)) <= place.max_bytes)
 
 
 def check_unmasked(function: str, picked_masks: Sequence[np.ndarray]) -> None:
     if any(mask.any() for mask in picked_masks):
         raise ArgumentError(f"{function}: too many elements are masked, so a result has no candidate.")
-
-
-def _pick_in_chunks(place: Place, elements: Elements, axis: int, pick: Pick, results: list[Any]) -> None:
-    """Host data may not fit into one buffer."""
-    ranking, operands, shape = elements
-    others = [k for k, length in enumerate(shape) if length > 1 and k != axis]
-    largest = 0 if isinstance(results[0], Array) else max(span(x) if x.ndim else 0 for x in (*operands, *results))
-    if largest > place.max_bytes and others:
-        whole = [np.broadcast_to(x, shape) for x in operands]
-        step = max(int(shape[others[0]] * place.max_bytes / largest), 1)
-        for first in range(0, shape[others[0]], step):
-            part = (*[slice(None)] * others[0], slice(first, first + step))
-            chunk, targets = [x[part] for x in whole], [result[part] for result in results]
-            dense = [x if x.flags.c_contiguous else place.empty(x.shape, x.dtype) for x in targets]
-            _pick_in_chunks(place, Elements(ranking, chunk, chunk[0].shape), axis, pick, dense)
-            for target, source in zip(targets, dense, strict=True):
-                if target is not source:
-                    target[...] = source
-        return
-    run_plan(place, list(map(place.take, operands)), results, plan_picking, ranking, shape, axis, pick)
-    if not isinstance(results[0], Array):
-        done_with(operands, prod(shape))
 
 
 def plan_picking(space: Workspace, views: list[View], ranking: Ranking, shape: Any, axis: int, pick: Pick) -> None:
@@ -176,20 +173,22 @@ def _as_rows(views: Sequence[View], axis: int) -> list[View]:
     ]
 
 
-def along_one_axis(function: str, elements: Elements, axis: Any) -> tuple[Elements, int]:
-    """Several axes become one, which stands where the first of them did and counts through them in C order."""
-    axes = make_request(elements.ranking, elements.shape, axis, keepdims=False).axes
-    shape = tuple(map(int, elements.shape))
+def joined(shape: Sequence[int], axes: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...], int]:
+    """Several axes become one, which stands where the first of them did and counts through them in C order.
+
+    Returns the order of all axes in which these are neighbours, the shape that results, and the new axis.
+    """
+    first, others = min(axes, default=len(shape)), [k for k in range(len(shape)) if k not in axes]
+    lengths = [int(shape[k]) for k in others]
+    lengths.insert(first, int(prod(shape[k] for k in axes)))
+    return (*others[:first], *axes, *others[first:]), tuple(lengths), first
+
+
+def _along_one_axis(function: str, elements: Elements, axes: tuple[int, ...]) -> tuple[Elements, int]:
     if len(axes) == 1:
         return elements, axes[0]
-    first, others = min(axes, default=len(shape)), [k for k in range(len(shape)) if k not in axes]
-    order = (*others[:first], *axes, *others[first:])
-    merged = (
-        tuple(shape[k] for k in others[:first]),
-        prod(shape[k] for k in axes),
-        tuple(shape[k] for k in others[first:]),
-    )
-    new_shape = (*merged[0], merged[1], *merged[2])
+    shape = tuple(map(int, elements.shape))
+    order, new_shape, axis = joined(shape, axes)
     operands = []
     for x in elements.operands:
         if x.shape == () and shape:
@@ -199,7 +198,5 @@ def along_one_axis(function: str, elements: Elements, axis: Any) -> tuple[Elemen
                 raise ArgumentError(f"{function}: on a device, several axes must be neighbours in an array in C order.")
             operands.append(x.transpose(order).reshape(new_shape))
         else:
-            mask = np.ma.getmask(x)
-            data, hidden = (np.broadcast_to(y, shape).transpose(order).reshape(new_shape) for y in (x, mask))
-            operands.append(data if mask is np.ma.nomask else np.ma.MaskedArray(data, hidden))
-    return Elements(elements.ranking, operands, new_shape), first
+            operands.append(np.broadcast_to(x, shape).transpose(order).reshape(new_shape))
+    return Elements(elements.ranking, operands, new_shape), axis

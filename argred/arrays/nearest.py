@@ -8,20 +8,25 @@ from typing import Any, NamedTuple
 import loopy as lp
 import numpy as np
 from loopy.symbolic import parse
+from pyopencl.array import Array
 
-from argred.arrays.kernels import strided_arguments
-from argred.arrays.lines import Lines, check_k
+from argred.arrays.chunks import readable, slices
+from argred.arrays.kernels import Ranking, strided_arguments
+from argred.arrays.lines import Lines, check_k, empty_results
 from argred.arrays.places import HostPlace, Place
-from argred.arrays.shuffling import block_for, blocks_in, check_centers, check_matrix
-from argred.arrays.topk import rank
+from argred.arrays.shuffling import Preshuffled, block_for, blocks_in, blocks_of, check_centers, check_matrix, shuffled
+from argred.arrays.topk import merge_bytes, merge_top, rank
 from argred.arrays.workspace import View, Workspace, run_plan
 from argred.creation import make_kernel
 from argred.errors import ArgumentError
 from argred.expressions import Expr, cast, substitute
 from argred.ordering import check_ties
+from argred.runtime.memory import download
+from argred.runtime.pacing import launch_work
 from argred.runtime.streaming import done_with
 from argred.schedules.pairs import MANY_ROWS
 from argred.schedules.problem import Blocked
+from argred.targets import with_extended_target
 
 #: The function, the operand in terms of x(k) and c(k), and the value that is reported.
 #: Differences are taken first: expanding the square would cancel on data far from the origin.
@@ -33,6 +38,9 @@ METRICS = {
     "dot": ("argmax", "sum(k, x(k)*c(k))", "best"),
 }
 FIXED_DIMENSIONS = 16  # up to here a kernel is compiled for each number, and keeps its points in registers
+_FEW_POINTS = 32  # a launch with fewer would wait for the centres to come from memory
+_ENOUGH_POINTS = 1024  # for so many, it costs little to shuffle the centres once more
+_ROW_PAIRS = 32  # the work for a point beyond that for its pairs, counted in those
 
 
 class Search(NamedTuple):
@@ -76,6 +84,24 @@ class Search(NamedTuple):
         return substitute(parse(METRICS[self.metric][2]), {"best": key})
 
 
+class _Report(NamedTuple):
+    """Turns keys into the values that a search reports."""
+
+    metric: str
+    dtype: np.dtype
+    value_dtype: np.dtype
+
+    def make(self, target: Any) -> lp.TranslationUnit:
+        args = [
+            *strided_arguments("key", self.dtype, "n", unit=True),
+            *strided_arguments("value", self.value_dtype, "n", unit=True, is_input=False),
+            lp.ValueArg("n", np.int64),
+        ]
+        text = f"<> best = key[i]\nvalue[i] = {METRICS[self.metric][2]}"
+        knl = make_kernel("{[i]: 0 <= i < n}", text, args, name="report", target=target, index_dtype=np.int64)
+        return with_extended_target(knl)
+
+
 def check_search(points: Any, centers: Any, k: Any, metric: Any, ties: str) -> int:
     check_ties(ties)
     if not isinstance(metric, str) or metric not in METRICS:
@@ -109,25 +135,74 @@ def search(
         outputs["value"] = place.empty(shape, value_dtype)
     if not n * k:
         return outputs.get("value"), outputs["index"]
-    blocks, block = blocks_in(place, centers, dtype), block_for(place)
-    rows = int(min(n, max(place.max_bytes / (8 * max(d, k)), 1)))
-    for first in range(0, n, rows):  # host data may not fit into one buffer
-        chunk, *results = (x if rows == n else x[first : first + rows] for x in (points, *outputs.values()))
-        chunk, count = place.take(chunk), min(rows, n - first)
-        unit, fixed = d == 1 or chunk.strides[1] == chunk.dtype.itemsize, d if d <= FIXED_DIMENSIONS else None
-        few = count < MANY_ROWS and not fixed and place.machine is not None and place.machine.kind == "gpu"
-        recipe = Search(
-            metric, ties, chunk.dtype, unit, few, dtype, value_dtype if return_value else None, fixed, block
-        )
-        if k == 1:
-            inputs = {"points": chunk, "centers": blocks}
-            place.run(recipe, {"n": count, "m": m, "d": d}, inputs, dict(zip(outputs, results, strict=True)))
-        else:
-            source = recipe._replace(few_points=False, value_dtype=value_dtype)
-            run_plan(place, (chunk, blocks), results, plan_ranking, source, m)
-        if isinstance(place, HostPlace):
-            done_with([points[first : first + rows]], count * d)
+    fixed = d if d <= FIXED_DIMENSIONS else None
+    few = k == 1 and n < MANY_ROWS and not fixed and place.machine is not None and place.machine.kind == "gpu"
+    reported = value_dtype if return_value or k > 1 else None
+    recipe = Search(metric, ties, points.dtype, True, few, dtype, reported, fixed, block_for(place))
+    if isinstance(place, HostPlace):
+        _on_host(place, recipe, np.asarray(points), centers, k, list(outputs.values()))
+    else:
+        _launch(place, recipe, place.take(points), blocks_in(place, centers, dtype), m, list(outputs.values()))
     return outputs.get("value"), outputs["index"]
+
+
+def _launch(place: Place, recipe: Search, points: Any, blocks: Any, m: int, results: list[Any]) -> None:
+    """*results* are the indices and perhaps the values: vectors for the nearest centre, else matrices."""
+    n, d = map(int, points.shape)
+    unit = d == 1 or points.strides[1] == points.dtype.itemsize
+    if not unit or points.dtype != recipe.points_dtype:
+        recipe = recipe._replace(points_dtype=points.dtype, unit=unit)
+    if len(results[0].shape) == 1:
+        outputs = dict(zip(("index", "value"), results, strict=False))
+        place.run(recipe, {"n": n, "m": m, "d": d}, {"points": points, "centers": blocks}, outputs)
+    else:
+        run_plan(place, (points, blocks), results, plan_ranking, recipe, m)
+
+
+def _on_host(place: HostPlace, recipe: Search, points: np.ndarray, centers: Any, k: int, results: list[Any]) -> None:
+    """The points go through in chunks, and so do the centres if they are too many for a launch or for the memory."""
+    (n, d), m, size, work = points.shape, int(centers.shape[0]), recipe.dtype.itemsize, launch_work(place.machine)
+    pair = (3 + d) * size / 20 * (3 if recipe.metric == "cosine" else 1) * (4 if k > 1 else 1)  # the work for one
+    rows = min(n, place.max_bytes / max(2 * points.itemsize * d, 8 * d, 32 * k * (k > 1)))
+    slab = min(m, place.max_bytes / (2 * d * max(size, centers.dtype.itemsize)))
+    if slab < m or min(rows, _FEW_POINTS) * m * pair > work:
+        rows = min(rows, place.max_bytes / merge_bytes(k, size))
+        slab = max(min(slab, work / (min(rows, _ENOUGH_POINTS) * pair)), 4 * k)
+    slabs = slices(m, slab, recipe.block)
+    if len(slabs) == 1 or isinstance(centers, Preshuffled):
+        centers = blocks_in(place, centers, recipe.dtype)
+    else:
+        centers = download(centers) if isinstance(centers, Array) else np.asarray(centers)
+    for part in slices(n, min(rows, work / ((slabs[0].stop + _ROW_PAIRS) * pair))):
+        given, *targets = (x if part.stop - part.start == n else x[part] for x in (points, *results))
+        if len(slabs) == 1:
+            _launch(place, recipe, readable(given, place.max_bytes), centers, m, targets)
+        else:
+            _merge_slabs(place, recipe, readable(given, place.max_bytes), centers, slabs, k, targets)
+        done_with([given], given.size)
+
+
+def _merge_slabs(
+    place: HostPlace, recipe: Search, points: np.ndarray, centers: np.ndarray, slabs: list[slice], k: int,
+    results: list[np.ndarray],
+) -> None:  # fmt: skip
+    """*centers* is a matrix or blocks. Slabs compete by their keys, since the values that are reported round more."""
+    (n, d), (function, operand, _), dtype = points.shape, METRICS[recipe.metric], recipe.dtype
+    plain = next(name for name, metric in METRICS.items() if metric == (function, operand, "best"))
+    by_key, ranking = recipe._replace(metric=plain, value_dtype=dtype), Ranking(function, recipe.ties, (dtype,))
+    best: list[np.ndarray] = []
+    for slab in slabs:
+        count, blocks = slab.stop - slab.start, blocks_of(centers, slab)
+        if blocks.ndim == 2:
+            blocks = shuffled(place, blocks, (count, d), dtype, recipe.block)
+        found = empty_results(place, [dtype], (n, min(k, count)))
+        _launch(place, by_key, points, blocks, count, [x[:, 0] if k == 1 else x for x in found])
+        found[0] += slab.start
+        best = merge_top(place, ranking, [best, found], k) if best else found
+    results[0][...] = best[0].reshape(results[0].shape)
+    for value in results[1:]:
+        report = _Report(recipe.metric, dtype, value.dtype)
+        place.run(report, {"n": value.size}, {"key": best[1].reshape(-1)}, {"value": value.reshape(-1)})
 
 
 def plan_ranking(space: Workspace, views: list[View], source: Search, m: int) -> None:

@@ -7,14 +7,21 @@ from typing import Any
 import numpy as np
 from pyopencl.array import Array
 
+from argred.arrays.chunks import extent, gathered, has_masked, pieces, readable, shrunk, slices
 from argred.arrays.elements import Elements
+from argred.arrays.host import reduce_part
 from argred.arrays.kernels import Ranking
-from argred.arrays.lines import Lines, check_unmasked, take
+from argred.arrays.lines import Lines, check_unmasked, empty_results, fits, take
 from argred.arrays.places import HostPlace, Place
+from argred.arrays.request import make_request
 from argred.arrays.workspace import View, Workspace, run_plan
 from argred.errors import ArgumentError, DtypeError
 from argred.runtime.memory import download
+from argred.runtime.pacing import launch_work
+from argred.runtime.streaming import done_with
 from argred.schedules.family.segments import Segments
+
+_SEGMENT_COST = 32  # in work, and in bytes for the copies of its offset
 
 
 def best_of_segments(place: Place, elements: Elements, offsets: Any, return_value: bool) -> tuple[list[Any], Any]:
@@ -27,22 +34,68 @@ def best_of_segments(place: Place, elements: Elements, offsets: Any, return_valu
     _check_form(function, offsets)
     if not isinstance(offsets, Array) and not is_on_host:
         _check_values(function, offsets, length)
-    ranking, operands, _ = elements.with_masks_last()
-    n_segments = int(offsets.shape[0]) - 1
-    index = place.empty((n_segments,), np.intp)
-    wanted = range(0 if return_value else n_operands, len(operands))
-    values = [place.empty((n_segments,), ranking.dtypes[k]) for k in wanted]
-    if n_segments:
+    elements, n_segments = elements.with_masks_last(), int(offsets.shape[0]) - 1
+    wanted = range(0 if return_value else n_operands, len(elements.operands))
+    n_values = n_operands if return_value else 0
+    results = empty_results(place, elements.ranking.dtypes[:n_values], (n_segments,))
+    if not isinstance(place, HostPlace):
+        _run(place, elements, offsets, wanted, results, function)
+        return results[1:], results[0]
+    sizes, work = [dtype.itemsize for dtype in elements.ranking.dtypes], launch_work(place.machine)
+    max_size = min(place.max_bytes / (2 * max(sizes)), work / (sum(sizes) * (4 if elements.ranking.order else 1)))
+    max_segments, offsets = min(place.max_bytes, work) / _SEGMENT_COST, np.asarray(offsets)
+    if fits(place, elements, max_size) and n_segments <= max_segments and extent(offsets) <= place.max_bytes:
+        index = _run(place, elements, offsets, wanted, results, function)
+        # Wrong offsets give -1 everywhere, so right ones seldom need the slower look on the host.
+        if not (n_segments and max(index[0], index[n_segments // 2], index[-1]) >= 0):
+            _check_values(function, offsets, length)
+        done_with([*elements.operands, offsets], length)
+    else:
+        _check_values(function, offsets, length)
+        for part in slices(n_segments, max_segments):
+            bounds = gathered(offsets[part.start : part.stop + 1]).astype(np.int64, copy=False)
+            _in_chunks(place, elements, bounds, wanted, [x[part] for x in results], max_size, function)
+        done_with((), length - int(offsets[-1]) + int(offsets[0]))  # what lies in no segment
+    return results[1:], results[0]
+
+
+def _run(place: Place, elements: Elements, offsets: Any, wanted: range, results: list[Any], function: str) -> Any:
+    """Fill *results*, and return the indices. The values of the operands in *wanted* that are left over are masks."""
+    ranking, operands, (length,) = elements
+    if results[0].size:
         if not length:  # kernels need some memory, although they use none of its contents
             operands = [np.zeros(1, dtype) for dtype in ranking.dtypes]
+        masks = [place.empty(results[0].shape, ranking.dtypes[k]) for k in wanted[len(results) - 1 :]]
         inputs = [place.take(x) for x in (*operands, offsets)]
-        run_plan(place, inputs, [index, *values], plan_segments, ranking, length, wanted)
-    # Wrong offsets give -1 everywhere, so right ones seldom need the slower look on the host.
-    if is_on_host and not (n_segments and max(index[0], index[n_segments // 2], index[-1]) >= 0):
-        _check_values(function, offsets, length)
-    n_values = n_operands if return_value else 0
-    check_unmasked(function, values[n_values:])
-    return values[:n_values], index
+        run_plan(place, inputs, [*results, *masks], plan_segments, ranking, int(length), wanted)
+        check_unmasked(function, masks)
+    return results[0]
+
+
+def _in_chunks(
+    place: HostPlace, elements: Elements, offsets: np.ndarray, wanted: range, results: list[np.ndarray],
+    max_size: float, function: str,
+) -> None:  # fmt: skip
+    """A chunk holds whole segments. One that is too long for that is a plain reduction, which cuts its own chunks."""
+    ranking, views = elements.ranking, [np.broadcast_to(x, elements.shape) for x in elements.operands]
+    (most,), first = shrunk(views, elements.shape, [0], place.max_bytes, max_size), 0
+    while first < len(results[0]):
+        low = int(offsets[first])
+        stop = max(int(np.searchsorted(offsets, low + most, "right")) - 1, first + 1)
+        parts, targets = [view[low : offsets[stop]] for view in views], [result[first:stop] for result in results]
+        if len(parts[0]) > most:
+            index, *values = reduce_part(make_request(ranking, parts[0].shape, 0, True), parts, None, low, place.runner)
+            found = [index, *(values[k] for k in wanted)]
+            check_unmasked(function, found[len(targets) :])
+            for target, source in zip(targets, found, strict=False):
+                target[...] = source
+        else:
+            chunk = Elements(ranking, [readable(x, place.max_bytes) for x in parts], parts[0].shape)
+            index = _run(place, chunk, offsets[first : stop + 1] - low, wanted, targets, function)
+            if low:
+                np.add(index, low, out=index, where=index >= 0)
+            done_with(parts, len(parts[0]))
+        first = stop
 
 
 def plan_segments(space: Workspace, views: list[View], ranking: Ranking, length: int, wanted: range) -> None:
@@ -71,14 +124,16 @@ def _check_form(function: str, offsets: Any) -> None:
         )
     if offsets.dtype.kind not in "iu":
         raise DtypeError(f"{function}: offsets has dtype {offsets.dtype}. Use an integer type.")
-    if np.ma.is_masked(offsets):
+    if has_masked(offsets):
         raise ArgumentError(f"{function}: offsets has masked entries.")
 
 
 def _check_values(function: str, offsets: np.ndarray, length: int) -> None:
-    if (falls := np.flatnonzero(offsets[1:] < offsets[:-1])).size:
-        k = falls[0]
-        raise ArgumentError(f"{function}: offsets decrease from {offsets[k]} to {offsets[k + 1]}, at entry {k + 1}.")
+    earlier, later = offsets[:-1], offsets[1:]
+    for box in pieces(earlier, later):
+        if (falls := later[box] < earlier[box]).any():
+            k = int(np.flatnonzero(falls)[0]) + (0 if box is ... else box[0].start)
+            raise ArgumentError(f"{function}: offsets decrease from {earlier[k]} to {later[k]}, at entry {k + 1}.")
     if offsets[0] < 0 or offsets[-1] > length:
         raise ArgumentError(
             f"{function}: offsets run from {offsets[0]} to {offsets[-1]}, but the data has {length} elements."

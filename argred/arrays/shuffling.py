@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from math import lcm
 from typing import Any, NamedTuple
 
 import loopy as lp
@@ -11,13 +12,18 @@ from loopy.version import MOST_RECENT_LANGUAGE_VERSION
 from pyopencl.array import Array
 
 from argred.arrays.centers_file import read_blocks, write_blocks
+from argred.arrays.chunks import has_masked, pieces, readable, slices
 from argred.arrays.kernels import strided_arguments
-from argred.arrays.places import Place, place_of
+from argred.arrays.places import HostPlace, Place, place_of
 from argred.errors import ArgumentError
 from argred.ordering import check_value_dtype
 from argred.runtime.memory import download
+from argred.runtime.pacing import launch_work
+from argred.runtime.streaming import done_with, drop_pages
 from argred.schedules.blocking import block_size, lane_tag
 from argred.targets import with_extended_target
+
+_SHUFFLE_WORK = 8  # for a coordinate
 
 
 class Shuffle(NamedTuple):
@@ -56,30 +62,55 @@ def block_for(place: Place) -> int:
     return 16 if place.machine is None else block_size(place.machine)
 
 
-def shuffled(place: Place, source: Any, shape: tuple[int, int], dtype: np.dtype, block: int) -> Any:
+def shuffled(
+    place: Place, source: Any, shape: tuple[int, int], dtype: np.dtype, block: int, *, is_progress: bool = False
+) -> Any:
     """The centres in *source*, a matrix or an array of blocks, as new blocks in *place*."""
-    (m, d), source = shape, place.take(source)
-    n_bytes = -(-m // block) * block * d * dtype.itemsize
-    if place.queue is not None and max(n_bytes, source.nbytes) > place.queue.device.max_mem_alloc_size:
+    (m, d), old = map(int, shape), 1 if len(source.shape) == 2 else source.shape[2]
+    size, parts = max(dtype.itemsize, source.dtype.itemsize), [slice(0, m)]
+    if isinstance(place, HostPlace):
+        source = download(source) if isinstance(source, Array) else np.asarray(source)
+        most = min(place.max_bytes / (2 * size), launch_work(place.machine) / _SHUFFLE_WORK)
+        parts = slices(m, most / d, lcm(old, block))
+    n_bytes = -(-parts[0].stop // block) * block * d * size
+    if place.queue is not None and n_bytes > place.queue.device.max_mem_alloc_size:
         raise ArgumentError(f"the centres take {n_bytes:,} bytes, more than the device's largest buffer. Split them.")
-    blocks = place.empty((-(-m // block), d, block), dtype)
-    source_block = 1 if len(source.shape) == 2 else source.shape[2]
-    recipe = Shuffle(source.dtype, source_block, dtype, block, lane_tag(place.machine) if place.machine else None)
-    place.run(recipe, {"m": m, "d": d}, {"source": source}, {"blocks": blocks})
+    blocks, tag = place.empty((-(-m // block), d, block), dtype), lane_tag(place.machine) if place.machine else None
+    for part in parts:
+        count = part.stop - part.start
+        given, target = (x if count == m else blocks_of(x, part) for x in (source, blocks))
+        chunk = readable(given, place.max_bytes) if isinstance(place, HostPlace) else place.take(given)
+        place.run(
+            Shuffle(chunk.dtype, old, dtype, block, tag), {"m": count, "d": d}, {"source": chunk}, {"blocks": target}
+        )
+        if is_progress:
+            done_with([given], count * d)
+        elif isinstance(given, np.ndarray):
+            drop_pages([given])
     return blocks
 
 
+def blocks_of(array: np.ndarray, centers: slice) -> np.ndarray:
+    """The part of a matrix or of an array of blocks that holds these centres. The first of them starts a block."""
+    block = 1 if array.ndim == 2 else array.shape[2]
+    return array[centers.start // block : -(-centers.stop // block)]
+
+
 def check_matrix(function: str, name: str, array: Any) -> None:
-    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+    if isinstance(array, np.ma.MaskedArray) and has_masked(array):
         raise ArgumentError(f"{function}: {name} has masked elements, which have no distance. Fill or drop them.")
     if len(array.shape) != 2:
         raise ArgumentError(f"{function}: {name} has shape {array.shape}. Give a matrix with a row for each.")
-    if isinstance(array, Preshuffled):
-        return
-    check_value_dtype(array.dtype, f"{function}: {name}")
-    is_wide = array.dtype.kind in "iu" and array.dtype.itemsize == 8 and isinstance(array, np.ndarray) and array.size
-    if is_wide and max(int(array.max()), -int(array.min())) > 2**53:
-        raise ArgumentError(f"{function}: {name} has integers beyond 2**53, which float64 cannot hold exactly.")
+    if not isinstance(array, Preshuffled):
+        check_value_dtype(array.dtype, f"{function}: {name}")
+        _check_exact(function, name, array)
+
+
+def _check_exact(function: str, name: str, array: Any) -> None:
+    if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and isinstance(array, np.ndarray) and array.size:
+        array = np.asarray(array)
+        if any(max(int(array[box].max()), -int(array[box].min())) > 2**53 for box in pieces(array)):
+            raise ArgumentError(f"{function}: {name} has integers beyond 2**53, which float64 cannot hold exactly.")
 
 
 def check_centers(function: str, centers: Any) -> None:
@@ -140,11 +171,12 @@ class Preshuffled:
         return cls(*read_blocks(path))
 
 
-def _copy_bits(place: Place, source: Any, shape: tuple[int, int], block: int) -> Any:
+def _copy_bits(place: Place, source: Any, shape: tuple[int, int], block: int, *, is_progress: bool = False) -> Any:
     """Through integers, which no device rounds or quietens."""
-    source = place.take(source)
+    source = np.asarray(source) if isinstance(place, HostPlace) else place.take(source)
     bits = np.dtype(f"u{source.dtype.itemsize}")
-    return _view(shuffled(place, _view(source, bits), shape, bits, block), source.dtype)
+    given = _view(source, bits.newbyteorder(source.dtype.byteorder))
+    return _view(shuffled(place, given, shape, bits, block, is_progress=is_progress), np.dtype(source.dtype.name))
 
 
 def _view(array: Any, dtype: np.dtype) -> Any:
@@ -156,7 +188,8 @@ def _view(array: Any, dtype: np.dtype) -> Any:
 
 def preshuffle_in(place: Place, centers: Any) -> Preshuffled:
     shape = (int(centers.shape[0]), int(centers.shape[1]))
-    return Preshuffled(_copy_bits(place, array_behind(centers), shape, block_for(place)), shape)
+    blocks = _copy_bits(place, array_behind(centers), shape, block_for(place), is_progress=isinstance(place, HostPlace))
+    return Preshuffled(blocks, shape)
 
 
 def array_behind(centers: Any) -> Any:
@@ -172,6 +205,7 @@ def blocks_in(place: Place, centers: Any, dtype: np.dtype) -> Any:
         if place.holds(blocks) and blocks.dtype == dtype and blocks.shape[2] == block:
             return blocks
     source = centers._blocks
+    _check_exact("nearest", "centers", source)  # a file may hold what preshuffle would have refused
     if isinstance(source, Array) and not place.holds(source):
         source = download(source)
     centers._converted = blocks = shuffled(place, source, centers.shape, dtype, block)

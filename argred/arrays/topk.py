@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
-from math import isqrt, prod
+from collections.abc import Sequence
+from itertools import pairwise
+from math import inf, isqrt, prod
 from typing import Any
 
 import numpy as np
 
+from argred.arrays.chunks import Box, boxes, readable, shrunk
 from argred.arrays.elements import Elements
 from argred.arrays.kernels import Ranking, Reduce, Rows
 from argred.arrays.layout import arrange, buffer_names
-from argred.arrays.lines import Lines, along_one_axis, check_k, check_unmasked, pick_along, result_arrays
+from argred.arrays.lines import (
+    Lines,
+    check_k,
+    check_unmasked,
+    empty_results,
+    fits,
+    joined,
+    pick_at_once,
+    picked,
+    result_arrays,
+)
 from argred.arrays.places import HostPlace, Place
+from argred.arrays.request import make_request
 from argred.arrays.workspace import SCRATCH_BYTES, View, Workspace
 from argred.orders import with_passenger
-from argred.runtime.streaming import unreported
+from argred.runtime.streaming import budget_for, done_with
 from argred.schedules.arithmetic import bits_for, ceil_div
 from argred.schedules.family.selection import Select
 from argred.schedules.family.sorting import ALL, LEADERS, LISTED, MEMBERS, Listing, MergeRuns, Sort, tile_bits
@@ -25,48 +39,84 @@ _MOVE_WORK = 12  # for an entry in one level of a sort, or of the tree of the be
 
 
 def top_k(place: Place, elements: Elements, k: Any, axis: Any) -> tuple[list[Any], Any]:
-    elements, axis = along_one_axis("topk", elements, axis)
-    k = check_k("topk", k, int(elements.shape[axis]), "the length of the axis")
-    if k and isinstance(place, HostPlace) and prod(elements.shape):
-        strides = (
-            x.strides[axis - len(elements.shape)] for x in elements.operands if x.ndim >= len(elements.shape) - axis
-        )
-        step = max(place.max_bytes / max(*map(abs, strides), 1), 4 * k)
-        if elements.shape[axis] > step:
-            return _in_pieces(place, elements, k, axis, int(step))
-    return pick_along(place, elements, axis, k, rank, "topk")
+    axes, n_operands = make_request(elements.ranking, elements.shape, axis, False).axes, len(elements.operands)
+    length = int(prod(elements.shape[j] for j in axes))
+    k, elements = check_k("topk", k, length, "the length of the axis"), elements.with_masks_last()
+    if k and isinstance(place, HostPlace):
+        max_size, max_rows = _chunk_bounds(place, elements, k)
+        if not fits(place, elements, min(max_size, max_rows * length)):
+            index, *values = _in_chunks(place, elements, axes, k, n_operands)
+            return values, index
+    index, *values = pick_at_once(place, elements, axes, k, rank, "topk")
+    check_unmasked("topk", values[n_operands:])
+    return values[:n_operands], index
 
 
-def _in_pieces(place: Place, elements: Elements, k: int, axis: int, step: int) -> tuple[list[Any], Any]:
-    """For host data whose rows do not fit into a buffer, or into the memory budget."""
-    n_operands, (ranking, operands, shape) = len(elements.operands), elements.with_masks_last()
-    best: list[np.ndarray] = []
-    for first in range(0, shape[axis], step):
-        part = [np.broadcast_to(x, shape)[(*[slice(None)] * axis, slice(first, first + step))] for x in operands]
-        count = min(k, part[0].shape[axis])
-        values, index = pick_along(place, Elements(ranking, part, part[0].shape), axis, count, rank, "topk")
-        lists = [x for x in (best, [index + first, *values]) if x]
-        joined = [
-            np.concatenate([in_index_order(ranking, axis, x) for x in field], axis)
-            for field in zip(*lists, strict=True)
-        ]
-        with unreported():
-            best = merge_top(place, ranking, joined, k, axis)
-    check_unmasked("topk", best[1 + n_operands :])
-    return best[1 : 1 + n_operands], best[0]
+def _chunk_bounds(place: HostPlace, elements: Elements, k: int) -> tuple[float, float]:
+    """The most elements and the most rows of a chunk of host data."""
+    size, budget = max(dtype.itemsize for dtype in elements.ranking.dtypes), budget_for(elements.operands)
+    each = 2 * size + 4 * (size + 4) * min(k / 4096, 1)  # its place in the file, a copy, and the runs of a sort
+    max_size = min(budget / each, place.max_bytes / size)
+    return max_size, min(budget / merge_bytes(k, size), place.max_bytes / (k * max(size, 8)))
 
 
-def in_index_order(ranking: Ranking, axis: int, results: np.ndarray) -> np.ndarray:
-    """Turns the best first into an order in which equals come by their index, as a merge needs, and back."""
-    return np.flip(results, axis) if ranking.ties == "last" else results
+def merge_bytes(k: int, itemsize: int) -> int:
+    """The memory to allow for a row whose best *k* are merged from chunks."""
+    return 16 * k * (itemsize + 8)
 
 
-def merge_top(place: Place, ranking: Ranking, results: list[np.ndarray], k: int, axis: int) -> list[np.ndarray]:
-    """The best k or fewer of some indices and values, among which equals come in the order of their indices."""
-    index, *values = results
+def _in_chunks(
+    place: HostPlace, elements: Elements, axes: tuple[int, ...], k: int, n_operands: int
+) -> list[np.ndarray]:
+    """The indices and the values. The chunks follow the strides, so they may cut through the rows in any way."""
+    ranking, operands, _ = elements
+    _, lengths, axis = joined(elements.shape, axes)
+    results = empty_results(place, ranking.dtypes[:n_operands], (*lengths[:axis], k, *lengths[axis + 1 :]))
+    last, (max_size, max_rows) = len(lengths) - 1, _chunk_bounds(place, elements, k)
+    along = range(last, last + len(axes))
+    views = [np.moveaxis(np.broadcast_to(x, elements.shape), axes, along) for x in operands]
+    shape, least = views[0].shape, min(4 * k, lengths[axis])
+    few_rows = shrunk(views, shape, range(last), inf, max_rows * lengths[axis])
+    tile = shrunk(views, few_rows, range(len(shape)), place.max_bytes, max_size)
+    if prod(tile[last:]) < least:  # little would drop out before the merge, so gather longer pieces
+        few_rows = shrunk(views, few_rows, range(last), inf, max_size / least * lengths[axis])
+        tile = shrunk(views, few_rows, along, inf, max(max_size, least * prod(few_rows[:last])))
+    for rows in boxes(shape[:last], tile[:last]):
+        best: list[np.ndarray] = []
+        for box in boxes(shape[last:], tile[last:]):
+            parts = [view[(*rows, *box)] for view in views]
+            flat = (*parts[0].shape[:last], prod(parts[0].shape[last:]))
+            chunk = Elements(ranking, [readable(x, place.max_bytes).reshape(flat) for x in parts], flat)
+            index, *values = picked(place, chunk, last, min(k, flat[-1]), rank)
+            found = [in_whole(index, box, shape[last:]), *values]
+            best = merge_top(place, ranking, [best, found], k) if best else found
+            done_with(parts, parts[0].size)
+        check_unmasked("topk", best[1 + n_operands :])
+        for result, source in zip(results, best, strict=False):
+            np.moveaxis(result, axis, -1)[rows] = source
+    return results
+
+
+def in_whole(index: np.ndarray, box: Box, whole: tuple[int, ...]) -> np.ndarray:
+    """Indices that count through a part of the shape *whole*, as they count through all of it."""
+    lengths = tuple(part.stop - part.start for part in box)
+    if lengths == whole:
+        return index
+    places = [place + part.start for place, part in zip(np.unravel_index(index.ravel(), lengths), box, strict=True)]
+    return np.ravel_multi_index(places, whole).reshape(index.shape)
+
+
+def merge_top(place: HostPlace, ranking: Ranking, lists: Sequence[list[np.ndarray]], k: int) -> list[np.ndarray]:
+    """The best *k* or fewer of some lists. Each is indices and then values, with the best first along the last axis."""
+    step = -1 if ranking.ties == "last" else 1  # a stable sort needs equals in the order of their indices
+    index, *values = (np.concatenate([x[..., ::step] for x in field], -1) for field in zip(*lists, strict=True))
+    shape, last = index.shape, index.ndim - 1
+    if any((a[0].max(-1) > b[0].min(-1)).any() for a, b in pairwise(lists)):  # the lists' ranges interleave
+        indices = Elements(Ranking("argmin", "first", (index.dtype,)), [index], shape)
+        order, index = picked(place, indices, last, shape[-1], rank)
+        values = [np.take_along_axis(value, order, -1) for value in values]
     carrying = ranking._replace(dtypes=(*ranking.dtypes, index.dtype), order=with_passenger(ranking.order))
-    elements = Elements(carrying, [*values, index], index.shape)
-    (*values, index), _ = pick_along(place, elements, axis, min(k, index.shape[axis]), rank, "topk")
+    _, *values, index = picked(place, Elements(carrying, [*values, index], shape), last, min(k, shape[-1]), rank)
     return [index, *values]
 
 

@@ -12,5 +12,7 @@ _GPU_UNIT = 8  # the cores that one compute unit of a GPU is worth
 
 
 def launch_work(machine: Machine | None) -> int:
-    """*None* is the C target, which has one core."""
-    return CORE_WORK * (machine.units * (_GPU_UNIT if machine.kind == "gpu" else 1) if machine else 1)
+    """*None* is the C target, which has one core and no vectors."""
+    if machine is None:
+        return CORE_WORK // 4
+    return CORE_WORK * machine.units * (_GPU_UNIT if machine.kind == "gpu" else 1)

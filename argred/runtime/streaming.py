@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from argred.errors import ArgumentError
 
 FILE_BUDGET = 1 << 28
 MIN_BUDGET = 1 << 20
+_FAULT_BYTES = 1 << 21  # a fault maps the pages around it too, up to a huge page
 
 
 class Settings(NamedTuple):
@@ -44,36 +45,38 @@ def streaming(memory: int | None = None, *, progress: Callable[[int], Any] | Non
         settings.reset(token)
 
 
-def unreported() -> AbstractContextManager[None]:
-    """For work that is no progress through the input."""
-    return streaming(settings.get().memory)
-
-
-def _file_behind(array: Any) -> np.memmap | None:
+def map_behind(array: Any) -> mmap.mmap | None:
     """The map of a file whose pages may be dropped. Those of a private map may hold changes."""
     while array is not None:
-        if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
-            return array if array.mode != "c" else None
-        array = getattr(array, "base", None)
+        base = array.obj if type(array) is memoryview else getattr(array, "base", None)
+        if isinstance(base, mmap.mmap):
+            is_shared = array.mode != "c" if isinstance(array, np.memmap) else memoryview(base).readonly
+            return base if is_shared else None
+        array = base
     return None
 
 
 def budget_for(arrays: Iterable[Any]) -> float:
-    """The bytes that a chunk of each of these arrays may span."""
-    large = [a for a in arrays if isinstance(a, np.ndarray) and a.size > 1]
-    memory = settings.get().memory or (FILE_BUDGET if any(_file_behind(a) is not None for a in large) else None)
+    """The bytes that a chunk of each of these arrays, and of each of their masks, may span."""
+    large: list[Any] = [a for a in arrays if isinstance(a, np.ndarray) and a.size > 1]
+    large += [a.mask for a in large if isinstance(a, np.ma.MaskedArray) and a.mask is not np.ma.nomask]
+    memory = settings.get().memory or (FILE_BUDGET if any(map_behind(a) is not None for a in large) else None)
     return memory / max(len(large), 1) if memory else float("inf")
 
 
-def done_with(chunks: Iterable[Any], n_elements: int) -> None:
-    """Drop the pages of those chunks that lie in files, and report the progress."""
+def drop_pages(chunks: Iterable[Any]) -> None:
+    """Of those chunks that lie in files."""
     for chunk in chunks:
-        whole = _file_behind(chunk)
-        if whole is not None and hasattr(mmap, "MADV_DONTNEED") and whole.nbytes > MIN_BUDGET:
-            mapping: Any = whole.base
-            origin = whole.ctypes.data - whole.offset % mmap.ALLOCATIONGRANULARITY
-            low, high = (address - origin for address in byte_bounds(chunk))
-            low = max(low - (1 << 21), 0) // mmap.PAGESIZE * mmap.PAGESIZE  # a fault maps the pages around it too
-            mapping.madvise(mmap.MADV_DONTNEED, low, high - low)
+        mapping = map_behind(chunk)
+        if mapping is not None and hasattr(mmap, "MADV_DONTNEED") and len(mapping) > MIN_BUDGET and chunk.size:
+            low, high = (address - np.frombuffer(mapping, np.uint8).ctypes.data for address in byte_bounds(chunk))
+            low = max(low - _FAULT_BYTES, 0) // mmap.PAGESIZE * mmap.PAGESIZE
+            with suppress(OSError):  # pages that are locked in memory stay there
+                mapping.madvise(mmap.MADV_DONTNEED, low, min(high + _FAULT_BYTES, len(mapping)) - low)
+
+
+def done_with(chunks: Iterable[Any], n_elements: int) -> None:
+    """Drop the pages of these chunks, and report the progress."""
+    drop_pages(chunks)
     if progress := settings.get().progress:
         progress(n_elements)
