@@ -41,14 +41,15 @@ def batches():
         yield {"images": images[first : first + 500], **model}
 
 
-queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+context = cl.create_some_context(interactive=False)
+queue = cl.CommandQueue(context)
 score = lp.split_iname(argred.extract(whole, end="score"), "i", 64, outer_tag="g.0", inner_tag="l.0")
 pick = argred.parallelize(argred.extract(whole, "pick"), queue.device, sizes={"n": 500})
 stages = [score, pick, describe]
 results = list(argred.pipeline(stages, batches(), queue=queue, dump=sys.argv[1] if sys.argv[1:] else None))
 label, margin = (np.concatenate([result[name] for result in results]) for name in ("label", "margin"))
 
-serial = whole.executor(queue.context)
+serial = whole.executor(context)
 assert np.array_equal(label, np.concatenate([serial(queue, **batch)[1][0] for batch in batches()]))
 sure = margin > np.median(margin)
 print(f"{(label == truth).mean():.1%} are right, and {(label == truth)[sure].mean():.1%} of the half with wide margins")

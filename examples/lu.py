@@ -27,8 +27,9 @@ knl = argred.make_kernel(
     """,
     [lp.GlobalArg("a", np.float64, shape="n,n"), ...],
 )
-queue = cl.CommandQueue(cl.create_some_context(interactive=False))
-decompose = knl.executor(queue.context)
+context = cl.create_some_context(interactive=False)
+queue = cl.CommandQueue(context)
+decompose = knl.executor(context)
 
 for matrix in [np.array([[1.0, 0, 1], [-1, 1, 1], [-1, -1, 1]]), np.random.default_rng(0).random((8, 8))]:
     _, (factors, pivots) = decompose(queue, a=matrix.copy())

@@ -12,9 +12,10 @@ knl = argred.make_kernel(
     pooled[y,x], source[y,x] = reduce(argmax, (dy,dx), relu(image[2*y+dy, 2*x+dx]), 2*dy + dx)
     """,
 )
-queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+context = cl.create_some_context(interactive=False)
+queue = cl.CommandQueue(context)
 image = np.random.default_rng(0).standard_normal((16, 16), np.float32) - 0.5
-_, (pooled, source) = argred.parallelize(knl, queue.device).executor(queue.context)(queue, image=image)
+_, (pooled, source) = argred.parallelize(knl, queue.device).executor(context)(queue, image=image)
 
 windows = np.maximum(image, 0).reshape(8, 2, 8, 2).transpose(0, 2, 1, 3).reshape(8, 8, 4)
 np.testing.assert_array_equal(pooled, windows.max(-1))

@@ -16,13 +16,14 @@ draw = argred.make_kernel(
     [lp.GlobalArg("likeliest", shape="n, k"), ...],
 )
 
-rng, queue = np.random.default_rng(0), cl.CommandQueue(cl.create_some_context(interactive=False))
+rng, context = np.random.default_rng(0), cl.create_some_context(interactive=False)
+queue = cl.CommandQueue(context)
 row = rng.normal(size=TOKENS).astype(np.float32)
 table = to_device(queue, np.tile(row, (ROWS, 1)))  # equal rows, so that the draws can be counted
 
 logits, likeliest = argred.topk(table, K)
 uniform = to_device(queue, rng.uniform(1e-9, 1, (ROWS, K)).astype(np.float32))
-_, (tokens,) = draw.executor(queue.context)(
+_, (tokens,) = draw.executor(context)(
     queue, logits=logits, likeliest=likeliest, uniform=uniform, temperature=np.float32(TEMPERATURE)
 )
 

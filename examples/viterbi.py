@@ -34,8 +34,9 @@ knl = argred.make_kernel(
     assumptions="steps > 1 and states > 0",
     options=lp.Options(return_dict=True),
 )
-queue = cl.CommandQueue(cl.create_some_context(interactive=False))
-decode = argred.parallelize(lp.prioritize_loops(knl, "t,s"), queue.device).executor(queue.context)
+context = cl.create_some_context(interactive=False)
+queue = cl.CommandQueue(context)
+decode = argred.parallelize(lp.prioritize_loops(knl, "t,s"), queue.device).executor(context)
 
 rng = np.random.default_rng(0)
 emit, move = np.log(rng.random((20, 5, 3))), np.log(rng.random((3, 3)))

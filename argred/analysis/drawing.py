@@ -20,7 +20,7 @@ def draw(samples: Sequence[tuple[str, str, Any]], hardware: Hardware, path: str 
     try:
         figures = import_module("matplotlib.figure")
     except ImportError as error:
-        raise ArgredError("drawing needs matplotlib. Install argred[plot].") from error
+        raise ArgredError('drawing needs matplotlib. In a clone of argred, run pip install ".[plot]".') from error
     if not samples:
         raise ArgredError("there is nothing to draw: no access has known addresses.")
     columns = min(len(samples), 2 if len(samples) <= 4 else 3)

@@ -134,6 +134,8 @@ class Preshuffled:
         held = tuple(blocks.shape)
         if len(shape) != 2 or len(held) != 3 or not held[2] or held[:2] != (-(-shape[0] // held[2]), shape[1]):
             raise ArgumentError(f"blocks of shape {held} do not hold centres of shape {shape}. Use preshuffle.")
+        if np.ma.is_masked(blocks):
+            raise ArgumentError("the blocks have masked elements, which have no distance. Fill them.")
         self._blocks, self._shape = blocks, shape
         self._converted: Any = None
 

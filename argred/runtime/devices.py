@@ -176,9 +176,8 @@ def warn_of_fallback() -> None:
 
 
 def _fall_back(reason: str, stacklevel: int) -> None:
-    compiler = lp.ExecutableCTarget().compiler.toolchain.cc
-    if not shutil.which(compiler):
-        raise ArgredError(f"{reason}, and there is no C compiler. {GET_A_DRIVER}, or the compiler {compiler}.")
+    if not shutil.which("gcc"):  # the compiler that loopy's C target calls
+        raise ArgredError(f"{reason}, and there is no C compiler. {GET_A_DRIVER}, or gcc.")
     warnings.warn(
         f"{reason}, so argred runs on one core through loopy's C target. {GET_A_DRIVER}, and check with "
         "'argred devices'.",

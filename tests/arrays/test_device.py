@@ -82,3 +82,25 @@ def test_bad_input(queue):
     with pytest.raises(TypeError, match="complex64"):
         argred.argmin(Array(queue, 3, np.complex64))
     assert not a.get().any()
+
+
+@pytest.mark.parametrize("hidden", [True, False])
+def test_masked_entry_of_where_is_no_candidate(queue, hidden):
+    a, where = np.float32([5, 1, 3, 4]), np.ma.array([True, hidden, True, False], mask=[0, 1, 0, 0])
+    for mask in (where, where.astype(">u2") * 256):
+        assert argred.argmin(to_device(queue, a), where=mask).get() == argred.argmin(a, where=mask) == 2
+
+
+def test_no_mask_is_dropped_on_the_way_to_a_device(queue):
+    a, masked = to_device(queue, A), np.ma.masked_greater(A, 0)
+    order = argred.Order("x - y", operands="x, y")
+    for call in [
+        lambda: argred.argmin((a, masked), order=order),
+        lambda: argred.topk((a, masked), 1, order=order),
+        lambda: argred.segment_argmin(a[0], np.ma.masked_equal([0, 5, 70], 5)),
+        lambda: argred.nearest(a, masked),
+        lambda: argred.nearest(a, argred.Preshuffled(masked.T[None], masked.shape)),
+        lambda: argred.nearest(A, argred.Preshuffled(masked.T[None], masked.shape)),
+    ]:
+        with pytest.raises(ValueError, match="masked"):
+            call()

@@ -150,3 +150,13 @@ def test_ctrl_c_ends_the_pipeline():
 def test_bad_argument_is_named(arguments, message):
     with pytest.raises(argred.ArgredError, match=message):
         list(argred.pipeline(**{"stages": [WHOLE], "batches": [], **arguments}))
+
+
+def test_masked_elements_reach_no_kernel_and_no_file(queue, tmp_path):
+    masked = np.ma.masked_greater(rows(0), 0.5)
+    for batch in ({"x": masked, "gain": 2.0}, {"x": rows(0), "gain": np.ma.array(2.0, mask=True)}):
+        with pytest.raises(ValueError, match=r"stage 0: '(x|gain)' has masked elements"):
+            list(argred.pipeline([SCORE], [batch], queue=queue))
+    with pytest.raises(ValueError, match="holds no mask"):
+        list(argred.pipeline([dict], [{"x": masked}], dump=tmp_path))
+    assert [r["x"].count() for r in argred.pipeline([dict], [{"x": masked}])] == [masked.count()]

@@ -1,0 +1,100 @@
+"""A cache only saves time: a damaged one does no harm, and none keeps memory without bound."""
+
+import gc
+import sqlite3
+import weakref
+from contextlib import closing
+from functools import partial
+
+import loopy as lp
+import numpy as np
+import pyopencl as cl
+import pytest
+from pyopencl.array import to_device
+from pytools.persistent_dict import PersistentDict
+from support import assert_same
+
+import argred
+from argred.runtime import programs, queues
+
+A = np.random.default_rng(0).permutation(70_000).astype(np.float32).reshape(2, -1)
+SOURCE = np.random.default_rng(0).bytes(2000)
+
+
+def flipped(entry):
+    return entry[:1000] + bytes([entry[1000] ^ 1]) + entry[1001:]
+
+
+@pytest.fixture
+def database(tmp_path, monkeypatch):
+    """A cache with one entry."""
+    monkeypatch.setattr(lp, "CACHING_ENABLED", True)
+    monkeypatch.setattr(programs, "PersistentDict", partial(PersistentDict, container_dir=str(tmp_path)))
+    programs._from_disk("key", lambda: SOURCE)
+    assert programs._from_disk("key", pytest.fail) == SOURCE
+    (path,) = tmp_path.iterdir()
+    return path
+
+
+@pytest.mark.parametrize("damage", [lambda entry: entry[:500], lambda _: b"", lambda _: "text", flipped])
+def test_damaged_entry_is_replaced(database, damage):
+    with closing(sqlite3.connect(database, isolation_level=None)) as connection:
+        ((entry,),) = connection.execute("SELECT key_value FROM dict")
+        connection.execute("UPDATE dict SET key_value = ?", [damage(entry)])
+    assert programs._from_disk("key", lambda: SOURCE) == SOURCE
+    assert programs._from_disk("key", pytest.fail) == SOURCE
+
+
+@pytest.mark.parametrize("damage", ["cut_off", "foreign", "read_only", "folder"])
+def test_unusable_database_is_passed_over(database, damage):
+    data = database.read_bytes()
+    if damage == "folder":
+        database.unlink()
+        database.mkdir()
+    else:  # SQLite does not write to a file whose byte 18 names a later format, not even for root
+        contents = {"cut_off": data[:5000], "foreign": SOURCE, "read_only": data[:18] + b"\x09" + data[19:]}
+        database.write_bytes(contents[damage])
+    assert programs._from_disk("key", lambda: SOURCE) == SOURCE
+    assert programs._from_disk("another", lambda: b"new") == b"new"
+
+
+def top(a, queue):
+    index = argred.topk(a, 5000, ties="last", queue=queue)[1]
+    assert_same(index if a is A else index.get(), np.argsort(-A)[:, :5000])
+
+
+def test_dropped_queue_takes_its_memory_with_it(queue):
+    class Queue(cl.CommandQueue):
+        """Takes weak references."""
+
+    own = Queue(queue.context)
+    for a in (A, to_device(own, A)):
+        top(a, own)
+        argred.argmin(a, queue=own)
+        argred.preshuffle(a.reshape(-1, 2), queue=own)
+    own.finish()
+    assert queues.state_of(own).pool.managed_bytes > A.nbytes // 4
+    alive = [weakref.ref(own), weakref.ref(queues.state_of(own))]
+    del own, a
+    gc.collect()
+    assert [reference() for reference in alive] == [None, None]
+
+
+def test_dropped_contexts_take_their_kernels_with_them(queue):
+    builds = []
+    for _ in range(5):
+        context = cl.Context([queue.device])
+        own = cl.CommandQueue(context)
+        assert argred.argmin(A[0], queue=own) == A[0].argmin()
+        builds.append(weakref.ref(queues.state_of(own).builds))
+    gc.collect()
+    assert [reference() is None for reference in builds] == [True, True, True, False, False]
+
+
+def test_pools_of_all_queues_share_one_limit(queue, monkeypatch):
+    first, *others = [cl.CommandQueue(queue.context) for _ in range(6)]
+    top(A, first)
+    monkeypatch.setattr(queues, "POOLED_BYTES", 2 * queues.state_of(first).pool.managed_bytes)
+    for own in others:
+        top(A, own)
+    assert [queues.state_of(own).pool is not None for own in (first, *others)] == [False] * 4 + [True] * 2
