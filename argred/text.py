@@ -27,10 +27,10 @@ class Text:
 
     @classmethod
     def decode(cls, data: bytes) -> Text:
-        # The library judges by how much a sample looks like prose, which tables and numbers do not. With the least
+        # The library judges by how much a sample looks like prose, which tables and numbers do not. With an empty
         # sample and no threshold, it only matters in which encoding all bytes are valid.
         match = from_bytes(
-            data, steps=1, chunk_size=1, threshold=float("inf"), cp_isolation=_ENCODINGS, preemptive_behaviour=False
+            data, steps=1, chunk_size=0, threshold=float("inf"), cp_isolation=_ENCODINGS, preemptive_behaviour=False
         )[0]
         whole, encoding = str(match), match.encoding
         if encoding in ("utf_16", "utf_32"):  # Python would write these in the machine's byte order

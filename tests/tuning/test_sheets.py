@@ -20,7 +20,16 @@ SAVED_AS = {
     "cp1252 with Ctrl-Z": lambda text: text.encode("cp1252") + b"\x1a",
 }
 # By their statistics, these would pass for other encodings, or for no text.
-NOTES = ["", "é", "Größe ÄÖÜ ßßß", "±§¶©®°µ" * 40, "ÀÁÂÃÄÅ" * 500, "coding: latin_1", "€ \u201cx\u201d \u2026"]
+NOTES = [
+    "",
+    "é",
+    "Größe ÄÖÜ ßßß",
+    "±§¶©®°µ" * 40,
+    "ÀÁÂÃÄÅ" * 500,
+    "coding: latin_1",
+    "\u2026",
+    "€ \u201cx\u201d \u2026",
+]
 
 
 def table(*notes):
