@@ -20,7 +20,7 @@ from loopy.symbolic import get_start_subscript_from_sar
 from loopy.target.c import CExpression, DTypeRegistryWrapper, FunctionDeclarationWrapper
 from loopy.types import to_loopy_type
 
-from argred.expressions import Converted, Expr, is_condition
+from argred.expressions import Converted, Expr, truth
 
 BOOL, HALF, FLOAT = map(to_loopy_type, (np.bool_, np.float16, np.float32))
 MARK = "//instruction"
@@ -129,7 +129,7 @@ class _Expressions(Mixin):
             return super().map_type_cast(expr, type_context)
         given, wanted = self.infer_type(expr.child), self.infer_type(expr)
         if wanted == BOOL:
-            return _in_parentheses(self.rec(expr.child if is_condition(expr.child) else expr.child.ne(0), "b"))
+            return _in_parentheses(self.rec(truth(expr.child), "b"))
         context = dtype_to_type_context(self.kernel.target, FLOAT if wanted == HALF else wanted)
         if given != wanted:
             return self.rec(expr.child, context, wanted)
@@ -271,7 +271,8 @@ def _headers(info: Any) -> Iterator[tuple[str, str]]:
         if any(map(_stores_half, [*kernel.args, *kernel.temporary_variables.values()])):
             yield "10_argred_half", "#include <cuda_fp16.h>"
     elif not isinstance(kernel.target, lp.OpenCLTarget):
-        yield "10_argred_headers", "#include <math.h>\n#include <stdbool.h>"
+        # First, because loopy defines its integer power ahead of the headers that it includes.
+        yield "00_argred_headers", "#include <math.h>\n#include <stdbool.h>\n#include <stdint.h>"
     elif any(iname.tags_of_type((VectorizeTag, UnrollHintTag)) for iname in kernel.inames.values()):
         # clang warns of an inlined call that returns a vector wider than a register, and of a hint that it drops.
         for flag in ("-Wpsabi", "-Wpass-failed"):

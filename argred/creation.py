@@ -83,7 +83,8 @@ def rewrite(
         warn_of_build_options(name, t_unit.target, t_unit[name].options.build_options)
         settled = set(site_ids(t_unit[name]))
         # From here on there is one spelling: an instruction in the step form.
-        t_unit = t_unit.with_kernel(RewrittenKernel.of(normalize(t_unit[name], ties, rules)))
+        t_unit = normalize(t_unit, name, ties, rules)
+        t_unit = t_unit.with_kernel(RewrittenKernel.of(t_unit[name]))
         new = set(site_ids(t_unit[name])) - settled
         # While the operands are still in the kernel that the user wrote.
         _check_known_types(t_unit, name, new)

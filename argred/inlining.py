@@ -23,6 +23,7 @@ from argred.deferral import outline_now
 from argred.errors import ArgredError
 from argred.expressions import Expr, dependencies, substitute, transform
 from argred.finishing import check_parts_are_together, has_branching_domains, keep_empty_rows
+from argred.keys.calls import with_keys_written_out
 from argred.reduction import Step, by_address
 
 
@@ -37,7 +38,7 @@ def inline_callees(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
         unknown = [arg.name for arg in kernel.args if arg.dtype is None and arg.is_input]
         if unknown:
             raise ArgredError(f"inline_callees needs the type of {', '.join(unknown)}. Give it with loopy.add_dtypes.")
-    t_unit = lp.realize_reduction(lp.expand_subst(t_unit), unknown_types_ok=False)
+    t_unit = lp.realize_reduction(with_keys_written_out(lp.expand_subst(t_unit)), unknown_types_ok=False)
     t_unit = _inline_all(t_unit, lambda clbl: isinstance(clbl, Callee | Step | MakeTupleCallable))
     for kernel in kernels_of(t_unit):
         t_unit = t_unit.with_kernel(keep_empty_rows(kernel))

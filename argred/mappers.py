@@ -12,12 +12,13 @@ import pymbolic.primitives as p
 from loopy.library.reduction import ArgMaxReductionOperation, ArgMinReductionOperation, SumReductionOperation
 from loopy.symbolic import Reduction, SubArrayRef
 
-from argred.builder import AUXILIARY, Instruction
+from argred.builder import AUXILIARY, Builder, Instruction
 from argred.errors import ArgredError, instruction_error
 from argred.expressions import (
     Converted,
     Expr,
     all_of,
+    dependencies,
     is_condition,
     is_true,
     negate,
@@ -26,23 +27,23 @@ from argred.expressions import (
     transform,
     truth,
 )
+from argred.keys.calls import key_call, stored_key_calls
 from argred.ordering import Candidate, Comparison, Ordering
 from argred.reduction import ArgReduction, CountingSum, UnrewrittenReduction
 from argred.sites import ArgResult, SiteInstruction
 
 _SPELLED = (ArgMinReductionOperation, ArgMaxReductionOperation, UnrewrittenReduction)
 
+_KeyStore = tuple[Expr, Expr, Expr]  # a target, its value without a candidate, and that with one
+
 
 @dataclass(frozen=True)
 class Rule:
-    """A user's ordering: keys in terms of the names *operands*, and perhaps a kernel that compares them."""
+    """A user's ordering: keys in terms of placeholders for the operands, and perhaps a kernel that compares them."""
 
-    operands: tuple[str, ...]
+    n_operands: int
     formulas: tuple[Expr, ...]
     less: Comparison | None
-
-    def keys(self, operands: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        return tuple(substitute(key, dict(zip(self.operands, operands, strict=True))) for key in self.formulas)
 
 
 def is_spelled(expr: Expr) -> bool:
@@ -73,8 +74,8 @@ def open_conditional(insn_id: str) -> ArgredError:
     return instruction_error(insn_id, problem, cure)
 
 
-def normalize(kernel: lp.LoopKernel, ties: str, orders: Mapping[str, Rule]) -> lp.LoopKernel:
-    """Give each arg-reduction an instruction of its own, in the step form.
+def normalize(t_unit: lp.TranslationUnit, name: str, ties: str, orders: Mapping[str, Rule]) -> lp.TranslationUnit:
+    """Give each arg-reduction of the kernel *name* an instruction of its own, in the step form.
 
     Before::
 
@@ -85,14 +86,26 @@ def normalize(kernel: lp.LoopKernel, ties: str, orders: Mapping[str, Rule]) -> l
         value, index, found = reduce(argred_argmin, j, a[i, j] if m[j] else False, j, m[j])
         out[i] = b[index]
     """
-    if _in_rules(kernel):
-        kernel = lp.expand_subst(kernel)
+    kernel = lp.expand_subst(t_unit[name]) if _in_rules(t_unit[name]) else t_unit[name]
     hoister = _Hoister(_count_truths(_type_infinity(kernel)), ties, orders)
     kernel = hoister.kernel
     instructions = [new for insn in kernel.instructions for new in hoister.split(insn)]
-    return kernel.copy(
+    kernel = kernel.copy(
         instructions=instructions, temporary_variables={**kernel.temporary_variables, **hoister.temporaries}
     )
+    for insn_id, stores in hoister.key_stores.items():
+        kernel = _followed_by(kernel, kernel.id_to_insn[insn_id], stores)
+    return t_unit.copy(callables_table=t_unit.callables_table | hoister.functions).with_kernel(kernel)
+
+
+def _followed_by(kernel: lp.LoopKernel, site: Instruction, stores: list[_KeyStore]) -> lp.LoopKernel:
+    """With the stores of its keys behind a reduction. What waited for the reduction waits for them."""
+    b = Builder(kernel, replacing=site.copy(tags=site.tags - {ArgResult()}))
+    b.emit(SiteInstruction, site.assignees, site.expression, name=f"{site.id}_operand", tags=frozenset([ArgResult()]))
+    for target, nothing, best in stores:
+        b.assign(target, nothing)
+        b.assign(target, best, predicates=b.predicates | {site.assignees[-1]})
+    return b.finish()
 
 
 def _type_infinity(kernel: lp.LoopKernel) -> lp.LoopKernel:
@@ -146,6 +159,8 @@ class _Hoister:
         self.fresh_id = kernel.get_instruction_id_generator()
         self.temporaries: dict[str, lp.TemporaryVariable] = {}
         self.hoisted: list[Instruction] = []
+        self.functions: dict[str, Any] = {}  # that compute keys
+        self.key_stores: dict[str, list[_KeyStore]] = {}  # by the id of their reduction
 
     def split(self, insn: Instruction) -> list[Instruction]:
         if not _holds_spelled(expressions_of(insn)):
@@ -181,12 +196,25 @@ class _Hoister:
         if len(targets) == 1:
             targets[:0] = map(self.temporary, names.keys)
         targets.append(self.temporary(names.found))
+        for k, operand in enumerate(reduction.expr[: ordering.n_keys]):
+            key = operand.then if isinstance(operand, p.If) and operand.else_ is np.False_ else operand
+            if isinstance(key, p.Call) and key.function.name in self.functions and self.is_used(targets[k]):
+                # A key is ranked in as many bits as it needs, and stored in the type that loopy would give it.
+                target, targets[k] = targets[k], self.temporary(names.keys[k])
+                outcomes = stored_key_calls(key, ordering, targets[k], self.functions)
+                self.key_stores.setdefault(insn.id, []).append((target, *outcomes))
         shared = ("id", "depends_on", "depends_on_is_final", "groups", "conflicts_with_groups", "no_sync_with")
         placement = ("within_inames", "within_inames_is_final", "priority", "predicates")
         if getattr(insn, "atomicity", ()):
             raise instruction_error(insn.id, f"{function} cannot store atomically", "Assign it to a temporary first")
         options = {key: getattr(insn, key) for key in (*shared, *placement)}
         return SiteInstruction(tuple(targets), reduction, tags=insn.tags | {ArgResult()}, **options)
+
+    def is_used(self, target: Expr) -> bool:
+        kernel, name = self.kernel, nodes(target, p.Variable)[0].name
+        in_rules = dependencies(tuple(rule.expression for rule in kernel.substitutions.values()))
+        is_read = kernel.reader_map().get(name) or name in kernel.all_params() | in_rules
+        return name in kernel.arg_dict or bool(is_read)
 
     def temporary(self, name: str) -> p.Variable:
         name = self.fresh_name(name)
@@ -298,10 +326,11 @@ class _Hoister:
         if name not in self.orders:
             return operands, Comparison(name, len(operands))
         order = self.orders[name]
-        if len(operands) != len(order.operands):
-            problem = f"the ordering {name} takes {len(order.operands)} operand(s), and is given {len(operands)}"
+        if len(operands) != order.n_operands:
+            problem = f"the ordering {name} takes {order.n_operands} operand(s), and is given {len(operands)}"
             raise instruction_error(place.insn.id, problem, "Pass one expression for each")
-        return order.keys(operands), order.less
+        origin = (self.kernel.name, place.insn.id)
+        return tuple(key_call(formula, operands, origin, self.functions) for formula in order.formulas), order.less
 
     def where_arguments(self, call: p.Call, place: _Place) -> tuple[Expr, ...]:
         if len(call.parameters) != 2:

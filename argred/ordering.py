@@ -15,7 +15,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.errors import ArgumentError, DtypeError
-from argred.expressions import Expr, all_of, choose, negate
+from argred.expressions import Converted, Expr, all_of, choose, negate
 
 FUNCTIONS = ("argmin", "argmax", "nanargmin", "nanargmax")
 
@@ -157,7 +157,7 @@ class Ordering:
         if self.less:
             # The user's kernel sees no NaN, with which few comparisons are an order. Asking it both ways
             # makes one that is written with <= as good as one with <.
-            x, y = a.keys[split:], b.keys[split:]
+            x, y = (list(map(_in_64_bits, keys[split:], dtypes.keys[split:])) for keys in (a.keys, b.keys))
             x_is_number, y_is_number = (all_of(*map(_is_number, keys, dtypes.keys[split:])) for keys in (x, y))
             below, above = (judge.ask(all_of(are_real, x_is_number, y_is_number), *pair) for pair in [(x, y), (y, x)])
             lead = above - below if self.largest else below - above
@@ -211,6 +211,10 @@ def check_value_dtype(dtype: np.dtype, context: str) -> None:
             f"{context}: values of dtype {dtype} have no order here. "
             "Use bool, an integer type, float16, float32 or float64."
         )
+
+
+def _in_64_bits(value: Expr, dtype: np.dtype) -> Expr:
+    return Converted(np.int64, value) if dtype.kind in "iu" and dtype.itemsize < 8 else value
 
 
 def _is_number(value: Expr, dtype: np.dtype) -> Expr:

@@ -9,6 +9,7 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
+from constantdict import constantdict
 from loopy.library.function import get_loopy_callables
 from loopy.library.reduction import parse_reduction_op
 from loopy.symbolic import ResolvedFunction, SubArrayRef, flatten
@@ -21,6 +22,7 @@ from argred.creation import check_unit, make_kernel, rewrite
 from argred.deferral import outline_now
 from argred.errors import ArgredError, instruction_error
 from argred.expressions import Expr, dependencies, nodes, substitute, transform
+from argred.keys.calls import with_signed_abs
 from argred.mappers import expressions_of, needs_rewriting
 from argred.ordering import Comparison
 from argred.reduction import by_address
@@ -110,8 +112,9 @@ def as_comparison(callee: Any) -> Comparison:
             f"the comparison has the arguments ({', '.join(arg.name for arg in function.args)}). It must take the "
             "scalars of one element, then those of another, and give one scalar, as in 'is_less = abs(a) < abs(b)'."
         )
-    function = function.copy(args=[*inputs, *outputs])
-    fingerprint = LoopyKeyBuilder()((function, helpers))
+    helpers = dict(helpers)
+    function = with_signed_abs(function.copy(args=[*inputs, *outputs]), helpers)
+    fingerprint = LoopyKeyBuilder()((function, constantdict(helpers)))
     name = f"less_{fingerprint[:8]}"
     return Comparison(name, len(inputs) // 2, fingerprint, Callee(name, function.copy(name=name), helpers))
 

@@ -5,6 +5,7 @@ from graphlib import TopologicalSorter
 
 from support import ROOT
 
+CORE_FOLDERS = ["keys"]
 LAYERS = [
     "schedules",
     "analysis",
@@ -48,7 +49,7 @@ def violations(module, source):
 
 
 def test_no_module_imports_from_a_later_layer():
-    assert {path.parent.name for path in ROOT.glob("argred/*/__init__.py")} <= set(LAYERS)
+    assert {path.parent.name for path in ROOT.glob("argred/*/__init__.py")} <= {*LAYERS, *CORE_FOLDERS}
     assert not {module: found for module, path in MODULES.items() if (found := violations(module, path.read_text()))}
 
 

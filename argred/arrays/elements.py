@@ -73,7 +73,9 @@ def given_operands(caller: str, a: Any, order: Order | None) -> list[Any]:
 
 
 def with_scalars_typed(operands: list[Any]) -> list[Any]:
-    """As in NumPy, a Python float does not widen the arithmetic of the arrays beside it."""
+    """As in NumPy, a Python number does not widen the arithmetic of the arrays beside it."""
+    if {x.dtype.name for x in operands if hasattr(x, "dtype") and x.dtype.kind in "iu"} == {"uint64"}:
+        operands = [np.uint64(x) if type(x) is int and 0 <= x < 2**64 else x for x in operands]
     floats = [x.dtype for x in operands if hasattr(x, "dtype") and x.dtype.kind in "fc"]
     dtype = np.finfo(np.result_type(np.float32, *floats)).dtype if floats else np.dtype(float)
     return [dtype.type(x) if type(x) is float else x for x in operands]

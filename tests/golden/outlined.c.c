@@ -1,5 +1,6 @@
 #include <math.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,0 +1,193 @@
+"""Keys as scalar functions. A kernel is often made without its types, and loopy tells a function when it has them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from constantdict import constantdict
+from loopy.symbolic import ResolvedFunction
+from loopy.tools import LoopyKeyBuilder
+from loopy.types import to_loopy_type
+
+from argred.errors import DtypeError
+from argred.expressions import Converted, Expr, dependencies, substitute, transform
+from argred.keys.arithmetic import spell_out
+from argred.keys.functions import Functions
+from argred.keys.parser import parts_of, placeholder, with_parts
+from argred.ordering import Ordering
+
+
+@dataclass(frozen=True, init=False)
+class Inlined(lp.ScalarCallable):
+    """A function that stands for an expression. Once it has its types, that is *body*, which calls *functions*."""
+
+    body: Expr
+    functions: Any
+
+    def __init__(self, name: str, body: Expr = None, functions: Any = (), **fields: Any) -> None:
+        own = {key: fields.pop(key) for key in list(fields) if key not in lp.ScalarCallable.__dataclass_fields__}
+        super().__init__(name, **fields)
+        for key, value in {**own, "body": body, "functions": constantdict(functions)}.items():
+            object.__setattr__(self, key, value)
+
+    def applied_to(self, arguments: Sequence[Expr]) -> Expr:
+        def passed(k: int, argument: Expr) -> Expr:
+            dtype = self.arg_id_to_dtype[k].numpy_dtype
+            is_stored = isinstance(argument, p.Variable | p.Subscript) and dtype.kind != "b"
+            return argument if is_stored else Converted(dtype, argument)
+
+        return substitute(self.body, {placeholder(k).name: passed(k, e) for k, e in enumerate(arguments)})
+
+    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
+        state = expression_to_code_mapper.codegen_state
+        state = state.copy(callables_table={**state.callables_table, **self.functions})
+        return state.expression_to_code_mapper.rec(self.applied_to(expression.parameters), None)
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        for function in self.functions.values():
+            yield from function.generate_preambles(target)
+
+    def _typed(self, dtypes: Sequence[Any], result: np.dtype, **fields: Any) -> Any:
+        by_position = constantdict({**dict(enumerate(dtypes)), -1: to_loopy_type(result)})
+        return self.copy(arg_id_to_dtype=by_position, **fields)
+
+
+@dataclass(frozen=True, init=False)
+class Key(Inlined):
+    """Computes *formula* by the rules of ``arithmetic.py``. *label* tells this use of it from others.
+
+    *stored_dtype* is the type that loopy would infer for the formula.
+    """
+
+    formula: Expr
+    label: str
+    stored_dtype: str
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        dtypes = [arg_id_to_dtype.get(k) for k in range(len(dependencies(self.formula)))]
+        if any(dtype is None for dtype in dtypes):
+            return self, clbl_inf_ctx
+        target = next(c.subkernel.target for c in clbl_inf_ctx.callables.values() if isinstance(c, lp.CallableKernel))
+        result, fields = _spelled(repr(self.formula), self.formula, tuple(t.numpy_dtype for t in dtypes), target)
+        return self._typed(dtypes, result, **fields), clbl_inf_ctx
+
+
+@lru_cache(maxsize=256)
+def _spelled(text: str, formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> tuple[np.dtype, dict[str, Any]]:
+    """*text* keeps the cache from taking 2 for 2.0."""
+    functions = Functions(dtypes, target)
+    body, dtype = spell_out(formula, dtypes, functions)
+    stored = dtype
+    with contextlib.suppress(DtypeError, lp.diagnostic.TypeInferenceFailure):
+        stored = _inferred_dtype(formula, Functions(dtypes, lp.PyOpenCLTarget()))
+    return dtype, {"body": Converted(dtype, body), "functions": functions.table, "stored_dtype": stored.name}
+
+
+def _inferred_dtype(formula: Expr, functions: Functions) -> np.dtype:
+    def resolved(node: Expr) -> Expr:
+        parts = list(map(resolved, parts_of(node)))
+        if isinstance(node, p.Call):
+            widened = [Converted(np.float32, e) if functions.type_of(e) == np.float16 else e for e in parts]
+            return functions.call(node.function.name, widened)
+        return with_parts(node, parts) if parts else node
+
+    return functions.type_of(resolved(formula))
+
+
+@dataclass(frozen=True, init=False)
+class StoredKey(Inlined):
+    """``stored(key)`` is a reduction's best key, under the type that loopy would infer for its formula.
+
+    Only the assignment narrows it, so a target that is declared wider gets all of it. With an *ordering*, this is
+    that type's value for "no candidate".
+
+    The call cannot take the operands, which exist only inside the loop. So it looks for the :class:`Key` with its
+    *label*, which has its types by the time that the key has one.
+    """
+
+    label: str
+    ordering: Ordering | None
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        if self.body is not None or arg_id_to_dtype.get(0) is None:
+            return self, clbl_inf_ctx
+        key = stored = arg_id_to_dtype[0].numpy_dtype
+        for other in _everything_in(clbl_inf_ctx.callables.values()):
+            is_mine = isinstance(other, Key) and other.label == self.label and other.body is not None
+            if is_mine and other.arg_id_to_dtype[-1].numpy_dtype == key:
+                stored = np.dtype(other.stored_dtype)
+        body = placeholder(0) if self.ordering is None else Converted(stored, self.ordering.worst(stored))
+        return self._typed([arg_id_to_dtype[0]], stored, body=body), clbl_inf_ctx
+
+
+def _everything_in(callables: Iterable[Any]) -> Iterator[Any]:
+    for clbl in callables:
+        yield clbl
+        yield from _everything_in(getattr(clbl, "helpers", {}).values())
+
+
+def key_call(formula: Expr, operands: Sequence[Expr], origin: Any, table: dict[str, Any]) -> Expr:
+    """A key for these operands. Its function goes into *table*. *origin* tells this use of the key from others."""
+    if isinstance(formula, p.Variable):
+        return substitute(formula, {placeholder(k).name: operand for k, operand in enumerate(operands)})
+    used = [k for k in range(len(operands)) if placeholder(k).name in dependencies(formula)]
+    # As in NumPy, a plain number does not widen the arithmetic beside it.
+    numbers = {placeholder(k).name: operands[k] for k in used if type(operands[k]) in (int, float)}
+    passed = [k for k in used if placeholder(k).name not in numbers]
+    formula = substitute(formula, {**numbers, **{placeholder(k).name: placeholder(n) for n, k in enumerate(passed)}})
+    arguments = tuple(operands[k] for k in passed)
+    name = f"argred_key_{LoopyKeyBuilder()((repr(formula), repr(arguments), origin))[:12]}"
+    table[name] = Key(name, formula=formula, label=name, stored_dtype="")
+    return p.Call(ResolvedFunction(name), arguments)
+
+
+def stored_key_calls(key: p.Call, ordering: Ordering, best: Expr, table: dict[str, Any]) -> tuple[Expr, Expr]:
+    """What a reduction over *key*, a result of :func:`key_call`, stores: without a candidate, and for *best*."""
+    label = key.function.name
+    functions = [
+        StoredKey(f"{label}_no_{ordering.function}", label=label, ordering=ordering),
+        StoredKey(f"{label}_stored", label=label, ordering=None),
+    ]
+    table.update({function.name: function for function in functions})
+    nothing, stored = (ResolvedFunction(function.name)(best) for function in functions)
+    return nothing, stored
+
+
+def with_signed_abs(kernel: lp.LoopKernel, table: dict[str, Any]) -> lp.LoopKernel:
+    """OpenCL's ``abs`` of an int64 is a uint64, and loopy makes a float of whatever that meets."""
+
+    def replace_call(node: Expr) -> Expr | None:
+        if isinstance(node, p.Call) and node.function.name == "abs" and len(node.parameters) == 1:
+            return key_call(p.Variable("abs")(placeholder(0)), transform(node.parameters, replace_call), (), table)
+        return None
+
+    return _transformed(kernel, replace_call)
+
+
+def with_keys_written_out(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+    """A unit whose types are known, with the expression of each key in the place of its call."""
+    table = dict(t_unit.callables_table)
+
+    def replace_call(node: Expr) -> Expr | None:
+        clbl = table.get(node.function.name) if isinstance(node, p.Call) else None
+        if not isinstance(clbl, Inlined):
+            return None
+        table.update(clbl.functions)
+        return clbl.applied_to(transform(node.parameters, replace_call))
+
+    for name, clbl in t_unit.callables_table.items():
+        if isinstance(clbl, lp.CallableKernel):
+            table[name] = clbl.copy(subkernel=_transformed(clbl.subkernel, replace_call))
+    return t_unit.copy(callables_table=constantdict(table))
+
+
+def _transformed(kernel: lp.LoopKernel, replace_node: Callable[[Expr], Expr | None]) -> lp.LoopKernel:
+    instructions = [i.with_transformed_expressions(lambda e: transform(e, replace_node)) for i in kernel.instructions]
+    return kernel.copy(instructions=instructions)

@@ -1,0 +1,98 @@
+"""The functions that a key calls: the target's own, and one-line intrinsics where C differs from NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from constantdict import constantdict
+from loopy.kernel.function_interface import ValueArgDescriptor
+from loopy.symbolic import ResolvedFunction
+from loopy.type_inference import TypeReader
+from loopy.types import to_loopy_type
+
+from argred.builder import empty_kernel
+from argred.errors import DtypeError
+from argred.expressions import Expr
+from argred.keys.parser import placeholder
+
+#: By name and by the kinds of type. Each uses an argument several times, so nesting them in place would be
+#: exponential. T is the type, and U the unsigned one of its size.
+_INTRINSICS = {
+    ("absolute", "i"): "a < 0 ? ({T}) (0 - ({U}) a) : a",
+    ("floor_divide", "i"): "b == 0 ? 0 : b == -1 ? ({T}) (0 - ({U}) a) : a / b - (a % b != 0 && (a < 0) != (b < 0))",
+    ("floor_divide", "u"): "b == 0 ? 0 : a / b",
+    ("remainder", "i"): "b == 0 || b == -1 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)",
+    ("remainder", "u"): "b == 0 ? 0 : a % b",
+    ("left_shift", "u"): "b > 63 ? 0 : a << b",
+    ("right_shift", "i"): "a >> (b < 0 || b > 63 ? 63 : b)",
+    ("right_shift", "u"): "b > 63 ? 0 : a >> b",
+    ("compare_with_unsigned", "i"): "a < 0 ? -1 : (({U}) a > ({U}) b) - (({U}) a < ({U}) b)",
+    **{("maximum", kind): "a > b ? a : b" for kind in "iu"},
+    **{("minimum", kind): "a < b ? a : b" for kind in "iu"},
+    ("maximum", "f"): "a > b || a != a ? a : b",
+    ("minimum", "f"): "a < b || a != a ? a : b",
+}
+
+
+@dataclass(frozen=True, init=False)
+class _Intrinsic(lp.ScalarCallable):
+    body: str
+
+    def __init__(self, name: str, body: str, **fields: Any) -> None:
+        super().__init__(name, **fields)
+        object.__setattr__(self, "body", body)
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        return self, clbl_inf_ctx
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        dtype = self.arg_id_to_dtype[-1]
+        own, unsigned = (target.dtype_to_typename(to_loopy_type(t)) for t in (dtype, np.dtype(f"u{dtype.itemsize}")))
+        parameters = ", ".join(f"{own} {name}" for name in "ab"[: len(self.arg_id_to_dtype) - 1])
+        head = f"{'__device__ ' * isinstance(target, lp.CudaTarget)}static inline {own} {self.name_in_target}"
+        yield f"20_{self.name_in_target}", f"{head}({parameters}) {{ return {self.body.format(T=own, U=unsigned)}; }}"
+
+
+class Functions:
+    """Types expressions over operands of the types *dtypes*, and collects what they call in *table*."""
+
+    def __init__(self, dtypes: Sequence[np.dtype], target: Any) -> None:
+        operands = [lp.ValueArg(placeholder(k).name, dtype) for k, dtype in enumerate(dtypes)]
+        self.table: dict[str, Any] = {}
+        self._target = target
+        self._read = TypeReader(empty_kernel("key", operands, target=target), self.table)
+
+    def type_of(self, expr: Expr) -> np.dtype:
+        return np.dtype(self._read(expr).numpy_dtype)
+
+    def call(self, name: str, arguments: Sequence[Expr]) -> Expr:
+        """A call to one of the target's functions."""
+        dtypes = dict(enumerate(map(self._read, arguments)))
+        function = self._target.get_device_ast_builder().known_callables.get(name)
+        problem = f"loopy has no {name} of {', '.join(str(t.numpy_dtype) for t in dtypes.values())} for this target"
+        try:
+            typed = function and function.with_types(dtypes, None)[0]
+        except (lp.LoopyError, AssertionError, NameError) as error:  # some fail on their way to the message
+            raise DtypeError(f"{problem}.") from error
+        if typed is None or -1 not in typed.arg_id_to_dtype:
+            raise DtypeError(f"{problem}.")
+        if name in ("abs", "real", "imag") and dtypes[0].is_complex():  # for C, loopy calls some of these complex
+            typed = typed.copy(arg_id_to_dtype=constantdict({0: dtypes[0], -1: np.finfo(dtypes[0].numpy_dtype).dtype}))
+        return self._add("_".join(["argred", name, *(t.numpy_dtype.name for t in dtypes.values())]), typed, arguments)
+
+    def intrinsic(self, name: str, dtype: np.dtype, arguments: Sequence[Expr]) -> Expr:
+        """A call to an intrinsic whose arguments and result have one type."""
+        dtypes = constantdict(dict.fromkeys(range(-1, len(arguments)), to_loopy_type(dtype)))
+        body, name = _INTRINSICS[name, dtype.kind], f"argred_{name}_{dtype.name}"
+        return self._add(name, _Intrinsic(name, body, arg_id_to_dtype=dtypes, name_in_target=name), arguments)
+
+    def _add(self, name: str, function: Any, arguments: Sequence[Expr]) -> Expr:
+        dtypes = constantdict({k: to_loopy_type(dtype) for k, dtype in function.arg_id_to_dtype.items()})
+        scalars = constantdict(dict.fromkeys(dtypes, ValueArgDescriptor()))
+        self.table[name] = function.copy(arg_id_to_dtype=dtypes, arg_id_to_descr=scalars)
+        return p.Call(ResolvedFunction(name), tuple(arguments))
