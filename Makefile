@@ -11,10 +11,11 @@ demo: $(VENV)/.demo
 	@$(OPENCL)
 	$(BIN)/python examples/palette.py build/palette.png
 
+# A quick subset. With ALL=1, every case.
 test: $(VENV)/.test
 	@$(OPENCL)
 	@tools/install-system-package oclgrind || echo "Without Oclgrind, the race and bounds checks are skipped."
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto $(if $(ALL),,--quick)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

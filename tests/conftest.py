@@ -1,13 +1,14 @@
 import gc
 import os
-from collections import Counter
+import re
+import zlib
 
 import pyopencl as cl
 import pytest
 from hypothesis import HealthCheck, settings
 from support import CPU, GPU
 
-from argred.runtime import programs
+from argred.runtime import memory, programs
 from argred.runtime.devices import default_queue
 from argred.schedules.table import Machine
 
@@ -21,34 +22,34 @@ settings.load_profile("argred")
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/golden")
     parser.addoption("--draw", type=int, default=0, help="the seed of the property tests")
-    parser.addoption("--effort", type=int, default=1, help="above 1: more examples, and every case of every test")
+    parser.addoption("--effort", type=int, default=1, help="so many times as many examples in them")
+    parser.addoption("--quick", action="store_true", help="leave out some cases of the marked tests")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "either_schedule: by default, run under only one of the two tuned schedules")
-    config.addinivalue_line("markers", "only_where(holds): by default, run only the cases for which this is true")
+    config.addinivalue_line("markers", "either_schedule: with --quick, run under only one of the two tuned schedules")
+    config.addinivalue_line("markers", "only_where(holds): with --quick, run only the cases for which this is true")
     # loopy makes many small objects, and the default collector spends much time on them.
     gc.freeze()
     gc.set_threshold(50_000)
 
 
+def is_quick(item):
+    """Does ``--quick`` run this case? That depends on the case alone, and not on which others there are."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if (marker := item.get_closest_marker("only_where")) and not marker.kwargs["holds"](**parameters):
+        return False
+    kinds = {"cpu", "gpu"}.intersection(map(str, parameters.values()))
+    if not kinds or not item.get_closest_marker("either_schedule"):
+        return True
+    (kind,) = kinds
+    return ("cpu", "gpu")[zlib.crc32(re.sub(rf"\b{kind}\b", "", item.name).encode()) % 2] == kind
+
+
 def pytest_collection_modifyitems(config, items):
-    """A kernel takes seconds to compile, so the cases of marked tests take turns."""
-    if config.getoption("--effort") > 1:
-        return
-    turns, dropped = Counter(), []
-    for item in items:
-        parameters = getattr(item, "callspec", None) and item.callspec.params
-        kinds = {"cpu", "gpu"}.intersection(map(str, (parameters or {}).values()))
-        if kinds and item.get_closest_marker("either_schedule"):
-            (kind,) = kinds
-            turns[kind] += 1
-            if turns[kind] % 2 == (kind == "cpu"):
-                dropped.append(item)
-        if (marker := item.get_closest_marker("only_where")) and not marker.kwargs["holds"](**parameters):
-            dropped.append(item)
-    config.hook.pytest_deselected(items=dropped)
-    items[:] = [item for item in items if item not in dropped]
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
 
 
 @pytest.fixture(scope="session")
@@ -80,3 +81,13 @@ def gpu_queue(queue):
 @pytest.fixture(params=["cpu", "gpu"])
 def any_queue(request):
     return request.getfixturevalue(f"{request.param}_queue")
+
+
+@pytest.fixture(params=["cpu", "gpu", "c"])
+def place(request, monkeypatch):
+    """A queue, or none, which then means the C target."""
+    if request.param != "c":
+        return request.getfixturevalue(f"{request.param}_queue")
+    monkeypatch.setattr(memory, "default_queue", lambda: None)
+    monkeypatch.setattr(memory, "warn_of_fallback", lambda: None)
+    return None

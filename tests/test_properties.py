@@ -54,7 +54,7 @@ def check(queue, schedule, kernel, rng):
 
 
 @pytest.mark.parametrize(
-    ("schedules", "examples"), [(UNTUNED, 12), (TUNED[:4], 2), (TUNED[4:], 2)], ids=["untuned", "cpu", "gpu"]
+    ("schedules", "examples"), [(UNTUNED, 20), (TUNED[:4], 4), (TUNED[4:], 4)], ids=["untuned", "cpu", "gpu"]
 )
 def test_any_kernel_under_any_schedule(queue, request, schedules, examples):
     @seed(request.config.getoption("--draw"))

@@ -67,7 +67,7 @@ def test_nan_wins_at_every_position(schedule, queue):
 
 @pytest.mark.parametrize("schedule", UNTUNED, ids=repr)  # the tests of the array functions cover the rest
 @pytest.mark.parametrize("k", range(len(DTYPES)), ids=lambda k: DTYPES[k].name)
-@pytest.mark.only_where(holds=lambda schedule, k: (k + UNTUNED.index(schedule)) % 3 == 0)
+@pytest.mark.only_where(holds=lambda schedule, k: (k // 3 + UNTUNED.index(schedule)) % 3 == 0)
 def test_every_dtype(schedule, queue, k):
     # The function, the tie rule and the mask rotate, so that each meets every schedule.
     turn = k + SCHEDULES.index(schedule)

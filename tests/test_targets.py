@@ -31,7 +31,7 @@ def expected():
 def test_source_equals_the_golden_files(request, tmp_path):
     folder = GOLDEN if request.config.getoption("--update-golden") else tmp_path
     output_of("tests/golden_kernels.py", folder, PYTHONHASHSEED="0", LOOPY_NO_CACHE="1")  # loopy iterates over sets
-    assert {path.name for path in GOLDEN.iterdir()} == KERNELS.keys()
+    assert {path.name for path in GOLDEN.iterdir()} == {*KERNELS, "arrays"}
     for name in KERNELS:
         assert (folder / name).read_text() == (GOLDEN / name).read_text(), f"{name} differs: try --update-golden"
 

@@ -10,30 +10,19 @@ from support import DTYPES, assert_same, nothing, running_oracle, segment_oracle
 
 import argred
 from argred import Order
-from argred.runtime import memory
 
 CASES = [(dtype, ("argmin", "argmax")[k // 2 % 2], ("first", "last")[k % 3 == 1]) for k, dtype in enumerate(DTYPES)]
 LENGTHS = st.sampled_from([1, 2, 7, 15, 16, 17, 63, 64, 65, 257, 480, 481, 1000, 4097, 9001])
 
 
 def each_dtype(turn):
-    """Each dtype with one function and tie rule. By default it gets one schedule, and another for each *turn*."""
+    """Each dtype with one function and tie rule. With --quick it gets one schedule, and another for each *turn*."""
 
     def is_due(dtype, place, **_):
         return place == ("cpu", "c", "gpu", "c")[(DTYPES.index(dtype) + turn) % 4]
 
     cases = pytest.mark.parametrize(("dtype", "function", "ties"), CASES, ids=str)
     return lambda test: pytest.mark.only_where(holds=is_due)(cases(test))
-
-
-@pytest.fixture(params=["cpu", "gpu", "c"])
-def place(request, monkeypatch):
-    """A queue, or none, which then means the C target."""
-    if request.param != "c":
-        return request.getfixturevalue(f"{request.param}_queue")
-    monkeypatch.setattr(memory, "default_queue", lambda: None)
-    monkeypatch.setattr(memory, "warn_of_fallback", lambda: None)
-    return None
 
 
 @pytest.fixture
@@ -106,7 +95,7 @@ def test_one_long_row_is_shared_out(any_queue):
 
 
 @pytest.mark.either_schedule
-@pytest.mark.parametrize("shape", [(3, 700, 5), (1, 40_001, 3)])
+@pytest.mark.parametrize("shape", [(3, 700, 5), (2, 3, 300), (1, 40_001, 3)])
 def test_any_axis_of_any_view(any_queue, shape):
     a = data(np.dtype("f4"), 1, np.prod(shape), 1).reshape(shape)[::-1, ::-1]
     for k in (2, shape[1]):
@@ -220,8 +209,6 @@ def test_users_order_drives_every_operation(any_queue, name):
     ranks, whole, offsets = sorted_oracle(keys, "argmax", "last"), lambda x: x, np.array([0, 1, 40, 1400])
     check(lambda a: argred.argmax(a, 1, keepdims=True, return_value=True, **options), whole, ranks[:, :1])
     check(lambda a: argred.topk(a, 9, **options), whole, ranks[:, :9])
-    if name == "icamax":  # one key takes the paths of plain values
-        return
     check(lambda a: argred.cummax(a, **options), whole, running_oracle(keys, "argmax", "last"))
     expected = segment_oracle(keys[1], offsets, "argmax", "last")
     check(lambda a: argred.segment_argmax(a, offsets, return_value=True, **options), lambda x: x[1], expected)
