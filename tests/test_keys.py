@@ -221,6 +221,12 @@ def test_sixteen_float_keys_in_an_array_function(any_queue):
     assert argred.argmin(tuple(x), order=order, queue=any_queue) == np.lexsort(x[::-1])[0]
 
 
+def test_as_many_operands_as_the_limit_allows(queue):
+    names, x = [f"x{k}" for k in range(64)], np.random.default_rng(0).integers(0, 9, (64, 50)).astype(np.float32)
+    order = Order(" + ".join(names), operands=", ".join(names))
+    assert_same(argred.cummin(tuple(x), order=order, queue=queue)[1], running_oracle(x.sum(0)))
+
+
 @pytest.mark.parametrize(
     ("key", "message"),
     [
@@ -256,6 +262,7 @@ def test_bad_key_is_explained(key, message):
         ("max(x, 1)", "c8", "real numbers"),
         ("erf(x)", "c8", "no erf of complex64"),
         ("x + 1", "c8", "have no order"),
+        pytest.param("abs(x*" * 49 + "x" + ")" * 49, "i8", "nested too deeply", id="deep"),
     ],
 )
 def test_key_that_does_not_fit_the_dtype_is_explained(key, dtype, message):
@@ -267,7 +274,7 @@ def test_key_that_does_not_fit_the_dtype_is_explained(key, dtype, message):
 
 
 @pytest.mark.parametrize(
-    "key", ["abs(" * 31 + "x" + ")" * 31, "1 - (" * 15 + "x" + ")" * 15, "x" + " + x" * 500], ids=len
+    "key", ["abs(" * 99 + "x" + ")" * 99, "1 - (" * 30 + "x" + ")" * 30, "x" + " + x" * 500], ids=len
 )
 def test_key_at_the_limits_compiles(queue, key):
     x = np.int64([4, -7, 2])

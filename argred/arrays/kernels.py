@@ -51,8 +51,10 @@ class Ranking(NamedTuple):
         return ", ".join(f"<> {name}" for name in numbered("best", key_count(self.order)))
 
     def kernel(self, prefix: str, target: Any, *args: Any) -> lp.TranslationUnit:
+        # PoCL makes a file's name of the kernel's, and aborts the process if that is too long.
+        name = "_".join([prefix + self.function, *(dtype.name for dtype in self.dtypes[:8])])
         return make_kernel(
-            *args, name="_".join([prefix + self.function, *(dtype.name for dtype in self.dtypes)]), target=target,
+            *args, name=name, target=target,
             index_dtype=np.int64, ties=self.ties, outline=False, orders={"order": self.order} if self.order else None,
         )  # fmt: skip
 

@@ -16,13 +16,15 @@ from typing import Any
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.errors import DtypeError
+from argred.errors import ArgumentError, DtypeError
 from argred.expressions import Converted, Expr
 from argred.keys.functions import Functions
 from argred.keys.parser import parts_of, placeholder, with_parts
 
 _BOOL, _INT64, _UINT64, _FLOAT64 = map(np.dtype, (np.bool_, np.int64, np.uint64, np.float64))
 _BY_SIZE = tuple(map(np.dtype, ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")))
+
+_MAX_SPELLED_DEPTH = 128  # loopy's mappers recurse, and Python's stack must hold them
 
 Span = tuple[int, int]  # the lowest and the highest value
 
@@ -60,6 +62,11 @@ def spell_out(key: Expr, dtypes: Sequence[np.dtype], functions: Functions) -> tu
     """The expression for *key*, whose operands have the types *dtypes*, and the type of its value."""
     value = _Speller(dtypes, functions).value(key)
     dtype = {_Kind.TRUTH: _BOOL, _Kind.FLOAT: value.dtype}.get(value.kind) or _holding([value.span], _BY_SIZE)
+    level = [value.expr]
+    for _ in range(_MAX_SPELLED_DEPTH):
+        level = [part for node in level for part in ([node.child] if isinstance(node, Converted) else parts_of(node))]
+    if level:
+        raise ArgumentError("with the conversions between its types, this key is nested too deeply. Simplify it.")
     return value.to(dtype), dtype
 
 

@@ -19,9 +19,10 @@ from argred.errors import ArgumentError
 from argred.expressions import Expr
 
 MAX_CHARACTERS = 4096
-MAX_DEPTH = 32
+MAX_DEPTH = 100
 MAX_SIZE = 1024  # operands, numbers and operations
 
+_TOO_DEEP = f"is nested too deeply. The limit is {MAX_DEPTH} levels"
 _ARITIES = {"atan2": 2, "clamp": 3, "copysign": 2, "dot": 2, "fmax": 2, "fmin": 2, "if": 3, "pow": 2}
 _EXTREMES = {"max": p.Max, "maximum": p.Max, "min": p.Min, "minimum": p.Min}
 _BITWISE = (p.BitwiseAnd, p.BitwiseOr, p.BitwiseXor)
@@ -73,6 +74,8 @@ def parse_key(text: Any, operands: Sequence[str]) -> Expr:
                 parsed = _Parser()(text)
         except _MistakeError:
             raise
+        except RecursionError:
+            raise _MistakeError(_TOO_DEEP) from None
         except Exception as error:  # the parser raises many kinds
             reason = textwrap.shorten(str(error), 160) or "an operator stands where it cannot"
             raise _MistakeError(f"is no expression: {reason}") from error
@@ -89,15 +92,8 @@ class _Parser(LoopyParser):
     """loopy reads ``3*x // 4`` as ``3*(x // 4)``, ``x**2 / 2`` as ``x**(2/2)`` and ``not x < 1`` as ``(not x) < 1``."""
 
     def __init__(self) -> None:
-        self.depth = 0
+        self.depth = 0  # of parentheses
         self.whole: list[Expr] = []  # what stood in parentheses, and other expressions without an infix operator
-
-    def parse_expression(self, pstate: Any, min_precedence: int = 0) -> Expr:
-        self.depth += 1
-        _check_depth(self.depth // 2)  # an operator and the parentheses behind it each take one
-        result = super().parse_expression(pstate, min_precedence)
-        self.depth -= 1
-        return result
 
     def parse_prefix(self, pstate: Any) -> Expr:
         if pstate.is_next(grammar._not):
@@ -106,7 +102,10 @@ class _Parser(LoopyParser):
         if pstate.is_next(grammar._minus):
             pstate.advance()
             return _negative(self.parse_expression(pstate, grammar._PREC_UNARY))
+        self.depth += 1
+        _check_depth(self.depth)
         self.whole.append(super().parse_prefix(pstate))
+        self.depth -= 1
         return self.whole[-1]
 
     def parse_postfix(self, pstate: Any, min_precedence: int, left_exp: Expr) -> tuple[Expr, bool]:
@@ -148,7 +147,7 @@ def _negative(expr: Expr) -> Expr:
 
 def _check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
-        raise _MistakeError(f"is nested too deeply. The limit is {MAX_DEPTH} levels")
+        raise _MistakeError(_TOO_DEEP)
 
 
 class _Checker:
