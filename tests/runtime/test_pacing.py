@@ -1,0 +1,147 @@
+"""A call on host data hands the device only so much work at once, so that Ctrl-C gets through."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from pyopencl.array import Array
+from support import assert_same, nan, running_oracle, sorted_oracle
+
+import argred
+from argred.arrays import nearest
+from argred.runtime import memory, pacing, programs
+from argred.schedules.table import Machine
+from argred.tuning.dry_run import planned
+
+
+@pytest.fixture
+def allow(monkeypatch):
+    """Sets the work of one launch, whatever the number of cores. Tests that use it take shapes of their own."""
+
+    def set_work(work):
+        queue = memory.default_queue()
+        monkeypatch.setattr(
+            pacing, "CORE_WORK", work / pacing.launch_work(queue and programs.machine_of(queue)) * pacing.CORE_WORK
+        )
+
+    return set_work
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The terms of each launch of nearest."""
+    terms, launch = [], nearest._launch
+
+    def counting(place, recipe, points, blocks, m, results):
+        terms.append(points.size * m)
+        launch(place, recipe, points, blocks, m, results)
+
+    monkeypatch.setattr(nearest, "_launch", counting)
+    return terms
+
+
+@pytest.mark.parametrize(
+    ("metric", "k", "in_c"),
+    [("sqeuclidean", 1, False), ("euclidean", 3, False), ("cosine", 1, False), ("dot", 2, True)],
+)
+def test_nearest_in_short_launches_keeps_its_bits(monkeypatch, allow, searches, metric, k, in_c):
+    if in_c:
+        monkeypatch.setattr(memory, "default_queue", lambda: None)
+        monkeypatch.setattr(memory, "warn_of_fallback", lambda: None)
+    rng, cases = np.random.default_rng(0), []
+    for n, m in [(9000, 40), (3, 60_001), (700, 700)]:
+        x, c = (rng.random((size, 20), np.float32) for size in (n, m))
+        c[m // 2 :], x[1, 0] = c[: m - m // 2], nan
+        c[:, 1:] *= m < 999  # many keys differ by less than their square roots can show
+        cases.append((x, c, argred.nearest(x, c, k, metric=metric, return_value=True)))
+    assert len(searches) == len(cases)
+    allow(200_000)
+    for x, c, expected in cases:
+        for centres in (c, argred.preshuffle(c)):
+            searches.clear()
+            assert_same(argred.nearest(x, centres, k, metric=metric, return_value=True), expected)
+            assert sum(searches) == x.size * len(c)
+            assert max(searches) < 1_100_000
+
+
+def test_reductions_take_a_bounded_number_of_elements_at_once(monkeypatch, allow):
+    sizes, execute = [], memory.HostRunner.execute
+
+    def counting(self, launch, arrays, n_inputs):
+        sizes.extend(x.size for x in list(arrays)[:n_inputs])
+        execute(self, launch, arrays, n_inputs)
+
+    monkeypatch.setattr(memory.HostRunner, "execute", counting)
+    a = np.random.default_rng(0).integers(0, 999, (1000, 1000)).astype("f4")
+    allow(400_000)
+    for axis in (None, 0, 1):
+        assert_same(argred.argmin(a, axis), a.argmin(axis))
+    found = argred.segment_argmax(a.ravel(), [0, 1000, a.size], ties="last")
+    assert_same(found, [999 - a[0, ::-1].argmax(), a.size - 1 - a.ravel()[::-1].argmax()])
+    assert max(sizes) <= 100_000
+    sizes.clear()
+    assert argred.argmin(np.broadcast_to(a[0], a.shape)) == a[0].argmin()
+    assert len(sizes) >= 10
+
+
+@pytest.mark.parametrize(
+    ("operation", "shape", "axis", "k", "most"),
+    [
+        ("topk", (2**28,), 0, 2**28, 2**24),
+        ("topk", (2**31,), 0, 8, 2**26),
+        ("topk", (2**24, 128), 1, 8, 2**26),
+        ("cummin", (2**30,), 0, 1, 2**24),
+        ("cummin", (3, 2**29), 1, 1, 2**24),
+        ("cummin", (2**20, 2**10), 0, 1, 2**24),
+    ],
+)
+@pytest.mark.parametrize("cores", [1, 2, 64])
+def test_large_plans_come_in_waves_that_cover_every_group(operation, shape, axis, k, most, cores):
+    launches = planned(replace(Machine.serial(), units=cores), operation, "f4", shape, axis, k)
+    done = 0
+    for recipe, sizes in launches:
+        assert sizes["first_group"] == done
+        done = (done + sizes["wave_groups"]) % sizes["groups"]
+        elements = sizes["n0"] * sizes.get("n1", 1) * sizes.get("entries", sizes["length"])
+        assert elements * sizes["wave_groups"] / sizes["groups"] <= most * cores, recipe
+    assert done == 0
+
+
+@pytest.mark.parametrize("operation", ["topk", "cummin"])
+def test_gpu_takes_each_kernel_whole(operation):
+    launches = planned(Machine.typical_gpu("H200"), operation, "f4", (2**30,), 0, 2**30)
+    assert all(sizes["wave_groups"] == sizes["groups"] for _, sizes in launches)
+    assert pacing.launch_work(Machine.typical_gpu("H200")) > 1000 * pacing.CORE_WORK
+
+
+def test_waves_give_the_same_results_and_stop_at_ctrl_c(monkeypatch, allow, cpu_queue):
+    rng = np.random.default_rng(0)
+    allow(1 << 21)
+    for shape in [(1, 700_003), (5, 100_003), (3001, 203)]:
+        a = rng.integers(0, 5000, shape).astype("f4")
+        ranks = sorted_oracle(a, "argmax", "last")
+        for k in (3, 150, shape[1]):
+            assert_same(argred.topk(a, k, ties="last", queue=cpu_queue)[1], ranks[:, :k])
+        assert_same(argred.cummax(a, ties="last", queue=cpu_queue)[1], running_oracle(a, "argmax", "last"))
+
+    counts, enqueue = Counter(), cl.enqueue_nd_range_kernel
+
+    def interrupted(events):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", lambda *args: counts.update(["launch"]) or enqueue(*args))
+    argred.topk(a, 203, ties="last", queue=cpu_queue)
+    assert counts.pop("launch") > 2
+    monkeypatch.setattr(cl, "wait_for_events", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        argred.topk(a, 203, ties="last", queue=cpu_queue)
+    assert counts["launch"] == 1
+
+
+def test_one_launch_still_counts_beyond_32_bits(queue):
+    a = np.zeros(2**31 + 5, np.int8)  # untouched pages take no memory
+    a[-1] = 1
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=a)
+    assert argred.argmax(Array(queue, a.shape, a.dtype, data=buffer)).get() == 2**31 + 4
