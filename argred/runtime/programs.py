@@ -128,12 +128,13 @@ class _Build:
             raise NoDoublesError(f"{device.name} cannot compute with dtype float64. Use float32, or another device.")
         warn_of_build_options("argred", lp.PyOpenCLTarget())
         warn_of_subnormals(device, [array.dtype for array in signature.arrays.values()])
-        with warnings.catch_warnings():  # some drivers fill the log of a clean build
-            warnings.simplefilter("ignore", cl.CompilerWarning)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers fill the log of a clean build
+            warnings.filterwarnings("ignore", "Overwriting existing generated code")  # from PyOpenCL 2025.1's own
             built = cl.Program(context, code.source).build(devices=[device])
-        self.kernels = [cl.Kernel(built, stage.name) for stage in code.stages]
-        for kernel, stage in zip(self.kernels, code.stages, strict=True):  # or each scalar would take 30 microseconds
-            kernel.set_scalar_arg_dtypes([signature.scalars.get(name) for name in stage.arguments])
+            self.kernels = [cl.Kernel(built, stage.name) for stage in code.stages]
+            for kernel, stage in zip(self.kernels, code.stages, strict=True):  # or a scalar would take 30 microseconds
+                kernel.set_scalar_arg_dtypes([signature.scalars.get(name) for name in stage.arguments])
         # For arrays that a call does not touch. With AVX-512, a masked-off store to a null pointer takes some 100 ns.
         self.unused = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=bytes(256))
         self.holder: object = None  # the stages whose scalars the kernels hold
