@@ -331,6 +331,18 @@ class VectorLoad(lp.ScalarCallable):
         return {2: "ushort", 4: "uint"}.get(n_bytes, f"uint{n_bytes // 4}")
 
 
+class LaneLoad(VectorLoad):
+    """``load(a[i])`` reads one element of global memory by an instruction of its own (OpenCL only).
+
+    With AVX-512, LLVM would join the loads of a vector's lanes into gathers, which take twice as long on AMD's CPUs.
+    """
+
+    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
+        (element,) = expression.parameters
+        name = target.dtype_to_typename(expression_to_code_mapper.infer_type(element))
+        return p.Variable(f"*(__global {name} const volatile *) ")(expression_to_code_mapper.address(element))
+
+
 class BitCount(lp.ScalarCallable):
     """The number of set bits in a uint64."""
 

@@ -12,7 +12,7 @@ from argred.codegen import lane_dtype
 from argred.expressions import Expr, all_of, choose, is_true, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
-from argred.schedules.operand import Axis, Tile
+from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Let, Results, RowTile, Schedule, Shape, Task
 from argred.schedules.tracker import Tracker
@@ -136,7 +136,7 @@ class CpuSchedule(Schedule):
                     def place(u: Expr) -> Expr:
                         return origin + minimum((step * unroll + u) * width, last)
 
-                    tile = Tile(w, problem, at, [Axis(problem.along.iname, unroll, place, width)])
+                    tile = CpuTile(w, problem, at, [Axis(problem.along.iname, unroll, place, width)])
                     return tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
 
                 steps = w.size("steps", ceil_div(count, width * unroll))
@@ -170,7 +170,7 @@ class CpuSchedule(Schedule):
                         return minimum(step * unroll + u, count - 1)
 
                     steps = Axis(problem.along.iname, unroll, lambda u: problem.along.start + first + ticket(u))
-                    tile = Tile(w, problem, at, [steps, Axis(rows.iname, 1, lambda _: row, width)])
+                    tile = CpuTile(w, problem, at, [steps, Axis(rows.iname, 1, lambda _: row, width)])
                     values, flags = tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
                     with w.loop("u", unroll, "unr_hint") as u:
                         tracker.update((v,), values, flags, (u, 0), ticket(u))

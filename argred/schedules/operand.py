@@ -12,7 +12,7 @@ import numpy as np
 import pymbolic.primitives as p
 from loopy.symbolic import Reduction
 
-from argred.codegen import VectorLoad, lane_dtype
+from argred.codegen import LaneLoad, VectorLoad, lane_dtype
 from argred.domains import Box
 from argred.expressions import Converted, Expr, dependencies, is_true, minimum, nodes, transform
 from argred.schedules.arithmetic import ceil_div, evaluate, is_known, product
@@ -174,9 +174,14 @@ class Tile:
                 if wide:
                     name = f"argred_load{'_aligned' * wide.aligned}_{stored.name}x{wide.width}"
                     value = self.w.function(VectorLoad(name, wide.width, wide.aligned))(value)
+                elif self._would_gather(subscript):
+                    value = self.w.function(LaneLoad(f"argred_load_{stored.name}", 1, False))(value)
                 self.w.assign(target.at(place), value)
             self.stored[subscript] = target
         return expr
+
+    def _would_gather(self, subscript: p.Subscript) -> bool:
+        return False
 
     @contextmanager
     def _each_term(self, node: Reduction, box: Box) -> Iterator[Bindings]:
@@ -223,6 +228,17 @@ class Tile:
             return None
         parts: list[Any] = [self._scalars_in_vector_term(child, dtype) for child in expr.children]
         return None if None in parts else list(dict.fromkeys(scalar for part in parts for scalar in part))
+
+
+class CpuTile(Tile):
+    """A tile that reads scattered lanes one by one."""
+
+    def _would_gather(self, subscript: p.Subscript) -> bool:
+        """Only reads that differ in every step count, because a compiler cannot move a :class:`LaneLoad`."""
+        array = self.problem.kernel.arg_dict.get(subscript.aggregate.name)
+        is_global = getattr(array, "address_space", None) == lp.AddressSpace.GLOBAL and isinstance(array, lp.ArrayArg)
+        is_streamed = self._axes_of(subscript) == self.axes and not self.problem.sums
+        return is_global and is_streamed and self.problem.element_dtype(subscript).itemsize >= 4
 
 
 class StagedTile(Tile):
