@@ -149,6 +149,8 @@ class Extension:
         warn_of_build_options(entrypoint, self, t_unit[entrypoint].options.build_options)
         for place in (*args, *kwargs.values()):  # loopy takes a context or a queue
             for device in [place.device] if hasattr(place, "device") else getattr(place, "devices", ()):
+                if isinstance(device, str):  # of a NumPy array, which a direct call passes along
+                    continue
                 arrays = (arg for arg in t_unit[entrypoint].args if isinstance(arg, lp.ArrayArg) and arg.is_input)
                 warn_of_subnormals(device, [arg.dtype and arg.dtype.numpy_dtype for arg in arrays])
         if isinstance(self, lp.ExecutableCTarget):
