@@ -14,6 +14,7 @@ from loopy.kernel.function_interface import get_kw_pos_association
 from loopy.preprocess import _preprocess_single_kernel, filter_reachable_callables
 from loopy.symbolic import ResolvedFunction
 from loopy.translation_unit import rename_resolved_functions_in_a_single_kernel, resolve_callables
+from pytools import UniqueNameGenerator
 
 from argred.errors import instruction_error
 from argred.reduction import Step
@@ -57,11 +58,15 @@ class Callee(lp.ScalarCallable):
         object.__setattr__(self, "fingerprint", fingerprint)
 
     def unit(self, target: Any) -> lp.TranslationUnit:
-        settings = {"target": target, "index_dtype": getattr(target, "index_dtype", self.kernel.index_dtype)}
-        table = {
-            name: clbl.copy(subkernel=clbl.subkernel.copy(**settings)) if isinstance(clbl, lp.CallableKernel) else clbl
-            for name, clbl in {**self.helpers, self.kernel.name: lp.CallableKernel(self.kernel)}.items()
-        }
+        # An outlined callee has its caller's index type already. In a merged unit, that may not be the target's.
+        own = self.kernel.index_dtype
+        settings = {"target": target, "index_dtype": own if self.outlined else getattr(target, "index_dtype", own)}
+        table = {**self.helpers, self.kernel.name: lp.CallableKernel(self.kernel)}
+        for name, clbl in table.items():
+            if isinstance(clbl, lp.CallableKernel):
+                table[name] = clbl.copy(subkernel=clbl.subkernel.copy(**settings))
+            elif isinstance(clbl, Callee):
+                table[name] = replace(clbl, kernel=clbl.kernel.copy(**settings))
         return lp.TranslationUnit(constantdict(table), target, frozenset([self.kernel.name]))
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
@@ -174,6 +179,21 @@ def adopt(unit: lp.TranslationUnit, name: str, clbl_inf_ctx: Any) -> tuple[lp.Lo
         table[new] = clbl
     kernel = rename_resolved_functions_in_a_single_kernel(unit[name], renames) if renames else unit[name]
     return kernel, clbl_inf_ctx.copy(callables=table)
+
+
+def named_by_types(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+    """File a function such as ``abs`` under its types. ``merge`` refuses two units with two things of one name."""
+    table, renames = {}, {}
+    fresh_name = UniqueNameGenerator(set(map(str, t_unit.callables_table)))
+    for name, clbl in t_unit.callables_table.items():
+        if isinstance(name, str) and not isinstance(clbl, lp.CallableKernel | Callee) and clbl.is_type_specialized():
+            dtypes = (dtype.numpy_dtype.name for _, dtype in sorted(clbl.arg_id_to_dtype.items(), key=str))
+            renames[name] = fresh_name("_".join([str(clbl.name), *dtypes, "function"]))
+        table[renames.get(name, name)] = clbl
+    t_unit = t_unit.copy(callables_table=constantdict(table))
+    for kernel in kernels_of(t_unit) if renames else ():
+        t_unit = t_unit.with_kernel(rename_resolved_functions_in_a_single_kernel(kernel, renames))
+    return t_unit
 
 
 def _target_of(clbl_inf_ctx: Any) -> Any:

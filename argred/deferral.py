@@ -7,7 +7,6 @@ wherever a transform has made a callee impossible, the reduction is a correct on
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -17,19 +16,17 @@ import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy.kernel.creation import apply_single_writer_dependency_heuristic
-from loopy.kernel.data import Iname
 from loopy.symbolic import ResolvedFunction
 from loopy.translation_unit import CallablesInferenceContext
 from loopy.types import to_loopy_type
 from pytools import UniqueNameGenerator
 
-from argred import domains
-from argred.builder import inames_used_by
 from argred.expressions import Expr, nodes, transform
+from argred.isolation import isolate, restore_bounds
 from argred.kernel import RewrittenKernel
 from argred.mappers import expressions_of
 from argred.outlining import can_outline, innermost_first, outline_reductions
-from argred.sites import SetAside, Site, is_site, with_renamed
+from argred.sites import Site, is_site
 from argred.targets import with_extended_target
 
 
@@ -46,40 +43,20 @@ def set_aside(t_unit: lp.TranslationUnit, name: str, ids: Collection[str]) -> lp
     """
     kernel, table = t_unit[name], dict(t_unit.callables_table)
     chosen = [i for i in innermost_first(kernel, ids) if can_outline(Site(kernel, kernel.id_to_insn[i]), table)]
-    suffix = _digest(kernel)
+    # Some transforms fail on a resolved call, and loopy resolves a kernel's calls only once.
+    call = p.Variable if kernel.state < lp.KernelState.CALLS_RESOLVED else ResolvedFunction
     for insn_id in chosen:
         site = Site(kernel, kernel.id_to_insn[insn_id])
         taken = {*kernel.all_variable_names(), *(str(n) for n, c in table.items() if not isinstance(c, Reservation))}
         function = UniqueNameGenerator(taken)(f"argred_{site.ordering}")
         table[function] = Reservation(function)
         *operands, found = site.insn.expression.expr
-        marked = replace(site.insn.expression, expr=(*operands, ResolvedFunction(function)(found)))
-        kernel = _with_own_loops(site, site.insn.copy(expression=marked), suffix)
+        marked = replace(site.insn.expression, expr=(*operands, call(function)(found)))
+        kernel = kernel.copy(
+            instructions=[i.copy(expression=marked) if i is site.insn else i for i in kernel.instructions]
+        )
+    kernel = isolate(kernel, chosen)
     return with_outliners(t_unit.copy(callables_table=constantdict(table)).with_kernel(kernel))
-
-
-def _digest(kernel: lp.LoopKernel) -> str:
-    """Tells kernels apart. ``fuse_kernels`` takes inames of one name for one loop, and intersects their ranges."""
-    statements = [(insn.id, sorted(map(str, expressions_of(insn)))) for insn in kernel.instructions]
-    return hashlib.sha256(f"{statements} {[str(domain) for domain in kernel.domains]}".encode()).hexdigest()[:6]
-
-
-def _with_own_loops(site: Site, marked: Any, suffix: str) -> lp.LoopKernel:
-    """The kernel with *marked* for the site's instruction, in loops that have new names and no other user."""
-    kernel, fresh_name = site.kernel, site.kernel.get_var_name_generator()
-    inner = sorted(name for name in site.inner_inames if not kernel.inames[name].tags_of_type(SetAside))
-    names = {old: fresh_name(f"{old}_{suffix}") for old in inner}
-    moved = {insn.id: with_renamed(insn, names) for insn in [*site.feeders, marked]}
-    instructions = [moved.get(insn.id, insn) for insn in kernel.instructions]
-    shared = names.keys() & set().union(*map(inames_used_by, instructions))
-    orders = {tuple(names[name] for name in order if name in names) for order in kernel.loop_priority}
-    orders |= {tuple(name for name in order if name in shared or name not in names) for order in kernel.loop_priority}
-    return kernel.copy(
-        instructions=instructions,
-        domains=[copy for domain in kernel.domains for copy in domains.duplicate(domain, names, shared)],
-        inames={**kernel.inames, **{new: Iname(new, frozenset([SetAside(old)])) for old, new in names.items()}},
-        loop_priority=frozenset(order for order in orders if len(order) > 1),
-    )
 
 
 class Reservation(lp.ScalarCallable):
@@ -176,7 +153,7 @@ class _Outliner(lp.CallableKernel):
             is_mark = isinstance(node, p.Call) and node.function.name in self.reserved
             return transform(node.parameters[0], unmarked) if is_mark else None
 
-        kernel = apply_single_writer_dependency_heuristic(lp.expand_subst(self.subkernel))
+        kernel = restore_bounds(apply_single_writer_dependency_heuristic(lp.expand_subst(self.subkernel)))
         ids = [i.id for i in kernel.instructions if is_site(i) and unmarked(i.expression.expr[-1]) is not None]
         instructions = [i.with_transformed_expressions(lambda e: transform(e, unmarked)) for i in kernel.instructions]
         kernel, table = kernel.copy(instructions=instructions), dict(callables)

@@ -7,6 +7,8 @@ of preprocessing.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from itertools import product
+from os.path import commonprefix
 from typing import Any
 
 import loopy as lp
@@ -17,7 +19,7 @@ from loopy.symbolic import SubArrayRef
 
 from argred import domains
 from argred.accesses import outer_domain
-from argred.builder import Auxiliary, Builder, inames_used_by
+from argred.builder import Auxiliary, Builder, Instruction, inames_used_by
 from argred.errors import instruction_error
 from argred.expressions import nodes
 from argred.mappers import expressions_of
@@ -35,25 +37,32 @@ def check_parts_are_together(kernel: lp.LoopKernel) -> None:
     for name, tv in kernel.temporary_variables.items():
         if Auxiliary() not in tv.tags or tv.address_space != lp.AddressSpace.PRIVATE:
             continue
-        writers = [kernel.id_to_insn[i] for i in kernel.writer_map().get(name, ())]
-        loops = {iname for insn in writers if Auxiliary() in insn.tags for iname in insn.within_inames}
-        for reader in sorted(kernel.reader_map().get(name, ())):
-            for iname in sorted(loops - inames_used_by(kernel.id_to_insn[reader])):
-                if not kernel.iname_tags_of_type(iname, LocalInameTagBase):
-                    problem = f"a transform has taken it out of the loop over '{iname}', in which argred sets '{name}'"
-                    raise instruction_error(reader, problem, f"Transform its parts too, with the match 'id:{reader}*'")
+        writers = [kernel.id_to_insn[i] for i in sorted(kernel.writer_map().get(name, ()))]
+        readers = [kernel.id_to_insn[i] for i in sorted(kernel.reader_map().get(name, ()))]
+        for writer, reader in product(writers, readers):
+            if Auxiliary() in writer.tags:
+                check_in_same_loops(kernel, writer, reader)
+
+
+def check_in_same_loops(kernel: lp.LoopKernel, part: Instruction, user: Instruction) -> None:
+    for iname in sorted(part.within_inames - inames_used_by(user)):
+        if not kernel.iname_tags_of_type(iname, LocalInameTagBase):
+            whole = commonprefix([part.id, user.id]).rstrip("_") or user.id  # noqa: RUF071  (these are no paths)
+            problem = f"a transform has taken it out of the loop over '{iname}', and left its part '{part.id}' there"
+            raise instruction_error(whole, problem, f"Transform all parts, with the match 'id:{whole}*'")
+
+
+def _calls_step(insn: Any) -> bool:
+    # A user's kernel, whatever its name, is called with addresses from the start.
+    by_value = isinstance(insn, lp.CallInstruction) and not nodes(insn.assignees, SubArrayRef)
+    return by_value and is_step(insn.expression.function.name)
 
 
 def _pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """loopy calls a reduction's step as it would a scalar function, but a kernel needs addresses."""
 
-    def calls_step(insn: Any) -> bool:
-        # A user's kernel, whatever its name, is called with addresses from the start.
-        by_value = isinstance(insn, lp.CallInstruction) and not nodes(insn.assignees, SubArrayRef)
-        return by_value and is_step(insn.expression.function.name)
-
     # loopy has made all results private but the first, and a callee gets no barriers for local memory.
-    for insn in list(filter(calls_step, kernel.instructions)):
+    for insn in list(filter(_calls_step, kernel.instructions)):
         first = kernel.get_var_descriptor(insn.assignee_var_names()[0])
         if first.address_space != lp.AddressSpace.PRIVATE:
             b = Builder(kernel, replacing=kernel.id_to_insn[insn.id])
@@ -63,7 +72,7 @@ def _pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
             kernel = b.finish()
     return kernel.copy(
         instructions=[
-            i.copy(assignees=tuple(map(by_address, i.assignees))) if calls_step(i) else i for i in kernel.instructions
+            i.copy(assignees=tuple(map(by_address, i.assignees))) if _calls_step(i) else i for i in kernel.instructions
         ]
     )
 

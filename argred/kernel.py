@@ -11,7 +11,8 @@ from typing import Any
 import loopy as lp
 from loopy.kernel.data import IlpBaseTag, Iname, UnrollTag
 
-from argred.errors import ArgredError
+from argred import domains
+from argred.errors import ArgredError, instruction_error
 from argred.sites import SetAside, is_site, with_renamed
 
 
@@ -97,9 +98,31 @@ class RewrittenKernel(lp.LoopKernel):
         if "inames" in changes:
             changes["inames"] = _without_ilp(changes["inames"], changes.get("instructions", self.instructions))
         kernel = super().copy(**changes)
+        if "instructions" in changes:
+            self._check_ranges_follow(kernel)
         if not changes.keys().isdisjoint(["instructions", "loop_priority"]) and kernel._set_aside:
             kernel = kernel._following_loops()
         return kernel
+
+    def _check_ranges_follow(self, result: lp.LoopKernel) -> None:
+        """Some transforms move a reduction to a new row iname, and leave the old one in the domain of its loop."""
+        before = {insn.id: insn.within_inames for insn in self.instructions if is_site(insn)}
+        for insn in result.instructions if before else ():
+            old = before.get(insn.id, insn.within_inames)
+            left, entered = old - insn.within_inames, insn.within_inames - old
+            if not (left and entered and is_site(insn)):
+                continue
+            for domain in result.domains:
+                bounds = set(domains.constrained_parameters(domain))
+                if (
+                    set(domains.inames_of(domain)) & set(insn.expression.inames)
+                    and bounds & left
+                    and not bounds & entered
+                ):
+                    problem = (
+                        f"the range of its reduction depends on '{min(bounds & left)}', which the transform replaces"
+                    )
+                    raise instruction_error(insn.id, problem, "Call argred.rewrite after the transform")
 
     def _following_loops(self) -> lp.LoopKernel:
         """Some transforms take an iname's name unchecked, for a priority or as the place of an instruction."""

@@ -12,7 +12,7 @@ from constantdict import constantdict
 from loopy.check import check_bounds
 from loopy.preprocess import filter_reachable_callables
 
-from argred.callables import adopt
+from argred.callables import adopt, named_by_types
 from argred.creation import check_unit, rewrite, uses_argred
 from argred.errors import ArgredError
 from argred.inlining import to_step_form
@@ -51,7 +51,7 @@ def parallelize(t_unit: lp.TranslationUnit, device: Any, sizes: Mapping[str, int
             t_unit = t_unit.copy(callables_table=t_unit.callables_table.set(name, waiting))
         else:
             t_unit, _ = schedule_typed(t_unit, name, machine, hints)
-    return t_unit
+    return named_by_types(t_unit)
 
 
 def schedule_typed(
