@@ -98,3 +98,46 @@ def test_build_option_that_drops_nan_gets_a_warning():
     knl = argred.make_kernel(ROWS, "ix[i] = argmin(j, a[i,j], j)", [lp.GlobalArg("a", np.float32, "n,m"), ...])
     with pytest.warns(lp.LoopyWarning, match="-cl-fast-relaxed-math.*NaN"):
         argred.generate_code(lp.set_options(knl, build_options=["-cl-fast-relaxed-math"]))
+
+
+CHOICE = "a[i,j] if b[j] else -a[i,j]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"v[i], ix[i] = argmin(j, {CHOICE}, j)",
+        f"ix[i] = 1 + nanargmax(j, {CHOICE}, j)",
+        f"ix[i] = argmin(j, {CHOICE}, j, j)",
+        "ix[i] = argmin(j, where(b[j] if i > 0 else 1, a[i,j]), j)",
+        f"ix[i] = argmin(j, max({CHOICE}, 0), j)",
+        f"v[i], ix[i] = reduce(argmin, j, {CHOICE}, j)",
+        f"ix[i] = reduce(argmin, j, {CHOICE}, j)",
+        "ix = reduce(argmin, (i,j), a[i,j], i if b[j] else 0, j)",
+        "ix[i] = argmin(j, by(size(a[i,j] if b[j] else 0, b[j])), j)",
+    ],
+)
+def test_conditional_that_swallows_a_comma(text):
+    with pytest.raises(argred.ArgredError, match="Put the conditional in parentheses"):
+        argred.make_kernel(ROWS, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ix[i] = argmin(j, where(b[j] if i > 0 else 1, a[i,j]), j)",
+        "ix = reduce(argmin, (i,j), a[i,j], i if b[j] else 0, j)",
+        "ix[i] = argmin(j, by(size(a[i,j] if b[j] else 0, b[j])), j)",
+        "ix[i] = argmin(j, a[i,j], j if b[j] else 0, j)",
+    ],
+)
+def test_conditional_that_swallows_a_comma_and_gets_past_loopy(text):
+    knl = lp.make_kernel(ROWS, text)
+    with pytest.raises(argred.ArgredError, match="Put the conditional in parentheses"):
+        argred.rewrite(knl)
+
+
+def test_conditional_in_the_last_place_needs_no_parentheses(queue):
+    text = f"ix[i] = argmin(j, where(j > 0, {CHOICE}), j if i > 0 else 9) if i < 2 else 7 {{id=x, dep=*}} # (else, 1)"
+    a, b = np.float32([[0, 1, 2]] * 3), np.int32([1, 1, 0])
+    assert list(run(argred.make_kernel(ROWS, text), queue, a=a, b=b)["ix"]) == [9, 2, 7]

@@ -168,3 +168,26 @@ def test_auto_test_vs_ref(queue):
     assert "elapsed_wall" in lp.auto_test_vs_ref(reference, queue.context, tuned, **options)
     with pytest.raises(lp.diagnostic.AutomaticTestFailure):
         lp.auto_test_vs_ref(reference, queue.context, wrong, **options)
+
+
+def test_users_temporary_is_not_taken_for_its_name():
+    low = lp.TemporaryVariable("argmin_value", np.float32, (), lp.AddressSpace.PRIVATE)
+    t_unit = typed(argred.make_kernel(ROWS, "argmin_value, ix[i] = argmin(j, a[i,j], j) {id=pick}", [low, ...]))
+    assert "argmin_value" in lp.preprocess_kernel(t_unit).default_entrypoint.get_written_variables()
+
+
+@pytest.mark.parametrize("name", ["argred_argmin_step_float32_int32", "argred_argmin"])
+@every_form
+def test_users_callee_is_not_taken_for_its_name(form, queue, name):
+    caller = lp.make_kernel(
+        ROWS, f"{TEXT}\n []: twice[i] = {name}(a[i,0])", [lp.GlobalArg("a", np.float32, "n,m"), ...], assumptions="m>0"
+    )
+    callee = lp.make_function(
+        "{:}", "y = 2*x", [lp.ValueArg("x", np.float32), lp.GlobalArg("y", np.float32, shape=())], name=name
+    )
+    t_unit = form.rewrite(lp.merge([caller, callee]))
+    a = np.float32([[3, 1, 2], [5, 6, 4]])
+    for unit in [t_unit, argred.inline_callees(t_unit)]:
+        assert f"void {name}(float const x" in argred.generate_code(unit)
+        out = run(unit, queue, a=a)
+        assert_same((out["ix"], out["twice"]), ([1, 2], [6, 10]))

@@ -79,3 +79,29 @@ def test_impossible_cut_says_why(text, arguments, message):
 def test_ends_in_the_wrong_order_are_refused():
     with pytest.raises(argred.ArgredError, match="'total' runs first"):
         argred.extract(argred.make_kernel(ROWS, TEXT, ARGS), "store", "total")
+
+
+@pytest.mark.parametrize("form", PLAIN, ids=repr)
+@pytest.mark.parametrize("name", ["x_store", "x_call", "x_operand_0"])
+def test_users_instruction_is_not_taken_for_its_name(queue, form, name):
+    text = f"early[i] = 1 {{id={name}}}\n ix[i] = 1 + argmin(j, a[i, j], j) {{id=x, dep={name}}}"
+    out = run(argred.extract(form("{[i,j]: 0<=i<n and 0<=j<m}", text), start="x"), queue, a=A)
+    assert out.keys() == {"ix"}
+    assert_same(out["ix"], 1 + A.argmin(1))
+
+
+def test_cut_inside_an_outlined_reduction(queue):
+    text = "<> d = abs(a[i, j] - 4) {id=gap}\n ix[i] = argmin(j, d, j) {id=pick}"
+    knl = argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", text)
+    values = in_turn(queue, [argred.extract(knl, end="gap"), argred.extract(knl, "pick")], a=A)
+    assert_same(values["ix"], abs(A - 4).argmin(1))
+
+
+def test_all_parts_of_a_registered_call_are_taken(queue):
+    text = "early[i] = 1 {id=first}\n v[i], ix[i] = low([j]: a[i, j]) {id=x, dep=first}"
+    knl = argred.register_callable_kernel(
+        lp.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", text), "low", argred.get_argmin_kernel()
+    )
+    out = run(argred.extract(knl, start="x"), queue, a=A)
+    assert out.keys() == {"v", "ix"}
+    assert_same((out["v"], out["ix"]), (A.min(1), A.argmin(1)))
