@@ -121,6 +121,7 @@ def test_key_has_the_value_that_numpy_computes(queue, key, dtype):
     "key",
     [
         ("not x < 1", "~(x < 1)"),
+        ("3*~(x < 1)", "3*~(x < 1)"),
         ("x > 0 & y > 0", "(x > 0) & (y > 0)"),
         ("max(x if x < y else 2, 1)", "max(where(x < y, x, 2), 1)"),
         ("(x > 0) + (y > 0)", "1*(x > 0) + (y > 0)"),
@@ -143,7 +144,16 @@ def draw_key(rng, depth):
     if rng.random() < 0.3:
         b = (rng.choice(["1", "2", "3", "7", "100", "40000", "5000000000"]),) * 2
     forms = [*(f"({{0}} {op} {{1}})" for op in ("+", "-", "*", "-", "*", "//", "%", "&", "|", "^"))]
-    forms += ["{0}*{1} // 3", "abs({0})", "(-{0})", "(~{0})", "({0})**2", "({0})**3", "max({0}, {1})", "min({0}, {1})"]
+    forms += [
+        "{0}*{1} // 3",
+        "abs({0})",
+        "(-{0})",
+        "(~({0} + 0))",
+        "({0})**2",
+        "({0})**3",
+        "max({0}, {1})",
+        "min({0}, {1})",
+    ]
     forms += ["({0} << 9)", "({0} >> 3)", ("({0} if {1} < {2} else {2})", "where({1} < {2}, {0}, {2})")]
     form = rng.choice(forms)
     return tuple((form[k] if isinstance(form, tuple) else form).format(a[k], b[k], c[k]) for k in (0, 1))

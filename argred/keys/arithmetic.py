@@ -125,7 +125,8 @@ def _chained(kind: Any, a: Expr, b: Expr) -> Expr:
 
 class _Speller:
     def __init__(self, dtypes: Sequence[np.dtype], functions: Functions) -> None:
-        self.functions, self.has_integers = functions, any(dtype.kind in "iu" for dtype in dtypes)
+        kinds = {dtype.kind for dtype in dtypes}
+        self.functions, self.has_integers = functions, bool(kinds & {"i", "u"}) or kinds == {"b"}
         self.operands = {placeholder(k): self.typed(placeholder(k), dtype) for k, dtype in enumerate(dtypes)}
 
     def typed(self, expr: Expr, dtype: np.dtype | None = None) -> _Value:
