@@ -158,12 +158,15 @@ class _Speller:
         return reduce(lambda a, b: _OPERATIONS[type(node)](self, type(node), a, b), parts)
 
     def floats(self, *values: _Value, at_least: type = np.float32) -> list[Expr]:
-        """For an operation on floats. Whole numbers stay as they are beside a float, so that they do not widen it."""
-        beside = [value.dtype for value in values if value.kind == _Kind.FLOAT and value.dtype.kind in "fc"]
+        """For an operation on floats. Beside a float, a plain number stays as it is, so that it does not widen it."""
+        typed = [value for value in values if not (self.has_integers and type(value.expr) is float)]
+        beside = [value.dtype for value in typed if value.dtype.kind in "fc"]
         dtype = _FLOAT64 if self.has_integers else np.finfo(np.result_type(at_least, *beside)).dtype
 
         def as_float(value: _Value) -> Expr:
-            if beside and value.is_constant and abs(value.span[0]) < 2**63:
+            if type(value.expr) is float and not beside:
+                return dtype.type(value.expr)
+            if beside and value.is_constant and value.kind <= _Kind.WEAK and abs(value.span[0]) < 2**63:
                 return value.span[0]
             return value.expr if value.kind == _Kind.FLOAT else value.to(dtype)
 
