@@ -126,7 +126,7 @@ class HostPlace:
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         n_bytes = prod(shape) * np.dtype(dtype).itemsize
         memory = np.empty(n_bytes + LINE_BYTES, np.uint8)  # kernels read vectors from the start of a line
-        return memory[-memory.ctypes.data % LINE_BYTES :][:n_bytes].view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE_BYTES)
 
     def run(
         self, recipe: Recipe, sizes: Mapping[str, int], inputs: Mapping[str, Any], outputs: Mapping[str, Any]
@@ -135,9 +135,8 @@ class HostPlace:
         for name, array in {**inputs, **outputs}.items():
             memory[name], start = underlying(array)
             scalars += addressing(name, array.strides, array.itemsize, start)
-        self.runner.run(
-            recipe, tuple(scalars), *({name: memory[name] for name in group} for group in (inputs, outputs))
-        )
+        written = {name: memory.pop(name) for name in outputs}
+        self.runner.run(recipe, tuple(scalars), memory, written)
 
 
 class DevicePlace:

@@ -22,6 +22,7 @@ from argred.runtime.streaming import budget_for
 _UPLOAD_BYTES = 1 << 28
 LINE_BYTES = 128  # host memory that starts at a multiple of this suits every driver and every vector load
 _WORTH_SHARING = 1 << 22  # bytes
+_INPUT, _OUTPUT = (cl.mem_flags.USE_HOST_PTR | access for access in (cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE))
 
 
 def span(view: np.ndarray) -> int:
@@ -53,7 +54,7 @@ def download(array: Array) -> np.ndarray:
     return result
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class HostRunner:
     queue: cl.CommandQueue | None
     in_place: bool  # does the device read the host's own memory?
@@ -98,22 +99,21 @@ class HostRunner:
 
         *launch* takes a buffer for each array, and a list in which it leaves the event of its last kernel.
         """
-        queue, arrays, flags = self.queue, list(memory), cl.mem_flags
+        queue, arrays = self.queue, list(memory)
         if queue is None:
             launch(arrays, [])
             return
         context = queue.context
         events: list[Any] = []
-        accesses = [flags.READ_ONLY] * n_inputs + [flags.READ_WRITE] * (len(arrays) - n_inputs)
         buffers = [
-            None if array is None else cl.Buffer(context, access | flags.USE_HOST_PTR, hostbuf=array)
-            for array, access in zip(arrays, accesses, strict=True)
+            None if array is None else cl.Buffer(context, _INPUT if k < n_inputs else _OUTPUT, 0, array)
+            for k, array in enumerate(arrays)
         ]
         try:
             launch(buffers, events)
-            for array, buffer in zip(arrays[n_inputs:], buffers[n_inputs:], strict=True):
-                if array is not None:
-                    cl.enqueue_copy(queue, array, buffer, wait_for=events)
+            for k in range(n_inputs, len(arrays)):
+                if arrays[k] is not None:
+                    cl.enqueue_copy(queue, arrays[k], buffers[k], wait_for=events)
         finally:  # after Ctrl-C too: the arrays must outlive the kernels
             for event in events:
                 event.wait()

@@ -16,9 +16,11 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 import loopy as lp
+import pymbolic
 import pyopencl as cl
 from loopy.schedule import CallKernel, get_insn_ids_for_block_at
 from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
@@ -31,7 +33,6 @@ from argred.runtime.lifetimes import hold
 from argred.runtime.queues import QueueState, state_of
 from argred.runtime.signatures import Extent, Given, Signature
 from argred.schedules import schedule_typed
-from argred.schedules.arithmetic import evaluate
 from argred.schedules.assembly import Launch, has_own_grid
 from argred.schedules.table import Machine
 from argred.targets import build_c_function, source_fingerprint, warn_of_build_options, warn_of_subnormals
@@ -147,6 +148,10 @@ def _build_for(recipe: Recipe, state: QueueState, machine: Machine) -> _Build:
         return build or state.builds.keep(key, _Build(_programs(recipe, machine), state.context, state.device))
 
 
+def _size(size: Expr, values: Mapping[str, int]) -> int:
+    return int(pymbolic.evaluate(size, values))
+
+
 class Call:
     """A program with all of its scalar arguments, ready to be enqueued on one queue with any buffers.
 
@@ -165,14 +170,17 @@ class Call:
         self.least_bytes = code.signature.least_bytes(values, given, extents or {})
         for launch in code.launches:
             launch.add_arguments(values)
-        self.partials, self.partial_bytes = state.partials, [evaluate(size, values) for size in code.scratch.values()]
+        self.partials, self.partial_bytes = state.partials, [_size(e, values) for e in code.scratch.values()]
         self.names = [*(name for name, _ in given), *code.scratch]
-        self.stages = []
+        # Only buffers that are measured reach a kernel. For all others it keeps the placeholder.
+        passed = {self.names[source]: source for source, _ in self.least_bytes}
+        if any(self.partial_bytes):
+            passed.update(zip(code.scratch, count(len(given))))
+        self.stages, is_scalar = [], code.signature.scalars.__contains__
         for stage, kernel in zip(code.stages, build.kernels, strict=True):
-            if groups := evaluate(stage.groups, values):
-                is_scalar = code.signature.scalars.__contains__
+            if groups := _size(stage.groups, values):
                 scalars = [values[name] if is_scalar(name) else build.unused for name in stage.arguments]
-                buffers = [(k, self.names.index(name)) for k, name in enumerate(stage.arguments) if not is_scalar(name)]
+                buffers = [(k, passed[name]) for k, name in enumerate(stage.arguments) if name in passed]
                 self.stages.append((kernel, (groups * stage.group_size,), (stage.group_size,), buffers, scalars))
 
     def __call__(self, queue: cl.CommandQueue, buffers: Sequence[Any], wait_for: Sequence[Any]) -> Any:
@@ -191,7 +199,7 @@ class Call:
             buffers = [*buffers, *scratch]
             for kernel, items, group_size, places, _ in self.stages:
                 for position, source in places:
-                    kernel.set_arg(position, build.unused if buffers[source] is None else buffers[source])
+                    kernel.set_arg(position, buffers[source])
                 event = cl.enqueue_nd_range_kernel(queue, kernel, items, group_size, None, wait_for)
                 wait_for = () if partials.in_order else (event,)
         if partials.buffers is not earlier:

@@ -169,10 +169,10 @@ def test_project_keeps_the_context_of_each_queue_that_it_makes():
 def test_large_host_data_is_shared_from_the_start_of_a_line(queue, monkeypatch, step):
     """Intel's CPU runtime copies any other memory."""
 
-    def recording(*args, hostbuf=None, original=cl.Buffer):
+    def recording(context, flags, size=0, hostbuf=None, original=cl.Buffer):
         if getattr(hostbuf, "nbytes", 0) > 1 << 21:
             places.append(hostbuf.ctypes.data % 128)
-        return original(*args, hostbuf=hostbuf)
+        return original(context, flags, size, hostbuf)
 
     places, whole = [], np.full(1_200_064, -1, np.float32)
     a = whole[(20 - whole.ctypes.data) % 128 // 4 :][:1_200_000][::step]
