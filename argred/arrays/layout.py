@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -43,13 +43,15 @@ def numbered(name: str, count: int) -> list[str]:
     return [f"{name}{k or ''}" for k in range(count)]
 
 
-def _addressed(n_inputs: int) -> list[str]:
+@cache
+def _addressed(n_inputs: int) -> tuple[str, ...]:
     """The inputs are the operands and then the masks. All arrays of values share the strides of the first."""
-    return [*numbered("a", n_inputs), "index", "value"]
+    return (*numbered("a", n_inputs), "index", "value")
 
 
-def buffer_names(n_inputs: int, n_values: int) -> list[str]:
-    return [*numbered("a", n_inputs), "index", *numbered("value", n_values)]
+@cache
+def buffer_names(n_inputs: int, n_values: int) -> tuple[str, ...]:
+    return (*numbered("a", n_inputs), "index", *numbered("value", n_values))
 
 
 def index_steps(shape: Sequence[int], axes: Sequence[int]) -> Strides:

@@ -16,7 +16,7 @@ from argred.arrays.layout import Strides, index_steps
 from argred.arrays.places import DevicePlace, Place, addressing, allocate, events_of
 from argred.errors import ArgumentError
 from argred.runtime.lifetimes import submit
-from argred.runtime.memory import HostRunner, underlying
+from argred.runtime.memory import WORTH_SHARING, HostRunner, underlying
 from argred.runtime.programs import Call, NoDoublesError, Recipe, SerialCall, machine_of
 from argred.runtime.queues import Memo, pooled, state_of
 from argred.runtime.signatures import dtype_of, extent_of
@@ -54,6 +54,7 @@ class Workspace:
         self.machine = Machine.serial() if queue is None else machine_of(queue)
         self.scratch_bytes: list[int] = []
         self.steps: list[tuple[Any, list[int | None]]] = []
+        self.fixed: set[int | None] = set()
         self._in_use = 0
         self.pauses: set[int] = set()
         self._unawaited = 0.0
@@ -91,6 +92,7 @@ class Workspace:
             if self.queue is None
             else Call(recipe, self.queue, sizes, given, extents)
         )
+        self.fixed.update(view.memory for name, view in arrays.items() if call.signature.lacks_offset(name))
         self.steps.append((call, [view.memory for view in arrays.values()]))
 
 
@@ -100,6 +102,7 @@ class _Plan(NamedTuple):
     steps: list[tuple[Any, list[int | None]]]
     scratch_bytes: list[int]
     pauses: set[int]  # the steps before which a call on host data waits, and so sees Ctrl-C
+    fixed: set[int | None]  # the buffers that some kernel reads from their start
 
     def execute(self, queue: Any, memory: Sequence[Any], events: list[Any], *, is_paced: bool = False) -> None:
         """*events* is what to wait for, and always ends up as the last kernel that was enqueued."""
@@ -128,7 +131,7 @@ def _new_plan(planner: Planner, arguments: tuple[Hashable, ...], queue: Any, lay
         for k, (dtype, shape, strides, offset) in enumerate(layouts)
     ]
     planner(space, views, *arguments)
-    return _Plan(space.steps, space.scratch_bytes, space.pauses)
+    return _Plan(space.steps, space.scratch_bytes, space.pauses, space.fixed)
 
 
 def run_plan(
@@ -159,17 +162,20 @@ def _on_host(runner: HostRunner, inputs: Sequence[Any], outputs: Sequence[Any], 
     queue, memory, layouts = runner.queue, [], []
     for position, array in enumerate([*inputs, *outputs]):
         block, start = underlying(array)
-        dtype, extra = dtype_of("an array", block, is_output=position >= len(inputs)), 0
-        if position < len(inputs):
-            block, extra = runner.from_line_start(block)
         memory.append(block)
-        layouts.append((dtype, array.shape, array.strides, (start + extra) * array.itemsize))
+        dtype = dtype_of("an array", block, is_output=position >= len(inputs))
+        layouts.append((dtype, array.shape, array.strides, start * array.itemsize))
     _check_size(queue, max(block.nbytes for block in memory))
     try:
         plan = _plan(*job, queue, *layouts)
     except NoDoublesError:
         _on_host(runner.with_doubles(), inputs, outputs, *job)
     else:
+        for position, array in enumerate(inputs):
+            if memory[position].nbytes >= WORTH_SHARING and position not in plan.fixed:
+                memory[position], extra = runner.from_line_start(memory[position])
+                layouts[position] = (*layouts[position][:3], layouts[position][3] + extra * array.itemsize)
+                plan = _plan(*job, queue, *layouts)
         scratch, _borrowed = _scratch_for(queue, plan.scratch_bytes, None)
         runner.execute(
             lambda buffers, events: plan.execute(queue, [*buffers, *scratch], events, is_paced=True),

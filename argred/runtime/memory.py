@@ -21,7 +21,7 @@ from argred.runtime.streaming import budget_for
 
 _UPLOAD_BYTES = 1 << 28
 LINE_BYTES = 128  # host memory that starts at a multiple of this suits every driver and every vector load
-_WORTH_SHARING = 1 << 22  # bytes
+WORTH_SHARING = 1 << 22  # bytes
 _INPUT, _OUTPUT = (cl.mem_flags.USE_HOST_PTR | access for access in (cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE))
 
 
@@ -61,11 +61,11 @@ class HostRunner:
     max_bytes: float  # of one array
 
     def from_line_start(self, memory: np.ndarray) -> tuple[np.ndarray, int]:
-        """A large input from the start of its line, and the number of elements that this puts in front.
+        """An input from the start of its line, and the number of elements that this puts in front.
 
         Intel's CPU runtime copies memory that starts elsewhere. The line lies in the same page, so it is readable.
         """
-        if memory.nbytes < _WORTH_SHARING or self.queue is None or not self.in_place:
+        if self.queue is None or not self.in_place:
             return memory, 0
         address = memory.ctypes.data
         extra, rest = divmod(address % LINE_BYTES, memory.itemsize)
@@ -79,20 +79,19 @@ class HostRunner:
 
     def run(self, recipe: Recipe, sizes: Sizes, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         """Run a kernel on contiguous arrays, and wait for it. An array that it does not touch may be *None*."""
-        arrays, moved = {**inputs, **outputs}, sizes
+        arrays = {**inputs, **outputs}
         given = tuple([(name, dtype_of(name, array, is_output=name in outputs)) for name, array in arrays.items()])
-        for name, array in inputs.items():
-            if array is not None and array.nbytes >= _WORTH_SHARING and (start := f"{name}_start") in dict(sizes):
-                arrays[name], extra = self.from_line_start(array)
-                moved = tuple((key, value + extra * (key == start)) for key, value in moved)
         try:
-            call = prepared_call(recipe, self.queue, moved, given)
+            call = prepared_call(recipe, self.queue, sizes, given)
         except NoDoublesError:
             self.with_doubles().run(recipe, sizes, inputs, outputs)
-        else:
-            self.execute(
-                lambda buffers, events: events.append(call(self.queue, buffers, ())), arrays.values(), len(inputs)
-            )
+            return
+        for name, array in inputs.items():
+            if array is not None and array.nbytes >= WORTH_SHARING and not call.signature.lacks_offset(name):
+                arrays[name], extra = self.from_line_start(array)
+                sizes = tuple((key, value + extra * (key == f"{name}_start")) for key, value in sizes)
+                call = prepared_call(recipe, self.queue, sizes, given)
+        self.execute(lambda buffers, events: events.append(call(self.queue, buffers, ())), arrays.values(), len(inputs))
 
     def execute(self, launch: Callable[[list[Any], list[Any]], None], memory: Iterable[Any], n_inputs: int) -> None:
         """Run kernels on *memory*, which has the inputs and then the outputs, and wait for them.

@@ -164,7 +164,7 @@ class Call:
     ) -> None:  # fmt: skip
         state = state_of(queue)
         self.build = build = _build_for(recipe, state, machine_of(queue))
-        code, values = build.code, dict(sizes)
+        code, values, self.signature = build.code, dict(sizes), build.code.signature
         if values.get("wants_value") == 0:  # masked stores then stay inside the placeholder, whatever the size
             values.update((name, 0) for name in list(values) if name.startswith("value_"))
         self.least_bytes = code.signature.least_bytes(values, given, extents or {})
@@ -188,7 +188,7 @@ class Call:
         build, partials = self.build, self.partials
         for position, least in self.least_bytes:
             if (n_bytes := getattr(buffers[position], "size", 0)) < least:
-                raise build.code.signature.too_short(self.names[position], n_bytes, least)
+                raise self.signature.too_short(self.names[position], n_bytes, least)
         with _launching:
             if build.holder is not self.stages:
                 build.holder = None

@@ -67,11 +67,15 @@ class Signature(NamedTuple):
             low, high = extents[name] if layout is None else extent_of(*eval(_compiled(layout), {}, values))
             if low < 0:
                 raise ArgumentError(f"'{name}' reaches before the start of its buffer. Check its offset and strides.")
-            if values.get(f"{name}_start") and f"{name}_start" not in self.scalars:
+            if values.get(f"{name}_start") and self.lacks_offset(name):
                 raise ArgumentError(f"the kernel {self.name} needs '{name}' at the start of its buffer.")
             if high:
                 sizes.append((position, high * wanted.itemsize))
         return sizes
+
+    def lacks_offset(self, name: str) -> bool:
+        """Does the kernel read this array from the start of its buffer?"""
+        return name in self.arrays and f"{name}_start" not in self.scalars
 
     def too_short(self, name: str, n_bytes: int, least: int) -> ArgumentError:
         return ArgumentError(

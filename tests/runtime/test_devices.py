@@ -13,6 +13,9 @@ from support import ROOT, assert_same, python, running_oracle, sorted_oracle
 
 import argred
 from argred import cli, targets
+from argred.arrays import nearest
+from argred.arrays.nearest import Search
+from argred.arrays.places import HostPlace
 from argred.runtime import devices, memory
 
 A = np.random.default_rng(0).permutation(120).astype(np.float32).reshape(40, 3)
@@ -190,3 +193,15 @@ def test_no_driver_and_no_compiler_gets_one_line_with_the_ways_out(tmp_path):
     (line,) = process.stderr.splitlines()
     assert process.returncode == 1
     assert re.search("no C compiler.*pocl-opencl-icd.*without root conda-forge's pocl-cpu", line)
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_large_input_whose_kernel_takes_no_offset_stays_where_it_is(k):
+    """A slab of centres starts at a block, which need not start a line."""
+    centers = np.random.default_rng(0).random((400_016, 3), np.float32)
+    place, points = HostPlace(None, ()), centers[[-1, 20]]
+    blocks, index = argred.preshuffle(centers)._blocks, np.zeros((2, k), np.intp)
+    block = blocks.shape[2]
+    recipe = Search("sqeuclidean", "first", A.dtype, True, False, A.dtype, A.dtype if k > 1 else None, 3, block)
+    nearest._launch(place, recipe, points, blocks[1:], len(centers) - block, [index if k > 1 else index[:, 0]])
+    assert index[0, 0] == len(centers) - block - 1
