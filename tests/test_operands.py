@@ -100,6 +100,27 @@ def test_mask_keeps_a_sum_from_dividing_by_zero(queue, form):
     assert_same(reduced(form, queue, "where(b[j] != 0, sum(c, x[j,c] // b[j]))", x=x, b=b, n=1), expected)
 
 
+@pytest.mark.either_schedule
+@every_schedule
+def test_float16_is_computed_in_float32(queue, form):
+    x, y = (
+        np.random.default_rng(seed).integers(2000, 2048, (n, 3)).astype(np.float16) for seed, n in [(0, 5), (1, 70)]
+    )
+    b = integers(np.int8, 70)
+    products = (x.astype(np.float32)[:, None] * y).sum(-1) + b
+    assert_same(reduced(form, queue, "sum(c, x[i,c]*y[j,c]) + b[j]", x=x, y=y, b=b)[1], oracle(products)[1])
+
+
+@pytest.mark.either_schedule
+@every_opencl_form
+def test_iname_is_an_integer_until_it_meets_a_float(queue, form):
+    """Beyond 2**24, a float32 cannot hold each value of the iname."""
+    start, a = 2**24 + 1, np.full(80, -(2**24), np.float32)
+    knl = form(f"{{[j]: {start}<=j<{start + 80}}}", f"v, ix = argmax(j, a[j - {start}] + j, j)")
+    out, (value, index) = run(knl, queue, a=a), oracle(a + np.arange(start, start + 80).astype(np.float32), "argmax")
+    assert (out["v"], out["ix"] - start) == (value, index)
+
+
 @pytest.mark.parametrize("form", [UNTUNED[-1], TUNED[1]], ids=repr)
 def test_array_may_be_called_barrier(queue, form):
     a = integers(np.float32, (2, 3000))
@@ -150,6 +171,7 @@ class Operand:
             self.has_sum = True
             counted = f"sum(c, COUNT{self.condition('pq')})"
             parts = ["imag(sum(c, w[j,c]))", f"sum(c, real(w[j,c])*{self.element('p')})"]
+            parts += [f"{rng.choice(['min', 'max'])}(c, p[i,c] - 2*q[j,c])", f"any(c, {self.condition('pq')})"]
             return rng.choice([counted, f"sum(c, {self.product('pq')} + 2*q[j,c])", "sum(c, 3*p[i,c]*q[j,c])", *parts])
         if kind == "other":
             return rng.choice([self.condition("xyb"), "j", "(j % 5)", "real(z[i,j])", "imag(z[i,j]*z[i,j])", "3"])
