@@ -33,7 +33,7 @@ def hold_all_locks():
             held.set()
             done.wait()
     held, done = threading.Event(), threading.Event()
-    threading.Thread(target=hold).start()
+    threading.Thread(target=hold, daemon=True).start()
     held.wait()
     return done
 """
