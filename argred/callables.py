@@ -198,4 +198,5 @@ def named_by_types(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
 
 def _target_of(clbl_inf_ctx: Any) -> Any:
     """The caller's target, which the user may have changed since the callee was made."""
-    return next(c.subkernel.target for c in clbl_inf_ctx.callables.values() if isinstance(c, lp.CallableKernel))
+    targets = [c.subkernel.target for c in clbl_inf_ctx.callables.values() if isinstance(c, lp.CallableKernel)]
+    return max(targets, key=lambda target: hasattr(target, "base"))  # in a merged unit only some may be extended

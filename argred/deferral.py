@@ -16,6 +16,7 @@ import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy.kernel.creation import apply_single_writer_dependency_heuristic
+from loopy.preprocess import filter_reachable_callables
 from loopy.symbolic import ResolvedFunction
 from loopy.translation_unit import CallablesInferenceContext
 from loopy.types import to_loopy_type
@@ -73,14 +74,29 @@ class Reservation(lp.ScalarCallable):
         return False
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
-        return self, _Restoring(**{field.name: getattr(clbl_inf_ctx, field.name) for field in fields(clbl_inf_ctx)})
+        return self, _Restoring.of(clbl_inf_ctx)
 
 
-class _Restoring(CallablesInferenceContext):
+class _Context(CallablesInferenceContext):
+    """A callable that takes part in one of loopy's inference passes may hand back a context that ends the pass."""
+
+    @classmethod
+    def of(cls, context: CallablesInferenceContext) -> CallablesInferenceContext:
+        return cls(**{field.name: getattr(context, field.name) for field in fields(context)})
+
+
+class _Restoring(_Context):
     """``fuse_kernels`` builds its result from loopy's own classes. The next inference of types gives it ours back."""
 
     def finish_program(self, t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
         return with_outliners(with_extended_target(super().finish_program(t_unit)))
+
+
+class _Tidying(_Context):
+    """A function that has moved into a callee would stay in the table without types, and fail in code generation."""
+
+    def finish_program(self, t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+        return filter_reachable_callables(super().finish_program(t_unit))
 
 
 def with_outliners(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
@@ -132,7 +148,7 @@ class _Outliner(lp.CallableKernel):
         if all(isinstance(clbl_inf_ctx.callables.get(name), Reservation) for name in self.reserved):
             return super().with_types(arg_id_to_dtype, clbl_inf_ctx)
         clbl, table = self.outlined(clbl_inf_ctx.callables, clbl_inf_ctx.clbl_name_gen)
-        return clbl.with_types(arg_id_to_dtype, clbl_inf_ctx.copy(callables=table))
+        return clbl.with_types(arg_id_to_dtype, _Tidying.of(clbl_inf_ctx.copy(callables=table)))
 
     def with_descrs(self, arg_id_to_descr: Any, clbl_inf_ctx: Any) -> Any:
         """``inline_callable_kernel`` comes this way, and looks for the callee under its reserved name."""

@@ -147,6 +147,16 @@ def test_orders_of_one_name_are_kept_apart(queue, form):
         assert_same((out[f"v{k}"], out[f"ix{k}"]), oracle(values))
 
 
+def test_rewritten_callee_is_merged_into_a_plain_unit(queue):
+    row = argred.rewrite(lp.make_function("{[j]: 0<=j<13}", "at = argmin(j, abs(x[j]), j)", name="row_min"))
+    text = "[]: ix[i] = row_min([k]: a[i,k])\n []: iy[i] = row_min([l]: b[i,l])"
+    caller = lp.make_kernel("{[i,k,l]: 0<=i<5 and 0<=k,l<13}", text)
+    merged = lp.merge([lp.add_dtypes(caller, {"a": np.float32, "b": np.float64}), row])
+    assert "argred_argmin(" in lp.generate_code_v2(merged).device_code()
+    out = run(merged, queue, a=A, b=np.float64(9 - A))
+    assert_same((out["ix"], out["iy"]), (A.argmin(1), A.argmax(1)))
+
+
 def calling(k, callee):
     caller = lp.make_kernel(ROWS, f"v{k}[i], ix{k}[i] = best([j]: a[i,j])")
     return typed(argred.register_callable_kernel(caller, "best", callee))
