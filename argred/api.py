@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, Protocol
 
+import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
@@ -71,9 +72,11 @@ def _on_dask(function: str, **unwanted: Any) -> Any:
     return import_module("argred.distributed.dask")
 
 
-def _computed(function: str, x: Any) -> Any:
-    """For a Dask array beside data that is not lazy. NumPy's conversion would drop its masks, and cast its chunks."""
-    return _on_dask(function).computed(function, x) if is_dask(x) and type(x) is not tuple else x
+def _at_hand(function: str, x: Any) -> Any:
+    """A further argument as an array. From a Dask array, NumPy's conversion would drop masks and cast chunks."""
+    if type(x) is np.ndarray or isinstance(x, Array):
+        return x
+    return _on_dask(function).computed(function, x) if is_dask(x) and type(x) is not tuple else as_array(x)
 
 
 def _paired(values: Sequence[Any], index: Any) -> Any:
@@ -94,7 +97,7 @@ def _arg_function(name: str) -> ArgFunction:
             return _paired(*lazy.reduce(name, a, axis, keepdims, where, ties, return_value, order))
         ranking, operands, shape = elements_of(name, a, ties, order)
         request = make_request(ranking, shape, axis, keepdims)
-        where = where if where is None else _computed(name, where)
+        where = where if where is None else _at_hand(name, where)
         if isinstance(operands[0], Array):
             return _paired(*reduce_on_device(request, operands, where, out, return_value, queue, allocator, events))
         return _paired(*reduce_on_host(request, operands, where, out, return_value, queue, events))
@@ -166,7 +169,7 @@ def _segmented(
     wait_for: Any,
 ) -> Any:
     events, elements = _checked_events(queue, wait_for), elements_of(name, a, ties, order, f"segment_{name}")
-    offsets = as_array(_computed(f"segment_{name}", offsets))
+    offsets = _at_hand(f"segment_{name}", offsets)
     place = place_of([*elements.operands, offsets], queue, allocator, events)
     return _paired(*best_of_segments(place, elements, offsets, bool(return_value)))
 
@@ -215,7 +218,7 @@ def nearest(
         lazy = _on_dask("nearest", queue=queue, allocator=allocator, wait_for=events or None)
         return _paired(*lazy.nearest(points, centers, k, metric, ties, bool(return_value)))
     points = as_array(points)
-    centers = centers if isinstance(centers, Preshuffled) else as_array(_computed("nearest", centers))
+    centers = centers if isinstance(centers, Preshuffled) else _at_hand("nearest", centers)
     k, place = check_search(points, centers, k, metric, ties), place_of([points, centers], queue, allocator, events)
     value, index = search(place, points, centers, k, metric, ties, bool(return_value))
     return (value, index) if return_value else index
@@ -227,6 +230,6 @@ def preshuffle(
 ) -> Preshuffled:  # fmt: skip
     """A copy of *centers* in the layout that :func:`nearest` reads, which saves that step in each call."""
     events = _checked_events(queue, wait_for)
-    centers = centers if isinstance(centers, Preshuffled) else as_array(_computed("preshuffle", centers))
+    centers = centers if isinstance(centers, Preshuffled) else _at_hand("preshuffle", centers)
     check_centers("preshuffle", centers)
     return preshuffle_in(place_of([array_behind(centers)], queue, allocator, events), centers)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from argred.arrays.layout import merge_rows
 from argred.runtime.memory import span
 from argred.runtime.streaming import budget_for, drop_pages, map_behind
 
@@ -31,6 +32,12 @@ def is_plain(view: np.ndarray) -> bool:
     return view.dtype.isnative and view.flags.aligned and not any(step % view.itemsize for step in view.strides)
 
 
+def is_dense(view: np.ndarray) -> bool:
+    """Is it plain, and without gaps? This is quicker to tell."""
+    flags = view.flags
+    return flags.forc and flags.aligned and view.dtype.isnative
+
+
 def outermost(view: np.ndarray, axes: Iterable[int], *, repeats_first: bool) -> int:
     """The axis to cut: with the longest stride, each chunk stays together. A broadcast axis takes work but no bytes."""
     return max(axes, key=lambda k: abs(view.strides[k]) or (inf if repeats_first else 0))
@@ -49,13 +56,18 @@ def shrunk(views: Sequence[np.ndarray], tile: Shape, axes: Iterable[int], max_by
     return tuple(lengths)
 
 
-def slices(length: int, most: float, multiple: int = 1) -> list[slice]:
-    """Even parts of a range, each of which starts at a *multiple* and has *most* elements at most, or one multiple."""
-    if length <= most:
-        return [slice(0, length)]
+def even_step(length: int, most: float, multiple: int = 1) -> int:
+    """The size of even parts of *length*. It is a *multiple*, and *most* at most unless that is below one multiple."""
     units = -(-length // multiple)
     count = -(-units // max(int(most) // multiple, 1))
-    step = -(-units // count) * multiple
+    return -(-units // count) * multiple
+
+
+def slices(length: int, most: float, multiple: int = 1) -> list[slice]:
+    """Those parts."""
+    if length <= most:
+        return [slice(0, length)]
+    step = even_step(length, most, multiple)
     return [slice(first, min(first + step, length)) for first in range(0, length, step)]
 
 
@@ -79,9 +91,9 @@ def has_masked(array: Any) -> bool:
 
 
 def gathered(view: np.ndarray, order: Any = "C") -> np.ndarray:
-    """A dense copy in the host's byte order."""
+    """A dense copy in the host's byte order. It is made in pieces, between which Ctrl-C gets through."""
     copy = np.empty_like(view, view.dtype.newbyteorder("="), order)
-    if map_behind(view) is None:
+    if view.nbytes <= _PIECE_BYTES and map_behind(view) is None:
         copy[...] = view
     else:
         for box in pieces(view):
@@ -91,9 +103,17 @@ def gathered(view: np.ndarray, order: Any = "C") -> np.ndarray:
 
 def readable(view: np.ndarray, max_bytes: float, order: Any = "C") -> np.ndarray:
     """*view* if a kernel can read it and its gaps stay within *max_bytes*, else a copy of its distinct elements."""
-    if is_plain(view) and (view.flags.forc or span(view) <= max(max_bytes, view.nbytes)):
+    if is_dense(view) or (is_plain(view) and span(view) <= max(max_bytes, view.nbytes)):
         return view
     if 0 not in view.strides:
         return gathered(view, order)
     distinct = view[tuple(slice(None if step else 1) for step in view.strides)]
     return np.broadcast_to(gathered(distinct, order), view.shape)
+
+
+def flattened(view: np.ndarray, axes: slice) -> np.ndarray:
+    """With these neighbouring axes as one. That takes a copy unless their strides are those of one."""
+    lengths = view.shape[axes]
+    if len(lengths) > 1 and not view.flags.c_contiguous and len(merge_rows(lengths, [view.strides[axes]])[0]) > 1:
+        view = gathered(view)
+    return view.reshape(*view.shape[: axes.start], prod(lengths), *view.shape[axes.stop :])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyopencl.array import Array
 
-from argred.arrays.chunks import extent, gathered, has_masked, is_plain, outermost, readable, slices
+from argred.arrays.chunks import extent, gathered, has_masked, is_dense, is_plain, outermost, readable, slices
 from argred.arrays.kernels import Mask, Merge, Ranking, Reduce
 from argred.arrays.layout import arrange, buffer_names
 from argred.arrays.request import Request
@@ -122,21 +122,23 @@ class _Chunks:
     def reduce(self, block: _Block) -> None:
         (inputs, outputs, _), axes = block, self.request.axes
         queue, max_bytes, n_rows = self.runner.queue, self.runner.max_bytes, outputs[0].size
+        work = sum([v.nbytes for v in inputs]) * (4 if self.request.ranking.order else 1) + _ROW_WORK * n_rows
+        launches = work / launch_work(queue and machine_of(queue))
+        if launches <= 1 and all(is_dense(v) and v.nbytes <= max_bytes for v in (*inputs, *outputs)):  # the usual call
+            self._launch(block)
+            done_with((*inputs, *outputs), inputs[0].size)
+            return
         copied = list(map(self._needs_copy, inputs))
         loads = [
-            *(
-                max(v.nbytes / min(_COPY_BYTES, max_bytes / 2) * c, extent(v) / max_bytes)
-                for v, c in zip(inputs, copied, strict=True)
-            ),
-            *((v.nbytes if v.flags.forc else span(v)) / max_bytes for v in outputs),
-        ]
-        work = sum(v.nbytes for v in inputs) * (4 if self.request.ranking.order else 1) + _ROW_WORK * n_rows
-        launches, pieces = work / launch_work(queue and machine_of(queue)), max(loads)
+            max(v.nbytes / min(_COPY_BYTES, max_bytes / 2) * c, extent(v) / max_bytes)
+            for v, c in zip(inputs, copied, strict=True)
+        ] + [span(v) / max_bytes for v in outputs]
+        pieces = max(loads)
         if max(launches, pieces) <= 1 or inputs[0].size == 1:
-            views = [
-                gathered(v, "K") if c else readable(v, max_bytes, "K") for v, c in zip(inputs, copied, strict=True)
-            ]
-            self._launch(_Block(views, outputs, block.first))
+            pairs = zip(inputs, copied, strict=True)
+            self._launch(
+                block._replace(inputs=[gathered(v, "K") if c else readable(v, max_bytes, "K") for v, c in pairs])
+            )
             done_with((*inputs, *outputs), inputs[0].size)
             return
         is_slow = launches > pieces

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyopencl.array import Array
 
-from argred.arrays.chunks import extent
+from argred.arrays.chunks import extent, flattened, readable
 from argred.arrays.elements import Elements, key_dtypes
 from argred.arrays.kernels import Ranking, Rows, Take
 from argred.arrays.layout import merge_rows, numbered
@@ -121,12 +121,15 @@ def picked(
     if results is None:
         results = empty_results(place, ranking.dtypes, (*shape[:axis], count, *shape[axis + 1 :]))
     if results[0].size:
-        run_plan(place, list(map(place.take, operands)), results, plan_picking, ranking, shape, axis, pick)
+        is_on_host = isinstance(place, HostPlace)
+        inputs = [readable(np.asarray(x), place.max_bytes) if is_on_host else place.take(x) for x in operands]
+        run_plan(place, inputs, results, plan_picking, ranking, shape, axis, pick)
     return results
 
 
 def empty_results(place: Place, dtypes: Sequence[np.dtype], shape: tuple[int, ...]) -> list[Any]:
-    return [place.empty(tuple(map(int, shape)), dtype) for dtype in (np.intp, *dtypes)]
+    shape = tuple(map(int, shape))
+    return [place.empty(shape, dtype) for dtype in (np.intp, *dtypes)]
 
 
 def pick_at_once(
@@ -147,7 +150,7 @@ def fits(place: HostPlace, elements: Elements, max_size: float) -> bool:
 
 
 def check_unmasked(function: str, picked_masks: Sequence[np.ndarray]) -> None:
-    if any(mask.any() for mask in picked_masks):
+    if picked_masks and any(mask.any() for mask in picked_masks):
         raise ArgumentError(f"{function}: too many elements are masked, so a result has no candidate.")
 
 
@@ -198,5 +201,5 @@ def _along_one_axis(function: str, elements: Elements, axes: tuple[int, ...]) ->
                 raise ArgumentError(f"{function}: on a device, several axes must be neighbours in an array in C order.")
             operands.append(x.transpose(order).reshape(new_shape))
         else:
-            operands.append(np.broadcast_to(x, shape).transpose(order).reshape(new_shape))
+            operands.append(flattened(np.broadcast_to(x, shape).transpose(order), slice(axis, axis + len(axes))))
     return Elements(elements.ranking, operands, new_shape), axis

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import loopy as lp
@@ -10,7 +10,7 @@ import numpy as np
 from loopy.symbolic import parse
 from pyopencl.array import Array
 
-from argred.arrays.chunks import readable, slices
+from argred.arrays.chunks import even_step, readable, slices
 from argred.arrays.kernels import Ranking, strided_arguments
 from argred.arrays.lines import Lines, check_k, empty_results
 from argred.arrays.places import HostPlace, Place
@@ -160,26 +160,37 @@ def _launch(place: Place, recipe: Search, points: Any, blocks: Any, m: int, resu
 
 
 def _on_host(place: HostPlace, recipe: Search, points: np.ndarray, centers: Any, k: int, results: list[Any]) -> None:
-    """The points go through in chunks, and so do the centres if they are too many for a launch or for the memory."""
-    (n, d), m, size, work = points.shape, int(centers.shape[0]), recipe.dtype.itemsize, launch_work(place.machine)
-    pair = (3 + d) * size / 20 * (3 if recipe.metric == "cosine" else 1) * (4 if k > 1 else 1)  # the work for one
-    rows = min(n, place.max_bytes / max(2 * points.itemsize * d, 8 * d, 32 * k * (k > 1)))
-    slab = min(m, place.max_bytes / (2 * d * max(size, centers.dtype.itemsize)))
-    if slab < m or min(rows, _FEW_POINTS) * m * pair > work:
-        rows = min(rows, place.max_bytes / merge_bytes(k, size))
-        slab = max(min(slab, work / (min(rows, _ENOUGH_POINTS) * pair)), 4 * k)
-    slabs = slices(m, slab, recipe.block)
+    m, max_bytes = int(centers.shape[0]), place.max_bytes
+    parts, slabs = _cuts(recipe, points.shape, m, k, centers.dtype.itemsize, max_bytes, launch_work(place.machine))
     if len(slabs) == 1 or isinstance(centers, Preshuffled):
         centers = blocks_in(place, centers, recipe.dtype)
     else:
         centers = download(centers) if isinstance(centers, Array) else np.asarray(centers)
-    for part in slices(n, min(rows, work / ((slabs[0].stop + _ROW_PAIRS) * pair))):
-        given, *targets = (x if part.stop - part.start == n else x[part] for x in (points, *results))
+    for first in parts:
+        given, targets = points, results
+        if len(parts) > 1:
+            given, *targets = (x[first : first + parts.step] for x in (points, *results))
         if len(slabs) == 1:
-            _launch(place, recipe, readable(given, place.max_bytes), centers, m, targets)
+            _launch(place, recipe, readable(given, max_bytes), centers, m, targets)
         else:
-            _merge_slabs(place, recipe, readable(given, place.max_bytes), centers, slabs, k, targets)
+            _merge_slabs(place, recipe, readable(given, max_bytes), centers, slabs, k, targets)
         done_with([given], given.size)
+
+
+@lru_cache(maxsize=256)
+def _cuts(
+    recipe: Search, shape: tuple[int, int], m: int, k: int, itemsize: int, max_bytes: float, work: float
+) -> tuple[range, list[slice]]:
+    """The first point of each chunk, and the slabs of the centres, if those are too many for a launch or for memory."""
+    (n, d), size = shape, recipe.dtype.itemsize
+    pair = (3 + d) * size / 20 * (3 if recipe.metric == "cosine" else 1) * (4 if k > 1 else 1)  # the work for one
+    rows = min(n, max_bytes / max(2 * recipe.points_dtype.itemsize * d, 8 * d, 32 * k * (k > 1)))
+    slab = min(m, max_bytes / (2 * d * max(size, itemsize)))
+    if slab < m or min(rows, _FEW_POINTS) * m * pair > work:
+        rows = min(rows, max_bytes / merge_bytes(k, size))
+        slab = max(min(slab, work / (min(rows, _ENOUGH_POINTS) * pair)), 4 * k)
+    slabs = slices(m, slab, recipe.block)
+    return range(0, n, even_step(n, min(rows, work / ((slabs[0].stop + _ROW_PAIRS) * pair)))), slabs
 
 
 def _merge_slabs(

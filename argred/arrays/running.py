@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from argred.arrays.chunks import boxes, gathered, readable, shrunk
+from argred.arrays.chunks import boxes, flattened, gathered, readable, shrunk
 from argred.arrays.elements import Elements
 from argred.arrays.host import merge_results
 from argred.arrays.lines import Lines, check_unmasked, empty_results, fits, joined, pick_at_once, picked, result_arrays
@@ -51,7 +51,7 @@ def _in_chunks(
         before, after, length = box[:axis], box[along.stop :], prod(parts[0].shape[along])
         targets = [result[(*before, slice(first, first + length), *after)] for result in results]
         lengths = targets[0].shape
-        chunk = [(gathered(x) if first else readable(x, place.max_bytes)).reshape(lengths) for x in parts]
+        chunk = [flattened(gathered(x) if first else readable(x, place.max_bytes), along) for x in parts]
         dense = [x if x.flags.c_contiguous else place.empty(lengths, x.dtype) for x in targets]
         dense += [place.empty(lengths, dtype) for dtype in ranking.dtypes[n_operands:]]
         if first:  # the best so far competes for the chunk's first place

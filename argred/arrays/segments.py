@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from pyopencl.array import Array
 
-from argred.arrays.chunks import extent, gathered, has_masked, pieces, readable, shrunk, slices
+from argred.arrays.chunks import extent, has_masked, pieces, readable, shrunk, slices
 from argred.arrays.elements import Elements
 from argred.arrays.host import reduce_part
 from argred.arrays.kernels import Ranking
@@ -18,10 +19,11 @@ from argred.arrays.workspace import View, Workspace, run_plan
 from argred.errors import ArgumentError, DtypeError
 from argred.runtime.memory import download
 from argred.runtime.pacing import launch_work
-from argred.runtime.streaming import done_with
+from argred.runtime.streaming import done_with, drop_pages
 from argred.schedules.family.segments import Segments
 
-_SEGMENT_COST = 32  # in work, and in bytes for the copies of its offset
+_SEGMENT_BYTES = 32  # for the copies of its offset
+_SEGMENT_WORK = 16  # besides that for its elements, which is half of their bytes
 
 
 def best_of_segments(place: Place, elements: Elements, offsets: Any, return_value: bool) -> tuple[list[Any], Any]:
@@ -41,22 +43,30 @@ def best_of_segments(place: Place, elements: Elements, offsets: Any, return_valu
     if not isinstance(place, HostPlace):
         _run(place, elements, offsets, wanted, results, function)
         return results[1:], results[0]
-    sizes, work = [dtype.itemsize for dtype in elements.ranking.dtypes], launch_work(place.machine)
-    max_size = min(place.max_bytes / (2 * max(sizes)), work / (sum(sizes) * (4 if elements.ranking.order else 1)))
-    max_segments, offsets = min(place.max_bytes, work) / _SEGMENT_COST, np.asarray(offsets)
+    max_size, max_segments = _bounds(elements.ranking, place.max_bytes, launch_work(place.machine))
+    offsets = np.asarray(offsets)
     if fits(place, elements, max_size) and n_segments <= max_segments and extent(offsets) <= place.max_bytes:
         index = _run(place, elements, offsets, wanted, results, function)
         # Wrong offsets give -1 everywhere, so right ones seldom need the slower look on the host.
-        if not (n_segments and max(index[0], index[n_segments // 2], index[-1]) >= 0):
+        if not (n_segments and (index[0] >= 0 or index[n_segments // 2] >= 0 or index[-1] >= 0)):
             _check_values(function, offsets, length)
         done_with([*elements.operands, offsets], length)
     else:
         _check_values(function, offsets, length)
         for part in slices(n_segments, max_segments):
-            bounds = gathered(offsets[part.start : part.stop + 1]).astype(np.int64, copy=False)
+            bounds = offsets[part.start : part.stop + 1]
             _in_chunks(place, elements, bounds, wanted, [x[part] for x in results], max_size, function)
+            drop_pages([bounds])
         done_with((), length - int(offsets[-1]) + int(offsets[0]))  # what lies in no segment
     return results[1:], results[0]
+
+
+@lru_cache(maxsize=256)
+def _bounds(ranking: Ranking, max_bytes: float, work: float) -> tuple[float, float]:
+    """The most elements and the most segments of a chunk of host data."""
+    size = sum(dtype.itemsize for dtype in ranking.dtypes)
+    max_size = min(max_bytes / 2, work / 4 if ranking.order else 2 * work) / size
+    return max_size, min(max_bytes / _SEGMENT_BYTES, work / _SEGMENT_WORK)
 
 
 def _run(place: Place, elements: Elements, offsets: Any, wanted: range, results: list[Any], function: str) -> Any:
@@ -65,8 +75,8 @@ def _run(place: Place, elements: Elements, offsets: Any, wanted: range, results:
     if results[0].size:
         if not length:  # kernels need some memory, although they use none of its contents
             operands = [np.zeros(1, dtype) for dtype in ranking.dtypes]
-        masks = [place.empty(results[0].shape, ranking.dtypes[k]) for k in wanted[len(results) - 1 :]]
-        inputs = [place.take(x) for x in (*operands, offsets)]
+        masks = [place.empty(results[0].shape, bool) for _ in wanted[len(results) - 1 :]]
+        inputs = list(map(place.take, (*operands, offsets)))
         run_plan(place, inputs, [*results, *masks], plan_segments, ranking, int(length), wanted)
         check_unmasked(function, masks)
     return results[0]
@@ -78,6 +88,7 @@ def _in_chunks(
 ) -> None:  # fmt: skip
     """A chunk holds whole segments. One that is too long for that is a plain reduction, which cuts its own chunks."""
     ranking, views = elements.ranking, [np.broadcast_to(x, elements.shape) for x in elements.operands]
+    offsets = readable(offsets, place.max_bytes).astype(np.int64, copy=False)
     (most,), first = shrunk(views, elements.shape, [0], place.max_bytes, max_size), 0
     while first < len(results[0]):
         low = int(offsets[first])
@@ -92,8 +103,9 @@ def _in_chunks(
         else:
             chunk = Elements(ranking, [readable(x, place.max_bytes) for x in parts], parts[0].shape)
             index = _run(place, chunk, offsets[first : stop + 1] - low, wanted, targets, function)
-            if low:
-                np.add(index, low, out=index, where=index >= 0)
+            index += low
+            if index.min() < low:
+                index[index < low] = -1
             done_with(parts, len(parts[0]))
         first = stop
 
@@ -124,7 +136,7 @@ def _check_form(function: str, offsets: Any) -> None:
         )
     if offsets.dtype.kind not in "iu":
         raise DtypeError(f"{function}: offsets has dtype {offsets.dtype}. Use an integer type.")
-    if has_masked(offsets):
+    if isinstance(offsets, np.ma.MaskedArray) and has_masked(offsets):
         raise ArgumentError(f"{function}: offsets has masked entries.")
 
 

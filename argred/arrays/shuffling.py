@@ -78,7 +78,7 @@ def shuffled(
     blocks, tag = place.empty((-(-m // block), d, block), dtype), lane_tag(place.machine) if place.machine else None
     for part in parts:
         count = part.stop - part.start
-        given, target = (x if count == m else blocks_of(x, part) for x in (source, blocks))
+        given, target = (source, blocks) if count == m else (blocks_of(source, part), blocks_of(blocks, part))
         chunk = readable(given, place.max_bytes) if isinstance(place, HostPlace) else place.take(given)
         place.run(
             Shuffle(chunk.dtype, old, dtype, block, tag), {"m": count, "d": d}, {"source": chunk}, {"blocks": target}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from argred.arrays.chunks import Box, boxes, readable, shrunk
+from argred.arrays.chunks import Box, boxes, flattened, readable, shrunk
 from argred.arrays.elements import Elements
 from argred.arrays.kernels import Ranking, Reduce, Rows
 from argred.arrays.layout import arrange, buffer_names
@@ -85,9 +85,9 @@ def _in_chunks(
         best: list[np.ndarray] = []
         for box in boxes(shape[last:], tile[last:]):
             parts = [view[(*rows, *box)] for view in views]
-            flat = (*parts[0].shape[:last], prod(parts[0].shape[last:]))
-            chunk = Elements(ranking, [readable(x, place.max_bytes).reshape(flat) for x in parts], flat)
-            index, *values = picked(place, chunk, last, min(k, flat[-1]), rank)
+            chunk = [flattened(readable(x, place.max_bytes), slice(last, len(shape))) for x in parts]
+            flat = chunk[0].shape
+            index, *values = picked(place, Elements(ranking, chunk, flat), last, min(k, flat[-1]), rank)
             found = [in_whole(index, box, shape[last:]), *values]
             best = merge_top(place, ranking, [best, found], k) if best else found
             done_with(parts, parts[0].size)

@@ -6,6 +6,7 @@ import mmap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,16 +59,20 @@ def map_behind(array: Any) -> mmap.mmap | None:
 
 def budget_for(arrays: Iterable[Any]) -> float:
     """The bytes that a chunk of each of these arrays, and of each of their masks, may span."""
-    large: list[Any] = [a for a in arrays if isinstance(a, np.ndarray) and a.size > 1]
-    large += [a.mask for a in large if isinstance(a, np.ma.MaskedArray) and a.mask is not np.ma.nomask]
-    memory = settings.get().memory or (FILE_BUDGET if any(map_behind(a) is not None for a in large) else None)
-    return memory / max(len(large), 1) if memory else float("inf")
+    count, memory = 0, settings.get().memory
+    for array in arrays:
+        if isinstance(array, np.ndarray) and array.size > 1:
+            mask = array.mask if isinstance(array, np.ma.MaskedArray) else None
+            count += 1 + isinstance(mask, np.ndarray)
+            if memory is None and array.base is not None and (map_behind(array), map_behind(mask)) != (None, None):
+                memory = FILE_BUDGET
+    return memory / max(count, 1) if memory else inf
 
 
 def drop_pages(chunks: Iterable[Any]) -> None:
     """Of those chunks that lie in files."""
     for chunk in chunks:
-        mapping = map_behind(chunk)
+        mapping = None if chunk.base is None else map_behind(chunk)
         if mapping is not None and hasattr(mmap, "MADV_DONTNEED") and len(mapping) > MIN_BUDGET and chunk.size:
             low, high = (address - np.frombuffer(mapping, np.uint8).ctypes.data for address in byte_bounds(chunk))
             low = max(low - _FAULT_BYTES, 0) // mmap.PAGESIZE * mmap.PAGESIZE

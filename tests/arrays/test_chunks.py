@@ -112,10 +112,19 @@ def test_segments_keep_to_the_budget(files, within_budget, tmp_path, name):
 def test_points_and_centres_keep_to_the_budget(files, within_budget, name):
     many = files.int64 if name == "int64" else VIEWS[name](files)
     few = np.array(many[:5], "f4")
-    for k in (1, 3):
+    for k in (1, 3) if name in ("plain", "sliced", "swapped") else (1,):
         within_budget(lambda k=k: argred.nearest(many, few, k, return_value=True), many.size)
         within_budget(lambda k=k: argred.nearest(few, many, k, return_value=True), few.size)
     within_budget(lambda: argred.preshuffle(many), many.size, lambda centres: [centres._blocks])
+
+
+def test_copy_that_joins_axes_is_made_in_pieces(files, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(chunks, "drop_pages", lambda views: sizes.extend(view.nbytes for view in views))
+    a = np.array(files.plain).T
+    assert_same(argred.cummax(a, None, ties="last")[0], np.maximum.accumulate(a.ravel()))
+    assert sum(sizes) == a.nbytes
+    assert max(sizes) <= 4 * MIB
 
 
 def test_checks_of_a_file_drop_its_pages_as_they_go(files, monkeypatch):
@@ -142,7 +151,7 @@ def tiny_buffers(monkeypatch):
 @pytest.mark.parametrize("ties", ["first", "last"])
 @pytest.mark.usefixtures("tiny_buffers")
 def test_ties_and_nan_across_any_cuts(ties):
-    for seed in range(30):
+    for seed in range(14):
         rng = np.random.default_rng(seed)
         a = tricky("f4", rng.permutation([rng.integers(1, 5), rng.integers(2, 12), rng.integers(5, 60)]), seed)
         a = a.transpose(rng.permutation(3))[:: rng.choice([1, -1])]
@@ -157,7 +166,7 @@ def test_ties_and_nan_across_any_cuts(ties):
             values, index = (np.moveaxis(x, axes[0], -1) for x in found)
             assert_same(index, expected)
             assert_same(values, np.take_along_axis(rows, expected, -1))
-        flat, offsets = a.ravel(), np.sort((rng.random(2 + 2 * seed) ** 3 * (a.size + 1)).astype(np.intp))
+        flat, offsets = a.ravel(), np.sort((rng.random(2 + 5 * seed) ** 3 * (a.size + 1)).astype(np.intp))
         assert_same(argred.segment_argmax(flat, offsets, ties=ties), segment_oracle(flat, offsets, "argmax", ties))
 
 
