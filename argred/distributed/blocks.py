@@ -163,7 +163,10 @@ class Graph:
 
     def __init__(self, caller: str, arrays: Sequence[Any], *arguments: Any) -> None:
         self.caller, self.arrays = caller, arrays
-        self.name = f"{caller}-{tokenize([x.name for x in arrays], repr(arguments))}"
+        width = dask.config.get("split_every", None)
+        self.width = max(width, 2) if isinstance(width, int) else 16
+        token = tokenize([(x.name, x.chunks, x.dtype) for x in arrays], self.width, repr(arguments))
+        self.name = f"{caller}-{token}"
         self.tasks: dict[Key, Any] = {}
 
     def add(self, task: Any) -> Key:
@@ -194,7 +197,7 @@ class Graph:
 
     def tree(self, merge: Callable[[list[Any]], Any], keys: list[Key]) -> Key:
         """*merge* gets neighbours, in order."""
-        width = max(dask.config.get("split_every", None) or 16, 2)
+        width = self.width
         while len(keys) > 1:
             keys = [self.add((merge, keys[first : first + width])) for first in range(0, len(keys), width)]
         return keys[0]

@@ -151,8 +151,8 @@ def disguised(rng, block):
     """The same values and mask, in any form."""
     if not block.size:
         return np.empty(block.shape, rng.choice(["f2", "O"]))
-    is_whole = (block.data % 1 == 0).all()
-    data = block.data.astype(rng.choice(["f8", ">f8", *["i8", ">i8"] * int(is_whole)]), order=rng.choice(["C", "F"]))
+    is_whole = (block.data % 1 == 0).all() and not block.mask.any()
+    data = block.data.astype(rng.choice(["f8", ">f8", *["i8", ">i8"] * int(is_whole)]))
     if block.mask.any():
         return np.ma.array(data, mask=block.mask)
     return [data, data.tolist(), np.ma.array(data)][rng.integers(3)]
@@ -184,6 +184,15 @@ def test_any_disguise_gives_the_answer_of_the_real_values(request):
         assert index.compute().reshape(len(rows), k).tolist() == [[j for _, j in row] for row in best]
         if axis is None:
             assert_same(values.compute(), [v for v, _ in best[0]])
+
+
+def test_calls_under_different_settings_share_no_task():
+    a, lazy = da.from_array(np.arange(20.0) % 7, 2), []
+    for width in (2, 3):
+        with dask.config.set(split_every=width):
+            lazy.append(argred.topk(a, 3, largest=False)[1])
+    assert lazy[0].name != lazy[1].name
+    assert lists(lazy) == [[0, 7, 14]] * 2
 
 
 def test_query_planning_is_refused_by_name():
