@@ -27,6 +27,11 @@ class Auxiliary(Tag):
     """Marks an instruction or a temporary that argred has made to serve one of the user's instructions."""
 
 
+@tag_dataclass
+class Ragged(Tag):
+    """Marks a reduction whose loop has a domain of its own, which depends on a loop around it."""
+
+
 AUXILIARY = frozenset([Auxiliary()])
 
 
@@ -53,6 +58,7 @@ class Fragment:
                 insn.copy(
                     within_inames=insn.within_inames - set(outer),
                     depends_on=insn.depends_on & ids,
+                    tags=insn.tags - {Ragged()},
                     no_sync_with=frozenset(pair for pair in insn.no_sync_with if pair[0] in ids),
                 )
                 for insn in instructions

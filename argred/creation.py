@@ -18,7 +18,7 @@ from argred.callables import Callee, kernels_of
 from argred.deferral import set_aside, with_outliners
 from argred.errors import ArgredError
 from argred.expressions import nodes
-from argred.finishing import keep_empty_rows
+from argred.finishing import keep_empty_rows, mark_ragged
 from argred.kernel import RewrittenKernel
 from argred.mappers import Rule, needs_rewriting, normalize, open_conditional
 from argred.ordering import check_ties
@@ -91,7 +91,7 @@ def rewrite(
         if outline:
             t_unit = set_aside(t_unit, name, new)
         # Last, because a loop that is set aside has no other user.
-        t_unit = t_unit.with_kernel(keep_empty_rows(separate_loops(t_unit[name]), only_ragged=True))
+        t_unit = t_unit.with_kernel(mark_ragged(keep_empty_rows(separate_loops(t_unit[name]), only_ragged=True)))
     return t_unit
 
 

@@ -19,15 +19,16 @@ from loopy.symbolic import SubArrayRef
 
 from argred import domains
 from argred.accesses import outer_domain
-from argred.builder import Auxiliary, Builder, Instruction, inames_used_by
+from argred.builder import Auxiliary, Builder, Instruction, Ragged, inames_used_by
 from argred.errors import instruction_error
 from argred.expressions import nodes
 from argred.mappers import expressions_of
 from argred.reduction import by_address, is_step
-from argred.sites import ArgResult
+from argred.sites import ArgResult, is_site
 
 
 def finish(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    _check_still_ragged(kernel)
     check_parts_are_together(kernel)
     return _follow_leader(keep_empty_rows(_unpack_vectors(_pass_results_by_address(kernel))))
 
@@ -50,6 +51,29 @@ def check_in_same_loops(kernel: lp.LoopKernel, part: Instruction, user: Instruct
             whole = commonprefix([part.id, user.id]).rstrip("_") or user.id  # noqa: RUF071  (these are no paths)
             problem = f"a transform has taken it out of the loop over '{iname}', and left its part '{part.id}' there"
             raise instruction_error(whole, problem, f"Transform all parts, with the match 'id:{whole}*'")
+
+
+def _bounds_of(kernel: lp.LoopKernel, inames: Collection[str]) -> set[str]:
+    """The parameters that bound the domains of these loops."""
+    own = (d for d in kernel.domains if not set(inames).isdisjoint(domains.inames_of(d)))
+    return {name for domain in own for name in domains.constrained_parameters(domain)}
+
+
+def mark_ragged(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    def is_ragged(insn: Instruction) -> bool:
+        return not insn.within_inames.isdisjoint(_bounds_of(kernel, insn.expression.inames))
+
+    marked = (i.copy(tags=i.tags | {Ragged()}) if is_site(i) and is_ragged(i) else i for i in kernel.instructions)
+    return kernel.copy(instructions=list(marked))
+
+
+def _check_still_ragged(kernel: lp.LoopKernel) -> None:
+    """A unit from ``fuse_kernels`` is no ``RewrittenKernel``, so nothing stops a transform that replaces its rows."""
+    for insn in (insn for insn in kernel.instructions if Ragged() in insn.tags):
+        bounds = _bounds_of(kernel, kernel.all_inames() - insn.within_inames)
+        if bounds.isdisjoint([*insn.within_inames, *kernel.temporary_variables]):
+            problem = "the range of its reduction depends on the row, whose iname a transform has replaced"
+            raise instruction_error(insn.id, problem, "Call argred.rewrite after the transform")
 
 
 def _calls_step(insn: Any) -> bool:

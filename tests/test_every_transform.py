@@ -41,14 +41,14 @@ def test_table_covers_what_loopy_exports():
 
 
 def pytest_generate_tests(metafunc):
-    """Each use meets two shapes in each form, which its name picks. A greater effort runs it on all."""
+    """Each use meets all shapes in each form. With --quick it meets two, which its name picks."""
     if metafunc.function is test_transform_keeps_the_answer:
         cases = []
         for name, use in USES.items():
             for form in ["outlined", "step"]:
                 shapes = [shape for shape in SHAPES if use.fits(SHAPES[shape])]
                 shapes.sort(key=lambda shape: crc32(f"{name}{form}".encode()) * crc32(shape.encode()) % 1009)
-                chosen = shapes if metafunc.config.getoption("--effort") > 1 else shapes[:2]
+                chosen = shapes[:2] if metafunc.config.getoption("--quick") else shapes
                 assert chosen, name
                 cases += [(name, shape, form) for shape in chosen]
         metafunc.parametrize(("name", "shape", "form"), cases)
@@ -190,3 +190,11 @@ def test_range_that_cannot_follow_in_the_step_form_is_refused(queue, transform):
     )
     cured = argred.rewrite(ON_THE_ROWS[transform](with_value), outline=False)
     assert_same(run(cured, queue, a=A[:, :7].copy())["ix"][1:], oracle(A, mask=COLUMN < ROW)[1][1:])
+
+
+@pytest.mark.parametrize("transform", ["renamed", "duplicated"])
+def test_range_that_cannot_follow_is_refused_after_a_fusion_too(transform):
+    first = ragged("triangle", outline=False)
+    fused = lp.fuse_kernels([first, lp.rename_argument(first, "ix", "at")])
+    with pytest.raises(argred.ArgredError, match=r"depends on the row, .* Call argred.rewrite after"):
+        argred.generate_code(ON_THE_ROWS[transform](fused))
