@@ -307,23 +307,25 @@ class VectorLoad(lp.ScalarCallable):
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
         if self.aligned and self.arg_id_to_dtype[0] == HALF:
-            body = f"return vload_half{self.width}(0, (half const *) &bits);"
-            yield f"20_{self.name}", f"static float{self.width} {self.name}({self._words} bits) {{ {body} }}"
+            result, value = "float", f"vload_half{self.width}(0, (half const *) &bits)"
+        elif self.aligned and self.arg_id_to_dtype[0] == BOOL:  # four bytes at a time: a carry marks each that is not 0
+            ones = "((((bits & 0x7f7f7f7fu) + 0x7f7f7f7fu) | bits) >> 7) & 0x01010101u"
+            result, value = "char", f"as_char{self.width}(({self._words}) ({ones}))"
+        else:
+            return
+        yield f"20_{self.name}", f"static {result}{self.width} {self.name}({self._words} bits) {{ return {value}; }}"
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         stored = expression_to_code_mapper.infer_type(expression.parameters[0])
-        lanes = self._lanes(stored, expression_to_code_mapper.address(expression.parameters[0]), target)
-        if stored != BOOL:
-            return lanes
-        return p.Variable("-")(p.Comparison(lanes, "!=", p.Variable("(char) ")(0)))  # a vector's true is -1
-
-    def _lanes(self, stored: Any, address: Expr, target: Any) -> Expr:
+        address = expression_to_code_mapper.address(expression.parameters[0])
         if not self.aligned:
-            return p.Variable(f"vload{'_half' * (stored == HALF)}{self.width}")(0, address)
+            loaded = p.Variable(f"vload{'_half' * (stored == HALF)}{self.width}")(0, address)
+            is_true = p.Comparison(loaded, "!=", p.Variable("(char) ")(0))  # in a vector, that is -1
+            return p.Variable("-")(is_true) if stored == BOOL else loaded
         # NVIDIA's compiler splits a vector of small elements into several loads, so read words.
         words = p.Variable(f"*(__global {self._words} const *) ")(address)
         lanes = target.vector_dtype(to_loopy_type(lane_dtype(stored.numpy_dtype)), self.width)
-        return p.Variable(self.name if stored == HALF else f"as_{target.dtype_to_typename(lanes)}")(words)
+        return p.Variable(self.name if stored in (HALF, BOOL) else f"as_{target.dtype_to_typename(lanes)}")(words)
 
     @property
     def _words(self) -> str:

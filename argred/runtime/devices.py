@@ -18,7 +18,7 @@ import pyopencl as cl
 from loopy.version import MOST_RECENT_LANGUAGE_VERSION
 
 from argred.errors import ArgredError
-from argred.runtime.forks import refuse_after_fork, unlocked_in_child
+from argred.runtime.forks import refuse_after_fork, refuse_if_driver_is_lost, unlocked_in_child
 from argred.runtime.programs import Call
 from argred.runtime.queues import QueueState, state_of
 
@@ -144,6 +144,7 @@ def _default_queue(choice: str | None) -> cl.CommandQueue | None:
         try:
             device = cl.choose_devices(interactive=False, answers=choice.split(":"))[0]
         except (cl.Error, RuntimeError, ValueError) as error:
+            refuse_if_driver_is_lost(error)
             raise ArgredError(f"PYOPENCL_CTX={choice} names no device ({error}). Run 'argred devices'.") from error
         queue = open_device(device)
         if isinstance(queue, str):

@@ -50,6 +50,14 @@ def refuse_after_fork() -> None:
         raise ArgredError("OpenCL does not survive a fork. Start this process with multiprocessing's 'spawn' method.")
 
 
+def refuse_if_driver_is_lost(error: Exception) -> None:
+    """In a child, NVIDIA's driver calls each of its devices invalid."""
+    global _is_cut_off
+    if _is_child and getattr(error, "code", None) == cl.status_code.INVALID_DEVICE:
+        _is_cut_off = True
+        refuse_after_fork()
+
+
 def begin_to_use(context: cl.Context, device: cl.Device) -> None:
     """Only the driver can tell whether a parent started it through PyOpenCL alone, so a child asks it."""
     global _is_cut_off

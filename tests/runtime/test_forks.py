@@ -44,7 +44,7 @@ def test_every_operation_is_refused_after_the_parent_used_only_device_arrays():
     program = """
 import argred, gc
 queue, knl = open_queue(), argred.make_kernel("{[j]: 0<=j<3}", "ix = argmin(j, x[j], j)")
-centers, gate = argred.preshuffle(a), cl.UserEvent(context)
+centers, gate, unused = argred.preshuffle(a), cl.UserEvent(context), cl.CommandQueue(context)
 argred.argmin(a, 1).get()
 argred.argmin(a, 1, wait_for=[gate])  # so that the thread which watches the events runs
 calls = [
@@ -61,7 +61,7 @@ calls = [
 done = hold_all_locks()
 in_child(
     *[lambda f=f, x=x, k=k: f(x, **k) for f in calls for x, k in [(a, {}), (A, {}), (A, {"queue": queue})]],
-    lambda: (gc.collect(), argred.argmin(A, queue=cl.CommandQueue(context))),
+    lambda: (gc.collect(), argred.argmin(A, queue=unused)),
     lambda: list(argred.pipeline([dict], [{"x": a}])),
     lambda: argred.keep_until_done(queue, a),
     lambda: centers.save(os.devnull),
