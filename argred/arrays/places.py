@@ -17,6 +17,7 @@ from argred.runtime.devices import vetted
 from argred.runtime.lifetimes import release_done, submit
 from argred.runtime.memory import LINE_BYTES, download, host_runner, span, underlying
 from argred.runtime.programs import Recipe, Sizes, machine_of, prepared_call
+from argred.runtime.queues import state_of
 from argred.schedules.table import Machine
 
 _QUEUED = cl.command_execution_status.QUEUED
@@ -67,7 +68,7 @@ def wrap(
     strides, size = _dense(shape, dtype.itemsize)
     return Array(
         None, shape, dtype, allocator=allocator, data=data, events=list(events), strides=strides,
-        _fast=True, _size=size, _queue=queue, _context=queue.context,
+        _fast=True, _size=size, _queue=queue, _context=state_of(queue).context,
     )  # fmt: skip
 
 
@@ -84,7 +85,7 @@ def queue_of(array: Array, queue: cl.CommandQueue | None) -> cl.CommandQueue:
 
 def check_addressable(array: Any, queue: cl.CommandQueue) -> None:
     """*array* has the attributes of a device array."""
-    if array.context != queue.context:
+    if array.context != state_of(queue).context:
         raise ArgumentError("the queue and the arrays must belong to one context.")
     if not array.dtype.isnative:
         raise DtypeError(f"a device cannot read dtype {array.dtype.str}. Swap the bytes before the upload.")

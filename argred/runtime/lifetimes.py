@@ -17,6 +17,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from argred.runtime.forks import in_child, refuse_after_fork, unlocked_in_child
+from argred.runtime.queues import state_of
 
 _COMPLETE = cl.command_execution_status.COMPLETE  # a failed command's status is below it
 _PAUSE = 0.02  # seconds between two looks at the events, when no call takes one
@@ -43,7 +44,8 @@ def keep_until_done(user: cl.CommandQueue | cl.Event, *arrays: Any) -> None:
             raise TypeError(f"keep_until_done takes PyOpenCL arrays or buffers, not a {type(array).__name__}.")
     refuse_after_fork()
     if isinstance(user, cl.CommandQueue):
-        submit(user, cl.enqueue_marker(user), arrays)
+        hold(user, cl.enqueue_marker(user), arrays)
+        user.flush()
     else:
         hold(user, user, arrays)
 
@@ -54,7 +56,8 @@ def submit(queue: cl.CommandQueue, event: cl.Event, memory: Any) -> None:
     Some drivers start nothing before a flush. Another queue that waits for the event would then wait forever.
     """
     hold(queue, event, memory)
-    queue.flush()
+    if state_of(queue).needs_flush:
+        queue.flush()
 
 
 def hold(line: Any, event: cl.Event, memory: Any) -> None:

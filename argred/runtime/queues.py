@@ -82,6 +82,8 @@ class QueueState:
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self.shares_memory, self.max_bytes = bool(device.type & cl.device_type.CPU), device.max_mem_alloc_size
         self.is_vetted = False
+        # NVIDIA's driver starts each command by itself, and a flush there adds a tenth to a small call.
+        self.needs_flush = "NVIDIA" not in device.platform.vendor
         self.builds, self.plans = _builds_in(self.context), Memo(1024)
         self.partials = Partials(self.context, self.in_order)
         self.pool: MemoryPool | None = None

@@ -137,6 +137,8 @@ class Lazy(cl.CommandQueue):
 
 @pytest.mark.parametrize("name", ["argmin", "cummin", "preshuffle", "input"])
 def test_what_another_queue_may_wait_for_is_flushed(queue, name):
+    if "NVIDIA" in queue.device.platform.vendor:
+        pytest.skip("this driver needs no flush, and gets none")
     lazy, a = Lazy(queue.context), to_device(queue, A)
     try:
         if name == "input":
