@@ -88,6 +88,7 @@ def test_call_waits_on_the_device_and_keeps_its_memory(queue, name, in_order):
 
 
 def test_memory_comes_back_without_another_call(queue):
+    argred.argmin(to_device(queue, DATA), 1)  # generating a kernel leaves the caller's frames in a cycle
     pool = MemoryPool(ImmediateAllocator(queue))
     argred.argmin(empty(queue, DATA.shape, DATA.dtype, allocator=pool), 1).finish()
     deadline = time.monotonic() + 30
