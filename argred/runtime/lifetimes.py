@@ -8,6 +8,7 @@ drivers that free a plain buffer only once the device is done with it.
 from __future__ import annotations
 
 import gc
+import sys
 import threading
 import time
 from collections import deque
@@ -86,8 +87,11 @@ def release_done() -> None:
 
 
 def _before_collection(phase: str, info: dict[str, int]) -> None:
-    """PyOpenCL collects garbage when a device is out of memory, and then tries again."""
-    if phase == "start" and info["generation"] == 2 and not _lock._is_owned():
+    """PyOpenCL collects garbage when a device is out of memory, and then tries again.
+
+    Python also collects at exit, when it may have stopped the watcher with the lock in its hands.
+    """
+    if phase == "start" and info["generation"] == 2 and not (sys.is_finalizing() or _lock._is_owned()):
         release_done()
 
 

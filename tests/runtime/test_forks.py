@@ -45,18 +45,19 @@ def test_every_operation_is_refused_after_the_parent_used_only_device_arrays():
 import argred, gc
 queue, knl = open_queue(), argred.make_kernel("{[j]: 0<=j<3}", "ix = argmin(j, x[j], j)")
 centers, gate, unused = argred.preshuffle(a), cl.UserEvent(context), cl.CommandQueue(context)
+mask, row = cl.array.zeros(queue, 3, np.int8), a[0]
 argred.argmin(a, 1).get()
 argred.argmin(a, 1, wait_for=[gate])  # so that the thread which watches the events runs
 calls = [
     lambda x, **k: argred.argmin(x, 1, **k),
     lambda x, **k: argred.argmin(x, 1, order=argred.Order("-x"), wait_for=[gate], **k),
-    lambda x, **k: argred.nanargmax(x, where=cl.array.Array(queue, 3, np.int8), **k),
+    lambda x, **k: argred.nanargmax(x, where=mask, **k),
     lambda x, **k: argred.topk(x, 1, **k),
     lambda x, **k: argred.cummin(x, **k),
-    lambda x, **k: argred.segment_argmin(x[0], [0, 3], **k),
+    lambda x, **k: argred.segment_argmin(row if x is a else x[0], [0, 3], **k),
     lambda x, **k: argred.nearest(x, centers, **k),
     lambda x, **k: argred.preshuffle(x, **k),
-    lambda x, **k: list(argred.pipeline([knl], [{"x": x[0]}], **k)),
+    lambda x, **k: list(argred.pipeline([knl], [{"x": row if x is a else x[0]}], **k)),
 ]
 done = hold_all_locks()
 in_child(
@@ -109,3 +110,20 @@ in_child(
 done.set()
 """
     assert output_of("-c", START + program).splitlines() == [*["[1 0]"] * 3, REFUSAL, "None"]
+
+
+def test_program_ends_while_a_background_thread_holds_the_locks():
+    """At exit, Python stops such a thread wherever it is, and then collects garbage."""
+    program = """
+import argred, gc, time
+signal.alarm(60)
+open_queue()
+gate = cl.UserEvent(context)
+argred.keep_until_done(gate, a)
+while not gc.callbacks:
+    time.sleep(0.01)
+hold_all_locks()
+gate.set_status(cl.command_execution_status.COMPLETE)
+print("end")
+"""
+    assert output_of("-c", START + program) == "end\n"
