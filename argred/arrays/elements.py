@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import loopy as lp
@@ -17,6 +18,9 @@ from argred.ordering import check_ties, check_value_dtype
 from argred.orders import Order, operand_count
 from argred.runtime.programs import building
 from argred.schedules.family.canvas import typed_problem
+
+_LISTS = (list, tuple)
+_MAX_AXES = 64  # NumPy's limit
 
 
 class Elements(NamedTuple):
@@ -34,7 +38,27 @@ class Elements(NamedTuple):
 
 
 def as_array(a: Any) -> Any:
-    return a if isinstance(a, Array) else np.asanyarray(a)
+    return a if isinstance(a, Array) else np.asanyarray(with_inner_masks(a))
+
+
+def with_inner_masks(a: Any) -> Any:
+    """A list that holds masked elements as one masked array, and anything else as it is. NumPy would drop the masks."""
+    if not (isinstance(a, _LISTS) and _holds_masked(a)):
+        return a
+    nothing = np.ma.masked_all((), bool)  # NumPy's constant is a float64, and would make integers inexact
+    return np.ma.stack([nothing if item is np.ma.masked else with_inner_masks(item) for item in a])
+
+
+def _holds_masked(outer: list[Any] | tuple[Any, ...]) -> bool:
+    lists, found = [outer], False
+    for _ in range(_MAX_AXES):
+        kinds = set(map(type, chain.from_iterable(lists)))
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+            found = found or any(map(np.ma.is_masked, chain.from_iterable(lists)))
+        if not any(issubclass(kind, _LISTS) for kind in kinds):
+            return found
+        lists = list({id(item): item for item in chain.from_iterable(lists) if isinstance(item, _LISTS)}.values())
+    raise ArgumentError(f"the list is nested more than {_MAX_AXES} deep, or holds itself.")
 
 
 def is_dask(a: Any) -> bool:

@@ -23,6 +23,7 @@ from dask.highlevelgraph import HighLevelGraph
 from pyopencl.array import Array
 
 from argred.arrays.chunks import Box, Shape, has_masked
+from argred.arrays.elements import with_inner_masks
 from argred.errors import ArgumentError, DtypeError
 from argred.runtime.memory import download
 
@@ -36,7 +37,7 @@ def as_dask(caller: str, x: Any) -> Any:
             f"{caller}: Dask's array.query-planning is on, and its arrays take no graph from outside. "
             "Turn that setting off before dask.array is imported."
         )
-    x = da.asanyarray(x)
+    x = da.asanyarray(with_inner_masks(x))
     if any(length != length for length in x.shape):
         raise ArgumentError(
             f"{caller}: the sizes of the chunks are unknown. Call the array's compute_chunk_sizes first."

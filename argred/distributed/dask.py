@@ -19,6 +19,7 @@ from pyopencl.array import Array
 from argred.arrays.chunks import Box, Shape
 from argred.arrays.elements import (
     Elements,
+    as_array,
     checked_ranking,
     common_shape,
     elements_of,
@@ -247,7 +248,7 @@ def nearest(points: Any, centers: Any, k: Any, metric: str, ties: str, return_va
     if is_lazy:
         centers = as_dask("nearest", centers)
     else:
-        centers = download(centers) if isinstance(centers, Array) else np.asanyarray(centers)
+        centers = download(centers) if isinstance(centers, Array) else as_array(centers)
     k = check_search(points, centers, k, metric, ties)
     # Centres in memory are not hashed, which would take as long as a search for some points.
     graph = Graph("nearest", [points, *[centers] * is_lazy], k, metric, ties, return_value, is_lazy or uuid4())

@@ -77,7 +77,8 @@ def parse_key(text: Any, operands: Sequence[str]) -> Expr:
         except RecursionError:
             raise _MistakeError(_TOO_DEEP) from None
         except Exception as error:  # the parser raises many kinds
-            reason = textwrap.shorten(str(error), 160) or "an operator stands where it cannot"
+            reason = str(error).replace("unexpected end of input at end of input", "it ends too early")
+            reason = textwrap.shorten(reason, 160) or "an operator stands where it cannot"
             raise _MistakeError(f"is no expression: {reason}") from error
         checker = _Checker(operands)
         key = checker.checked(parsed, depth=1, copies=1)

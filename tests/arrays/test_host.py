@@ -134,6 +134,27 @@ def test_masks():
     assert_same(argred.argmin(a, 1, where=[True, False, True]), [2, 0])
 
 
+def test_masks_inside_a_list():
+    row = np.ma.masked_equal(np.float32([4, -999, 2, 7, -999, 3]), -999)
+    assert_same(argred.argmin([row, row], 1), [2, 2])
+    assert_same(argred.argmin(([row], [np.arange(6, dtype=np.float32)]), 2), [[2], [0]])
+    assert_same(argred.argmin(list(row)), 2)
+    assert_same(argred.argmax([2**60, np.ma.masked, 2**60 + 1]), 2)
+    assert argred.topk([row], 2, largest=False)[1].tolist() == [[2, 5]]
+    assert_same(argred.argmin([[5, 1, 3, 4]], where=[np.ma.array([True, True, True, False], mask=[0, 1, 0, 0])]), 2)
+    with pytest.raises(argred.ArgredError, match="points has masked elements"):
+        argred.nearest([row[:2]], [[4, -999], [4, 0]])
+    with pytest.raises(argred.ArgredError, match="offsets has masked entries"):
+        argred.segment_argmin(row.data, [0, np.ma.masked, 6])
+
+
+def test_list_that_holds_itself():
+    items = []
+    items += [items, items]
+    with pytest.raises(argred.ArgredError, match="holds itself"):
+        argred.argmin(items)
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_array_larger_than_the_largest_buffer(monkeypatch, axis):
     runner = replace(host.host_runner(None, ()), max_bytes=2000)

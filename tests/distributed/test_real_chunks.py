@@ -205,3 +205,10 @@ def test_query_planning_is_refused_by_name():
         print("done")
     """
     assert "done" in output_of("-c", script, DASK_ARRAY__QUERY_PLANNING="True")
+
+
+def test_masks_inside_a_list_beside_a_dask_array():
+    a, where = da.from_array(np.float32([[5, 1, 3, 4]]), 2), np.ma.array([True, True, True, False], mask=[0, 1, 0, 0])
+    assert_same(argred.argmin(a, where=[where]).compute(), 2)
+    with pytest.raises(argred.ArgredError, match="centers has masked elements"):
+        argred.nearest(a, [np.ma.masked_equal([5, 1, 3, 4], 1)])
