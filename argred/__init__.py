@@ -20,18 +20,18 @@ from argred.api import (
     topk,
 )
 from argred.arrays.shuffling import Preshuffled
-from argred.creation import generate_code, make_kernel, rewrite
 from argred.errors import ArgredError
-from argred.inlining import inline_callees
+from argred.ir.reduction import parse_reduction as _parse_reduction
 from argred.orders import Order
-from argred.reduction import parse_reduction as _parse_reduction
-from argred.registration import get_argmax_kernel, get_argmin_kernel, register_callable_kernel
+from argred.passes.creation import generate_code, make_kernel, rewrite
+from argred.passes.extraction import extract
+from argred.passes.inlining import inline_callees
+from argred.passes.registration import get_argmax_kernel, get_argmin_kernel, register_callable_kernel
+from argred.passes.splitting import split_reduction_inward, split_reduction_outward
 from argred.runtime.lifetimes import keep_until_done
 from argred.runtime.pipelines import pipeline
 from argred.runtime.streaming import streaming
 from argred.schedules import parallelize
-from argred.schedules.extraction import extract
-from argred.splitting import split_reduction_inward, split_reduction_outward
 
 __version__ = "0.1.0"
 __all__ = [

@@ -9,16 +9,20 @@ from typing import Any, ClassVar
 import loopy as lp
 import pymbolic.primitives as p
 from constantdict import constantdict
-from loopy.kernel.creation import apply_single_writer_dependency_heuristic
-from loopy.kernel.function_interface import get_kw_pos_association
-from loopy.preprocess import _preprocess_single_kernel, filter_reachable_callables
-from loopy.symbolic import ResolvedFunction
-from loopy.translation_unit import rename_resolved_functions_in_a_single_kernel, resolve_callables
 from pytools import UniqueNameGenerator
 
+from argred.compat.names import (
+    ResolvedFunction,
+    _preprocess_single_kernel,
+    apply_single_writer_dependency_heuristic,
+    filter_reachable_callables,
+    get_kw_pos_association,
+    rename_resolved_functions_in_a_single_kernel,
+    resolve_callables,
+)
 from argred.errors import instruction_error
-from argred.reduction import Step
-from argred.sites import Site, expand_to_loop, site_ids
+from argred.ir.reduction import Step
+from argred.ir.sites import Site, expand_to_loop, site_ids
 
 
 @dataclass(frozen=True, init=False)

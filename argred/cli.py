@@ -17,7 +17,7 @@ from tqdm import tqdm
 import argred
 from argred import explain
 from argred.errors import ArgredError
-from argred.files import replacing
+from argred.files.writing import replacing
 from argred.runtime.devices import GET_A_DRIVER, all_devices, default_queue, faults, open_device
 from argred.runtime.programs import machine_of
 from argred.schedules.table import user_table

@@ -12,15 +12,20 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
-from loopy.codegen.control import generate_code_for_sched_index
-from loopy.expression import dtype_to_type_context
-from loopy.kernel.data import UnrollHintTag, VectorizeTag
-from loopy.schedule import CallKernel
-from loopy.symbolic import get_start_subscript_from_sar
-from loopy.target.c import CExpression, DTypeRegistryWrapper, FunctionDeclarationWrapper
-from loopy.types import to_loopy_type
+from loopy import to_loopy_type
 
-from argred.expressions import Converted, Expr, truth
+from argred.compat.names import (
+    CallKernel,
+    CExpression,
+    DTypeRegistryWrapper,
+    FunctionDeclarationWrapper,
+    UnrollHintTag,
+    VectorizeTag,
+    dtype_to_type_context,
+    generate_code_for_sched_index,
+    get_start_subscript_from_sar,
+)
+from argred.ir.expressions import Converted, Expr, truth
 
 BOOL, HALF, FLOAT = map(to_loopy_type, (np.bool_, np.float16, np.float32))
 MARK = "//instruction"

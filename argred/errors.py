@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from loopy.diagnostic import LoopyError
+from loopy import LoopyError
 
 
 class ArgredError(LoopyError):

@@ -9,12 +9,12 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.library.reduction import ArgMaxReductionOperation, ArgMinReductionOperation, SumReductionOperation
-from loopy.symbolic import Reduction, SubArrayRef
+from loopy import Reduction
 
-from argred.builder import AUXILIARY, Builder, Instruction
+from argred.compat.names import ArgMaxReductionOperation, ArgMinReductionOperation, SubArrayRef, SumReductionOperation
 from argred.errors import ArgredError, instruction_error
-from argred.expressions import (
+from argred.ir.builder import AUXILIARY, Builder, Instruction
+from argred.ir.expressions import (
     Converted,
     Expr,
     all_of,
@@ -27,10 +27,10 @@ from argred.expressions import (
     transform,
     truth,
 )
+from argred.ir.reduction import ArgReduction, CountingSum, UnrewrittenReduction
+from argred.ir.sites import ArgResult, SiteInstruction
 from argred.keys.calls import key_call, stored_key_calls
-from argred.ordering import Candidate, Comparison, Ordering
-from argred.reduction import ArgReduction, CountingSum, UnrewrittenReduction
-from argred.sites import ArgResult, SiteInstruction
+from argred.ordering import Candidate, Comparator, LessKernel
 
 _SPELLED = (ArgMinReductionOperation, ArgMaxReductionOperation, UnrewrittenReduction)
 
@@ -38,12 +38,12 @@ _KeyStore = tuple[Expr, Expr, Expr]  # a target, its value without a candidate, 
 
 
 @dataclass(frozen=True)
-class Rule:
+class KeyFormulas:
     """A user's ordering: keys in terms of placeholders for the operands, and perhaps a kernel that compares them."""
 
     n_operands: int
     formulas: tuple[Expr, ...]
-    less: Comparison | None
+    less: LessKernel | None
 
 
 def is_spelled(expr: Expr) -> bool:
@@ -74,7 +74,9 @@ def open_conditional(insn_id: str) -> ArgredError:
     return instruction_error(insn_id, problem, cure)
 
 
-def normalize(t_unit: lp.TranslationUnit, name: str, ties: str, orders: Mapping[str, Rule]) -> lp.TranslationUnit:
+def normalize(
+    t_unit: lp.TranslationUnit, name: str, ties: str, orders: Mapping[str, KeyFormulas]
+) -> lp.TranslationUnit:
     """Give each arg-reduction of the kernel *name* an instruction of its own, in the step form.
 
     Before::
@@ -153,7 +155,7 @@ class _Place:
 
 
 class _Hoister:
-    def __init__(self, kernel: lp.LoopKernel, ties: str, orders: Mapping[str, Rule]) -> None:
+    def __init__(self, kernel: lp.LoopKernel, ties: str, orders: Mapping[str, KeyFormulas]) -> None:
         self.kernel, self.ties, self.orders = kernel, ties, orders
         self.fresh_name = kernel.get_var_name_generator()
         self.fresh_id = kernel.get_instruction_id_generator()
@@ -182,11 +184,11 @@ class _Hoister:
     def assign_directly(self, insn: Instruction, place: _Place) -> Instruction:
         """The user's targets stay the reduction's own: on a tagged loop, loopy stores only those."""
         reduction = self.normal_form(insn.expression, place)
-        ordering, n_indices = reduction.operation.ordering, reduction.operation.n_indices
-        function, n_fields = ordering.function, ordering.n_keys + n_indices
+        comparator, n_indices = reduction.operation.comparator, reduction.operation.n_indices
+        function, n_fields = comparator.function, comparator.n_keys + n_indices
         targets = [self.visit(t.subscript if isinstance(t, SubArrayRef) else t, place) for t in insn.assignees]
         if len(targets) != n_fields and (len(targets), n_indices) != (1, 1):
-            values = "a value" if ordering.n_keys == 1 else f"{ordering.n_keys} keys"
+            values = "a value" if comparator.n_keys == 1 else f"{comparator.n_keys} keys"
             raise instruction_error(
                 insn.id,
                 f"{function} gives {values} and {n_indices} index(es), but the left side has {len(targets)} target(s)",
@@ -196,12 +198,12 @@ class _Hoister:
         if len(targets) == 1:
             targets[:0] = map(self.temporary, names.keys)
         targets.append(self.temporary(names.found))
-        for k, operand in enumerate(reduction.expr[: ordering.n_keys]):
+        for k, operand in enumerate(reduction.expr[: comparator.n_keys]):
             key = operand.then if isinstance(operand, p.If) and operand.else_ is np.False_ else operand
             if isinstance(key, p.Call) and key.function.name in self.functions and self.is_used(targets[k]):
                 # A key is ranked in as many bits as it needs, and stored in the type that loopy would give it.
                 target, targets[k] = targets[k], self.temporary(names.keys[k])
-                outcomes = stored_key_calls(key, ordering, targets[k], self.functions)
+                outcomes = stored_key_calls(key, comparator, targets[k], self.functions)
                 self.key_stores.setdefault(insn.id, []).append((target, *outcomes))
         shared = ("id", "depends_on", "depends_on_is_final", "groups", "conflicts_with_groups", "no_sync_with")
         placement = ("within_inames", "within_inames_is_final", "priority", "predicates")
@@ -268,14 +270,14 @@ class _Hoister:
         self.emit(lp.Assignment, flag, all_of(place.condition, condition), replace(place, condition=True), place.needs)
         return flag
 
-    def hoist(self, spelled: Reduction, place: _Place) -> tuple[Ordering, Candidate]:
+    def hoist(self, spelled: Reduction, place: _Place) -> tuple[Comparator, Candidate]:
         # The place's earlier results may be part of its condition.
         inner = replace(place, needs=set() if is_true(place.condition) else set(place.needs))
         reduction = self.normal_form(spelled, inner)
-        ordering = reduction.operation.ordering
-        targets = reduction.operation.names(f"{ordering.function}_").map(self.temporary)
+        comparator = reduction.operation.comparator
+        targets = reduction.operation.names(f"{comparator.function}_").map(self.temporary)
         self.emit(SiteInstruction, targets.fields, reduction, place, inner.needs, ArgResult())
-        return ordering, targets
+        return comparator, targets
 
     def emit(self, kind: Any, target: Any, value: Expr, place: _Place, needs: set[str], *tags: Any) -> None:
         insn = place.insn
@@ -289,11 +291,11 @@ class _Hoister:
         place.needs.add(new.id)
 
     def normal_form(self, spelled: Any, place: _Place) -> Any:
-        ordering = Ordering.named(str(spelled.operation), self.ties)
+        comparator = Comparator.named(str(spelled.operation), self.ties)
         self.check(spelled, place)
         inner = replace(place, inames=place.inames | set(spelled.inames))
         if is_spelled(spelled.expr):  # left by loopy's split_reduction_inward or _outward
-            ordering, result = self.hoist(spelled.expr, inner)
+            comparator, result = self.hoist(spelled.expr, inner)
             fields = result.fields
         else:
             value, *indices = spelled.expr
@@ -302,29 +304,29 @@ class _Hoister:
                 condition, value = self.where_arguments(value, place)
                 mask = all_of(mask, self.guard(condition, inner.under(mask)))
             keys, less = self.keys(value, place)
-            ordering = replace(ordering, n_keys=len(keys), less=less)
+            comparator = replace(comparator, n_keys=len(keys), less=less)
             operands = [self.visit(operand, inner.under(mask)) for operand in (*keys, *indices)]
             if any(map(_is_where, nodes(tuple(operands), p.Call))):
                 raise instruction_error(
                     place.insn.id,
                     "where(mask, value) stands inside the operand",
-                    f"Make it the whole operand, as in {ordering.function}(i, where(m[i], 2*a[i]), i)",
+                    f"Make it the whole operand, as in {comparator.function}(i, where(m[i], 2*a[i]), i)",
                 )
             # False leaves the type of the other branch as it is, and 0 would widen it.
             guarded = [e if is_true(mask) or not nodes(e, _MAY_FAULT) else p.If(mask, e, np.False_) for e in operands]
             # loopy's bounds check rejects a call that passes True or False.
             fields = (*guarded, int(mask) if isinstance(mask, bool | np.bool_) else mask)
-        operation = ArgReduction(ordering, len(fields) - 1 - ordering.n_keys, str(place.insn.id))
+        operation = ArgReduction(comparator, len(fields) - 1 - comparator.n_keys, str(place.insn.id))
         return Reduction(operation, spelled.inames, tuple(fields), allow_simultaneous=True)
 
-    def keys(self, value: Expr, place: _Place) -> tuple[tuple[Expr, ...], Comparison | None]:
+    def keys(self, value: Expr, place: _Place) -> tuple[tuple[Expr, ...], LessKernel | None]:
         """What is compared, and the user's kernel for that, if the operand is ``by(ordering(...))``."""
         call = value.parameters[0] if _is_call(value, "by") and len(value.parameters) == 1 else None
         if not isinstance(call, p.Call) or not call.parameters:
             return (value,), None
         name, operands = call.function.name, call.parameters
         if name not in self.orders:
-            return operands, Comparison(name, len(operands))
+            return operands, LessKernel(name, len(operands))
         order = self.orders[name]
         if len(operands) != order.n_operands:
             problem = f"the ordering {name} takes {order.n_operands} operand(s), and is given {len(operands)}"

@@ -1,6 +1,6 @@
 """Does this candidate beat that one? The rules, written once.
 
-Every comparison that argred generates comes from :meth:`Ordering.better`. The methods take the
+Every comparison that argred generates comes from :meth:`Comparator.better`. The methods take the
 two outcomes as arguments and return nested ``If`` expressions, because loopy vectorises those
 and does not vectorise ``and``, ``or`` or ``not``.
 """
@@ -15,7 +15,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.errors import ArgumentError, DtypeError
-from argred.expressions import Converted, Expr, all_of, choose, negate
+from argred.ir.expressions import Converted, Expr, all_of, choose, negate
 
 FUNCTIONS = ("argmin", "argmax", "nanargmin", "nanargmax")
 
@@ -50,7 +50,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class LessKernel:
     """A user's kernel that says whether one element is less than another. *callee* is *None* until it is bound."""
 
     name: str
@@ -63,17 +63,17 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Ordering:
+class Comparator:
     """The keys are compared one after the other, and the last ones together by *less*."""
 
     largest: bool
     skip_nan: bool
     last_tie: bool
     n_keys: int = 1
-    less: Comparison | None = None
+    less: LessKernel | None = None
 
     @classmethod
-    def named(cls, function: str, ties: str) -> Ordering:
+    def named(cls, function: str, ties: str) -> Comparator:
         check_ties(ties)
         return cls(function.endswith("max"), function.startswith("nan"), ties == "last")
 
@@ -131,7 +131,7 @@ class Ordering:
             lead = self._lead(new, best, dtypes, judge, all_of(admitted, best.found))
             new, best = Candidate((lead,), new.indices, admitted), Candidate((0,), best.indices, best.found)
             scores = Candidate((np.dtype(np.int32),), dtypes.indices, dtypes.found)
-            return Ordering(True, False, self.last_tie).replaces(new, best, scores, judge, ascending=ascending)
+            return Comparator(True, False, self.last_tie).replaces(new, best, scores, judge, ascending=ascending)
         if ascending:
             wins = self.displaces(new.value, best.value, dtypes.value, True, False)
         else:

@@ -9,10 +9,10 @@ from typing import Any
 import pymbolic.primitives as p
 
 from argred.errors import ArgumentError
-from argred.expressions import Expr
+from argred.ir.expressions import Expr
 from argred.keys.parser import parse_key, placeholder
-from argred.mappers import Rule
-from argred.registration import as_comparison
+from argred.mappers import KeyFormulas
+from argred.passes.registration import as_comparison
 
 MAX_KEYS = MAX_OPERANDS = 64
 
@@ -34,7 +34,7 @@ class Order:
             raise ArgumentError("an Order needs a key, as in Order('abs(x)'), or a kernel as less=, and not both.")
         if less is not None:
             comparison = as_comparison(less)
-            self._rule = Rule(comparison.arity, tuple(map(placeholder, range(comparison.arity))), comparison)
+            self._rule = KeyFormulas(comparison.arity, tuple(map(placeholder, range(comparison.arity))), comparison)
             self._text = f"Order(less=<kernel {comparison.fingerprint}>)"
             return
         names = tuple(name.strip() for name in operands.split(",")) if isinstance(operands, str) else ()
@@ -48,7 +48,7 @@ class Order:
                 f"this Order has {len(keys):,} keys and {len(names):,} operands. "
                 f"The limits are {MAX_KEYS} and {MAX_OPERANDS}."
             )
-        self._rule = Rule(len(names), tuple(parse_key(text, names) for text in keys), None)
+        self._rule = KeyFormulas(len(names), tuple(parse_key(text, names) for text in keys), None)
         self._text = f"Order({keys if len(keys) > 1 else keys[0]!r}, operands={', '.join(names)!r})"
 
     def __repr__(self) -> str:
@@ -82,6 +82,6 @@ def with_passenger(order: Order | None) -> Order:
 def _extended(order: Order | None, first_keys: Callable[[Expr], list[Expr]]) -> Order:
     rule = (order or Order("x"))._rule
     keys, result = first_keys(placeholder(rule.n_operands)), object.__new__(Order)
-    result._rule = Rule(rule.n_operands + 1, (*keys, *rule.formulas), rule.less)
+    result._rule = KeyFormulas(rule.n_operands + 1, (*keys, *rule.formulas), rule.less)
     result._text = f"{order} after {list(map(str, keys))}"
     return result

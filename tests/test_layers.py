@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 
 from support import ROOT
 
-CORE_FOLDERS = ["keys"]
+CORE_FOLDERS = ["compat", "files", "ir", "keys", "passes"]
 LAYERS = [
     "schedules",
     "analysis",

@@ -70,7 +70,7 @@ def test_save_into_a_mutated_table_keeps_its_bytes_and_rows(tmp_path, pytestconf
 
 @pytest.mark.parametrize("name", READERS)
 def test_what_is_no_file_is_refused(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("argred.text._SECONDS_FOR_A_WRITER", 0)
+    monkeypatch.setattr("argred.files.text._SECONDS_FOR_A_WRITER", 0)
     os.mkfifo(tmp_path / "pipe")
     for path, message in [(tmp_path, "directory|folder"), (tmp_path / "pipe", "nothing writes|not a regular file")]:
         with pytest.raises(argred.ArgredError, match=message):
@@ -82,7 +82,7 @@ def test_what_is_no_file_is_refused(tmp_path, monkeypatch, name):
 
 @pytest.mark.parametrize(("read", "data"), TEXTS.values(), ids=TEXTS)
 def test_text_may_come_through_a_pipe(tmp_path, monkeypatch, read, data):
-    monkeypatch.setattr("argred.text._SECONDS_FOR_A_WRITER", 600)
+    monkeypatch.setattr("argred.files.text._SECONDS_FOR_A_WRITER", 600)
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "file").write_bytes(data)
     threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[data], daemon=True).start()

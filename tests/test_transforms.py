@@ -11,9 +11,9 @@ from support import PLAIN, assert_same, oracle, output_of, run, tricky
 
 import argred
 from argred.callables import kernels_of
-from argred.creation import uses_argred
-from argred.expressions import nodes
+from argred.ir.expressions import nodes
 from argred.mappers import expressions_of
+from argred.passes.creation import uses_argred
 
 ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"
 TEXT = "v[i], ix[i] = argmin(j, a[i,j], j)"

@@ -8,15 +8,15 @@ from typing import Any
 import loopy as lp
 import numpy as np
 
-from argred import domains
 from argred.analysis.counting import Tally
 from argred.analysis.hardware import Hardware
 from argred.analysis.program import Program
 from argred.analysis.report import Report
 from argred.analysis.simulation import Simulation
-from argred.creation import check_unit, rewrite
+from argred.compat.targets import with_extended_target
 from argred.errors import ArgredError, ArgumentError
-from argred.targets import with_extended_target
+from argred.ir import domains
+from argred.passes.creation import check_unit, rewrite
 
 
 def analyze(

@@ -12,7 +12,7 @@ import numpy as np
 
 from argred.analysis.hardware import Hardware
 from argred.errors import ArgredError, ArgumentError
-from argred.files import replacing
+from argred.files.writing import replacing
 
 
 def draw(samples: Sequence[tuple[str, str, Any]], hardware: Hardware, path: str | os.PathLike[str]) -> None:

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import pymbolic.primitives as p
-from loopy.symbolic import LinearSubscript, TypeCast, TypedCSE
+from loopy import LinearSubscript, TypeCast
 
 from argred.analysis import values as v
 from argred.analysis.program import Function
 from argred.analysis.values import Lanes, Value
 from argred.codegen import Address, VectorLoad
-from argred.expressions import Expr
+from argred.compat.names import TypedCSE
+from argred.ir.expressions import Expr
 
 _POINTWISE: dict[Any, Any] = {
     p.BitwiseOr: np.bitwise_or, p.BitwiseXor: np.bitwise_xor, p.Quotient: np.true_divide, p.Power: np.power,

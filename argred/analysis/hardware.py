@@ -13,7 +13,7 @@ import numpy as np
 import yaml
 
 from argred.errors import ArgumentError
-from argred.text import excerpt, nul_hint, read_text
+from argred.files.text import excerpt, nul_hint, read_text
 
 VERSION = 1
 _MAX_BYTES, _MAX_NODES, _MAX_DEPTH = 256 << 10, 1000, 20

@@ -9,18 +9,27 @@ from typing import Any, NamedTuple
 import loopy as lp
 import pymbolic
 import pymbolic.primitives as p
-from loopy.codegen import UnvectorizableError
-from loopy.expression import VectorizabilityChecker
-from loopy.isl_helpers import static_min_of_pw_aff
-from loopy.kernel.data import AxisTag, GroupInameTag, VectorizeTag
-from loopy.schedule import CallKernel, EnterLoop, LeaveLoop, ReturnFromKernel, RunInstruction
-from loopy.symbolic import LinearSubscript, pw_aff_to_expr
+from loopy import LinearSubscript
 
-from argred import domains
-from argred.builder import Instruction
 from argred.codegen import VectorLoad
+from argred.compat.names import (
+    AxisTag,
+    CallKernel,
+    EnterLoop,
+    GroupInameTag,
+    LeaveLoop,
+    ReturnFromKernel,
+    RunInstruction,
+    UnvectorizableError,
+    VectorizabilityChecker,
+    VectorizeTag,
+    pw_aff_to_expr,
+    static_min_of_pw_aff,
+)
 from argred.errors import ArgredError, instruction_error
-from argred.expressions import Expr, all_of, dependencies, nodes
+from argred.ir import domains
+from argred.ir.builder import Instruction
+from argred.ir.expressions import Expr, all_of, dependencies, nodes
 from argred.mappers import expressions_of
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from argred.analysis.drawing import draw
 from argred.analysis.hardware import Hardware
-from argred.targets import source_by_instruction
+from argred.compat.targets import source_by_instruction
 
 
 @dataclass(frozen=True)

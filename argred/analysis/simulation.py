@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.kernel.array import VectorArrayDimTag
-from loopy.symbolic import LinearSubscript, SubArrayRef, get_start_subscript_from_sar
+from loopy import LinearSubscript
 
 from argred.analysis import values as v
 from argred.analysis.counting import Request, Site, Tally
@@ -28,8 +27,9 @@ from argred.analysis.program import (
 )
 from argred.analysis.values import Lanes, PeriodNeededError, Stretch, Value
 from argred.analysis.variables import Key, Variables
+from argred.compat.names import SubArrayRef, VectorArrayDimTag, get_start_subscript_from_sar
 from argred.errors import ArgredError
-from argred.expressions import Expr, dependencies, is_true
+from argred.ir.expressions import Expr, dependencies, is_true
 
 _MOST_STATEMENTS = 200_000
 

@@ -12,19 +12,19 @@ import numpy as np
 from pyopencl.array import Array
 
 from argred.arrays.chunks import has_masked
-from argred.arrays.kernels import Ranking, Rows
+from argred.arrays.kernels import ReductionSpec, Rows
 from argred.errors import ArgumentError, DtypeError
 from argred.ordering import check_ties, check_value_dtype
 from argred.orders import Order, operand_count
 from argred.runtime.programs import building
-from argred.schedules.family.canvas import typed_problem
+from argred.schedules.family.base import typed_problem
 
 _LISTS = (list, tuple)
 _MAX_AXES = 64  # NumPy's limit
 
 
 class Elements(NamedTuple):
-    ranking: Ranking
+    ranking: ReductionSpec
     operands: list[Any]  # if one is on a device, the first is
     shape: tuple[int, ...]  # to which they broadcast
 
@@ -114,11 +114,11 @@ def common_shape(caller: str, operands: list[Any]) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=1024)
-def checked_ranking(function: str, ties: str, dtypes: tuple[np.dtype, ...], order: Any, caller: str) -> Ranking:
+def checked_ranking(function: str, ties: str, dtypes: tuple[np.dtype, ...], order: Any, caller: str) -> ReductionSpec:
     for dtype in dtypes:
         if order is None or dtype.name not in ("complex64", "complex128"):
             check_value_dtype(dtype, caller)
-    ranking = Ranking(function, ties, tuple(np.dtype(dtype.name) for dtype in dtypes), order)
+    ranking = ReductionSpec(function, ties, tuple(np.dtype(dtype.name) for dtype in dtypes), order)
     try:
         key_dtypes(ranking)
     except (lp.LoopyError, TypeError, NotImplementedError) as error:
@@ -128,7 +128,7 @@ def checked_ranking(function: str, ties: str, dtypes: tuple[np.dtype, ...], orde
 
 
 @lru_cache(maxsize=1024)
-def key_dtypes(ranking: Ranking) -> tuple[np.dtype, ...]:
+def key_dtypes(ranking: ReductionSpec) -> tuple[np.dtype, ...]:
     """The types in which kernels hold the keys."""
     if ranking.order is None:
         return (np.dtype(np.float32) if ranking.dtypes[0] == np.float16 else ranking.dtypes[0],)

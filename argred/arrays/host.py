@@ -11,7 +11,7 @@ import numpy as np
 from pyopencl.array import Array
 
 from argred.arrays.chunks import extent, gathered, has_masked, is_dense, is_plain, outermost, readable, slices
-from argred.arrays.kernels import Mask, Merge, Ranking, Reduce
+from argred.arrays.kernels import Mask, Merge, Reduce, ReductionSpec
 from argred.arrays.layout import arrange, buffer_names
 from argred.arrays.request import Request
 from argred.errors import ArgumentError
@@ -189,7 +189,7 @@ class _Chunks:
         self.runner.run(Reduce(request.ranking, self.masks, np.dtype(np.intp), layout.form), sizes, inputs, outputs)
 
 
-def merge_results(runner: HostRunner, ranking: Ranking, results: Sequence[np.ndarray]) -> None:
+def merge_results(runner: HostRunner, ranking: ReductionSpec, results: Sequence[np.ndarray]) -> None:
     """*results* are indices and then values, dense, and stacked along their first axis. The winners go to its start."""
     sizes = (("count", len(results[0])), ("n", results[0][0].size))
     runner.run(Merge(ranking), sizes, {}, dict(zip(buffer_names(0, len(results) - 1), results, strict=True)))

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.symbolic import parse
 
 from argred.arrays.layout import Form, numbered
-from argred.creation import make_kernel
+from argred.compat.names import parse
+from argred.compat.targets import with_extended_target
 from argred.orders import Order, key_count, masked_last
-from argred.targets import with_extended_target
+from argred.passes.creation import make_kernel
 
 
 def strided_arguments(name: str, dtype: np.dtype, shape: str, *, unit: bool = False, **options: Any) -> list[Any]:
@@ -24,7 +24,7 @@ def strided_arguments(name: str, dtype: np.dtype, shape: str, *, unit: bool = Fa
     return [lp.GlobalArg(name, dtype, shape=shape, **layout, **options), *scalars]
 
 
-class Ranking(NamedTuple):
+class ReductionSpec(NamedTuple):
     """How the elements of some arrays compete. Without an *order* there is one array."""
 
     function: str
@@ -36,7 +36,7 @@ class Ranking(NamedTuple):
     def skips_nan(self) -> bool:
         return self.function.startswith("nan") and (self.order is not None or self.dtypes[0].kind == "f")
 
-    def with_masks(self, count: int) -> Ranking:
+    def with_masks(self, count: int) -> ReductionSpec:
         """With so many more operands. Where one of them is true, an element ranks behind the others."""
         order = self.order
         for _ in range(count):
@@ -67,7 +67,7 @@ class Mask(NamedTuple):
 class Reduce(NamedTuple):
     """Reduces views of the given form. It stores the winning elements too if ``wants_value`` is set."""
 
-    ranking: Ranking
+    ranking: ReductionSpec
     masks: tuple[Mask, ...]
     index_dtype: np.dtype
     form: Form
@@ -120,7 +120,7 @@ class Reduce(NamedTuple):
 class Merge(NamedTuple):
     """Combines ``count`` results for the same rows into the first. An index of -1 is no candidate."""
 
-    ranking: Ranking
+    ranking: ReductionSpec
 
     def make(self, target: Any) -> lp.TranslationUnit:
         ranking, values = self.ranking, numbered("value", len(self.ranking.dtypes))
@@ -142,7 +142,7 @@ class Merge(NamedTuple):
 class Rows(NamedTuple):
     """The plain reduction of rows with *n_axes* axes, from which the family's kernels start."""
 
-    ranking: Ranking
+    ranking: ReductionSpec
     n_axes: int
     unit: tuple[bool, ...]  # for each operand, whether neighbours in a row are neighbours in memory
 

@@ -12,15 +12,15 @@ from pyopencl.array import Array
 
 from argred.arrays.chunks import extent, flattened, readable
 from argred.arrays.elements import Elements, key_dtypes
-from argred.arrays.kernels import Ranking, Rows, Take
+from argred.arrays.kernels import ReductionSpec, Rows, Take
 from argred.arrays.layout import merge_rows, numbered
 from argred.arrays.places import HostPlace, Place
 from argred.arrays.workspace import View, Workspace, run_plan
 from argred.errors import ArgumentError
-from argred.ordering import Ordering
+from argred.ordering import Comparator
 from argred.runtime.pacing import launch_work
 from argred.runtime.streaming import done_with
-from argred.schedules.family.canvas import Source, Style
+from argred.schedules.family.base import Source, Style
 from argred.schedules.table import Machine
 
 
@@ -36,7 +36,7 @@ class Lines(NamedTuple):
     sizes: Mapping[str, int]
 
     @classmethod
-    def of(cls, ranking: Ranking, operands: Sequence[View]) -> Lines:
+    def of(cls, ranking: ReductionSpec, operands: Sequence[View]) -> Lines:
         """The last axis of the operands is the one along the rows."""
         *rows, length = operands[0].shape
         source = Rows(ranking, len(rows), tuple(view.strides[-1] == 1 or length == 1 for view in operands))
@@ -101,8 +101,8 @@ def check_k(function: str, k: Any, length: int, meaning: str) -> int:
     return index(k)
 
 
-def take(space: Workspace, ranking: Ranking, operand: View, positions: View, value: View) -> None:
-    plain = Ordering.named(ranking.function, ranking.ties)
+def take(space: Workspace, ranking: ReductionSpec, operand: View, positions: View, value: View) -> None:
+    plain = Comparator.named(ranking.function, ranking.ties)
     filler = np.False_ if ranking.order else plain.worst(operand.dtype)
     sizes = {f"n{k}": length for k, length in enumerate(positions.shape[:-1])}
     sizes |= {"length": positions.shape[-1], "source_length": operand.shape[-1]}
@@ -154,7 +154,9 @@ def check_unmasked(function: str, picked_masks: Sequence[np.ndarray]) -> None:
         raise ArgumentError(f"{function}: too many elements are masked, so a result has no candidate.")
 
 
-def plan_picking(space: Workspace, views: list[View], ranking: Ranking, shape: Any, axis: int, pick: Pick) -> None:
+def plan_picking(
+    space: Workspace, views: list[View], ranking: ReductionSpec, shape: Any, axis: int, pick: Pick
+) -> None:
     count = len(ranking.dtypes)
     views = _as_rows([*(view.broadcast(tuple(map(int, shape))) for view in views[:count]), *views[count:]], axis)
     inputs, (index, *values) = views[:count], views[count:]

@@ -7,26 +7,26 @@ from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
-from loopy.symbolic import parse
 from pyopencl.array import Array
 
 from argred.arrays.chunks import even_step, readable, slices
-from argred.arrays.kernels import Ranking, strided_arguments
+from argred.arrays.kernels import ReductionSpec, strided_arguments
 from argred.arrays.lines import Lines, check_k, empty_results
 from argred.arrays.places import HostPlace, Place
 from argred.arrays.shuffling import Preshuffled, block_for, blocks_in, blocks_of, check_centers, check_matrix, shuffled
 from argred.arrays.topk import merge_bytes, merge_top, rank
 from argred.arrays.workspace import View, Workspace, run_plan
-from argred.creation import make_kernel
+from argred.compat.names import parse
+from argred.compat.targets import with_extended_target
 from argred.errors import ArgumentError
-from argred.expressions import Expr, cast, substitute
+from argred.ir.expressions import Expr, cast, substitute
 from argred.ordering import check_ties
+from argred.passes.creation import make_kernel
 from argred.runtime.memory import download
 from argred.runtime.pacing import launch_work
 from argred.runtime.streaming import done_with
 from argred.schedules.pairs import MANY_ROWS
 from argred.schedules.problem import Blocked
-from argred.targets import with_extended_target
 
 #: The function, the operand in terms of x(k) and c(k), and the value that is reported.
 #: Differences are taken first: expanding the square would cancel on data far from the origin.
@@ -200,7 +200,7 @@ def _merge_slabs(
     """*centers* is a matrix or blocks. Slabs compete by their keys, since the values that are reported round more."""
     (n, d), (function, operand, _), dtype = points.shape, METRICS[recipe.metric], recipe.dtype
     plain = next(name for name, metric in METRICS.items() if metric == (function, operand, "best"))
-    by_key, ranking = recipe._replace(metric=plain, value_dtype=dtype), Ranking(function, recipe.ties, (dtype,))
+    by_key, ranking = recipe._replace(metric=plain, value_dtype=dtype), ReductionSpec(function, recipe.ties, (dtype,))
     best: list[np.ndarray] = []
     for slab in slabs:
         count, blocks = slab.stop - slab.start, blocks_of(centers, slab)

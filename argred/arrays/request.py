@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from argred.arrays.kernels import Ranking
+from argred.arrays.kernels import ReductionSpec
 from argred.arrays.layout import Strides, index_steps
 from argred.errors import ArgumentError, DtypeError
 
@@ -20,7 +20,7 @@ class OutError(ArgumentError, TypeError):
 
 
 class Request(NamedTuple):
-    ranking: Ranking
+    ranking: ReductionSpec
     shape: tuple[int, ...]
     axes: tuple[int, ...]  # ascending
     steps: Strides
@@ -62,7 +62,7 @@ class Request(NamedTuple):
             raise ArgumentError(f"where has shape {mask.shape}, which cannot be broadcast to {self.shape}.")
 
 
-def make_request(ranking: Ranking, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Request:
+def make_request(ranking: ReductionSpec, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Request:
     if axis is not None and type(axis) is not int:
         several = isinstance(axis, tuple | list)
         if any(isinstance(k, bool | np.bool_) for k in (axis if several else [axis])):
@@ -72,7 +72,7 @@ def make_request(ranking: Ranking, shape: tuple[int, ...], axis: Any, keepdims: 
 
 
 @lru_cache(maxsize=1024)
-def _make_request(ranking: Ranking, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Request:
+def _make_request(ranking: ReductionSpec, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Request:
     shape = tuple(map(int, shape))
     if axis is None or (not shape and axis in (0, -1)):  # NumPy gives a 0-d array one axis here
         axes = tuple(range(len(shape)))

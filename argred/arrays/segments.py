@@ -11,7 +11,7 @@ from pyopencl.array import Array
 from argred.arrays.chunks import extent, has_masked, pieces, readable, shrunk, slices
 from argred.arrays.elements import Elements
 from argred.arrays.host import reduce_part
-from argred.arrays.kernels import Ranking
+from argred.arrays.kernels import ReductionSpec
 from argred.arrays.lines import Lines, check_unmasked, empty_results, fits, take
 from argred.arrays.places import HostPlace, Place
 from argred.arrays.request import make_request
@@ -62,7 +62,7 @@ def best_of_segments(place: Place, elements: Elements, offsets: Any, return_valu
 
 
 @lru_cache(maxsize=256)
-def _bounds(ranking: Ranking, max_bytes: float, work: float) -> tuple[float, float]:
+def _bounds(ranking: ReductionSpec, max_bytes: float, work: float) -> tuple[float, float]:
     """The most elements and the most segments of a chunk of host data."""
     size = sum(dtype.itemsize for dtype in ranking.dtypes)
     max_size = min(max_bytes / 2, work / 4 if ranking.order else 2 * work) / size
@@ -110,7 +110,7 @@ def _in_chunks(
         first = stop
 
 
-def plan_segments(space: Workspace, views: list[View], ranking: Ranking, length: int, wanted: range) -> None:
+def plan_segments(space: Workspace, views: list[View], ranking: ReductionSpec, length: int, wanted: range) -> None:
     """*wanted* numbers the operands whose values are picked."""
     inputs = [_one_row(view.broadcast((max(length, 1),))) for view in views[: len(ranking.dtypes)]]
     offsets, index, *values = views[len(inputs) :]

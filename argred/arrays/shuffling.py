@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
-from loopy.version import MOST_RECENT_LANGUAGE_VERSION
+from loopy import MOST_RECENT_LANGUAGE_VERSION
 from pyopencl.array import Array
 
 from argred.arrays.centers_file import read_blocks, write_blocks
 from argred.arrays.chunks import has_masked, pieces, readable, slices
 from argred.arrays.kernels import strided_arguments
 from argred.arrays.places import HostPlace, Place, place_of
+from argred.compat.targets import with_extended_target
 from argred.errors import ArgumentError
 from argred.ordering import check_value_dtype
 from argred.runtime.memory import download
 from argred.runtime.pacing import launch_work
 from argred.runtime.streaming import done_with, drop_pages
 from argred.schedules.blocking import block_size, lane_tag
-from argred.targets import with_extended_target
 
 _SHUFFLE_WORK = 8  # for a coordinate
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from argred.arrays.chunks import Box, boxes, flattened, readable, shrunk
 from argred.arrays.elements import Elements
-from argred.arrays.kernels import Ranking, Reduce, Rows
+from argred.arrays.kernels import Reduce, ReductionSpec, Rows
 from argred.arrays.layout import arrange, buffer_names
 from argred.arrays.lines import (
     Lines,
@@ -106,13 +106,13 @@ def in_whole(index: np.ndarray, box: Box, whole: tuple[int, ...]) -> np.ndarray:
     return np.ravel_multi_index(places, whole).reshape(index.shape)
 
 
-def merge_top(place: HostPlace, ranking: Ranking, lists: Sequence[list[np.ndarray]], k: int) -> list[np.ndarray]:
+def merge_top(place: HostPlace, ranking: ReductionSpec, lists: Sequence[list[np.ndarray]], k: int) -> list[np.ndarray]:
     """The best *k* or fewer of some lists. Each is indices and then values, with the best first along the last axis."""
     step = -1 if ranking.ties == "last" else 1  # a stable sort needs equals in the order of their indices
     index, *values = (np.concatenate([x[..., ::step] for x in field], -1) for field in zip(*lists, strict=True))
     shape, last = index.shape, index.ndim - 1
     if any((a[0].max(-1) > b[0].min(-1)).any() for a, b in pairwise(lists)):  # the lists' ranges interleave
-        indices = Elements(Ranking("argmin", "first", (index.dtype,)), [index], shape)
+        indices = Elements(ReductionSpec("argmin", "first", (index.dtype,)), [index], shape)
         order, index = picked(place, indices, last, shape[-1], rank)
         values = [np.take_along_axis(value, order, -1) for value in values]
     carrying = ranking._replace(dtypes=(*ranking.dtypes, index.dtype), order=with_passenger(ranking.order))

@@ -27,7 +27,7 @@ from argred.arrays.elements import (
     with_scalars_typed,
 )
 from argred.arrays.host import check_found, merge_results, reduce_part
-from argred.arrays.kernels import Ranking
+from argred.arrays.kernels import ReductionSpec
 from argred.arrays.lines import check_k, check_unmasked, joined
 from argred.arrays.nearest import check_search, distance_dtype, search
 from argred.arrays.places import HostPlace
@@ -77,14 +77,14 @@ class _Call(NamedTuple):
         given = operands if len(operands) > 1 else operands[0]
         return elements_of(self.function, given, self.ties, self.order, self.caller)._replace(shape=shape_of(box))
 
-    def merging(self, parts: Sequence[_Found]) -> tuple[Ranking, list[Sequence[np.ndarray]]]:
+    def merging(self, parts: Sequence[_Found]) -> tuple[ReductionSpec, list[Sequence[np.ndarray]]]:
         """The ranking of these partial results, and for each operand their values in its dtype."""
         fields: list[Sequence[np.ndarray]] = list(zip(*(part.values for part in parts), strict=True))
         for field in fields if self.order else ():
             if len({x.dtype for x in field}) > 1:
                 raise mixed_dtypes(self.caller, [x.dtype for x in field], "an Order may rank each of those differently")
         fields = [in_one_dtype(self.caller, field) for field in fields]
-        return Ranking(self.function, self.ties, tuple(field[0].dtype for field in fields), self.order), fields
+        return ReductionSpec(self.function, self.ties, tuple(field[0].dtype for field in fields), self.order), fields
 
 
 def _declared(caller: str, function: str, a: Any, ties: str, order: Any) -> tuple[_Call, Elements]:

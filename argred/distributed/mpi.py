@@ -12,7 +12,7 @@ from pyopencl.array import Array
 from argred.arrays.device import reduce_on_device
 from argred.arrays.elements import elements_of
 from argred.arrays.host import merge_results, reduce_part
-from argred.arrays.kernels import Ranking
+from argred.arrays.kernels import ReductionSpec
 from argred.arrays.request import make_request
 from argred.errors import ArgredError, ArgumentError, DtypeError
 from argred.runtime.memory import host_runner
@@ -73,7 +73,7 @@ def _reduce(function: str, comm: Any, local: Any, ties: str, return_value: bool)
     dtype = np.dtype(*dtypes)
     index = np.array([[position] for position, _ in winners], np.intp)
     value = np.frombuffer(bytearray().join(value for _, value in winners), dtype).reshape(-1, 1)
-    merge_results(host_runner(None, ()), Ranking(function, ties, (dtype,)), [index, value])
+    merge_results(host_runner(None, ()), ReductionSpec(function, ties, (dtype,)), [index, value])
     return (value[0, 0], index[0, 0]) if return_value else index[0, 0]
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.errors import ArgumentError, DtypeError
-from argred.expressions import Converted, Expr
+from argred.ir.expressions import Converted, Expr
 from argred.keys.functions import Functions
 from argred.keys.parser import parts_of, placeholder, with_parts
 

@@ -12,16 +12,15 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
-from loopy.symbolic import ResolvedFunction
-from loopy.tools import LoopyKeyBuilder
-from loopy.types import to_loopy_type
+from loopy import to_loopy_type
 
+from argred.compat.names import LoopyKeyBuilder, ResolvedFunction
 from argred.errors import DtypeError
-from argred.expressions import Converted, Expr, dependencies, substitute, transform
+from argred.ir.expressions import Converted, Expr, dependencies, substitute, transform
 from argred.keys.arithmetic import spell_out
 from argred.keys.functions import Functions
 from argred.keys.parser import parts_of, placeholder, with_parts
-from argred.ordering import Ordering
+from argred.ordering import Comparator
 
 
 @dataclass(frozen=True, init=False)
@@ -113,7 +112,7 @@ class StoredKey(Inlined):
     """
 
     label: str
-    ordering: Ordering | None
+    comparator: Comparator | None
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         if self.body is not None or arg_id_to_dtype.get(0) is None:
@@ -123,7 +122,7 @@ class StoredKey(Inlined):
             is_mine = isinstance(other, Key) and other.label == self.label and other.body is not None
             if is_mine and other.arg_id_to_dtype[-1].numpy_dtype == key:
                 stored = np.dtype(other.stored_dtype)
-        body = placeholder(0) if self.ordering is None else Converted(stored, self.ordering.worst(stored))
+        body = placeholder(0) if self.comparator is None else Converted(stored, self.comparator.worst(stored))
         return self._typed([arg_id_to_dtype[0]], stored, body=body), clbl_inf_ctx
 
 
@@ -148,12 +147,12 @@ def key_call(formula: Expr, operands: Sequence[Expr], origin: Any, table: dict[s
     return p.Call(ResolvedFunction(name), arguments)
 
 
-def stored_key_calls(key: p.Call, ordering: Ordering, best: Expr, table: dict[str, Any]) -> tuple[Expr, Expr]:
+def stored_key_calls(key: p.Call, comparator: Comparator, best: Expr, table: dict[str, Any]) -> tuple[Expr, Expr]:
     """What a reduction over *key*, a result of :func:`key_call`, stores: without a candidate, and for *best*."""
     label = key.function.name
     functions = [
-        StoredKey(f"{label}_no_{ordering.function}", label=label, ordering=ordering),
-        StoredKey(f"{label}_stored", label=label, ordering=None),
+        StoredKey(f"{label}_no_{comparator.function}", label=label, comparator=comparator),
+        StoredKey(f"{label}_stored", label=label, comparator=None),
     ]
     table.update({function.name: function for function in functions})
     nothing, stored = (ResolvedFunction(function.name)(best) for function in functions)

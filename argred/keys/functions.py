@@ -10,14 +10,12 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
-from loopy.kernel.function_interface import ValueArgDescriptor
-from loopy.symbolic import ResolvedFunction
-from loopy.type_inference import TypeReader
-from loopy.types import to_loopy_type
+from loopy import to_loopy_type
 
-from argred.builder import empty_kernel
+from argred.compat.names import ResolvedFunction, TypeReader, ValueArgDescriptor
 from argred.errors import DtypeError
-from argred.expressions import Expr
+from argred.ir.builder import empty_kernel
+from argred.ir.expressions import Expr
 from argred.keys.parser import placeholder
 
 #: By name and by the kinds of type. Each uses an argument several times, so nesting them in place would be

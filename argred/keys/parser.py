@@ -13,10 +13,10 @@ import loopy as lp
 import numpy as np
 import pymbolic.parser as grammar
 import pymbolic.primitives as p
-from loopy.symbolic import LoopyParser
 
+from argred.compat.names import LoopyParser
 from argred.errors import ArgumentError
-from argred.expressions import Expr
+from argred.ir.expressions import Expr
 
 MAX_CHARACTERS = 4096
 MAX_DEPTH = 100

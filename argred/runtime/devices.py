@@ -15,7 +15,7 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pyopencl as cl
-from loopy.version import MOST_RECENT_LANGUAGE_VERSION
+from loopy import MOST_RECENT_LANGUAGE_VERSION
 
 from argred.errors import ArgredError
 from argred.runtime.forks import refuse_after_fork, refuse_if_driver_is_lost, unlocked_in_child

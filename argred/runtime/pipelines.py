@@ -21,9 +21,9 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
-from argred.creation import rewrite
 from argred.errors import ArgredError, ArgumentError
-from argred.files import replacing
+from argred.files.writing import replacing
+from argred.passes.creation import rewrite
 from argred.runtime.devices import default_queue, vetted
 from argred.runtime.memory import download
 from argred.runtime.staging import DeviceStages, Values

@@ -22,12 +22,12 @@ from typing import Any, NamedTuple, Protocol
 import loopy as lp
 import pymbolic
 import pyopencl as cl
-from loopy.schedule import CallKernel, get_insn_ids_for_block_at
-from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
 from pytools.persistent_dict import PersistentDict
 
+from argred.compat.names import CallKernel, get_insn_ids_for_block_at, get_kernel_arg_info, get_subkernel_arg_info
+from argred.compat.targets import build_c_function, source_fingerprint, warn_of_build_options, warn_of_subnormals
 from argred.errors import DtypeError
-from argred.expressions import Expr
+from argred.ir.expressions import Expr
 from argred.runtime.forks import unlocked_in_child
 from argred.runtime.lifetimes import hold
 from argred.runtime.queues import QueueState, state_of
@@ -35,7 +35,6 @@ from argred.runtime.signatures import Extent, Given, Signature
 from argred.schedules import schedule_typed
 from argred.schedules.assembly import Launch, has_own_grid
 from argred.schedules.table import Machine
-from argred.targets import build_c_function, source_fingerprint, warn_of_build_options, warn_of_subnormals
 
 Sizes = tuple[tuple[str, int], ...]
 

@@ -9,16 +9,15 @@ from typing import Any
 import loopy as lp
 import numpy as np
 from constantdict import constantdict
-from loopy.check import check_bounds
-from loopy.preprocess import filter_reachable_callables
 
 from argred.callables import adopt, named_by_types
-from argred.creation import check_unit, rewrite, uses_argred
+from argred.compat.names import check_bounds, filter_reachable_callables
 from argred.errors import ArgredError
-from argred.inlining import to_step_form
+from argred.ir.sites import site_ids
+from argred.passes.creation import check_unit, rewrite, uses_argred
+from argred.passes.inlining import to_step_form
 from argred.schedules.assembly import Launch, apply_schedule
 from argred.schedules.table import Machine
-from argred.sites import site_ids
 
 
 def parallelize(t_unit: lp.TranslationUnit, device: Any, sizes: Mapping[str, int] | None = None) -> lp.TranslationUnit:

@@ -7,9 +7,9 @@ from math import prod
 
 import pymbolic
 import pymbolic.primitives as p
-from loopy.symbolic import TypeCast
+from loopy import TypeCast
 
-from argred.expressions import Expr, cast, choose, dependencies, less, maximum, minimum
+from argred.ir.expressions import Expr, cast, choose, dependencies, less, maximum, minimum
 
 
 def is_known(*sizes: Expr) -> bool:

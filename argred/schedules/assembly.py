@@ -9,12 +9,13 @@ from typing import Any
 
 import loopy as lp
 import numpy as np
-from loopy.kernel.data import HardwareConcurrentTag
 
-from argred.accesses import remove_inames
-from argred.builder import Fragment, inames_used_by
 from argred.callables import kernels_of
-from argred.expressions import substitute
+from argred.compat.names import HardwareConcurrentTag
+from argred.ir.accesses import remove_inames
+from argred.ir.builder import Fragment, inames_used_by
+from argred.ir.expressions import substitute
+from argred.ir.sites import Site, site_ids
 from argred.schedules.arithmetic import as_python, ceil_div, evaluate, is_known, product
 from argred.schedules.blocking import read_through_blocks, wants_blocks
 from argred.schedules.cpu import CpuSchedule
@@ -26,7 +27,6 @@ from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Schedule, Shape, Task
 from argred.schedules.table import Machine
 from argred.schedules.writer import Writer
-from argred.sites import Site, site_ids
 
 _RAGGED_LENGTH = 1024  # stands for a length that differs from row to row
 _UNKNOWN_TERMS = 64  # stands for the length of a sum for which there is no hint

@@ -7,11 +7,11 @@ from typing import Any
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.tools import find_recursive_dependencies
 
-from argred import domains
-from argred.builder import Builder
-from argred.expressions import Expr, dependencies, minimum, substitute, transform
+from argred.compat.names import find_recursive_dependencies
+from argred.ir import domains
+from argred.ir.builder import Builder
+from argred.ir.expressions import Expr, dependencies, minimum, substitute, transform
 from argred.schedules.arithmetic import evaluate, is_known
 from argred.schedules.problem import Blocked, Problem
 from argred.schedules.stages import Task

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from argred.codegen import lane_dtype
-from argred.expressions import Expr, all_of, choose, is_true, less, maximum, minimum, negate, substitute
+from argred.ir.expressions import Expr, all_of, choose, is_true, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 from argred.schedules.operand import Axis, CpuTile

@@ -11,7 +11,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.codegen import Address
-from argred.expressions import Expr, all_of, choose, less, maximum, minimum, substitute
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, log2_ceil, product, quotient, shift_left, shift_right
 from argred.schedules.operand import Axis, Tile

@@ -9,10 +9,10 @@ from itertools import combinations
 import loopy as lp
 from pytools.graph import compute_sccs, compute_topological_order
 
-from argred import domains
-from argred.builder import Instruction, inames_used_by
-from argred.schedules.independence import is_disjoint_in, is_fresh_in, loop_bounds, read_by, written_by
-from argred.sites import is_site
+from argred.ir import domains
+from argred.ir.builder import Instruction, inames_used_by
+from argred.ir.independence import is_disjoint_in, is_fresh_in, loop_bounds, read_by, written_by
+from argred.ir.sites import is_site
 
 
 @dataclass(frozen=True)

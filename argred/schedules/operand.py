@@ -10,11 +10,11 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.symbolic import Reduction
+from loopy import Reduction
 
 from argred.codegen import LaneLoad, VectorLoad, lane_dtype
-from argred.domains import Box
-from argred.expressions import Converted, Expr, dependencies, is_true, minimum, nodes, transform
+from argred.ir.domains import Box
+from argred.ir.expressions import Converted, Expr, dependencies, is_true, minimum, nodes, transform
 from argred.schedules.arithmetic import ceil_div, evaluate, is_known, product
 from argred.schedules.problem import Problem
 from argred.schedules.writer import ROLLED, Bindings, Writer, item

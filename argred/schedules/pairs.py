@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 import pymbolic.primitives as p
 
-from argred import domains
 from argred.codegen import lane_dtype
-from argred.expressions import Expr, all_of, less, minimum, nodes
-from argred.reduction import declare
+from argred.ir import domains
+from argred.ir.expressions import Expr, all_of, less, minimum, nodes
+from argred.ir.reduction import declare
 from argred.schedules.arithmetic import ceil_div, evaluate, is_known
 from argred.schedules.blocking import plain_span
 from argred.schedules.cpu import CpuSchedule, Share, each_block

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.tools import find_recursive_dependencies
-from loopy.symbolic import Reduction, SubArrayRef
-from loopy.type_inference import TypeReader
+from loopy import Reduction
 
-from argred.builder import Instruction, inames_used_by
-from argred.expressions import (
+from argred.compat.names import SubArrayRef, TypeReader, find_recursive_dependencies
+from argred.ir.builder import Instruction, inames_used_by
+from argred.ir.expressions import (
     Converted,
     Expr,
     dependencies,
@@ -19,11 +18,11 @@ from argred.expressions import (
     substitute,
     transform,
 )
-from argred.finishing import keep_empty_rows
+from argred.ir.independence import wait_for_bounds
+from argred.ir.sites import site_ids
 from argred.mappers import expressions_of
 from argred.ordering import Candidate
-from argred.schedules.independence import loop_bounds
-from argred.sites import site_ids
+from argred.passes.repairs import keep_empty_rows
 
 
 def prepare(kernel: lp.LoopKernel, callables: object) -> lp.LoopKernel:
@@ -32,16 +31,6 @@ def prepare(kernel: lp.LoopKernel, callables: object) -> lp.LoopKernel:
         while (wider := _fuse_one_input(kernel, kernel.id_to_insn[insn_id], callables)) is not None:
             kernel = wider
     return kernel
-
-
-def wait_for_bounds(kernel: lp.LoopKernel) -> lp.LoopKernel:
-    """loopy starts a loop after the writers of its bounds, without a dependency that says so."""
-
-    def writers(insn: Instruction) -> set[str]:
-        bounds = loop_bounds(kernel, inames_used_by(insn)) & kernel.temporary_variables.keys()
-        return {writer for name in bounds for writer in kernel.writer_map().get(name, ())} - {insn.id}
-
-    return kernel.copy(instructions=[i.copy(depends_on=i.depends_on | writers(i)) for i in kernel.instructions])
 
 
 def _fuse_one_input(kernel: lp.LoopKernel, site: Instruction, callables: object) -> lp.LoopKernel | None:
@@ -92,7 +81,7 @@ def _inlined(reduction: Expr, name: str, value: Expr, type_of: TypeReader) -> Ex
             return substitute(node, {name: as_index})
         return as_number if node == p.Variable(name) else None
 
-    fields = Candidate.of(reduction.expr, reduction.operation.ordering.n_keys)
+    fields = Candidate.of(reduction.expr, reduction.operation.comparator.n_keys)
     keys, found = transform((fields.keys, fields.found), replace)
     operand = (*keys, *substitute(fields.indices, {name: as_index}), found)
     return Reduction(reduction.operation, reduction.inames, operand, reduction.allow_simultaneous)

@@ -10,21 +10,19 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.kernel.array import FixedStrideArrayDimTag
-from loopy.library.reduction import SumReductionOperation
-from loopy.symbolic import LinearSubscript, Reduction, flatten
-from loopy.type_inference import TypeReader
+from loopy import LinearSubscript, Reduction
 from pytools.tag import Tag, tag_dataclass
 
-from argred import domains
-from argred.accesses import Access, accesses_in, axes_in_bounds
-from argred.builder import Fragment
-from argred.expressions import Expr, dependencies, is_true, nodes, substitute
-from argred.ordering import Candidate, Ordering
-from argred.reduction import declare
+from argred.compat.names import FixedStrideArrayDimTag, SumReductionOperation, TypeReader, flatten
+from argred.ir import domains
+from argred.ir.accesses import Access, accesses_in, axes_in_bounds
+from argred.ir.builder import Fragment
+from argred.ir.expressions import Expr, dependencies, is_true, nodes, substitute
+from argred.ir.reduction import declare
+from argred.ir.sites import Site, slope
+from argred.ordering import Candidate, Comparator
 from argred.schedules.arithmetic import product
 from argred.schedules.writer import Bindings, Writer
-from argred.sites import Site, slope
 
 
 @tag_dataclass
@@ -149,12 +147,12 @@ class Problem:
         return list(dict.fromkeys(nodes(self.site.insn.expression.expr, Reduction)))
 
     @cached_property
-    def by_position(self) -> Ordering | None:
+    def by_position(self) -> Comparator | None:
         """The ordering in terms of the position along the range. *None* if lanes cannot hold the operand."""
         site, direction = self.site, self.site.direction(self.along.iname)
         if not direction or site.feeders or not is_true(self.contains) or nodes(site.operand.indices, Reduction):
             return None
-        if not site.ordering.is_plain:
+        if not site.comparator.is_plain:
             return None
         for node in self.sums:
             if not isinstance(node.operation, SumReductionOperation) or nodes(node.expr, Reduction):
@@ -172,12 +170,12 @@ class Problem:
                 return None
             if not all(self._is_safe(a) for a in self.accesses if a.inames >= set(node.inames)):
                 return None
-        return replace(site.ordering, last_tie=site.ordering.last_tie != (direction < 0))
+        return replace(site.comparator, last_tie=site.comparator.last_tie != (direction < 0))
 
     @property
     def may_skip(self) -> bool:
         """Can an element of the range be no candidate?"""
-        admitted = self.site.ordering.admits(p.Variable("x"), self.dtypes.value)
+        admitted = self.site.comparator.admits(p.Variable("x"), self.dtypes.value)
         return not (is_true(self.site.operand.found) and is_true(admitted))
 
     @cached_property
@@ -203,13 +201,13 @@ class Problem:
         return best
 
     def clear(self, w: Writer, best: Candidate) -> None:
-        w.assign_all(best.fields, self.site.ordering.nothing(self.dtypes).fields)
+        w.assign_all(best.fields, self.site.comparator.nothing(self.dtypes).fields)
 
     def keep_better(self, w: Writer, best: Candidate, new: Candidate, *, ascending: bool = False) -> None:
-        w.keep_better(self.site.ordering, self.dtypes, best, new, ascending=ascending)
+        w.keep_better(self.site.comparator, self.dtypes, best, new, ascending=ascending)
 
     def beats(self, w: Writer, new: Candidate, old: Candidate) -> Expr:
-        return w.beats(self.site.ordering, self.dtypes, new, old)
+        return w.beats(self.site.comparator, self.dtypes, new, old)
 
     def at_offset(self, w: Writer, at: Bindings, offset: Expr) -> Bindings:
         return {**at, self.along.iname: w.let(self.along.iname, substitute(self.along.start, at) + offset)}

@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.tools import find_recursive_dependencies
 
-from argred import domains
-from argred.builder import Fragment, Instruction
-from argred.expressions import Expr, all_of, dependencies, less, maximum, minimum, substitute
+from argred.compat.names import find_recursive_dependencies
+from argred.ir import domains
+from argred.ir.builder import Fragment, Instruction
+from argred.ir.expressions import Expr, all_of, dependencies, less, maximum, minimum, substitute
+from argred.ir.independence import read_by, written_by
+from argred.ir.reduction import declare
+from argred.ir.sites import Site, is_site
 from argred.ordering import Candidate
-from argred.reduction import declare
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
-from argred.schedules.independence import read_by, written_by
 from argred.schedules.nests import Nest
 from argred.schedules.problem import Problem
 from argred.schedules.table import Tuning
 from argred.schedules.writer import Bindings, Writer, items
-from argred.sites import Site, is_site
 
 #: The most partial results. It bounds the scratch memory at a few megabytes.
 MAX_PARTIALS = 1 << 18

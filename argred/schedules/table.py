@@ -14,8 +14,8 @@ import platformdirs
 import pyopencl as cl
 
 from argred.errors import ArgredError
-from argred.schedules.sheets import OPEN_QUOTE, first_few, read_sheet, whole_number
-from argred.text import excerpt
+from argred.files.tables import OPEN_QUOTE, first_few, read_sheet, whole_number
+from argred.files.text import excerpt
 
 VERSION = 1
 KEYS = ("kind", "device", "operation", "dtype", "shape")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.expressions import Expr, choose, less
-from argred.ordering import Candidate, Ordering
+from argred.ir.expressions import Expr, choose, less
+from argred.ordering import Candidate, Comparator
 from argred.schedules.problem import Problem
 from argred.schedules.writer import Writer, item
 
@@ -30,7 +30,7 @@ class Tracker:
 
     def __init__(self, w: Writer, problem: Problem, dtype: np.dtype, shape: tuple[int, ...], width: int) -> None:
         assert problem.by_position is not None
-        self.w, self.problem, self.width, self.ordering = w, problem, width, problem.by_position
+        self.w, self.problem, self.width, self.comparator = w, problem, width, problem.by_position
         self.dtype, self.ticket_dtype = dtype, same_width_integer(dtype) if width > 1 else np.dtype(np.int32)
         self.values = w.vectors("lane_value", dtype, shape, width)
         self.tickets = w.vectors("lane_ticket", self.ticket_dtype, shape, width)
@@ -40,15 +40,15 @@ class Tracker:
     def reset(self, slot: tuple[Expr, ...], first_ticket: Expr = 0) -> None:
         """Where every element is a candidate, the first one holds the lane until a better one comes."""
         with self.w.lanes(self.width) as lane:
-            self.w.assign(item(self.values, *slot, *lane), self.ordering.worst(self.problem.dtypes.value))
+            self.w.assign(item(self.values, *slot, *lane), self.comparator.worst(self.problem.dtypes.value))
             self.w.assign(item(self.tickets, *slot, *lane), -1 if self.problem.may_skip else first_ticket)
 
     def _if_candidate(self, value: Expr, flag: Expr | None, yes: Expr, no: Expr) -> Expr:
-        outcome = choose(self.ordering.admits(value, self.dtype), yes, no)
+        outcome = choose(self.comparator.admits(value, self.dtype), yes, no)
         return outcome if flag is None else choose(p.Comparison(flag, "!=", self.zero), outcome, no)
 
     def _if_wins(self, value: Expr, flag: Expr | None, place: tuple[Expr, ...], yes: Expr, no: Expr) -> Expr:
-        outcome = self.ordering.displaces(value, item(self.values, *place), self.dtype, yes, no)
+        outcome = self.comparator.displaces(value, item(self.values, *place), self.dtype, yes, no)
         if self.problem.may_skip:
             outcome = choose(p.Comparison(item(self.tickets, *place), "<", self.zero), yes, outcome)
         return self._if_candidate(value, flag, outcome, no)
@@ -77,12 +77,12 @@ class Tracker:
     def update_with_best(self, values: Expr, flags: Expr | None, row: Expr, count: int, ticket: Expr) -> None:
         """Offer the best of ``values[row, :count]`` under one ticket, which saves a select for each element."""
         w, may_skip = self.w, self.problem.may_skip
-        top = w.let("top", self.ordering.worst(self.problem.dtypes.value) if may_skip else values[row, 0], self.dtype)
+        top = w.let("top", self.comparator.worst(self.problem.dtypes.value) if may_skip else values[row, 0], self.dtype)
         seen = w.let("seen", 0, np.int32) if may_skip else None
         with w.loop("element", count - int(not may_skip), "unr_hint") as element:
             place = (row, element + int(not may_skip))
             new, flag = values[place], None if flags is None else flags[place]
-            is_better = self._if_candidate(new, flag, self.ordering.better(new, top, self.dtype, True, False), False)
+            is_better = self._if_candidate(new, flag, self.comparator.better(new, top, self.dtype, True, False), False)
             w.assign(top, p.If(w.let("is_better", is_better, np.bool_), new, top))
             if seen is not None:
                 w.assign(seen, self._if_candidate(new, flag, 1, seen))
@@ -99,7 +99,7 @@ class Tracker:
 
     def may_win(self, best: Candidate, steps: Expr, unroll: int, read: Callable[[Expr], tuple[Expr, Expr]]) -> Expr:
         """Look at the values alone, which *read* gives for each step. Can one of them displace *best*?"""
-        w, order, dtype = self.w, self.ordering, self.dtype
+        w, order, dtype = self.w, self.comparator, self.dtype
         answer = w.let("is_promising", True, np.bool_)
         with w.when(best.found, "has_best"):
             self.reset(())
@@ -141,7 +141,7 @@ class Tracker:
             w.assign(offsets[lane], p.If(p.Comparison(start, "<", limit[lane]), start, limit[lane]) + lanes[lane])
         while width > 1:
             width //= 2
-            values, offsets = _halve(w, self.ordering, dtype, values, offsets, width, self.problem.may_skip)
+            values, offsets = _halve(w, self.comparator, dtype, values, offsets, width, self.problem.may_skip)
         return values, offsets
 
 
@@ -158,7 +158,7 @@ def _decide(
 
 
 def _halve(
-    w: Writer, ordering: Ordering, dtype: np.dtype, values: Expr, offsets: Expr, width: int, may_skip: bool
+    w: Writer, comparator: Comparator, dtype: np.dtype, values: Expr, offsets: Expr, width: int, may_skip: bool
 ) -> tuple[Expr, Expr]:
     """Let the two halves of a vector compete."""
     types = (dtype, same_width_integer(dtype))
@@ -166,19 +166,19 @@ def _halve(
     with w.lanes(width, "unr") as lane:
         for first, half in ((0, low), (width, high)):
             w.assign_all([item(v, *lane) for v in half], [v[first + sum(lane)] for v in (values, offsets)])
-    _compete(w, ordering, dtype, low, high, out, width, may_skip)
+    _compete(w, comparator, dtype, low, high, out, width, may_skip)
     return out[0], out[1]
 
 
 def _compete(
-    w: Writer, ordering: Ordering, dtype: np.dtype, low: Any, high: Any, out: Any, width: int, may_skip: bool
+    w: Writer, comparator: Comparator, dtype: np.dtype, low: Any, high: Any, out: Any, width: int, may_skip: bool
 ) -> None:
     """Each of the three is a vector of values and one of offsets. *out* gets the winner in each lane."""
     with w.lanes(width) as lane:
         a, b = (Candidate((item(value, *lane),), (item(offset, *lane),), True) for value, offset in (high, low))
 
         def select(yes: Expr, no: Expr) -> Expr:
-            outcome = ordering.beats(a, b, dtype, yes, no)
+            outcome = comparator.beats(a, b, dtype, yes, no)
             if may_skip:
                 outcome = choose(less(a.indices[0], 0), no, choose(less(b.indices[0], 0), yes, outcome))
             return outcome
@@ -204,7 +204,7 @@ def fold_square(w: Writer, tracker: Tracker) -> Expr:
                 for parity, vectors in enumerate((even, odd)):
                     sources = [array[2 * pair + side, 2 * lane + parity] for array in arrays]
                     w.assign_all([vector[side * width // 2 + lane] for vector in vectors], sources)
-        _compete(w, tracker.ordering, tracker.dtype, even, odd, out, width, tracker.problem.may_skip)
+        _compete(w, tracker.comparator, tracker.dtype, even, odd, out, width, tracker.problem.may_skip)
         with w.lanes(width) as (lane,):
             w.assign_all([array[width + pair, lane] for array in arrays], [vector[lane] for vector in out])
     return out[1]

@@ -10,13 +10,13 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.symbolic import ResolvedFunction, flatten
 
-from argred.builder import Builder, Instruction
-from argred.domains import Range, universe
-from argred.expressions import Expr, dependencies, less, maximum, minimum, substitute
-from argred.ordering import Candidate, Ordering
-from argred.reduction import StepKind, add_step, by_address
+from argred.compat.names import ResolvedFunction, flatten
+from argred.ir.builder import Builder, Instruction
+from argred.ir.domains import Range, universe
+from argred.ir.expressions import Expr, dependencies, less, maximum, minimum, substitute
+from argred.ir.reduction import StepKind, add_step, by_address
+from argred.ordering import Candidate, Comparator
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 
 Bindings = dict[str, Expr]
@@ -74,17 +74,17 @@ class Writer(Builder):
         return ResolvedFunction(clbl.name)
 
     def keep_better(
-        self, ordering: Ordering, dtypes: Candidate, best: Candidate, new: Candidate, *, ascending: bool = False
+        self, comparator: Comparator, dtypes: Candidate, best: Candidate, new: Candidate, *, ascending: bool = False
     ) -> None:
         """Call the step kernel: ``best = new if new wins else best``. *ascending* promises the larger index."""
         kind: StepKind = "next" if ascending else "step"
-        step, self.callables = add_step(self.callables, ordering, dtypes, self.kernel.target, kind)
+        step, self.callables = add_step(self.callables, comparator, dtypes, self.kernel.target, kind)
         new = replace(new, found=1) if new.found is True else new  # loopy's bounds check rejects True in a call
         self.emit(lp.CallInstruction, tuple(map(by_address, best.fields)), step(*best.fields, *new.fields), name="keep")
 
-    def beats(self, ordering: Ordering, dtypes: Candidate, new: Candidate, old: Candidate) -> Expr:
+    def beats(self, comparator: Comparator, dtypes: Candidate, new: Candidate, old: Candidate) -> Expr:
         """Call the kernel that gives 1 if one real candidate beats another, else 0."""
-        function, self.callables = add_step(self.callables, ordering, dtypes, self.kernel.target, "beats")
+        function, self.callables = add_step(self.callables, comparator, dtypes, self.kernel.target, "beats")
         wins = self.temporary("wins", np.int32)
         self.emit(lp.CallInstruction, (by_address(wins),), function(*old.fields[:-1], *new.fields[:-1]), name="compare")
         return wins

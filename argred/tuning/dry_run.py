@@ -11,7 +11,7 @@ import numpy as np
 
 from argred.analysis import analyze
 from argred.analysis.report import Report
-from argred.arrays.kernels import Ranking, Reduce
+from argred.arrays.kernels import Reduce, ReductionSpec
 from argred.arrays.layout import arrange, index_steps
 from argred.arrays.lines import check_k, plan_picking
 from argred.arrays.nearest import FIXED_DIMENSIONS, Search, distance_dtype, plan_ranking
@@ -50,7 +50,7 @@ def planned(
     """For dense arrays. *k* is also the number of segments. For ``nearest``, *shape* is points, centres, dimensions."""
     space, dtype = _DryRun(machine), np.dtype(dtype)
     function = operation if operation in FUNCTIONS else "argmin" if operation.endswith("min") else "argmax"
-    ranking = Ranking(function, "first", (dtype,))
+    ranking = ReductionSpec(function, "first", (dtype,))
     if operation in FUNCTIONS:
         request = make_request(ranking, shape, axis, keepdims=False)
         results = request.spread(_dense(dtype, *request.result_shape).strides)

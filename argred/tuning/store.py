@@ -12,10 +12,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from argred.errors import ArgredError
-from argred.files import replacing
-from argred.schedules.sheets import MAX_BYTES, Record, Sheet, clean, parse_sheet, read_sheet
+from argred.files.tables import MAX_BYTES, Record, Sheet, clean, parse_sheet, read_sheet
+from argred.files.text import Text, excerpt
+from argred.files.writing import replacing
 from argred.schedules.table import KEYS, PARAMETERS, REQUIRED, VERSION, Row
-from argred.text import Text, excerpt
 
 _FORMULA = ("=", "+", "-", "@")
 

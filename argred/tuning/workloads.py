@@ -13,15 +13,15 @@ import numpy as np
 import pyopencl as cl
 
 from argred.arrays.device import reduce_on_device
-from argred.arrays.kernels import Ranking
+from argred.arrays.kernels import ReductionSpec
 from argred.arrays.nearest import FIXED_DIMENSIONS, search
 from argred.arrays.places import DevicePlace, upload
 from argred.arrays.request import make_request
 from argred.errors import ArgredError
+from argred.files.tables import OPEN_QUOTE, first_few, read_sheet, whole_number
+from argred.files.text import excerpt
 from argred.ordering import FUNCTIONS
-from argred.schedules.sheets import OPEN_QUOTE, first_few, read_sheet, whole_number
 from argred.schedules.table import DTYPES, class_of_terms
-from argred.text import excerpt
 
 Run = Callable[[cl.CommandQueue], Any]
 _MAX_AXES = 32
@@ -104,7 +104,7 @@ class Workload:
         winners = np.sort(rng.integers(0, length, (outer, 2, inner)), axis=1)
         np.put_along_axis(data, winners, best, axis=1)
         a = upload(queue, data)
-        request = make_request(Ranking(self.function, "first", (a.dtype,)), a.shape, 1, False)
+        request = make_request(ReductionSpec(self.function, "first", (a.dtype,)), a.shape, 1, False)
         return lambda q: reduce_on_device(request, [a], None, None, False, q, allocator, ())[1], winners[:, 0]
 
 

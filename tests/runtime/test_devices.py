@@ -12,10 +12,11 @@ from pyopencl.array import to_device
 from support import ROOT, assert_same, python, running_oracle, sorted_oracle
 
 import argred
-from argred import cli, targets
+from argred import cli
 from argred.arrays import nearest
 from argred.arrays.nearest import Search
 from argred.arrays.places import HostPlace
+from argred.compat import targets
 from argred.runtime import devices, memory
 
 A = np.random.default_rng(0).permutation(120).astype(np.float32).reshape(40, 3)

@@ -7,7 +7,7 @@ from pyopencl.array import Array, to_device
 from support import assert_same
 
 import argred
-from argred.arrays.kernels import Merge, Ranking
+from argred.arrays.kernels import Merge, ReductionSpec
 from argred.arrays.lines import plan_picking
 from argred.arrays.places import HostPlace
 from argred.arrays.running import scan
@@ -18,7 +18,7 @@ from argred.runtime.signatures import extent_of
 
 A = np.random.default_rng(0).permutation(120).astype(np.float32).reshape(40, 3)
 OFFSETS = np.array([0, 7, 40])
-RANKING = Ranking("argmin", "first", (A.dtype,))
+RANKING = ReductionSpec("argmin", "first", (A.dtype,))
 CALLS = {
     "argmin": lambda a, **k: argred.argmin(a, 1, return_value=True, **k),
     "topk": lambda a, **k: argred.topk(a, 2, **k),

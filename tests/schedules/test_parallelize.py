@@ -9,7 +9,7 @@ from loopy.kernel.data import GroupInameTag, LocalInameTag, UnrollTag, Vectorize
 from support import CPU, GPU, assert_same, oracle, run, tricky
 
 import argred
-from argred.inlining import to_step_form
+from argred.passes.inlining import to_step_form
 from argred.schedules.nests import find_nests
 
 ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from argred.expressions import Expr, all_of, choose, less, minimum
+from argred.ir.expressions import Expr, all_of, choose, less, minimum
+from argred.ir.reduction import declare
 from argred.ordering import Candidate
-from argred.reduction import declare
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
-from argred.schedules.family.canvas import Canvas, Kernel
+from argred.schedules.family.base import Canvas, Kernel
 from argred.schedules.teams import Team
 from argred.schedules.writer import ROLLED, items
 

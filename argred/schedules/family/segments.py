@@ -18,11 +18,11 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.codegen import Prefetch
-from argred.expressions import Expr, all_of, choose, less, maximum, minimum, negate, substitute
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
 from argred.schedules.cpu import CpuSchedule, Share
-from argred.schedules.family.canvas import Canvas, Kernel
+from argred.schedules.family.base import Canvas, Kernel
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.teams import Team
 from argred.schedules.tracker import Tracker, fold_square, widened
@@ -285,7 +285,7 @@ class _LocalTile:
     def walk(self, base: Expr, item: Expr) -> None:
         c, w, best = self.c, self.w, self.c.problem.start(self.w)
         # PoCL 5.0's compiler crashes if the branches that compare several keys are unrolled here.
-        with w.loop("u", self.chunk, "unr_hint" if c.problem.site.ordering.is_plain else ROLLED) as u:
+        with w.loop("u", self.chunk, "unr_hint" if c.problem.site.comparator.is_plain else ROLLED) as u:
             place, mark = w.small("place", item * self.chunk + u), self.marks[u * self.size + item]
             self._offer(best, place, u)
             w.assign_all((best.found, mark), (less(mark, 1), best.indices[0]))

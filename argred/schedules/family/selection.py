@@ -13,10 +13,10 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.codegen import BitCount, lane_dtype
-from argred.expressions import Expr, all_of, choose, less, maximum, minimum
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
-from argred.schedules.family.canvas import Canvas, Kernel
+from argred.schedules.family.base import Canvas, Kernel
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.writer import ROLLED, Bindings
 
@@ -88,14 +88,14 @@ class Select(Kernel):
             return Candidate(tuple(key[e] for key in keys), (c.position("position", low + e),), True)
 
         # The root lies outside of the range, so one index stands for all of it.
-        root, anywhere, ordering = tree.node(1), (c.position("anywhere", first),), problem.site.ordering
+        root, anywhere, comparator = tree.node(1), (c.position("anywhere", first),), problem.site.comparator
         halves, size = [w.let("hits", 0, np.uint32) for _ in range(2)], self.window // 2  # narrow, for more lanes
         with w.loop("e", size) as e:
             for half, offset in zip(halves, (0, size), strict=True):
                 new = Candidate(tuple(key[offset + e] for key in keys), anywhere, True)
                 wins = (
-                    ordering.beats(new, root, problem.dtypes.value, 1, 0)
-                    if ordering.is_plain
+                    comparator.beats(new, root, problem.dtypes.value, 1, 0)
+                    if comparator.is_plain
                     else problem.beats(w, new, root)
                 )
                 w.assign(half, p.BitwiseOr((half, w.let("hit", wins, np.uint32) << w.small("bit", e))))
@@ -120,7 +120,7 @@ class _Tree:
 
     def node(self, v: Expr) -> Candidate:
         """Its leaf stands in the place of ``found``."""
-        return Candidate.of([array[v] for array in self.arrays], self.c.problem.site.ordering.n_keys)
+        return Candidate.of([array[v] for array in self.arrays], self.c.problem.site.comparator.n_keys)
 
     def _beats(self, a: Expr, b: Expr) -> Expr:
         return self.c.problem.beats(self.w, self.node(a), self.node(b))

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.expressions import Expr, all_of, choose, less, maximum, minimum
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
-from argred.schedules.family.canvas import Canvas, Kernel, Style
+from argred.schedules.family.base import Canvas, Kernel, Style
 from argred.schedules.writer import ROLLED, Bindings
 
 _CPU_TILE_BITS = 12
@@ -200,7 +200,7 @@ class MergeRuns(Kernel):
 
 
 def _candidate(c: Canvas, arrays: list[Expr], place: Expr) -> Candidate:
-    return Candidate.of([*(array[place] for array in arrays), True], c.problem.site.ordering.n_keys)
+    return Candidate.of([*(array[place] for array in arrays), True], c.problem.site.comparator.n_keys)
 
 
 def _runs(c: Canvas, name: str) -> list[Expr]:

@@ -8,23 +8,27 @@ from typing import Any
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.function_interface import get_kw_pos_association
-from loopy.library.function import MakeTupleCallable
-from loopy.preprocess import filter_reachable_callables
-from loopy.symbolic import ResolvedFunction, SubArrayRef, pw_aff_to_expr
-from loopy.translation_unit import resolve_callables
 from pytools import UniqueNameGenerator
 
-from argred import domains
-from argred.builder import Builder, Fragment, Instruction
 from argred.callables import Callee, check_bindings, kernels_of
-from argred.creation import rewrite
-from argred.deferral import outline_now
+from argred.compat.names import (
+    MakeTupleCallable,
+    ResolvedFunction,
+    SubArrayRef,
+    filter_reachable_callables,
+    get_kw_pos_association,
+    pw_aff_to_expr,
+    resolve_callables,
+)
 from argred.errors import ArgredError
-from argred.expressions import Expr, dependencies, substitute, transform
-from argred.finishing import check_parts_are_together, has_branching_domains, keep_empty_rows
+from argred.ir import domains
+from argred.ir.builder import Builder, Fragment, Instruction
+from argred.ir.expressions import Expr, dependencies, substitute, transform
+from argred.ir.reduction import Step, by_address
 from argred.keys.calls import with_keys_written_out
-from argred.reduction import Step, by_address
+from argred.passes.creation import rewrite
+from argred.passes.deferral import outline_now
+from argred.passes.repairs import check_parts_are_together, has_branching_domains, keep_empty_rows
 
 
 def inline_callees(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:

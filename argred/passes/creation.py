@@ -9,22 +9,21 @@ from collections.abc import Mapping
 from typing import Any
 
 import loopy as lp
-from loopy.translation_unit import make_clbl_inf_ctx
-from loopy.type_inference import TypeInferenceMapper
-from loopy.version import MOST_RECENT_LANGUAGE_VERSION
+from loopy import MOST_RECENT_LANGUAGE_VERSION
 from pymbolic.primitives import Call
 
 from argred.callables import Callee, kernels_of
-from argred.deferral import set_aside, with_outliners
+from argred.compat.kernel import RewrittenKernel
+from argred.compat.names import TypeInferenceMapper, make_clbl_inf_ctx
+from argred.compat.targets import warn_of_build_options, with_extended_target
 from argred.errors import ArgredError
-from argred.expressions import nodes
-from argred.finishing import keep_empty_rows, mark_ragged
-from argred.kernel import RewrittenKernel
-from argred.mappers import Rule, needs_rewriting, normalize, open_conditional
+from argred.ir.expressions import nodes
+from argred.ir.sites import ArgResult, Site, site_ids
+from argred.mappers import KeyFormulas, needs_rewriting, normalize, open_conditional
 from argred.ordering import check_ties
-from argred.sites import ArgResult, Site, site_ids
-from argred.splitting import separate_loops
-from argred.targets import warn_of_build_options, with_extended_target
+from argred.passes.deferral import set_aside, with_outliners
+from argred.passes.repairs import keep_empty_rows, mark_ragged
+from argred.passes.splitting import separate_loops
 
 Orders = Mapping[str, Any] | None
 
@@ -105,8 +104,10 @@ def check_unit(t_unit: object, function: str) -> None:
         raise ArgredError(f"{function} takes a TranslationUnit, as make_kernel returns, not a {type(t_unit).__name__}.")
 
 
-def _rules_of(orders: Any) -> dict[str, Rule]:
-    if not isinstance(orders, Mapping) or not all(isinstance(getattr(o, "_rule", None), Rule) for o in orders.values()):
+def _rules_of(orders: Any) -> dict[str, KeyFormulas]:
+    if not isinstance(orders, Mapping) or not all(
+        isinstance(getattr(o, "_rule", None), KeyFormulas) for o in orders.values()
+    ):
         raise ArgredError(
             f"orders maps names to argred.Order objects, as in {{'size': Order('abs(x)')}}. Got {orders!r}."
         )

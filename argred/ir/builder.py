@@ -10,14 +10,13 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.kernel.data import Iname, parse_tag
-from loopy.symbolic import flatten
-from loopy.types import to_loopy_type
+from loopy import to_loopy_type
 from pytools.tag import Tag, tag_dataclass
 
-from argred import domains
-from argred.domains import Domain
-from argred.expressions import Expr, all_of, choose, dependencies, is_true, substitute, truth
+from argred.compat.names import Iname, flatten, parse_tag
+from argred.ir import domains
+from argred.ir.domains import Domain
+from argred.ir.expressions import Expr, all_of, choose, dependencies, is_true, substitute, truth
 
 Instruction = Any  # loopy's instruction classes share no typed interface for their expressions
 

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import loopy as lp
-from loopy.kernel.tools import find_recursive_dependencies
-from loopy.match import And, Id, Not, Or, parse_match
-from loopy.symbolic import Reduction
+from loopy import Reduction
 
-from argred.builder import Builder
 from argred.callables import kernels_of
+from argred.compat.names import And, Id, Not, Or, find_recursive_dependencies, parse_match
 from argred.errors import ArgredError
-from argred.expressions import nodes
+from argred.ir.builder import Builder
+from argred.ir.expressions import nodes
+from argred.ir.reduction import declare
+from argred.ir.sites import ArgResult, Site, SiteInstruction, site_ids
 from argred.mappers import expressions_of, needs_rewriting
-from argred.reduction import declare
-from argred.sites import ArgResult, Site, SiteInstruction, site_ids
 
 
 def split_reduction_inward(
@@ -77,7 +76,7 @@ def _nest(site: Site, inner: tuple[str, ...]) -> lp.LoopKernel:
     if not inner or not outer:
         return site.kernel
     b = Builder(site.kernel, replacing=site.insn)
-    partial = declare(b, f"{site.ordering.function}_partial", site.operand.map(lambda _: None))
+    partial = declare(b, f"{site.comparator.function}_partial", site.operand.map(lambda _: None))
     with b.inside(*outer):
         reduction = Reduction(site.operation, inner, site.insn.expression.expr, allow_simultaneous=True)
         b.emit(SiteInstruction, partial.fields, reduction, name=f"{site.insn.id}_inner", tags=frozenset([ArgResult()]))

@@ -11,18 +11,18 @@ from typing import Any, NamedTuple, Protocol
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.preprocess import filter_reachable_callables
-from loopy.types import to_loopy_type
+from loopy import to_loopy_type
 
-from argred.expressions import Expr, less, minimum
+from argred.compat.names import filter_reachable_callables
+from argred.compat.targets import with_extended_target
+from argred.ir.expressions import Expr, less, minimum
+from argred.ir.sites import Site, site_ids
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import product
 from argred.schedules.problem import Problem, box_of
 from argred.schedules.table import Machine, Tuning
 from argred.schedules.teams import Team, work_items
 from argred.schedules.writer import ROLLED, Bindings, Writer
-from argred.sites import Site, site_ids
-from argred.targets import with_extended_target
 
 _BYTES_PER_ITEM = 20  # of local memory, for a team's tree and its scan, besides their keys
 

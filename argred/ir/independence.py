@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.tools import find_recursive_dependencies
-from loopy.symbolic import LinearSubscript
+from loopy import LinearSubscript
 
-from argred import domains
-from argred.accesses import Access, accesses_in, accesses_of
-from argred.builder import Instruction, inames_used_by
-from argred.expressions import dependencies, nodes
+from argred.compat.names import find_recursive_dependencies
+from argred.ir import domains
+from argred.ir.accesses import Access, accesses_in, accesses_of
+from argred.ir.builder import Instruction, inames_used_by
+from argred.ir.expressions import dependencies, nodes
 from argred.mappers import expressions_of
 
 
@@ -87,3 +87,13 @@ def is_disjoint_in(kernel: lp.LoopKernel, nest: Sequence[Instruction], name: str
         return points, [None if nodes(e, p.Subscript) or not dependencies(e) <= fixed else e for e in index]
 
     return not any(domains.may_collide(*describe(a), *describe(b), iname) for a in stores for b in touches)
+
+
+def wait_for_bounds(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """loopy starts a loop after the writers of its bounds, without a dependency that says so."""
+
+    def writers(insn: Instruction) -> set[str]:
+        bounds = loop_bounds(kernel, inames_used_by(insn)) & kernel.temporary_variables.keys()
+        return {writer for name in bounds for writer in kernel.writer_map().get(name, ())} - {insn.id}
+
+    return kernel.copy(instructions=[i.copy(depends_on=i.depends_on | writers(i)) for i in kernel.instructions])

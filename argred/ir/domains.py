@@ -10,8 +10,10 @@ from typing import Any
 import islpy as isl
 import pymbolic.primitives as p
 from loopy import LoopKernel
-from loopy.diagnostic import ExpressionToAffineConversionError
-from loopy.symbolic import (
+from pymbolic import flatten
+
+from argred.compat.names import (
+    ExpressionToAffineConversionError,
     aff_to_expr,
     condition_to_set,
     constraint_to_cond_expr,
@@ -19,9 +21,7 @@ from loopy.symbolic import (
     pw_aff_to_expr,
     set_to_cond_expr,
 )
-from pymbolic import flatten
-
-from argred.expressions import Expr, all_of, dependencies, maximum, minimum, substitute
+from argred.ir.expressions import Expr, all_of, dependencies, maximum, minimum, substitute
 
 Domain = Any  # an isl.BasicSet
 SET, PARAM = isl.dim_type.set, isl.dim_type.param

@@ -9,19 +9,18 @@ from typing import Any, NamedTuple
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.array import FixedStrideArrayDimTag
-from loopy.kernel.data import LocalInameTagBase
-from loopy.symbolic import LinearSubscript, ResolvedFunction, SubArrayRef
+from loopy import LinearSubscript
 from pytools import UniqueNameGenerator
 
-from argred import domains
-from argred.accesses import Access, accesses_of, axes_in_bounds, leaves_bounds, remove_inames
-from argred.builder import Auxiliary, Builder, Fragment, empty_kernel, inames_used_by
 from argred.callables import Callee
-from argred.expressions import Expr, dependencies, nodes, substitute, transform
+from argred.compat.names import FixedStrideArrayDimTag, LocalInameTagBase, ResolvedFunction, SubArrayRef
+from argred.ir import domains
+from argred.ir.accesses import Access, accesses_of, axes_in_bounds, leaves_bounds, remove_inames
+from argred.ir.builder import Auxiliary, Builder, Fragment, empty_kernel, inames_used_by
+from argred.ir.expressions import Expr, dependencies, nodes, substitute, transform
+from argred.ir.reduction import by_address
+from argred.ir.sites import SetAside, Site, looks_like_scan, site_ids, with_renamed
 from argred.mappers import expressions_of
-from argred.reduction import by_address
-from argred.sites import SetAside, Site, looks_like_scan, site_ids, with_renamed
 
 
 def innermost_first(kernel: lp.LoopKernel, ids: Collection[str]) -> list[str]:
@@ -43,7 +42,7 @@ def outline_reductions(
         site = Site(kernel, kernel.id_to_insn[insn_id])
         plan = _plan(site, table)
         if plan is not None:
-            while (name := fresh_name(f"argred_{site.ordering}")) in kernel.all_variable_names():
+            while (name := fresh_name(f"argred_{site.comparator}")) in kernel.all_variable_names():
                 pass
             kernel, table[name] = _outline(site, plan, name)
             moved |= site.inner_inames
@@ -63,7 +62,7 @@ def _plan(site: Site, callables: Mapping[Any, Any]) -> _Plan | None:
     """What the callee is made of, or *None* if the loop has to stay."""
     if site.is_tagged() or not site.is_self_contained() or looks_like_scan(site):
         return None
-    if site.ordering.less:  # it may be bound only later, and is a callee already
+    if site.comparator.less:  # it may be bound only later, and is a callee already
         return None
     b = Builder(site.kernel, replacing=site.insn)
     outputs = [p.Variable(b.fresh_name(name)) for name in site.operation.names("out_").fields]
@@ -104,7 +103,7 @@ def _outline(site: Site, plan: _Plan, name: str) -> tuple[lp.LoopKernel, Callee]
     # loopy orders a loop after the writers of its bounds, but knows no such rule for a call.
     for bound in interface.names & kernel.all_params() & kernel.temporary_variables.keys():
         b.after |= kernel.writer_map().get(bound, set())
-    result = [b.temporary(v.name.replace("out", site.ordering.function, 1), None) for v in outputs]
+    result = [b.temporary(v.name.replace("out", site.comparator.function, 1), None) for v in outputs]
     call = ResolvedFunction(name)(*interface.parameters)
     b.emit(lp.CallInstruction, tuple(map(by_address, result)), call, name=f"{site.insn.id}_call")
     for target, value in zip(site.insn.assignees, result, strict=False):

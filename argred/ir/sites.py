@@ -10,14 +10,15 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.symbolic import Reduction, flatten
+from loopy import Reduction
 from pytools.tag import Tag, tag_dataclass
 
-from argred import domains
-from argred.builder import Builder, Fragment, Instruction, inames_used_by
-from argred.expressions import Expr, dependencies, is_true, reduction_inames, substitute
-from argred.ordering import Candidate, Ordering
-from argred.reduction import ArgReduction, declare, keep_winner
+from argred.compat.names import flatten
+from argred.ir import domains
+from argred.ir.builder import Builder, Fragment, Instruction, inames_used_by
+from argred.ir.expressions import Expr, dependencies, is_true, reduction_inames, substitute
+from argred.ir.reduction import ArgReduction, declare, keep_winner
+from argred.ordering import Candidate, Comparator
 
 
 @tag_dataclass
@@ -78,8 +79,8 @@ class Site:
         return operation
 
     @property
-    def ordering(self) -> Ordering:
-        return self.operation.ordering
+    def comparator(self) -> Comparator:
+        return self.operation.comparator
 
     @property
     def inames(self) -> tuple[str, ...]:
@@ -87,7 +88,7 @@ class Site:
 
     @property
     def operand(self) -> Candidate:
-        operand = Candidate.of(self.insn.expression.expr, self.ordering.n_keys)
+        operand = Candidate.of(self.insn.expression.expr, self.comparator.n_keys)
         return replace(operand, found=np.bool_(operand.found)) if type(operand.found) is int else operand
 
     @cached_property
@@ -188,12 +189,12 @@ def expand_to_loop(site: Site, callables: object) -> lp.LoopKernel:
         end
         v, ix, found = best
     """
-    kernel, ordering, dtypes = site.kernel, site.ordering, site.dtypes(callables)
+    kernel, comparator, dtypes = site.kernel, site.comparator, site.dtypes(callables)
     b = Builder(kernel, replacing=site.insn)
     feeders = frozenset(insn.id for insn in site.feeders)
     best = declare(b, "best", dtypes)
     b.after -= feeders
-    b.assign_all(best.fields, ordering.nothing(dtypes).fields)
+    b.assign_all(best.fields, comparator.nothing(dtypes).fields)
     b.after |= feeders
     with b.inside(*site.inames):
         new, name = site.operand, partial(b.let, "candidate")
@@ -202,7 +203,7 @@ def expand_to_loop(site: Site, callables: object) -> lp.LoopKernel:
         else:
             new = new.map(name, dtypes)
         ascending = len(site.inames) == 1 and site.direction(site.inames[0]) > 0
-        keep_winner(b, ordering, dtypes, best, best, new, ascending=ascending)
+        keep_winner(b, comparator, dtypes, best, best, new, ascending=ascending)
     for target, field in zip(site.insn.assignees, best.fields, strict=True):
         if target.name in kernel.arg_dict:
             b.assign(target, field)

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.data import Iname
 from pytools.tag import Tag, tag_dataclass
 
-from argred import domains
-from argred.builder import AUXILIARY, Builder, Instruction, inames_used_by
-from argred.expressions import dependencies
-from argred.finishing import check_in_same_loops, keep_empty_rows
+from argred.compat.names import Iname
+from argred.ir import domains
+from argred.ir.builder import AUXILIARY, Builder, Instruction, inames_used_by
+from argred.ir.expressions import dependencies
+from argred.ir.sites import ArgResult, SetAside, Site, with_renamed
 from argred.mappers import expressions_of
-from argred.sites import ArgResult, SetAside, Site, with_renamed
+from argred.passes.repairs import check_in_same_loops, keep_empty_rows
 
 
 @tag_dataclass

@@ -12,19 +12,22 @@ from os.path import commonprefix
 from typing import Any
 
 import loopy as lp
-from loopy.diagnostic import CannotBranchDomainTree
-from loopy.kernel.array import VectorArrayDimTag
-from loopy.kernel.data import HardwareConcurrentTag, LocalInameTagBase
-from loopy.symbolic import SubArrayRef
 
-from argred import domains
-from argred.accesses import outer_domain
-from argred.builder import Auxiliary, Builder, Instruction, Ragged, inames_used_by
+from argred.compat.names import (
+    CannotBranchDomainTree,
+    HardwareConcurrentTag,
+    LocalInameTagBase,
+    SubArrayRef,
+    VectorArrayDimTag,
+)
 from argred.errors import instruction_error
-from argred.expressions import nodes
+from argred.ir import domains
+from argred.ir.accesses import outer_domain
+from argred.ir.builder import Auxiliary, Builder, Instruction, Ragged, inames_used_by
+from argred.ir.expressions import nodes
+from argred.ir.reduction import by_address, is_step
+from argred.ir.sites import ArgResult, is_site
 from argred.mappers import expressions_of
-from argred.reduction import by_address, is_step
-from argred.sites import ArgResult, is_site
 
 
 def finish(kernel: lp.LoopKernel) -> lp.LoopKernel:

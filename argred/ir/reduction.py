@@ -12,17 +12,22 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
-from loopy.kernel.function_interface import ArrayArgDescriptor, ValueArgDescriptor
-from loopy.library.function import MakeTupleCallable
-from loopy.library.reduction import ReductionOperation, SumReductionOperation
-from loopy.symbolic import ResolvedFunction, SubArrayRef
-from loopy.translation_unit import add_callable_to_table
-from loopy.types import to_loopy_type
+from loopy import to_loopy_type
 
-from argred.builder import Builder, empty_kernel
+from argred.compat.names import (
+    ArrayArgDescriptor,
+    MakeTupleCallable,
+    ReductionOperation,
+    ResolvedFunction,
+    SubArrayRef,
+    SumReductionOperation,
+    ValueArgDescriptor,
+    add_callable_to_table,
+)
 from argred.errors import ArgredError, instruction_error
-from argred.expressions import Expr, truth
-from argred.ordering import Candidate, Ordering, check_value_dtype
+from argred.ir.builder import Builder, empty_kernel
+from argred.ir.expressions import Expr, truth
+from argred.ordering import Candidate, Comparator, check_value_dtype
 
 StepKind = Literal["step", "next", "beats"]
 
@@ -31,56 +36,56 @@ StepKind = Literal["step", "next", "beats"]
 class ArgReduction(ReductionOperation):
     """Reduces ``(*keys, *indices, found)``. *origin* is the instruction that errors name."""
 
-    ordering: Ordering
+    comparator: Comparator
     n_indices: int
     origin: str
 
     def __str__(self) -> str:
-        return f"argred_{self.ordering}"
+        return f"argred_{self.comparator}"
 
     @property
     def arg_count(self) -> int:
-        return self.ordering.n_keys + self.n_indices + 1
+        return self.comparator.n_keys + self.n_indices + 1
 
     def names(self, prefix: str) -> Candidate:
-        return field_names(self.ordering.n_keys, self.n_indices, prefix)
+        return field_names(self.comparator.n_keys, self.n_indices, prefix)
 
     def result_dtypes(self, *dtypes: Any) -> Any:
-        fields = Candidate.of(dtypes, self.ordering.n_keys)
+        fields = Candidate.of(dtypes, self.comparator.n_keys)
         for key in fields.keys:
-            if key is not None and not (self.ordering.less and key.numpy_dtype in (np.complex64, np.complex128)):
+            if key is not None and not (self.comparator.less and key.numpy_dtype in (np.complex64, np.complex128)):
                 check_value_dtype(key.numpy_dtype, f"instruction '{self.origin}'")
         for index in fields.indices:
             if index is not None and index.numpy_dtype.kind not in "iu":
                 raise instruction_error(
                     self.origin,
-                    f"the index of {self.ordering.function} has type {index.numpy_dtype}",
-                    f"Write an integer expression after the value, as in {self.ordering.function}(i, a[i], i)",
+                    f"the index of {self.comparator.function} has type {index.numpy_dtype}",
+                    f"Write an integer expression after the value, as in {self.comparator.function}(i, a[i], i)",
                 )
         return (*dtypes[:-1], to_loopy_type(np.bool_))
 
     def numpy_dtypes(self, dtypes: Iterable[Any]) -> Candidate:
         """The types of the result's fields, given loopy's types of the operand's."""
-        less = self.ordering.less
+        less = self.comparator.less
         if less is not None and less.callee is None:
             raise instruction_error(
                 self.origin,
                 f"the ordering '{less.name}' is unknown",
                 "Bind a comparison to it with argred.register_callable_kernel, or name it in orders=",
             )
-        return Candidate.of([dtype.numpy_dtype for dtype in self.result_dtypes(*dtypes)], self.ordering.n_keys)
+        return Candidate.of([dtype.numpy_dtype for dtype in self.result_dtypes(*dtypes)], self.comparator.n_keys)
 
     def neutral_element(self, *dtypes: Any, callables_table: Any, target: Any) -> Any:
         dtypes = self.result_dtypes(*dtypes)
         make_tuple, _ = MakeTupleCallable(name="make_tuple").with_types(dict(enumerate(dtypes)), callables_table)
         name, callables_table = add_callable_to_table(callables_table, "make_tuple", make_tuple)
-        return ResolvedFunction(name)(*self.ordering.nothing(self.numpy_dtypes(dtypes)).fields), callables_table
+        return ResolvedFunction(name)(*self.comparator.nothing(self.numpy_dtypes(dtypes)).fields), callables_table
 
     def __call__(self, dtypes: Any, operand1: Any, operand2: Any, callables_table: Any, target: Any) -> Any:
         if not hasattr(target, "base"):  # see finishing.py
             problem = "the unit's target was replaced after it was rewritten"
             raise instruction_error(self.origin, problem, "Pass the unit to argred.rewrite once more")
-        step, callables_table = add_step(callables_table, self.ordering, self.numpy_dtypes(dtypes), target)
+        step, callables_table = add_step(callables_table, self.comparator, self.numpy_dtypes(dtypes), target)
         return step(*operand1, *operand2), callables_table
 
 
@@ -131,14 +136,14 @@ def is_step(name: object) -> bool:
 
 
 def add_step(
-    callables: Any, ordering: Ordering, dtypes: Candidate, target: Any, kind: StepKind = "step"
+    callables: Any, comparator: Comparator, dtypes: Candidate, target: Any, kind: StepKind = "step"
 ) -> tuple[Expr, Any]:
     """Put the step for these types into a table of callables. Returns its function and the table.
 
     The kind "next" is a step whose new candidate has the larger index. "beats" only says whether the second
     of two real candidates wins.
     """
-    step = _make_step(ordering, dtypes, target, target.index_dtype, kind)
+    step = _make_step(comparator, dtypes, target, target.index_dtype, kind)
     name = step.name
     while not isinstance(callables.get(name, step), Step):  # the user's
         name += "_"
@@ -166,7 +171,7 @@ def declare(b: Builder, prefix: str, dtypes: Candidate, shape: tuple[Expr, ...] 
 @dataclass(frozen=True)
 class _Judge:
     b: Builder
-    ordering: Ordering
+    comparator: Comparator
 
     def name(self, score: Expr) -> Expr:
         return self.b.let("score", score, np.int32)
@@ -175,10 +180,10 @@ class _Judge:
         return self.b.let("displaces", condition, np.bool_)
 
     def ask(self, condition: Expr, a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
-        assert self.ordering.less is not None
+        assert self.comparator.less is not None
         verdict, answer = self.b.let("is_less", 0, np.int32), self.b.temporary("answer", None)
         with self.b.when(self.b.let("can_ask", condition, np.bool_), "asks"):
-            call = ResolvedFunction(self.ordering.less.callee.name)(*a, *b)
+            call = ResolvedFunction(self.comparator.less.callee.name)(*a, *b)
             self.b.emit(lp.CallInstruction, (by_address(answer),), call, name="ask")
             self.b.assign(verdict, p.If(truth(answer), 1, 0))
         return verdict
@@ -186,7 +191,7 @@ class _Judge:
 
 def keep_winner(
     b: Builder,
-    ordering: Ordering,
+    comparator: Comparator,
     dtypes: Candidate,
     out: Candidate,
     best: Candidate,
@@ -196,7 +201,7 @@ def keep_winner(
     eager: bool = False,
 ) -> None:
     """Emit ``out = new if new wins else best``."""
-    condition = ordering.replaces(new, best, dtypes, _Judge(b, ordering), ascending=ascending, eager=eager)
+    condition = comparator.replaces(new, best, dtypes, _Judge(b, comparator), ascending=ascending, eager=eager)
     wins = b.let("wins", condition, np.bool_)
     for target, yes, no in zip(out.fields[:-1], new.fields, best.fields, strict=False):
         b.assign(target, p.If(wins, yes, no))
@@ -213,10 +218,10 @@ class _Step(Step, lp.CallableKernel):
 
 
 @lru_cache(maxsize=256)
-def _make_step(ordering: Ordering, dtypes: Candidate, target: Any, index_dtype: Any, kind: StepKind) -> Any:
+def _make_step(comparator: Comparator, dtypes: Candidate, target: Any, index_dtype: Any, kind: StepKind) -> Any:
     verdict = kind == "beats"
     best, new, out = (
-        field_names(ordering.n_keys, len(dtypes.indices), prefix).map(p.Variable)
+        field_names(comparator.n_keys, len(dtypes.indices), prefix).map(p.Variable)
         for prefix in ("best_", "new_", "out_")
     )
     passed = slice(-1 if verdict else None)
@@ -229,17 +234,17 @@ def _make_step(ordering: Ordering, dtypes: Candidate, target: Any, index_dtype: 
         lp.ArrayArg(v.name, dtype, shape=(), address_space=lp.AddressSpace.PRIVATE, is_input=False, is_output=True)
         for v, dtype in outputs
     ]
-    words = [f"argred_{ordering}_{kind}", *(dtype.name for dtype in dtypes.fields[:-1])]
-    if not ordering.is_plain:
-        words += ["by", f"{ordering.n_keys}_keys", *([ordering.less.callee.name] if ordering.less else [])]
-    state = lp.KernelState.INITIAL if ordering.less else lp.KernelState.CALLS_RESOLVED
+    words = [f"argred_{comparator}_{kind}", *(dtype.name for dtype in dtypes.fields[:-1])]
+    if not comparator.is_plain:
+        words += ["by", f"{comparator.n_keys}_keys", *([comparator.less.callee.name] if comparator.less else [])]
+    state = lp.KernelState.INITIAL if comparator.less else lp.KernelState.CALLS_RESOLVED
     b = Builder(empty_kernel("_".join(words), args, target=target, index_dtype=index_dtype, state=state))
     if verdict:
-        b.assign(outputs[0][0], ordering.verdict(new, best, dtypes, _Judge(b, ordering)))
+        b.assign(outputs[0][0], comparator.verdict(new, best, dtypes, _Judge(b, comparator)))
     else:
-        keep_winner(b, ordering, dtypes, out, best, new, ascending=kind == "next", eager=kind == "next")
-    if ordering.less:
-        return ordering.less.callee.called_from(b.finish())
+        keep_winner(b, comparator, dtypes, out, best, new, ascending=kind == "next", eager=kind == "next")
+    if comparator.less:
+        return comparator.less.callee.called_from(b.finish())
     arg_ids = [*range(len(inputs)), *range(-1, -1 - len(outputs), -1)]
     descr = ArrayArgDescriptor((), lp.AddressSpace.PRIVATE, ())
     return _Step(

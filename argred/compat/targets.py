@@ -22,7 +22,7 @@ from pytools import memoize_method
 
 from argred.codegen import HALF, MARK, DeviceCode, EveryStage, HalfAsFloat, blank_instance, mixed_in
 from argred.errors import ArgredError, DtypeError, instruction_error
-from argred.finishing import finish
+from argred.passes.repairs import finish
 
 _IGNORE_NAN = ("-cl-fast-relaxed-math", "-cl-finite-math-only", "-ffast-math", "-ffinite-math-only", "-Ofast")
 _FLUSH_SUBNORMALS = (
@@ -62,7 +62,7 @@ def source_by_instruction(t_unit: lp.TranslationUnit) -> Iterator[tuple[str, tup
 @cache
 def source_fingerprint() -> str:
     """Changes with argred's code, so that no cache serves what another version generated."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))).hexdigest()
 
 

@@ -7,18 +7,16 @@ from typing import Any
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.isl_helpers import static_max_of_pw_aff, static_min_of_pw_aff
-from loopy.symbolic import flatten, pw_aff_to_expr
 from pytools.graph import CycleError, compute_topological_order
 
-from argred import domains
-from argred.accesses import remove_inames
-from argred.builder import Auxiliary, Instruction, inames_used_by
-from argred.creation import check_unit, rewrite
+from argred.compat.names import flatten, pw_aff_to_expr, static_max_of_pw_aff, static_min_of_pw_aff
 from argred.errors import ArgredError
-from argred.expressions import Expr, dependencies, transform
-from argred.schedules.independence import is_disjoint_in, is_fresh_in, read_by, written_by
-from argred.schedules.preparation import wait_for_bounds
+from argred.ir import domains
+from argred.ir.accesses import remove_inames
+from argred.ir.builder import Auxiliary, Instruction, inames_used_by
+from argred.ir.expressions import Expr, dependencies, transform
+from argred.ir.independence import is_disjoint_in, is_fresh_in, read_by, wait_for_bounds, written_by
+from argred.passes.creation import check_unit, rewrite
 
 
 def extract(t_unit: lp.TranslationUnit, start: str | None = None, end: str | None = None) -> lp.TranslationUnit:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pymbolic.primitives as p
-from loopy.symbolic import Reduction, TypeCast, UncachedIdentityMapper, UncachedWalkMapper
-from loopy.symbolic import get_dependencies as _get_dependencies
-from loopy.types import to_loopy_type
+from loopy import Reduction, TypeCast, to_loopy_type
+
+from argred.compat.names import UncachedIdentityMapper, UncachedWalkMapper
+from argred.compat.names import get_dependencies as _get_dependencies
 
 #: An expression or a number. pymbolic's own union forbids arithmetic on half of its members.
 Expr = Any

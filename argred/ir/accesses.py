@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import pymbolic.primitives as p
-from loopy import LoopKernel, MultiAssignmentBase
-from loopy.symbolic import Reduction, SubArrayRef
+from loopy import LoopKernel, MultiAssignmentBase, Reduction
 
-from argred import domains
-from argred.domains import Domain
-from argred.expressions import Expr, negate, transform
+from argred.compat.names import SubArrayRef
+from argred.ir import domains
+from argred.ir.domains import Domain
+from argred.ir.expressions import Expr, negate, transform
 
 
 @dataclass(frozen=True)

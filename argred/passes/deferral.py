@@ -15,20 +15,22 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
-from loopy.kernel.creation import apply_single_writer_dependency_heuristic
-from loopy.preprocess import filter_reachable_callables
-from loopy.symbolic import ResolvedFunction
-from loopy.translation_unit import CallablesInferenceContext
-from loopy.types import to_loopy_type
+from loopy import to_loopy_type
 from pytools import UniqueNameGenerator
 
-from argred.expressions import Expr, nodes, transform
-from argred.isolation import isolate, restore_bounds
-from argred.kernel import RewrittenKernel
+from argred.compat.kernel import RewrittenKernel
+from argred.compat.names import (
+    CallablesInferenceContext,
+    ResolvedFunction,
+    apply_single_writer_dependency_heuristic,
+    filter_reachable_callables,
+)
+from argred.compat.targets import with_extended_target
+from argred.ir.expressions import Expr, nodes, transform
+from argred.ir.sites import Site, is_site
 from argred.mappers import expressions_of
-from argred.outlining import can_outline, innermost_first, outline_reductions
-from argred.sites import Site, is_site
-from argred.targets import with_extended_target
+from argred.passes.isolation import isolate, restore_bounds
+from argred.passes.outlining import can_outline, innermost_first, outline_reductions
 
 
 def set_aside(t_unit: lp.TranslationUnit, name: str, ids: Collection[str]) -> lp.TranslationUnit:
@@ -49,7 +51,7 @@ def set_aside(t_unit: lp.TranslationUnit, name: str, ids: Collection[str]) -> lp
     for insn_id in chosen:
         site = Site(kernel, kernel.id_to_insn[insn_id])
         taken = {*kernel.all_variable_names(), *(str(n) for n, c in table.items() if not isinstance(c, Reservation))}
-        function = UniqueNameGenerator(taken)(f"argred_{site.ordering}")
+        function = UniqueNameGenerator(taken)(f"argred_{site.comparator}")
         table[function] = Reservation(function)
         *operands, found = site.insn.expression.expr
         marked = replace(site.insn.expression, expr=(*operands, call(function)(found)))

@@ -11,9 +11,9 @@ from typing import Any
 import loopy as lp
 from loopy.kernel.data import IlpBaseTag, Iname, UnrollTag
 
-from argred import domains
 from argred.errors import ArgredError, instruction_error
-from argred.sites import SetAside, is_site, with_renamed
+from argred.ir import domains
+from argred.ir.sites import SetAside, is_site, with_renamed
 
 
 class _MissingInameError(ArgredError, KeyError):

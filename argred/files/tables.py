@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from argred.errors import ArgredError
-from argred.text import Text, excerpt, nul_hint, read_text
+from argred.files.text import Text, excerpt, nul_hint, read_text
 
 MAX_BYTES = 4 << 20
 MAX_LINES = 100_000

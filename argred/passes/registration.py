@@ -10,24 +10,28 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
-from loopy.library.function import get_loopy_callables
-from loopy.library.reduction import parse_reduction_op
-from loopy.symbolic import ResolvedFunction, SubArrayRef, flatten
-from loopy.tools import LoopyKeyBuilder
 
-from argred import domains
-from argred.builder import AUXILIARY, Builder, Instruction
 from argred.callables import BoundCall, Callee, kernels_of
-from argred.creation import check_unit, make_kernel, rewrite
-from argred.deferral import outline_now
+from argred.compat.names import (
+    LoopyKeyBuilder,
+    ResolvedFunction,
+    SubArrayRef,
+    flatten,
+    get_loopy_callables,
+    parse_reduction_op,
+)
+from argred.compat.targets import with_extended_target
 from argred.errors import ArgredError, instruction_error
-from argred.expressions import Expr, dependencies, nodes, substitute, transform
+from argred.ir import domains
+from argred.ir.builder import AUXILIARY, Builder, Instruction
+from argred.ir.expressions import Expr, dependencies, nodes, substitute, transform
+from argred.ir.reduction import by_address
+from argred.ir.sites import is_site, slope
 from argred.keys.calls import with_signed_abs
 from argred.mappers import expressions_of, needs_rewriting
-from argred.ordering import Comparison
-from argred.reduction import by_address
-from argred.sites import is_site, slope
-from argred.targets import with_extended_target
+from argred.ordering import LessKernel
+from argred.passes.creation import check_unit, make_kernel, rewrite
+from argred.passes.deferral import outline_now
 
 _RESERVED = frozenset(
     """auto bool break case char const constant continue default do double else enum extern float for global goto half
@@ -97,7 +101,7 @@ def _as_function(callee: Any, name: str) -> tuple[lp.LoopKernel, Any]:
     return _squeeze(main).copy(name=name), unit.callables_table.delete(main.name)
 
 
-def as_comparison(callee: Any) -> Comparison:
+def as_comparison(callee: Any) -> LessKernel:
     """A user's kernel as the comparison of an ordering."""
     function, helpers = _as_function(callee, "less")
     inputs = [arg for arg in function.args if not arg.is_output]
@@ -116,7 +120,7 @@ def as_comparison(callee: Any) -> Comparison:
     function = with_signed_abs(function.copy(args=[*inputs, *outputs]), helpers)
     fingerprint = LoopyKeyBuilder()((function, constantdict(helpers)))
     name = f"less_{fingerprint[:8]}"
-    return Comparison(name, len(inputs) // 2, fingerprint, Callee(name, function.copy(name=name), helpers))
+    return LessKernel(name, len(inputs) // 2, fingerprint, Callee(name, function.copy(name=name), helpers))
 
 
 def _bind_comparisons(t_unit: lp.TranslationUnit, name: str, callee: Any) -> lp.TranslationUnit:
@@ -124,13 +128,13 @@ def _bind_comparisons(t_unit: lp.TranslationUnit, name: str, callee: Any) -> lp.
         spelled = [c for by in _calls(expressions_of(insn), "by") for c in by.parameters if _calls(c, name)[:1] == [c]]
         if spelled and needs_rewriting(kernel):
             raise instruction_error(insn.id, f"{name} is an ordering", "Pass the kernel to argred.rewrite first")
-        if not is_site(insn) or getattr((old := insn.expression.operation).ordering.less, "name", None) != name:
+        if not is_site(insn) or getattr((old := insn.expression.operation).comparator.less, "name", None) != name:
             return insn
         less = as_comparison(callee)
-        if less.arity != old.ordering.n_keys:
-            problem = f"{name} compares elements of {less.arity} operand(s), and is given {old.ordering.n_keys}"
+        if less.arity != old.comparator.n_keys:
+            problem = f"{name} compares elements of {less.arity} operand(s), and is given {old.comparator.n_keys}"
             raise instruction_error(insn.id, problem, "Pass one expression for each")
-        operation = replace(old, ordering=replace(old.ordering, less=less))
+        operation = replace(old, comparator=replace(old.comparator, less=less))
         return insn.copy(expression=replace(insn.expression, operation=operation))
 
     for kernel in kernels_of(t_unit):

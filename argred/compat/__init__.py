@@ -1,0 +1,1 @@
+"""All that touches what loopy and PyOpenCL do not document, and isl: private names, subclasses, workarounds."""

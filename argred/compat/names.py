@@ -1,0 +1,62 @@
+"""The names that argred uses from the submodules of loopy. No file outside this folder imports from those."""
+
+from loopy.check import check_bounds
+from loopy.codegen import UnvectorizableError
+from loopy.codegen.control import generate_code_for_sched_index
+from loopy.diagnostic import CannotBranchDomainTree, ExpressionToAffineConversionError
+from loopy.expression import VectorizabilityChecker, dtype_to_type_context
+from loopy.isl_helpers import static_max_of_pw_aff, static_min_of_pw_aff
+from loopy.kernel.array import FixedStrideArrayDimTag, VectorArrayDimTag
+from loopy.kernel.creation import apply_single_writer_dependency_heuristic
+from loopy.kernel.data import (
+    AxisTag,
+    GroupInameTag,
+    HardwareConcurrentTag,
+    Iname,
+    LocalInameTagBase,
+    UnrollHintTag,
+    VectorizeTag,
+    parse_tag,
+)
+from loopy.kernel.function_interface import ArrayArgDescriptor, ValueArgDescriptor, get_kw_pos_association
+from loopy.kernel.tools import find_recursive_dependencies
+from loopy.library.function import MakeTupleCallable, get_loopy_callables
+from loopy.library.reduction import (
+    ArgMaxReductionOperation,
+    ArgMinReductionOperation,
+    ReductionOperation,
+    SumReductionOperation,
+    parse_reduction_op,
+)
+from loopy.match import And, Id, Not, Or, parse_match
+from loopy.preprocess import _preprocess_single_kernel, filter_reachable_callables
+from loopy.schedule import CallKernel, EnterLoop, LeaveLoop, ReturnFromKernel, RunInstruction, get_insn_ids_for_block_at
+from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
+from loopy.symbolic import (
+    LoopyParser,
+    ResolvedFunction,
+    SubArrayRef,
+    TypedCSE,
+    UncachedIdentityMapper,
+    UncachedWalkMapper,
+    aff_to_expr,
+    condition_to_set,
+    constraint_to_cond_expr,
+    flatten,
+    get_dependencies,
+    get_start_subscript_from_sar,
+    guarded_pwaff_from_expr,
+    parse,
+    pw_aff_to_expr,
+    set_to_cond_expr,
+)
+from loopy.target.c import CExpression, DTypeRegistryWrapper, FunctionDeclarationWrapper
+from loopy.tools import LoopyKeyBuilder
+from loopy.translation_unit import (
+    CallablesInferenceContext,
+    add_callable_to_table,
+    make_clbl_inf_ctx,
+    rename_resolved_functions_in_a_single_kernel,
+    resolve_callables,
+)
+from loopy.type_inference import TypeInferenceMapper, TypeReader
