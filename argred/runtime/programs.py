@@ -33,7 +33,7 @@ from argred.runtime.lifetimes import hold
 from argred.runtime.queues import QueueState, state_of
 from argred.runtime.signatures import Extent, Given, Signature
 from argred.schedules import schedule_typed
-from argred.schedules.assembly import Launch, has_own_grid
+from argred.schedules.assembly import GridArguments, has_own_grid
 from argred.schedules.table import Machine
 
 Sizes = tuple[tuple[str, int], ...]
@@ -69,11 +69,11 @@ class _Generated:
     stages: tuple[_Stage, ...]
     signature: Signature
     scratch: Mapping[str, Expr]  # in bytes
-    launches: tuple[Launch, ...]
+    launches: tuple[GridArguments, ...]
 
 
 @lru_cache(maxsize=4)
-def linearized(recipe: Recipe, machine: Machine) -> tuple[lp.TranslationUnit, list[Launch]]:
+def linearized(recipe: Recipe, machine: Machine) -> tuple[lp.TranslationUnit, list[GridArguments]]:
     t_unit = recipe.make(lp.PyOpenCLTarget())
     (name,) = t_unit.entrypoints
     t_unit, launches = (t_unit, []) if has_own_grid(t_unit[name]) else schedule_typed(t_unit, name, machine, None)
@@ -168,7 +168,7 @@ class Call:
             values.update((name, 0) for name in list(values) if name.startswith("value_"))
         self.least_bytes = code.signature.least_bytes(values, given, extents or {})
         for launch in code.launches:
-            launch.add_arguments(values)
+            launch.add_to(values)
         self.partials, self.partial_bytes = state.partials, [_size(e, values) for e in code.scratch.values()]
         self.names = [*(name for name, _ in given), *code.scratch]
         # Only buffers that are measured reach a kernel. For all others it keeps the placeholder.

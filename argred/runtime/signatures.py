@@ -6,14 +6,13 @@ A kernel takes bare pointers, so with another dtype or a shorter buffer it would
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
 
 from argred.errors import ArgumentError, DtypeError
-from argred.schedules.arithmetic import as_python
+from argred.schedules.arithmetic import Formulas
 
 #: The first element that is addressed in a buffer, and the one after the last.
 Extent = tuple[int, int]
@@ -33,8 +32,8 @@ def extent_of(start: int, axes: Iterable[tuple[int, int]]) -> Extent:
 
 class _Parameter(NamedTuple):
     dtype: np.dtype
-    #: Python source for the arguments of :func:`extent_of`, or *None* where the kernel declares no shape.
-    layout: str | None
+    #: The offset, then each axis's length and stride. It is *None* where the kernel declares no shape.
+    layout: Formulas | None
 
 
 class Signature(NamedTuple):
@@ -64,7 +63,7 @@ class Signature(NamedTuple):
                 continue
             if dtype is not None and dtype != wanted and (dtype.kind, wanted.itemsize) != ("b", 1):
                 raise DtypeError(f"'{name}' has dtype {dtype}, but the kernel {self.name} is for {wanted}.")
-            low, high = extents[name] if layout is None else extent_of(*eval(_compiled(layout), {}, values))
+            low, high = extents[name] if layout is None else _extent(*layout(values))
             if low < 0:
                 raise ArgumentError(f"'{name}' reaches before the start of its buffer. Check its offset and strides.")
             if values.get(f"{name}_start") and self.lacks_offset(name):
@@ -84,16 +83,14 @@ class Signature(NamedTuple):
         )
 
 
-def _layout(arg: Any) -> str | None:
+def _layout(arg: Any) -> Formulas | None:
     if arg.shape is None:
         return None
-    axes = (f"({as_python(n)}, {as_python(tag.stride)})" for n, tag in zip(arg.shape, arg.dim_tags, strict=True))
-    return f"{as_python(arg.offset)}, [{', '.join(axes)}]"
+    return Formulas(arg.offset, *(x for n, tag in zip(arg.shape, arg.dim_tags, strict=True) for x in (n, tag.stride)))
 
 
-@cache
-def _compiled(source: str) -> Any:
-    return compile(source, "<argred extent>", "eval")
+def _extent(start: int, *axes: int) -> Extent:
+    return extent_of(start, zip(axes[::2], axes[1::2], strict=True))
 
 
 def dtype_of(name: str, memory: np.ndarray | None, *, is_output: bool = False) -> np.dtype | None:

@@ -16,7 +16,7 @@ from argred.errors import ArgredError
 from argred.ir.sites import site_ids
 from argred.passes.creation import check_unit, rewrite, uses_argred
 from argred.passes.inlining import to_step_form
-from argred.schedules.assembly import Launch, apply_schedule
+from argred.schedules.assembly import GridArguments, apply_schedule
 from argred.schedules.table import Machine
 
 
@@ -55,7 +55,7 @@ def parallelize(t_unit: lp.TranslationUnit, device: Any, sizes: Mapping[str, int
 
 def schedule_typed(
     t_unit: lp.TranslationUnit, name: str, machine: Machine, sizes: Mapping[str, int] | None
-) -> tuple[lp.TranslationUnit, list[Launch]]:
+) -> tuple[lp.TranslationUnit, list[GridArguments]]:
     alone = filter_reachable_callables(lp.infer_unknown_types(t_unit.with_entrypoints(name), expect_completion=True))
     check_bounds(lp.realize_reduction(alone))  # now, while the subscripts are still affine
     alone, launches = apply_schedule(alone, name, machine, sizes)

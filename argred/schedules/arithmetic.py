@@ -9,7 +9,7 @@ import pymbolic
 import pymbolic.primitives as p
 from loopy import TypeCast
 
-from argred.ir.expressions import Expr, cast, choose, dependencies, less, maximum, minimum
+from argred.ir.expressions import Expr, cast, choose, dependencies, less, maximum, minimum, transform
 
 
 def is_known(*sizes: Expr) -> bool:
@@ -21,23 +21,24 @@ def evaluate(size: Expr, values: Mapping[str, int]) -> Expr:
     return int(pymbolic.evaluate(size, values)) if dependencies(size) <= values.keys() else size
 
 
-def as_python(size: Expr) -> str:
-    """*size* as a Python expression, which runs a hundred times as fast as :func:`evaluate`."""
-    if isinstance(size, TypeCast):
-        return as_python(size.child)
-    if isinstance(size, p.If):
-        return f"({as_python(size.then)} if {as_python(size.condition)} else {as_python(size.else_)})"
-    if isinstance(size, p.Comparison):
-        return f"({as_python(size.left)} {size.operator} {as_python(size.right)})"
-    if isinstance(size, p.FloorDiv):  # the kernel may ask for it under a condition that excludes 0
-        return f"({as_python(size.numerator)} // ({as_python(size.denominator)} or 1))"
-    if type(size) in _OPERATORS:
-        parts = (size.shiftee, size.shift) if isinstance(size, p.LeftShift | p.RightShift) else size.children
-        return f"({_OPERATORS[type(size)].join(map(as_python, parts))})"
-    return size.name if isinstance(size, p.Variable) else str(int(size))
+class Formulas:
+    """Integer expressions, compiled for the host. They run a hundred times as fast as :func:`evaluate`, and pickle."""
+
+    def __init__(self, *exprs: Expr) -> None:
+        self._names = sorted(dependencies(exprs))
+        self._function = pymbolic.compile(transform(exprs, _on_host), self._names)
+
+    def __call__(self, values: Mapping[str, int]) -> tuple[int, ...]:
+        return self._function(*map(values.__getitem__, self._names))
 
 
-_OPERATORS = {p.Sum: "+", p.Product: "*", p.LeftShift: "<<", p.RightShift: ">>", p.LogicalAnd: " and "}
+def _on_host(expr: Expr) -> Expr | None:
+    if isinstance(expr, TypeCast):  # Python's integers do not overflow
+        return transform(expr.child, _on_host)
+    if isinstance(expr, p.FloorDiv):  # the kernel may ask for it under a condition that excludes 0
+        numerator, denominator = transform((expr.numerator, expr.denominator), _on_host)
+        return p.FloorDiv(numerator, p.LogicalOr((denominator, 1)))
+    return int(expr) if p.is_constant(expr) else None
 
 
 def product(*factors: Expr) -> Expr:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import loopy as lp
@@ -14,9 +13,9 @@ from argred.callables import kernels_of
 from argred.compat.names import HardwareConcurrentTag
 from argred.ir.accesses import remove_inames
 from argred.ir.builder import Fragment, inames_used_by
-from argred.ir.expressions import substitute
+from argred.ir.expressions import Expr, dependencies, substitute
 from argred.ir.sites import Site, site_ids
-from argred.schedules.arithmetic import as_python, ceil_div, evaluate, is_known, product
+from argred.schedules.arithmetic import Formulas, ceil_div, evaluate, is_known, product
 from argred.schedules.blocking import read_through_blocks, wants_blocks
 from argred.schedules.cpu import CpuSchedule
 from argred.schedules.gpu import GpuSchedule
@@ -32,35 +31,35 @@ _RAGGED_LENGTH = 1024  # stands for a length that differs from row to row
 _UNKNOWN_TERMS = 64  # stands for the length of a sum for which there is no hint
 
 
-@dataclass(frozen=True)
-class Launch:
-    """Computes a nest's grid and what follows from it, for a kernel that takes those as arguments."""
+class GridArguments:
+    """Computes a nest's grid and the sizes that follow from it, for a kernel that takes those as arguments."""
 
-    schedule: Schedule
-    shape: str  # Python source, like *formulas*
-    grid: tuple[str, ...]
-    formulas: str
+    def __init__(self, schedule: Schedule, shape: Shape, grid: Grid, formulas: Mapping[str, Expr]) -> None:
+        self._schedule, self._shape, self._grid = schedule, Formulas(*shape), [size.name for size in grid]
+        # A formula may read earlier ones, so they run in rounds. Few rounds are quicker than many.
+        rounds: defaultdict[int, dict[str, Expr]] = defaultdict(dict)
+        depth: dict[str, int] = {}
+        for name, formula in formulas.items():
+            depth[name] = 1 + max((depth.get(read, 0) for read in dependencies(formula)), default=0)
+            rounds[depth[name]][name] = formula
+        self._rounds = [(list(batch), Formulas(*batch.values())) for batch in rounds.values()]
 
-    def add_arguments(self, values: dict[str, int]) -> None:
-        shape = Shape(*eval(_compiled(self.shape, "eval"), {}, values))
-        values.update(zip(self.grid, self.schedule.grid(shape), strict=True))
-        exec(_compiled(self.formulas, "exec"), {}, values)
-
-
-@cache
-def _compiled(source: str, mode: str) -> Any:
-    return compile(source, "<argred launch>", mode)
+    def add_to(self, values: dict[str, int]) -> None:
+        """Add the arguments to *values*, which has the sizes of the problem."""
+        values.update(zip(self._grid, self._schedule.grid(Shape(*self._shape(values))), strict=True))
+        for names, formulas in self._rounds:
+            values.update(zip(names, formulas(values), strict=True))
 
 
 def apply_schedule(
     t_unit: lp.TranslationUnit, name: str, machine: Machine, sizes: Mapping[str, int] | None
-) -> tuple[lp.TranslationUnit, list[Launch]]:
+) -> tuple[lp.TranslationUnit, list[GridArguments]]:
     """Schedule the kernel *name*, which is typed and in the step form.
 
     If *sizes* is *None*, the grids become arguments, which the returned launches compute.
     """
     kernel, callables = t_unit[name], t_unit.callables_table
-    launches: list[Launch] = []
+    launches: list[GridArguments] = []
     serial = site_ids(kernel)
     if not any(map(has_own_grid, kernels_of(t_unit))):
         kernel, callables, launches, serial = _spread(prepare(kernel, callables), callables, machine, sizes)
@@ -98,7 +97,7 @@ def _pick_schedule(task: Task, machine: Machine, sizes: Mapping[str, int]) -> Sc
 
 def _spread(
     kernel: lp.LoopKernel, callables: Any, machine: Machine, sizes: Mapping[str, int] | None
-) -> tuple[lp.LoopKernel, Any, list[Launch], list[str]]:
+) -> tuple[lp.LoopKernel, Any, list[GridArguments], list[str]]:
     nests = find_nests(kernel)
     tasks = [task for nest in nests if (task := Task.of(kernel, nest, callables)) and wants_blocks(task, sizes or {})]
     for task in tasks:
@@ -126,11 +125,8 @@ def _spread(
             grid = Grid(*(w.argument(name, kernel.index_dtype.numpy_dtype, None) for name in Grid._fields))
         schedule.emit(w, task, typical, grid)
         if sizes is None:
-            formulas = [
-                f"{n} = {as_python(e)}" for n, (_, e) in w.arguments.items() if n not in earlier and e is not None
-            ]
-            shape = ", ".join(map(as_python, typical))
-            launches.append(Launch(schedule, shape, tuple(size.name for size in grid), "\n".join(formulas)))
+            formulas = {n: e for n, (_, e) in w.arguments.items() if n not in earlier and e is not None}
+            launches.append(GridArguments(schedule, typical, grid, formulas))
     return w.replace_body(frozenset().union(*(nest.private for nest in nests))), w.callables, launches, serial
 
 

@@ -94,7 +94,7 @@ def with_sizes(
         t_unit, launches = linearized(recipe, machine)
     values = dict(scalars)
     for launch in launches:
-        launch.add_arguments(values)
+        launch.add_to(values)
     return t_unit, {
         arg.name: values[arg.name] for arg in t_unit.default_entrypoint.args if isinstance(arg, lp.ValueArg)
     }
