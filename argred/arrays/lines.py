@@ -20,14 +20,14 @@ from argred.errors import ArgumentError
 from argred.ordering import Comparator
 from argred.runtime.pacing import launch_work
 from argred.runtime.streaming import done_with
-from argred.schedules.family.base import Source, Style
+from argred.schedules.family.base import KernelConfig, RowSource
 from argred.schedules.table import Machine
 
 
 class Lines(NamedTuple):
     """A source, and its arguments. The first axes of the arrays in *by_row* are the rows'."""
 
-    source: Source
+    source: RowSource
     keys: tuple[np.dtype, ...]
     row_names: tuple[str, ...]
     length: int
@@ -48,13 +48,13 @@ class Lines(NamedTuple):
     def row_shape(self) -> tuple[int, ...]:
         return next(iter(self.by_row.values())).shape[: len(self.row_names)]
 
-    def style(self, machine: Machine, operation: str, shape: str = "contiguous", copies: int = 1) -> Style:
+    def style(self, machine: Machine, operation: str, shape: str = "contiguous", copies: int = 1) -> KernelConfig:
         largest = max(self.length, prod(self.row_shape), *self.sizes.values())
-        return Style.of(machine, machine.tuning(operation, self.keys[0], shape), self.keys, largest, copies)
+        return KernelConfig.of(machine, machine.tuning(operation, self.keys[0], shape), self.keys, largest, copies)
 
     def run(self, space: Workspace, kernel: Any, sizes: Mapping[str, int], arrays: Mapping[str, View]) -> None:
         rows = dict(zip(self.row_names, self.row_shape, strict=True))
-        space.run(kernel, {**self.sizes, **rows, **sizes, "zero": 0}, {**self.by_row, **self.shared, **arrays})
+        space.run(kernel, {**self.sizes, **rows, **sizes}, {**self.by_row, **self.shared, **arrays})
 
     def load(self, machine: Machine, work: float) -> float:
         """In how many launches *work* for each row would just fit. Each further key and operand costs as much again."""

@@ -83,6 +83,6 @@ def scan(space: Workspace, lines: Lines, index: View, value: View | None) -> Non
     plan = kernel.plan(rows, inner, lines.length, lines.units(space.machine, work))
     sizes, arrays = result_arrays(index, value)
     is_split = plan["parts"] > 1
-    arrays["notes"] = space.scratch((rows * plan["parts"],), np.int64) if is_split else index._replace(memory=None)
+    arrays["part_bests"] = space.scratch((rows * plan["parts"],), np.int64) if is_split else index._replace(memory=None)
     for storing in (0, 1) if is_split else (1,):
         lines.run_in_waves(space, kernel, {**plan, **sizes, "storing": storing}, arrays, work)

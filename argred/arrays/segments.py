@@ -119,7 +119,10 @@ def plan_segments(space: Workspace, views: list[View], ranking: ReductionSpec, l
     kernel = Segments(lines.source, lines.style(space.machine, "segment_argmin"), offsets.dtype)
     plan = kernel.plan(length, offsets.shape[0], space.machine.units)
     lines.run(
-        space, kernel, plan, {"offsets": offsets, "index": index, "notes": space.scratch((plan["n_notes"],), np.int64)}
+        space,
+        kernel,
+        plan,
+        {"offsets": offsets, "index": index, "scratch": space.scratch((plan["scratch_length"],), np.int64)},
     )
     for k, value in zip(wanted, values, strict=True):
         take(space, ranking, inputs[k], _one_row(index), _one_row(value))

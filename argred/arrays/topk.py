@@ -181,7 +181,7 @@ def _sort(
     rows = prod(lines.row_shape)
     plan = sort.plan(rows, listing, k, space.machine.units)
     sizes, results = result_arrays(index, value)
-    dtypes = (*lines.keys, sort.style.position_dtype)
+    dtypes = (*lines.keys, sort.config.position_dtype)
 
     def runs(*, is_needed: bool) -> list[View]:
         unused = index._replace(memory=None)
@@ -191,12 +191,12 @@ def _sort(
         return {f"{prefix}{k}": view for k, view in enumerate(views)}
 
     new, old = runs(is_needed=plan["pieces"] > 1), runs(is_needed=plan["pieces"] > 2)
-    work = _MOVE_WORK * listing.entries * min(k.bit_length() + 1, tile_bits(sort.style))
+    work = _MOVE_WORK * listing.entries * min(k.bit_length() + 1, tile_bits(sort.config))
     lines.run_in_waves(space, sort, {**plan, **sizes}, {"listed": listed, **results, **named("new", new)}, work)
-    merge = MergeRuns(sort.source, sort.style)
-    for level in range(tile_bits(sort.style), bits_for(listing.entries)):
+    merge = MergeRuns(sort.source, sort.config)
+    for level in range(tile_bits(sort.config), bits_for(listing.entries)):
         old, new = new, old
         work = 2 * _MOVE_WORK * min(listing.entries, k * ceil_div(listing.entries, 2 << level))  # through memory
         merging = merge.plan(rows, listing.entries, k, level, lines.units(space.machine, work))
         arrays = {**results, **named("old", old), **named("new", new)}
-        lines.run_in_waves(space, merge, {**merging, **sizes, "pitch": plan["pitch"]}, arrays, work)
+        lines.run_in_waves(space, merge, {**merging, **sizes}, arrays, work)

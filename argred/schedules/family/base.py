@@ -27,7 +27,7 @@ from argred.schedules.writer import ROLLED, Bindings, Writer
 _BYTES_PER_ITEM = 20  # of local memory, for a team's tree and its scan, besides their keys
 
 
-class Source(Protocol):
+class RowSource(Protocol):
     """A recipe for a kernel with one arg-reduction over ``0 <= j < length``, whose index is ``j``."""
 
     @property
@@ -39,7 +39,7 @@ class Source(Protocol):
     def report(self, key: Expr) -> Expr: ...
 
 
-class Style(NamedTuple):
+class KernelConfig(NamedTuple):
     """All that a kernel is compiled for, besides its source."""
 
     is_gpu: bool
@@ -48,7 +48,9 @@ class Style(NamedTuple):
     position_dtype: np.dtype  # of loop counters, and of the numbers of rows and of elements in a row
 
     @classmethod
-    def of(cls, machine: Machine, tuning: Tuning, keys: Sequence[np.dtype], largest: int, copies: int = 1) -> Style:
+    def of(
+        cls, machine: Machine, tuning: Tuning, keys: Sequence[np.dtype], largest: int, copies: int = 1
+    ) -> KernelConfig:
         """Local memory has room for *copies* of each element with its position."""
         position = np.dtype(np.int32 if largest < 2**31 - 2**24 else np.int64)  # with room to overshoot
         if machine.kind == "cpu":
@@ -71,23 +73,23 @@ class Style(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kernel(ABC):
+class RowKernel(ABC):
     """A recipe for one of the family's kernels."""
 
-    source: Source
-    style: Style
+    source: RowSource
+    config: KernelConfig
 
     @abstractmethod
-    def write(self, c: Canvas) -> None:
+    def write(self, c: RowWriter) -> None:
         """Emit the body."""
 
     def make(self, target: Any) -> lp.TranslationUnit:
-        canvas = Canvas(self.source, self.style, target)
-        self.write(canvas)
-        return canvas.finish(type(self).__name__.lower())
+        writer = RowWriter(self.source, self.config, target)
+        self.write(writer)
+        return writer.finish(type(self).__name__.lower())
 
 
-def typed_problem(source: Source, target: Any, index_dtype: Any = np.int64) -> tuple[lp.TranslationUnit, Problem]:
+def typed_problem(source: RowSource, target: Any, index_dtype: Any = np.int64) -> tuple[lp.TranslationUnit, Problem]:
     t_unit = source.make(target)
     t_unit = t_unit.with_kernel(t_unit.default_entrypoint.copy(index_dtype=to_loopy_type(index_dtype)))
     t_unit = filter_reachable_callables(lp.infer_unknown_types(with_extended_target(t_unit), expect_completion=True))
@@ -98,12 +100,12 @@ def typed_problem(source: Source, target: Any, index_dtype: Any = np.int64) -> t
     return t_unit, problem
 
 
-class Canvas:
+class RowWriter:
     """A source's kernel, whose body is written anew."""
 
-    def __init__(self, source: Source, style: Style, target: Any) -> None:
-        self.source, self.style = source, style
-        self.t_unit, self.problem = typed_problem(source, target, style.position_dtype)
+    def __init__(self, source: RowSource, config: KernelConfig, target: Any) -> None:
+        self.source, self.config = source, config
+        self.t_unit, self.problem = typed_problem(source, target, config.position_dtype)
         problem = self.problem
         box = box_of(problem.kernel, problem.site.insn.within_inames, ())
         self.ranges = sorted(box.ranges if box else (), key=lambda span: span.iname)
@@ -137,31 +139,31 @@ class Canvas:
 
     def tile(self, name: str, dtype: Any, size: int) -> Expr:
         """An array that a group shares. loopy places no barriers for it: it cannot see who owns an element."""
-        space = lp.AddressSpace.LOCAL if self.style.is_gpu else lp.AddressSpace.PRIVATE
+        space = lp.AddressSpace.LOCAL if self.config.is_gpu else lp.AddressSpace.PRIVATE
         array = self.w.temporary(name, dtype, (size,), address_space=space)
         self._tiles.add(array.name)
         return array
 
     def barrier(self) -> None:
-        if self.style.group_size > 1:
+        if self.config.group_size > 1:
             self.w.local_barrier()
 
     @contextmanager
     def work_items(self, groups: str) -> Iterator[tuple[Expr, Expr]]:
-        with work_items(self.w, self.scalar(groups), self.style.group_size) as place:
+        with work_items(self.w, self.scalar(groups), self.config.group_size) as place:
             yield place
 
     @contextmanager
     def wave(self) -> Iterator[tuple[Expr, Expr]]:
         """The work-items of ``groups`` groups. On a CPU a launch runs ``wave_groups`` of them, from ``first_group``."""
-        with self.work_items("groups" if self.style.is_gpu else "wave_groups") as (group, item):
-            yield group if self.style.is_gpu else self.w.size("group", self.scalar("first_group") + group), item
+        with self.work_items("groups" if self.config.is_gpu else "wave_groups") as (group, item):
+            yield group if self.config.is_gpu else self.w.size("group", self.scalar("first_group") + group), item
 
     def row(self, number: Expr) -> Bindings:
         return self.w.point(self.ranges, number, {})
 
     def position(self, name: str, value: Expr) -> Expr:
-        return self.w.size(name, value, self.style.position_dtype.type)
+        return self.w.size(name, value, self.config.position_dtype.type)
 
     def read(self, at: Bindings, position: Expr) -> Candidate:
         return self.problem.evaluate(self.w, self.problem.at_offset(self.w, at, position))
@@ -194,11 +196,11 @@ class Canvas:
         """The integer *a* if *wins* is 1, and *b* if it is 0.
 
         For a CPU, LLVM would turn any select that it recognises into a branch, which a sort mispredicts half of
-        the time. It cannot see through the argument ``zero``.
+        the time. It cannot see through the argument ``opaque_zero``.
         """
-        if self.style.is_gpu:
+        if self.config.is_gpu:
             return p.If(less(0, wins), a, b)
-        return b + p.BitwiseAnd((a - b, self.small("zero") - wins))
+        return b + p.BitwiseAnd((a - b, self.small("opaque_zero") - wins))
 
     def bisect(self, low: Expr, high: Expr, steps: Expr, dtype: Any, goes_on: Any) -> Expr:
         """The first number from *low* up to *high* for which *goes_on* gives false. ``2**steps > high - low``."""

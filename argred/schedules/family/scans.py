@@ -14,29 +14,29 @@ from argred.ir.expressions import Expr, all_of, choose, less, minimum
 from argred.ir.reduction import declare
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
-from argred.schedules.family.base import Canvas, Kernel
+from argred.schedules.family.base import RowKernel, RowWriter
 from argred.schedules.teams import Team
 from argred.schedules.writer import ROLLED, items
 
 
 @dataclass(frozen=True)
-class Scan(Kernel):
+class Scan(RowKernel):
     strided: bool  # do neighbours in memory belong to different rows?
 
     def plan(self, rows: int, inner: int, length: int, units: int) -> dict[str, int]:
         """The scalar arguments, for *rows* rows of which *inner* are neighbours in memory."""
-        style, tuning = self.style, self.style.tuning
-        wave, group_bits = units * tuning.wave_per_unit, bits_for(style.group_size)
-        if style.is_gpu:
-            bits = bits_for(ceil_div(length, style.chunk))
+        config, tuning = self.config, self.config.tuning
+        wave, group_bits = units * tuning.wave_per_unit, bits_for(config.group_size)
+        if config.is_gpu:
+            bits = bits_for(ceil_div(length, config.chunk))
             if not self.strided:
                 bits = min(max(bits, bits_for(min(tuning.min_team, length))), group_bits)
-            elif rows >= wave * style.group_size:
+            elif rows >= wave * config.group_size:
                 bits = 0
             else:
                 bits = clamp(bits, 0, group_bits - bits_for(min(inner, tuning.tile_rows)))
-            chunk = min(style.chunk, ceil_div(length, 1 << bits) | 1)
-            tiles, step = ceil_div(rows, style.group_size >> bits), chunk << bits
+            chunk = min(config.chunk, ceil_div(length, 1 << bits) | 1)
+            tiles, step = ceil_div(rows, config.group_size >> bits), chunk << bits
             parts = min(wave // tiles, length // (4 * step)) if 4 * tiles < wave else 1
         else:
             bits, chunk, step = 0, 1, 1
@@ -44,35 +44,43 @@ class Scan(Kernel):
             parts = min(2 * units // tiles, 4 * rows * length // tuning.group_bytes, length) if tiles < units else 1
         part_length = ceil_div(ceil_div(length, max(parts, 1)), step) * step
         parts = ceil_div(length, part_length)
-        crew = tiles if style.is_gpu else clamp(4 * rows * length // tuning.group_bytes, 1, min(tiles, wave))
-        sizes = {"bits": bits, "chunk": chunk, "tiles": tiles, "crew": crew, "part_length": part_length}
-        return {**sizes, "parts": parts, "groups": crew * parts}
+        groups_per_part = (
+            tiles if config.is_gpu else clamp(4 * rows * length // tuning.group_bytes, 1, min(tiles, wave))
+        )
+        sizes = {
+            "team_bits": bits,
+            "chunk": chunk,
+            "tiles": tiles,
+            "groups_per_part": groups_per_part,
+            "part_length": part_length,
+        }
+        return {**sizes, "parts": parts, "groups": groups_per_part * parts}
 
     @property
     def _tile_rows(self) -> int:
-        return self.style.tuning.tile_rows if self.strided else 1
+        return self.config.tuning.tile_rows if self.strided else 1
 
-    def write(self, c: Canvas) -> None:
-        w, crew, part_length = c.w, c.scalar("crew"), c.scalar("part_length")
+    def write(self, c: RowWriter) -> None:
+        w, groups_per_part, part_length = c.w, c.scalar("groups_per_part"), c.scalar("part_length")
         with c.wave() as (group, item):
-            part = w.size("part", quotient(group, crew))
-            member, first = w.size("member", group - part * crew), c.position("first", part * part_length)
+            part = w.size("part", quotient(group, groups_per_part))
+            member, first = w.size("member", group - part * groups_per_part), c.position("first", part * part_length)
             count = c.position("count", minimum(part_length, c.length - first))
-            if self.style.is_gpu:
+            if self.config.is_gpu:
                 self._by_teams(c, item, member, part, first, count)
             else:
-                with w.my_block("tile", c.scalar("tiles"), member, crew) as tile:
+                with w.my_block("tile", c.scalar("tiles"), member, groups_per_part) as tile:
                     self._in_sequence(c, tile, part, first, count)
 
-    def _before(self, c: Canvas, team: Team, row: Expr, part: Expr) -> Candidate:
+    def _before(self, c: RowWriter, team: Team, row: Expr, part: Expr) -> Candidate:
         """The best of the earlier parts."""
         count = choose(_is_storing(c), part, 0)
-        return c.best_of_listed(team, c.row(row), c.array("notes", np.int64), row * c.scalar("parts"), count)
+        return c.best_of_listed(team, c.row(row), c.array("part_bests", np.int64), row * c.scalar("parts"), count)
 
-    def _note(self, c: Canvas, row: Expr, part: Expr, best: Candidate) -> None:
-        c.w.assign(c.array("notes", np.int64)[row * c.scalar("parts") + part], best.indices[0])
+    def _note(self, c: RowWriter, row: Expr, part: Expr, best: Candidate) -> None:
+        c.w.assign(c.array("part_bests", np.int64)[row * c.scalar("parts") + part], best.indices[0])
 
-    def _in_sequence(self, c: Canvas, tile: Expr, part: Expr, first: Expr, count: Expr) -> None:
+    def _in_sequence(self, c: RowWriter, tile: Expr, part: Expr, first: Expr, count: Expr) -> None:
         """One work-item takes a tile of neighbouring rows side by side."""
         w, size = c.w, self._tile_rows
         first_row, bests = w.size("first_row", tile * size), c.problem.start(w, (size,))
@@ -90,15 +98,15 @@ class Scan(Kernel):
         with w.loop("r", choose(_is_storing(c), 0, rows)) as r:
             self._note(c, first_row + r, part, items(bests, r))
 
-    def _by_teams(self, c: Canvas, item: Expr, tile: Expr, part: Expr, first: Expr, count: Expr) -> None:
+    def _by_teams(self, c: RowWriter, item: Expr, tile: Expr, part: Expr, first: Expr, count: Expr) -> None:
         """A team takes its part in rounds. In each, a worker walks a chunk of neighbours in local memory."""
-        w, problem, size, chunk = c.w, c.problem, self.style.group_size, c.small("chunk")
-        team = Team.join(w, size, item, c.small("bits"), rows_first=self.strided)
+        w, problem, size, chunk = c.w, c.problem, self.config.group_size, c.small("chunk")
+        team = Team.join(w, size, item, c.small("team_bits"), rows_first=self.strided)
         row = w.size("row", shift_left(tile, team.row_bits) + team.slot)
         is_row, row = w.let("is_row", less(row, c.rows), np.bool_), w.size("row", minimum(row, c.rows - 1))
         at, carry = c.row(row), self._before(c, team, row, part)
-        keys = tuple(c.tile("key", dtype, size * self.style.chunk) for dtype in problem.dtypes.keys)
-        tile_of = Candidate(keys, (c.tile("winner", self.style.position_dtype, size * self.style.chunk),), True)
+        keys = tuple(c.tile("key", dtype, size * self.config.chunk) for dtype in problem.dtypes.keys)
+        tile_of = Candidate(keys, (c.tile("winner", self.config.position_dtype, size * self.config.chunk),), True)
         step, mine = w.small("round_length", shift_left(chunk, team.bits)), w.small("mine", team.item * chunk)
 
         def in_memory_order(u: Expr) -> tuple[Expr, Expr]:
@@ -151,5 +159,5 @@ class Scan(Kernel):
             self._note(c, row, part, carry)
 
 
-def _is_storing(c: Canvas) -> Expr:
+def _is_storing(c: RowWriter) -> Expr:
     return less(0, c.small("storing"))

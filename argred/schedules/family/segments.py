@@ -22,7 +22,7 @@ from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, 
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
 from argred.schedules.cpu import CpuSchedule, Share
-from argred.schedules.family.base import Canvas, Kernel
+from argred.schedules.family.base import RowKernel, RowWriter
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.teams import Team
 from argred.schedules.tracker import Tracker, fold_square, widened
@@ -34,16 +34,16 @@ _BLOCK = 9  # chunks. It is odd, so that the work-items that sum up neighbouring
 
 
 @dataclass(frozen=True)
-class Segments(Kernel):
+class Segments(RowKernel):
     offset_dtype: np.dtype
 
     def plan(self, length: int, n_offsets: int, units: int) -> dict[str, int]:
-        """The scalar arguments, and under "n_notes" the size of the array ``notes``."""
-        style, most = self.style, units * self.style.tuning.groups_per_unit
-        if style.is_gpu:
-            tile = style.group_size * style.chunk
+        """The scalar arguments, and under "scratch_length" the size of the array ``scratch``."""
+        config, most = self.config, units * self.config.tuning.groups_per_unit
+        if config.is_gpu:
+            tile = config.group_size * config.chunk
         else:
-            tile = max(ceil_div(length, clamp(4 * length // style.tuning.group_bytes, 1, most)), 1)
+            tile = max(ceil_div(length, clamp(4 * length // config.tuning.group_bytes, 1, most)), 1)
         tiles = max(ceil_div(length, tile), 1)
         rounds = ceil_div(tiles, most)
         parts = ceil_div(tiles, rounds)
@@ -53,46 +53,46 @@ class Segments(Kernel):
             "rounds": rounds,
             "parts": parts,
             "n_offsets": n_offsets,
-            "limit": length,
+            "length": length,
         }
-        searches = {"searches": ceil_div(tiles + 1, style.group_size), "probes": n_offsets.bit_length()}
-        return {**sizes, **searches, "n_notes": tiles + parts + 2}
+        searches = {"searches": ceil_div(tiles + 1, config.group_size), "probes": n_offsets.bit_length()}
+        return {**sizes, **searches, "scratch_length": tiles + parts + 2}
 
-    def write(self, c: Canvas) -> None:
+    def write(self, c: RowWriter) -> None:
         stages = _Stages(c, self.offset_dtype)
         stages.locate_tiles()
         c.w.global_barrier()
         with c.work_items("parts") as (part, item):
-            (stages.by_chunks if self.style.is_gpu else stages.by_segments)(part, item)
+            (stages.by_chunks if self.config.is_gpu else stages.by_segments)(part, item)
         c.w.global_barrier()
         stages.join_parts()
 
 
 class _Stages:
-    def __init__(self, c: Canvas, offset_dtype: np.dtype) -> None:
+    def __init__(self, c: RowWriter, offset_dtype: np.dtype) -> None:
         self.c, self.w, self.offset_dtype = c, c.w, offset_dtype
         self.tile_length, self.tiles, self.rounds = map(c.scalar, ("tile_length", "tiles", "rounds"))
-        self.n_offsets, self.notes = c.scalar("n_offsets"), c.array("notes", np.int64)
+        self.n_offsets, self.scratch = c.scalar("n_offsets"), c.array("scratch", np.int64)
         self.index = c.array("index", np.int64)
         self.at: Bindings = {span.iname: 0 for span in c.ranges}
         # The notes: a flag for wrong offsets, an offset's number for each edge of a tile, a position for each part.
-        self.is_wrong, self.first_leftover = self.notes[0], self.tiles + 2
+        self.is_wrong, self.first_leftover = self.scratch[0], self.tiles + 2
 
     def offset(self, number: Expr) -> Expr:
         return self.w.let("offset", self.c.element("offsets", self.offset_dtype, number), np.int64)
 
     def offsets_before(self, tile: Expr) -> Expr:
-        return self.w.size("offsets_before", self.notes[1 + minimum(tile, self.tiles)])
+        return self.w.size("offsets_before", self.scratch[1 + minimum(tile, self.tiles)])
 
     def locate_tiles(self) -> None:
         c, w = self.c, self.w
         with c.work_items("searches") as (group, item):
-            tile = w.size("tile", group * c.style.group_size + item)
+            tile = w.size("tile", group * c.config.group_size + item)
             with w.when(less(tile, self.tiles + 1), "is_edge"):
                 edge = w.size("edge", tile * self.tile_length)
                 low, high = choose(less(tile, self.tiles), 0, self.n_offsets), choose(less(0, tile), self.n_offsets, 0)
                 found = c.bisect(low, high, c.small("probes"), np.int64, lambda k: less(self.offset(k), edge + 1))
-                w.assign(self.notes[1 + tile], found)
+                w.assign(self.scratch[1 + tile], found)
                 w.assign(self.is_wrong, 0, predicates=frozenset([less(tile, 1)]))
 
     def ends(self, number: Expr) -> tuple[Expr, Expr]:
@@ -109,9 +109,9 @@ class _Stages:
 
     def by_segments(self, part: Expr, item: Expr) -> None:
         """A CPU's work-item has one tile. It reduces the segments in batches, and last what is left over."""
-        c, w, width = self.c, self.w, self.c.style.tuning.lanes
+        c, w, width = self.c, self.w, self.c.config.tuning.lanes
         base = w.size("base", part * self.tile_length)
-        stop = w.size("stop", minimum(base + self.tile_length, c.scalar("limit")))
+        stop = w.size("stop", minimum(base + self.tile_length, c.length))
         first, last = self.offsets_before(part), self.offsets_before(part + 1)
         with w.loop("batch", ceil_div(last - first + 1, width)) as batch:
             number = w.size("number", first + batch * width)
@@ -127,7 +127,7 @@ class _Stages:
 
     def _short_ones(self, number: Expr, base: Expr, stop: Expr, is_done: Expr) -> Expr:
         """Reduce those of a batch that have a few vectors each, and fold them together. Returns how many."""
-        w, problem, width = self.w, self.c.problem, self.c.style.tuning.lanes
+        w, problem, width = self.w, self.c.problem, self.c.config.tuning.lanes
         tracker = Tracker(w, problem, widened(problem.dtypes.value), (2 * width,), width)
         lanes, starts = (
             w.vectors("lane_number", tracker.ticket_dtype, (), width),
@@ -178,16 +178,16 @@ class _Stages:
         with w.when(all_of(less(last - 1, number), less(0, number), less(number, self.n_offsets)), "is_leftover"):
             w.assign_all((start, end), (maximum(self.offset(number - 1), base), stop))
         share = Share(0, 1, start, w.size("count", maximum(end, start) - start))
-        CpuSchedule(c.style.tuning, 1).along(w, c.problem, self.at, best, share)
+        CpuSchedule(c.config.tuning, 1).along(w, c.problem, self.at, best, share)
         with w.when(all_of(less(0, number), less(number, last)), "is_segment"):
             w.assign(self.index[number - 1], best.indices[0])
         with w.when(less(last - 1, number), "is_leftover"):
-            w.assign(self.notes[self.first_leftover + part], best.indices[0])
+            w.assign(self.scratch[self.first_leftover + part], best.indices[0])
 
     def by_chunks(self, part: Expr, item: Expr) -> None:
         """A GPU's group puts a tile into local memory, and each work-item walks a chunk of it."""
-        c, w, size = self.c, self.w, self.c.style.group_size
-        tile, item, bits = _LocalTile(c), w.small("item", item), 8 * c.style.position_dtype.itemsize
+        c, w, size = self.c, self.w, self.c.config.group_size
+        tile, item, bits = _LocalTile(c), w.small("item", item), 8 * c.config.position_dtype.itemsize
         # What the round before left over. The rounds take turns on the two places.
         carried = c.problem.dtypes.map(lambda dtype: c.tile("carried", dtype, 2))
         with w.when(less(item, 1), "is_leader"):
@@ -197,7 +197,7 @@ class _Stages:
         with w.loop("round", rounds, ROLLED) as turn:
             number, side = w.let("tile", part * self.rounds + turn), w.small("side", p.BitwiseAnd((turn, 1)))
             base = w.let("base", number * tile.length)
-            stop = w.let("stop", minimum(base + tile.length, c.position("limit", c.scalar("limit"))))
+            stop = w.let("stop", minimum(base + tile.length, c.position("length", c.length)))
             count, following = w.let("count", behind - first), w.let("following", self.offsets_before(number + 2))
             tile.load(self.at, base, item)
             c.barrier()
@@ -225,17 +225,17 @@ class _Stages:
             c.barrier()
         with w.when(less(item, 1), "is_leader"):
             leftover = items(carried, w.small("side", p.BitwiseAnd((rounds, 1))))
-            w.assign(self.notes[self.first_leftover + part], leftover.indices[0])
+            w.assign(self.scratch[self.first_leftover + part], leftover.indices[0])
 
     def join_parts(self) -> None:
-        c, w, size = self.c, self.w, self.c.style.group_size
+        c, w, size = self.c, self.w, self.c.config.group_size
         with c.work_items("parts") as (part, item):
             team, part_length = Team.whole_group(w, size, item), w.size("part_length", self.rounds * self.tile_length)
             number, origin = self.offsets_before(part * self.rounds), w.let("origin", part, np.int64)
             ends_here = all_of(less(0, number), less(number, self.offsets_before((part + 1) * self.rounds)))
             with w.when(all_of(less(self.is_wrong, 1), ends_here), "ends_here"):
                 w.assign(origin, quotient(self.offset(number - 1), part_length))
-            best = c.best_of_listed(team, self.at, self.notes, self.first_leftover + origin, part - origin)
+            best = c.best_of_listed(team, self.at, self.scratch, self.first_leftover + origin, part - origin)
             with w.when(all_of(less(team.item, 1), less(origin, part)), "spans_parts"):
                 c.problem.keep_better(w, best, c.read(self.at, self.index[number - 1]))
                 w.assign(self.index[number - 1], best.indices[0])
@@ -247,8 +247,8 @@ class _Stages:
 class _LocalTile:
     """Elements in local memory, from which a few reads give the best of any segment."""
 
-    def __init__(self, c: Canvas) -> None:
-        self.c, self.w, self.size, self.chunk = c, c.w, c.style.group_size, c.style.chunk
+    def __init__(self, c: RowWriter) -> None:
+        self.c, self.w, self.size, self.chunk = c, c.w, c.config.group_size, c.config.chunk
         self.length, self.blocks = self.size * self.chunk, self.size // _BLOCK
         self.keys = tuple(c.tile("key", dtype, self.length) for dtype in c.problem.dtypes.keys)
         #: First 1 at the last element of each segment. Then where in the chunk the segment's best so far is.
@@ -262,7 +262,7 @@ class _LocalTile:
         with w.when(is_whole, "is_whole"), w.loop("u", self.chunk, "unr_hint") as u:  # one address serves all loads
             new = c.read(at, base + item + u * self.size)
             w.assign_all([key[u * self.size + item] for key in self.keys], new.keys)
-        with w.loop("u", choose(is_whole, 0, self.chunk), ROLLED) as u:
+        with w.loop("u", choose(all_of(negate(is_whole), less(0, c.length)), self.chunk, 0), ROLLED) as u:
             c.fill(self.keys, u * self.size + item, at, base + u * self.size + item)
         with w.loop("u", self.chunk, "unr_hint") as u:
             w.assign(self.marks[u * self.size + item], 0)

@@ -16,7 +16,7 @@ from argred.codegen import BitCount, lane_dtype
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
-from argred.schedules.family.base import Canvas, Kernel
+from argred.schedules.family.base import RowKernel, RowWriter
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.writer import ROLLED, Bindings
 
@@ -25,18 +25,18 @@ _BLOCK = 2048  # elements that are read in sequence
 
 
 @dataclass(frozen=True)
-class Select(Kernel):
+class Select(RowKernel):
     """Writes k positions for each part of each row into ``listed``."""
 
     @property
     def window(self) -> int:
-        return min(self.style.tuning.lanes << (self.style.per_item.bit_length() - 1), 64)  # a bit for each
+        return min(self.config.tuning.lanes << (self.config.per_item.bit_length() - 1), 64)  # a bit for each
 
     def suits(self, length: int, k: int) -> bool:
         return k <= _MAX_K and length >= max(4 * k, self.window)
 
     def plan(self, rows: int, length: int, k: int, units: int) -> dict[str, int]:
-        tuning = self.style.tuning
+        tuning = self.config.tuning
         wanted = min(ceil_div(2 * units, rows), length // max(16 * k, tuning.group_bytes // 4, 1)) if units > 1 else 1
         parts = max(wanted, 1)
         part_length = length // parts
@@ -47,9 +47,9 @@ class Select(Kernel):
         leap = next(leap for leap in range(int(0.618 * blocks), blocks + 1) if gcd(leap, blocks) == 1)
         groups = clamp(4 * rows * length // tuning.group_bytes, 1, min(rows * parts, units * tuning.groups_per_unit))
         sizes = {"parts": parts, "part_length": part_length, "blocks": blocks, "leap": leap}
-        return {**sizes, "groups": groups, "kept": k, "depth": k.bit_length() - 1}
+        return {**sizes, "groups": groups, "kept": k, "depth": k.bit_length() - 1, "opaque_zero": 0}
 
-    def write(self, c: Canvas) -> None:
+    def write(self, c: RowWriter) -> None:
         w, parts, part_length, k = c.w, c.scalar("parts"), c.scalar("part_length"), c.small("kept")
         with c.wave() as (group, _), w.my_block("job", c.rows * parts, group, c.scalar("groups")) as job:
             row = w.size("row", quotient(job, parts))
@@ -69,9 +69,9 @@ class Select(Kernel):
             with w.loop("leaf", k) as leaf:
                 w.assign(c.array("listed", np.int64)[job * k + leaf], tree.node(k + leaf).indices[0])
 
-    def _offer(self, c: Canvas, tree: _Tree, at: Bindings, low: Expr, first: Expr, stop: Expr) -> None:
+    def _offer(self, c: RowWriter, tree: _Tree, at: Bindings, low: Expr, first: Expr, stop: Expr) -> None:
         """Offer the elements from *first* to *stop* of the window at *low*."""
-        w, problem, width = c.w, c.problem, self.style.tuning.lanes
+        w, problem, width = c.w, c.problem, self.config.tuning.lanes
         end = ceil_div(c.length, width) * width if problem.blocked_streams else c.length
         low = c.position("low", minimum(low, end - self.window))
         keys = tuple(w.temporary("key", dtype, (self.window,)) for dtype in problem.dtypes.keys)
@@ -113,7 +113,7 @@ class Select(Kernel):
 class _Tree:
     """Node v has the children 2v and 2v + 1. The leaves are k to 2k - 1. Each node knows the leaf that it copies."""
 
-    def __init__(self, c: Canvas) -> None:
+    def __init__(self, c: RowWriter) -> None:
         self.c, self.w, self.k = c, c.w, c.small("kept")
         self.dtypes = (*c.problem.dtypes.fields[:-1], np.int32)
         self.arrays = [c.w.temporary("tree", dtype, (2 * _MAX_K,)) for dtype in self.dtypes]

@@ -16,7 +16,7 @@ import pymbolic.primitives as p
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
-from argred.schedules.family.base import Canvas, Kernel, Style
+from argred.schedules.family.base import KernelConfig, RowKernel, RowWriter
 from argred.schedules.writer import ROLLED, Bindings
 
 _CPU_TILE_BITS = 12
@@ -41,33 +41,40 @@ class Listing(NamedTuple):
 ALL, LISTED, LEADERS, MEMBERS = range(4)
 
 
-def tile_bits(style: Style) -> int:
-    return (style.group_size * style.per_item).bit_length() - 1 if style.is_gpu else _CPU_TILE_BITS
+def tile_bits(config: KernelConfig) -> int:
+    return (config.group_size * config.per_item).bit_length() - 1 if config.is_gpu else _CPU_TILE_BITS
+
+
+def _run_sizes(config: KernelConfig, entries: int, k: int) -> dict[str, int]:
+    """The scalars that both kernels take. "pitch" is the length of one row in the arrays ``old`` and ``new``."""
+    bits = tile_bits(config)
+    pitch = ceil_div(entries, 1 << bits) << min(bits, bits_for(k))
+    return {"entries": entries, "kept": k, "k_bits": bits_for(k), "pitch": pitch, "opaque_zero": 0}
 
 
 @dataclass(frozen=True)
-class Sort(Kernel):
+class Sort(RowKernel):
     """Sorts tiles. A tile is a piece of one row's list, or the whole lists of several rows."""
 
     def plan(self, rows: int, listing: Listing, k: int, units: int) -> dict[str, int]:
-        most = tile_bits(self.style)
+        most = tile_bits(self.config)
         list_bits, pieces = min(bits_for(listing.entries), most), ceil_div(listing.entries, 1 << most)
         row_bits = most - list_bits
-        if not self.style.is_gpu:  # leave some for each core
+        if not self.config.is_gpu:  # leave some for each core
             row_bits = min(row_bits, max(bits_for(rows // (4 * units)), 8 - list_bits, 0))
-        sizes = {"list_bits": list_bits, "tile_row_bits": row_bits, "pieces": pieces, "kept": k, "k_bits": bits_for(k)}
-        pitch = pieces << min(most, bits_for(k))
-        return {**listing._asdict(), **sizes, "pitch": pitch, "groups": ceil_div(rows, 1 << row_bits) * pieces}
+        sizes = {"list_bits": list_bits, "tile_row_bits": row_bits, "pieces": pieces}
+        groups = ceil_div(rows, 1 << row_bits) * pieces
+        return {**listing._asdict(), **_run_sizes(self.config, listing.entries, k), **sizes, "groups": groups}
 
-    def write(self, c: Canvas) -> None:
-        w, size, capacity = c.w, self.style.group_size, 1 << tile_bits(self.style)
+    def write(self, c: RowWriter) -> None:
+        w, size, capacity = c.w, self.config.group_size, 1 << tile_bits(self.config)
         list_bits, k_bits, pieces = c.small("list_bits"), c.small("k_bits"), c.scalar("pieces")
         half = capacity + capacity // 32
         arrays = [c.tile("run", dtype, 2 * half) for dtype in c.problem.dtypes.fields[:-1]]
 
         def kept(side: Expr, place: Expr) -> Candidate:
             # A gap after every 32 spreads the work-items' chunks over the banks.
-            place = w.small("place", side + place + (place >> 5 if self.style.is_gpu else 0))
+            place = w.small("place", side + place + (place >> 5 if self.config.is_gpu else 0))
             return _candidate(c, arrays, place)
 
         with c.wave() as (group, item):
@@ -91,7 +98,7 @@ class Sort(Kernel):
                 run_bits = w.small("run_bits", minimum(level + 1, k_bits))
                 out_bits = w.small("out_bits", list_bits - level - 1 + run_bits)
                 chunk_bits = run_bits
-                if self.style.is_gpu:  # so that each work-item gets a job
+                if self.config.is_gpu:  # so that each work-item gets a job
                     spare = out_bits + c.small("tile_row_bits") - bits_for(size)
                     chunk_bits = w.small("chunk_bits", clamp(spare, 0, run_bits))
                 job_bits = w.small("job_bits", out_bits - chunk_bits)
@@ -122,18 +129,18 @@ class Sort(Kernel):
 
 
 @dataclass(frozen=True)
-class MergeRuns(Kernel):
+class MergeRuns(RowKernel):
     """One pass over the runs in the arrays ``old``. It writes into ``new``, or the results if it is the last."""
 
     def plan(self, rows: int, count: int, k: int, level: int, units: int) -> dict[str, int]:
         run_bits, runs = min(level + 1, bits_for(k)), ceil_div(count, 2 << level)
         most_bits = (
-            bits_for(self._most_per_job) if self.style.is_gpu else 30 if rows * runs >= 2 * units else _CPU_TILE_BITS
+            bits_for(self._most_per_job) if self.config.is_gpu else 30 if rows * runs >= 2 * units else _CPU_TILE_BITS
         )
         chunk = 1 << min(run_bits, most_bits)
         jobs = ceil_div(((runs - 1) << run_bits) + min(k, count - ((runs - 1) << level + 1)), chunk)
-        per_group = self.style.group_size if self.style.is_gpu else ceil_div(1 << _CPU_TILE_BITS, chunk)
-        sizes = {"entries": count, "kept": k, "k_bits": bits_for(k), "level": level, "chunk": chunk, "jobs": jobs}
+        per_group = self.config.group_size if self.config.is_gpu else ceil_div(1 << _CPU_TILE_BITS, chunk)
+        sizes = {**_run_sizes(self.config, count, k), "level": level, "chunk": chunk, "jobs": jobs}
         return {
             **sizes,
             "chunk_bits": bits_for(chunk),
@@ -141,8 +148,8 @@ class MergeRuns(Kernel):
             "groups": ceil_div(rows * jobs, per_group),
         }
 
-    def write(self, c: Canvas) -> None:
-        w, jobs, chunk, size = c.w, c.scalar("jobs"), c.small("chunk"), self.style.group_size
+    def write(self, c: RowWriter) -> None:
+        w, jobs, chunk, size = c.w, c.scalar("jobs"), c.small("chunk"), self.config.group_size
         old, is_last = _runs(c, "old"), less(0, c.small("is_last"))
 
         def place_of(job: Expr) -> tuple[Expr, Expr]:
@@ -157,7 +164,7 @@ class MergeRuns(Kernel):
 
         with c.wave() as (group, item):
             total = w.size("all_jobs", c.rows * jobs)
-            if not self.style.is_gpu:
+            if not self.config.is_gpu:
                 with w.my_block("job", total, group, c.scalar("groups")) as job:
                     row, slot = place_of(job)
                     at = c.row(row)
@@ -166,7 +173,7 @@ class MergeRuns(Kernel):
             # The chunks go through local memory, so that neighbours store neighbours.
             step = self._most_per_job | 1
             staged = [c.tile("staged", dtype, size * step) for dtype in c.problem.dtypes.fields[:-1]]
-            rows, slots = (c.tile(name, self.style.position_dtype, size) for name in ("row_of", "slot_of"))
+            rows, slots = (c.tile(name, self.config.position_dtype, size) for name in ("row_of", "slot_of"))
             counts, made = c.tile("count_of", np.int32, size), w.let("made", 0, np.int32)
             job = w.size("job", w.size("group", group) * size + item)
             with w.when(less(job, total), "has_job"):
@@ -196,36 +203,36 @@ class MergeRuns(Kernel):
 
     @property
     def _most_per_job(self) -> int:
-        return 1 << self.style.per_item.bit_length() - 1
+        return 1 << self.config.per_item.bit_length() - 1
 
 
-def _candidate(c: Canvas, arrays: list[Expr], place: Expr) -> Candidate:
+def _candidate(c: RowWriter, arrays: list[Expr], place: Expr) -> Candidate:
     return Candidate.of([*(array[place] for array in arrays), True], c.problem.site.comparator.n_keys)
 
 
-def _runs(c: Canvas, name: str) -> list[Expr]:
+def _runs(c: RowWriter, name: str) -> list[Expr]:
     return [c.array(f"{name}{k}", dtype) for k, dtype in enumerate(c.problem.dtypes.fields[:-1])]
 
 
-def _split(c: Canvas, number: Expr, bits: Expr) -> tuple[Expr, Expr]:
+def _split(c: RowWriter, number: Expr, bits: Expr) -> tuple[Expr, Expr]:
     high = c.w.small("high", number >> bits)
     return high, c.w.small("low", number - shift_left(high, bits))
 
 
-def _deliver(c: Canvas, is_final: Expr, row: Expr, at: Bindings, place: Expr, best: Candidate) -> None:
+def _deliver(c: RowWriter, is_final: Expr, row: Expr, at: Bindings, place: Expr, best: Candidate) -> None:
     with c.w.when(is_final, "is_final"):
         c.store(at, place, best)
     with c.w.when(p.LogicalNot(is_final), "is_run"):
         c.w.assign_all([array[row * c.scalar("pitch") + place] for array in _runs(c, "new")], best.fields[:-1])
 
 
-def _listed_position(c: Canvas, row: Expr, entry: Expr) -> Expr:
+def _listed_position(c: RowWriter, row: Expr, entry: Expr) -> Expr:
     w, listed, mode, k = c.w, c.array("listed", np.int64), c.small("mode"), c.scalar("kept")
     position, classes = w.let("position", entry, np.int64), c.scalar("classes")
-    with w.when(p.Comparison(mode, "==", LEADERS if c.style.is_gpu else LISTED), "is_listed"):
+    with w.when(p.Comparison(mode, "==", LEADERS if c.config.is_gpu else LISTED), "is_listed"):
         noted = listed[row * c.scalar("entries") + entry]
-        w.assign(position, noted * classes + entry if c.style.is_gpu else noted)
-    if c.style.is_gpu:
+        w.assign(position, noted * classes + entry if c.config.is_gpu else noted)
+    if c.config.is_gpu:
         with w.when(p.Comparison(mode, "==", MEMBERS), "is_member"):
             member = w.size("member", quotient(entry, k))
             leader, members = w.size("leader", listed[row * k + entry - member * k]), c.scalar("members")
@@ -235,7 +242,7 @@ def _listed_position(c: Canvas, row: Expr, entry: Expr) -> Expr:
 
 
 def _merge_chunk(
-    c: Canvas, dtype: type, count: Expr, level: Expr, slot: Expr, chunk: Expr,
+    c: RowWriter, dtype: type, count: Expr, level: Expr, slot: Expr, chunk: Expr,
     read: Callable[[Expr], Candidate], write: Callable[[Expr, Candidate], None],
 ) -> None:  # fmt: skip
     """Make *chunk* entries of the next pass, from *slot* on, in a list of *count* whose runs cover ``2**level``.
@@ -264,7 +271,7 @@ def _merge_chunk(
     steps = let("steps", minimum(minimum(n_left + n_right, k) - skipped, chunk))
 
     if (
-        not c.style.is_gpu
+        not c.config.is_gpu
     ):  # two whole runs of one length need no test for their ends, and merge from both sides at once
         is_even = all_of(p.Comparison(n_left, "==", n_right), p.Comparison(steps, "==", 2 * n_left))
         with w.when(is_even, "is_even"):
