@@ -1,4 +1,4 @@
-"""The file that holds preshuffled centres."""
+"""Write preshuffled centres to an ``.npz`` file, and read them back without trusting anything that the file claims."""
 
 from __future__ import annotations
 
@@ -20,19 +20,19 @@ from argred.ordering import check_value_dtype
 
 _FORMAT, _VERSION = "argred.Preshuffled", 1
 _MAX_LISTING_BYTES = 1 << 20
-_MAX_HEADER_BYTES = 4096  # also of a whole member, other than the blocks
+_MAX_HEADER_BYTES = 4096  # also the limit for the whole of any member but the blocks
 _MAX_EXPANSION, _ALWAYS_UNPACKED_BYTES = 100, 64 << 20
 _HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
 # What zipfile and NumPy raise for bytes that they cannot make sense of.
-_DAMAGE = (ValueError, KeyError, EOFError, OSError, OverflowError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_DAMAGE_ERRORS = (ValueError, KeyError, EOFError, OSError, OverflowError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 class _FolderError(ArgredError, IsADirectoryError):
-    """Caught as a foreign file, and as what ``open`` raises."""
+    """The path names a folder. Callers may catch this as argred's error, or as the one that ``open`` raises."""
 
 
-class _Archive(io.BufferedReader):
-    """zipfile reads its list of members in one piece, however long it claims to be. All else comes in small ones."""
+class _BoundedReader(io.BufferedReader):
+    """A file that refuses large reads. zipfile makes only one: of the list of members, at whatever size it claims."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > _MAX_LISTING_BYTES:
@@ -41,15 +41,16 @@ class _Archive(io.BufferedReader):
 
 
 def write_blocks(path: str | os.PathLike[str], blocks: np.ndarray, shape: tuple[int, int]) -> None:
+    """Write *blocks*, which hold centres of the given *shape*, to a file."""
     with replacing(Path(path)) as file:
         np.savez(file, format=_FORMAT, version=_VERSION, shape=np.array(shape, np.int64), blocks=blocks)
 
 
 def read_blocks(path: str | os.PathLike[str]) -> tuple[np.ndarray, tuple[int, int]]:
-    """The blocks, and the shape of the centres in them."""
+    """Read what :func:`write_blocks` wrote: the blocks, and the shape of the centres in them."""
     if os.path.isdir(path):
         raise _FolderError(f"{path} is a folder, and not a file of preshuffled centres.")
-    with _Archive(io.FileIO(path, opener=open_at_once)) as file:
+    with _BoundedReader(io.FileIO(path, opener=open_at_once)) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise ArgredError(f"{path} is not a regular file.")
@@ -58,7 +59,7 @@ def read_blocks(path: str | os.PathLike[str]) -> tuple[np.ndarray, tuple[int, in
                 blocks, (m, d) = _read_members(archive, str(path), status.st_size)
         except ArgredError:
             raise
-        except _DAMAGE as error:
+        except _DAMAGE_ERRORS as error:
             cause = excerpt(str(error), 200) or "it is cut off"
             raise ArgredError(f"{path} is damaged, or does not hold preshuffled centres: {cause}") from error
     blocks = np.ascontiguousarray(blocks, blocks.dtype.name)
@@ -69,13 +70,13 @@ def read_blocks(path: str | os.PathLike[str]) -> tuple[np.ndarray, tuple[int, in
 
 
 def _read_members(archive: zipfile.ZipFile, path: str, file_bytes: int) -> tuple[np.ndarray, tuple[int, int]]:
-    """Every size that the file claims is checked before any memory is set aside for it."""
-    if _small_member(archive, "format", (), "U") != _FORMAT:
+    """Read the blocks and the shape. Every size that the file claims is checked before memory is set aside for it."""
+    if _read_small_member(archive, "format", (), "U") != _FORMAT:
         raise ValueError("it has another format")
-    if (version := _small_member(archive, "version", (), "biuf")) != _VERSION:
+    if (version := _read_small_member(archive, "version", (), "biuf")) != _VERSION:
         raise ArgredError(f"{path} has version {version}, and this release reads {_VERSION}. Upgrade argred.")
-    m, d = _small_member(archive, "shape", (2,), "i")
-    shape, dtype, _ = _header(archive, "blocks")
+    m, d = _read_small_member(archive, "shape", (2,), "i")
+    shape, dtype, _ = _read_header(archive, "blocks")
     try:
         check_value_dtype(dtype, path)
     except DtypeError as error:
@@ -94,8 +95,9 @@ def _read_members(archive: zipfile.ZipFile, path: str, file_bytes: int) -> tuple
         return np.lib.format.read_array(file, allow_pickle=False), (m, d)
 
 
-def _small_member(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...], kinds: str) -> Any:
-    found, dtype, data = _header(archive, name)
+def _read_small_member(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...], kinds: str) -> Any:
+    """Read a member as plain Python values. It must have this *shape*, and a dtype of one of these *kinds*."""
+    found, dtype, data = _read_header(archive, name)
     if found != shape or dtype.kind not in kinds or len(data) != prod(shape) * dtype.itemsize:
         raise ValueError(f"its member '{name}' is an array of shape {found} and dtype {dtype}")
     if dtype.kind == "U":  # NumPy does not check that the numbers are characters
@@ -103,8 +105,8 @@ def _small_member(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...], k
     return np.frombuffer(data, dtype).reshape(shape).tolist()
 
 
-def _header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dtype, bytes]:
-    """A member's shape and dtype, and the first bytes of its data."""
+def _read_header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dtype, bytes]:
+    """Read and check a member's shape and dtype. Return them with the first bytes of its data."""
     member = archive.getinfo(f"{name}.npy")
     if member.flag_bits & 1:
         raise ValueError("it is encrypted")
@@ -119,7 +121,7 @@ def _header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dt
         raise ValueError(f"its member '{name}' does not start like an array") from error
     if dtype.hasobject:
         raise ValueError(f"its member '{name}' holds Python objects, which argred never unpickles")
-    # Also with bytes to spare: zipfile compares the checksum only at the member's end.
+    # A member with bytes to spare is refused too, because zipfile compares the checksum only when it reads to the end.
     if any(isinstance(size, bool) for size in shape) or start.tell() + prod(shape) * dtype.itemsize != member.file_size:
         raise ValueError(f"its member '{name}' has {member.file_size:,} bytes, and claims the shape {shape}")
     return shape, dtype, start.read()

@@ -43,7 +43,7 @@ class Text:
 
 
 def read_text(path: Path, max_bytes: int) -> Text:
-    """*path* may be a pipe, as from a shell's ``<(...)``."""
+    """Read and decode a file of at most *max_bytes*. It may be a pipe, as from a shell's ``<(...)``."""
     try:
         is_pipe = path.is_fifo()
         with open(path, "rb", opener=open_at_once) as file:
@@ -59,7 +59,7 @@ def read_text(path: Path, max_bytes: int) -> Text:
 
 
 def open_at_once(path: str, flags: int) -> int:
-    """An opener for ``open``, which by itself would wait for ever for the other end of a named pipe."""
+    """An opener for ``open`` that does not wait for the other end of a named pipe."""
     if not hasattr(os, "O_NONBLOCK"):
         return os.open(path, flags)
     descriptor = os.open(path, flags | os.O_NONBLOCK)
@@ -80,6 +80,6 @@ def excerpt(text: str, length: int = 40) -> str:
 
 
 def nul_hint(text: Text) -> str:
-    """A sentence for the message about a file that makes no sense, if this may be why."""
+    """A sentence to add to the error about a file that holds NUL bytes, or ``""`` if it holds none."""
     hint = " It holds NUL bytes, as a workbook does, or UTF-16 that is cut off or unmarked. Save it as text in UTF-8."
     return hint * ("\0" in text.content)

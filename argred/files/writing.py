@@ -15,7 +15,7 @@ from argred.errors import ArgredError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the name *path* once it is complete."""
+    """Open a new file, which replaces *path* when the ``with`` block ends without an error."""
     try:
         if path.exists() and not path.is_file():
             raise ArgredError(f"{path} is not a regular file.")

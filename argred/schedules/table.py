@@ -14,7 +14,7 @@ import platformdirs
 import pyopencl as cl
 
 from argred.errors import ArgredError
-from argred.files.tables import OPEN_QUOTE, first_few, read_sheet, whole_number
+from argred.files.tables import OPEN_QUOTE, first_few, read_csv, whole_number
 from argred.files.text import excerpt
 
 VERSION = 1
@@ -168,17 +168,17 @@ def user_table() -> Path:
 
 def read_table(path: Path) -> tuple[list[Row], list[str]]:
     """The good rows of a file, and what is wrong with the others."""
-    sheet, rows = read_sheet(path, REQUIRED), []
-    unknown = [name for name in sheet.header if name and name not in (*REQUIRED, *PARAMETERS, "note")]
+    table, rows = read_csv(path, REQUIRED), []
+    unknown = [name for name in table.header if name and name not in (*REQUIRED, *PARAMETERS, "note")]
     problems = [f"{path}: the column '{excerpt(name)}' is unknown." for name in unknown]
-    for record in sheet.rows:
+    for row in table.rows:
         problem = None
         try:
-            rows.append(Row.parse(sheet.cells(record)))
+            rows.append(Row.parse(table.cells(row)))
         except ValueError as error:
             problem = error
-        if problem or record.has_open_quote:
-            problems.append(f"{path}, line {record.line}: {OPEN_QUOTE if record.has_open_quote else problem}.")
+        if problem or row.has_open_quote:
+            problems.append(f"{path}, line {row.line}: {OPEN_QUOTE if row.has_open_quote else problem}.")
     return rows, first_few(problems, f"{path} has ")
 
 

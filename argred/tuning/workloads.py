@@ -18,7 +18,7 @@ from argred.arrays.nearest import FIXED_DIMENSIONS, search
 from argred.arrays.places import DevicePlace, upload
 from argred.arrays.request import make_request
 from argred.errors import ArgredError
-from argred.files.tables import OPEN_QUOTE, first_few, read_sheet, whole_number
+from argred.files.tables import OPEN_QUOTE, first_few, read_csv, whole_number
 from argred.files.text import excerpt
 from argred.ordering import FUNCTIONS
 from argred.schedules.table import DTYPES, class_of_terms
@@ -118,19 +118,19 @@ def default_workloads(kind: str) -> list[Workload]:
 
 
 def read_workloads(path: Path) -> list[Workload]:
-    sheet = read_sheet(path, _REQUIRED)
-    if unknown := [name for name in sheet.header if name not in (*_REQUIRED, "axis", "note", "")]:
+    table = read_csv(path, _REQUIRED)
+    if unknown := [name for name in table.header if name not in (*_REQUIRED, "axis", "note", "")]:
         raise ArgredError(
             f"{path}: the column '{excerpt(unknown[0])}' is unknown. Use operation, dtype, shape, axis and note."
         )
     workloads, problems = [], []
-    for record in sheet.rows:
+    for row in table.rows:
         try:
-            if record.has_open_quote:
+            if row.has_open_quote:
                 raise ValueError(OPEN_QUOTE)
-            workloads.append(Workload.parse(sheet.cells(record)))
+            workloads.append(Workload.parse(table.cells(row)))
         except ValueError as error:
-            problems.append(f"line {record.line}: {error}.")
+            problems.append(f"line {row.line}: {error}.")
     if problems or not workloads:
         raise ArgredError(
             f"{path}, {' '.join(first_few(problems, 'It has '))}" if problems else f"{path} lists no shape."
