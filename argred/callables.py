@@ -20,6 +20,7 @@ from argred.compat.names import (
     rename_resolved_functions_in_a_single_kernel,
     resolve_callables,
 )
+from argred.compat.targets import is_extended
 from argred.errors import instruction_error
 from argred.ir.reduction import Step
 from argred.ir.sites import Site, expand_to_loop, site_ids
@@ -203,4 +204,4 @@ def named_by_types(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
 def _target_of(clbl_inf_ctx: Any) -> Any:
     """The caller's target, which the user may have changed since the callee was made."""
     targets = [c.subkernel.target for c in clbl_inf_ctx.callables.values() if isinstance(c, lp.CallableKernel)]
-    return max(targets, key=lambda target: hasattr(target, "base"))  # in a merged unit only some may be extended
+    return max(targets, key=is_extended)  # in a merged unit only some may be extended

@@ -22,7 +22,6 @@ from pytools import memoize_method
 
 from argred.codegen import HALF, MARK, DeviceCode, EveryStage, HalfAsFloat, blank_instance, mixed_in
 from argred.errors import ArgredError, DtypeError, instruction_error
-from argred.passes.repairs import finish
 
 _IGNORE_NAN = ("-cl-fast-relaxed-math", "-cl-finite-math-only", "-ffast-math", "-ffinite-math-only", "-Ofast")
 _FLUSH_SUBNORMALS = (
@@ -33,18 +32,31 @@ _CL_FP_DENORM = 1
 
 
 def with_extended_target(t_unit: lp.TranslationUnit, **settings: Any) -> lp.TranslationUnit:
+    """*t_unit* with :class:`Extension` mixed into its target. *settings* are attributes of that class.
+
+    A target that is extended already keeps the settings that are not given.
+    """
     target = t_unit.target
     if not isinstance(target, lp.target.c.CFamilyTarget):
         raise ArgredError(f"{type(target).__name__} cannot call a kernel. Use an OpenCL, CUDA or C target.")
     kernels = [clbl.subkernel for clbl in t_unit.callables_table.values() if isinstance(clbl, lp.CallableKernel)]
     index_dtype = next((k for k in kernels if k.name in t_unit.entrypoints), kernels[0]).index_dtype
-    target = blank_instance(Extension, getattr(target, "base", type(target)))
+    target = blank_instance(Extension, _plain_class(target))
     vars(target).update(Extension.__getstate__(t_unit.target), index_dtype=index_dtype, **settings)
     table = {
         name: clbl.copy(subkernel=clbl.subkernel.copy(target=target)) if isinstance(clbl, lp.CallableKernel) else clbl
         for name, clbl in t_unit.callables_table.items()
     }
     return lp.TranslationUnit(constantdict(table), target, t_unit.entrypoints)
+
+
+def is_extended(target: object) -> bool:
+    """Is this the target of a unit that has been through :func:`with_extended_target`?"""
+    return isinstance(target, Extension)
+
+
+def _plain_class(target: object) -> type:
+    return target.base if isinstance(target, Extension) else type(target)
 
 
 def source_by_instruction(t_unit: lp.TranslationUnit) -> Iterator[tuple[str, tuple[str, str] | None]]:
@@ -99,10 +111,12 @@ def _warn_of_flushing(device: str) -> None:
 
 
 class Extension:
-    """Mixed into the class of a target."""
+    """Mixed into the class of a target, which is the one thing that loopy consults after the user's transforms."""
 
-    base: Any
-    marks_instructions = False
+    base: Any  # the target's own class
+    marks_instructions = False  # with a comment in the source
+    #: Gets each kernel in the last step of preprocessing. It is a function of a module, so that it pickles.
+    repair: Callable[[lp.LoopKernel], lp.LoopKernel] | None = None
     index_dtype: Any  # of the entrypoints: loopy wants the same in callees, and hands them only the target
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,7 +124,7 @@ class Extension:
         return {key: value for key, value in vars(self).items() if not key.startswith(cached)}
 
     def __eq__(self, other: object) -> bool:
-        same_kind = getattr(other, "base", type(other)) is self.base
+        same_kind = _plain_class(other) is self.base
         return same_kind and all(getattr(self, name) == getattr(other, name) for name in self.base.comparison_fields)
 
     def __hash__(self) -> int:
@@ -118,10 +132,10 @@ class Extension:
 
     def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
         self.base.update_persistent_hash(self, key_hash, key_builder)
-        key_builder.rec(key_hash, (source_fingerprint(), self.marks_instructions))
+        key_builder.rec(key_hash, (source_fingerprint(), self.marks_instructions, self.repair))
 
     def preprocess(self, kernel: lp.LoopKernel) -> Any:
-        return self.base.preprocess(self, finish(kernel))
+        return self.base.preprocess(self, self.repair(kernel) if self.repair else kernel)
 
     def get_dtype_registry(self) -> Any:
         return HalfAsFloat(self.base.get_dtype_registry(self))

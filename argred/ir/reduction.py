@@ -24,6 +24,7 @@ from argred.compat.names import (
     ValueArgDescriptor,
     add_callable_to_table,
 )
+from argred.compat.targets import is_extended
 from argred.errors import ArgredError, instruction_error
 from argred.ir.builder import Builder, empty_kernel
 from argred.ir.expressions import Expr, truth
@@ -82,7 +83,7 @@ class ArgReduction(ReductionOperation):
         return ResolvedFunction(name)(*self.comparator.nothing(self.numpy_dtypes(dtypes)).fields), callables_table
 
     def __call__(self, dtypes: Any, operand1: Any, operand2: Any, callables_table: Any, target: Any) -> Any:
-        if not hasattr(target, "base"):  # see finishing.py
+        if not is_extended(target):  # it would not run the repairs
             problem = "the unit's target was replaced after it was rewritten"
             raise instruction_error(self.origin, problem, "Pass the unit to argred.rewrite once more")
         step, callables_table = add_step(callables_table, self.comparator, self.numpy_dtypes(dtypes), target)

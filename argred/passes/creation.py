@@ -22,7 +22,7 @@ from argred.ir.sites import ArgResult, Site, site_ids
 from argred.mappers import KeyFormulas, needs_rewriting, normalize, open_conditional
 from argred.ordering import check_ties
 from argred.passes.deferral import set_aside, with_outliners
-from argred.passes.repairs import keep_empty_rows, mark_ragged
+from argred.passes.repairs import finish, keep_empty_rows, mark_ragged
 from argred.passes.splitting import separate_loops
 
 Orders = Mapping[str, Any] | None
@@ -77,7 +77,7 @@ def rewrite(
         return t_unit
 
     # First, so that every callee inherits the target.
-    t_unit = with_outliners(with_extended_target(t_unit))
+    t_unit = with_outliners(with_extended_target(t_unit, repair=finish))
     for name in names:
         warn_of_build_options(name, t_unit.target, t_unit[name].options.build_options)
         settled = set(site_ids(t_unit[name]))

@@ -31,6 +31,7 @@ from argred.ir.sites import Site, is_site
 from argred.mappers import expressions_of
 from argred.passes.isolation import isolate, restore_bounds
 from argred.passes.outlining import can_outline, innermost_first, outline_reductions
+from argred.passes.repairs import finish
 
 
 def set_aside(t_unit: lp.TranslationUnit, name: str, ids: Collection[str]) -> lp.TranslationUnit:
@@ -91,7 +92,7 @@ class _Restoring(_Context):
     """``fuse_kernels`` builds its result from loopy's own classes. The next inference of types gives it ours back."""
 
     def finish_program(self, t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
-        return with_outliners(with_extended_target(super().finish_program(t_unit)))
+        return with_outliners(with_extended_target(super().finish_program(t_unit), repair=finish))
 
 
 class _Tidying(_Context):

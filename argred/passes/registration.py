@@ -32,6 +32,7 @@ from argred.mappers import expressions_of, needs_rewriting
 from argred.ordering import LessKernel
 from argred.passes.creation import check_unit, make_kernel, rewrite
 from argred.passes.deferral import outline_now
+from argred.passes.repairs import finish
 
 _RESERVED = frozenset(
     """auto bool break case char const constant continue default do double else enum extern float for global goto half
@@ -72,7 +73,7 @@ def register_callable_kernel(t_unit: lp.TranslationUnit, name: str, callee: Any)
     """
     check_unit(t_unit, "register_callable_kernel")
     _check_name(t_unit, name)
-    t_unit = with_extended_target(t_unit)
+    t_unit = with_extended_target(t_unit, repair=finish)
     t_unit = _bind_comparisons(t_unit, name, callee)
     function, helpers = _as_function(callee, name)
     fingerprint = LoopyKeyBuilder()((function, helpers))
