@@ -25,6 +25,7 @@ from argred.compat.names import (
     generate_code_for_sched_index,
     get_start_subscript_from_sar,
 )
+from argred.dtypes import element_type
 from argred.ir.expressions import Converted, Expr, truth
 
 BOOL, HALF, FLOAT = map(to_loopy_type, (np.bool_, np.float16, np.float32))
@@ -285,11 +286,6 @@ def _headers(info: Any) -> Iterator[tuple[str, str]]:
             yield f"10_argred{flag}", f"#ifdef __has_warning\n{quiet}\n#endif"
 
 
-def lane_dtype(dtype: np.dtype) -> np.dtype:
-    """The type in which a vector holds elements of *dtype*."""
-    return np.dtype(np.float32 if dtype == np.float16 else np.int8 if dtype.kind == "b" else dtype)
-
-
 @dataclass(frozen=True, init=False)
 class VectorLoad(lp.ScalarCallable):
     """``x[lane] = load(a[i])`` under a ``vec`` iname reads ``a[i : i + width]`` at once (OpenCL only).
@@ -307,7 +303,7 @@ class VectorLoad(lp.ScalarCallable):
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         stored = arg_id_to_dtype[0]
-        dtypes = constantdict({0: stored, -1: to_loopy_type(lane_dtype(stored.numpy_dtype))})
+        dtypes = constantdict({0: stored, -1: to_loopy_type(element_type(stored.numpy_dtype).lane)})
         return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
@@ -329,7 +325,7 @@ class VectorLoad(lp.ScalarCallable):
             return p.Variable("-")(is_true) if stored == BOOL else loaded
         # NVIDIA's compiler splits a vector of small elements into several loads, so read words.
         words = p.Variable(f"*(__global {self._words} const *) ")(address)
-        lanes = target.vector_dtype(to_loopy_type(lane_dtype(stored.numpy_dtype)), self.width)
+        lanes = target.vector_dtype(to_loopy_type(element_type(stored.numpy_dtype).lane), self.width)
         return p.Variable(self.name if stored in (HALF, BOOL) else f"as_{target.dtype_to_typename(lanes)}")(words)
 
     @property

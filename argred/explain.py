@@ -13,8 +13,9 @@ import numpy as np
 
 from argred.analysis import analyze
 from argred.analysis.hardware import Hardware
+from argred.dtypes import NAMES
 from argred.errors import ArgredError, ArgumentError
-from argred.schedules.table import DTYPES, Machine
+from argred.schedules.table import Machine
 from argred.tuning.dry_run import OPERATIONS, planned, with_sizes
 
 
@@ -58,8 +59,8 @@ def _numbers(option: str, text: str) -> tuple[int, ...]:
 
 
 def _dtype(name: str) -> np.dtype:
-    if name not in (*DTYPES, "complex64", "complex128"):
-        raise ArgumentError(f"--dtype is '{name}'. Use one of {', '.join(DTYPES)}.")
+    if name not in (*NAMES, "complex64", "complex128"):
+        raise ArgumentError(f"--dtype is '{name}'. Use one of {', '.join(NAMES)}.")
     return np.dtype(name)
 
 

@@ -14,7 +14,8 @@ from typing import Any, Protocol
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.errors import ArgumentError, DtypeError
+from argred.dtypes import element_type
+from argred.errors import ArgumentError
 from argred.ir.expressions import Converted, Expr, all_of, choose, negate
 
 FUNCTIONS = ("argmin", "argmax", "nanargmin", "nanargmax")
@@ -95,9 +96,9 @@ class Comparator:
 
     def better(self, a: Expr, b: Expr, dtype: np.dtype, yes: Expr, no: Expr) -> Expr:
         """*yes* if the admitted value *a* is strictly better than *b*."""
-        if dtype.kind == "b":  # any byte but 0 is true
+        if element_type(dtype).is_truth:
             return choose(all_of(a, negate(b)) if self.largest else all_of(negate(a), b), yes, no)
-        if self.skip_nan or dtype.kind != "f":
+        if self.skip_nan or not element_type(dtype).has_nan:
             return choose(p.Comparison(a, ">" if self.largest else "<", b), yes, no)
         # Nothing beats a NaN, and a NaN in `a` fails the test for "no better".
         no_better = p.Comparison(a, "<=" if self.largest else ">=", b)
@@ -169,16 +170,9 @@ class Comparator:
 
     def worst(self, dtype: np.dtype) -> Expr:
         """The value that beats nothing. It is a legal input, so it never marks "empty"."""
-        if dtype.kind == "f":
-            return np.float32(-np.inf if self.largest else np.inf)
-        if dtype.kind == "b":
-            return np.bool_(not self.largest)
-        limits = np.iinfo(dtype)
-        if not self.largest:
-            return dtype.type(limits.max)
-        if dtype == np.int64:  # C has no literal for this one
-            return p.Sum((np.int64(limits.min + 1), -1))
-        return dtype.type(limits.min)
+        extremes = element_type(dtype).extremes
+        assert extremes is not None
+        return extremes[0 if self.largest else 1]
 
     def nothing(self, dtypes: Candidate) -> Candidate:
         """The result for no candidate."""
@@ -205,14 +199,6 @@ def check_ties(ties: str) -> None:
         raise ArgumentError(f"ties must be 'first' or 'last', not {ties!r}.")
 
 
-def check_value_dtype(dtype: np.dtype, context: str) -> None:
-    if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        raise DtypeError(
-            f"{context}: values of dtype {dtype} have no order here. "
-            "Use bool, an integer type, float16, float32 or float64."
-        )
-
-
 def _in_64_bits(value: Expr, dtype: np.dtype) -> Expr:
     return Converted(np.int64, value) if dtype.kind in "iu" and dtype.itemsize < 8 else value
 
@@ -220,4 +206,4 @@ def _in_64_bits(value: Expr, dtype: np.dtype) -> Expr:
 def _is_number(value: Expr, dtype: np.dtype) -> Expr:
     if dtype.kind == "c":
         return all_of(*(_is_number(p.Variable(part)(value), np.dtype(float)) for part in ("real", "imag")))
-    return p.Comparison(value, "==", value) if dtype.kind == "f" else True
+    return p.Comparison(value, "==", value) if element_type(dtype).has_nan else True

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from argred.dtypes import check_value_dtype
 from argred.errors import ArgredError, DtypeError
 from argred.files.text import excerpt, open_at_once
 from argred.files.writing import replacing
-from argred.ordering import check_value_dtype
 
 _FORMAT, _VERSION = "argred.Preshuffled", 1
 _MAX_LISTING_BYTES = 1 << 20

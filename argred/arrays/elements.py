@@ -13,8 +13,9 @@ from pyopencl.array import Array
 
 from argred.arrays.chunks import has_masked
 from argred.arrays.kernels import ReductionSpec, Rows
+from argred.dtypes import check_value_dtype
 from argred.errors import ArgumentError, DtypeError
-from argred.ordering import check_ties, check_value_dtype
+from argred.ordering import check_ties
 from argred.orders import Order, operand_count
 from argred.runtime.programs import building
 from argred.schedules.family.base import typed_problem

@@ -16,8 +16,8 @@ from argred.arrays.chunks import has_masked, pieces, readable, slices
 from argred.arrays.kernels import strided_arguments
 from argred.arrays.places import HostPlace, Place, place_of
 from argred.compat.targets import with_extended_target
+from argred.dtypes import check_value_dtype
 from argred.errors import ArgumentError
-from argred.ordering import check_value_dtype
 from argred.runtime.memory import download
 from argred.runtime.pacing import launch_work
 from argred.runtime.streaming import done_with, drop_pages

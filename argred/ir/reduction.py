@@ -25,10 +25,11 @@ from argred.compat.names import (
     add_callable_to_table,
 )
 from argred.compat.targets import is_extended
+from argred.dtypes import check_value_dtype
 from argred.errors import ArgredError, instruction_error
 from argred.ir.builder import Builder, empty_kernel
 from argred.ir.expressions import Expr, truth
-from argred.ordering import Candidate, Comparator, check_value_dtype
+from argred.ordering import Candidate, Comparator
 
 StepKind = Literal["step", "next", "beats"]
 

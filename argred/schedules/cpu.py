@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argred.codegen import lane_dtype
+from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, is_true, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
@@ -121,7 +121,7 @@ class CpuSchedule(Schedule):
                     problem.consider(w, best, at, share.first + offset)
             if has_vectors is False:
                 return
-            tracker = Tracker(w, problem, lane_dtype(problem.dtypes.value), (), width)
+            tracker = Tracker(w, problem, element_type(problem.dtypes.value).lane, (), width)
             # Keeping tickets costs most for bytes and beside the test for NaN. A first look at the values
             # alone rules out most blocks, and leaves the others in the cache.
             is_screened = is_true(problem.site.operand.found) and (tracker.dtype.itemsize == 1 or problem.may_skip)
@@ -159,7 +159,7 @@ class CpuSchedule(Schedule):
         width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
         n_vectors = w.size("vectors", ceil_div(rows.count, width)) if size > width else 1
         with _each_segment(w, problem, rows.at, share) as at:
-            tracker = Tracker(w, problem, lane_dtype(problem.dtypes.value), (size // width,), width)
+            tracker = Tracker(w, problem, element_type(problem.dtypes.value).lane, (size // width,), width)
             with each_block(w, share, tracker, unroll, 1) as (first, count):
                 with w.loop("v", n_vectors) as v:
                     tracker.reset((v,))

@@ -12,7 +12,8 @@ import numpy as np
 import pymbolic.primitives as p
 from loopy import Reduction
 
-from argred.codegen import LaneLoad, VectorLoad, lane_dtype
+from argred.codegen import LaneLoad, VectorLoad
+from argred.dtypes import element_type
 from argred.ir.domains import Box
 from argred.ir.expressions import Converted, Expr, dependencies, is_true, minimum, nodes, transform
 from argred.schedules.arithmetic import ceil_div, evaluate, is_known, product
@@ -122,7 +123,7 @@ class Tile:
 
     def _declare(self, name: str, dtype: Any, axes: tuple[Axis, ...]) -> _Stored:
         width = max((axis.width for axis in axes), default=1)
-        held = lane_dtype(np.dtype(dtype))
+        held = element_type(dtype).lane
         array = self.w.vectors(name, held, tuple(axis.count for axis in axes), width)
         return _Stored(array, axes, None if held == dtype else dtype)
 
@@ -283,7 +284,7 @@ class StagedTile(Tile):
             # Neighbouring work-items differ in their place along the axis with lanes, and must differ in their bank.
             return (term, slot, seat) if axis.width > 1 else (slot, seat, term)
 
-        dtype, shape = lane_dtype(self.problem.element_dtype(read)), arranged(self.side, axis.count, self.side)
+        dtype, shape = element_type(self.problem.element_dtype(read)).lane, arranged(self.side, axis.count, self.side)
         shared = w.vectors(
             f"{read.aggregate.name}_shared", dtype, shape, axis.width, address_space=lp.AddressSpace.LOCAL
         )

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import lane_dtype
+from argred.dtypes import element_type
 from argred.ir import domains
 from argred.ir.expressions import Expr, all_of, less, minimum, nodes
 from argred.ir.reduction import declare
@@ -49,7 +49,7 @@ class CpuPairs(CpuSchedule):
 
     def reduce_tile(self, w: Writer, problem: Problem, rows: RowTile, share: Share) -> None:
         width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
-        tracker = Tracker(w, problem, lane_dtype(problem.dtypes.value), (size,), width)
+        tracker = Tracker(w, problem, element_type(problem.dtypes.value).lane, (size,), width)
         with each_block(w, share, tracker, unroll, 1) as (first, count):
             with w.loop("r", size, "unr_hint") as r:
                 tracker.reset((r,))

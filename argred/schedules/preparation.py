@@ -7,6 +7,7 @@ import pymbolic.primitives as p
 from loopy import Reduction
 
 from argred.compat.names import SubArrayRef, TypeReader, find_recursive_dependencies
+from argred.dtypes import element_type
 from argred.ir.builder import Instruction, inames_used_by
 from argred.ir.expressions import (
     Converted,
@@ -67,14 +68,15 @@ def _inlined(reduction: Expr, name: str, value: Expr, type_of: TypeReader) -> Ex
     The conversion is left out where it changes nothing, because it hides a stride and keeps a sum from vectors.
     """
     dtype = type_of(p.Variable(name)).numpy_dtype
-    if dtype.kind == "b" and not is_condition(value):  # its byte may be any number
+    is_truth = element_type(dtype).is_truth
+    if is_truth and not is_condition(value):  # its byte may be any number
         return None
     outside = transform(value, lambda e: e.aggregate if isinstance(e, p.Subscript) else None)
     reads = [p.Variable(other) for other in dependencies(outside)]
     is_uniform = bool(reads) and all(type_of(e).numpy_dtype == dtype for e in (value, *reads))
     converted = Converted(dtype, value)
     as_index = value if is_uniform and dtype.itemsize >= 4 else converted
-    as_number = value if dtype.kind == "b" or (is_uniform and dtype.kind in "fc") else converted
+    as_number = value if is_truth or (is_uniform and dtype.kind in "fc") else converted
 
     def replace(node: Expr) -> Expr | None:
         if isinstance(node, p.Subscript):

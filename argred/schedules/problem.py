@@ -14,6 +14,7 @@ from loopy import LinearSubscript, Reduction
 from pytools.tag import Tag, tag_dataclass
 
 from argred.compat.names import FixedStrideArrayDimTag, SumReductionOperation, TypeReader, flatten
+from argred.dtypes import element_type
 from argred.ir import domains
 from argred.ir.accesses import Access, accesses_in, axes_in_bounds
 from argred.ir.builder import Fragment
@@ -52,7 +53,7 @@ class Problem:
         box = box_of(site.kernel, site.inames, site.insn.within_inames)
         if box is None:
             return None
-        dtypes = site.dtypes(callables).map(lambda dtype: np.dtype(np.float32) if dtype == np.float16 else dtype)
+        dtypes = site.dtypes(callables).map(lambda dtype: element_type(dtype).key)
         ranges = sorted(box.ranges, key=lambda span: site.inames.index(span.iname))
         problem = cls(site, dtypes, (), ranges[-1], box.contains, TypeReader(site.kernel, callables))
         along = max(reversed(ranges), key=lambda r: (problem.nearness(r.iname), site.direction(r.iname) != 0))
@@ -87,7 +88,8 @@ class Problem:
     def hoistable(self) -> list[p.Subscript]:
         """The reads that may be made ahead of the operand, whatever its conditions say."""
         direct = (a for a in self.accesses if a.subscript.index_tuple and not nodes(a.subscript.index, _INDIRECT))
-        real = (a for a in direct if self.element_dtype(a.subscript).kind in "biuf")  # a vector holds nothing else
+        # A vector holds only the types that have an order.
+        real = (a for a in direct if element_type(self.element_dtype(a.subscript)).extremes)
         return list(dict.fromkeys(access.subscript for access in real if self._is_safe(access)))
 
     def _is_safe(self, access: Access) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 import platformdirs
 import pyopencl as cl
 
+from argred.dtypes import NAMES
 from argred.errors import ArgredError
 from argred.files.tables import OPEN_QUOTE, first_few, read_csv, whole_number
 from argred.files.text import excerpt
@@ -26,14 +27,13 @@ SHAPE_CLASSES = {
     "segment_argmin": ("contiguous",),
     "topk": ("contiguous",),
 }
-DTYPES = ("bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64")
 #: The columns that every table has, and the words that tell a row from other text.
 REQUIRED = {
     "version": "",
     "kind": "cpu|gpu|any",
     "device": "",
     "operation": "|".join([*SHAPE_CLASSES, "any"]),
-    "dtype": "|".join([*DTYPES, "any"]),
+    "dtype": "|".join([*NAMES, "any"]),
     "shape": "|".join([*sum(SHAPE_CLASSES.values(), ()), "any"]),
 }
 _BUILT_IN = Path(__file__).with_name("table.csv")
@@ -90,7 +90,7 @@ class Row:
         for name, known in [
             ("kind", ("cpu", "gpu")),
             ("operation", SHAPE_CLASSES),
-            ("dtype", DTYPES),
+            ("dtype", NAMES),
             ("shape", shapes),
         ]:
             if keys[name] not in (*known, "any"):

@@ -17,15 +17,16 @@ from argred.arrays.kernels import ReductionSpec
 from argred.arrays.nearest import FIXED_DIMENSIONS, search
 from argred.arrays.places import DevicePlace, upload
 from argred.arrays.request import make_request
+from argred.dtypes import NAMES
 from argred.errors import ArgredError
 from argred.files.tables import OPEN_QUOTE, first_few, read_csv, whole_number
 from argred.files.text import excerpt
 from argred.ordering import FUNCTIONS
-from argred.schedules.table import DTYPES, class_of_terms
+from argred.schedules.table import class_of_terms
 
 Run = Callable[[cl.CommandQueue], Any]
 _MAX_AXES = 32
-_REQUIRED = {"operation": "|".join([*FUNCTIONS, "nearest"]), "dtype": "|".join(DTYPES), "shape": r"\d.*"}
+_REQUIRED = {"operation": "|".join([*FUNCTIONS, "nearest"]), "dtype": "|".join(NAMES), "shape": r"\d.*"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Workload:
         function, dtype, shape, axis = (cells.get(name, "").lower() for name in ("operation", "dtype", "shape", "axis"))
         if function not in (*FUNCTIONS, "nearest"):
             raise ValueError(f"operation is '{excerpt(function)}', and must be one of {', '.join(FUNCTIONS)}, nearest")
-        if dtype not in (known := DTYPES[-2:] if function == "nearest" else DTYPES):
+        if dtype not in (known := NAMES[-2:] if function == "nearest" else NAMES):
             raise ValueError(f"dtype is '{excerpt(dtype)}', and must be one of {', '.join(known)}")
         if len(parts := re.split("[x\u00d7]", shape)) > _MAX_AXES:
             raise ValueError(f"shape has more than the limit of {_MAX_AXES} sizes")

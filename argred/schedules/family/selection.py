@@ -12,7 +12,8 @@ from math import gcd
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import BitCount, lane_dtype
+from argred.codegen import BitCount
+from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
@@ -80,7 +81,9 @@ class Select(RowKernel):
                 c.fill(keys, e, at, low + e)
         else:
             axis = Axis(problem.along.iname, self.window // width, lambda u: low + u * width, width)
-            values, _ = Tile(w, problem, at, [axis]).evaluate(lane_dtype(problem.dtypes.value), None, as_vectors=False)
+            values, _ = Tile(w, problem, at, [axis]).evaluate(
+                element_type(problem.dtypes.value).lane, None, as_vectors=False
+            )
             with w.loop("u", axis.count, "unr_hint") as u, w.lanes(width, "unr_hint") as (lane,):
                 w.assign(keys[0][u * width + lane], values[u, lane])
 

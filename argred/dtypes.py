@@ -1,0 +1,105 @@
+"""One record for each element type. No other module tells the types apart by name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.errors import DtypeError
+from argred.ir.expressions import Expr
+
+
+class Spelling(NamedTuple):
+    """How a target's source names, reads and writes an element in global memory, where loopy's way will not do.
+
+    In the templates, ``{element}`` is the element and ``{address}`` a pointer to it. What is *None* is left to loopy.
+    """
+
+    load: str
+    store: str | None = None  # of ``{value}``
+    name: str | None = None
+    header: str | None = None
+
+
+@dataclass(frozen=True)
+class ElementType:
+    """An element has the type *storage* in global memory, *key* in a kernel's arithmetic, and *lane* in a vector."""
+
+    storage: np.dtype
+    key: np.dtype
+    lane: np.dtype
+    #: The least and the greatest value, as constants of a kernel. A type without an order has *None*.
+    extremes: tuple[Expr, Expr] | None = None
+    #: Is there a value that fails every comparison, also that with itself?
+    has_nan: bool = False
+    #: Is any byte but 0 true, and are all true values equal?
+    is_truth: bool = False
+    #: By language: "opencl", "cuda" or "c".
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    #: OpenCL that reads ``{width}`` lanes at ``{address}``.
+    vector_load: str = "vload{width}(0, {address})"
+    #: OpenCL that makes the lanes from ``bits``, their memory as the type ``{words}``. *None* if they are those bits.
+    from_words: str | None = None
+
+
+def _integer(name: str) -> ElementType:
+    dtype, limits = np.dtype(name), np.iinfo(name)
+    # C has no literal for the least int64.
+    least = p.Sum((np.int64(limits.min + 1), -1)) if name == "int64" else dtype.type(limits.min)
+    return ElementType(dtype, dtype, dtype, (least, dtype.type(limits.max)))
+
+
+_BOOL, _INT8, _FLOAT16, _FLOAT32, _FLOAT64 = map(np.dtype, ("bool", "int8", "float16", "float32", "float64"))
+_INFINITIES = np.float32(-np.inf), np.float32(np.inf)
+_AS_BYTE = Spelling("(*(char const *) {address} != 0)")  # a compiler takes for granted that a bool is 0 or 1
+_WIDEN, _ASSIGN = "(float) ({element})", "{element} = {value}"
+
+_RECORDS = (
+    ElementType(
+        _BOOL, _BOOL, _INT8, (np.False_, np.True_), is_truth=True,
+        spellings={"opencl": Spelling("({element} != 0)"), "cuda": _AS_BYTE, "c": _AS_BYTE},
+        vector_load="-(vload{width}(0, {address}) != (char) 0)",  # in a vector, true is -1
+        # Four bytes at a time: a carry marks each that is not 0.
+        from_words="as_char{width}(({words}) (((((bits & 0x7f7f7f7fu) + 0x7f7f7f7fu) | bits) >> 7) & 0x01010101u))",
+    ),
+    *(_integer(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    ElementType(
+        _FLOAT16, _FLOAT32, _FLOAT32, _INFINITIES, has_nan=True,
+        spellings={
+            "opencl": Spelling("vload_half(0, {address})", "vstore_half({value}, 0, {address})", "half"),
+            "cuda": Spelling(_WIDEN, _ASSIGN, "__half", "cuda_fp16.h"),
+            "c": Spelling(_WIDEN, _ASSIGN, "_Float16"),
+        },
+        vector_load="vload_half{width}(0, {address})",
+        from_words="vload_half{width}(0, (half const *) &bits)",
+    ),
+    ElementType(_FLOAT32, _FLOAT32, _FLOAT32, _INFINITIES, has_nan=True),
+    ElementType(_FLOAT64, _FLOAT64, _FLOAT64, _INFINITIES, has_nan=True),
+)  # fmt: skip
+
+#: The names of the types that have an order.
+NAMES = tuple(record.storage.name for record in _RECORDS)
+
+
+@cache
+def element_type(dtype: np.dtype) -> ElementType:
+    """The record for *dtype*, in either byte order. That of any other type, such as complex64, has no extremes."""
+    dtype = np.dtype(dtype)
+    if dtype.name in NAMES:
+        return _RECORDS[NAMES.index(dtype.name)]
+    return ElementType(dtype, dtype, dtype, has_nan=dtype.kind == "f")
+
+
+def check_value_dtype(dtype: np.dtype, context: str) -> None:
+    """Raise unless values of *dtype* can be compared."""
+    if element_type(dtype).extremes is None:
+        *floats, last = (record.storage.name for record in _RECORDS if record.has_nan)
+        raise DtypeError(
+            f"{context}: values of dtype {dtype} have no order here. "
+            f"Use bool, an integer type, {', '.join(floats)} or {last}."
+        )
