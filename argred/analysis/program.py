@@ -23,8 +23,6 @@ from argred.compat.names import (
     UnvectorizableError,
     VectorizabilityChecker,
     VectorizeTag,
-    pw_aff_to_expr,
-    static_min_of_pw_aff,
 )
 from argred.errors import ArgredError, instruction_error
 from argred.ir import domains
@@ -107,7 +105,7 @@ class Function:
                 raise instruction_error(insn.id, "analyze cannot see into C code", "Write it as an assignment")
         self.relevant, self.kept = self._slice(wanted)
         self.axes = {
-            name: HardwareAxis(isinstance(tag, GroupInameTag), tag.axis, self._first_of(name))
+            name: HardwareAxis(isinstance(tag, GroupInameTag), tag.axis, domains.lower_bound(kernel, name))
             for name in set().union(*(kernel.id_to_insn[i].within_inames for i in self.kept))
             for tag in kernel.iname_tags_of_type(name, AxisTag)
         }
@@ -117,10 +115,6 @@ class Function:
         if id(expr) not in self._reaches:
             self._reaches[id(expr)] = expr, not self.memory.isdisjoint(v.name for v in nodes(expr, p.Variable))
         return self._reaches[id(expr)][1]
-
-    def _first_of(self, iname: str) -> Expr:
-        lowest = self.kernel.get_iname_bounds(iname).lower_bound_pw_aff
-        return pw_aff_to_expr(static_min_of_pw_aff(lowest, constants_only=False), int_ok=True)
 
     def _slice(self, wanted: frozenset[str]) -> tuple[frozenset[str], set[str]]:
         """The names whose values matter, and the instructions that write those or touch memory."""
@@ -165,14 +159,14 @@ class Function:
         return names
 
     def _membership(self, number: int, inames: frozenset[str]) -> Expr:
-        key = number, inames.intersection(self.kernel.domains[number].get_var_dict())
+        domain = self.kernel.domains[number]
+        key = number, inames.intersection([*domains.inames_of(domain), *domains.parameters_of(domain)])
         if key not in self._conditions:
             self._conditions[key] = domains.as_condition(self._seen_from(*key))
         return self._conditions[key]
 
     def _seen_from(self, number: int, inames: frozenset[str]) -> domains.Domain:
-        domain = self.kernel.domains[number]
-        return domains.project_out(domain, self.kernel.all_inames().intersection(domain.get_var_dict()) - inames)
+        return domains.project_out(self.kernel.domains[number], self.kernel.all_inames() - inames)
 
     def _nest(self, items: Iterator[Any], outer: tuple[str, ...]) -> list[Any]:
         """The statements up to the end of the current loop. A device kernel becomes a pair of its name and its body."""

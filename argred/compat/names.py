@@ -3,9 +3,8 @@
 from loopy.check import check_bounds
 from loopy.codegen import UnvectorizableError
 from loopy.codegen.control import generate_code_for_sched_index
-from loopy.diagnostic import CannotBranchDomainTree, ExpressionToAffineConversionError
+from loopy.diagnostic import CannotBranchDomainTree
 from loopy.expression import VectorizabilityChecker, dtype_to_type_context
-from loopy.isl_helpers import static_max_of_pw_aff, static_min_of_pw_aff
 from loopy.kernel.array import FixedStrideArrayDimTag, VectorArrayDimTag
 from loopy.kernel.creation import apply_single_writer_dependency_heuristic
 from loopy.kernel.data import (
@@ -39,16 +38,10 @@ from loopy.symbolic import (
     TypedCSE,
     UncachedIdentityMapper,
     UncachedWalkMapper,
-    aff_to_expr,
-    condition_to_set,
-    constraint_to_cond_expr,
     flatten,
     get_dependencies,
     get_start_subscript_from_sar,
-    guarded_pwaff_from_expr,
     parse,
-    pw_aff_to_expr,
-    set_to_cond_expr,
 )
 from loopy.target.c import CExpression, DTypeRegistryWrapper, FunctionDeclarationWrapper
 from loopy.tools import LoopyKeyBuilder

@@ -90,7 +90,7 @@ def outer_domain(kernel: LoopKernel, domain: Domain, inner: Collection[str]) -> 
     them stay in bounds.
     """
     narrow, wide = domains.without(domain, inner), domains.forget(domain, inner)
-    if domains.is_subset(wide, narrow) or not wide.is_bounded():
+    if domains.is_subset(wide, narrow) or not domains.is_bounded(wide):
         return narrow
     outer = set(domains.inames_of(wide))
     for insn in kernel.instructions:

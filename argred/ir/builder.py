@@ -93,7 +93,7 @@ def empty_kernel(name: str, args: Sequence[Any], like: lp.LoopKernel | None = No
         fields = {key: getattr(like, key) for key in inherited} | fields
     fields.setdefault("options", lp.Options())
     return lp.LoopKernel(
-        domains=[], instructions=[], args=list(args), assumptions=domains.universe([]).params(),
+        domains=[], instructions=[], args=list(args), assumptions=domains.no_assumptions(),
         temporary_variables={}, inames={}, substitutions={}, tags=frozenset(), name=name, **fields,
     )  # fmt: skip
 

@@ -9,7 +9,7 @@ import loopy as lp
 import pymbolic.primitives as p
 from pytools.graph import CycleError, compute_topological_order
 
-from argred.compat.names import flatten, pw_aff_to_expr, static_max_of_pw_aff, static_min_of_pw_aff
+from argred.compat.names import flatten
 from argred.errors import ArgredError
 from argred.ir import domains
 from argred.ir.accesses import remove_inames
@@ -136,9 +136,7 @@ def _copied_along(kernel: lp.LoopKernel, name: str) -> list[str]:
 def _extent(kernel: lp.LoopKernel, iname: str) -> tuple[Expr, Expr] | None:
     """The start and the length of a range that covers a loop, in terms of the arguments."""
     try:
-        bounds = kernel.get_iname_bounds(iname)
-        low = pw_aff_to_expr(static_min_of_pw_aff(bounds.lower_bound_pw_aff, constants_only=False), int_ok=True)
-        high = pw_aff_to_expr(static_max_of_pw_aff(bounds.upper_bound_pw_aff, constants_only=False), int_ok=True)
+        low, high = domains.lower_bound(kernel, iname), domains.upper_bound(kernel, iname)
     except (lp.LoopyError, ValueError):
         return None
     return (low, flatten(high - low + 1)) if dependencies((low, high)) <= kernel.arg_dict.keys() else None

@@ -17,7 +17,6 @@ from argred.compat.names import (
     SubArrayRef,
     filter_reachable_callables,
     get_kw_pos_association,
-    pw_aff_to_expr,
     resolve_callables,
 )
 from argred.errors import ArgredError
@@ -173,9 +172,7 @@ def _bind_sizes(domain: domains.Domain, bindings: dict[str, Expr], insn: Instruc
 def _through_views(expr: Expr, views: dict[str, SubArrayRef], kernel: lp.LoopKernel) -> Expr:
     def element(name: str, index: tuple[Expr, ...]) -> Expr:
         view = views[name]
-        starts = [
-            pw_aff_to_expr(kernel.get_iname_bounds(v.name).lower_bound_pw_aff, int_ok=True) for v in view.swept_inames
-        ]
+        starts = [domains.first_value(kernel, v.name) for v in view.swept_inames]
         places = {
             v.name: i + start if start else i for v, i, start in zip(view.swept_inames, index, starts, strict=True)
         }
