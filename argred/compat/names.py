@@ -3,7 +3,7 @@
 from loopy.check import check_bounds
 from loopy.codegen import UnvectorizableError
 from loopy.codegen.control import generate_code_for_sched_index
-from loopy.diagnostic import CannotBranchDomainTree
+from loopy.diagnostic import CannotBranchDomainTree, TypeInferenceFailure
 from loopy.expression import VectorizabilityChecker, dtype_to_type_context
 from loopy.kernel.array import FixedStrideArrayDimTag, VectorArrayDimTag
 from loopy.kernel.creation import apply_single_writer_dependency_heuristic
@@ -32,7 +32,6 @@ from loopy.preprocess import _preprocess_single_kernel, filter_reachable_callabl
 from loopy.schedule import CallKernel, EnterLoop, LeaveLoop, ReturnFromKernel, RunInstruction, get_insn_ids_for_block_at
 from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
 from loopy.symbolic import (
-    LoopyParser,
     ResolvedFunction,
     SubArrayRef,
     TypedCSE,

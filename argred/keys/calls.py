@@ -1,4 +1,7 @@
-"""Keys as scalar functions. A kernel is often made without its types, and loopy tells a function when it has them."""
+"""The scalar functions through which a kernel computes a key.
+
+A key's arithmetic depends on its types, which a kernel often gets late. loopy tells a function when it has them.
+"""
 
 from __future__ import annotations
 
@@ -14,18 +17,18 @@ import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy import to_loopy_type
 
-from argred.compat.names import LoopyKeyBuilder, ResolvedFunction
+from argred.compat.names import LoopyKeyBuilder, ResolvedFunction, TypeInferenceFailure
 from argred.errors import DtypeError
 from argred.ir.expressions import Converted, Expr, dependencies, substitute, transform
-from argred.keys.arithmetic import spell_out
-from argred.keys.functions import Functions
-from argred.keys.parser import parts_of, placeholder, with_parts
+from argred.keys.arithmetic import lower_key
+from argred.keys.functions import FunctionTable
+from argred.keys.parser import placeholder
 from argred.ordering import Comparator
 
 
 @dataclass(frozen=True, init=False)
-class Inlined(lp.ScalarCallable):
-    """A function that stands for an expression. Once it has its types, that is *body*, which calls *functions*."""
+class ExpressionFunction(lp.ScalarCallable):
+    """A function whose calls become an expression. That is *body*, once the types are known. It calls *functions*."""
 
     body: Expr
     functions: Any
@@ -37,6 +40,8 @@ class Inlined(lp.ScalarCallable):
             object.__setattr__(self, key, value)
 
     def applied_to(self, arguments: Sequence[Expr]) -> Expr:
+        """The body, with these arguments in the place of the placeholders."""
+
         def passed(k: int, argument: Expr) -> Expr:
             dtype = self.arg_id_to_dtype[k].numpy_dtype
             is_stored = isinstance(argument, p.Variable | p.Subscript) and dtype.kind != "b"
@@ -59,14 +64,14 @@ class Inlined(lp.ScalarCallable):
 
 
 @dataclass(frozen=True, init=False)
-class Key(Inlined):
-    """Computes *formula* by the rules of ``arithmetic.py``. *label* tells this use of it from others.
+class KeyFunction(ExpressionFunction):
+    """The function that computes a key's *formula* by the rules of ``arithmetic.py``.
 
     *stored_dtype* is the type that loopy would infer for the formula.
     """
 
     formula: Expr
-    label: str
+    label: str  # tells this use of the key from others
     stored_dtype: str
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
@@ -74,41 +79,43 @@ class Key(Inlined):
         if any(dtype is None for dtype in dtypes):
             return self, clbl_inf_ctx
         target = next(c.subkernel.target for c in clbl_inf_ctx.callables.values() if isinstance(c, lp.CallableKernel))
-        result, fields = _spelled(repr(self.formula), self.formula, tuple(t.numpy_dtype for t in dtypes), target)
+        result, fields = _lowered(repr(self.formula), self.formula, tuple(t.numpy_dtype for t in dtypes), target)
         return self._typed(dtypes, result, **fields), clbl_inf_ctx
 
 
 @lru_cache(maxsize=256)
-def _spelled(text: str, formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> tuple[np.dtype, dict[str, Any]]:
-    """*text* keeps the cache from taking 2 for 2.0."""
-    functions = Functions(dtypes, target)
-    body, dtype = spell_out(formula, dtypes, functions)
+def _lowered(text: str, formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> tuple[np.dtype, dict[str, Any]]:
+    """The type of a key and the fields of its typed function. *text* keeps the cache from taking 2 for 2.0."""
+    functions = FunctionTable(dtypes, target)
+    body, dtype = lower_key(formula, dtypes, functions)
     stored = dtype
-    with contextlib.suppress(DtypeError, lp.diagnostic.TypeInferenceFailure):
-        stored = _inferred_dtype(formula, Functions(dtypes, lp.PyOpenCLTarget()))
+    with contextlib.suppress(DtypeError, TypeInferenceFailure):
+        stored = _inferred_dtype(formula, FunctionTable(dtypes, lp.PyOpenCLTarget()))
     return dtype, {"body": Converted(dtype, body), "functions": functions.table, "stored_dtype": stored.name}
 
 
-def _inferred_dtype(formula: Expr, functions: Functions) -> np.dtype:
-    def resolved(node: Expr) -> Expr:
-        parts = list(map(resolved, parts_of(node)))
-        if isinstance(node, p.Call):
-            widened = [Converted(np.float32, e) if functions.type_of(e) == np.float16 else e for e in parts]
-            return functions.call(node.function.name, widened)
-        return with_parts(node, parts) if parts else node
+def _inferred_dtype(formula: Expr, functions: FunctionTable) -> np.dtype:
+    """The type that loopy would infer for *formula* if it stood in a kernel as written."""
 
-    return functions.type_of(resolved(formula))
+    def resolve_call(node: Expr) -> Expr | None:
+        if not isinstance(node, p.Call):
+            return None
+        arguments = [transform(argument, resolve_call) for argument in node.parameters]
+        widened = [Converted(np.float32, e) if functions.type_of(e) == np.float16 else e for e in arguments]
+        return functions.call(node.function.name, widened)
+
+    return functions.type_of(transform(formula, resolve_call))
 
 
 @dataclass(frozen=True, init=False)
-class StoredKey(Inlined):
+class StoredKeyFunction(ExpressionFunction):
     """``stored(key)`` is a reduction's best key, under the type that loopy would infer for its formula.
 
-    Only the assignment narrows it, so a target that is declared wider gets all of it. With an *ordering*, this is
+    Only the assignment narrows it, so a target that is declared wider gets all of it. With a *comparator*, this is
     that type's value for "no candidate".
 
-    The call cannot take the operands, which exist only inside the loop. So it looks for the :class:`Key` with its
-    *label*, which has its types by the time that the key has one.
+    The call cannot take the operands, which exist only inside the loop. So it looks for the :class:`KeyFunction`
+    with its *label*, which has its types by the time that the key has one.
     """
 
     label: str
@@ -118,22 +125,22 @@ class StoredKey(Inlined):
         if self.body is not None or arg_id_to_dtype.get(0) is None:
             return self, clbl_inf_ctx
         key = stored = arg_id_to_dtype[0].numpy_dtype
-        for other in _everything_in(clbl_inf_ctx.callables.values()):
-            is_mine = isinstance(other, Key) and other.label == self.label and other.body is not None
+        for other in _with_helpers(clbl_inf_ctx.callables.values()):
+            is_mine = isinstance(other, KeyFunction) and other.label == self.label and other.body is not None
             if is_mine and other.arg_id_to_dtype[-1].numpy_dtype == key:
                 stored = np.dtype(other.stored_dtype)
         body = placeholder(0) if self.comparator is None else Converted(stored, self.comparator.worst(stored))
         return self._typed([arg_id_to_dtype[0]], stored, body=body), clbl_inf_ctx
 
 
-def _everything_in(callables: Iterable[Any]) -> Iterator[Any]:
+def _with_helpers(callables: Iterable[Any]) -> Iterator[Any]:
     for clbl in callables:
         yield clbl
-        yield from _everything_in(getattr(clbl, "helpers", {}).values())
+        yield from _with_helpers(getattr(clbl, "helpers", {}).values())
 
 
 def key_call(formula: Expr, operands: Sequence[Expr], origin: Any, table: dict[str, Any]) -> Expr:
-    """A key for these operands. Its function goes into *table*. *origin* tells this use of the key from others."""
+    """Apply a key to *operands*, and add its function to *table*. *origin* tells this use of the key from others."""
     if isinstance(formula, p.Variable):
         return substitute(formula, {placeholder(k).name: operand for k, operand in enumerate(operands)})
     used = [k for k in range(len(operands)) if placeholder(k).name in dependencies(formula)]
@@ -143,16 +150,16 @@ def key_call(formula: Expr, operands: Sequence[Expr], origin: Any, table: dict[s
     formula = substitute(formula, {**numbers, **{placeholder(k).name: placeholder(n) for n, k in enumerate(passed)}})
     arguments = tuple(operands[k] for k in passed)
     name = f"argred_key_{LoopyKeyBuilder()((repr(formula), repr(arguments), origin))[:12]}"
-    table[name] = Key(name, formula=formula, label=name, stored_dtype="")
+    table[name] = KeyFunction(name, formula=formula, label=name, stored_dtype="")
     return p.Call(ResolvedFunction(name), arguments)
 
 
 def stored_key_calls(key: p.Call, comparator: Comparator, best: Expr, table: dict[str, Any]) -> tuple[Expr, Expr]:
-    """What a reduction over *key*, a result of :func:`key_call`, stores: without a candidate, and for *best*."""
+    """The two values that a reduction over the call *key* may store: that for no candidate, and that for *best*."""
     label = key.function.name
     functions = [
-        StoredKey(f"{label}_no_{comparator.function}", label=label, comparator=comparator),
-        StoredKey(f"{label}_stored", label=label, comparator=None),
+        StoredKeyFunction(f"{label}_no_{comparator.function}", label=label, comparator=comparator),
+        StoredKeyFunction(f"{label}_stored", label=label, comparator=None),
     ]
     table.update({function.name: function for function in functions})
     nothing, stored = (ResolvedFunction(function.name)(best) for function in functions)
@@ -160,7 +167,7 @@ def stored_key_calls(key: p.Call, comparator: Comparator, best: Expr, table: dic
 
 
 def with_signed_abs(kernel: lp.LoopKernel, table: dict[str, Any]) -> lp.LoopKernel:
-    """OpenCL's ``abs`` of an int64 is a uint64, and loopy makes a float of whatever that meets."""
+    """Compute each ``abs`` as a key. OpenCL's turns an int64 into a uint64, which loopy then promotes to a float."""
 
     def replace_call(node: Expr) -> Expr | None:
         if isinstance(node, p.Call) and node.function.name == "abs" and len(node.parameters) == 1:
@@ -171,12 +178,12 @@ def with_signed_abs(kernel: lp.LoopKernel, table: dict[str, Any]) -> lp.LoopKern
 
 
 def with_keys_written_out(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
-    """A unit whose types are known, with the expression of each key in the place of its call."""
+    """Replace each call of a key by its expression. The unit's types must be known."""
     table = dict(t_unit.callables_table)
 
     def replace_call(node: Expr) -> Expr | None:
         clbl = table.get(node.function.name) if isinstance(node, p.Call) else None
-        if not isinstance(clbl, Inlined):
+        if not isinstance(clbl, ExpressionFunction):
             return None
         table.update(clbl.functions)
         return clbl.applied_to(transform(node.parameters, replace_call))

@@ -18,8 +18,8 @@ from argred.ir.builder import empty_kernel
 from argred.ir.expressions import Expr
 from argred.keys.parser import placeholder
 
-#: By name and by the kinds of type. Each uses an argument several times, so nesting them in place would be
-#: exponential. T is the type, and U the unsigned one of its size.
+#: The C expression of each intrinsic, by name and kind of dtype. T is the type, and U the unsigned one of its size.
+#: They are functions because each uses an argument several times, so that nested copies would grow exponentially.
 _INTRINSICS = {
     ("absolute", "i"): "a < 0 ? ({T}) (0 - ({U}) a) : a",
     ("floor_divide", "i"): "b == 0 ? 0 : b == -1 ? ({T}) (0 - ({U}) a) : a / b - (a % b != 0 && (a < 0) != (b < 0))",
@@ -39,6 +39,8 @@ _INTRINSICS = {
 
 @dataclass(frozen=True, init=False)
 class _Intrinsic(lp.ScalarCallable):
+    """A C function that returns the expression *body*, and is defined in the preamble."""
+
     body: str
 
     def __init__(self, name: str, body: str, **fields: Any) -> None:
@@ -56,8 +58,8 @@ class _Intrinsic(lp.ScalarCallable):
         yield f"20_{self.name_in_target}", f"{head}({parameters}) {{ return {self.body.format(T=own, U=unsigned)}; }}"
 
 
-class Functions:
-    """Types expressions over operands of the types *dtypes*, and collects what they call in *table*."""
+class FunctionTable:
+    """The functions that one key calls, in *table*. It also infers types, for operands of the types *dtypes*."""
 
     def __init__(self, dtypes: Sequence[np.dtype], target: Any) -> None:
         operands = [lp.ValueArg(placeholder(k).name, dtype) for k, dtype in enumerate(dtypes)]
@@ -69,7 +71,7 @@ class Functions:
         return np.dtype(self._read(expr).numpy_dtype)
 
     def call(self, name: str, arguments: Sequence[Expr]) -> Expr:
-        """A call to one of the target's functions."""
+        """Build a call to one of the target's functions."""
         dtypes = dict(enumerate(map(self._read, arguments)))
         function = self._target.get_device_ast_builder().known_callables.get(name)
         problem = f"loopy has no {name} of {', '.join(str(t.numpy_dtype) for t in dtypes.values())} for this target"
@@ -84,7 +86,7 @@ class Functions:
         return self._add("_".join(["argred", name, *(t.numpy_dtype.name for t in dtypes.values())]), typed, arguments)
 
     def intrinsic(self, name: str, dtype: np.dtype, arguments: Sequence[Expr]) -> Expr:
-        """A call to an intrinsic whose arguments and result have one type."""
+        """Build a call to an intrinsic whose arguments and result have one type."""
         dtypes = constantdict(dict.fromkeys(range(-1, len(arguments)), to_loopy_type(dtype)))
         body, name = _INTRINSICS[name, dtype.kind], f"argred_{name}_{dtype.name}"
         return self._add(name, _Intrinsic(name, body, arg_id_to_dtype=dtypes, name_in_target=name), arguments)
