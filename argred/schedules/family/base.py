@@ -1,9 +1,9 @@
-"""What the family's schedules share: a reduction's rows, and arguments that are declared as they are used."""
+"""The base class of these kernels, and the writer with which they read a row's elements and store its results."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
@@ -15,11 +15,12 @@ from loopy import to_loopy_type
 
 from argred.compat.names import filter_reachable_callables
 from argred.compat.targets import with_extended_target
-from argred.ir.expressions import Expr, less, minimum
+from argred.ir.expressions import Expr, all_of, choose, is_true, less, minimum
 from argred.ir.sites import Site, site_ids
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import product
-from argred.schedules.problem import Problem, box_of
+from argred.schedules.blocking import plain_span
+from argred.schedules.problem import Problem
 from argred.schedules.table import Machine, Tuning
 from argred.schedules.teams import Team, work_items
 from argred.schedules.writer import ROLLED, Bindings, Writer
@@ -28,30 +29,31 @@ _BYTES_PER_ITEM = 20  # of local memory, for a team's tree and its scan, besides
 
 
 class RowSource(Protocol):
-    """A recipe for a kernel with one arg-reduction over ``0 <= j < length``, whose index is ``j``."""
+    """A recipe for a kernel that has one arg-reduction in each row, over ``0 <= j < length`` and with the index j."""
 
     @property
     def value_dtype(self) -> np.dtype | None:
-        """That of the values that are reported, or *None* if the keys are not what the caller wants."""
+        """The dtype of the values to store, or *None* to store only indices."""
 
     def make(self, target: Any) -> lp.TranslationUnit: ...
 
-    def report(self, key: Expr) -> Expr: ...
+    def report(self, key: Expr) -> Expr:
+        """The value to store for a winner with this key."""
 
 
 class KernelConfig(NamedTuple):
-    """All that a kernel is compiled for, besides its source."""
+    """The choices that a kernel is compiled for, besides its source."""
 
     is_gpu: bool
     tuning: Tuning
-    per_item: int  # the elements that one work-item keeps in local memory
+    per_item: int  # the elements that one work-item takes at a time
     position_dtype: np.dtype  # of loop counters, and of the numbers of rows and of elements in a row
 
     @classmethod
     def of(
         cls, machine: Machine, tuning: Tuning, keys: Sequence[np.dtype], largest: int, copies: int = 1
     ) -> KernelConfig:
-        """Local memory has room for *copies* of each element with its position."""
+        """Shrink *tuning* until local memory holds *copies* of each element. *largest* bounds the kernel's sizes."""
         position = np.dtype(np.int32 if largest < 2**31 - 2**24 else np.int64)  # with room to overshoot
         if machine.kind == "cpu":
             return cls(False, replace(tuning, group_size=1), tuning.unroll, position)
@@ -68,28 +70,29 @@ class KernelConfig(NamedTuple):
 
     @property
     def chunk(self) -> int:
-        """*per_item*, made odd. Work-items that each walk so many neighbours then never meet in a bank."""
+        """How many neighbours a work-item walks in local memory. It is odd, so that no two meet in a bank."""
         return self.per_item - 1 | 1
 
 
 @dataclass(frozen=True)
 class RowKernel(ABC):
-    """A recipe for one of the family's kernels."""
+    """A recipe for one of these kernels. Each has a method ``plan``, which computes its scalar arguments."""
 
     source: RowSource
     config: KernelConfig
 
     @abstractmethod
-    def write(self, c: RowWriter) -> None:
+    def write(self, w: RowWriter) -> None:
         """Emit the body."""
 
     def make(self, target: Any) -> lp.TranslationUnit:
-        writer = RowWriter(self.source, self.config, target)
-        self.write(writer)
-        return writer.finish(type(self).__name__.lower())
+        w = RowWriter(self.source, self.config, target)
+        self.write(w)
+        return w.to_unit(type(self).__name__.lower())
 
 
 def typed_problem(source: RowSource, target: Any, index_dtype: Any = np.int64) -> tuple[lp.TranslationUnit, Problem]:
+    """The source's unit with its types inferred, and the reduction in it."""
     t_unit = source.make(target)
     t_unit = t_unit.with_kernel(t_unit.default_entrypoint.copy(index_dtype=to_loopy_type(index_dtype)))
     t_unit = filter_reachable_callables(lp.infer_unknown_types(with_extended_target(t_unit), expect_completion=True))
@@ -100,129 +103,167 @@ def typed_problem(source: RowSource, target: Any, index_dtype: Any = np.int64) -
     return t_unit, problem
 
 
-class RowWriter:
-    """A source's kernel, whose body is written anew."""
+class RowWriter(Writer):
+    """Writes a new body for a source's kernel. An argument is declared when it is first asked for."""
 
     def __init__(self, source: RowSource, config: KernelConfig, target: Any) -> None:
-        self.source, self.config = source, config
-        self.t_unit, self.problem = typed_problem(source, target, config.position_dtype)
-        problem = self.problem
-        box = box_of(problem.kernel, problem.site.insn.within_inames, ())
-        self.ranges = sorted(box.ranges if box else (), key=lambda span: span.iname)
-        self.length = problem.along.length
+        t_unit, problem = typed_problem(source, target, config.position_dtype)
+        super().__init__(problem.kernel, t_unit.callables_table)
+        self.source, self.config, self.problem, self.comparator = source, config, problem, problem.site.comparator
+        inames = sorted(problem.site.insn.within_inames, key=lambda name: (len(name), name))  # i9 before i10
+        self.ranges = [plain_span(problem, iname) for iname in inames]
         self.rows = product(*(span.length for span in self.ranges))
-        self.w = Writer(problem.kernel, self.t_unit.callables_table)
+        self.length = plain_span(problem, problem.along.iname).length
+        #: Can an element be no candidate? If not, no test for that is emitted.
+        self.may_skip = not is_true(self.is_admitted(problem.site.operand))
+        #: The types of an entry: a candidate in memory, as its keys and its position. The position -1 means none.
+        self.entry_dtypes = problem.dtypes.fields[:-1]
         self._declared = {arg.name: arg for arg in problem.kernel.args if arg.is_input}
-        self._tiles: set[str] = set()
+        self._shared: set[str] = set()
 
     def scalar(self, name: str, dtype: Any = np.int64) -> Expr:
+        """A scalar argument."""
         return self._declare(lp.ValueArg(name, dtype))
 
-    def small(self, name: str) -> Expr:
-        return self.scalar(name, np.int32)
+    def flag(self, name: str) -> Expr:
+        """The condition that a scalar argument is set."""
+        return less(0, self.scalar(name, np.int32))
 
     def array(self, name: str, dtype: Any) -> Expr:
-        """A flat array that starts with its buffer."""
+        """A flat array argument, which has no offset into its buffer."""
         return self._declare(lp.GlobalArg(name, dtype, shape=None, is_input=True, is_output=True))
 
     def element(self, name: str, dtype: Any, *index: Expr) -> Expr:
-        """An element of an array with any offset and strides."""
+        """An element of an array argument with any offset and strides."""
         steps = (product(e, self.scalar(f"{name}_stride{k}")) for k, e in enumerate(index))
         return self.array(name, dtype)[sum(steps, self.scalar(f"{name}_start"))]
 
     def _declare(self, arg: Any) -> Expr:
         if arg.name not in self._declared:
-            assert arg.name not in self.w.temporaries and arg.name not in self.w.inames, arg.name
-            self.w.fresh_name.add_name(arg.name, conflicting_ok=True)
+            assert arg.name not in self.temporaries and arg.name not in self.inames, arg.name
+            self.fresh_name.add_name(arg.name, conflicting_ok=True)
             self._declared[arg.name] = arg
         return p.Variable(arg.name)
 
-    def tile(self, name: str, dtype: Any, size: int) -> Expr:
+    def shared_array(self, name: str, dtype: Any, size: int) -> Expr:
         """An array that a group shares. loopy places no barriers for it: it cannot see who owns an element."""
         space = lp.AddressSpace.LOCAL if self.config.is_gpu else lp.AddressSpace.PRIVATE
-        array = self.w.temporary(name, dtype, (size,), address_space=space)
-        self._tiles.add(array.name)
+        array = self.temporary(name, dtype, (size,), address_space=space)
+        self._shared.add(array.name)
         return array
 
     def barrier(self) -> None:
         if self.config.group_size > 1:
-            self.w.local_barrier()
+            self.local_barrier()
 
     @contextmanager
-    def work_items(self, groups: str) -> Iterator[tuple[Expr, Expr]]:
-        with work_items(self.w, self.scalar(groups), self.config.group_size) as place:
-            yield place
+    def grid(self, groups: str) -> Iterator[tuple[Expr, Expr]]:
+        """Run as many groups as the argument *groups* says. Yields the numbers of the group and of the work-item."""
+        with work_items(self, self.scalar(groups), self.config.group_size) as numbers:
+            yield numbers
 
     @contextmanager
-    def wave(self) -> Iterator[tuple[Expr, Expr]]:
-        """The work-items of ``groups`` groups. On a CPU a launch runs ``wave_groups`` of them, from ``first_group``."""
-        with self.work_items("groups" if self.config.is_gpu else "wave_groups") as (group, item):
-            yield group if self.config.is_gpu else self.w.size("group", self.scalar("first_group") + group), item
+    def grid_in_waves(self) -> Iterator[tuple[Expr, Expr]]:
+        """A grid of ``groups`` groups. On a CPU one launch runs only ``wave_groups`` of them, from ``first_group``."""
+        with self.grid("groups" if self.config.is_gpu else "wave_groups") as (group, item):
+            yield group if self.config.is_gpu else self.size("group", self.scalar("first_group") + group), item
 
     def row(self, number: Expr) -> Bindings:
-        return self.w.point(self.ranges, number, {})
+        """The values of the source's inames in the row with this number."""
+        return self.point(self.ranges, number, {})
 
     def position(self, name: str, value: Expr) -> Expr:
-        return self.w.size(name, value, self.config.position_dtype.type)
+        """Name a position in a row."""
+        return self.size(name, value, self.config.position_dtype.type)
 
     def read(self, at: Bindings, position: Expr) -> Candidate:
-        return self.problem.evaluate(self.w, self.problem.at_offset(self.w, at, position))
+        """The element at *position* of the row *at*. Its field ``found`` says whether it is a candidate."""
+        new = self.problem.evaluate(self, self.problem.at_offset(self, at, position))
+        return replace(new, found=self.is_admitted(new) if self.may_skip else True)
 
-    def fill(self, keys: Sequence[Expr], place: Expr, at: Bindings, position: Expr) -> None:
-        """Put the keys at *position*, or at the row's end if that comes first, into arrays."""
-        new = self.read(at, minimum(position, self.position("last", self.length - 1)))
-        self.w.assign_all([array[place] for array in keys], new.keys)
+    def read_clamped(self, at: Bindings, position: Expr) -> Candidate:
+        """Like :meth:`read`, but a position past the end gives the row's last element."""
+        return self.read(at, minimum(position, self.position("last", self.length - 1)))
+
+    def is_admitted(self, element: Candidate) -> Expr:
+        """The condition that neither a mask nor a NaN keeps *element* from being a candidate."""
+        return all_of(element.found, *map(self.comparator.admits, element.keys, self.problem.dtypes.keys))
+
+    def put_entry(self, arrays: Sequence[Expr], place: Expr, element: Candidate) -> None:
+        """Write an element into one array for each of :attr:`entry_dtypes`."""
+        position = choose(element.found, element.indices[0], -1) if self.may_skip else element.indices[0]
+        self.assign_all([array[place] for array in arrays], (*element.keys, position))
+
+    def get_entry(self, arrays: Sequence[Expr], place: Expr) -> Candidate:
+        """The element that :meth:`put_entry` wrote."""
+        *keys, position = (array[place] for array in arrays)
+        return Candidate(tuple(keys), (position,), self.is_position(position))
+
+    def is_position(self, position: Expr) -> Expr:
+        """The condition that an entry's position is that of a candidate."""
+        return less(-1, position) if self.may_skip else True
+
+    def outranks(self, a: Candidate, b: Candidate) -> Expr:
+        """1 if *a* comes before *b* in a sort, else 0. What is no candidate comes last."""
+        if not self.may_skip:
+            return self.problem.beats(self, a, b)
+        wins = self.let("outranks", choose(a.found, 1, 0), np.int32)
+        with self.when(all_of(a.found, b.found), "are_candidates"):
+            self.assign(wins, self.problem.beats(self, a, b))
+        return wins
 
     def best_of_listed(self, team: Team, at: Bindings, listed: Expr, first: Expr, count: Expr) -> Candidate:
         """The best of the positions ``listed[first:first + count]``, in the team's first worker. -1 is none."""
-        w, best = self.w, self.problem.start(self.w)
-        with w.interleaved("entry", w.small("n_listed", count), team.worker, w.small("team", 1 << team.bits), 32) as k:
+        best, count = self.problem.start(self), self.small("n_listed", count)
+        with self.interleaved("entry", count, team.worker, self.small("team", 1 << team.bits), 32) as k:
             position = self.position("listed_position", listed[first + k])
-            with w.when(less(-1, position), "is_listed"):
-                self.problem.keep_better(w, best, self.read(at, position))
-        team.combine(w, self.problem, best)
+            with self.when(less(-1, position), "is_listed"):
+                self.problem.keep_better(self, best, self.read(at, position))
+        team.combine(self, self.problem, best)
         return best
 
     def store(self, at: Bindings, place: Expr, result: Candidate) -> None:
-        """Write one result of a row, with its value if ``wants_value`` is set."""
-        w, index = self.w, (*(at[span.iname] for span in self.ranges), place)
-        w.assign(self.element("index", np.int64, *index), result.indices[0])
+        """Write one result of a row into ``index``, and into ``value`` if ``wants_value`` is set."""
+        subscript = (*(at[span.iname] for span in self.ranges), place)
+        self.assign(self.element("index", np.int64, *subscript), result.indices[0])
         if self.source.value_dtype is not None:
-            wanted = frozenset([less(0, self.small("wants_value"))])
-            value = self.element("value", self.source.value_dtype, *index)
-            w.assign(value, self.source.report(result.value), predicates=wanted)
+            wanted, worst = frozenset([self.flag("wants_value")]), self.comparator.worst(self.problem.dtypes.value)
+            value = self.source.report(choose(self.is_position(result.indices[0]), result.value, worst))
+            self.assign(self.element("value", self.source.value_dtype, *subscript), value, predicates=wanted)
 
     def pick(self, wins: Expr, a: Expr, b: Expr) -> Expr:
         """The integer *a* if *wins* is 1, and *b* if it is 0.
 
         For a CPU, LLVM would turn any select that it recognises into a branch, which a sort mispredicts half of
-        the time. It cannot see through the argument ``opaque_zero``.
+        the time. It cannot see through the argument ``opaque_zero``, which a plan sets to 0.
         """
         if self.config.is_gpu:
             return p.If(less(0, wins), a, b)
-        return b + p.BitwiseAnd((a - b, self.small("opaque_zero") - wins))
+        return b + p.BitwiseAnd((a - b, self.scalar("opaque_zero", np.int32) - wins))
 
-    def bisect(self, low: Expr, high: Expr, steps: Expr, dtype: Any, goes_on: Any) -> Expr:
-        """The first number from *low* up to *high* for which *goes_on* gives false. ``2**steps > high - low``."""
-        w = self.w
-        low, high = w.let("low", low, dtype), w.let("high", high, dtype)
-        with w.loop("probe", steps, ROLLED), w.when(less(low, high), "is_open"):
-            middle = w.let("middle", low + ((high - low) >> 1), dtype)
-            is_before = w.let("is_before", goes_on(middle), np.bool_)
-            w.assign_all((low, high), (p.If(is_before, middle + 1, low), p.If(is_before, high, middle)))
+    def bisect(self, low: Expr, high: Expr, steps: Expr, dtype: Any, is_too_low: Callable[[Expr], Expr]) -> Expr:
+        """The first number from *low* up to *high* that is not too low. ``2**steps`` must exceed ``high - low``."""
+        low, high = self.let("low", low, dtype), self.let("high", high, dtype)
+        with self.loop("probe", steps, ROLLED), self.when(less(low, high), "is_open"):
+            middle = self.let("middle", low + ((high - low) >> 1), dtype)
+            is_before = self.let("is_before", is_too_low(middle), np.bool_)
+            self.assign_all((low, high), (p.If(is_before, middle + 1, low), p.If(is_before, high, middle)))
         return low
 
-    def finish(self, name: str) -> lp.TranslationUnit:
-        w, old = self.w, self.w.kernel
-        sharing = {insn.id for insn in w.instructions if insn.dependency_names() & self._tiles}
+    def to_unit(self, prefix: str) -> lp.TranslationUnit:
+        """The finished kernel. It takes no argument of the source that it has no use for."""
+        old = self.kernel
+        sharing = {insn.id for insn in self.instructions if insn.dependency_names() & self._shared}
         unsynced = frozenset((insn_id, "local") for insn_id in sharing)
-        w.instructions = [i.copy(no_sync_with=unsynced) if i.id in sharing else i for i in w.instructions]
-        written = {name for insn in w.instructions for name in insn.assignee_var_names()}
-        args = [
-            arg if isinstance(arg, lp.ValueArg) else arg.copy(is_output=arg.name in written)
-            for arg in self._declared.values()
-        ]
-        w.kernel = old.copy(args=args, silenced_warnings=frozenset([*old.silenced_warnings, "v1_scheduler_fallback"]))
-        kernel = w.replace_body(old.temporary_variables).copy(name=f"{name}_{old.name}", state=lp.KernelState.INITIAL)
-        table = w.callables.delete(old.name).set(kernel.name, lp.CallableKernel(kernel))
-        return lp.TranslationUnit(table, self.t_unit.target, frozenset([kernel.name]))
+        self.instructions = [i.copy(no_sync_with=unsynced) if i.id in sharing else i for i in self.instructions]
+        silenced = frozenset([*old.silenced_warnings, "v1_scheduler_fallback"])
+        self.kernel = old.copy(args=list(self._declared.values()), silenced_warnings=silenced)
+        kernel = self.replace_body(old.temporary_variables)
+        written = kernel.get_written_variables()
+        used = written | kernel.get_read_variables()
+        used = used.union(*(arg.supporting_names() for arg in kernel.args if arg.name in used))
+        args = [a if isinstance(a, lp.ValueArg) else a.copy(is_output=a.name in written) for a in kernel.args]
+        args = [arg for arg in args if arg.name in used]
+        kernel = kernel.copy(name=f"{prefix}_{old.name}", args=args, state=lp.KernelState.INITIAL)
+        table = self.callables.delete(old.name).set(kernel.name, lp.CallableKernel(kernel))
+        return lp.TranslationUnit(table, old.target, frozenset([kernel.name]))
