@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import pymbolic.primitives as p
-
 from argred.errors import ArgumentError
-from argred.ir.expressions import Expr
 from argred.keys.parser import parse_key, placeholder
 from argred.mappers import KeyFormulas
 from argred.passes.registration import as_comparison
@@ -69,19 +66,9 @@ def key_count(order: Order | None) -> int:
     return 1 if order is None else len(order._rule.formulas)
 
 
-def masked_last(order: Order | None, *, largest: bool) -> Order:
-    """*order* with one more operand, a mask. Where that is true, an element ranks behind all others."""
-    return _extended(order, lambda mask: [p.If(p.Comparison(mask, "!=", 0), int(not largest), int(largest))])
-
-
 def with_passenger(order: Order | None) -> Order:
     """*order* with one more operand, which it ignores."""
-    return _extended(order, lambda _: [])
-
-
-def _extended(order: Order | None, first_keys: Callable[[Expr], list[Expr]]) -> Order:
-    rule = (order or Order("x"))._rule
-    keys, result = first_keys(placeholder(rule.n_operands)), object.__new__(Order)
-    result._rule = KeyFormulas(rule.n_operands + 1, (*keys, *rule.formulas), rule.less)
-    result._text = f"{order} after {list(map(str, keys))}"
+    rule, result = (order or Order("x"))._rule, object.__new__(Order)
+    result._rule = KeyFormulas(rule.n_operands + 1, rule.formulas, rule.less)
+    result._text = f"{order} with a passenger"
     return result

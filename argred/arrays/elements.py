@@ -29,13 +29,18 @@ class Elements(NamedTuple):
     operands: list[Any]  # if one is on a device, the first is
     shape: tuple[int, ...]  # to which they broadcast
 
-    def with_masks_last(self) -> Elements:
-        """Without NumPy's masks. Each becomes a further operand, by which masked elements rank behind the others."""
+    def with_masks_apart(self) -> Elements:
+        """Without NumPy's masks. Each follows the operands as an array of its own, which is true where it hides."""
         if not any(isinstance(a, np.ma.MaskedArray) for a in self.operands):
             return self
         masks = [np.ma.getmask(a) for a in self.operands if has_masked(a)]
         operands = [a if isinstance(a, Array) else np.asarray(a) for a in (*self.operands, *masks)]
-        return Elements(self.ranking.with_masks(len(masks)), operands, self.shape)
+        return Elements(self.ranking, operands, self.shape)
+
+    @property
+    def is_masked(self) -> bool:
+        """Do masks follow the operands?"""
+        return len(self.operands) > len(self.ranking.dtypes)
 
 
 def as_array(a: Any) -> Any:

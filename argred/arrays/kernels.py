@@ -12,7 +12,7 @@ import pymbolic.primitives as p
 from argred.arrays.layout import Form, numbered
 from argred.compat.names import parse
 from argred.compat.targets import with_extended_target
-from argred.orders import Order, key_count, masked_last
+from argred.orders import Order, key_count
 from argred.passes.creation import make_kernel
 
 
@@ -36,13 +36,6 @@ class ReductionSpec(NamedTuple):
     def skips_nan(self) -> bool:
         return self.function.startswith("nan") and (self.order is not None or self.dtypes[0].kind == "f")
 
-    def with_masks(self, count: int) -> ReductionSpec:
-        """With so many more operands. Where one of them is true, an element ranks behind the others."""
-        order = self.order
-        for _ in range(count):
-            order = masked_last(order, largest=self.function.endswith("max"))
-        return self._replace(dtypes=(*self.dtypes, *[np.dtype(bool)] * count), order=order)
-
     def operand(self, elements: Sequence[str]) -> str:
         return f"by(order({', '.join(elements)}))" if self.order else elements[0]
 
@@ -62,6 +55,12 @@ class ReductionSpec(NamedTuple):
 class Mask(NamedTuple):
     dtype: np.dtype
     hides: bool  # true marks what is no candidate, as in numpy.ma
+
+
+def _masked(operand: str, masks: Sequence[Mask], elements: Sequence[str]) -> str:
+    for mask, element in zip(masks, elements, strict=True):
+        operand = f"where({element} {'==' if mask.hides else '!='} 0, {operand})"
+    return operand
 
 
 class Reduce(NamedTuple):
@@ -94,8 +93,7 @@ class Reduce(NamedTuple):
         arrays.append(array("index", "index", self.index_dtype, rows, is_input=False))
         arrays += [array(v, "value", t, rows, is_input=False) for v, t in zip(values, ranking.dtypes, strict=True)]
         operand = ranking.operand([f"{name}[{here}]" for name in inputs[: len(values)]])
-        for name, mask in zip(inputs[len(values) :], self.masks, strict=True):
-            operand = f"where({name}[{here}] {'==' if mask.hides else '!='} 0, {operand})"
+        operand = _masked(operand, self.masks, [f"{name}[{here}]" for name in inputs[len(values) :]])
         indices = ", ".join(turned(k, f"i{k}") for k in reduced)
         inames, targets = (", ".join(f"{prefix}{k}" for k in reduced) for prefix in ("i", "<> at"))
         count, is_empty = " + ".join(f"at{k}*count_stride{k}" for k in reduced), f"at{reduced[0]} < 0"
@@ -144,7 +142,8 @@ class Rows(NamedTuple):
 
     ranking: ReductionSpec
     n_axes: int
-    unit: tuple[bool, ...]  # for each operand, whether neighbours in a row are neighbours in memory
+    unit: tuple[bool, ...]  # for each operand and then each mask, whether neighbours in a row are neighbours in memory
+    masks: tuple[Mask, ...] = ()
 
     @property
     def value_dtype(self) -> np.dtype | None:
@@ -156,9 +155,10 @@ class Rows(NamedTuple):
     def make(self, target: Any) -> lp.TranslationUnit:
         ranking, names = self.ranking, numbered("a", len(self.unit))
         domains, shape, here = _box(self.n_axes)
-        arrays = zip(names, ranking.dtypes, self.unit, strict=True)
+        arrays = zip(names, (*ranking.dtypes, *(mask.dtype for mask in self.masks)), self.unit, strict=True)
         args = [arg for name, dtype, unit in arrays for arg in strided_arguments(name, dtype, shape, unit=unit)]
-        operand = ranking.operand([f"{name}[{here}]" for name in names])
+        elements, count = [f"{name}[{here}]" for name in names], len(ranking.dtypes)
+        operand = _masked(ranking.operand(elements[:count]), self.masks, elements[count:])
         text = f"for {here.removesuffix(', j')}\n {ranking.keys()}, <> at = {ranking.function}(j, {operand}, j)\n end"
         return ranking.kernel("", target, domains, text, [*args, lp.ValueArg(shape, np.int64)])
 

@@ -12,7 +12,7 @@ from pyopencl.array import Array
 
 from argred.arrays.chunks import extent, flattened, readable
 from argred.arrays.elements import Elements, key_dtypes
-from argred.arrays.kernels import ReductionSpec, Rows, Take
+from argred.arrays.kernels import Mask, ReductionSpec, Rows, Take
 from argred.arrays.layout import merge_rows, numbered
 from argred.arrays.places import HostPlace, Place
 from argred.arrays.workspace import View, Workspace, run_plan
@@ -37,9 +37,10 @@ class Lines(NamedTuple):
 
     @classmethod
     def of(cls, ranking: ReductionSpec, operands: Sequence[View]) -> Lines:
-        """The last axis of the operands is the one along the rows."""
+        """The last axis of the operands is the one along the rows. Those beyond the ranking's are masks."""
         *rows, length = operands[0].shape
-        source = Rows(ranking, len(rows), tuple(view.strides[-1] == 1 or length == 1 for view in operands))
+        masks = (Mask(np.dtype(np.int8), hides=True),) * (len(operands) - len(ranking.dtypes))
+        source = Rows(ranking, len(rows), tuple(view.strides[-1] == 1 or length == 1 for view in operands), masks)
         arrays = dict(zip(numbered("a", len(operands)), operands, strict=True))
         names = tuple(f"n{k}" for k in range(len(rows)))
         return cls(source, key_dtypes(ranking), names, length, arrays, {}, {"length": length})
@@ -149,19 +150,19 @@ def fits(place: HostPlace, elements: Elements, max_size: float) -> bool:
     return size <= 1 or (size <= max_size and max(map(extent, elements.operands)) <= place.max_bytes)
 
 
-def check_unmasked(function: str, picked_masks: Sequence[np.ndarray]) -> None:
-    if picked_masks and any(mask.any() for mask in picked_masks):
+def check_unmasked(function: str, is_masked: bool, index: np.ndarray) -> None:
+    if is_masked and index.size and index.min() < 0:
         raise ArgumentError(f"{function}: too many elements are masked, so a result has no candidate.")
 
 
 def plan_picking(
     space: Workspace, views: list[View], ranking: ReductionSpec, shape: Any, axis: int, pick: Pick
 ) -> None:
-    count = len(ranking.dtypes)
+    count = len(views) - 1 - len(ranking.dtypes)
     views = _as_rows([*(view.broadcast(tuple(map(int, shape))) for view in views[:count]), *views[count:]], axis)
     inputs, (index, *values) = views[:count], views[count:]
     pick(space, Lines.of(ranking, inputs), index, None if ranking.order else values[0])
-    for operand, value in zip(inputs, values, strict=True) if ranking.order else ():
+    for operand, value in zip(inputs, values, strict=False) if ranking.order else ():
         take(space, ranking, operand, index, value)
 
 

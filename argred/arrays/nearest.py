@@ -219,6 +219,4 @@ def _merge_slabs(
 def plan_ranking(space: Workspace, views: list[View], source: Search, m: int) -> None:
     points, centers, *results = views
     sizes = {"m": m, "d": points.shape[1]}
-    # In C a kernel takes every scalar that its source declares, even the starts of results that it does not write.
-    shared = {"centers": centers, **dict.fromkeys(("index", "value"), results[0]._replace(memory=None))}
-    rank(space, Lines(source, (source.dtype,), ("n",), m, {"points": points}, shared, sizes), *results)
+    rank(space, Lines(source, (source.dtype,), ("n",), m, {"points": points}, {"centers": centers}, sizes), *results)

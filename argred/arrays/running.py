@@ -21,29 +21,29 @@ _SCAN_WORK = 16  # for an element. Most of it is the first touch of the results'
 
 
 def running_best(place: Place, elements: Elements, axis: Any) -> tuple[list[Any], Any]:
-    function, n_operands = f"cum{elements.ranking.function[-3:]}", len(elements.operands)
-    axes, elements = make_request(elements.ranking, elements.shape, axis, False).axes, elements.with_masks_last()
+    function = f"cum{elements.ranking.function[-3:]}"
+    axes, elements = make_request(elements.ranking, elements.shape, axis, False).axes, elements.with_masks_apart()
     if isinstance(place, HostPlace):
         size = max(dtype.itemsize for dtype in elements.ranking.dtypes)
         # An element takes its place in the file, a copy, and at worst its results twice.
         max_size = min(place.max_bytes / max(size, 8), budget_for(elements.operands) / (3 * size + 8))
         if not fits(place, elements, max_size):
-            index, *values = _in_chunks(place, elements, axes, max_size, n_operands, function)
+            index, *values = _in_chunks(place, elements, axes, max_size, function)
             return values, index
     index, *values = pick_at_once(place, elements, axes, prod(elements.shape[k] for k in axes), scan, function)
-    check_unmasked(function, values[n_operands:])
-    return values[:n_operands], index
+    check_unmasked(function, elements.is_masked, index)
+    return values, index
 
 
 def _in_chunks(
-    place: HostPlace, elements: Elements, axes: tuple[int, ...], max_size: float, n_operands: int, function: str
+    place: HostPlace, elements: Elements, axes: tuple[int, ...], max_size: float, function: str
 ) -> list[np.ndarray]:
     """The indices and the values. A chunk goes on from the results just before it."""
     ranking, operands, _ = elements
     order, result_shape, axis = joined(elements.shape, axes)
     views = [np.broadcast_to(x, elements.shape).transpose(order) for x in operands]
     shape, along = views[0].shape, slice(axis, axis + len(axes))
-    results = empty_results(place, ranking.dtypes[:n_operands], result_shape)
+    results = empty_results(place, ranking.dtypes, result_shape)
     guides = views if len(axes) == 1 else [results[0].reshape(shape)]  # several axes must come in C order
     for box in boxes(shape, shrunk(guides, shape, range(len(shape)), place.max_bytes, max_size)):
         parts = [view[box] for view in views]
@@ -53,18 +53,19 @@ def _in_chunks(
         lengths = targets[0].shape
         chunk = [flattened(gathered(x) if first else readable(x, place.max_bytes), along) for x in parts]
         dense = [x if x.flags.c_contiguous else place.empty(lengths, x.dtype) for x in targets]
-        dense += [place.empty(lengths, dtype) for dtype in ranking.dtypes[n_operands:]]
         if first:  # the best so far competes for the chunk's first place
             heads = [x[(*[slice(None)] * axis, slice(1))] for x in chunk]
             carried = [result[(*before, slice(first - 1, first), *after)] for result in results]
             pairs = empty_results(place, ranking.dtypes, (2, *heads[0].shape))
-            for k, (pair, new) in enumerate(zip(pairs, (first, *heads), strict=True)):
-                pair[0], pair[1] = carried[k] if k < len(carried) else False, new
+            for pair, old, new in zip(pairs, carried, (first, *heads), strict=False):
+                pair[0], pair[1] = old, new
+            for mask in heads[len(ranking.dtypes) :]:
+                pairs[0][1][mask], mask[...] = -1, False
             merge_results(place.runner, ranking, pairs)
-            for head, pair in zip(heads, pairs[1:], strict=True):
+            for head, pair in zip(heads, pairs[1:], strict=False):
                 head[...] = pair[0]
-        index, *values = picked(place, Elements(ranking, chunk, lengths), axis, length, scan, dense)
-        check_unmasked(function, values[n_operands:])
+        index, *_ = picked(place, Elements(ranking, chunk, lengths), axis, length, scan, dense)
+        check_unmasked(function, elements.is_masked, index)
         if first:
             index += first
             np.copyto(index, pairs[0][0], where=index == first)

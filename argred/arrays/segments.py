@@ -36,17 +36,16 @@ def best_of_segments(place: Place, elements: Elements, offsets: Any, return_valu
     _check_form(function, offsets)
     if not isinstance(offsets, Array) and not is_on_host:
         _check_values(function, offsets, length)
-    elements, n_segments = elements.with_masks_last(), int(offsets.shape[0]) - 1
-    wanted = range(0 if return_value else n_operands, len(elements.operands))
+    elements, n_segments = elements.with_masks_apart(), int(offsets.shape[0]) - 1
     n_values = n_operands if return_value else 0
     results = empty_results(place, elements.ranking.dtypes[:n_values], (n_segments,))
     if not isinstance(place, HostPlace):
-        _run(place, elements, offsets, wanted, results, function)
+        _run(place, elements, offsets, results)
         return results[1:], results[0]
     max_size, max_segments = _bounds(elements.ranking, place.max_bytes, launch_work(place.machine))
     offsets = np.asarray(offsets)
     if fits(place, elements, max_size) and n_segments <= max_segments and extent(offsets) <= place.max_bytes:
-        index = _run(place, elements, offsets, wanted, results, function)
+        index = _run(place, elements, offsets, results)
         # Wrong offsets give -1 everywhere, so right ones seldom need the slower look on the host.
         if not (n_segments and (index[0] >= 0 or index[n_segments // 2] >= 0 or index[-1] >= 0)):
             _check_values(function, offsets, length)
@@ -55,9 +54,11 @@ def best_of_segments(place: Place, elements: Elements, offsets: Any, return_valu
         _check_values(function, offsets, length)
         for part in slices(n_segments, max_segments):
             bounds = offsets[part.start : part.stop + 1]
-            _in_chunks(place, elements, bounds, wanted, [x[part] for x in results], max_size, function)
+            _in_chunks(place, elements, bounds, [x[part] for x in results], max_size)
             drop_pages([bounds])
         done_with((), length - int(offsets[-1]) + int(offsets[0]))  # what lies in no segment
+    if elements.is_masked:
+        check_unmasked(function, True, results[0][offsets[:-1] < offsets[1:]])
     return results[1:], results[0]
 
 
@@ -69,23 +70,20 @@ def _bounds(ranking: ReductionSpec, max_bytes: float, work: float) -> tuple[floa
     return max_size, min(max_bytes / _SEGMENT_BYTES, work / _SEGMENT_WORK)
 
 
-def _run(place: Place, elements: Elements, offsets: Any, wanted: range, results: list[Any], function: str) -> Any:
-    """Fill *results*, and return the indices. The values of the operands in *wanted* that are left over are masks."""
+def _run(place: Place, elements: Elements, offsets: Any, results: list[Any]) -> Any:
+    """Fill *results*, and return the indices."""
     ranking, operands, (length,) = elements
     if results[0].size:
         if not length:  # kernels need some memory, although they use none of its contents
             operands = [np.zeros(1, dtype) for dtype in ranking.dtypes]
-        masks = [place.empty(results[0].shape, bool) for _ in wanted[len(results) - 1 :]]
         inputs = list(map(place.take, (*operands, offsets)))
-        run_plan(place, inputs, [*results, *masks], plan_segments, ranking, int(length), wanted)
-        check_unmasked(function, masks)
+        run_plan(place, inputs, results, plan_segments, ranking, int(length), len(operands))
     return results[0]
 
 
 def _in_chunks(
-    place: HostPlace, elements: Elements, offsets: np.ndarray, wanted: range, results: list[np.ndarray],
-    max_size: float, function: str,
-) -> None:  # fmt: skip
+    place: HostPlace, elements: Elements, offsets: np.ndarray, results: list[np.ndarray], max_size: float
+) -> None:
     """A chunk holds whole segments. One that is too long for that is a plain reduction, which cuts its own chunks."""
     ranking, views = elements.ranking, [np.broadcast_to(x, elements.shape) for x in elements.operands]
     offsets = readable(offsets, place.max_bytes).astype(np.int64, copy=False)
@@ -95,14 +93,15 @@ def _in_chunks(
         stop = max(int(np.searchsorted(offsets, low + most, "right")) - 1, first + 1)
         parts, targets = [view[low : offsets[stop]] for view in views], [result[first:stop] for result in results]
         if len(parts[0]) > most:
-            index, *values = reduce_part(make_request(ranking, parts[0].shape, 0, True), parts, None, low, place.runner)
-            found = [index, *(values[k] for k in wanted)]
-            check_unmasked(function, found[len(targets) :])
+            count = len(ranking.dtypes)
+            masked = [np.ma.array(x, mask=mask) for x, mask in zip(parts[:count], parts[count:], strict=False)]
+            operands = [*masked, *parts[len(masked) : count]]
+            found = reduce_part(make_request(ranking, parts[0].shape, 0, True), operands, None, low, place.runner)
             for target, source in zip(targets, found, strict=False):
                 target[...] = source
         else:
             chunk = Elements(ranking, [readable(x, place.max_bytes) for x in parts], parts[0].shape)
-            index = _run(place, chunk, offsets[first : stop + 1] - low, wanted, targets, function)
+            index = _run(place, chunk, offsets[first : stop + 1] - low, targets)
             index += low
             if index.min() < low:
                 index[index < low] = -1
@@ -110,9 +109,8 @@ def _in_chunks(
         first = stop
 
 
-def plan_segments(space: Workspace, views: list[View], ranking: ReductionSpec, length: int, wanted: range) -> None:
-    """*wanted* numbers the operands whose values are picked."""
-    inputs = [_one_row(view.broadcast((max(length, 1),))) for view in views[: len(ranking.dtypes)]]
+def plan_segments(space: Workspace, views: list[View], ranking: ReductionSpec, length: int, n_inputs: int) -> None:
+    inputs = [_one_row(view.broadcast((max(length, 1),))) for view in views[:n_inputs]]
     offsets, index, *values = views[len(inputs) :]
     lines = Lines.of(ranking, inputs)
     lines = lines._replace(sizes={**lines.sizes, "n_offsets": offsets.shape[0]})
@@ -124,8 +122,8 @@ def plan_segments(space: Workspace, views: list[View], ranking: ReductionSpec, l
         plan,
         {"offsets": offsets, "index": index, "scratch": space.scratch((plan["scratch_length"],), np.int64)},
     )
-    for k, value in zip(wanted, values, strict=True):
-        take(space, ranking, inputs[k], _one_row(index), _one_row(value))
+    for operand, value in zip(inputs, values, strict=False):
+        take(space, ranking, operand, _one_row(index), _one_row(value))
 
 
 def _one_row(view: View) -> View:

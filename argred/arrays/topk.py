@@ -39,17 +39,24 @@ _MOVE_WORK = 12  # for an entry in one level of a sort, or of the tree of the be
 
 
 def top_k(place: Place, elements: Elements, k: Any, axis: Any) -> tuple[list[Any], Any]:
-    axes, n_operands = make_request(elements.ranking, elements.shape, axis, False).axes, len(elements.operands)
+    elements = elements.with_masks_apart()
+    values, index = unchecked_top_k(place, elements, k, axis)
+    check_unmasked("topk", elements.is_masked, index)
+    return values, index
+
+
+def unchecked_top_k(place: Place, elements: Elements, k: Any, axis: Any) -> tuple[list[Any], Any]:
+    """Where a row has too few candidates, its last indices are -1."""
+    axes = make_request(elements.ranking, elements.shape, axis, False).axes
     length = int(prod(elements.shape[j] for j in axes))
-    k, elements = check_k("topk", k, length, "the length of the axis"), elements.with_masks_last()
+    k = check_k("topk", k, length, "the length of the axis")
     if k and isinstance(place, HostPlace):
         max_size, max_rows = _chunk_bounds(place, elements, k)
         if not fits(place, elements, min(max_size, max_rows * length)):
-            index, *values = _in_chunks(place, elements, axes, k, n_operands)
+            index, *values = _in_chunks(place, elements, axes, k)
             return values, index
     index, *values = pick_at_once(place, elements, axes, k, rank, "topk")
-    check_unmasked("topk", values[n_operands:])
-    return values[:n_operands], index
+    return values, index
 
 
 def _chunk_bounds(place: HostPlace, elements: Elements, k: int) -> tuple[float, float]:
@@ -65,13 +72,11 @@ def merge_bytes(k: int, itemsize: int) -> int:
     return 16 * k * (itemsize + 8)
 
 
-def _in_chunks(
-    place: HostPlace, elements: Elements, axes: tuple[int, ...], k: int, n_operands: int
-) -> list[np.ndarray]:
+def _in_chunks(place: HostPlace, elements: Elements, axes: tuple[int, ...], k: int) -> list[np.ndarray]:
     """The indices and the values. The chunks follow the strides, so they may cut through the rows in any way."""
     ranking, operands, _ = elements
     _, lengths, axis = joined(elements.shape, axes)
-    results = empty_results(place, ranking.dtypes[:n_operands], (*lengths[:axis], k, *lengths[axis + 1 :]))
+    results = empty_results(place, ranking.dtypes, (*lengths[:axis], k, *lengths[axis + 1 :]))
     last, (max_size, max_rows) = len(lengths) - 1, _chunk_bounds(place, elements, k)
     along = range(last, last + len(axes))
     views = [np.moveaxis(np.broadcast_to(x, elements.shape), axes, along) for x in operands]
@@ -91,7 +96,6 @@ def _in_chunks(
             found = [in_whole(index, box, shape[last:]), *values]
             best = merge_top(place, ranking, [best, found], k) if best else found
             done_with(parts, parts[0].size)
-        check_unmasked("topk", best[1 + n_operands :])
         for result, source in zip(results, best, strict=False):
             np.moveaxis(result, axis, -1)[rows] = source
     return results
@@ -102,8 +106,9 @@ def in_whole(index: np.ndarray, box: Box, whole: tuple[int, ...]) -> np.ndarray:
     lengths = tuple(part.stop - part.start for part in box)
     if lengths == whole:
         return index
-    places = [place + part.start for place, part in zip(np.unravel_index(index.ravel(), lengths), box, strict=True)]
-    return np.ravel_multi_index(places, whole).reshape(index.shape)
+    inside = np.unravel_index(np.maximum(index.ravel(), 0), lengths)
+    places = [place + part.start for place, part in zip(inside, box, strict=True)]
+    return np.where(index < 0, -1, np.ravel_multi_index(places, whole).reshape(index.shape))
 
 
 def merge_top(place: HostPlace, ranking: ReductionSpec, lists: Sequence[list[np.ndarray]], k: int) -> list[np.ndarray]:
@@ -116,8 +121,10 @@ def merge_top(place: HostPlace, ranking: ReductionSpec, lists: Sequence[list[np.
         order, index = picked(place, indices, last, shape[-1], rank)
         values = [np.take_along_axis(value, order, -1) for value in values]
     carrying = ranking._replace(dtypes=(*ranking.dtypes, index.dtype), order=with_passenger(ranking.order))
-    _, *values, index = picked(place, Elements(carrying, [*values, index], shape), last, min(k, shape[-1]), rank)
-    return [index, *values]
+    masks = [index < 0] if index.min() < 0 else []
+    merged = Elements(carrying, [*values, index, *masks], shape)
+    places, *values, index = picked(place, merged, last, min(k, shape[-1]), rank)
+    return [np.where(places < 0, -1, index) if masks else index, *values]
 
 
 def rank(space: Workspace, lines: Lines, index: View, value: View | None = None) -> None:
@@ -168,9 +175,10 @@ def _leaders(space: Workspace, lines: Lines, listing: Listing) -> View:
     steps = (*[0] * len(rows), 1, 0)
     layout = arrange((*rows, listing.members, listing.classes), (len(rows),), tuple(strides), steps)
     sizes = layout.scalars([*(view.start for view in operands), 0, 0], 0, wants_value=False)
-    views = [*operands, leaders, *[leaders._replace(memory=None)] * len(operands)]
-    arrays = dict(zip(buffer_names(len(operands), len(operands)), views, strict=True))
-    space.run(Reduce(lines.source.ranking, (), leaders.dtype, layout.form), dict(sizes), arrays)
+    n_values = len(lines.source.ranking.dtypes)
+    views = [*operands, leaders, *[leaders._replace(memory=None)] * n_values]
+    arrays = dict(zip(buffer_names(len(operands), n_values), views, strict=True))
+    space.run(Reduce(lines.source.ranking, lines.source.masks, leaders.dtype, layout.form), dict(sizes), arrays)
     return leaders
 
 

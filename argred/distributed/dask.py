@@ -33,7 +33,7 @@ from argred.arrays.nearest import check_search, distance_dtype, search
 from argred.arrays.places import HostPlace
 from argred.arrays.request import Request, make_request
 from argred.arrays.shuffling import Preshuffled
-from argred.arrays.topk import in_whole, merge_top, top_k
+from argred.arrays.topk import in_whole, merge_top, unchecked_top_k
 from argred.distributed.blocks import (
     Chunks,
     Graph,
@@ -211,17 +211,17 @@ def topk(function: str, a: Any, k: Any, axis: Any, ties: str, order: Any) -> tup
 def _top_of_chunk(
     call: _Call, k: int, whole: Shape, axes: tuple[int, ...], box: Box, *chunks: np.ndarray
 ) -> _Found | None:
-    """The best come along the last axis. Masked elements may be among them, behind all others."""
+    """The best come along the last axis. Where candidates are lacking, the last indices are -1."""
     if not k * prod(shape_of(box)):
         return None
-    elements, along = call.elements(box, chunks).with_masks_last(), tuple(box[j] for j in axes)
-    values, index = top_k(HostPlace(None, (), elements.operands), elements, min(k, prod(shape_of(along))), axes)
+    elements, along = call.elements(box, chunks).with_masks_apart(), tuple(box[j] for j in axes)
+    values, index = unchecked_top_k(
+        HostPlace(None, (), elements.operands), elements, min(k, prod(shape_of(along))), axes
+    )
     index, *values = (np.moveaxis(x, min(axes, default=-1), -1) for x in (index, *values))
-    values, masks = values[: len(chunks)], values[len(chunks) :]
-    for mask in masks:
-        for value in values:
-            value[mask] = 0
-    return _Found(in_whole(index, along, tuple(whole[j] for j in axes)), values, np.any(masks, 0) if masks else None)
+    for value in values if elements.is_masked else ():
+        value[index < 0] = 0
+    return _Found(in_whole(index, along, tuple(whole[j] for j in axes)), values)
 
 
 def _merge_top(call: _Call, k: int, given: list[_Found | None]) -> _Found | None:
@@ -229,16 +229,13 @@ def _merge_top(call: _Call, k: int, given: list[_Found | None]) -> _Found | None
     if len(parts) <= 1:
         return parts[0] if parts else None
     ranking, fields = call.merging(parts)
-    is_masked = any(part.hidden is not None for part in parts)
-    if is_masked:
-        fields.append([np.zeros(part.indices.shape, bool) if part.hidden is None else part.hidden for part in parts])
     lists = [[part.indices, *values] for part, *values in zip(parts, *fields, strict=True)]
-    index, *values = merge_top(HostPlace(None, ()), ranking.with_masks(is_masked), lists, k)
-    return _Found(index, values[: len(call.floats)], values[-1] if is_masked else None)
+    index, *values = merge_top(HostPlace(None, ()), ranking, lists, k)
+    return _Found(index, values)
 
 
 def _if_unmasked(axis: int, found: _Found, array: np.ndarray) -> np.ndarray:
-    check_unmasked("topk", [] if found.hidden is None else [found.hidden])
+    check_unmasked("topk", True, found.indices)
     return np.moveaxis(array, -1, axis)
 
 

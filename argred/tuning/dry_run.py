@@ -62,7 +62,7 @@ def planned(
         _plan_nearest(space, dtype, shape, k)
     elif operation.startswith("segment"):
         views = [_dense(dtype, prod(shape)), _dense(np.int64, k + 1), _dense(np.intp, k)]
-        plan_segments(space, views, ranking, prod(shape), range(0))
+        plan_segments(space, views, ranking, prod(shape), 1)
     else:
         (axis,) = make_request(ranking, shape, -1 if axis is None else axis, keepdims=False).axes
         count = check_k("topk", k, shape[axis], "the length of the axis") if operation == "topk" else shape[axis]
