@@ -1,15 +1,22 @@
 """Top-k, the scans and the segments, against a stable sort and plain loops."""
 
+import re
+from types import SimpleNamespace
+
+import loopy as lp
 import numpy as np
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from orderings import CLOSER, ICAMAX, IN_TURN, closeness, comparison
 from pyopencl.array import to_device
-from support import DTYPES, assert_same, nothing, running_oracle, segment_oracle, sorted_oracle, tricky
+from support import CPU, DTYPES, assert_same, nothing, running_oracle, segment_oracle, sorted_oracle, tricky
 
 import argred
 from argred import Order
+from argred.schedules.family.base import KernelConfig
+from argred.schedules.family.selection import Select
+from argred.schedules.table import Machine
 
 CASES = [(dtype, ("argmin", "argmax")[k // 2 % 2], ("first", "last")[k % 3 == 1]) for k, dtype in enumerate(DTYPES)]
 LENGTHS = st.sampled_from([1, 2, 7, 15, 16, 17, 63, 64, 65, 257, 480, 481, 1000, 4097, 9001])
@@ -103,6 +110,12 @@ def test_any_axis_of_any_view(any_queue, shape):
     check_scan(a, "argmax", "last", 1, queue=any_queue)
 
 
+@pytest.mark.parametrize("place", ["c"], indirect=True)
+def test_rows_may_have_more_than_ten_axes(place):
+    a = data(np.dtype("f4"), 1, 3 * 2**11, 1).reshape(3, *[2] * 11).T
+    check_topk(a, 2, queue=place)
+
+
 def test_several_axes_count_in_c_order(queue):
     a = tricky("f4", (3, 4, 5))
     flat, pairs = a.ravel(), a.transpose(0, 2, 1).reshape(15, 4).copy()
@@ -135,6 +148,83 @@ def test_masked_elements_are_no_candidates():
     ):
         with pytest.raises(ValueError, match="masked"):
             call()
+
+
+def hiding(shape, number):
+    """A mask that hides few, half or nearly all elements, one by one or in long runs."""
+    rng, run = np.random.default_rng(number), (1, 1, 40, 600)[number % 4]
+    hidden = rng.random((*shape[:-1], -(-shape[-1] // run))) < (0.05, 0.5, 0.97)[number // 4 % 3]
+    return hidden.repeat(run, -1)[..., : shape[-1]].copy()
+
+
+def check_masked(operands, keys, hidden, function, ties, k, offsets, **options):
+    """All three operations, with the mask on the first operand. *keys* rank as the elements of that matrix do."""
+    length, options = keys.shape[1], {"ties": ties, **options}
+    ranks = np.argsort(sorted_oracle(keys, function, ties))
+
+    def check(call, hidden, oracle, rows=...):
+        first, *others = (x[rows] if np.ndim(x) else x for x in (np.ma.array(operands[0], mask=hidden), *operands[1:]))
+        values, indices = call((first, *others) if others else first)
+        assert_same(indices, oracle((ranks + length * hidden)[rows]))
+        picked = np.take_along_axis(first.data, indices, -1)
+        assert_same((values[0] if others else values)[indices >= 0], picked[indices >= 0])
+
+    def top(k):
+        return lambda a: argred.topk(a, k, largest=function == "argmax", **options)
+
+    def running(a):
+        return getattr(argred, f"cum{function[3:]}")(a, **options)
+
+    def segments(offsets):
+        return lambda a: getattr(argred, f"segment_{function}")(a, offsets, return_value=True, **options)
+
+    hidden[np.arange(len(hidden)), hidden.argmin(1)] = False
+    fewest = (~hidden).sum(1).min()
+    for count in {min(k, fewest), fewest}:
+        check(top(count), hidden, lambda ranks, count=count: np.argsort(ranks)[:, :count])
+    if fewest < length:
+        with pytest.raises(ValueError, match="masked"):
+            check(top(fewest + 1), hidden, None)
+
+    check(running, hidden & (np.arange(length) > 0), running_oracle)
+    with pytest.raises(ValueError, match="masked"):
+        check(running, hidden | (np.arange(length) == 0), None)
+
+    seen = np.r_[0, np.cumsum(~hidden[0])][offsets]
+    is_void = (np.diff(seen) == 0) & (np.diff(offsets) > 0)
+    if is_void.any():
+        with pytest.raises(ValueError, match="masked"):
+            check(segments(offsets), hidden, None, 0)
+        hidden[0, (offsets[:-1] + offsets[1:])[is_void] // 2] = False
+    check(segments(offsets), hidden, lambda ranks: segment_oracle(ranks, offsets), 0)
+
+
+@pytest.mark.only_where(holds=lambda dtype, place, **_: place == "c" or dtype == "f4")
+@pytest.mark.parametrize(("dtype", "function", "ties"), [("f4", "argmax", "last"), ("i8", "argmin", "first")])
+def test_any_unmasked_element_beats_a_masked_one(place, drawn, dtype, function, ties):
+    def check(rows, length, k, segments, number):
+        a, rng = data(np.dtype(dtype), rows, length, number), np.random.default_rng(number)
+        if number % 5 == 0:  # then nothing but the mask tells most elements from "no candidate"
+            a[rng.random(a.shape) < 0.99] = nothing(dtype, function)
+        offsets = np.sort(rng.integers(0, length + 1, segments + 1))
+        check_masked((a,), a, hiding(a.shape, number), function, ties, k, offsets, queue=place)
+
+    sizes = st.integers(1, 5), LENGTHS, st.sampled_from([1, 3, 8, 33, 300]), st.sampled_from([1, 20, 100, 700])
+    drawn(*sizes, st.integers(0, 119))(check)
+    for number in (7, 10, 35):  # in parts
+        check(1, 300_001, 5, 9, number)
+
+
+def test_masked_topk_reads_whole_vectors_on_a_cpu():
+    def make(target):
+        text = "for i\n <> best, <> at = argmax(j, where(shown[i, j] != 0, a[i, j]), j)\n end"
+        arrays = [lp.GlobalArg(name, dtype, shape="n, m") for name, dtype in [("a", "f4"), ("shown", "i1")]]
+        arguments, domains = [*arrays, lp.ValueArg("n, m", "i8")], ["{[i]: 0 <= i < n}", "{[j]: 0 <= j < m}"]
+        return argred.make_kernel(domains, text, arguments, target=target, outline=False)
+
+    config = KernelConfig.of(Machine.of(CPU), Machine.of(CPU).tuning("topk", np.dtype("f4"), "contiguous"), [], 999)
+    source = lp.generate_code_v2(Select(SimpleNamespace(make=make), config).make(lp.PyOpenCLTarget())).device_code()
+    assert {"a", "shown"} <= set(re.findall(r"vload16\(0, &\(?(\w+)\[", source))
 
 
 BAD_OFFSETS = [([0, 9, 4, 900], "decrease from 9 to 4"), ([0, 5, 1001], "1000 elements"), ([-1, 5], "from -1")]
@@ -212,6 +302,17 @@ def test_users_order_drives_every_operation(any_queue, name):
     check(lambda a: argred.cummax(a, **options), whole, running_oracle(keys, "argmax", "last"))
     expected = segment_oracle(keys[1], offsets, "argmax", "last")
     check(lambda a: argred.segment_argmax(a, offsets, return_value=True, **options), lambda x: x[1], expected)
+
+
+@pytest.mark.only_where(holds=lambda name, place: (name == "in_turn") == (place == "c"))
+@pytest.mark.either_schedule
+@pytest.mark.parametrize("name", ["closest_angle", "in_turn"])
+def test_masks_go_with_a_users_order(place, name):
+    order, operands, keys = ordered_data(name, (3, 1500))
+    offsets = np.array([0, 1, 1, 40, 700, 1400])
+    for number in (4, 7, 10):
+        hidden = hiding(keys.shape, number)
+        check_masked(operands, keys, hidden, "argmax", "last", 9, offsets, order=order, queue=place)
 
 
 def test_order_holds_across_chunks_of_host_data():
