@@ -37,7 +37,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const length, long const crew, long const part_length, long const wave_groups, long const first_group, long const tiles, int const storing, __global long *__restrict__ notes, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const length, long const groups_per_part, long const part_length, long const wave_groups, long const first_group, long const tiles, int const storing, __global long *__restrict__ part_bests, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
 {
   char best_found[1];
   char best_found_0;
@@ -77,11 +77,11 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float3
   long tile_share;
 
   group_0 = first_group + gid(0);
-  part = (long) ((ulong) (group_0) / (ulong) (crew));
-  member = group_0 + -1 * part * crew;
+  part = (long) ((ulong) (group_0) / (ulong) (groups_per_part));
+  member = group_0 + -1 * part * groups_per_part;
   first = (int) (part * part_length);
-  count = (int) (((part_length < ((length < 0) ? (long) (0) : length) + -1 * first) ? part_length : ((length < 0) ? (long) (0) : length) + -1 * first));
-  tile_share = (long) ((ulong) (tiles + crew + -1) / (ulong) (crew));
+  count = (int) (((part_length < length + -1 * first) ? part_length : length + -1 * first));
+  tile_share = (long) ((ulong) (tiles + groups_per_part + -1) / (ulong) (groups_per_part));
   first_tile = member * tile_share;
   tile_count = ((((tile_share < tiles + -1 * first_tile) ? tile_share : tiles + -1 * first_tile) < 0) ? (long) (0) : ((tile_share < tiles + -1 * first_tile) ? tile_share : tiles + -1 * first_tile));
   n_tile_step = (int) (tile_count);
@@ -104,7 +104,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float3
         for (int entry_turn = 0; entry_turn <= -1 + n_entry_turn; ++entry_turn)
         {
           entry = entry_turn;
-          listed_position = (int) (notes[tile * parts + entry]);
+          listed_position = (int) (part_bests[tile * parts + entry]);
           is_listed = (int) (-1 < listed_position);
           {
             int const if_is_listed = 0;
@@ -115,7 +115,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float3
               candidate_value = a[a_start + a_stride0 * i0_0 + j_0];
               candidate_index = j_0;
               candidate_found = true;
-              argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value, candidate_index, candidate_found, &(best_value_0), &(best_index_0), &(best_found_0));
+              argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value, candidate_index, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
             }
           }
         }
@@ -133,7 +133,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float3
       candidate_value_0 = a[a_start + a_stride0 * i0_of[0] + j_1];
       candidate_index_0 = j_1;
       candidate_found_0 = true;
-      argred_argmin_next_float32_int32(best_value[0], best_index[0], best_found[0], candidate_value_0, candidate_index_0, candidate_found_0, &(best_value[0]), &(best_index[0]), &(best_found[0]));
+      argred_argmin_next_float32_int32(best_value[0], best_index[0], best_found[0], candidate_value_0, candidate_index_0, (char) (1), &(best_value[0]), &(best_index[0]), &(best_found[0]));
       stores = (int) (0 < storing);
       {
         int const if_stores = 0;
@@ -148,6 +148,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float3
     }
     n_r = ((0 < storing) ? 0 : 1);
     for (int r = 0; r <= -1 + n_r; ++r)
-      notes[(tile + r) * parts + part] = (long) (best_index[r]);
+      part_bests[(tile + r) * parts + part] = (long) (best_index[r]);
   }
 }

@@ -37,7 +37,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const n0, long const length, long const crew, long const part_length, long const groups, int const chunk, int const bits, int const storing, __global long *__restrict__ notes, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const n0, long const length, long const groups_per_part, long const part_length, long const groups, int const chunk, int const team_bits, int const storing, __global long *__restrict__ part_bests, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
 {
   int base;
   char best_found;
@@ -56,6 +56,8 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
   int distance;
   int earlier;
   int entry;
+  __local float entry_0[480];
+  __local int entry_1[480];
   int final;
   int first;
   int has_entry;
@@ -70,7 +72,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
   int item_0;
   int j_0;
   int j_1;
-  __local float key[480];
   int last;
   int last_0;
   int level_0;
@@ -88,7 +89,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
   int n_u_0;
   int n_u_1;
   int n_u_2;
-  int notes_best;
   int offset;
   int offset_0;
   long part;
@@ -100,6 +100,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
   int place_2;
   int position;
   int position_0;
+  int records_best;
   int remaining;
   int round_length;
   long row;
@@ -114,32 +115,31 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
   int start;
   int stores;
   int team;
-  int team_bits;
+  int team_bits_0;
   int turn;
   int turn_0;
   int u_1;
   int u_3;
-  __local int winner[480];
 
-  part = (long) ((ulong) (gid(0)) / (ulong) (crew));
-  member = gid(0) + -1 * part * crew;
+  part = (long) ((ulong) (gid(0)) / (ulong) (groups_per_part));
+  member = gid(0) + -1 * part * groups_per_part;
   first = (int) (part * part_length);
-  count = (int) (((part_length < ((length < 0) ? (long) (0) : length) + -1 * first) ? part_length : ((length < 0) ? (long) (0) : length) + -1 * first));
-  team_bits = bits;
+  count = (int) (((part_length < length + -1 * first) ? part_length : length + -1 * first));
+  team_bits_0 = team_bits;
   item_0 = lid(0);
-  row_bits = 5 + -1 * team_bits;
-  high = item_0 >> team_bits;
-  low = item_0 + -1 * (high << team_bits);
+  row_bits = 5 + -1 * team_bits_0;
+  high = item_0 >> team_bits_0;
+  low = item_0 + -1 * (high << team_bits_0);
   row = (member << row_bits) + high;
-  is_row = row < ((n0 < 0) ? (long) (0) : n0);
-  row_0 = ((row < ((n0 < 0) ? (long) (0) : n0) + -1) ? row : ((n0 < 0) ? (long) (0) : n0) + -1);
+  is_row = row < n0;
+  row_0 = ((row < n0 + -1) ? row : n0 + -1);
   i0_0 = (int) (row_0);
   i0_1 = (int) (row_0);
   best_value = INFINITY;
   best_index = -1;
   best_found = false;
   n_listed = (int) (((0 < storing) ? part : (long) (0)));
-  team = 1 << team_bits;
+  team = 1 << team_bits_0;
   has_entry = (int) (low < n_listed);
   {
     int const if_has_entry = 0;
@@ -151,7 +151,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
       for (int entry_turn = 0; entry_turn <= -1 + n_entry_turn; ++entry_turn)
       {
         entry = low + entry_turn * team;
-        listed_position = (int) (notes[row_0 * parts + entry]);
+        listed_position = (int) (part_bests[row_0 * parts + entry]);
         is_listed = (int) (-1 < listed_position);
         {
           int const if_is_listed = 0;
@@ -162,18 +162,18 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
             candidate_value = a[a_start + a_stride0 * i0_1 + j_0];
             candidate_index = j_0;
             candidate_found = true;
-            argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, candidate_found, &(best_value), &(best_index), &(best_found));
+            argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, (char) (1), &(best_value), &(best_index), &(best_found));
           }
         }
       }
     }
   }
-  n_level = team_bits;
+  n_level = team_bits_0;
   __attribute__((opencl_unroll_hint(1)))
   for (int level = 0; level <= -1 + n_level; ++level)
   {
     level_0 = level;
-    remaining = 1 << (team_bits + -1 + -1 * level_0);
+    remaining = 1 << (team_bits_0 + -1 + -1 * level_0);
     shared_value[item_0] = best_value;
     shared_index[item_0] = best_index;
     shared_found[item_0] = best_found;
@@ -190,9 +190,9 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
   }
-  round_length = chunk << team_bits;
+  round_length = chunk << team_bits_0;
   mine = item_0 * chunk;
-  last = (int) (((length < 0) ? (long) (0) : length) + -1);
+  last = (int) (length + -1);
   n_round = (int) ((long) ((ulong) (count + round_length + -1) / (ulong) (round_length)));
   __attribute__((opencl_unroll_hint(1)))
   for (int round = 0; round <= -1 + n_round; ++round)
@@ -203,14 +203,14 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
     for (int u = 0; u <= -1 + n_u; ++u)
     {
       turn = u;
-      offset = (turn << team_bits) + low;
+      offset = (turn << team_bits_0) + low;
       place = high * round_length + offset;
-      last_0 = (int) (((length < 0) ? (long) (0) : length) + -1);
+      last_0 = (int) (length + -1);
       j_1 = ((base + offset < last_0) ? base + offset : last_0);
       candidate_value_0 = a[a_start + a_stride0 * i0_0 + j_1];
       candidate_index_0 = j_1;
       candidate_found_0 = true;
-      key[place] = candidate_value_0;
+      entry_0[place] = candidate_value_0;
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_0 */;
     start = base + low * chunk;
@@ -224,9 +224,9 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
       place_0 = mine + u_0;
       u_1 = u_0;
       position = ((start + u_1 < last) ? start + u_1 : last);
-      argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, key[place_0], position, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
+      argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, entry_0[place_0], position, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
     }
-    n_level_0 = team_bits;
+    n_level_0 = team_bits_0;
     __attribute__((opencl_unroll_hint(1)))
     for (int level_1 = 0; level_1 <= -1 + n_level_0; ++level_1)
     {
@@ -256,7 +256,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
     best_value_0 = ((0 < low) ? shared_value_0[earlier] : best_value);
     best_index_0 = ((0 < low) ? shared_index_0[earlier] : best_index);
     best_found_0 = ((0 < low) ? shared_found_0[earlier] : best_found);
-    final = item_0 + (1 << team_bits) + -1 + -1 * low;
+    final = item_0 + (1 << team_bits_0) + -1 + -1 * low;
     best_value = shared_value_0[final];
     best_index = shared_index_0[final];
     best_found = shared_found_0[final];
@@ -273,9 +273,9 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
           place_1 = mine + u_2;
           u_3 = u_2;
           position_0 = ((start + u_3 < last) ? start + u_3 : last);
-          argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, key[place_1], position_0, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
-          key[place_1] = best_value_0;
-          winner[place_1] = best_index_0;
+          argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, entry_0[place_1], position_0, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
+          entry_0[place_1] = best_value_0;
+          entry_1[place_1] = best_index_0;
         }
       }
     }
@@ -285,7 +285,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
     for (int u_4 = 0; u_4 <= -1 + n_u_2; ++u_4)
     {
       turn_0 = u_4;
-      offset_0 = (turn_0 << team_bits) + low;
+      offset_0 = (turn_0 << team_bits_0) + low;
       place_2 = high * round_length + offset_0;
       is_inside = (int) (base + offset_0 + -1 < last);
       {
@@ -293,19 +293,19 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
 
         if (-1 + is_inside >= 0)
         {
-          index[index_start + i0_0 * index_stride0 + (base + offset_0) * index_stride1] = (long) (winner[place_2]);
+          index[index_start + i0_0 * index_stride0 + (base + offset_0) * index_stride1] = (long) (entry_1[place_2]);
           if (0 < wants_value)
-            value[value_start + i0_0 * value_stride0 + (base + offset_0) * value_stride1] = key[place_2];
+            value[value_start + i0_0 * value_stride0 + (base + offset_0) * value_stride1] = entry_0[place_2];
         }
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_4 */;
   }
-  notes_best = (int) (is_row && low < 1 && storing < 1);
+  records_best = (int) (is_row && low < 1 && !(0 < storing));
   {
-    int const if_notes_best = 0;
+    int const if_records_best = 0;
 
-    if (-1 + notes_best >= 0)
-      notes[row_0 * parts + part] = (long) (best_index);
+    if (-1 + records_best >= 0)
+      part_bests[row_0 * parts + part] = (long) (best_index);
   }
 }

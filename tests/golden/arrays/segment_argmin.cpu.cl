@@ -29,7 +29,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32(long const tile_length, long const tiles, long const n_offsets, __global long *__restrict__ notes, long const searches, int const probes, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32(long const tile_length, long const parts, long const n_offsets, __global long *__restrict__ scratch, long const searches, int const probes, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0)
 {
   long edge;
   long high;
@@ -43,14 +43,14 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
   long tile;
 
   tile = (long) (gid(0));
-  is_edge = (int) (tile < tiles + 1);
+  is_edge = (int) (tile < parts + 1);
   {
     int const if_is_edge = 0;
 
     if (-1 + is_edge >= 0)
     {
       edge = tile * tile_length;
-      low = ((tile < tiles) ? (long) (0) : n_offsets);
+      low = ((tile < parts) ? (long) (0) : n_offsets);
       high = ((0 < tile) ? n_offsets : (long) (0));
       n_probe = probes;
       __attribute__((opencl_unroll_hint(1)))
@@ -70,14 +70,14 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
           }
         }
       }
-      notes[1 + tile] = low;
+      scratch[1 + tile] = low;
       if (tile < 1)
-        notes[0] = (long) (0);
+        scratch[0] = (long) (0);
     }
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32_0(__global float const *__restrict__ a, long const tile_length, long const tiles, long const n_offsets, __global long *__restrict__ notes, __global long *__restrict__ index, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const parts, long const limit, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32_0(__global float const *__restrict__ a, long const length, long const tile_length, long const parts, long const n_offsets, __global long *__restrict__ index, __global long *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const a_start, long const a_stride0)
 {
   float16 a_tile[1];
   float16 a_tile_0[1];
@@ -127,7 +127,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
   int is_leftover;
   int is_leftover_0;
   int is_open_0;
-  int is_other;
   int is_segment;
   char is_short;
   int is_short_0;
@@ -182,6 +181,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
   long offsets_before_0;
   long start;
   long starts[16];
+  int starts_empty;
   long steps;
   long stop;
   int ticket;
@@ -201,9 +201,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
   char wins_5;
 
   base = gid(0) * tile_length;
-  stop = ((base + tile_length < limit) ? base + tile_length : limit);
-  offsets_before = notes[1 + ((gid(0) < tiles) ? (long) (gid(0)) : tiles)];
-  offsets_before_0 = notes[1 + ((gid(0) + 1 < tiles) ? (long) (gid(0) + 1) : tiles)];
+  stop = ((base + tile_length < length) ? base + tile_length : length);
+  offsets_before = scratch[1 + ((gid(0) < parts) ? (long) (gid(0)) : parts)];
+  offsets_before_0 = scratch[1 + ((gid(0) + 1 < parts) ? (long) (gid(0) + 1) : parts)];
   n_batch = (int) ((long) ((ulong) (offsets_before_0 + -1 * offsets_before + 1 + 15) / (ulong) (16)));
   for (int batch = 0; batch <= -1 + n_batch; ++batch)
   {
@@ -240,11 +240,11 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
         {
           offset_1 = offsets[offsets_start + (number + k_0) * offsets_stride0];
           is_short = base + -1 < offset_0 && offset_1 < stop + 1 && offset_0 < offset_1 && 15 < offset_1 + -1 * offset_0 && offset_1 + -1 * offset_0 < 512;
-          is_other = (int) (!is_short);
+          starts_empty = (int) (!is_short);
           {
-            int const if_is_other = 0;
+            int const if_starts_empty = 0;
 
-            if (-1 + is_other >= 0)
+            if (-1 + starts_empty >= 0)
             {
               lane_value[k_0] = INFINITY;
               lane_ticket[k_0] = 0;
@@ -407,7 +407,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
               offset_4 = offsets[offsets_start + ((number_0 < last) ? number_0 : (long) (last)) * offsets_stride0];
               is_sound = -1 < offset_3 && ((offset_3 < base) ? base : offset_3) + -1 < offset_4 && offset_4 < stop + 1;
               if (!is_sound)
-                notes[0] = (long) (1);
+                scratch[0] = (long) (1);
               from = ((offset_3 < base) ? base : offset_3);
               to = (is_sound ? offset_4 : base);
             }
@@ -581,7 +581,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
             int const if_is_leftover_0 = 0;
 
             if (-1 + is_leftover_0 >= 0)
-              notes[2 + gid(0) + tiles] = (long) (best_index);
+              scratch[2 + gid(0) + parts] = (long) (best_index);
           }
         }
       }
@@ -589,7 +589,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32_1(__global float const *__restrict__ a, long const tile_length, long const tiles, long const rounds, long const n_offsets, __global long const *__restrict__ notes, __global long *__restrict__ index, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const parts, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32_1(__global float const *__restrict__ a, long const tile_length, long const parts, long const n_offsets, __global long *__restrict__ index, __global long const *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const a_start, long const a_stride0)
 {
   char best_found_0;
   int best_index_0;
@@ -615,24 +615,22 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
   long offsets_before_1;
   long offsets_before_2;
   long origin;
-  long part_length;
   long segment;
   int spans_parts;
   long spoilt;
   long worker;
 
-  part_length = rounds * tile_length;
-  offsets_before_1 = notes[1 + ((gid(0) * rounds < tiles) ? gid(0) * rounds : tiles)];
+  offsets_before_1 = scratch[1 + ((gid(0) < parts) ? (long) (gid(0)) : parts)];
   origin = (long) (gid(0));
-  offsets_before_2 = notes[1 + (((gid(0) + 1) * rounds < tiles) ? (gid(0) + 1) * rounds : tiles)];
-  ends_here_0 = (int) (notes[0] < 1 && 0 < offsets_before_1 && offsets_before_1 < offsets_before_2);
+  offsets_before_2 = scratch[1 + ((gid(0) + 1 < parts) ? (long) (gid(0) + 1) : parts)];
+  ends_here_0 = (int) (scratch[0] < 1 && 0 < offsets_before_1 && offsets_before_1 < offsets_before_2);
   {
     int const if_ends_here_0 = 0;
 
     if (-1 + ends_here_0 >= 0)
     {
       offset_7 = offsets[offsets_start + (offsets_before_1 + -1) * offsets_stride0];
-      origin = (long) ((ulong) (offset_7) / (ulong) (part_length));
+      origin = (long) ((ulong) (offset_7) / (ulong) (tile_length));
     }
   }
   best_value_0 = INFINITY;
@@ -650,7 +648,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
       for (int entry_turn = 0; entry_turn <= -1 + n_entry_turn; ++entry_turn)
       {
         entry = entry_turn;
-        listed_position = (int) (notes[2 + entry + origin + tiles]);
+        listed_position = (int) (scratch[2 + entry + origin + parts]);
         is_listed = (int) (-1 < listed_position);
         {
           int const if_is_listed = 0;
@@ -661,7 +659,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
             candidate_value_0 = a[a_start + j_2];
             candidate_index_0 = j_2;
             candidate_found_0 = true;
-            argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value_0, candidate_index_0, candidate_found_0, &(best_value_0), &(best_index_0), &(best_found_0));
+            argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value_0, candidate_index_0, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
           }
         }
       }
@@ -677,11 +675,11 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
       candidate_value_1 = a[a_start + j_3];
       candidate_index_1 = j_3;
       candidate_found_1 = true;
-      argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value_1, candidate_index_1, candidate_found_1, &(best_value_0), &(best_index_0), &(best_found_0));
+      argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value_1, candidate_index_1, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
       index[-1 + offsets_before_1] = (long) (best_index_0);
     }
   }
-  spoilt = ((0 < notes[0]) ? n_offsets + -1 : (long) (0));
+  spoilt = ((0 < scratch[0]) ? n_offsets + -1 : (long) (0));
   worker = (long) (gid(0));
   has_segment = (int) (worker < spoilt);
   {

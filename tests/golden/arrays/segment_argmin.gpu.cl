@@ -37,7 +37,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32(long const tile_length, long const tiles, long const n_offsets, __global long *__restrict__ notes, long const searches, int const probes, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32(long const tiles, long const n_offsets, __global long *__restrict__ scratch, long const searches, int const probes, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0)
 {
   long edge;
   long high;
@@ -57,7 +57,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
 
     if (-1 + is_edge >= 0)
     {
-      edge = tile * tile_length;
+      edge = tile * 480;
       low = ((tile < tiles) ? (long) (0) : n_offsets);
       high = ((0 < tile) ? n_offsets : (long) (0));
       n_probe = probes;
@@ -78,14 +78,14 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
           }
         }
       }
-      notes[1 + tile] = low;
+      scratch[1 + tile] = low;
       if (tile < 1)
-        notes[0] = (long) (0);
+        scratch[0] = (long) (0);
     }
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32_0(__global float const *__restrict__ a, long const length, long const tiles, long const rounds, long const n_offsets, __global long *__restrict__ notes, __global long *__restrict__ index, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const parts, long const limit, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32_0(__global float const *__restrict__ a, long const length, long const tiles, long const rounds, long const n_offsets, __global long *__restrict__ index, __global long *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const parts, long const a_start, long const a_stride0)
 {
   int base;
   int began_earlier;
@@ -141,7 +141,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
   int last_0;
   int last_1;
   int length_0;
-  int limit_0;
+  int length_1;
   int low_0;
   __local uchar mark[480];
   int n_entry_turn;
@@ -191,9 +191,9 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
     }
   }
   n_rounds = (int) (((rounds < tiles + -1 * gid(0) * rounds) ? rounds : tiles + -1 * gid(0) * rounds));
-  offsets_before = notes[1 + ((gid(0) * rounds < tiles) ? gid(0) * rounds : tiles)];
+  offsets_before = scratch[1 + ((gid(0) * rounds < tiles) ? gid(0) * rounds : tiles)];
   offsets_before_0 = (int) (offsets_before);
-  offsets_before_1 = notes[1 + ((gid(0) * rounds + 1 < tiles) ? gid(0) * rounds + 1 : tiles)];
+  offsets_before_1 = scratch[1 + ((gid(0) * rounds + 1 < tiles) ? gid(0) * rounds + 1 : tiles)];
   offsets_before_2 = (int) (offsets_before_1);
   n_round = n_rounds;
   __attribute__((opencl_unroll_hint(1)))
@@ -202,13 +202,13 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
     tile_0 = (int) (gid(0) * rounds + round);
     side = round & 1;
     base = tile_0 * 480;
-    limit_0 = (int) (limit);
-    stop = ((base + 480 < limit_0) ? base + 480 : limit_0);
+    length_0 = (int) (length);
+    stop = ((base + 480 < length_0) ? base + 480 : length_0);
     count = offsets_before_2 + -1 * offsets_before_0;
-    offsets_before_3 = notes[1 + ((tile_0 + 2 < tiles) ? (long) (tile_0 + 2) : tiles)];
+    offsets_before_3 = scratch[1 + ((tile_0 + 2 < tiles) ? (long) (tile_0 + 2) : tiles)];
     following = (int) (offsets_before_3);
-    length_0 = (int) (((length < 0) ? (long) (0) : length));
-    is_whole = base + 480 + -1 < length_0;
+    length_1 = (int) (length);
+    is_whole = base + 480 + -1 < length_1;
     is_whole_0 = (int) (is_whole != 0);
     {
       int const if_is_whole = 0;
@@ -226,11 +226,11 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
         }
       }
     }
-    n_u = (is_whole ? 0 : 15);
+    n_u = ((!is_whole && 0 < length_1) ? 15 : 0);
     __attribute__((opencl_unroll_hint(1)))
     for (int u_0 = 0; u_0 <= -1 + n_u; ++u_0)
     {
-      last = (int) (((length < 0) ? (long) (0) : length) + -1);
+      last = (int) (length + -1);
       j_1 = ((base + u_0 * 32 + item_1 < last) ? base + u_0 * 32 + item_1 : last);
       candidate_value_0 = a[a_start + j_1];
       candidate_index_0 = j_1;
@@ -258,7 +258,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
           offset_1 = offsets[offsets_start + ((number < last_0) ? number : last_0) * offsets_stride0];
           is_sound = -1 < offset_0 && ((offset_0 < base) ? (long) (base) : offset_0) + -1 < offset_1 && offset_1 < stop + 1;
           if (!is_sound)
-            notes[0] = (long) (1);
+            scratch[0] = (long) (1);
           is_new = (int) (is_sound && base < offset_1 && (offset_0 < offset_1 || offsets_before_0 + entry < 1));
           {
             int const if_is_new = 0;
@@ -422,12 +422,12 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
     if (-1 + is_leader_0 >= 0)
     {
       side_0 = n_rounds & 1;
-      notes[2 + gid(0) + tiles] = (long) (carried_0[side_0]);
+      scratch[2 + gid(0) + tiles] = (long) (carried_0[side_0]);
     }
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32_1(__global float const *__restrict__ a, long const tile_length, long const tiles, long const rounds, long const n_offsets, __global long const *__restrict__ notes, __global long *__restrict__ index, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const parts, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32_1(__global float const *__restrict__ a, long const tiles, long const rounds, long const n_offsets, __global long *__restrict__ index, __global long const *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const parts, long const a_start, long const a_stride0)
 {
   char best_found_1;
   int best_index_1;
@@ -456,7 +456,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
   long offsets_before_4;
   long offsets_before_5;
   long origin;
-  long part_length;
   int partner;
   int remaining;
   long segment;
@@ -468,18 +467,17 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
   long worker;
 
   item_3 = lid(0);
-  part_length = rounds * tile_length;
-  offsets_before_4 = notes[1 + ((gid(0) * rounds < tiles) ? gid(0) * rounds : tiles)];
+  offsets_before_4 = scratch[1 + ((gid(0) * rounds < tiles) ? gid(0) * rounds : tiles)];
   origin = (long) (gid(0));
-  offsets_before_5 = notes[1 + (((gid(0) + 1) * rounds < tiles) ? (gid(0) + 1) * rounds : tiles)];
-  ends_here = (int) (notes[0] < 1 && 0 < offsets_before_4 && offsets_before_4 < offsets_before_5);
+  offsets_before_5 = scratch[1 + (((gid(0) + 1) * rounds < tiles) ? (gid(0) + 1) * rounds : tiles)];
+  ends_here = (int) (scratch[0] < 1 && 0 < offsets_before_4 && offsets_before_4 < offsets_before_5);
   {
     int const if_ends_here = 0;
 
     if (-1 + ends_here >= 0)
     {
       offset_4 = offsets[offsets_start + (offsets_before_4 + -1) * offsets_stride0];
-      origin = (long) ((ulong) (offset_4) / (ulong) (part_length));
+      origin = (long) ((ulong) (offset_4) / (ulong) (rounds * 480));
     }
   }
   best_value_1 = INFINITY;
@@ -497,7 +495,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
       for (int entry_turn_1 = 0; entry_turn_1 <= -1 + n_entry_turn_1; ++entry_turn_1)
       {
         entry_1 = item_3 + entry_turn_1 * 32;
-        listed_position = (int) (notes[2 + entry_1 + origin + tiles]);
+        listed_position = (int) (scratch[2 + entry_1 + origin + tiles]);
         is_listed = (int) (-1 < listed_position);
         {
           int const if_is_listed = 0;
@@ -508,7 +506,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
             candidate_value_1 = a[a_start + j_2];
             candidate_index_1 = j_2;
             candidate_found_1 = true;
-            argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, candidate_value_1, candidate_index_1, candidate_found_1, &(best_value_1), &(best_index_1), &(best_found_1));
+            argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, candidate_value_1, candidate_index_1, (char) (1), &(best_value_1), &(best_index_1), &(best_found_1));
           }
         }
       }
@@ -545,11 +543,11 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
       candidate_found_2 = true;
       candidate_value_2 = a[a_start + j_3];
       candidate_index_2 = j_3;
-      argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, candidate_value_2, candidate_index_2, candidate_found_2, &(best_value_1), &(best_index_1), &(best_found_1));
+      argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, candidate_value_2, candidate_index_2, (char) (1), &(best_value_1), &(best_index_1), &(best_found_1));
       index[-1 + offsets_before_4] = (long) (best_index_1);
     }
   }
-  spoilt = ((0 < notes[0]) ? n_offsets + -1 : (long) (0));
+  spoilt = ((0 < scratch[0]) ? n_offsets + -1 : (long) (0));
   worker = (long) (gid(0) * 32 + lid(0));
   has_segment = (int) (worker < spoilt);
   {

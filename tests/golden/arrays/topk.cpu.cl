@@ -22,7 +22,7 @@ static void argred_argmax_beats_float32_int32(float const best_value, int const 
   new_wins[0] = ((new_value > best_value || best_value > new_value) ? ((new_value > best_value) ? 1 : 0) : (((new_index > best_index) ? best_value == best_value && !(new_value <= best_value) : !(new_value == new_value) || best_value <= new_value) ? 1 : 0));
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_float32(__global float const *__restrict__ a, long const n0, long const length, long const parts, long const part_length, int const kept, long const wave_groups, long const first_group, long const groups, long const blocks, int const depth, int const zero, long const leap, __global long *__restrict__ listed, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_float32(__global float const *__restrict__ a, long const n0, long const length, long const parts, long const part_length, int const kept, long const wave_groups, long const first_group, long const groups, long const blocks, long const leap, int const depth, int const opaque_zero, __global long *__restrict__ listed, long const a_start, long const a_stride0)
 {
   float16 a_tile[4];
   int anywhere;
@@ -51,6 +51,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   long job_count;
   long job_share;
   float key[64];
+  int leaf_of[8192];
   int left;
   long low;
   int low_0;
@@ -71,7 +72,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   long stop;
   float tree[8192];
   int tree_0[8192];
-  int tree_1[8192];
   ulong upper;
   int v;
   float values[4 * 16];
@@ -82,9 +82,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   int worse_0;
 
   group_0 = first_group + gid(0);
-  job_share = (long) ((ulong) (((n0 < 0) ? (long) (0) : n0) * parts + groups + -1) / (ulong) (groups));
+  job_share = (long) ((ulong) (n0 * parts + groups + -1) / (ulong) (groups));
   first_job = group_0 * job_share;
-  job_count = ((((job_share < ((n0 < 0) ? (long) (0) : n0) * parts + -1 * first_job) ? job_share : ((n0 < 0) ? (long) (0) : n0) * parts + -1 * first_job) < 0) ? (long) (0) : ((job_share < ((n0 < 0) ? (long) (0) : n0) * parts + -1 * first_job) ? job_share : ((n0 < 0) ? (long) (0) : n0) * parts + -1 * first_job));
+  job_count = ((((job_share < n0 * parts + -1 * first_job) ? job_share : n0 * parts + -1 * first_job) < 0) ? (long) (0) : ((job_share < n0 * parts + -1 * first_job) ? job_share : n0 * parts + -1 * first_job));
   n_job_step = (int) (job_count);
   for (int job_step = 0; job_step <= -1 + n_job_step; ++job_step)
   {
@@ -93,7 +93,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
     part = job + -1 * row * parts;
     i0_0 = (int) (row);
     first = part * part_length;
-    stop = ((part < parts + -1) ? first + part_length : ((length < 0) ? (long) (0) : length));
+    stop = ((part < parts + -1) ? first + part_length : length);
     n_leaf = kept;
     for (int leaf = 0; leaf <= -1 + n_leaf; ++leaf)
     {
@@ -103,7 +103,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
       candidate_found = true;
       tree[leaf + kept] = candidate_value;
       tree_0[leaf + kept] = candidate_index;
-      tree_1[leaf + kept] = kept + leaf;
+      leaf_of[leaf + kept] = kept + leaf;
     }
     n_inner = kept + -1;
     for (int inner = 0; inner <= -1 + n_inner; ++inner)
@@ -113,7 +113,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
       worse = left + wins;
       tree[-1 + -1 * inner + kept] = tree[worse];
       tree_0[-1 + -1 * inner + kept] = tree_0[worse];
-      tree_1[-1 + -1 * inner + kept] = tree_1[worse];
+      leaf_of[-1 + -1 * inner + kept] = leaf_of[worse];
     }
     origin = (long) ((ulong) (first) / (ulong) (64)) * 64;
     block = blocks + -1;
@@ -126,7 +126,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
       for (int window = 0; window <= -1 + n_window; ++window)
       {
         low = start + window * 64;
-        low_0 = (int) (((low < ((length < 0) ? (long) (0) : length) + -64) ? low : ((length < 0) ? (long) (0) : length) + -64));
+        low_0 = (int) (((low < length + -64) ? low : length + -64));
         __attribute__((opencl_unroll_hint))
         for (int j_slot = 0; j_slot <= 3; ++j_slot)
           j_start[j_slot] = low_0 + j_slot * 16;
@@ -174,7 +174,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
         }
         upper = (ulong) (hits_0);
         hits_1 = (ulong) (hits | upper << 32);
-        has_hits = (int) (hits_1 != 0.0);
+        has_hits = (int) (hits_1 != 0ul);
         {
           int const if_has_hits = 0;
 
@@ -195,10 +195,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
 
                 if (-1 + enters >= 0)
                 {
-                  v = tree_1[1];
+                  v = leaf_of[1];
                   tree[v] = key[e_0];
                   tree_0[v] = position;
-                  tree_1[v] = v;
+                  leaf_of[v] = v;
                   worse_0 = v;
                   n_level = depth + (v >> (depth + 1));
                   __attribute__((opencl_unroll_hint(1)))
@@ -206,11 +206,11 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
                   {
                     other = v ^ 1;
                     argred_argmax_beats_float32_int32(tree[other], tree_0[other], tree[worse_0], tree_0[worse_0], &(wins_1));
-                    worse_0 = worse_0 + (other + -1 * worse_0 & zero + -1 * wins_1);
+                    worse_0 = worse_0 + (other + -1 * worse_0 & opaque_zero + -1 * wins_1);
                     v = v >> 1;
                     tree[v] = tree[worse_0];
                     tree_0[v] = tree_0[worse_0];
-                    tree_1[v] = tree_1[worse_0];
+                    leaf_of[v] = leaf_of[worse_0];
                   }
                 }
               }
@@ -247,7 +247,7 @@ static void argred_argmax_beats_float32_int32(float const best_value, int const 
   new_wins[0] = ((new_value > best_value || best_value > new_value) ? ((new_value > best_value) ? 1 : 0) : (((new_index > best_index) ? best_value == best_value && !(new_value <= best_value) : !(new_value == new_value) || best_value <= new_value) ? 1 : 0));
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) sort_argmax_float32(__global float const *__restrict__ a, long const n0, int const list_bits, int const k_bits, long const pieces, long const wave_groups, long const first_group, int const tile_row_bits, long const entries, __global long const *__restrict__ listed, int const mode, long const kept, int const zero, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, __global float *__restrict__ new0, __global int *__restrict__ new1, long const pitch, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) sort_argmax_float32(__global float const *__restrict__ a, long const n0, long const pieces, int const list_bits, int const tile_row_bits, int const k_bits, long const wave_groups, long const first_group, long const entries, __global long const *__restrict__ listed, int const mode, long const kept, int const opaque_zero, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, __global float *__restrict__ new0, __global int *__restrict__ new1, long const pitch, long const a_start, long const a_stride0)
 {
   int at_0;
   int at_1;
@@ -372,7 +372,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) sort_argmax_float3
   tile = (long) ((ulong) (group_0) / (ulong) (pieces));
   piece = group_0 + -1 * tile * pieces;
   first_row = tile << tile_row_bits;
-  tile_rows = (int) (((((n0 < 0) ? (long) (0) : n0) + -1 * first_row < 1 << tile_row_bits) ? ((n0 < 0) ? (long) (0) : n0) + -1 * first_row : (long) (1 << tile_row_bits)));
+  tile_rows = (int) (((n0 + -1 * first_row < 1 << tile_row_bits) ? n0 + -1 * first_row : (long) (1 << tile_row_bits)));
   count = (int) (((entries + -1 * piece * 4096 < 4096) ? entries + -1 * piece * 4096 : (long) (4096)));
   slots = tile_rows << list_bits;
   has_slot = (int) (0 < slots);
@@ -478,14 +478,14 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) sort_argmax_float3
                 e_2 = source + last_left;
                 place_2 = side + e_2;
                 argred_argmax_beats_float32_int32(run[place_2], run_0[place_2], run[place_1], run_0[place_1], &(wins_0));
-                at_0 = right + (left + -1 * right & zero + -1 * wins);
+                at_0 = right + (left + -1 * right & opaque_zero + -1 * wins);
                 e_3 = source + at_0;
                 place_3 = side + e_3;
                 e_4 = target + slot_0 + step;
                 place_4 = 4224 + -1 * side + e_4;
                 run[place_4] = run[place_3];
                 run_0[place_4] = run_0[place_3];
-                at_1 = last_right + (last_left + -1 * last_right & zero + -1 * wins_0);
+                at_1 = last_right + (last_left + -1 * last_right & opaque_zero + -1 * wins_0);
                 e_5 = source + at_1;
                 place_5 = side + e_5;
                 e_6 = target + slot_0 + steps + -1 + -1 * step;
@@ -545,7 +545,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) sort_argmax_float3
                 argred_argmax_beats_float32_int32(run[place_10], run_0[place_10], run[place_9], run_0[place_9], &(wins_2));
                 is_left = (wins_2 | ((last_right < right) ? 1 : 0)) & ((last_left < left) ? 0 : 1);
                 done = step_0;
-                at_2 = at_right + (at_left + -1 * at_right & zero + -1 * is_left);
+                at_2 = at_right + (at_left + -1 * at_right & opaque_zero + -1 * is_left);
                 e_11 = source + at_2;
                 place_11 = side + e_11;
                 e_12 = target + slot_0 + done;

@@ -346,7 +346,7 @@ static void argred_argmax_beats_float32_int32(float const best_value, int const 
   new_wins[0] = ((new_value > best_value || best_value > new_value) ? ((new_value > best_value) ? 1 : 0) : (((new_index > best_index) ? best_value == best_value && !(new_value <= best_value) : !(new_value == new_value) || best_value <= new_value) ? 1 : 0));
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sort_argmax_float32(__global float const *__restrict__ a, long const n0, int const list_bits, int const k_bits, long const pieces, long const groups, int const tile_row_bits, long const entries, __global long const *__restrict__ listed, int const mode, long const kept, long const classes, long const members, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, __global float *__restrict__ new0, __global int *__restrict__ new1, long const pitch, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sort_argmax_float32(__global float const *__restrict__ a, long const n0, long const pieces, int const list_bits, int const tile_row_bits, int const k_bits, long const groups, long const entries, __global long const *__restrict__ listed, int const mode, long const kept, long const classes, long const members, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, __global float *__restrict__ new0, __global int *__restrict__ new1, long const pitch, long const a_start, long const a_stride0)
 {
   int at_0;
   int at_left;
@@ -454,7 +454,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sort_argmax_float
   tile = (long) ((ulong) (gid(0)) / (ulong) (pieces));
   piece = gid(0) + -1 * tile * pieces;
   first_row = tile << tile_row_bits;
-  tile_rows = (int) (((((n0 < 0) ? (long) (0) : n0) + -1 * first_row < 1 << tile_row_bits) ? ((n0 < 0) ? (long) (0) : n0) + -1 * first_row : (long) (1 << tile_row_bits)));
+  tile_rows = (int) (((n0 + -1 * first_row < 1 << tile_row_bits) ? n0 + -1 * first_row : (long) (1 << tile_row_bits)));
   count = (int) (((entries + -1 * piece * 256 < 256) ? entries + -1 * piece * 256 : (long) (256)));
   slots = tile_rows << list_bits;
   has_slot = (int) (item_0 < slots);
@@ -691,7 +691,7 @@ static void argred_argmax_beats_float32_int32(float const best_value, int const 
   new_wins[0] = ((new_value > best_value || best_value > new_value) ? ((new_value > best_value) ? 1 : 0) : (((new_index > best_index) ? best_value == best_value && !(new_value <= best_value) : !(new_value == new_value) || best_value <= new_value) ? 1 : 0));
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) mergeruns_argmax_float32(long const n0, long const jobs, int const chunk, __global float const *__restrict__ old0, __global int const *__restrict__ old1, int const is_last, long const groups, long const pitch, long const entries, int const level, int const k_bits, long const kept, int const chunk_bits, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, __global float *__restrict__ new0, __global int *__restrict__ new1)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) mergeruns_argmax_float32(long const n0, long const jobs, int const chunk_bits, int const is_last, __global float const *__restrict__ old0, __global int const *__restrict__ old1, long const groups, long const pitch, long const entries, int const level, long const kept, int const k_bits, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, __global float *__restrict__ new0, __global int *__restrict__ new1)
 {
   long all_jobs;
   long at_0;
@@ -747,7 +747,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) mergeruns_argmax_
   int wins;
   int wins_0;
 
-  all_jobs = ((n0 < 0) ? (long) (0) : n0) * jobs;
+  all_jobs = n0 * jobs;
   made = 0;
   group_0 = (long) (gid(0));
   job = group_0 * 32 + lid(0);
@@ -758,7 +758,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) mergeruns_argmax_
     if (-1 + has_job >= 0)
     {
       row = (long) ((ulong) (job) / (ulong) (jobs));
-      slot = (int) ((job + -1 * row * jobs) * chunk);
+      slot = (int) ((job + -1 * row * jobs) << chunk_bits);
       origin = row * pitch;
       one = (long) (1);
       k_here = ((kept < entries) ? kept : entries);
@@ -774,7 +774,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) mergeruns_argmax_
       right = left + ((0 < n_0) ? one << in_bits : (long) (1));
       last_left = left + n + -1;
       last_right = right + n_0 + -1;
-      steps = ((((n + n_0 < k_here) ? n + n_0 : k_here) + -1 * skipped < chunk) ? ((n + n_0 < k_here) ? n + n_0 : k_here) + -1 * skipped : (long) (chunk));
+      steps = ((((n + n_0 < k_here) ? n + n_0 : k_here) + -1 * skipped < 1 << chunk_bits) ? ((n + n_0 < k_here) ? n + n_0 : k_here) + -1 * skipped : (long) (1 << chunk_bits));
       has_entries = (int) (0 < steps);
       {
         int const if_has_entries = 0;
@@ -827,7 +827,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) mergeruns_argmax_
   }
   count_of[lid(0)] = made;
   barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
-  n_turn = chunk;
+  n_turn = 1 << chunk_bits;
   __attribute__((opencl_unroll_hint(1)))
   for (int turn = 0; turn <= -1 + n_turn; ++turn)
   {
