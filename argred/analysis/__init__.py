@@ -7,15 +7,17 @@ from typing import Any
 
 import loopy as lp
 import numpy as np
+from pymbolic import evaluate
 
 from argred.analysis.counting import Tally
 from argred.analysis.hardware import Hardware
-from argred.analysis.program import Program
 from argred.analysis.report import Report
 from argred.analysis.simulation import Simulation
+from argred.analysis.slicing import SlicedKernel
 from argred.compat.targets import with_extended_target
 from argred.errors import ArgredError, ArgumentError
 from argred.ir import domains
+from argred.ir.expressions import dependencies
 from argred.passes.creation import check_unit, rewrite
 
 
@@ -42,26 +44,32 @@ def analyze(
     if not _is_count(warp):
         raise ArgumentError(f"warp is {warp!r}. Give a whole number from 0 up.")
     place = (*map(int, place), 0, 0, 0)[:3]
-    program = Program(_linearized(t_unit))
-    sizes, tally = _checked_sizes(program, sizes), Tally(hardware)
-    grids = [(stage, *stage.grid(sizes)) for stage in program.stages]
+    t_unit = _linearized(t_unit)
+    code, tally = SlicedKernel(t_unit, t_unit.default_entrypoint), Tally(hardware)
+    if not (kernels := list(code.device_kernels())):
+        raise ArgredError(f"kernel '{code.kernel.name}' has no instructions.")
+    values = _checked_sizes(code.kernel, sizes, code.relevant | dependencies(tuple(k.grid for k in kernels)))
+    grids = [[(*map(int, evaluate(axes, values)), 1, 1, 1)[:3] for axes in kernel.grid] for kernel in kernels]
     # Each device kernel has a grid of its own. One without the chosen warp counts nothing.
-    chosen = [(stage, items) for stage, groups, items in grids if all(map(int.__lt__, place, groups))]
+    chosen = [
+        (k, items) for k, (groups, items) in zip(kernels, grids, strict=True) if all(map(int.__lt__, place, groups))
+    ]
     if not chosen:
-        raise ArgumentError(f"group {place} is out of range: the grid is {' or '.join(str(g) for _, g, _ in grids)}.")
+        raise ArgumentError(f"group {place} is out of range: the grid is {' or '.join(str(g) for g, _ in grids)}.")
     most = -(-max(int(np.prod(items)) for _, items in chosen) // hardware.warp_size)
     if warp >= most:
         raise ArgumentError(f"warp {warp} is out of range: a group has {most} warp(s) of {hardware.warp_size}.")
-    for stage, items in chosen:
+    for kernel, items in chosen:
         threads = np.arange(np.prod(items))
         threads = threads if full else threads[threads // hardware.warp_size == warp]
         if threads.size:
-            Simulation(program, tally, sizes, place, np.unravel_index(threads, items, order="F")).run(stage)
+            coordinates = np.unravel_index(threads, items, order="F")
+            Simulation(kernel.name, tally, place, coordinates).run(code, kernel.body, values)
     scope = f"{'All warps' if full else f'Warp {warp}'} of group {place}"
-    return Report(tally.accesses(), hardware, scope, program.t_unit)
+    return Report(tuple(tally.totals.values()), hardware, scope, t_unit)
 
 
-def _is_count(number: Any) -> bool:
+def _is_count(number: object) -> bool:
     return isinstance(number, int | np.integer) and not isinstance(number, bool) and bool(number >= 0)
 
 
@@ -78,25 +86,21 @@ def _linearized(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
     return t_unit if t_unit.state >= lp.KernelState.LINEARIZED else lp.linearize(t_unit)
 
 
-def _checked_sizes(program: Program, sizes: Any) -> dict[str, Any]:
+def _checked_sizes(kernel: lp.LoopKernel, sizes: Mapping[str, Any], needed: frozenset[str]) -> dict[str, Any]:
     if not isinstance(sizes, Mapping):
         raise ArgumentError(f"sizes maps names to numbers, as in {{'n': 4096}}. Got a {type(sizes).__name__}.")
-    scalars = {arg.name: arg for arg in program.main.kernel.args if isinstance(arg, lp.ValueArg)}
+    scalars = {arg.name: arg.dtype for arg in kernel.args if isinstance(arg, lp.ValueArg)}
+    integers = {name: np.iinfo(dtype.numpy_dtype) for name, dtype in scalars.items() if dtype and dtype.is_integral()}
     for name, size in sizes.items():
         if name not in scalars:
             raise ArgumentError(f"sizes names {name!r}, which is no scalar argument. These are: {', '.join(scalars)}.")
-        kinds = int | np.integer if scalars[name].dtype.is_integral() else int | float | np.number
-        if not isinstance(size, kinds):
+        if not isinstance(size, int | np.integer if name in integers else int | float | np.number):
             raise ArgumentError(f"the size of {name!r} is {size!r}. Give a whole number.")
-        if scalars[name].dtype.is_integral():
-            limits = np.iinfo(scalars[name].dtype.numpy_dtype)
-            if not limits.min <= size <= min(limits.max, 2**62):
-                raise ArgumentError(f"the size of {name!r} is {size}, which its type {limits.dtype} cannot hold.")
-    needed = program.main.relevant.union(*(stage.grid_names for stage in program.stages))
-    if missing := [name for name, arg in scalars.items() if name in needed - set(sizes) and arg.dtype.is_integral()]:
+        if (limits := integers.get(name)) and not limits.min <= int(size) <= min(limits.max, 2**62):
+            raise ArgumentError(f"the size of {name!r} is {size}, which its type {limits.dtype} cannot hold.")
+    if missing := [name for name in integers if name in needed and name not in sizes]:
         raise ArgumentError(f"sizes lacks {', '.join(map(repr, missing))}, on which the accesses or the grid depend.")
     sizes = {name: size.item() if isinstance(size, np.generic) else size for name, size in sizes.items()}
-    assumptions = program.main.kernel.assumptions
-    if not domains.allows(assumptions, sizes):
-        raise ArgumentError(f"these sizes break the kernel's assumptions, {assumptions}.")
-    return dict(sizes)
+    if not domains.allows(kernel.assumptions, sizes):
+        raise ArgumentError(f"these sizes break the kernel's assumptions, {kernel.assumptions}.")
+    return sizes

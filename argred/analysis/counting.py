@@ -1,69 +1,45 @@
-"""From the addresses of a warp's threads to transactions and bank conflicts."""
+"""Count transactions and bank conflicts from the addresses that a warp's threads use."""
 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import replace
+from functools import partial
 from math import gcd, inf
 from typing import NamedTuple
 
 import numpy as np
 
-from argred.analysis.hardware import Hardware
+from argred.analysis.hardware import Hardware, memories_of
 from argred.analysis.report import Access, Sample, Unknown
-from argred.analysis.values import Lanes, Stretch, Value, frozen, keep_from_falling
+from argred.analysis.values import Stretch, Threads, Value, held_constant, keep_from_falling
 
 
-class Site(NamedTuple):
-    stage: str
-    kernel: str
-    instruction: str
-    kind: str
-    space: str
-    array: str
-    text: str
-
-
-class Request(NamedTuple):
+class Execution(NamedTuple):
     """One execution of an access by all simulated threads, in each step of the stretches around it."""
 
-    site: Site
+    access: Access  # with counts of 0
     address: Value
     n_bytes: int
-    lanes: Lanes
+    threads: Threads
     is_endless: bool
 
 
-@dataclass
-class _Record:
-    """A request of one warp. In each of its parts, all threads move alike, and no two parts share a line."""
+class _WarpRequest(NamedTuple):
+    """One warp's share of an execution. Within each of its parts all threads move alike, and no two share a line."""
 
-    request: Request
+    execution: Execution
     threads: np.ndarray
     parts: list[tuple[np.ndarray, Counter[int]]]  # the threads, and how often they are shifted by so many bytes
 
 
-@dataclass
-class _Total:
-    requests: int = 0
-    low: int = 0
-    high: float = 0
-    ideal: int = 0
-    is_known: bool = True
-    sample: Sample | None = None
-
-
-@dataclass
 class Tally:
-    """Requests wait here until the lengths of their stretches are known."""
+    """Sums the costs of each access. A request waits until the lengths of the stretches around it are known."""
 
-    hardware: Hardware
-    waiting: list[list[_Record]] = field(default_factory=list)
-    totals: dict[Site, _Total] = field(default_factory=dict)
-
-    def _unit(self, site: Site) -> int:
-        """A shift by so many bytes changes no count."""
-        return self.hardware.line_bytes if site.space == "global" else self.hardware.bank_width
+    def __init__(self, hardware: Hardware) -> None:
+        self.warp_size, self.memories = hardware.warp_size, memories_of(hardware)
+        self.waiting: list[list[_WarpRequest]] = []
+        self.totals: dict[Access, Access] = {}  # from each access with counts of 0 to the same with its sums
 
     def begin(self) -> None:
         self.waiting.append([])
@@ -72,100 +48,69 @@ class Tally:
         self.waiting.pop()
 
     def end(self, stretch: Stretch) -> None:
-        for record in self.waiting.pop():
-            unit, slopes = self._unit(record.request.site), record.request.address.slopes.get(stretch)
-            for number, (threads, shifts) in enumerate(record.parts):
+        """Repeat the stretch's requests for each of its steps. A shift by a whole word or line changes no count."""
+        for request in self.waiting.pop():
+            execution = request.execution
+            unit, slopes = self.memories[execution.access.space].word_bytes, execution.address.slopes.get(stretch)
+            for number, (threads, shifts) in enumerate(request.parts):
                 slope = int(slopes[threads[0]]) % unit if slopes is not None and threads.size else 0
                 period, spread = unit // gcd(slope, unit), Counter[int]()
                 for step in range(min(period, stretch.length)):
                     for shift, times in shifts.items():
                         spread[(shift + step * slope) % unit] += times * len(range(step, stretch.length, period))
-                record.parts[number] = threads, spread
-            self._keep(record)
+                request.parts[number] = threads, spread
+            self._count(request)
 
-    def add(self, request: Request) -> None:
-        active = np.flatnonzero(request.lanes.possible)
-        for threads in np.split(active, np.flatnonzero(np.diff(active // self.hardware.warp_size)) + 1):
-            parts = self._parts(request, threads[request.address.known[threads]])
-            self._keep(_Record(request, threads, [(part, Counter({0: 1})) for part in parts]))
+    def add(self, execution: Execution) -> None:
+        active = np.flatnonzero(execution.threads.possible)
+        for threads in np.split(active, np.flatnonzero(np.diff(active // self.warp_size)) + 1):
+            parts = self._parts(execution, threads[execution.address.known[threads]])
+            self._count(_WarpRequest(execution, threads, [(part, Counter({0: 1})) for part in parts]))
 
-    def _parts(self, request: Request, threads: np.ndarray) -> list[np.ndarray]:
-        address = request.address
+    def _parts(self, execution: Execution, threads: np.ndarray) -> list[np.ndarray]:
+        """Split *threads* where they move apart, and shorten the stretches until the parts stay apart."""
+        address, space = execution.address, execution.access.space
         threads = threads[np.argsort(address.base[threads], kind="stable")]
         gaps = Value(
-            np.diff(address.base[threads]) - self._unit(request.site) - request.n_bytes + 1,
+            np.diff(address.base[threads]) - self.memories[space].word_bytes - execution.n_bytes + 1,
             np.ones(max(threads.size - 1, 0), bool),
             {stretch: np.diff(slope[threads]) for stretch, slope in address.slopes.items()},
         )
         parting = np.any([slope != 0 for s, slope in gaps.slopes.items() if s.length > 1] or [~gaps.known], axis=0)
         if not parting.any():
             return [threads]
-        if request.site.space == "local" or (gaps.base[parting] < 0).any():
-            frozen(gaps, parting)
+        if space == "local" or (gaps.base[parting] < 0).any():
+            held_constant(gaps, parting)
             return [threads]
         keep_from_falling(gaps, parting)
         return np.split(threads, np.flatnonzero(parting) + 1)
 
-    def _keep(self, record: _Record) -> None:
+    def _count(self, request: _WarpRequest) -> None:
         if self.waiting:
-            self.waiting[-1].append(record)
+            self.waiting[-1].append(request)
             return
-        request, threads = record.request, record.threads
-        site, address, sure = request.site, request.address, request.lanes.sure
-        total, times = self.totals.setdefault(site, _Total()), record.parts[0][1].total()
-        is_known = bool(sure[threads].all() and address.known[threads].all())
-        low = high = 0
-        for part, shifts in record.parts:
-            for shift, count in shifts.items():
-                most = self._cost(request, address.base[part] + shift)
-                high += count * most
-                low += count * (most if is_known else self._cost(request, address.base[part[sure[part]]] + shift))
-        # A thread whose address is unknown may need lines or banks of its own.
-        each = -(-request.n_bytes // (self._unit(site) * (self.hardware.banks if site.space == "local" else 1)))
-        each += bool(self._unit(site) % request.n_bytes and request.n_bytes % self._unit(site))
-        high += times * each * int((~address.known[threads]).sum())
-        low = max(low, times * int(sure[threads].any()))
-        ideal = self._ideal(request, address.base[threads]) if is_known else 0
-        if site.space == "local":  # the first word of a bank is no conflict
-            low, high, ideal = max(low - times, 0), max(high - times, 0), max(ideal - 1, 0)
-        total.requests, total.low, total.ideal = total.requests + times, total.low + low, total.ideal + times * ideal
-        total.high += inf if request.is_endless and high else high
-        total.is_known &= is_known
-        if is_known:
-            addresses = address.base[threads] + max(
-                record.parts[0][1], key=lambda s: self._cost(request, address.base[threads] + s)
-            )
-            cost = self._cost(request, addresses) - (site.space == "local")
-            sample = Sample(tuple(threads.tolist()), tuple(addresses.tolist()), request.n_bytes, cost, ideal)
-            total.sample = max(total.sample or sample, sample, key=lambda s: (s.cost - s.ideal, len(s.threads)))
+        (access, address, n_bytes, (sure, _), is_endless), threads, parts = request
+        total, memory, times = self.totals.get(access, access), self.memories[access.space], parts[0][1].total()
+        free = int(access.space == "local")  # the first word of a bank is no conflict
 
-    def _units(self, request: Request, addresses: np.ndarray, unit: int) -> np.ndarray:
-        """The distinct lines, words or bytes that are touched."""
-        offsets = np.array([*range(0, request.n_bytes, unit), request.n_bytes - 1])
-        return np.unique((addresses[:, None] + offsets) // unit)
+        def cost(threads: np.ndarray, shift: int) -> int:
+            return memory.passes(address.base[threads] + shift, n_bytes)
 
-    def _cost(self, request: Request, addresses: np.ndarray) -> int:
-        """The lines, or the most words in one bank."""
-        units = self._units(request, addresses, self._unit(request.site))
-        return (
-            units.size
-            if request.site.space == "global"
-            else int(np.bincount(units % self.hardware.banks, minlength=1).max())
-        )
-
-    def _ideal(self, request: Request, addresses: np.ndarray) -> int:
-        """The cost if the same bytes lay next to each other."""
-        width = self._unit(request.site) * (self.hardware.banks if request.site.space == "local" else 1)
-        return -(-self._units(request, addresses, 1).size // width)
-
-    def accesses(self) -> tuple[Access, ...]:
-        return tuple(
-            Access(
-                *site,
-                t.requests,
-                t.low if t.is_known else Unknown(t.low, t.high),
-                t.ideal if t.is_known else None,
-                t.sample,
-            )
-            for site, t in self.totals.items()
-        )
+        passes = sum(n * cost(part, shift) for part, shifts in parts for shift, n in shifts.items())
+        if sure[threads].all() and address.known[threads].all():
+            worst = max(parts[0][1], key=partial(cost, threads))
+            addresses = address.base[threads] + worst
+            ideal = memory.fewest_passes(np.unique(addresses[:, None] + np.arange(n_bytes)).size) - free
+            new = Sample(threads.tolist(), addresses.tolist(), n_bytes, cost(threads, worst) - free, ideal)
+            sample = max(total._sample or new, new, key=lambda s: (s.cost - s.ideal, len(s.threads)))
+            ideal_sum = None if total.ideal is None else total.ideal + times * ideal
+            total = replace(total, count=total.count + (passes - free * times), ideal=ideal_sum, _sample=sample)
+        else:
+            low = sum(n * cost(part[sure[part]], shift) for part, shifts in parts for shift, n in shifts.items())
+            low = max(low, times * int(sure[threads].any()))
+            # A thread whose address is unknown may need lines or banks of its own.
+            each = memory.fewest_passes(n_bytes) + bool(memory.word_bytes % n_bytes and n_bytes % memory.word_bytes)
+            high = max(passes + times * each * int((~address.known[threads]).sum()) - free * times, 0)
+            bounds = Unknown(max(low - free * times, 0), inf if is_endless and high else high)
+            total = replace(total, count=total.count + bounds, ideal=None)
+        self.totals[access] = replace(total, requests=total.requests + times)

@@ -1,4 +1,4 @@
-"""What the analysis needs to know of a device's memory."""
+"""The description of a device's memory that the analysis works with, and the YAML file that may hold it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
@@ -26,7 +26,10 @@ _PRESETS: dict[str, dict[str, int]] = {
 
 @dataclass(frozen=True)
 class Hardware:
-    """Local memory has *banks* banks of *bank_width* bytes. Global memory comes in lines of *line_bytes*."""
+    """The memory of a GPU, whose threads run in warps of *warp_size*.
+
+    Local memory has *banks* banks of *bank_width* bytes. Global memory comes in lines of *line_bytes*.
+    """
 
     banks: int = 32
     bank_width: int = 4
@@ -41,7 +44,7 @@ class Hardware:
 
     @classmethod
     def preset(cls, name: str) -> Hardware:
-        """``"nvidia"``, which is the default, ``"nvidia-sectors"``, which counts like ``ncu``, or ``"amd-gcn"``."""
+        """Look up ``"nvidia"`` (the default), ``"nvidia-sectors"`` (which counts like ``ncu``) or ``"amd-gcn"``."""
         if not isinstance(name, str) or name not in _PRESETS:
             raise ArgumentError(f"there is no preset {name!r}. Use one of {', '.join(_PRESETS)}.")
         return cls(**_PRESETS[name])
@@ -59,8 +62,29 @@ class Hardware:
             raise ArgumentError(f"{path} is not valid YAML: {cause}{nul_hint(text)}") from error
 
 
-class _Loader(yaml.BaseLoader):
-    """Gives up early on a document that is far too large or too deep to describe hardware."""
+class BankedMemory(NamedTuple):
+    """A memory that serves one word from each bank in a pass. Global memory is one bank, whose words are the lines."""
+
+    word_bytes: int
+    banks: int
+
+    def words(self, addresses: np.ndarray, n_bytes: int) -> np.ndarray:
+        """The words that an access of *n_bytes* touches, in a row for each address."""
+        return (addresses[:, None] + np.array([*range(0, n_bytes, self.word_bytes), n_bytes - 1])) // self.word_bytes
+
+    def passes(self, addresses: np.ndarray, n_bytes: int) -> int:
+        return int(np.bincount(np.unique(self.words(addresses, n_bytes)) % self.banks, minlength=1).max())
+
+    def fewest_passes(self, n_bytes: int) -> int:
+        return -(-n_bytes // (self.word_bytes * self.banks))
+
+
+def memories_of(hardware: Hardware) -> dict[str, BankedMemory]:
+    return {"global": BankedMemory(hardware.line_bytes, 1), "local": BankedMemory(hardware.bank_width, hardware.banks)}
+
+
+class _BoundedLoader(yaml.BaseLoader):
+    """A YAML loader that gives up early on a document that is far too large or too deep to describe hardware."""
 
     n_nodes = depth = 0
 
@@ -75,15 +99,15 @@ class _Loader(yaml.BaseLoader):
         return node
 
 
-def _scalar(node: Any) -> str:
-    """Anything else is not looked into: through aliases, a few lines can stand for billions of items."""
+def _scalar(node: yaml.Node) -> str:
+    """The text of a scalar node. Others are not looked into: through aliases, a few lines can be huge."""
     return excerpt(node.value) if isinstance(node, yaml.ScalarNode) else "a list or a table"
 
 
 def _values(text: str) -> dict[str, Any]:
     # YAML forbids tabs in most places, and control characters even in a comment.
     text = re.sub("[\t\x80-\xa0]", " ", text)
-    document, known = yaml.compose(text, _Loader), [*(field.name for field in fields(Hardware)), "version"]
+    document, known = yaml.compose(text, _BoundedLoader), [*(field.name for field in fields(Hardware)), "version"]
     if not isinstance(document, yaml.MappingNode):
         raise ArgumentError("the file must hold lines such as 'banks: 32'.")
     values: dict[str, Any] = {}

@@ -1,16 +1,25 @@
-"""What :func:`argred.analyze` returns."""
+"""The report that :func:`argred.analyze` returns, as numbers, as text and as a figure."""
 
 from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from importlib import import_module
 from itertools import pairwise
 from math import inf
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from argred.analysis.drawing import draw
-from argred.analysis.hardware import Hardware
+import loopy as lp
+import numpy as np
+from pytools import Table
+
+from argred.analysis.hardware import Hardware, memories_of
 from argred.compat.targets import source_by_instruction
+from argred.errors import ArgredError, ArgumentError
+from argred.files.writing import replacing
+
+_COLUMNS = ("Kernel", "Instruction", "Access", "Memory", "Requests", "Transactions", "Bank conflicts", "Ideal")
 
 
 @dataclass(frozen=True)
@@ -36,8 +45,8 @@ Count = int | Unknown
 class Sample(NamedTuple):
     """The most wasteful execution of an access by one warp."""
 
-    threads: tuple[int, ...]
-    addresses: tuple[int, ...]
+    threads: list[int]
+    addresses: list[int]
     n_bytes: int
     cost: int
     ideal: int
@@ -52,7 +61,7 @@ class Access:
     instruction: str  #: The instruction's id.
     kind: str  #: ``"load"`` or ``"store"``.
     space: str  #: ``"global"`` or ``"local"``.
-    array: str  #: Its name in the main kernel.
+    array: str  #: The array's name in the main kernel.
     text: str  #: The subscript.
     requests: int  #: How often a warp runs it, or may. A loop of unknown length counts once.
     count: Count  #: Transactions in global memory, and bank conflicts in local memory.
@@ -74,26 +83,26 @@ class Access:
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """The counts are integers, or :class:`Unknown`. ``print`` gives a table and the findings."""
+    """The result of :func:`analyze`. Its counts are integers or :class:`Unknown`, and ``print`` shows them all."""
 
-    accesses: tuple[Access, ...]  #: Those that the chosen threads run, in order.
+    accesses: tuple[Access, ...]  #: The accesses that the chosen threads run, in order.
     hardware: Hardware
     _scope: str = field(repr=False)
-    _t_unit: Any = field(repr=False)
+    _t_unit: lp.TranslationUnit = field(repr=False)
 
     @property
     def load_transactions(self) -> Count:
-        """In all."""
+        """The transactions of all loads from global memory."""
         return sum(access.load_transactions for access in self.accesses)
 
     @property
     def store_transactions(self) -> Count:
-        """In all."""
+        """The transactions of all stores to global memory."""
         return sum(access.store_transactions for access in self.accesses)
 
     @property
     def bank_conflicts(self) -> Count:
-        """In all."""
+        """The bank conflicts of all accesses to local memory."""
         return sum(access.bank_conflicts for access in self.accesses)
 
     @property
@@ -114,25 +123,38 @@ class Report:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw which thread touches which line or bank, for each access whose addresses are known. Needs matplotlib."""
-        draw([(f"{a.kind} {a.text}", a.space, a._sample) for a in self.accesses if a._sample], self.hardware, path)
+        try:
+            figures = import_module("matplotlib.figure")
+        except ImportError as error:
+            raise ArgredError('drawing needs matplotlib. In a clone of argred, run pip install ".[plot]".') from error
+        if not (panels := [(access, access._sample) for access in self.accesses if access._sample]):
+            raise ArgredError("there is nothing to draw: no access has known addresses.")
+        columns = min(len(panels), 2 if len(panels) <= 4 else 3)
+        rows = -(-len(panels) // columns)
+        figure = figures.Figure(figsize=(4.2 * columns, 2.8 * rows), layout="constrained")
+        if (kind := Path(path).suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
+            raise ArgumentError(f"{path} must end in the name of a format, such as .png, .svg or .pdf.")
+        for number, (access, sample) in enumerate(panels, 1):
+            _draw(figure.add_subplot(rows, columns, number), access, sample, self.hardware)
+        with replacing(Path(path)) as file:
+            figure.savefig(file, format=kind, dpi=110)
 
     def __str__(self) -> str:
-        rows = [("Kernel", "Instruction", "Access", "Memory", "Requests", "Transactions", "Bank conflicts", "Ideal")]
+        table = Table(alignments=("l", "l", "l", "l", "r"))
+        table.add_row(_COLUMNS)
         for a in self.accesses:
             counts = (f"{a.count:,}", "") if a.space == "global" else ("", f"{a.count:,}")
-            text, ideal = (
-                a.text if len(a.text) <= 40 else f"{a.text[:36]}...]",
-                "" if a.ideal is None else f"{a.ideal:,}",
-            )
-            rows.append((a.stage, a.instruction, f"{a.kind} {text}", a.space, f"{a.requests:,}", *counts, ideal))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join([*map(str.ljust, row[:4], widths), *map(str.rjust, row[4:], widths[4:])]) for row in rows]
+            text = a.text if len(a.text) <= 40 else f"{a.text[:36]}...]"
+            ideal = "" if a.ideal is None else f"{a.ideal:,}"
+            table.add_row((a.stage, a.instruction, f"{a.kind} {text}", a.space, f"{a.requests:,}", *counts, ideal))
         totals = (
             f"Load transactions: {self.load_transactions:,}. Store transactions: {self.store_transactions:,}. "
             f"Bank conflicts: {self.bank_conflicts:,}."
         )
         findings = [f"- {finding}" for finding in self.findings] or ["No access costs more than it has to."]
-        return "\n".join([f"{self._scope}, on {self.hardware}", "", *map(str.rstrip, table), "", totals, *findings])
+        return "\n".join(
+            [f"{self._scope}, on {self.hardware}", "", *map(str.rstrip, str(table).splitlines()), "", totals, *findings]
+        )
 
 
 def _counted(count: Count, access: Access) -> str:
@@ -146,13 +168,24 @@ def _finding(access: Access) -> str | None:
     if sample is None or sample.cost <= sample.ideal:
         return None
     steps = {(b - a) / (t - s) for (s, a), (t, b) in pairwise(zip(sample.threads, sample.addresses, strict=True))}
+    stride, has_gaps = abs(max(steps, default=0)), any(b - a > 1 for a, b in pairwise(sample.threads))
     if len(steps) > 1:
         cause = "is scattered"
-    elif (stride := abs(max(steps, default=0))) > sample.n_bytes or max(
-        b - a for a, b in pairwise((*sample.threads, 0))
-    ) > 1:
+    elif stride > sample.n_bytes or has_gaps:
         cause = f"has a stride of {stride:,.0f} bytes between threads"
     else:
         cause = f"does not start at the edge of a {'line' if access.space == 'global' else 'word'}"
     better = f"{sample.ideal:,} would do" if sample.ideal else "there need be none"
     return f"{subject} {cause}: {_counted(sample.cost, access)}, where {better}"
+
+
+def _draw(axes: Any, access: Access, sample: Sample, hardware: Hardware) -> None:
+    is_global, title = access.space == "global", f"{access.kind} {access.text}"
+    places = memories_of(hardware)[access.space].words(np.array(sample.addresses), sample.n_bytes)
+    places = places - places.min() if is_global else places % hardware.banks
+    colour = "#d1495b" if sample.cost > sample.ideal else "#30638e"
+    axes.plot(np.repeat(sample.threads, places.shape[1]), places.ravel(), "s", markersize=3, color=colour)
+    axes.set_title(f"{title[:48]}\n{_counted(sample.cost, access)}", fontsize=9)
+    axes.set(xlabel="thread", ylabel="line, from the first" if is_global else "bank")
+    axes.set_ylim(-1, max(places.max() * 1.04 + 1, 2) if is_global else hardware.banks)
+    axes.yaxis.get_major_locator().set_params(integer=True)

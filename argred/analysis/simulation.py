@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import loopy as lp
 import numpy as np
@@ -11,22 +11,12 @@ import pymbolic.primitives as p
 from loopy import LinearSubscript
 
 from argred.analysis import values as v
-from argred.analysis.counting import Request, Site, Tally
-from argred.analysis.evaluation import Evaluator
-from argred.analysis.program import (
-    Function,
-    Launch,
-    Loop,
-    Program,
-    Stage,
-    Statement,
-    offset_of,
-    passed_to,
-    space_of,
-    statements_in,
-)
-from argred.analysis.values import Lanes, PeriodNeededError, Stretch, Value
-from argred.analysis.variables import Key, Variables
+from argred.analysis.counting import Execution, Tally
+from argred.analysis.evaluation import ArrayRef, Evaluator, Scope
+from argred.analysis.report import Access
+from argred.analysis.slicing import Body, ForLoop, SlicedKernel, Statement, offset_of, space_of
+from argred.analysis.values import PeriodNeededError, Stretch, Threads, Value
+from argred.analysis.variables import PrivateVariables, Slot
 from argred.compat.names import SubArrayRef, VectorArrayDimTag, get_start_subscript_from_sar
 from argred.errors import ArgredError
 from argred.ir.expressions import Expr, dependencies, is_true
@@ -34,73 +24,55 @@ from argred.ir.expressions import Expr, dependencies, is_true
 _MOST_STATEMENTS = 200_000
 
 
-class _Array(NamedTuple):
-    """What a name stands for. In a callee, that may be a part of the caller's array."""
-
-    root: Any  # the declaration
-    key: Hashable
-    start: Value
-
-
 class Simulation(Evaluator):
-    def __init__(
-        self,
-        program: Program,
-        tally: Tally,
-        sizes: Mapping[str, Any],
-        group: Sequence[int],
-        items: Sequence[np.ndarray],
-    ) -> None:
+    """One run of the device kernel called *name*, by the work-items *items* of one *group*."""
+
+    def __init__(self, name: str, tally: Tally, group: Sequence[int], items: Sequence[np.ndarray]) -> None:
         super().__init__(len(items[0]))
-        self.program, self.tally, self.group, self.items = program, tally, group, items
-        self.variables, self.statements = Variables(self.unknown), 0
-        self.function, self.scalars = program.main, {name: self.constant(size) for name, size in sizes.items()}
-        self.views: dict[str, _Array] = {}
-        self.calls: tuple[str, ...] = ()
-        self.is_endless = False  # inside a loop whose length depends on data?
+        self.name, self.tally, self.group, self.items = name, tally, group, items
+        self.variables, self.n_statements = PrivateVariables(self.unknown), 0
 
-    def run(self, stage: Stage) -> None:
-        self.stage = stage.name
-        self._enter(stage.body, Lanes(self.everyone, self.everyone))
+    def run(self, code: SlicedKernel, body: Body, sizes: Mapping[str, float]) -> None:
+        scalars = {name: self.constant(size) for name, size in sizes.items()}
+        self._enter(Scope(code, scalars, {}), body, Threads(self.everyone, self.everyone))
 
-    def _enter(self, body: list[Any], lanes: Lanes) -> None:
-        for name, (is_group, axis, first) in self.function.axes.items():
-            self.scalars[name] = self.value(first, lanes).shifted(self.group[axis] if is_group else self.items[axis])
-        self._block(body, lanes)
+    def _enter(self, scope: Scope, body: Body, threads: Threads) -> None:
+        self.scope = scope
+        for name, (is_group, axis, first) in scope.code.hardware_inames.items():
+            scope.scalars[name] = self.value(first, threads).shifted(self.group[axis] if is_group else self.items[axis])
+        self._block(body, threads)
 
-    def _block(self, body: list[Any], lanes: Lanes) -> None:
+    def _block(self, body: Body, threads: Threads) -> None:
         for node in body:
-            if isinstance(node, Launch):
-                self._block(node.body, lanes)
-                continue
-            inside = lanes if is_true(node.guard) else lanes.where(self.truth(node.guard, lanes))
+            inside = threads if is_true(node.guard) else threads.where(self.truth(node.guard, threads))
             if inside.possible.any():
-                (self._loop if isinstance(node, Loop) else self._statement)(node, inside)
+                run: Callable[..., None] = self._loop if isinstance(node, ForLoop) else self._statement
+                run(node, inside)
 
-    def _loop(self, loop: Loop, lanes: Lanes) -> None:
-        first = self.value(loop.first, lanes)
-        count = v.frozen(self.value(loop.last, lanes).plus(first, -1).shifted(1), lanes.possible)
+    def _loop(self, loop: ForLoop, threads: Threads) -> None:
+        first = self.value(loop.first, threads)
+        count = v.held_constant(self.value(loop.last, threads).plus(first, -1).shifted(1), threads.possible)
 
         def iteration(number: Value) -> None:
-            inside = lanes.where(v.compare("<", number, count, lanes.possible))
-            self.scalars[loop.iname] = first.plus(number)
+            inside = threads.where(v.compare("<", number, count, threads.possible))
+            self.scope.scalars[loop.iname] = first.plus(number)
             if inside.possible.any():
                 self._block(loop.body, inside)
 
-        if count.known[lanes.possible].all():
-            self._iterate(iteration, self.constant(0), int(count.base[lanes.possible].max()))
+        if count.known[threads.possible].all():
+            self._iterate(iteration, self.constant(0), int(count.base[threads.possible].max()))
             return
         # Any number of iterations, about which nothing is known.
-        was_endless, self.is_endless = self.is_endless, True
-        for name in {name for s in statements_in(loop.body) for name in s.insn.assignee_var_names()}:
-            self.variables.forget(self._array(name).key, lanes.possible)
+        outer, self.scope = self.scope, self.scope._replace(is_endless=True)
+        for name in {name for insn in loop.instructions for name in insn.assignee_var_names()}:
+            self.variables.forget(self._array(name).key, threads.possible)
         iteration(self.unknown)
-        self.is_endless = was_endless
+        self.scope = outer
 
     def _iterate(self, iteration: Callable[[Value], None], first: Value, count: int) -> None:
-        """Cover the iterations with stretches. A step of one is *period* iterations."""
+        """Run *count* iterations, in as few stretches as possible. Each step of a stretch is *period* iterations."""
         done, period = 0, 1
-        guesses: dict[Key, np.ndarray] = {}
+        guesses: dict[Slot, np.ndarray] = {}
         while done < count:
             if count - done < 2 * period:
                 period, guesses = 1, guesses if period == 1 else {}
@@ -108,7 +80,7 @@ class Simulation(Evaluator):
                 iteration(first.shifted(done))
                 done += 1
                 continue
-            stretch, context = Stretch(len(self.variables.passes), (count - done) // period), self._context()
+            stretch, scope = Stretch(len(self.variables.steps), (count - done) // period), self.scope
             number = Value(first.base + done, first.known, {**first.slopes, stretch: period * self.everyone})
             self.variables.begin(stretch, guesses)
             self.tally.begin()
@@ -119,137 +91,130 @@ class Simulation(Evaluator):
                 self.tally.undo()
                 if need.stretch is not stretch:
                     raise
-                self.function, self.scalars, self.views, self.calls, self.is_endless = context
+                self.scope = scope
                 period, guesses = period * need.factor, {key: step * need.factor for key, step in guesses.items()}
                 continue
             self.variables.end()
             self.tally.end(stretch)
             done += stretch.length * period
 
-    def _context(self) -> tuple[Function, dict[str, Value], dict[str, _Array], tuple[str, ...], bool]:
-        return self.function, self.scalars, self.views, self.calls, self.is_endless
-
-    def _statement(self, statement: Statement, lanes: Lanes) -> None:
-        insn, self.statements = statement.insn, self.statements + 1
-        if self.statements > _MOST_STATEMENTS:
+    def _statement(self, statement: Statement, threads: Threads) -> None:
+        insn, self.n_statements = statement.insn, self.n_statements + 1
+        if self.n_statements > _MOST_STATEMENTS:
             raise ArgredError(
                 f"instruction '{insn.id}': the loops around it do not repeat in a pattern that analyze can follow, and "
                 "are too long to walk through. Give smaller sizes."
             )
         self.statement = statement
-        self.seen: dict[tuple[str, Expr], Lanes] = {}
+        self.seen: dict[tuple[str, Expr], Threads] = {}
         for predicate in sorted(insn.predicates, key=str):
-            lanes = lanes.where(self.truth(predicate, lanes))
-            if not lanes.possible.any():
+            threads = threads.where(self.truth(predicate, threads))
+            if not threads.possible.any():
                 return
-        if callee := self.program.callee(insn, None if statement.is_relevant else frozenset()):
-            self._call(callee, insn, lanes)
+        if callee := self.scope.code.callee(insn, statement.is_relevant):
+            self._call(callee, insn, threads)
             return
-        value = self.unknown
-        if statement.is_relevant and isinstance(insn, lp.Assignment):
-            value = self.value(insn.expression, lanes)
-        else:
-            self.touch(insn.expression, lanes)
+        evaluate = self.value if statement.is_relevant and isinstance(insn, lp.Assignment) else self.touch
+        value = evaluate(insn.expression, threads)
         for target in insn.assignees:
-            self._write(target, value, lanes)
+            self._write(target, value, threads)
 
-    def _call(self, callee: Function, insn: Any, lanes: Lanes) -> None:
-        scalars, views = {}, {}
-        for name, expr in passed_to(callee, insn).items():
+    def _call(self, callee: SlicedKernel, insn: Any, threads: Threads) -> None:
+        caller, scalars, arrays = self.scope, {}, {}
+        for name, expr in callee.arguments_in(insn).items():
             if isinstance(expr, SubArrayRef):
-                start = (
-                    get_start_subscript_from_sar(expr, self.function.kernel) if expr.swept_inames else expr.subscript
-                )
+                start = get_start_subscript_from_sar(expr, caller.code.kernel) if expr.swept_inames else expr.subscript
                 array = self._array(expr.subscript.aggregate.name)
                 is_used = name in callee.relevant or name in callee.memory
-                views[name] = array._replace(start=self._element(start, lanes)[1]) if is_used else array
+                arrays[name] = array._replace(start=self._element(start, threads)[1]) if is_used else array
             elif name in callee.relevant:
-                dtype = callee.kernel.arg_dict[name].dtype.numpy_dtype
-                scalars[name] = self.converted(self.value(expr, lanes), dtype, lanes.possible)
+                declared: Any = callee.kernel.arg_dict[name]
+                scalars[name] = self.converted(self.value(expr, threads), declared.dtype.numpy_dtype, threads.possible)
             else:
-                self.touch(expr, lanes)
-        caller = self._context()
-        self.function, self.scalars, self.views, self.calls = callee, scalars, views, (*self.calls, insn.id)
-        self._enter(callee.body, lanes)
-        self.function, self.scalars, self.views, self.calls, _ = caller
+                self.touch(expr, threads)
+        self._enter(Scope(callee, scalars, arrays, (*caller.calls, insn.id), caller.is_endless), callee.body, threads)
+        self.scope = caller
 
-    def _array(self, name: str) -> _Array:
-        return self.views.get(name) or _Array(
-            self.function.kernel.get_var_descriptor(name), (self.calls, name), self.constant(0)
-        )
+    def _array(self, name: str) -> ArrayRef:
+        if name in self.scope.arrays:
+            return self.scope.arrays[name]
+        return ArrayRef(self.scope.code.kernel.get_var_descriptor(name), (self.scope.calls, name), self.constant(0))
 
-    def _element(self, expr: Expr, lanes: Lanes) -> tuple[_Array, Value, int]:
-        """The array, the place in it in elements, and the length of the vector if *expr* names a whole one."""
-        name = expr.name if isinstance(expr, p.Variable) else expr.aggregate.name
-        array, declared = self._array(name), self.function.kernel.get_var_descriptor(name)
+    def _element(self, expr: Expr, threads: Threads) -> tuple[ArrayRef, Value, int]:
+        """The array that *expr* reads, the offset in elements, and how many elements a vector operation takes there."""
+        array = self._array(_name_of(expr))
+        declared: Any = self.scope.code.kernel.get_var_descriptor(_name_of(expr))
         if isinstance(expr, p.Variable) and not declared.offset:
             return array, array.start, 1
         index = () if isinstance(expr, p.Variable) else expr.index if isinstance(expr.index, tuple) else (expr.index,)
         tags = [None] * len(index) if isinstance(expr, LinearSubscript) or not declared.dim_tags else declared.dim_tags
-        place, width = array.start.plus(self.value(offset_of(declared), lanes)), 1
+        offset, width = array.start.plus(self.value(offset_of(declared), threads)), 1
         for axis, (part, tag) in enumerate(zip(index, tags, strict=False)):
             if isinstance(tag, VectorArrayDimTag):
                 width = declared.shape[axis] if self.statement.vector in dependencies(part) else 1
-            stride = self.value(getattr(tag, "stride", 1), lanes)
-            place = place.plus(v.multiply(self.value(part, lanes), stride, lanes.possible))
-        return array, place, width
+            stride = self.value(getattr(tag, "stride", 1), threads)
+            offset = offset.plus(v.multiply(self.value(part, threads), stride, threads.possible))
+        return array, offset, width
 
-    def byte_address(self, expr: Expr, lanes: Lanes) -> Value:
-        array, place, _ = self._element(expr, lanes)
-        return place.scaled(array.root.dtype.itemsize)
+    def byte_address(self, expr: Expr, threads: Threads) -> Value:
+        array, offset, _ = self._element(expr, threads)
+        return offset.scaled(array.root.dtype.itemsize)
 
-    def _private_places(self, place: Value, lanes: Lanes) -> list[tuple[int, np.ndarray]]:
-        place = v.frozen(place, lanes.possible)
-        threads = lanes.possible & place.known
-        return [(number, threads & (place.base == number)) for number in set(place.base[threads].tolist())]
+    def _private_slots(self, offset: Value, threads: Threads) -> list[tuple[int, np.ndarray]]:
+        """Each distinct offset that is known, with the threads that use it."""
+        offset = v.held_constant(offset, threads.possible)
+        mask = threads.possible & offset.known
+        return [(number, mask & (offset.base == number)) for number in set(offset.base[mask].tolist())]
 
-    def read(self, expr: Expr, lanes: Lanes, width: int = 1) -> Value:
-        name = expr.name if isinstance(expr, p.Variable) else expr.aggregate.name
-        if name in self.scalars:
-            return self.scalars[name]
-        if name not in self.function.kernel.arg_dict and name not in self.function.kernel.temporary_variables:
-            return self.unknown  # a constant of the target
-        if isinstance(self.function.kernel.arg_dict.get(name), lp.ValueArg):
-            return self.unknown
-        array, place, length = self._element(expr, lanes)
+    def read(self, expr: Expr, threads: Threads, width: int = 1) -> Value:
+        name, kernel = _name_of(expr), self.scope.code.kernel
+        if name in self.scope.scalars:
+            return self.scope.scalars[name]
+        if isinstance(kernel.arg_dict.get(name) or kernel.temporary_variables.get(name), lp.ValueArg | None):
+            return self.unknown  # a scalar whose value was not given, or a constant of the target
+        array, offset, length = self._element(expr, threads)
         space, result = space_of(array.root), self.unknown
         if space in ("global", "local"):
-            self._report("load", expr, array, place, max(width, length), lanes)
+            self._report("load", expr, array, offset, max(width, length), threads)
         elif space == "table" and array.root.dtype.numpy_dtype.kind in "biuf":
             table = array.root.initializer.ravel("K")
-            result = v.pointwise(lambda places: table.take(places, mode="clip"), [place], lanes.possible)
+            result = v.pointwise(lambda offsets: table.take(offsets, mode="clip"), [offset], threads.possible)
         elif space == "private":
-            for number, threads in self._private_places(place, lanes):
-                value = self.variables.read((array.key, number), threads)
-                result = value if threads.all() else v.select(threads, value, result)
+            for number, mask in self._private_slots(offset, threads):
+                value = self.variables.read((array.key, number), mask)
+                result = value if mask.all() else v.select(mask, value, result)
         return result
 
-    def _write(self, target: Expr, value: Value, lanes: Lanes) -> None:
+    def _write(self, target: Expr, value: Value, threads: Threads) -> None:
         while isinstance(target, p.Lookup | SubArrayRef):
             target, value = target.aggregate if isinstance(target, p.Lookup) else target.subscript, self.unknown
-        name = target.name if isinstance(target, p.Variable) else target.aggregate.name
-        if name not in self.function.memory and name not in self.function.relevant:
-            self.touch(() if isinstance(target, p.Variable) else target.index, lanes)
+        name = _name_of(target)
+        if name not in self.scope.code.memory and name not in self.scope.code.relevant:
+            self.touch(() if isinstance(target, p.Variable) else target.index, threads)
             return
-        array, place, width = self._element(target, lanes)
-        if name in self.function.memory:
-            self._report("store", target, array, place, width, lanes)
+        array, offset, width = self._element(target, threads)
+        if name in self.scope.code.memory:
+            self._report("store", target, array, offset, width, threads)
             return
-        value = self.converted(value, array.root.dtype.numpy_dtype, lanes.possible)
-        for number, threads in self._private_places(place, lanes):
-            self.variables.write((array.key, number), value, Lanes(lanes.sure & threads, threads))
-        if (lost := lanes.possible & ~place.known).any():
+        value = self.converted(value, array.root.dtype.numpy_dtype, threads.possible)
+        for number, mask in self._private_slots(offset, threads):
+            self.variables.write((array.key, number), value, Threads(threads.sure & mask, mask))
+        if (lost := threads.possible & ~offset.known).any():
             self.variables.forget(array.key, lost)
 
-    def _report(self, kind: str, expr: Expr, array: _Array, place: Value, width: int, lanes: Lanes) -> None:
-        """A statement reads an element once, however often it names it. A vector operation counts in its first lane."""
+    def _report(self, kind: str, expr: Expr, array: ArrayRef, offset: Value, width: int, threads: Threads) -> None:
+        """Count an access: once in a statement, however often that names it, and for a vector in its first lane."""
         statement, size = self.statement, array.root.dtype.itemsize
-        if statement.vector is not None and v.frozen(self.scalars[statement.vector], lanes.possible).base.any():
+        if statement.vector and v.held_constant(self.scope.scalars[statement.vector], threads.possible).base.any():
             return
-        earlier = self.seen.get((kind, expr), Lanes(~self.everyone, ~self.everyone))
-        self.seen[kind, expr] = Lanes(lanes.sure | earlier.sure, lanes.possible | earlier.possible)
-        lanes = Lanes(lanes.sure & ~earlier.possible, lanes.possible & ~earlier.sure)
-        if lanes.possible.any():
-            kernel = self.function.kernel.name
-            site = Site(self.stage, kernel, statement.insn.id, kind, space_of(array.root), array.root.name, str(expr))
-            self.tally.add(Request(site, place.scaled(size), size * width, lanes, self.is_endless))
+        earlier = self.seen.get((kind, expr), Threads(~self.everyone, ~self.everyone))
+        self.seen[kind, expr] = Threads(threads.sure | earlier.sure, threads.possible | earlier.possible)
+        threads = Threads(threads.sure & ~earlier.possible, threads.possible & ~earlier.sure)
+        if threads.possible.any():
+            where = self.name, self.scope.code.kernel.name, statement.insn.id
+            access = Access(*where, kind, space_of(array.root), array.root.name, str(expr), 0, 0, 0, None)
+            self.tally.add(Execution(access, offset.scaled(size), size * width, threads, self.scope.is_endless))
+
+
+def _name_of(expr: Expr) -> str:
+    return expr.name if isinstance(expr, p.Variable) else expr.aggregate.name

@@ -1,25 +1,27 @@
-"""Integers for all threads at once, and for many iterations at once.
+"""Arithmetic on the values of all threads at once, and of many iterations at once.
 
 A *stretch* is a run of iterations of one loop that is simulated in one go. Within it, a value is
 ``base + slope * step``. Whatever is not linear, such as a comparison, shortens the stretch to the steps for which
-its outcome stays the same.
+its outcome stays the same. Only the threads in an operation's *mask* count for that.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import reduce
-from math import gcd, lcm
+from math import lcm
 from typing import Any, NamedTuple
 
 import numpy as np
+from pymbolic.primitives import Comparison
 
 
 @dataclass(eq=False)
 class Stretch:
-    depth: int
-    length: int
+    depth: int  # how many stretches lie around it
+    length: int  # in steps
 
 
 class PeriodNeededError(Exception):
@@ -29,20 +31,20 @@ class PeriodNeededError(Exception):
         self.stretch, self.factor = stretch, factor
 
 
-class Lanes(NamedTuple):
-    """The threads that surely run a statement, and those that may."""
+class Threads(NamedTuple):
+    """Two masks: of the threads that surely run a statement, and of those that may, depending on data."""
 
     sure: np.ndarray
     possible: np.ndarray
 
-    def where(self, condition: Value) -> Lanes:
+    def where(self, condition: Value) -> Threads:
         holds = condition.base != 0
-        return Lanes(self.sure & condition.known & holds, self.possible & (holds | ~condition.known))
+        return Threads(self.sure & condition.known & holds, self.possible & (holds | ~condition.known))
 
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """Each array has an entry for each thread. Where a value depends on data, it is not *known*."""
+    """A number for each thread, with its growth in a step of each stretch. If it depends on data, it is not *known*."""
 
     base: np.ndarray
     known: np.ndarray
@@ -55,12 +57,12 @@ class Value:
     def slope(self, stretch: Stretch) -> Any:
         return self.slopes.get(stretch, 0)
 
-    def moving(self, lanes: np.ndarray) -> list[Stretch]:
+    def moving(self, mask: np.ndarray) -> list[Stretch]:
         """The stretches in which the value changes for some of these threads, innermost first."""
         if not self.slopes:
             return []
-        lanes = lanes & self.known
-        found = (s for s, slope in self.slopes.items() if s.length > 1 and slope[lanes].any())
+        mask = mask & self.known
+        found = (s for s, slope in self.slopes.items() if s.length > 1 and slope[mask].any())
         return sorted(found, key=lambda stretch: -stretch.depth)
 
     def at_end_of(self, stretch: Stretch) -> Value:
@@ -83,66 +85,63 @@ def select(condition: np.ndarray, yes: Value, no: Value) -> Value:
     return Value(np.where(condition, yes.base, no.base), np.where(condition, yes.known, no.known), slopes)
 
 
-def frozen(value: Value, lanes: np.ndarray) -> Value:
-    """*value* without slopes. The stretches in which it moves shrink to one step."""
-    for stretch in value.moving(lanes):
+def held_constant(value: Value, mask: np.ndarray) -> Value:
+    """Return *value* without slopes, and shorten the stretches in which it moves to one step."""
+    for stretch in value.moving(mask):
         stretch.length = 1
     return Value(value.base, value.known)
 
 
-def keep_from_falling(value: Value, lanes: np.ndarray) -> None:
+def keep_from_falling(value: Value, mask: np.ndarray) -> None:
     """Shorten the stretches until *value*, which starts at 0 or above, stays there. Inner loops have the first pick."""
-    stretches = value.moving(lanes)
-    if stretches:
-        lanes = lanes & value.known
-        slack = value.base[lanes]
+    if stretches := value.moving(mask):
+        mask = mask & value.known
+        slack = value.base[mask]
         for stretch in stretches:
-            fall = np.maximum(-value.slopes[stretch][lanes], 0)
+            fall = np.maximum(-value.slopes[stretch][mask], 0)
             if fall.any():
                 stretch.length = min(stretch.length, int((slack[fall > 0] // fall[fall > 0]).min()) + 1)
                 slack = slack - fall * (stretch.length - 1)
 
 
-def is_negative(value: Value, lanes: np.ndarray) -> Value:
+def is_negative(value: Value, mask: np.ndarray) -> Value:
     below = value.base < 0
     if value.slopes:
-        keep_from_falling(select(below, value.scaled(-1).shifted(-1), value), lanes)
+        keep_from_falling(select(below, value.scaled(-1).shifted(-1), value), mask)
     return Value(below.astype(np.int64), value.known)
 
 
-def pointwise(function: Callable[..., Any], operands: Iterable[Value], lanes: np.ndarray) -> Value:
-    """For whatever has no rule of its own."""
-    values = [frozen(operand, lanes) for operand in operands]
+def pointwise(function: Callable[..., Any], operands: Iterable[Value], mask: np.ndarray) -> Value:
+    """Apply a NumPy *function* that is not linear, which holds its operands constant."""
+    values = [held_constant(operand, mask) for operand in operands]
     with np.errstate(all="ignore"):
         result = function(*(value.base for value in values))
     result = result.astype(np.float64 if result.dtype.kind == "f" else np.int64)
     return Value(result, reduce(np.logical_and, (value.known for value in values)))
 
 
-def add(a: Value, b: Value, lanes: np.ndarray) -> Value:
-    return pointwise(np.add, (a, b), lanes) if a.is_float or b.is_float else a.plus(b)
+def add(a: Value, b: Value, mask: np.ndarray) -> Value:
+    return pointwise(np.add, (a, b), mask) if a.is_float or b.is_float else a.plus(b)
 
 
-def multiply(a: Value, b: Value, lanes: np.ndarray) -> Value:
+def multiply(a: Value, b: Value, mask: np.ndarray) -> Value:
     if a.is_float or b.is_float:
-        return pointwise(np.multiply, (a, b), lanes)
-    a, b = sorted((a, b), key=lambda value: max((s.depth for s in value.moving(lanes)), default=-1))
-    product = b.scaled(frozen(a, lanes).base)
+        return pointwise(np.multiply, (a, b), mask)
+    a, b = sorted((a, b), key=lambda value: max((s.depth for s in value.moving(mask)), default=-1))
+    product = b.scaled(held_constant(a, mask).base)
     return Value(product.base, a.known & b.known, product.slopes)
 
 
-def divide(a: Value, b: Value, lanes: np.ndarray) -> tuple[Value, Value]:
+def divide(a: Value, b: Value, mask: np.ndarray) -> tuple[Value, Value]:
     """The quotient, rounded down, and the remainder."""
     if a.is_float or b.is_float:
-        return pointwise(np.floor_divide, (a, b), lanes), pointwise(np.mod, (a, b), lanes)
-    divisor = frozen(b, lanes).base
+        return pointwise(np.floor_divide, (a, b), mask), pointwise(np.mod, (a, b), mask)
+    divisor = held_constant(b, mask).base
     known, divisor = a.known & b.known & (divisor != 0), np.where(divisor == 0, 1, divisor)
-    lanes, exact, uneven = lanes & known, {}, {}
-    for stretch in a.moving(lanes):
+    mask, exact, uneven = mask & known, {}, {}
+    for stretch in a.moving(mask):
         slope = a.slopes[stretch]
-        factor = lcm(
-            *(abs(d) // gcd(s, d) for s, d in set(zip(slope[lanes].tolist(), divisor[lanes].tolist(), strict=True)))
-        )
+        factor = lcm(*set((abs(divisor) // np.gcd(slope, divisor))[mask].tolist()))
         if factor == 1:
             exact[stretch] = slope // divisor
         elif 2 * factor <= stretch.length:
@@ -151,17 +150,16 @@ def divide(a: Value, b: Value, lanes: np.ndarray) -> tuple[Value, Value]:
             uneven[stretch] = slope
     remainder = Value(a.base % divisor, known, uneven)
     size = remainder.scaled(np.sign(divisor))
-    keep_from_falling(size, lanes)
-    keep_from_falling(size.scaled(-1).shifted(abs(divisor) - 1), lanes)
+    keep_from_falling(size, mask)
+    keep_from_falling(size.scaled(-1).shifted(abs(divisor) - 1), mask)
     return Value(a.base // divisor, known, exact), remainder
 
 
-def compare(operator: str, a: Value, b: Value, lanes: np.ndarray) -> Value:
+def compare(symbol: str, a: Value, b: Value, mask: np.ndarray) -> Value:
     if a.is_float or b.is_float:
-        functions = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
-        return pointwise({**functions, "==": np.equal, "!=": np.not_equal}[operator], (a, b), lanes)
+        return pointwise(getattr(operator, Comparison.operator_to_name[symbol]), (a, b), mask)
     lead = a.plus(b, -1)
-    below = is_negative(lead, lanes).base if operator not in ("<=", ">") else 0
-    above = is_negative(lead.scaled(-1), lanes).base if operator not in (">=", "<") else 0
+    below = is_negative(lead, mask).base if symbol not in ("<=", ">") else 0
+    above = is_negative(lead.scaled(-1), mask).base if symbol not in (">=", "<") else 0
     differs: Any = below | above
-    return Value(1 - differs if operator in ("<=", ">=", "==") else differs, lead.known)
+    return Value(1 - differs if symbol in ("<=", ">=", "==") else differs, lead.known)

@@ -30,6 +30,7 @@ from argred.ordering import Comparator
 class ExpressionFunction(lp.ScalarCallable):
     """A function whose calls become an expression. That is *body*, once the types are known. It calls *functions*."""
 
+    arg_id_to_dtype: Any
     body: Expr
     functions: Any
 

@@ -51,9 +51,9 @@ class _Intrinsic(lp.ScalarCallable):
         return self, clbl_inf_ctx
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
-        dtype = self.arg_id_to_dtype[-1]
+        dtype, *arguments = (self.arg_id_to_dtype or {}).values()  # all have one type
         own, unsigned = (target.dtype_to_typename(to_loopy_type(t)) for t in (dtype, np.dtype(f"u{dtype.itemsize}")))
-        parameters = ", ".join(f"{own} {name}" for name in "ab"[: len(self.arg_id_to_dtype) - 1])
+        parameters = ", ".join(f"{own} {name}" for name in "ab"[: len(arguments)])
         head = f"{'__device__ ' * isinstance(target, lp.CudaTarget)}static inline {own} {self.name_in_target}"
         yield f"20_{self.name_in_target}", f"{head}({parameters}) {{ return {self.body.format(T=own, U=unsigned)}; }}"
 

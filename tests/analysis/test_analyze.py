@@ -130,6 +130,20 @@ def test_each_device_kernel_has_its_own_grid():
     assert later.accesses[0].count == later.accesses[0].ideal == 2**25 // 128 // 8
 
 
+def test_loop_on_the_host_repeats_each_device_kernel():
+    text = """
+        for t, j
+            out[t] = a[t]  {id=copy, dep=*}
+            ... gbarrier  {id=between, dep=copy}
+            a[2*t] = out[t]  {id=spread, dep=between}
+            ... gbarrier  {dep=spread}
+        end
+    """
+    report = analyze(kernel(text, domains=LOOP[:2]), {"m": 9})
+    assert len({access.stage for access in report.accesses}) == 2
+    assert (of(report, "out", "store"), of(report, "a", "store")) == (9, 18)
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
