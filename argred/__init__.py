@@ -20,8 +20,8 @@ from argred.api import (
     topk,
 )
 from argred.arrays.shuffling import Preshuffled
+from argred.compat.reductions import parse_reduction as _parse_reduction
 from argred.errors import ArgredError
-from argred.ir.reduction import parse_reduction as _parse_reduction
 from argred.orders import Order
 from argred.passes.creation import generate_code, make_kernel, rewrite
 from argred.passes.extraction import extract

@@ -1,207 +1,255 @@
-"""Building and registering callees."""
+"""The callees: building the step of a reduction, and registering a kernel that the user supplies.
+
+A *step* is the callable kernel that takes two candidates and gives the winner.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from functools import lru_cache
+from typing import Any, Literal
 
 import loopy as lp
+import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
-from pytools import UniqueNameGenerator
 
-from argred.compat.names import (
-    ResolvedFunction,
-    _preprocess_single_kernel,
-    apply_single_writer_dependency_heuristic,
-    filter_reachable_callables,
-    get_kw_pos_association,
-    rename_resolved_functions_in_a_single_kernel,
-    resolve_callables,
-)
+from argred.compat.callees import Callee, StepCallable, built_in_functions, kernels_of, step_callable
+from argred.compat.names import LoopyKeyBuilder, ResolvedFunction, parse_reduction_op
 from argred.compat.targets import is_extended
-from argred.errors import instruction_error
-from argred.ir.reduction import Step
-from argred.ir.sites import Site, expand_to_loop, site_ids
+from argred.errors import ArgredError, instruction_error
+from argred.ir.builder import Builder, Instruction, empty_kernel
+from argred.ir.calls import bind_call, by_address, calls_to, signature_for, squeeze
+from argred.ir.expressions import Expr, truth
+from argred.ir.instructions import expressions_of
+from argred.keys.calls import KeyExpander, with_signed_abs
+from argred.mappers import needs_rewriting
+from argred.ordering import Candidate, Comparator, LessKernel
+from argred.sites import ArgReduction, field_names, is_site
+
+StepKind = Literal["step", "next", "beats"]
+
+_KEYWORDS = frozenset(
+    """auto bool break case char const constant continue default do double else enum extern float for global goto half
+    if inline int kernel local long private reduce register restrict return short signed sizeof static struct switch
+    typedef union unsigned void volatile where while""".split()  # noqa: SIM905
+)
 
 
-@dataclass(frozen=True, init=False)
-class Callee(lp.ScalarCallable):
-    """A callable kernel that loopy's transforms leave alone.
+def add_step(
+    callables: Any, comparator: Comparator, dtypes: Candidate, target: Any, kind: StepKind = "step"
+) -> tuple[Expr, Any]:
+    """Put the step for these types into a table of callables. Returns its function and the table.
 
-    loopy applies a transform to every ``CallableKernel`` of a unit, and fails in those that lack the
-    iname or the argument. So a callee poses as a scalar function, and turns into a
-    ``CallableKernel`` in the last step of preprocessing, when loopy describes its arguments.
-
-    *kernel* may call the callables in *helpers*. *outlined* marks a kernel that is one reduction.
-    *fingerprint* tells a user's kernel from others that were registered under its name.
+    The kind "next" is a step whose new candidate has the larger index. "beats" only says whether the second
+    of two real candidates wins.
     """
-
-    arg_id_to_dtype: Any
-    kernel: lp.LoopKernel
-    helpers: Any
-    outlined: bool
-    fingerprint: str
-    becomes: ClassVar[Any] = lp.CallableKernel
-
-    def __init__(
-        self,
-        name: str,
-        kernel: lp.LoopKernel,
-        helpers: Mapping[Any, Any],
-        outlined: bool = False,
-        fingerprint: str = "",
-        arg_id_to_dtype: Any = None,
-        arg_id_to_descr: Any = None,
-        name_in_target: str | None = None,
-    ) -> None:
-        super().__init__(name, arg_id_to_dtype, arg_id_to_descr, name_in_target)
-        object.__setattr__(self, "kernel", kernel)
-        object.__setattr__(self, "helpers", constantdict(helpers))
-        object.__setattr__(self, "outlined", outlined)
-        object.__setattr__(self, "fingerprint", fingerprint)
-
-    def unit(self, target: Any) -> lp.TranslationUnit:
-        # An outlined callee has its caller's index type already. In a merged unit, that may not be the target's.
-        own = self.kernel.index_dtype
-        settings = {"target": target, "index_dtype": own if self.outlined else getattr(target, "index_dtype", own)}
-        table = {**self.helpers, self.kernel.name: lp.CallableKernel(self.kernel)}
-        for name, clbl in table.items():
-            if isinstance(clbl, lp.CallableKernel):
-                table[name] = clbl.copy(subkernel=clbl.subkernel.copy(**settings))
-            elif isinstance(clbl, Callee):
-                table[name] = replace(clbl, kernel=clbl.kernel.copy(**settings))
-        return lp.TranslationUnit(constantdict(table), target, frozenset([self.kernel.name]))
-
-    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
-        check_bindings(clbl_inf_ctx.callables)
-        positions, names = get_kw_pos_association(self.kernel)
-        inputs = [position for position in names if position >= 0]
-        if self.arg_id_to_dtype is not None or any(arg_id_to_dtype.get(position) is None for position in inputs):
-            return self, clbl_inf_ctx
-        args = [
-            arg.copy(dtype=arg_id_to_dtype[positions[arg.name]]) if arg.is_input and arg.dtype is None else arg
-            for arg in self.kernel.args
-        ]
-        return replace(self, kernel=self.kernel.copy(args=args))._typed(_target_of(clbl_inf_ctx)), clbl_inf_ctx
-
-    def _typed(self, target: Any) -> Callee:
-        unit = filter_reachable_callables(lp.infer_unknown_types(self.unit(target), expect_completion=True))
-        kernel = unit[self.kernel.name]
-        _, names = get_kw_pos_association(kernel)
-        dtypes = constantdict({position: kernel.arg_dict[name].dtype for position, name in names.items()})
-        return replace(self, kernel=kernel, helpers=unit.callables_table.delete(kernel.name), arg_id_to_dtype=dtypes)
-
-    def called_from(self, kernel: lp.LoopKernel) -> Callee:
-        """A callee of *kernel*, whose inputs have their types, and which calls this one."""
-        return _FixedCallee(kernel.name, kernel, {self.name: self})._typed(kernel.target)
-
-    def with_added_arg(self, arg_dtype: Any, arg_descr: Any) -> Any:
-        extended, name = lp.CallableKernel(self.kernel, self.arg_id_to_dtype).with_added_arg(arg_dtype, arg_descr)
-        dtypes = None if self.arg_id_to_dtype is None else extended.arg_id_to_dtype
-        return replace(self, kernel=extended.subkernel, arg_id_to_dtype=dtypes), name
-
-    def with_descrs(self, arg_id_to_descr: Any, clbl_inf_ctx: Any) -> Any:
-        check_bindings(clbl_inf_ctx.callables)
-        unit = resolve_callables(self.unit(_target_of(clbl_inf_ctx)))
-        if self.arg_id_to_dtype is not None:
-            unit = self._catch_up(unit)
-        kernel, clbl_inf_ctx = adopt(unit, self.kernel.name, clbl_inf_ctx)
-        return self.becomes(kernel, self.arg_id_to_dtype).with_descrs(arg_id_to_descr, clbl_inf_ctx)
-
-    def _catch_up(self, unit: lp.TranslationUnit) -> lp.TranslationUnit:
-        """Run the steps of preprocessing that the caller has been through."""
-        if self.outlined:
-            kernel = unit[self.kernel.name]
-            site = Site(kernel, kernel.id_to_insn[site_ids(kernel)[-1]])
-            unit = unit.with_kernel(expand_to_loop(site, unit.callables_table))
-        else:
-            unit = apply_single_writer_dependency_heuristic(lp.expand_subst(unit))
-        if any(insn.reduction_inames() for kernel in kernels_of(unit) for insn in kernel.instructions):
-            unit = lp.realize_reduction(unit, unknown_types_ok=False)
-        for kernel in kernels_of(unit):
-            unit = unit.with_kernel(_preprocess_single_kernel(kernel, is_entrypoint=False))
-        return unit
+    step = _make_step(comparator, dtypes, target, target.index_dtype, kind)
+    name = step.name
+    while not isinstance(callables.get(name, step), StepCallable):  # the user's
+        name += "_"
+    return ResolvedFunction(name), callables if name in callables else callables.set(name, step.with_name(name))
 
 
-class _FixedKernel(Step, lp.CallableKernel):
-    """It keeps its types. loopy would copy it for a call that passes 1 for a flag, and mix up the copies' names."""
+@lru_cache(maxsize=256)
+def _make_step(comparator: Comparator, dtypes: Candidate, target: Any, index_dtype: Any, kind: StepKind) -> Any:
+    verdict = kind == "beats"
+    best, new, out = (
+        field_names(comparator.n_keys, len(dtypes.indices), prefix).map(p.Variable)
+        for prefix in ("best_", "new_", "out_")
+    )
+    passed = slice(-1 if verdict else None)
+    inputs = [pair for one in (best, new) for pair in zip(one.fields[passed], dtypes.fields, strict=False)]
+    outputs = (
+        [(p.Variable("new_wins"), np.dtype(np.int32))] if verdict else list(zip(out.fields, dtypes.fields, strict=True))
+    )
+    args: list[Any] = [lp.ValueArg(variable.name, dtype) for variable, dtype in inputs]
+    args += [
+        lp.ArrayArg(v.name, dtype, shape=(), address_space=lp.AddressSpace.PRIVATE, is_input=False, is_output=True)
+        for v, dtype in outputs
+    ]
+    words = [f"argred_{comparator}_{kind}", *(dtype.name for dtype in dtypes.fields[:-1])]
+    if not comparator.is_plain:
+        words += ["by", f"{comparator.n_keys}_keys", *([comparator.less.callee.name] if comparator.less else [])]
+    state = lp.KernelState.INITIAL if comparator.less else lp.KernelState.CALLS_RESOLVED
+    b = Builder(empty_kernel("_".join(words), args, target=target, index_dtype=index_dtype, state=state))
+    if verdict:
+        b.assign(outputs[0][0], comparator.verdict(new, best, dtypes, _EmittingJudge(b, comparator)))
+    else:
+        keep_winner(b, comparator, dtypes, out, best, new, ascending=kind == "next", eager=kind == "next")
+    return step_callable(b.finish(), comparator.less.callee if comparator.less else None)
 
-    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
-        return super().with_types({}, clbl_inf_ctx)
+
+@dataclass(frozen=True)
+class _EmittingJudge:
+    """A :class:`~argred.ordering.Judge` that appends its statements to a builder."""
+
+    b: Builder
+    comparator: Comparator
+
+    def name(self, score: Expr) -> Expr:
+        return self.b.let("score", score, np.int32)
+
+    def flag(self, condition: Expr) -> Expr:
+        return self.b.let("displaces", condition, np.bool_)
+
+    def ask(self, condition: Expr, a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
+        assert self.comparator.less is not None
+        verdict, answer = self.b.let("is_less", 0, np.int32), self.b.temporary("answer", None)
+        with self.b.when(self.b.let("can_ask", condition, np.bool_), "asks"):
+            call = ResolvedFunction(self.comparator.less.callee.name)(*a, *b)
+            self.b.emit(lp.CallInstruction, (by_address(answer),), call, name="ask")
+            self.b.assign(verdict, p.If(truth(answer), 1, 0))
+        return verdict
 
 
-class _FixedCallee(Step, Callee):
-    becomes = _FixedKernel
+def keep_winner(
+    b: Builder,
+    comparator: Comparator,
+    dtypes: Candidate,
+    out: Candidate,
+    best: Candidate,
+    new: Candidate,
+    *,
+    ascending: bool,
+    eager: bool = False,
+) -> None:
+    """Emit ``out = new if new wins else best``."""
+    condition = comparator.replaces(new, best, dtypes, _EmittingJudge(b, comparator), ascending=ascending, eager=eager)
+    wins = b.let("wins", condition, np.bool_)
+    for target, yes, no in zip(out.fields[:-1], new.fields, best.fields, strict=False):
+        b.assign(target, p.If(wins, yes, no))
+    b.assign(out.found, p.LogicalOr((wins, best.found)))
 
 
-class BoundCall(lp.CallInstruction):
-    """A call to the registered callee that has this *fingerprint*."""
+@p.expr_dataclass()
+class _StepMark(p.CommonSubexpression):
+    """Wraps the first argument of a step that is called as a function. loopy gives that instruction no tags."""
 
-    fields = lp.CallInstruction.fields | {"fingerprint"}
+    mapper_method = "map_common_subexpression"
 
-    def __init__(self, *args: Any, fingerprint: str, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.fingerprint = fingerprint
 
-    def with_transformed_expressions(self, f: Any, assignee_f: Any = None) -> Any:
-        """Follow ``rename_callable``, with which ``fuse_kernels`` keeps callees apart. It skips resolved calls."""
-        insn, unresolved = (
-            super().with_transformed_expressions(f, assignee_f),
-            p.Variable(self.expression.function.name),
+def call_step(
+    rules: ArgReduction, dtypes: Sequence[Any], best: Sequence[Expr], new: Sequence[Expr], callables: Any, target: Any
+) -> tuple[Expr, Any]:
+    """The call that combines two candidates in the loop that loopy makes of a site, and *callables* with its step."""
+    if not is_extended(target):  # then nothing would turn the call into one of a kernel
+        problem = "the unit's target was replaced after it was rewritten"
+        raise instruction_error(rules.origin, problem, "Pass the unit to argred.rewrite once more")
+    step, callables = add_step(callables, rules.comparator, rules.numpy_dtypes(dtypes), target)
+    return step(_StepMark(best[0], None, p.cse_scope.EVALUATION), *best[1:], *new), callables
+
+
+def calls_step_by_value(insn: Instruction) -> bool:
+    """Did loopy make this instruction of :func:`call_step`'s result? It calls the step as a scalar function."""
+    parameters = getattr(insn.expression, "parameters", ()) if isinstance(insn, lp.CallInstruction) else ()
+    return bool(parameters) and isinstance(parameters[0], _StepMark)
+
+
+def as_kernel_call(insn: Instruction) -> Instruction:
+    """*insn*, but if it calls a step by value, with addresses for its results, which a kernel needs."""
+    if not calls_step_by_value(insn):
+        return insn
+    first, *others = insn.expression.parameters
+    call = insn.expression.function(first.child, *others)
+    return insn.copy(assignees=tuple(map(by_address, insn.assignees)), expression=call)
+
+
+def register(t_unit: lp.TranslationUnit, name: str, callee: lp.TranslationUnit) -> lp.TranslationUnit:
+    """Bind the calls to *name* in *t_unit* to the main kernel of *callee*, which is rewritten and outlined."""
+    function, helpers = _as_function(callee, name)
+    fingerprint = LoopyKeyBuilder()((function, helpers))
+    signatures = set()
+    for kernel in kernels_of(t_unit):
+        if any(calls_to(rule.expression, name) for rule in kernel.substitutions.values()):
+            kernel = lp.expand_subst(kernel)
+        for insn_id in [insn.id for insn in kernel.instructions if calls_to(expressions_of(insn), name)]:
+            signature = signature_for(kernel.id_to_insn[insn_id], function)
+            signatures.add(tuple(signature.args))
+            if len(signatures) > 1:
+                raise instruction_error(
+                    insn_id, f"this call to {name} differs from another", "Pass the same arguments in all"
+                )
+            kernel = bind_call(kernel, kernel.id_to_insn[insn_id], signature, fingerprint)
+        t_unit = t_unit.with_kernel(kernel)
+    function = function.copy(args=list(signatures.pop())) if signatures else function
+    bound = Callee(name, kernel=function, helpers=helpers, fingerprint=fingerprint)
+    return t_unit.copy(callables_table=t_unit.callables_table.set(name, bound))
+
+
+def less_kernel(callee: lp.TranslationUnit, expand_key: KeyExpander) -> LessKernel:
+    """The main kernel of *callee*, which is rewritten and outlined, as the comparison of an ordering."""
+    function, helpers = _as_function(callee, "less")
+    inputs = [arg for arg in function.args if not arg.is_output]
+    outputs = [arg.copy(is_input=False) for arg in function.args if arg.is_output]
+    if (
+        [arg.shape for arg in outputs] != [()]
+        or not inputs
+        or len(inputs) % 2
+        or not all(isinstance(arg, lp.ValueArg) for arg in inputs)
+    ):
+        raise ArgredError(
+            f"the comparison has the arguments ({', '.join(arg.name for arg in function.args)}). It must take the "
+            "scalars of one element, then those of another, and give one scalar, as in 'is_less = abs(a) < abs(b)'."
         )
-        function = getattr(f(unresolved()), "function", None)
-        if type(function) is not p.Variable or function == unresolved:
+    helpers = dict(helpers)
+    function = with_signed_abs(function.copy(args=[*inputs, *outputs]), helpers, expand_key)
+    fingerprint = LoopyKeyBuilder()((function, constantdict(helpers)))
+    name = f"less_{fingerprint[:8]}"
+    bound = Callee(name, kernel=function.copy(name=name), helpers=constantdict(helpers))
+    return LessKernel(name, len(inputs) // 2, fingerprint, bound)
+
+
+def bind_comparisons(t_unit: lp.TranslationUnit, name: str, make_less: Callable[[], LessKernel]) -> lp.TranslationUnit:
+    """Give each site whose operand was ``by(name(...))`` the comparison from *make_less*."""
+
+    def bind(kernel: lp.LoopKernel, insn: Instruction) -> Instruction:
+        spelled = [
+            c for by in calls_to(expressions_of(insn), "by") for c in by.parameters if calls_to(c, name)[:1] == [c]
+        ]
+        if spelled and needs_rewriting(kernel):
+            raise instruction_error(insn.id, f"{name} is an ordering", "Pass the kernel to argred.rewrite first")
+        if not is_site(insn) or getattr((old := insn.expression.operation.rules).comparator.less, "name", None) != name:
             return insn
-        return insn.copy(expression=ResolvedFunction(function)(*insn.expression.parameters))
+        less = make_less()
+        if less.arity != old.comparator.n_keys:
+            problem = f"{name} compares elements of {less.arity} operand(s), and is given {old.comparator.n_keys}"
+            raise instruction_error(insn.id, problem, "Pass one expression for each")
+        rules = replace(old, comparator=replace(old.comparator, less=less))
+        operation = replace(insn.expression.operation, rules=rules)
+        return insn.copy(expression=replace(insn.expression, operation=operation))
 
-
-def check_bindings(callables: Mapping[Any, Any]) -> None:
-    """Of three callees with one name, ``fuse_kernels`` gives two the same new one, and keeps the last."""
-    kernels = [clbl.subkernel for clbl in callables.values() if isinstance(clbl, lp.CallableKernel)]
-    for insn in (insn for kernel in kernels for insn in kernel.instructions if isinstance(insn, BoundCall)):
-        callee = callables.get(insn.expression.function.name)
-        if isinstance(callee, Callee) and callee.fingerprint != insn.fingerprint:
-            problem = f"another unit's callee with the name '{callee.name}' has taken the place of the one it calls"
-            raise instruction_error(insn.id, problem, "Register the callees under different names")
-
-
-def kernels_of(t_unit: lp.TranslationUnit) -> list[lp.LoopKernel]:
-    return [clbl.subkernel for clbl in t_unit.callables_table.values() if isinstance(clbl, lp.CallableKernel)]
-
-
-def adopt(unit: lp.TranslationUnit, name: str, clbl_inf_ctx: Any) -> tuple[lp.LoopKernel, Any]:
-    """Carry what the kernel *name* calls from a unit of its own into one of loopy's inference passes."""
-    renames = {
-        old: clbl_inf_ctx.clbl_name_gen(str(old)) for old in sorted(unit.callables_table, key=str) if old != name
-    }
-    table = dict(clbl_inf_ctx.callables)
-    for old, new in renames.items():
-        clbl = unit.callables_table[old]
-        if isinstance(clbl, lp.CallableKernel):
-            clbl = clbl.copy(subkernel=rename_resolved_functions_in_a_single_kernel(clbl.subkernel, renames))
-        table[new] = clbl
-    kernel = rename_resolved_functions_in_a_single_kernel(unit[name], renames) if renames else unit[name]
-    return kernel, clbl_inf_ctx.copy(callables=table)
-
-
-def named_by_types(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
-    """File a function such as ``abs`` under its types. ``merge`` refuses two units with two things of one name."""
-    table, renames = {}, {}
-    fresh_name = UniqueNameGenerator(set(map(str, t_unit.callables_table)))
-    for name, clbl in t_unit.callables_table.items():
-        if isinstance(name, str) and not isinstance(clbl, lp.CallableKernel | Callee) and clbl.is_type_specialized():
-            dtypes = (dtype.numpy_dtype.name for _, dtype in sorted(clbl.arg_id_to_dtype.items(), key=str))
-            renames[name] = fresh_name("_".join([str(clbl.name), *dtypes, "function"]))
-        table[renames.get(name, name)] = clbl
-    t_unit = t_unit.copy(callables_table=constantdict(table))
-    for kernel in kernels_of(t_unit) if renames else ():
-        t_unit = t_unit.with_kernel(rename_resolved_functions_in_a_single_kernel(kernel, renames))
+    for kernel in kernels_of(t_unit):
+        t_unit = t_unit.with_kernel(kernel.copy(instructions=[bind(kernel, insn) for insn in kernel.instructions]))
     return t_unit
 
 
-def _target_of(clbl_inf_ctx: Any) -> Any:
-    """The caller's target, which the user may have changed since the callee was made."""
-    targets = [c.subkernel.target for c in clbl_inf_ctx.callables.values() if isinstance(c, lp.CallableKernel)]
-    return max(targets, key=is_extended)  # in a merged unit only some may be extended
+def check_name(t_unit: lp.TranslationUnit, name: str) -> None:
+    """Refuse a name for a callee that is no identifier, or that is taken."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ArgredError(f"{name!r} is no identifier. Name the callee with ASCII letters, digits and underscores.")
+    owner = None
+    if name in t_unit.callables_table:
+        owner = "another callable of this unit"
+    elif name in built_in_functions(t_unit.target) | _KEYWORDS or ("_" not in name and parse_reduction_op(name)):
+        owner = "a built-in function or keyword"
+    elif any(name in kernel.all_variable_names() for kernel in kernels_of(t_unit)):
+        owner = "a variable of this unit"
+    if owner:
+        users = [i.id for k in kernels_of(t_unit) for i in k.instructions if calls_to(expressions_of(i), name)]
+        where = f"instruction '{users[0]}': " if users else ""
+        raise ArgredError(f"{where}the name '{name}' is taken by {owner}. Choose another name, here and in the calls.")
+
+
+def _as_function(unit: lp.TranslationUnit, name: str) -> tuple[lp.LoopKernel, Any]:
+    """The main kernel of *unit* under a new name, and what it calls."""
+    kernels = kernels_of(unit)
+    everything = expressions_of(*(insn for kernel in kernels for insn in kernel.instructions))
+    mains = [k for k in kernels if k.name in unit.entrypoints] or [
+        k for k in kernels if not calls_to(everything, k.name)
+    ]
+    if len(mains) != 1:
+        raise ArgredError(f"the callee has {len(mains)} main kernels. Pick one with its with_entrypoints method.")
+    return squeeze(mains[0]).copy(name=name), unit.callables_table.delete(mains[0].name)

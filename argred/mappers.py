@@ -11,8 +11,10 @@ import numpy as np
 import pymbolic.primitives as p
 from loopy import Reduction
 
-from argred.compat.names import ArgMaxReductionOperation, ArgMinReductionOperation, SubArrayRef, SumReductionOperation
-from argred.errors import ArgredError, instruction_error
+from argred.compat.names import SubArrayRef, SumReductionOperation
+from argred.compat.parsing import open_conditional
+from argred.compat.reductions import CountingSum, ParsedArgOperation, SiteInstruction, StepReduction
+from argred.errors import instruction_error
 from argred.ir.builder import AUXILIARY, Builder, Instruction
 from argred.ir.expressions import (
     Converted,
@@ -27,13 +29,12 @@ from argred.ir.expressions import (
     transform,
     truth,
 )
-from argred.ir.reduction import ArgReduction, CountingSum, UnrewrittenReduction
-from argred.ir.sites import ArgResult, SiteInstruction
-from argred.keys.calls import key_call, stored_key_calls
+from argred.ir.instructions import expressions_of
+from argred.keys.calls import KeyExpander, key_call, stored_key_calls
 from argred.ordering import Candidate, Comparator, LessKernel
+from argred.sites import ArgReduction, ArgResult
 
-_SPELLED = (ArgMinReductionOperation, ArgMaxReductionOperation, UnrewrittenReduction)
-
+_MAY_FAULT = p.Subscript | lp.LinearSubscript | p.Call | p.FloorDiv | p.Remainder | p.Quotient
 _KeyStore = tuple[Expr, Expr, Expr]  # a target, its value without a candidate, and that with one
 
 
@@ -48,36 +49,34 @@ class KeyFormulas:
 
 def is_spelled(expr: Expr) -> bool:
     """Is this an arg-reduction as loopy's parser leaves it?"""
-    return isinstance(expr, Reduction) and isinstance(expr.operation, _SPELLED)
+    return isinstance(expr, Reduction) and isinstance(expr.operation, ParsedArgOperation)
 
 
 def _holds_spelled(expr: Expr) -> bool:
     return any(map(is_spelled, nodes(expr, Reduction)))
 
 
-def expressions_of(insn: Instruction) -> tuple[Expr, ...]:
-    own = (*insn.assignees, insn.expression) if isinstance(insn, lp.MultiAssignmentBase) else ()
-    return (*insn.predicates, *own)
-
-
 def needs_rewriting(kernel: lp.LoopKernel) -> bool:
-    return _in_rules(kernel) or any(_holds_spelled(expressions_of(insn)) for insn in kernel.instructions)
+    """Has the kernel an arg-reduction that is not in the normal form yet?"""
+    return _in_rules(kernel) or _holds_spelled(expressions_of(*kernel.instructions))
 
 
 def _in_rules(kernel: lp.LoopKernel) -> bool:
     return any(_holds_spelled(rule.expression) for rule in kernel.substitutions.values())
 
 
-def open_conditional(insn_id: str) -> ArgredError:
-    problem = "loopy takes all that follows 'else', commas included, for the second branch of the conditional"
-    cure = "Put the conditional in parentheses, as in argmin(i, (a[i] if m[i] else b[i]), i)"
-    return instruction_error(insn_id, problem, cure)
-
-
 def normalize(
-    t_unit: lp.TranslationUnit, name: str, ties: str, orders: Mapping[str, KeyFormulas]
-) -> lp.TranslationUnit:
-    """Give each arg-reduction of the kernel *name* an instruction of its own, in the step form.
+    kernel: lp.LoopKernel,
+    callables: dict[Any, Any],
+    ties: str,
+    orders: Mapping[str, KeyFormulas],
+    combine: Callable[..., Any],
+    expand_key: KeyExpander,
+) -> lp.LoopKernel:
+    """Give each arg-reduction of *kernel* an instruction of its own, in the step form.
+
+    The functions of its keys go into *callables*. loopy calls *expand_key* for each once it has the types, and
+    *combine* for each reduction when it makes a loop of it.
 
     Before::
 
@@ -88,20 +87,20 @@ def normalize(
         value, index, found = reduce(argred_argmin, j, a[i, j] if m[j] else False, j, m[j])
         out[i] = b[index]
     """
-    kernel = lp.expand_subst(t_unit[name]) if _in_rules(t_unit[name]) else t_unit[name]
-    hoister = _Hoister(_count_truths(_type_infinity(kernel)), ties, orders)
-    kernel = hoister.kernel
+    kernel = _count_truths(_type_infinity(lp.expand_subst(kernel) if _in_rules(kernel) else kernel))
+    hoister = _Hoister(kernel, ties, orders, combine, expand_key)
     instructions = [new for insn in kernel.instructions for new in hoister.split(insn)]
     kernel = kernel.copy(
         instructions=instructions, temporary_variables={**kernel.temporary_variables, **hoister.temporaries}
     )
     for insn_id, stores in hoister.key_stores.items():
         kernel = _followed_by(kernel, kernel.id_to_insn[insn_id], stores)
-    return t_unit.copy(callables_table=t_unit.callables_table | hoister.functions).with_kernel(kernel)
+    callables.update(hoister.functions)
+    return kernel
 
 
 def _followed_by(kernel: lp.LoopKernel, site: Instruction, stores: list[_KeyStore]) -> lp.LoopKernel:
-    """With the stores of its keys behind a reduction. What waited for the reduction waits for them."""
+    """Put the stores of a site's keys behind it. What waited for the site waits for them."""
     b = Builder(kernel, replacing=site.copy(tags=site.tags - {ArgResult()}))
     b.emit(SiteInstruction, site.assignees, site.expression, name=f"{site.id}_operand", tags=frozenset([ArgResult()]))
     for target, nothing, best in stores:
@@ -142,35 +141,44 @@ def _with_expressions(kernel: lp.LoopKernel, convert: Callable[[Expr], Expr]) ->
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where a sub-expression is evaluated."""
+class _Surroundings:
+    """Where a sub-expression is evaluated: in which instruction and loops, and under which condition."""
 
     insn: Instruction
     inames: frozenset[str]
     condition: Expr
     needs: set[str]  # collects the ids of the instructions hoisted out of it
 
-    def under(self, condition: Expr) -> _Place:
+    def under(self, condition: Expr) -> _Surroundings:
         return replace(self, condition=all_of(self.condition, condition))
 
 
+@dataclass
 class _Hoister:
-    def __init__(self, kernel: lp.LoopKernel, ties: str, orders: Mapping[str, KeyFormulas]) -> None:
-        self.kernel, self.ties, self.orders = kernel, ties, orders
-        self.fresh_name = kernel.get_var_name_generator()
-        self.fresh_id = kernel.get_instruction_id_generator()
+    """Moves the arg-reductions out of an instruction's expressions. The fields are :func:`normalize`'s arguments."""
+
+    kernel: lp.LoopKernel
+    ties: str
+    orders: Mapping[str, KeyFormulas]
+    combine: Callable[..., Any]
+    expand_key: KeyExpander
+
+    def __post_init__(self) -> None:
+        self.fresh_name = self.kernel.get_var_name_generator()
+        self.fresh_id = self.kernel.get_instruction_id_generator()
         self.temporaries: dict[str, lp.TemporaryVariable] = {}
         self.hoisted: list[Instruction] = []
         self.functions: dict[str, Any] = {}  # that compute keys
         self.key_stores: dict[str, list[_KeyStore]] = {}  # by the id of their reduction
 
     def split(self, insn: Instruction) -> list[Instruction]:
+        """The sites of the arg-reductions in *insn*, and then what is left of it."""
         if not _holds_spelled(expressions_of(insn)):
             return [insn]
         if any(isinstance(choice.else_, tuple) for choice in nodes(expressions_of(insn), p.If)):
             raise open_conditional(insn.id)
         self.hoisted = []
-        place = _Place(insn, insn.within_inames, True, set())
+        place = _Surroundings(insn, insn.within_inames, True, set())
         for predicate in sorted(insn.predicates, key=lambda e: (_holds_spelled(e), str(e))):
             place = place.under(self.visit(predicate, place))
         if any(map(_holds_spelled, insn.predicates)):
@@ -181,10 +189,11 @@ class _Hoister:
             insn = insn.with_transformed_expressions(lambda e: self.visit(e, place))
         return [*self.hoisted, insn.copy(depends_on=insn.depends_on | place.needs)]
 
-    def assign_directly(self, insn: Instruction, place: _Place) -> Instruction:
+    def assign_directly(self, insn: Instruction, place: _Surroundings) -> Instruction:
         """The user's targets stay the reduction's own: on a tagged loop, loopy stores only those."""
         reduction = self.normal_form(insn.expression, place)
-        comparator, n_indices = reduction.operation.comparator, reduction.operation.n_indices
+        rules = reduction.operation.rules
+        comparator, n_indices = rules.comparator, rules.n_indices
         function, n_fields = comparator.function, comparator.n_keys + n_indices
         targets = [self.visit(t.subscript if isinstance(t, SubArrayRef) else t, place) for t in insn.assignees]
         if len(targets) != n_fields and (len(targets), n_indices) != (1, 1):
@@ -194,7 +203,7 @@ class _Hoister:
                 f"{function} gives {values} and {n_indices} index(es), but the left side has {len(targets)} target(s)",
                 f"Assign to {n_fields} targets, as in 'v, ix = {function}(i, a[i], i)'",
             )
-        names = reduction.operation.names(f"{function}_")
+        names = rules.names(f"{function}_")
         if len(targets) == 1:
             targets[:0] = map(self.temporary, names.keys)
         targets.append(self.temporary(names.found))
@@ -224,7 +233,7 @@ class _Hoister:
         self.temporaries[name] = lp.TemporaryVariable(name, shape=(), address_space=private, tags=AUXILIARY)
         return p.Variable(name)
 
-    def visit(self, expr: Expr, place: _Place) -> Expr:
+    def visit(self, expr: Expr, place: _Surroundings) -> Expr:
         """*expr* with each arg-reduction replaced by the temporary that holds its index."""
 
         def replace_node(node: Expr) -> Expr | None:
@@ -259,7 +268,7 @@ class _Hoister:
 
         return transform(expr, replace_node)
 
-    def guard(self, condition: Expr, place: _Place) -> Expr:
+    def guard(self, condition: Expr, place: _Surroundings) -> Expr:
         """*condition* in a form fit for a predicate, where loopy types no call and realises no reduction."""
         inner = replace(place, needs=set(place.needs))
         condition = truth(self.visit(condition, inner))
@@ -270,16 +279,17 @@ class _Hoister:
         self.emit(lp.Assignment, flag, all_of(place.condition, condition), replace(place, condition=True), place.needs)
         return flag
 
-    def hoist(self, spelled: Reduction, place: _Place) -> tuple[Comparator, Candidate]:
+    def hoist(self, spelled: Reduction, place: _Surroundings) -> tuple[Comparator, Candidate]:
+        """Emit a site for *spelled*, and give its comparator and the temporaries that hold its result."""
         # The place's earlier results may be part of its condition.
         inner = replace(place, needs=set() if is_true(place.condition) else set(place.needs))
         reduction = self.normal_form(spelled, inner)
-        comparator = reduction.operation.comparator
-        targets = reduction.operation.names(f"{comparator.function}_").map(self.temporary)
+        rules = reduction.operation.rules
+        targets = rules.names(f"{rules.comparator.function}_").map(self.temporary)
         self.emit(SiteInstruction, targets.fields, reduction, place, inner.needs, ArgResult())
-        return comparator, targets
+        return rules.comparator, targets
 
-    def emit(self, kind: Any, target: Any, value: Expr, place: _Place, needs: set[str], *tags: Any) -> None:
+    def emit(self, kind: Any, target: Any, value: Expr, place: _Surroundings, needs: set[str], *tags: Any) -> None:
         insn = place.insn
         new = kind(
             target, value, id=self.fresh_id(f"{insn.id}_operand"), depends_on=insn.depends_on | needs,
@@ -290,7 +300,8 @@ class _Hoister:
         self.hoisted.append(new)
         place.needs.add(new.id)
 
-    def normal_form(self, spelled: Any, place: _Place) -> Any:
+    def normal_form(self, spelled: Any, place: _Surroundings) -> Any:
+        """The reduction of ``(*keys, *indices, is_candidate)`` that means the same as *spelled*."""
         comparator = Comparator.named(str(spelled.operation), self.ties)
         self.check(spelled, place)
         inner = replace(place, inames=place.inames | set(spelled.inames))
@@ -316,10 +327,10 @@ class _Hoister:
             guarded = [e if is_true(mask) or not nodes(e, _MAY_FAULT) else p.If(mask, e, np.False_) for e in operands]
             # loopy's bounds check rejects a call that passes True or False.
             fields = (*guarded, int(mask) if isinstance(mask, bool | np.bool_) else mask)
-        operation = ArgReduction(comparator, len(fields) - 1 - comparator.n_keys, str(place.insn.id))
-        return Reduction(operation, spelled.inames, tuple(fields), allow_simultaneous=True)
+        rules = ArgReduction(comparator, len(fields) - 1 - comparator.n_keys, str(place.insn.id))
+        return Reduction(StepReduction(rules, self.combine), spelled.inames, tuple(fields), allow_simultaneous=True)
 
-    def keys(self, value: Expr, place: _Place) -> tuple[tuple[Expr, ...], LessKernel | None]:
+    def keys(self, value: Expr, place: _Surroundings) -> tuple[tuple[Expr, ...], LessKernel | None]:
         """What is compared, and the user's kernel for that, if the operand is ``by(ordering(...))``."""
         call = value.parameters[0] if _is_call(value, "by") and len(value.parameters) == 1 else None
         if not isinstance(call, p.Call) or not call.parameters:
@@ -332,15 +343,16 @@ class _Hoister:
             problem = f"the ordering {name} takes {order.n_operands} operand(s), and is given {len(operands)}"
             raise instruction_error(place.insn.id, problem, "Pass one expression for each")
         origin = (self.kernel.name, place.insn.id)
-        return tuple(key_call(formula, operands, origin, self.functions) for formula in order.formulas), order.less
+        keys = (key_call(formula, operands, origin, self.functions, self.expand_key) for formula in order.formulas)
+        return tuple(keys), order.less
 
-    def where_arguments(self, call: p.Call, place: _Place) -> tuple[Expr, ...]:
+    def where_arguments(self, call: p.Call, place: _Surroundings) -> tuple[Expr, ...]:
         if len(call.parameters) != 2:
             problem = f"where has {len(call.parameters)} argument(s)"
             raise instruction_error(place.insn.id, problem, "Write where(mask, value)")
         return call.parameters
 
-    def check(self, spelled: Any, place: _Place) -> None:
+    def check(self, spelled: Any, place: _Surroundings) -> None:
         function, insn_id = str(spelled.operation), place.insn.id
         if not is_spelled(spelled.expr) and (not isinstance(spelled.expr, tuple) or len(spelled.expr) < 2):
             raise instruction_error(insn_id, f"{function} needs a value and an index", f"Write {function}(i, a[i], i)")
@@ -353,10 +365,7 @@ class _Hoister:
                 problem = f"{function} runs over '{iname}' inside a loop over '{iname}'"
                 raise instruction_error(insn_id, problem, "Give the reduction an iname of its own")
         if not spelled.inames:
-            raise ArgredError(f"instruction '{insn_id}': {function} runs over no iname. Write {function}(i, a[i], i).")
-
-
-_MAY_FAULT = p.Subscript | lp.symbolic.LinearSubscript | p.Call | p.FloorDiv | p.Remainder | p.Quotient
+            raise instruction_error(insn_id, f"{function} runs over no iname", f"Write {function}(i, a[i], i)")
 
 
 def _is_where(expr: Expr) -> bool:

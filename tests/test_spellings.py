@@ -4,7 +4,7 @@ import loopy as lp
 import numpy as np
 import pytest
 from pyopencl.array import to_device
-from support import FORMS, SCHEDULES, assert_same, inf, oracle, run
+from support import FORMS, FUNCTIONS, PLAIN, SCHEDULES, assert_same, inf, oracle, run
 
 import argred
 
@@ -141,6 +141,48 @@ def test_around_a_sum_with_equal_centres(schedule, queue):
 def test_inside_a_sum(form, queue):
     a = ties(6, 19)
     assert run(form(ROWS, "total = sum(i, argmin(j, a[i,j], j))"), queue, a=a)["total"] == a.argmin(1).sum()
+
+
+@pytest.mark.parametrize("form", PLAIN, ids=repr)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "total = reduce(sum, i, argmin(j, a[i,j], j))",
+        "total = simul_reduce(sum, [i], reduce(argmin, j, a[i,j], j))",
+        "total = sum(i, (argmin(j, a[i,j], j)))",
+        "total = sum ( (i) , ( ( +argmin (j, a[i,j], j) ) ) , )",
+        "total = sum(i,  # of (the rows\n (argmin(j, a[i,j], j))\n )",
+        ["total = sum(i,", "(argmin(j, a[i,j], j)))"],
+        "best(p) := (argmin(j, a[p,j], j))\n other(p) := best(p)\n total = sum(i, other$tag(i))",
+    ],
+)
+def test_whole_operand_of_a_sum_in_any_spelling(form, queue, text):
+    a = ties(6, 19)
+    knl = form(ROWS, instructions=text, kernel_data=[lp.GlobalArg("a", shape="n,m"), ...])
+    assert run(knl, queue, a=a)["total"] == a.argmin(1).sum()
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_whole_operand_of_every_scalar_reduction(queue, function):
+    outer = {"sum": np.sum, "product": np.prod, "min": np.min, "max": np.max, "any": np.any, "all": np.all}
+    text = [
+        f"{name}_of[k] = reduce({name}, i{name}, ({function}(j{name}, a[k,i{name},j{name}], j{name})))"
+        for name in outer
+    ]
+    loops = [f"{{[i{name},j{name}]: 0<=i{name}<3 and 0<=j{name}<4}}" for name in outer]
+    a = ties(60, 3, 4)
+    a[::3, :, 1] = np.nan
+    out = run(argred.make_kernel([*loops, "{[k]: 0<=k<60}"], text), queue, a=a)
+    for name, reduce in outer.items():
+        assert_same(out[f"{name}_of"], reduce(getattr(np, function)(a, 2), 1))
+
+
+@pytest.mark.parametrize("form", PLAIN, ids=repr)
+def test_whole_operands_inside_each_other(form, queue):
+    text = "out = max(i, (argmin(j, reduce(sum, k, (nanargmax(l, a[i,j,k,l], l))), j)))"
+    a = ties(2, 9, 3, 5)
+    out = run(form("{[i,j,k,l]: 0<=i<2 and 0<=j<9 and 0<=k<3 and 0<=l<5}", text), queue, a=a)
+    assert out["out"] == a.argmax(3).sum(2).argmin(1).max()
 
 
 @every_form

@@ -10,9 +10,9 @@ from loopy.symbolic import Reduction
 from support import PLAIN, assert_same, oracle, output_of, run, tricky
 
 import argred
-from argred.callables import kernels_of
+from argred.compat.callees import kernels_of
 from argred.ir.expressions import nodes
-from argred.mappers import expressions_of
+from argred.ir.instructions import expressions_of
 from argred.passes.creation import uses_argred
 
 ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"

@@ -30,7 +30,7 @@ from argred.errors import instruction_error
 from argred.ir import domains
 from argred.ir.builder import Instruction
 from argred.ir.expressions import Expr, all_of, dependencies, nodes, transform
-from argred.mappers import expressions_of
+from argred.ir.instructions import expressions_of
 
 _READS = p.Variable | p.Subscript | LinearSubscript | p.If | p.LogicalAnd | p.LogicalOr
 

@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
-from dataclasses import fields
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import loopy as lp
-from loopy.kernel.data import IlpBaseTag, Iname, UnrollTag
+from loopy.kernel.data import Iname
+from pytools.tag import Tag, tag_dataclass
 
-from argred.errors import ArgredError, instruction_error
-from argred.ir import domains
-from argred.ir.sites import SetAside, is_site, with_renamed
+from argred.errors import ArgredError
+
+
+@tag_dataclass
+class SetAside(Tag):
+    """Marks a loop that will move into a callee. *name* is what the user called it."""
+
+    name: str
 
 
 class _MissingInameError(ArgredError, KeyError):
     __str__ = Exception.__str__
 
 
-def _missing(iname: str) -> ArgredError:
+def missing_iname(iname: str) -> ArgredError:
+    """The error for a transform that names a loop which has been set aside, or which never was."""
     return _MissingInameError(
         f"the kernel has no iname '{iname}'. If an arg-reduction ran over it, argred has set that loop "
         "aside for a callee. To transform it, pass outline=False to argred.make_kernel, or call argred.rewrite last."
@@ -31,14 +38,14 @@ class _Inames(dict[str, Iname]):
     """The inames of a kernel with loops that are set aside. A transform would else raise a bare ``KeyError``."""
 
     def __missing__(self, name: str) -> Iname:
-        raise _missing(name)
+        raise missing_iname(name)
 
     def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
         key_builder.rec(key_hash, dict(self))
 
 
 class _InameSet(frozenset[str]):
-    """Their names. A transform that looks here for one of *set_aside* would only say that there is no such iname."""
+    """The names of those inames. A transform that looks here for one of *set_aside* would not say where it is."""
 
     set_aside: Collection[str]
 
@@ -48,22 +55,33 @@ class _InameSet(frozenset[str]):
             asking = sys._getframe(1)
             harmless = asking.f_locals.get("ignore_nonexistent") or asking.f_locals.get("new_iname") == name
             if asking.f_globals.get("__name__", "").startswith("loopy.transform.") and not harmless:
-                raise _missing(str(name))
+                raise missing_iname(str(name))
         return super().__contains__(name)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RewrittenKernel(lp.LoopKernel):
+    """A kernel that says where a loop has gone, and shows each transform's result to *guard*.
+
+    loopy has no hook for transforms, but each of them ends in a copy of the kernel. ``guard(before, after, changed)``
+    also gets the names of the changed fields, and gives the kernel to go on with. It is a function of a module, so
+    that it pickles.
+    """
+
+    guard: Callable[..., lp.LoopKernel]
+
     @classmethod
-    def of(cls, kernel: lp.LoopKernel) -> lp.LoopKernel:
-        return cls(**{field.name: getattr(kernel, field.name) for field in fields(kernel)}).copy(inames=kernel.inames)
+    def of(cls, kernel: lp.LoopKernel, guard: Callable[..., lp.LoopKernel]) -> lp.LoopKernel:
+        values = {field.name: getattr(kernel, field.name) for field in fields(lp.LoopKernel)}
+        return cls(**values, guard=guard).copy(inames=kernel.inames)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self._set_aside:
+        if self.set_aside:
             object.__setattr__(self, "inames", _Inames(self.inames))
 
     @cached_property
-    def _set_aside(self) -> dict[str, list[str]]:
+    def set_aside(self) -> dict[str, list[str]]:
         """For each name of the user's that has left the kernel, the loops that had it."""
         loops: dict[str, list[str]] = {}
         present = (self.inames, self.temporary_variables, self.arg_dict, self.substitutions)
@@ -75,10 +93,10 @@ class RewrittenKernel(lp.LoopKernel):
 
     @cached_property
     def _all_inames(self) -> frozenset[str]:
-        if not self._set_aside:
+        if not self.set_aside:
             return frozenset(self.inames)
         names = _InameSet(self.inames)
-        names.set_aside = self._set_aside
+        names.set_aside = self.set_aside
         return names
 
     def all_inames(self) -> frozenset[str]:
@@ -86,66 +104,13 @@ class RewrittenKernel(lp.LoopKernel):
 
     def iname_tags(self, iname: str) -> Any:
         if iname not in self.inames:
-            raise _missing(iname)
+            raise missing_iname(iname)
         return super().iname_tags(iname)
 
     def get_leaf_domain_indices(self, inames: Collection[str]) -> Any:
-        for name in sorted(self._set_aside.keys() & set(inames)):
-            raise _missing(name)
+        for name in sorted(self.set_aside.keys() & set(inames)):
+            raise missing_iname(name)
         return super().get_leaf_domain_indices(inames)
 
     def copy(self, **changes: Any) -> lp.LoopKernel:
-        if "inames" in changes:
-            changes["inames"] = _without_ilp(changes["inames"], changes.get("instructions", self.instructions))
-        kernel = super().copy(**changes)
-        if "instructions" in changes:
-            self._check_ranges_follow(kernel)
-        if not changes.keys().isdisjoint(["instructions", "loop_priority"]) and kernel._set_aside:
-            kernel = kernel._following_loops()
-        return kernel
-
-    def _check_ranges_follow(self, result: lp.LoopKernel) -> None:
-        """Some transforms move a reduction to a new row iname, and leave the old one in the domain of its loop."""
-        before = {insn.id: insn.within_inames for insn in self.instructions if is_site(insn)}
-        for insn in result.instructions if before else ():
-            old = before.get(insn.id, insn.within_inames)
-            left, entered = old - insn.within_inames, insn.within_inames - old
-            if not (left and entered and is_site(insn)):
-                continue
-            for domain in result.domains:
-                bounds = set(domains.constrained_parameters(domain))
-                if (
-                    set(domains.inames_of(domain)) & set(insn.expression.inames)
-                    and bounds & left
-                    and not bounds & entered
-                ):
-                    problem = (
-                        f"the range of its reduction depends on '{min(bounds & left)}', which the transform replaces"
-                    )
-                    raise instruction_error(insn.id, problem, "Call argred.rewrite after the transform")
-
-    def _following_loops(self) -> lp.LoopKernel:
-        """Some transforms take an iname's name unchecked, for a priority or as the place of an instruction."""
-        gone = self._set_aside.keys()
-        placed = {name for insn in self.instructions for name in gone & insn.within_inames}
-        if not placed and all(map(gone.isdisjoint, self.loop_priority)):
-            return self
-        names = {name: loops[0] for name, loops in self._set_aside.items() if len(loops) == 1}
-        for name in sorted(placed - names.keys()):
-            raise _missing(name)
-        orders = (tuple(names.get(n, n) for n in order if n in names or n not in gone) for order in self.loop_priority)
-        return super().copy(
-            instructions=[with_renamed(insn, names) for insn in self.instructions], loop_priority=frozenset(orders)
-        )
-
-
-def _without_ilp(inames: Any, instructions: Any) -> Any:
-    """Turn ``ilp`` on a reduction's iname into ``unr``.
-
-    loopy means to run such a loop in sequence, but then gives each iteration its own accumulator.
-    """
-    tagged = {name for name, iname in inames.items() if iname.tags_of_type(IlpBaseTag)}
-    if not tagged:
-        return inames
-    reduced = tagged.intersection(name for insn in instructions if is_site(insn) for name in insn.expression.inames)
-    return {**inames, **{name: Iname(name, frozenset([UnrollTag()])) for name in reduced}}
+        return self.guard(self, super().copy(**changes), changes.keys())

@@ -11,9 +11,11 @@ from loopy.kernel.data import (
     AxisTag,
     GroupInameTag,
     HardwareConcurrentTag,
+    IlpBaseTag,
     Iname,
     LocalInameTagBase,
     UnrollHintTag,
+    UnrollTag,
     VectorizeTag,
     parse_tag,
 )

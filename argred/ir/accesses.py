@@ -16,7 +16,9 @@ from argred.ir.expressions import Expr, negate, transform
 
 
 @dataclass(frozen=True)
-class Access:
+class ElementAccess:
+    """A read or a write of an array element, with the circumstances in which it happens."""
+
     subscript: p.Subscript
     inames: frozenset[str]  # the loops around it, reductions and swept axes included
     conditions: tuple[Expr, ...]  # what must hold for it to be evaluated
@@ -26,13 +28,13 @@ class Access:
         return str(self.subscript.aggregate.name)
 
 
-def accesses_in(expr: Expr, inames: frozenset[str], conditions: tuple[Expr, ...] = ()) -> list[Access]:
-    found: list[Access] = []
+def accesses_in(expr: Expr, inames: frozenset[str], conditions: tuple[Expr, ...] = ()) -> list[ElementAccess]:
+    found: list[ElementAccess] = []
 
     def visit(node: Expr) -> Expr | None:
         parts: list[tuple[Expr, Sequence[str], tuple[Expr, ...]]]
         if isinstance(node, p.Subscript):
-            found.append(Access(node, inames, conditions))
+            found.append(ElementAccess(node, inames, conditions))
             return None
         if isinstance(node, Reduction):
             parts = [(node.expr, node.inames, ())]
@@ -55,7 +57,7 @@ def accesses_in(expr: Expr, inames: frozenset[str], conditions: tuple[Expr, ...]
     return found
 
 
-def accesses_of(insn: Any) -> Iterator[Access]:
+def accesses_of(insn: Any) -> Iterator[ElementAccess]:
     yield from accesses_in(tuple(insn.predicates), insn.within_inames)
     if isinstance(insn, MultiAssignmentBase):
         yield from accesses_in((*insn.assignees, insn.expression), insn.within_inames, tuple(insn.predicates))
@@ -72,7 +74,7 @@ def axes_in_bounds(kernel: LoopKernel, subscript: p.Subscript, points: Domain) -
     ]
 
 
-def leaves_bounds(kernel: LoopKernel, access: Access, overrides: Sequence[Domain] = ()) -> bool:
+def leaves_bounds(kernel: LoopKernel, access: ElementAccess, overrides: Sequence[Domain] = ()) -> bool:
     """Would loopy's bounds check reject this access?"""
     points = domains.iterations(kernel, access.inames, overrides)
     if not kernel.temporary_variables.keys().isdisjoint(domains.parameters_of(points)):

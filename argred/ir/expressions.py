@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pymbolic.primitives as p
-from loopy import Reduction, TypeCast, to_loopy_type
+from loopy import Reduction, TypeCast
 
-from argred.compat.names import UncachedIdentityMapper, UncachedWalkMapper
-from argred.compat.names import get_dependencies as _get_dependencies
-
-#: An expression or a number. pymbolic's own union forbids arithmetic on half of its members.
-Expr = Any
+from argred.compat.expressions import Converted as Converted
+from argred.compat.expressions import Expr as Expr
+from argred.compat.expressions import nodes as nodes
+from argred.compat.expressions import transform as transform
+from argred.compat.names import flatten, get_dependencies
 
 
 def choose(condition: Expr, yes: Expr, no: Expr) -> Expr:
@@ -47,6 +47,7 @@ def all_of(*conditions: Expr) -> Expr:
 
 
 def is_true(expr: Expr) -> bool:
+    """Is this the constant true?"""
     return isinstance(expr, bool | np.bool_) and bool(expr)
 
 
@@ -79,34 +80,9 @@ def cast(expr: Expr, dtype: Any) -> Expr:
     return TypeCast(np.dtype(dtype), expr)
 
 
-class _NotAffine:
-    """loopy's conversion to isl fails on a cast. It falls back on this method, and then calls the node not affine."""
-
-    mapper_method = "map_literal"
-
-
-@p.expr_dataclass(init=False)
-class Converted(TypeCast, _NotAffine):
-    """The value that a variable of this type would hold after ``variable = child``.
-
-    loopy drops a cast to the type that it infers, although C widens the sum of two bytes to an ``int``. It also
-    lets the surrounding expression decide the type of a constant, and whether ``/`` divides integers.
-    """
-
-    mapper_method = "map_type_cast"
-
-    def __init__(self, dtype: Any, child: Expr) -> None:
-        object.__setattr__(self, "_type_name", to_loopy_type(dtype).numpy_dtype.name)
-        object.__setattr__(self, "child", child)
-
-
 def dependencies(expr: Expr) -> frozenset[str]:
-    return frozenset(_get_dependencies(expr))
-
-
-def transform(expr: Expr, replace: Callable[[Expr], Expr | None]) -> Expr:
-    """Rebuild *expr* from the top down. A node for which *replace* gives a result is final."""
-    return _Transformer(replace)(expr)
+    """The names of the variables and arrays that *expr* reads."""
+    return frozenset(get_dependencies(expr))
 
 
 def substitute(expr: Expr, bindings: Mapping[str, Expr]) -> Expr:
@@ -114,37 +90,24 @@ def substitute(expr: Expr, bindings: Mapping[str, Expr]) -> Expr:
     return transform(expr, lambda e: bindings.get(e.name) if isinstance(e, p.Variable) else None)
 
 
-def nodes(expr: Expr, kind: Any) -> list[Any]:
-    """The sub-expressions of the given class, outermost first."""
-    collector = _Collector(kind)
-    collector(expr)
-    return collector.found
-
-
 def reduction_inames(expr: Expr) -> frozenset[str]:
     return frozenset(name for reduction in nodes(expr, Reduction) for name in reduction.inames)
 
 
-class _Transformer(UncachedIdentityMapper):
-    # Uncached: a cache takes 0, 0.0 and False for the same constant.
-    def __init__(self, replace: Callable[[Expr], Expr | None]) -> None:
-        super().__init__()
-        self.replace = replace
-
-    def __call__(self, expr: Expr) -> Expr:
-        result = self.replace(expr)
-        return super().__call__(expr) if result is None else result
-
-    rec = __call__
-
-
-class _Collector(UncachedWalkMapper):
-    def __init__(self, kind: Any) -> None:
-        super().__init__()
-        self.kind = kind
-        self.found: list[Any] = []
-
-    def visit(self, expr: Expr) -> bool:
-        if isinstance(expr, self.kind):
-            self.found.append(expr)
-        return True
+def slope(expr: Expr, iname: str) -> Expr | None:
+    """How much *expr* grows with each step of *iname*, or *None* if it is not linear in it."""
+    if iname not in dependencies(expr):
+        return 0
+    if isinstance(expr, p.Variable):
+        return 1
+    if isinstance(expr, p.Sum):
+        terms: list[Expr] = [slope(term, iname) for term in expr.children]
+        return None if any(term is None for term in terms) else flatten(sum(terms))
+    if isinstance(expr, p.Product):
+        moving, *others = sorted(expr.children, key=lambda factor: iname not in dependencies(factor))
+        result = slope(moving, iname)
+        if result is not None and iname not in dependencies(tuple(others)):
+            for factor in others:
+                result = factor if type(result) is int and result == 1 else result * factor
+            return result
+    return None

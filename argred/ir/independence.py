@@ -10,10 +10,10 @@ from loopy import LinearSubscript
 
 from argred.compat.names import find_recursive_dependencies
 from argred.ir import domains
-from argred.ir.accesses import Access, accesses_in, accesses_of
+from argred.ir.accesses import ElementAccess, accesses_in, accesses_of
 from argred.ir.builder import Instruction, inames_used_by
 from argred.ir.expressions import dependencies, nodes
-from argred.mappers import expressions_of
+from argred.ir.instructions import expressions_of
 
 
 def loop_bounds(kernel: lp.LoopKernel, inames: Collection[str]) -> set[str]:
@@ -53,7 +53,11 @@ def is_fresh_in(kernel: lp.LoopKernel, nest: Sequence[Instruction], name: str, i
 
 
 def _covers(
-    kernel: lp.LoopKernel, writer: Instruction, stores: list[Access], reader: Instruction, loads: set[p.Subscript]
+    kernel: lp.LoopKernel,
+    writer: Instruction,
+    stores: list[ElementAccess],
+    reader: Instruction,
+    loads: set[p.Subscript],
 ) -> bool:
     if not writer.predicates <= reader.predicates:
         return False
@@ -65,7 +69,7 @@ def _covers(
     return not still_filling or loads <= {access.subscript for access in stores}
 
 
-def _stores(insn: Instruction, name: str) -> list[Access]:
+def _stores(insn: Instruction, name: str) -> list[ElementAccess]:
     outermost = (accesses_in(target, insn.within_inames)[:1] for target in insn.assignees)
     return [access for found in outermost for access in found if access.name == name]
 
@@ -74,13 +78,13 @@ def is_disjoint_in(kernel: lp.LoopKernel, nest: Sequence[Instruction], name: str
     """Does no iteration of *iname* touch an element of *name* that another one writes?"""
     stores = [access for insn in nest if name in insn.assignee_var_names() for access in _stores(insn, name)]
     touches = [access for insn in nest for access in accesses_of(insn) if access.name == name]
-    everything = tuple(e for insn in nest for e in expressions_of(insn))
+    everything = expressions_of(*nest)
     whole = sum(variable.name == name for variable in nodes(everything, p.Variable)) > len(touches)
     if not stores or whole or any(e.aggregate.name == name for e in nodes(everything, LinearSubscript)):
         return False
     varying = written_by(nest)
 
-    def describe(access: Access) -> tuple[domains.Domain, list[object]]:
+    def describe(access: ElementAccess) -> tuple[domains.Domain, list[object]]:
         points = domains.project_out(domains.iterations(kernel, access.inames), varying)
         fixed = access.inames | (kernel.all_params() | kernel.arg_dict.keys()) - varying
         index = access.subscript.index_tuple

@@ -6,10 +6,10 @@ A key's arithmetic depends on its types, which a kernel often gets late. loopy t
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
@@ -17,28 +17,36 @@ import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy import to_loopy_type
 
+from argred.compat.callees import WithFields, callables_in, code_for, target_in
 from argred.compat.names import LoopyKeyBuilder, ResolvedFunction, TypeInferenceFailure
 from argred.errors import DtypeError
 from argred.ir.expressions import Converted, Expr, dependencies, substitute, transform
+from argred.ir.instructions import transform_instructions
 from argred.keys.arithmetic import lower_key
 from argred.keys.functions import FunctionTable
 from argred.keys.parser import placeholder
 from argred.ordering import Comparator
 
 
-@dataclass(frozen=True, init=False)
-class ExpressionFunction(lp.ScalarCallable):
-    """A function whose calls become an expression. That is *body*, once the types are known. It calls *functions*."""
+class ExpandedKey(NamedTuple):
+    """A key's expression for known types, the functions that it calls, and the type of its value."""
 
     arg_id_to_dtype: Any
     body: Expr
     functions: Any
+    dtype: np.dtype
+    stored_dtype: str  # the type that loopy would infer for the key as written
 
-    def __init__(self, name: str, body: Expr = None, functions: Any = (), **fields: Any) -> None:
-        own = {key: fields.pop(key) for key in list(fields) if key not in lp.ScalarCallable.__dataclass_fields__}
-        super().__init__(name, **fields)
-        for key, value in {**own, "body": body, "functions": constantdict(functions)}.items():
-            object.__setattr__(self, key, value)
+
+KeyExpander = Callable[[Expr, tuple[np.dtype, ...], Any], ExpandedKey]
+
+
+@dataclass(frozen=True, init=False)
+class ExpressionFunction(WithFields, lp.ScalarCallable):
+    """A function whose calls become an expression. That is *body*, once the types are known. It calls *functions*."""
+
+    body: Expr = None
+    functions: Any = constantdict()  # noqa: RUF009
 
     def applied_to(self, arguments: Sequence[Expr]) -> Expr:
         """The body, with these arguments in the place of the placeholders."""
@@ -51,9 +59,7 @@ class ExpressionFunction(lp.ScalarCallable):
         return substitute(self.body, {placeholder(k).name: passed(k, e) for k, e in enumerate(arguments)})
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
-        state = expression_to_code_mapper.codegen_state
-        state = state.copy(callables_table={**state.callables_table, **self.functions})
-        return state.expression_to_code_mapper.rec(self.applied_to(expression.parameters), None)
+        return code_for(self.applied_to(expression.parameters), self.functions, expression_to_code_mapper)
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
         for function in self.functions.values():
@@ -66,33 +72,37 @@ class ExpressionFunction(lp.ScalarCallable):
 
 @dataclass(frozen=True, init=False)
 class KeyFunction(ExpressionFunction):
-    """The function that computes a key's *formula* by the rules of ``arithmetic.py``.
-
-    *stored_dtype* is the type that loopy would infer for the formula.
-    """
+    """The function that computes a key's *formula*. It calls *expand* once it has its types."""
 
     formula: Expr
     label: str  # tells this use of the key from others
-    stored_dtype: str
+    expand: KeyExpander
+    stored_dtype: str = ""
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         dtypes = [arg_id_to_dtype.get(k) for k in range(len(dependencies(self.formula)))]
         if any(dtype is None for dtype in dtypes):
             return self, clbl_inf_ctx
-        target = next(c.subkernel.target for c in clbl_inf_ctx.callables.values() if isinstance(c, lp.CallableKernel))
-        result, fields = _lowered(repr(self.formula), self.formula, tuple(t.numpy_dtype for t in dtypes), target)
-        return self._typed(dtypes, result, **fields), clbl_inf_ctx
+        body, functions, result, stored = self.expand(
+            self.formula, tuple(t.numpy_dtype for t in dtypes), target_in(clbl_inf_ctx)
+        )
+        return self._typed(dtypes, result, body=body, functions=functions, stored_dtype=stored), clbl_inf_ctx
+
+
+def expand_key(formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> ExpandedKey:
+    """Write *formula* out for operands of the types *dtypes*, by the rules of ``arithmetic.py``."""
+    return _expanded(repr(formula), formula, dtypes, target)
 
 
 @lru_cache(maxsize=256)
-def _lowered(text: str, formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> tuple[np.dtype, dict[str, Any]]:
-    """The type of a key and the fields of its typed function. *text* keeps the cache from taking 2 for 2.0."""
+def _expanded(text: str, formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> ExpandedKey:
+    """*text* keeps the cache from taking 2 for 2.0."""
     functions = FunctionTable(dtypes, target)
     body, dtype = lower_key(formula, dtypes, functions)
     stored = dtype
     with contextlib.suppress(DtypeError, TypeInferenceFailure):
         stored = _inferred_dtype(formula, FunctionTable(dtypes, lp.PyOpenCLTarget()))
-    return dtype, {"body": Converted(dtype, body), "functions": functions.table, "stored_dtype": stored.name}
+    return ExpandedKey(Converted(dtype, body), constantdict(functions.table), dtype, stored.name)
 
 
 def _inferred_dtype(formula: Expr, functions: FunctionTable) -> np.dtype:
@@ -126,7 +136,7 @@ class StoredKeyFunction(ExpressionFunction):
         if self.body is not None or arg_id_to_dtype.get(0) is None:
             return self, clbl_inf_ctx
         key = stored = arg_id_to_dtype[0].numpy_dtype
-        for other in _with_helpers(clbl_inf_ctx.callables.values()):
+        for other in callables_in(clbl_inf_ctx):
             is_mine = isinstance(other, KeyFunction) and other.label == self.label and other.body is not None
             if is_mine and other.arg_id_to_dtype[-1].numpy_dtype == key:
                 stored = np.dtype(other.stored_dtype)
@@ -134,13 +144,7 @@ class StoredKeyFunction(ExpressionFunction):
         return self._typed([arg_id_to_dtype[0]], stored, body=body), clbl_inf_ctx
 
 
-def _with_helpers(callables: Iterable[Any]) -> Iterator[Any]:
-    for clbl in callables:
-        yield clbl
-        yield from _with_helpers(getattr(clbl, "helpers", {}).values())
-
-
-def key_call(formula: Expr, operands: Sequence[Expr], origin: Any, table: dict[str, Any]) -> Expr:
+def key_call(formula: Expr, operands: Sequence[Expr], origin: Any, table: dict[str, Any], expand: KeyExpander) -> Expr:
     """Apply a key to *operands*, and add its function to *table*. *origin* tells this use of the key from others."""
     if isinstance(formula, p.Variable):
         return substitute(formula, {placeholder(k).name: operand for k, operand in enumerate(operands)})
@@ -151,7 +155,7 @@ def key_call(formula: Expr, operands: Sequence[Expr], origin: Any, table: dict[s
     formula = substitute(formula, {**numbers, **{placeholder(k).name: placeholder(n) for n, k in enumerate(passed)}})
     arguments = tuple(operands[k] for k in passed)
     name = f"argred_key_{LoopyKeyBuilder()((repr(formula), repr(arguments), origin))[:12]}"
-    table[name] = KeyFunction(name, formula=formula, label=name, stored_dtype="")
+    table[name] = KeyFunction(name, formula=formula, label=name, expand=expand)
     return p.Call(ResolvedFunction(name), arguments)
 
 
@@ -167,15 +171,16 @@ def stored_key_calls(key: p.Call, comparator: Comparator, best: Expr, table: dic
     return nothing, stored
 
 
-def with_signed_abs(kernel: lp.LoopKernel, table: dict[str, Any]) -> lp.LoopKernel:
+def with_signed_abs(kernel: lp.LoopKernel, table: dict[str, Any], expand: KeyExpander) -> lp.LoopKernel:
     """Compute each ``abs`` as a key. OpenCL's turns an int64 into a uint64, which loopy then promotes to a float."""
 
     def replace_call(node: Expr) -> Expr | None:
         if isinstance(node, p.Call) and node.function.name == "abs" and len(node.parameters) == 1:
-            return key_call(p.Variable("abs")(placeholder(0)), transform(node.parameters, replace_call), (), table)
+            operands = transform(node.parameters, replace_call)
+            return key_call(p.Variable("abs")(placeholder(0)), operands, (), table, expand)
         return None
 
-    return _transformed(kernel, replace_call)
+    return transform_instructions(kernel, replace_call)
 
 
 def with_keys_written_out(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
@@ -191,10 +196,5 @@ def with_keys_written_out(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
 
     for name, clbl in t_unit.callables_table.items():
         if isinstance(clbl, lp.CallableKernel):
-            table[name] = clbl.copy(subkernel=_transformed(clbl.subkernel, replace_call))
+            table[name] = clbl.copy(subkernel=transform_instructions(clbl.subkernel, replace_call))
     return t_unit.copy(callables_table=constantdict(table))
-
-
-def _transformed(kernel: lp.LoopKernel, replace_node: Callable[[Expr], Expr | None]) -> lp.LoopKernel:
-    instructions = [i.with_transformed_expressions(lambda e: transform(e, replace_node)) for i in kernel.instructions]
-    return kernel.copy(instructions=instructions)

@@ -12,6 +12,7 @@ import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy import to_loopy_type
 
+from argred.compat.callees import WithFields
 from argred.compat.names import ResolvedFunction, TypeReader, ValueArgDescriptor
 from argred.errors import DtypeError
 from argred.ir.builder import empty_kernel
@@ -38,14 +39,10 @@ _INTRINSICS = {
 
 
 @dataclass(frozen=True, init=False)
-class _Intrinsic(lp.ScalarCallable):
+class _Intrinsic(WithFields, lp.ScalarCallable):
     """A C function that returns the expression *body*, and is defined in the preamble."""
 
     body: str
-
-    def __init__(self, name: str, body: str, **fields: Any) -> None:
-        super().__init__(name, **fields)
-        object.__setattr__(self, "body", body)
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         return self, clbl_inf_ctx
@@ -89,7 +86,7 @@ class FunctionTable:
         """Build a call to an intrinsic whose arguments and result have one type."""
         dtypes = constantdict(dict.fromkeys(range(-1, len(arguments)), to_loopy_type(dtype)))
         body, name = _INTRINSICS[name, dtype.kind], f"argred_{name}_{dtype.name}"
-        return self._add(name, _Intrinsic(name, body, arg_id_to_dtype=dtypes, name_in_target=name), arguments)
+        return self._add(name, _Intrinsic(name, body=body, arg_id_to_dtype=dtypes, name_in_target=name), arguments)
 
     def _add(self, name: str, function: Any, arguments: Sequence[Expr]) -> Expr:
         dtypes = constantdict({k: to_loopy_type(dtype) for k, dtype in function.arg_id_to_dtype.items()})

@@ -10,7 +10,8 @@ import loopy as lp
 import pymbolic.primitives as p
 from pytools import UniqueNameGenerator
 
-from argred.callables import Callee, check_bindings, kernels_of
+from argred.callables import as_kernel_call
+from argred.compat.callees import Callee, StepCallable, check_bindings, kernels_of
 from argred.compat.names import (
     MakeTupleCallable,
     ResolvedFunction,
@@ -23,10 +24,10 @@ from argred.errors import ArgredError
 from argred.ir import domains
 from argred.ir.builder import Builder, Fragment, Instruction
 from argred.ir.expressions import Expr, dependencies, substitute, transform
-from argred.ir.reduction import Step, by_address
+from argred.ir.instructions import transform_instructions
 from argred.keys.calls import with_keys_written_out
 from argred.passes.creation import rewrite
-from argred.passes.deferral import outline_now
+from argred.passes.lowering import outline_now
 from argred.passes.repairs import check_parts_are_together, has_branching_domains, keep_empty_rows
 
 
@@ -42,7 +43,7 @@ def inline_callees(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
         if unknown:
             raise ArgredError(f"inline_callees needs the type of {', '.join(unknown)}. Give it with loopy.add_dtypes.")
     t_unit = lp.realize_reduction(with_keys_written_out(lp.expand_subst(t_unit)), unknown_types_ok=False)
-    t_unit = _inline_all(t_unit, lambda clbl: isinstance(clbl, Callee | Step | MakeTupleCallable))
+    t_unit = _inline_all(t_unit, lambda clbl: isinstance(clbl, Callee | StepCallable | MakeTupleCallable))
     for kernel in kernels_of(t_unit):
         t_unit = t_unit.with_kernel(keep_empty_rows(kernel))
     return t_unit
@@ -58,6 +59,7 @@ def to_step_form(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
 
 
 def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp.TranslationUnit:
+    """Inline the calls to the *wanted* callables, and then those that the inlining has brought in."""
     table = dict(t_unit.callables_table)
     fresh_name = UniqueNameGenerator(set(map(str, table)))
     pending = [str(name) for name, clbl in table.items() if isinstance(clbl, lp.CallableKernel) and not wanted(clbl)]
@@ -72,9 +74,7 @@ def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp
         for insn_id, clbl in [(insn.id, table.get(insn.expression.function.name)) for insn in calls]:
             if clbl is None or not wanted(clbl):
                 continue
-            insn = kernel.id_to_insn[insn_id]
-            if isinstance(clbl, Step):
-                insn = insn.copy(assignees=tuple(map(by_address, insn.assignees)))
+            insn = as_kernel_call(kernel.id_to_insn[insn_id])
             if isinstance(clbl, Callee):
                 helpers = {old: fresh_name(str(old)) for old in clbl.helpers}
                 table.update({new: _calling(clbl.helpers[old], helpers).with_name(new) for old, new in helpers.items()})
@@ -104,13 +104,11 @@ def _calling(clbl: Any, names: dict[Any, str]) -> Any:
 
     if not isinstance(clbl, lp.CallableKernel):
         return clbl
-    instructions = [
-        insn.with_transformed_expressions(lambda e: transform(e, rename)) for insn in clbl.subkernel.instructions
-    ]
-    return clbl.copy(subkernel=clbl.subkernel.copy(instructions=instructions))
+    return clbl.copy(subkernel=transform_instructions(clbl.subkernel, rename))
 
 
 def inline_call(kernel: lp.LoopKernel, insn: Instruction, callee: lp.LoopKernel) -> lp.LoopKernel:
+    """*kernel* with the body of *callee* in the place of the call *insn*."""
     b = Builder(kernel, replacing=insn)
     passed = insn.arg_id_to_arg()
     positions, _ = get_kw_pos_association(callee)
@@ -126,11 +124,7 @@ def inline_call(kernel: lp.LoopKernel, insn: Instruction, callee: lp.LoopKernel)
             or (isinstance(value, p.Variable) and value.name not in insn.assignee_var_names())
             or (
                 dependencies(value) <= kernel.all_inames() | kernel.all_params()
-                and arg.dtype
-                in (
-                    None,
-                    kernel.index_dtype,
-                )
+                and arg.dtype in (None, kernel.index_dtype)
             )
         ):
             bindings[arg.name] = value

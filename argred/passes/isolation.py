@@ -9,13 +9,14 @@ import loopy as lp
 import pymbolic.primitives as p
 from pytools.tag import Tag, tag_dataclass
 
+from argred.compat.kernel import SetAside
 from argred.compat.names import Iname
 from argred.ir import domains
 from argred.ir.builder import AUXILIARY, Builder, Instruction, inames_used_by
 from argred.ir.expressions import dependencies
-from argred.ir.sites import ArgResult, SetAside, Site, with_renamed
-from argred.mappers import expressions_of
+from argred.ir.instructions import expressions_of, with_renamed
 from argred.passes.repairs import check_in_same_loops, keep_empty_rows
+from argred.sites import ArgResult, ReductionSite
 
 
 @tag_dataclass
@@ -41,20 +42,23 @@ def isolate(kernel: lp.LoopKernel, ids: Sequence[str]) -> lp.LoopKernel:
         return kernel
     suffix = _digest(kernel)
     for insn_id in ids:
-        kernel = _with_own_loops(Site(kernel, kernel.id_to_insn[insn_id]), suffix)
+        kernel = _with_own_loops(ReductionSite.of(kernel, insn_id), suffix)
     kernel = keep_empty_rows(kernel, only_ragged=True)
     for insn_id in ids:
-        kernel = _with_own_bounds(Site(kernel, kernel.id_to_insn[insn_id]), suffix)
+        kernel = _with_own_bounds(ReductionSite.of(kernel, insn_id), suffix)
     return kernel
 
 
 def _digest(kernel: lp.LoopKernel) -> str:
-    """Tells kernels apart. ``fuse_kernels`` takes inames of one name for one loop, and intersects their ranges."""
+    """A suffix that differs between kernels.
+
+    ``fuse_kernels`` takes inames of one name for one loop, and intersects their ranges.
+    """
     statements = [(insn.id, sorted(map(str, expressions_of(insn)))) for insn in kernel.instructions]
     return hashlib.sha256(f"{statements} {[str(domain) for domain in kernel.domains]}".encode()).hexdigest()[:6]
 
 
-def _with_own_loops(site: Site, suffix: str) -> lp.LoopKernel:
+def _with_own_loops(site: ReductionSite, suffix: str) -> lp.LoopKernel:
     """The kernel with new names for the site's loops. Their other users keep the old ones."""
     kernel, fresh_name = site.kernel, site.kernel.get_var_name_generator()
     inner = sorted(name for name in site.inner_inames if not kernel.inames[name].tags_of_type(SetAside))
@@ -72,7 +76,7 @@ def _with_own_loops(site: Site, suffix: str) -> lp.LoopKernel:
     )
 
 
-def _with_own_bounds(site: Site, suffix: str) -> lp.LoopKernel:
+def _with_own_bounds(site: ReductionSite, suffix: str) -> lp.LoopKernel:
     """The kernel with copies of the temporaries and the outer inames that bound the site's loops.
 
     Many transforms rename or replace such a variable in the instructions, and not in a domain that it is foreign to.

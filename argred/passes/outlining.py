@@ -3,76 +3,89 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import loopy as lp
 import pymbolic.primitives as p
+from constantdict import constantdict
 from loopy import LinearSubscript
 from pytools import UniqueNameGenerator
 
-from argred.callables import Callee
+from argred.callables import keep_winner
+from argred.compat.callees import Callee, built_in_functions
+from argred.compat.kernel import SetAside
 from argred.compat.names import FixedStrideArrayDimTag, LocalInameTagBase, ResolvedFunction, SubArrayRef
 from argred.ir import domains
-from argred.ir.accesses import Access, accesses_of, axes_in_bounds, leaves_bounds, remove_inames
+from argred.ir.accesses import ElementAccess, accesses_of, axes_in_bounds, leaves_bounds, remove_inames
 from argred.ir.builder import Auxiliary, Builder, Fragment, empty_kernel, inames_used_by
-from argred.ir.expressions import Expr, dependencies, nodes, substitute, transform
-from argred.ir.reduction import by_address
-from argred.ir.sites import SetAside, Site, looks_like_scan, site_ids, with_renamed
-from argred.mappers import expressions_of
+from argred.ir.calls import by_address
+from argred.ir.expressions import Expr, dependencies, is_true, nodes, substitute, transform
+from argred.ir.instructions import expressions_of, with_renamed
+from argred.sites import ReductionSite, declare, site_ids
 
 
 def innermost_first(kernel: lp.LoopKernel, ids: Collection[str]) -> list[str]:
-    """The order in which an outer reduction takes a finished call along."""
+    """The sites *ids* from the innermost, so that an outer one takes the call of an inner one into its callee."""
     return sorted((i for i in site_ids(kernel) if i in ids), key=lambda i: -len(kernel.id_to_insn[i].within_inames))
 
 
-def can_outline(site: Site, callables: Mapping[Any, Any]) -> bool:
-    return _plan(site, callables) is not None
+def can_outline(site: ReductionSite, callables: Mapping[Any, Any]) -> bool:
+    """Can the site's loop move into a callee?"""
+    return _callee_parts(site, callables) is not None
 
 
 def outline_reductions(
-    kernel: lp.LoopKernel, callables: Mapping[Any, Any], ids: Collection[str], fresh_name: Callable[[str], str]
-) -> tuple[lp.LoopKernel, dict[Any, Any]]:
-    """Outline those of the reductions *ids* that allow it. Returns the caller, and *callables* with the callees."""
-    table = dict(callables)
+    kernel: lp.LoopKernel,
+    callables: dict[Any, Any],
+    ids: Collection[str],
+    fresh_name: Callable[[str], str],
+    once_typed: Callable[[lp.LoopKernel, Any], lp.LoopKernel],
+) -> lp.LoopKernel:
+    """Outline those of the sites *ids* that allow it, and give the caller.
+
+    The callees go into *callables*. For *once_typed*, see :class:`Callee`.
+    """
     moved: set[str] = set()
     for insn_id in innermost_first(kernel, ids):
-        site = Site(kernel, kernel.id_to_insn[insn_id])
-        plan = _plan(site, table)
-        if plan is not None:
+        site = ReductionSite.of(kernel, insn_id)
+        parts = _callee_parts(site, callables)
+        if parts is not None:
             while (name := fresh_name(f"argred_{site.comparator}")) in kernel.all_variable_names():
                 pass
-            kernel, table[name] = _outline(site, plan, name)
+            kernel, callee = _outline(site, parts, name)
+            callables[name] = Callee(name, kernel=callee, helpers=constantdict(parts.helpers), once_typed=once_typed)
             moved |= site.inner_inames
     if moved:
         kernel = remove_inames(kernel, moved.difference(*map(inames_used_by, kernel.instructions)))
-    return kernel, table
+    return kernel
 
 
-class _Plan(NamedTuple):
+class _CalleeParts(NamedTuple):
+    """What a callee is made of. *helpers* are the callables that its body calls."""
+
     body: Fragment
     outputs: list[p.Variable]
     interface: _Interface
     helpers: dict[str, Any]
 
 
-def _plan(site: Site, callables: Mapping[Any, Any]) -> _Plan | None:
-    """What the callee is made of, or *None* if the loop has to stay."""
-    if site.is_tagged() or not site.is_self_contained() or looks_like_scan(site):
+def _callee_parts(site: ReductionSite, callables: Mapping[Any, Any]) -> _CalleeParts | None:
+    """The parts of the site's callee, or *None* if the loop has to stay."""
+    if site.is_tagged() or not site.is_self_contained() or site.looks_like_scan():
         return None
     if site.comparator.less:  # it may be bound only later, and is a callee already
         return None
     b = Builder(site.kernel, replacing=site.insn)
-    outputs = [p.Variable(b.fresh_name(name)) for name in site.operation.names("out_").fields]
+    outputs = [p.Variable(b.fresh_name(name)) for name in site.rules.names("out_").fields]
     body = site.body(site.insn.within_inames, site.insn.copy(assignees=tuple(outputs), predicates=frozenset()))
     helpers = _called_by(body, callables, site.kernel.target)
     interface = _Interface(site, b, body.free_variables() - {output.name for output in outputs})
-    return _Plan(body, outputs, interface, helpers) if helpers is not None and interface.collect() else None
+    return _CalleeParts(body, outputs, interface, helpers) if helpers is not None and interface.collect() else None
 
 
-def _outline(site: Site, plan: _Plan, name: str) -> tuple[lp.LoopKernel, Callee]:
+def _outline(site: ReductionSite, parts: _CalleeParts, name: str) -> tuple[lp.LoopKernel, lp.LoopKernel]:
     """Move one reduction's loop into a callee, and return the caller and the callee.
 
     Before::
@@ -83,7 +96,7 @@ def _outline(site: Site, plan: _Plan, name: str) -> tuple[lp.LoopKernel, Callee]
 
         v[i], ix[i] = argred_argmin([k]: a[i, k], m)
     """
-    body, outputs, interface, helpers = plan
+    body, outputs, interface, _ = parts
     kernel, b = site.kernel, interface.builder
     private = lp.AddressSpace.PRIVATE
     unused = {target.name for target in site.insn.assignees if _is_idle(site, target)}
@@ -103,7 +116,7 @@ def _outline(site: Site, plan: _Plan, name: str) -> tuple[lp.LoopKernel, Callee]
     # loopy orders a loop after the writers of its bounds, but knows no such rule for a call.
     for bound in interface.names & kernel.all_params() & kernel.temporary_variables.keys():
         b.after |= kernel.writer_map().get(bound, set())
-    result = [b.temporary(v.name.replace("out", site.comparator.function, 1), None) for v in outputs]
+    result = [b.temporary(n, None) for n in site.rules.names(f"{site.comparator.function}_").fields[: len(outputs)]]
     call = ResolvedFunction(name)(*interface.parameters)
     b.emit(lp.CallInstruction, tuple(map(by_address, result)), call, name=f"{site.insn.id}_call")
     for target, value in zip(site.insn.assignees, result, strict=False):
@@ -111,7 +124,7 @@ def _outline(site: Site, plan: _Plan, name: str) -> tuple[lp.LoopKernel, Callee]
             b.emit(lp.Assignment, target, value, name=f"{site.insn.id}_store")
     caller = b.finish(dropping=[insn.id for insn in site.feeders])
     kept = {n: tv for n, tv in caller.temporary_variables.items() if n not in site.scratch and n not in unused}
-    return caller.copy(temporary_variables=kept), Callee(name, callee, helpers, outlined=True)
+    return caller.copy(temporary_variables=kept), callee
 
 
 def _readable_names(callee: lp.LoopKernel, body: Fragment, fresh_name: UniqueNameGenerator) -> dict[str, str]:
@@ -135,7 +148,7 @@ def _renamed(callee: lp.LoopKernel, names: Mapping[str, str]) -> lp.LoopKernel:
     )
 
 
-def _is_idle(site: Site, target: Expr) -> bool:
+def _is_idle(site: ReductionSite, target: Expr) -> bool:
     """Is this one of the normal form's own temporaries, and one that nothing reads?"""
     kernel, name = site.kernel, getattr(target, "name", "")
     ours = name in kernel.temporary_variables and Auxiliary() in kernel.temporary_variables[name].tags
@@ -145,13 +158,13 @@ def _is_idle(site: Site, target: Expr) -> bool:
 
 def _called_by(body: Fragment, callables: Mapping[Any, Any], target: Any) -> dict[str, Any] | None:
     """The callables to take along, or *None* if a function may be registered only later."""
-    calls = nodes(tuple(e for insn in body.instructions for e in expressions_of(insn)), p.Call)
+    calls = nodes(expressions_of(*body.instructions), p.Call)
     if not calls:
         return {}
     names = {call.function.name for call in calls}
-    built_in = {*target.get_device_ast_builder().known_callables, *lp.library.function.get_loopy_callables()}
     helpers = {name: callables[name] for name in sorted(names, key=str) if name in callables}
-    if names - built_in - helpers.keys() or any(isinstance(clbl, lp.CallableKernel) for clbl in helpers.values()):
+    unknown = names - built_in_functions(target) - helpers.keys()
+    if unknown or any(isinstance(clbl, lp.CallableKernel) for clbl in helpers.values()):
         return None
     return helpers
 
@@ -167,7 +180,7 @@ def _may_be_local(kernel: lp.LoopKernel, array: Any) -> bool:
 class _Interface:
     """The callee's arguments for the variables *names*, and the caller's parameters for them."""
 
-    site: Site
+    site: ReductionSite
     builder: Builder
     names: set[str]
     args: list[Any] = field(default_factory=list)
@@ -175,10 +188,11 @@ class _Interface:
     swept_axes: dict[str, list[int]] = field(default_factory=dict)
 
     def collect(self) -> bool:
+        """Fill the lists, and say whether every variable can be passed."""
         site, kernel = self.site, self.site.kernel
         instructions = [*site.feeders, site.insn.copy(assignees=(), temp_var_types=())]
         accesses = [access for insn in instructions for access in accesses_of(insn)]
-        everything = tuple(e for insn in instructions for e in expressions_of(insn))
+        everything = expressions_of(*instructions)
         # In the step form loopy reports an access that is out of bounds.
         if nodes(everything, LinearSubscript) or any(leaves_bounds(kernel, access) for access in accesses):
             return False
@@ -200,7 +214,7 @@ class _Interface:
             self.parameters.append(p.Variable(name))
         return True
 
-    def _pass_array(self, name: str, accesses: list[Access]) -> bool:
+    def _pass_array(self, name: str, accesses: list[ElementAccess]) -> bool:
         """Pass the slice that the outer loops select. One element goes by value."""
         kernel, outer = self.site.kernel, self.site.insn.within_inames
         array: Any = kernel.get_var_descriptor(name)
@@ -223,9 +237,7 @@ class _Interface:
         ]
         self.swept_axes[name] = swept
         if not swept:
-            if any(
-                ref.subscript == first for insn in self.site.feeders for ref in nodes(expressions_of(insn), SubArrayRef)
-            ):
+            if any(ref.subscript == first for ref in nodes(expressions_of(*self.site.feeders), SubArrayRef)):
                 return False
             self.args.append(lp.ValueArg(name))
             self.parameters.append(first)
@@ -240,6 +252,8 @@ class _Interface:
         return True
 
     def in_callee(self, expr: Expr) -> Expr:
+        """*expr* without the subscripts that the call has applied already."""
+
         def drop_axes(node: Expr) -> Expr | None:
             if not isinstance(node, p.Subscript) or node.aggregate.name not in self.swept_axes:
                 return None
@@ -247,3 +261,47 @@ class _Interface:
             return p.Subscript(node.aggregate, index) if index else node.aggregate
 
         return transform(expr, drop_axes)
+
+
+def expand_to_loop(kernel: lp.LoopKernel, callables: object) -> lp.LoopKernel:
+    """Write the reduction of an outlined callee, whose types are known, as a plain loop.
+
+    Before::
+
+        v, ix, found = reduce(argred_argmin, j, a[j], j, True)
+
+    After::
+
+        best = nothing
+        for j
+            best = (a[j], j) if it wins else best
+        end
+        v, ix, found = best
+    """
+    site = ReductionSite.of(kernel, site_ids(kernel)[-1])
+    comparator, dtypes = site.comparator, site.dtypes(callables)
+    b = Builder(kernel, replacing=site.insn)
+    feeders = frozenset(insn.id for insn in site.feeders)
+    best = declare(b, "best", dtypes)
+    b.after -= feeders
+    b.assign_all(best.fields, comparator.nothing(dtypes).fields)
+    b.after |= feeders
+    with b.inside(*site.inames):
+        new, name = site.operand, partial(b.let, "candidate")
+        if is_true(new.found) and all(isinstance(index, p.Variable) for index in new.indices):
+            new = replace(new, keys=tuple(map(name, new.keys, dtypes.keys)))
+        else:
+            new = new.map(name, dtypes)
+        ascending = len(site.inames) == 1 and site.direction(site.inames[0]) > 0
+        keep_winner(b, comparator, dtypes, best, best, new, ascending=ascending)
+    for target, value in zip(site.insn.assignees, best.fields, strict=True):
+        if target.name in kernel.arg_dict:
+            b.assign(target, value)
+    # The start of the loop must not wait for the feeders, as a replacement would.
+    b.kernel = kernel.copy(
+        instructions=[insn for insn in kernel.instructions if insn is not site.insn],
+        temporary_variables={name: kernel.temporary_variables[name] for name in site.scratch},
+    )
+    b.replacing = None
+    b.loop_priority.clear()
+    return b.finish()

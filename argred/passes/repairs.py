@@ -1,8 +1,4 @@
-"""Repairs to a kernel whose reductions loopy has just realised.
-
-They have to wait until the user's transforms are done, so the target runs them, as the last step
-of preprocessing.
-"""
+"""Checks on what loopy and the user's transforms have made of the sites, and repairs to it."""
 
 from __future__ import annotations
 
@@ -13,6 +9,7 @@ from typing import Any
 
 import loopy as lp
 
+from argred.callables import as_kernel_call, calls_step_by_value
 from argred.compat.names import (
     CannotBranchDomainTree,
     HardwareConcurrentTag,
@@ -25,15 +22,8 @@ from argred.ir import domains
 from argred.ir.accesses import outer_domain
 from argred.ir.builder import Auxiliary, Builder, Instruction, Ragged, inames_used_by
 from argred.ir.expressions import nodes
-from argred.ir.reduction import by_address, is_step
-from argred.ir.sites import ArgResult, is_site
-from argred.mappers import expressions_of
-
-
-def finish(kernel: lp.LoopKernel) -> lp.LoopKernel:
-    _check_still_ragged(kernel)
-    check_parts_are_together(kernel)
-    return _follow_leader(keep_empty_rows(_unpack_vectors(_pass_results_by_address(kernel))))
+from argred.ir.instructions import expressions_of
+from argred.sites import ArgResult, is_site
 
 
 def check_parts_are_together(kernel: lp.LoopKernel) -> None:
@@ -49,6 +39,7 @@ def check_parts_are_together(kernel: lp.LoopKernel) -> None:
 
 
 def check_in_same_loops(kernel: lp.LoopKernel, part: Instruction, user: Instruction) -> None:
+    """Refuse a kernel in which *part*, which argred has made for *user*, is in a loop that *user* has left."""
     for iname in sorted(part.within_inames - inames_used_by(user)):
         if not kernel.iname_tags_of_type(iname, LocalInameTagBase):
             whole = commonprefix([part.id, user.id]).rstrip("_") or user.id  # noqa: RUF071  (these are no paths)
@@ -63,6 +54,8 @@ def _bounds_of(kernel: lp.LoopKernel, inames: Collection[str]) -> set[str]:
 
 
 def mark_ragged(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """Tag each site whose range depends on its row, for :func:`check_still_ragged`."""
+
     def is_ragged(insn: Instruction) -> bool:
         return not insn.within_inames.isdisjoint(_bounds_of(kernel, insn.expression.inames))
 
@@ -70,7 +63,7 @@ def mark_ragged(kernel: lp.LoopKernel) -> lp.LoopKernel:
     return kernel.copy(instructions=list(marked))
 
 
-def _check_still_ragged(kernel: lp.LoopKernel) -> None:
+def check_still_ragged(kernel: lp.LoopKernel) -> None:
     """A unit from ``fuse_kernels`` is no ``RewrittenKernel``, so nothing stops a transform that replaces its rows."""
     for insn in (insn for insn in kernel.instructions if Ragged() in insn.tags):
         bounds = _bounds_of(kernel, kernel.all_inames() - insn.within_inames)
@@ -79,17 +72,11 @@ def _check_still_ragged(kernel: lp.LoopKernel) -> None:
             raise instruction_error(insn.id, problem, "Call argred.rewrite after the transform")
 
 
-def _calls_step(insn: Any) -> bool:
-    # A user's kernel, whatever its name, is called with addresses from the start.
-    by_value = isinstance(insn, lp.CallInstruction) and not nodes(insn.assignees, SubArrayRef)
-    return by_value and is_step(insn.expression.function.name)
-
-
-def _pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
+def pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """loopy calls a reduction's step as it would a scalar function, but a kernel needs addresses."""
 
     # loopy has made all results private but the first, and a callee gets no barriers for local memory.
-    for insn in list(filter(_calls_step, kernel.instructions)):
+    for insn in list(filter(calls_step_by_value, kernel.instructions)):
         first = kernel.get_var_descriptor(insn.assignee_var_names()[0])
         if first.address_space != lp.AddressSpace.PRIVATE:
             b = Builder(kernel, replacing=kernel.id_to_insn[insn.id])
@@ -97,11 +84,7 @@ def _pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
             b.emit(lp.CallInstruction, (value, *insn.assignees[1:]), insn.expression, name=f"{insn.id}_call")
             b.assign(insn.assignees[0], value)
             kernel = b.finish()
-    return kernel.copy(
-        instructions=[
-            i.copy(assignees=tuple(map(by_address, i.assignees))) if _calls_step(i) else i for i in kernel.instructions
-        ]
-    )
+    return kernel.copy(instructions=list(map(as_kernel_call, kernel.instructions)))
 
 
 def keep_empty_rows(kernel: lp.LoopKernel, *, only_ragged: bool = False) -> lp.LoopKernel:
@@ -130,6 +113,7 @@ def keep_empty_rows(kernel: lp.LoopKernel, *, only_ragged: bool = False) -> lp.L
 
 
 def has_branching_domains(kernel: lp.LoopKernel) -> bool:
+    """Is an instruction in loops from two branches of loopy's tree of domains? loopy refuses that."""
     try:
         for inames in set(map(inames_used_by, kernel.instructions)):
             kernel.get_leaf_domain_indices(inames)
@@ -177,7 +161,7 @@ def connected_groups(links: Iterable[Collection[str]]) -> list[frozenset[str]]:
     return sorted(groups, key=sorted)
 
 
-def _follow_leader(kernel: lp.LoopKernel) -> lp.LoopKernel:
+def follow_leader(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """Run what uses the result of a work-group reduction in the one work-item that holds it."""
 
     def local_axes(inames: Iterable[str]) -> dict[Any, str]:
@@ -211,12 +195,12 @@ def _follow_leader(kernel: lp.LoopKernel) -> lp.LoopKernel:
     )
 
 
-def _unpack_vectors(kernel: lp.LoopKernel) -> lp.LoopKernel:
-    """A vector's lane has no address, so a temporary that a call writes under a ``vec`` iname is an array.
+def unpack_vectors(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """Make plain arrays of the vector temporaries that a call writes, and of those that hold flags.
 
-    So is a flag, because there are no vectors of bool.
+    A vector's lane has no address, and there are no vectors of bool.
     """
-    refs = [ref for insn in kernel.instructions for ref in nodes(expressions_of(insn), SubArrayRef)]
+    refs = nodes(expressions_of(*kernel.instructions), SubArrayRef)
     temporaries = dict(kernel.temporary_variables)
     flags = {name for name, tv in temporaries.items() if tv.dtype is not None and tv.dtype.numpy_dtype.kind == "b"}
     for name in flags | {ref.subscript.aggregate.name for ref in refs} & temporaries.keys():

@@ -8,14 +8,15 @@ from typing import Any
 import loopy as lp
 from loopy import Reduction
 
-from argred.callables import kernels_of
+from argred.compat.callees import kernels_of
 from argred.compat.names import And, Id, Not, Or, find_recursive_dependencies, parse_match
+from argred.compat.reductions import SiteInstruction
 from argred.errors import ArgredError
 from argred.ir.builder import Builder
 from argred.ir.expressions import nodes
-from argred.ir.reduction import declare
-from argred.ir.sites import ArgResult, Site, SiteInstruction, site_ids
-from argred.mappers import expressions_of, needs_rewriting
+from argred.ir.instructions import expressions_of
+from argred.mappers import needs_rewriting
+from argred.sites import ArgResult, ReductionSite, declare, site_ids
 
 
 def split_reduction_inward(
@@ -51,14 +52,14 @@ def _split(t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any,
     matches = parse_match(within)
     found = False
     for kernel in kernels_of(t_unit):
-        sites = [i for i in site_ids(kernel) if names <= set(Site(kernel, kernel.id_to_insn[i]).inames)]
+        sites = [i for i in site_ids(kernel) if names <= set(ReductionSite.of(kernel, i).inames)]
         others = [insn for insn in kernel.instructions if insn.id not in sites and matches(kernel, insn)]
-        if any(names <= set(r.inames) for insn in others for r in nodes(expressions_of(insn), Reduction)):
+        if any(names <= set(r.inames) for r in nodes(expressions_of(*others), Reduction)):
             split = lp.split_reduction_inward if inward else lp.split_reduction_outward
             kernel = split(kernel, sorted(names), And((matches, Not(Or(tuple(map(Id, sites)))))))
             found = True
         for insn_id in sites:
-            site = Site(kernel, kernel.id_to_insn[insn_id])
+            site = ReductionSite.of(kernel, insn_id)
             if matches(kernel, site.insn):
                 kernel = _nest(site, tuple(name for name in site.inames if (name in names) == inward))
                 found = True
@@ -71,21 +72,18 @@ def _split(t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any,
     return t_unit
 
 
-def _nest(site: Site, inner: tuple[str, ...]) -> lp.LoopKernel:
+def _nest(site: ReductionSite, inner: tuple[str, ...]) -> lp.LoopKernel:
+    """The kernel with the site as two: one over the loops *inner*, inside one over the others."""
     outer = tuple(name for name in site.inames if name not in inner)
     if not inner or not outer:
         return site.kernel
-    b = Builder(site.kernel, replacing=site.insn)
+    b, operation = Builder(site.kernel, replacing=site.insn), site.insn.expression.operation
     partial = declare(b, f"{site.comparator.function}_partial", site.operand.map(lambda _: None))
     with b.inside(*outer):
-        reduction = Reduction(site.operation, inner, site.insn.expression.expr, allow_simultaneous=True)
+        reduction = Reduction(operation, inner, site.insn.expression.expr, allow_simultaneous=True)
         b.emit(SiteInstruction, partial.fields, reduction, name=f"{site.insn.id}_inner", tags=frozenset([ArgResult()]))
     b.loop_priority.clear()
-    b.emit(
-        SiteInstruction,
-        site.insn.assignees,
-        Reduction(site.operation, outer, partial.fields, allow_simultaneous=True),
-    )
+    b.emit(SiteInstruction, site.insn.assignees, Reduction(operation, outer, partial.fields, allow_simultaneous=True))
     return b.finish()
 
 

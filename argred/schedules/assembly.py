@@ -9,12 +9,11 @@ from typing import Any
 import loopy as lp
 import numpy as np
 
-from argred.callables import kernels_of
+from argred.compat.callees import kernels_of
 from argred.compat.names import HardwareConcurrentTag
 from argred.ir.accesses import remove_inames
 from argred.ir.builder import Fragment, inames_used_by
 from argred.ir.expressions import Expr, dependencies, substitute
-from argred.ir.sites import Site, site_ids
 from argred.schedules.arithmetic import Formulas, ceil_div, evaluate, is_known, product
 from argred.schedules.blocking import read_through_blocks, wants_blocks
 from argred.schedules.cpu import CpuSchedule
@@ -26,6 +25,7 @@ from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Schedule, Shape, Task
 from argred.schedules.table import Machine
 from argred.schedules.writer import Writer
+from argred.sites import ReductionSite, site_ids
 
 _RAGGED_LENGTH = 1024  # stands for a length that differs from row to row
 _UNKNOWN_TERMS = 64  # stands for the length of a sum for which there is no hint
@@ -161,7 +161,7 @@ def _fill_lanes(
 ) -> tuple[lp.LoopKernel, Any]:
     """Use SIMD lanes in those of the reductions *ids* that stay with one work-item."""
     for insn_id in [insn_id for insn_id in site_ids(kernel) if insn_id in ids]:
-        problem = Problem.of(Site(kernel, kernel.id_to_insn[insn_id]), callables)
+        problem = Problem.of(ReductionSite.of(kernel, insn_id), callables)
         if problem is None or problem.by_position is None:
             continue
         site = problem.site

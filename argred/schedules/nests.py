@@ -12,7 +12,7 @@ from pytools.graph import compute_sccs, compute_topological_order
 from argred.ir import domains
 from argred.ir.builder import Instruction, inames_used_by
 from argred.ir.independence import is_disjoint_in, is_fresh_in, loop_bounds, read_by, written_by
-from argred.ir.sites import is_site
+from argred.sites import is_site
 
 
 @dataclass(frozen=True)

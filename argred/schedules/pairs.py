@@ -18,7 +18,6 @@ import pymbolic.primitives as p
 from argred.dtypes import element_type
 from argred.ir import domains
 from argred.ir.expressions import Expr, all_of, less, minimum, nodes
-from argred.ir.reduction import declare
 from argred.schedules.arithmetic import ceil_div, evaluate, is_known
 from argred.schedules.blocking import plain_span
 from argred.schedules.cpu import CpuSchedule, Share, each_block
@@ -29,6 +28,7 @@ from argred.schedules.stages import Let, Results, RowTile, Schedule, Shape, Task
 from argred.schedules.table import Machine, class_of_terms
 from argred.schedules.tracker import Tracker, widened
 from argred.schedules.writer import ROLLED, Writer, items
+from argred.sites import declare
 
 MANY_ROWS = 128  # enough to fill the tile of a whole group
 

@@ -20,10 +20,10 @@ from argred.ir.expressions import (
     transform,
 )
 from argred.ir.independence import wait_for_bounds
-from argred.ir.sites import site_ids
-from argred.mappers import expressions_of
+from argred.ir.instructions import expressions_of
 from argred.ordering import Candidate
 from argred.passes.repairs import keep_empty_rows
+from argred.sites import site_ids
 
 
 def prepare(kernel: lp.LoopKernel, callables: object) -> lp.LoopKernel:
@@ -83,7 +83,7 @@ def _inlined(reduction: Expr, name: str, value: Expr, type_of: TypeReader) -> Ex
             return substitute(node, {name: as_index})
         return as_number if node == p.Variable(name) else None
 
-    fields = Candidate.of(reduction.expr, reduction.operation.comparator.n_keys)
+    fields = Candidate.of(reduction.expr, reduction.operation.rules.comparator.n_keys)
     keys, found = transform((fields.keys, fields.found), replace)
     operand = (*keys, *substitute(fields.indices, {name: as_index}), found)
     return Reduction(reduction.operation, reduction.inames, operand, reduction.allow_simultaneous)

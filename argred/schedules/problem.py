@@ -16,14 +16,13 @@ from pytools.tag import Tag, tag_dataclass
 from argred.compat.names import FixedStrideArrayDimTag, SumReductionOperation, TypeReader, flatten
 from argred.dtypes import element_type
 from argred.ir import domains
-from argred.ir.accesses import Access, accesses_in, axes_in_bounds
+from argred.ir.accesses import ElementAccess, accesses_in, axes_in_bounds
 from argred.ir.builder import Fragment
-from argred.ir.expressions import Expr, dependencies, is_true, nodes, substitute
-from argred.ir.reduction import declare
-from argred.ir.sites import Site, slope
+from argred.ir.expressions import Expr, dependencies, is_true, nodes, slope, substitute
 from argred.ordering import Candidate, Comparator
 from argred.schedules.arithmetic import product
 from argred.schedules.writer import Bindings, Writer
+from argred.sites import ReductionSite, declare
 
 
 @tag_dataclass
@@ -38,7 +37,7 @@ class Blocked(Tag):
 class Problem:
     """The reduction runs over *segments*, and in each of those *along* one iname."""
 
-    site: Site
+    site: ReductionSite
     dtypes: Candidate
     segments: tuple[domains.Range, ...]
     along: domains.Range
@@ -46,7 +45,7 @@ class Problem:
     type_of: TypeReader
 
     @classmethod
-    def of(cls, site: Site, callables: Any) -> Problem | None:
+    def of(cls, site: ReductionSite, callables: Any) -> Problem | None:
         """*None* if the reduction's loops have to stay as they are."""
         if not site.is_self_contained() or any(site.kernel.inames[name].tags for name in site.inames):
             return None
@@ -74,7 +73,7 @@ class Problem:
         return dependencies(bounds) <= self.kernel.arg_dict.keys() - self.kernel.get_written_variables()
 
     @cached_property
-    def accesses(self) -> list[Access]:
+    def accesses(self) -> list[ElementAccess]:
         operand = self.site.operand
         return accesses_in((*operand.keys, operand.found), self.site.insn.within_inames | set(self.site.inames))
 
@@ -92,7 +91,7 @@ class Problem:
         real = (a for a in direct if element_type(self.element_dtype(a.subscript)).extremes)
         return list(dict.fromkeys(access.subscript for access in real if self._is_safe(access)))
 
-    def _is_safe(self, access: Access) -> bool:
+    def _is_safe(self, access: ElementAccess) -> bool:
         points = domains.iterations(self.kernel, access.inames)
         return not access.conditions or all(axes_in_bounds(self.kernel, access.subscript, points))
 

@@ -17,14 +17,13 @@ from argred.ir import domains
 from argred.ir.builder import Fragment, Instruction
 from argred.ir.expressions import Expr, all_of, dependencies, less, maximum, minimum, substitute
 from argred.ir.independence import read_by, written_by
-from argred.ir.reduction import declare
-from argred.ir.sites import Site, is_site
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
 from argred.schedules.nests import Nest
 from argred.schedules.problem import Problem
 from argred.schedules.table import Tuning
 from argred.schedules.writer import Bindings, Writer, items
+from argred.sites import ReductionSite, declare, is_site
 
 #: The most partial results. It bounds the scratch memory at a few megabytes.
 MAX_PARTIALS = 1 << 18
@@ -68,7 +67,7 @@ class Task:
     @classmethod
     def of(cls, kernel: lp.LoopKernel, nest: Nest, callables: Any) -> Task | None:
         instructions = nest.instructions(kernel)
-        sites = [Site(kernel, insn) for insn in instructions if is_site(insn)]
+        sites = [ReductionSite(kernel, insn) for insn in instructions if is_site(insn)]
         feeders = {insn.id for site in sites for insn in site.feeders}
         sites = [site for site in sites if site.insn.id not in feeders]
         if len(sites) != 1 or sites[0].insn.within_inames != nest.row_inames:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import loopy as lp
 
 from argred.ir.expressions import Expr, less
-from argred.ir.reduction import declare
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import is_known, product, shift_left, shift_right
 from argred.schedules.problem import Problem
 from argred.schedules.writer import ROLLED, Writer, items
+from argred.sites import declare
 
 
 @contextmanager

@@ -11,11 +11,12 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
+from argred.callables import StepKind, add_step
 from argred.compat.names import ResolvedFunction, flatten
 from argred.ir.builder import Builder, Instruction
+from argred.ir.calls import by_address
 from argred.ir.domains import Range, universe
 from argred.ir.expressions import Expr, dependencies, less, maximum, minimum, substitute
-from argred.ir.reduction import StepKind, add_step, by_address
 from argred.ordering import Candidate, Comparator
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 

@@ -16,7 +16,6 @@ from loopy import to_loopy_type
 from argred.compat.names import filter_reachable_callables
 from argred.compat.targets import with_extended_target
 from argred.ir.expressions import Expr, all_of, choose, is_true, less, minimum
-from argred.ir.sites import Site, site_ids
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import product
 from argred.schedules.blocking import plain_span
@@ -24,6 +23,7 @@ from argred.schedules.problem import Problem
 from argred.schedules.table import Machine, Tuning
 from argred.schedules.teams import Team, work_items
 from argred.schedules.writer import ROLLED, Bindings, Writer
+from argred.sites import ReductionSite, site_ids
 
 _BYTES_PER_ITEM = 20  # of local memory, for a team's tree and its scan, besides their keys
 
@@ -97,7 +97,7 @@ def typed_problem(source: RowSource, target: Any, index_dtype: Any = np.int64) -
     t_unit = t_unit.with_kernel(t_unit.default_entrypoint.copy(index_dtype=to_loopy_type(index_dtype)))
     t_unit = filter_reachable_callables(lp.infer_unknown_types(with_extended_target(t_unit), expect_completion=True))
     kernel = t_unit.default_entrypoint
-    (site,) = (Site(kernel, kernel.id_to_insn[insn_id]) for insn_id in site_ids(kernel))
+    (site,) = (ReductionSite.of(kernel, insn_id) for insn_id in site_ids(kernel))
     problem = Problem.of(site, t_unit.callables_table)
     assert problem is not None
     return t_unit, problem

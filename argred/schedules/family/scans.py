@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from argred.ir.expressions import Expr, all_of, choose, less, minimum, negate
-from argred.ir.reduction import declare
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
 from argred.schedules.family.base import RowKernel, RowWriter
 from argred.schedules.teams import Team
 from argred.schedules.writer import ROLLED, items
+from argred.sites import declare
 
 
 @dataclass(frozen=True)

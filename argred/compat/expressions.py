@@ -1,0 +1,85 @@
+"""Walking, rebuilding and typing loopy's expressions, and a cast that loopy does not drop."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.diagnostic import TypeInferenceFailure
+from loopy.symbolic import UncachedIdentityMapper, UncachedWalkMapper
+from loopy.translation_unit import make_clbl_inf_ctx
+from loopy.type_inference import TypeInferenceMapper
+
+#: An expression or a number. pymbolic's own union forbids arithmetic on half of its members.
+Expr = Any
+
+
+class _NotAffine:
+    """loopy's conversion to isl fails on a cast. It falls back on this method, and then calls the node not affine."""
+
+    mapper_method = "map_literal"
+
+
+@p.expr_dataclass(init=False)
+class Converted(lp.TypeCast, _NotAffine):
+    """The value that a variable of this type would hold after ``variable = child``.
+
+    loopy drops a cast to the type that it infers, although C widens the sum of two bytes to an ``int``. It also
+    lets the surrounding expression decide the type of a constant, and whether ``/`` divides integers.
+    """
+
+    mapper_method = "map_type_cast"
+
+    def __init__(self, dtype: Any, child: Expr) -> None:
+        object.__setattr__(self, "_type_name", lp.to_loopy_type(dtype).numpy_dtype.name)
+        object.__setattr__(self, "child", child)
+
+
+def transform(expr: Expr, replace: Callable[[Expr], Expr | None]) -> Expr:
+    """Rebuild *expr* from the top down. A node for which *replace* gives a result is final."""
+    return _Transformer(replace)(expr)
+
+
+def nodes(expr: Expr, kind: Any) -> list[Any]:
+    """The sub-expressions of the given class, outermost first."""
+    collector = _Collector(kind)
+    collector(expr)
+    return collector.found
+
+
+def known_dtype(expr: Expr, kernel: lp.LoopKernel, callables: Mapping[Any, Any]) -> Any:
+    """loopy's type for *expr*, or *None* if finding it takes type inference on the whole unit."""
+    if not nodes(expr, lp.Reduction | p.Call):
+        infer = TypeInferenceMapper(kernel, make_clbl_inf_ctx(callables, frozenset()))
+        with contextlib.suppress(TypeInferenceFailure):
+            return next(iter(infer(expr, return_dtype_set=True)), None)
+    return None
+
+
+class _Transformer(UncachedIdentityMapper):
+    """loopy's own mappers keep a cache, which takes 0, 0.0 and False for the same constant."""
+
+    def __init__(self, replace: Callable[[Expr], Expr | None]) -> None:
+        super().__init__()
+        self.replace = replace
+
+    def __call__(self, expr: Expr) -> Expr:
+        result = self.replace(expr)
+        return super().__call__(expr) if result is None else result
+
+    rec = __call__
+
+
+class _Collector(UncachedWalkMapper):
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+        self.found: list[Any] = []
+
+    def visit(self, expr: Expr) -> bool:
+        if isinstance(expr, self.kind):
+            self.found.append(expr)
+        return True

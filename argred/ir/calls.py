@@ -1,0 +1,143 @@
+"""Fit a call, as the user wrote it, to the arguments of the kernel that it calls."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import loopy as lp
+import pymbolic.primitives as p
+
+from argred.compat.callees import BoundCall
+from argred.compat.names import ResolvedFunction, SubArrayRef, flatten
+from argred.errors import instruction_error
+from argred.ir import domains
+from argred.ir.builder import AUXILIARY, Builder, Instruction
+from argred.ir.expressions import Expr, dependencies, nodes, slope, substitute
+from argred.ir.instructions import expressions_of, transform_instructions
+
+
+def by_address(scalar: Expr) -> SubArrayRef:
+    """A variable or an element as an argument that a callee can write."""
+    if isinstance(scalar, SubArrayRef):
+        return scalar
+    return SubArrayRef((), scalar if isinstance(scalar, p.Subscript) else p.Subscript(scalar, ()))
+
+
+def calls_to(expr: Expr, name: str) -> list[p.Call]:
+    """The calls to the function *name* in *expr*, outermost first."""
+    return [call for call in nodes(expr, p.Call) if getattr(call.function, "name", None) == name]
+
+
+def squeeze(function: lp.LoopKernel) -> lp.LoopKernel:
+    """Make arguments of shape ``(1,)`` scalars, which is how loopy's parser passes one element."""
+    refs = nodes(expressions_of(*function.instructions), SubArrayRef)
+    swept = {ref.subscript.aggregate.name for ref in refs if ref.swept_inames}
+    names = {arg.name for arg in function.args if getattr(arg, "shape", None) == (1,)} - swept
+    args = [arg.copy(shape=(), dim_tags=()) if arg.name in names else arg for arg in function.args]
+    return _as_scalars(function, names).copy(args=args)
+
+
+def _as_scalars(kernel: lp.LoopKernel, names: set[str]) -> lp.LoopKernel:
+    def drop_index(node: Expr) -> Expr | None:
+        if isinstance(node, SubArrayRef) and node.subscript.aggregate.name in names:
+            return by_address(node.subscript.aggregate)
+        return node.aggregate if isinstance(node, p.Subscript) and node.aggregate.name in names else None
+
+    return transform_instructions(kernel, drop_index)
+
+
+def signature_for(insn: Instruction, function: lp.LoopKernel) -> lp.LoopKernel:
+    """*function* with its arguments in the order of this call: what it passes, the sizes, the results."""
+    call: Any = getattr(insn, "expression", None)
+    name = function.name
+    if calls_to(expressions_of(insn), name) != [call]:
+        raise instruction_error(
+            insn.id, f"{name} is called inside an expression", f"Assign it first, as in 'x = {name}(...)'"
+        )
+    outputs = [arg for arg in function.args if arg.is_output]
+    if len(insn.assignees) != len(outputs):
+        problem = f"{name} has {len(outputs)} output(s), but the left side has {len(insn.assignees)} target(s)"
+        raise instruction_error(insn.id, problem, f"Assign to ({', '.join(arg.name for arg in outputs)})")
+    sizes = dependencies(tuple(arg.shape for arg in function.args if isinstance(getattr(arg, "shape", None), tuple)))
+    inputs = [arg for arg in function.args if arg.is_input]
+    for in_place, with_sizes in [(False, False), (False, True), (True, False), (True, True)]:
+        passed = [arg for arg in inputs if (in_place or not arg.is_output) and (with_sizes or arg.name not in sizes)]
+        kinds = [
+            isinstance(arg, lp.ValueArg) != isinstance(given, SubArrayRef)
+            for arg, given in zip(passed, call.parameters, strict=False)
+        ]
+        if len(passed) == len(call.parameters) and all(kinds):
+            implied = [arg for arg in inputs if arg.name in sizes and arg not in passed]
+            results = [arg.copy(is_input=False) for arg in outputs if arg not in passed]
+            return function.copy(args=[*passed, *implied, *results])
+    shown = [
+        arg.name if isinstance(arg, lp.ValueArg) else f"[...]: {arg.name}[...]" for arg in inputs if not arg.is_output
+    ]
+    problem = f"the {len(call.parameters)} argument(s) of this call do not fit the inputs of {name}"
+    raise instruction_error(insn.id, problem, f"Write {name}({', '.join(shown)}), with each array as in '[j]: a[i, j]'")
+
+
+def bind_call(kernel: lp.LoopKernel, insn: Instruction, function: lp.LoopKernel, fingerprint: str) -> lp.LoopKernel:
+    """*kernel* with the call *insn* in the form that loopy needs. *function* is from :func:`signature_for`."""
+    inputs = [arg for arg in function.args if arg.is_input]
+    outputs = [arg for arg in function.args if arg.is_output]
+    targets = list(map(by_address, insn.assignees))
+    given = dict(zip([arg.name for arg in inputs], insn.expression.parameters, strict=False))
+    given |= {arg.name: target for arg, target in zip(outputs, targets, strict=True) if not arg.is_input}
+    _match_shapes(kernel, insn, function, given)
+
+    # A scalar result goes through a temporary, so that the user's target may have another type.
+    b = Builder(kernel, replacing=insn)
+    scalars = {
+        arg.name: b.temporary(f"{function.name}_{arg.name}", None, tags=AUXILIARY)
+        for arg in outputs
+        if arg.shape == () and not arg.is_input
+    }
+    results = tuple(by_address(scalars[arg.name]) if arg.name in scalars else given[arg.name] for arg in outputs)
+    call = ResolvedFunction(function.name)(*(given[arg.name] for arg in inputs))
+    b.emit(BoundCall, results, call, name=f"{insn.id}_call", fingerprint=fingerprint)
+    for name, temporary in scalars.items():
+        target = given[name].subscript
+        b.emit(lp.Assignment, target if target.index_tuple else target.aggregate, temporary, name=f"{insn.id}_store")
+    kernel = b.finish()
+
+    # loopy's parser gives "<> v = f([i]: a[i])" the shape (1,), although v is then used as a scalar.
+    declared = {t.subscript.aggregate.name for t in targets if not t.swept_inames} & kernel.temporary_variables.keys()
+    declared = {name for name in declared if kernel.temporary_variables[name].shape in [(1,), ()]}
+    temporaries = {
+        n: tv.copy(shape=(), dim_tags=(), base_indices=()) if n in declared else tv
+        for n, tv in kernel.temporary_variables.items()
+    }
+    return _as_scalars(kernel, declared).copy(temporary_variables=temporaries)
+
+
+def _match_shapes(kernel: lp.LoopKernel, insn: Instruction, function: lp.LoopKernel, given: dict[str, Expr]) -> None:
+    """Check each array against the callee's shape, and add the sizes that the call leaves out to *given*."""
+    arrays: list[Any] = [arg for arg in function.args if isinstance(getattr(arg, "shape", None), tuple)]
+    for arg in arrays:
+        ref = given[arg.name]
+        ranges = [_swept_range(kernel, insn, iname.name) for iname in ref.swept_inames]
+        if arg.shape == () and all(r.length == 1 for r in ranges):
+            given[arg.name] = SubArrayRef((), substitute(ref.subscript, {r.iname: r.start for r in ranges}))
+            continue
+        fits = len(ranges) == len(arg.shape)
+        for wanted, length in zip(arg.shape, [r.length for r in ranges], strict=False):
+            unknown = sorted(dependencies(wanted) - given.keys())
+            if len(unknown) == 1 and slope(wanted, unknown[0]) == 1:
+                given[unknown[0]] = flatten(length - substitute(wanted, {**given, unknown[0]: 0}))
+            elif wanted is not None:
+                fits = fits and not unknown and domains.are_equal(kernel, substitute(wanted, given), length)
+        if not fits:
+            shapes = [f"({', '.join(map(str, shape))})" for shape in (arg.shape, [r.length for r in ranges])]
+            problem = f"{function.name} takes '{arg.name}' with shape {shapes[0]}, but '{ref}' has shape {shapes[1]}"
+            raise instruction_error(insn.id, problem, "Make the callee for that shape, or give it a symbolic size")
+
+
+def _swept_range(kernel: lp.LoopKernel, insn: Instruction, iname: str) -> domains.Range:
+    span = domains.plain_range(domains.intersect(domains.inner_domains(kernel, [iname], insn.within_inames)))
+    if span is None or type(span.start) is not int or not dependencies(span.length) <= kernel.arg_dict.keys():
+        problem = f"the range of '{iname}' has gaps or varies, and loopy would pass the callee another one"
+        raise instruction_error(
+            insn.id, problem, "Sweep from a fixed start over a fixed length, and shift the subscript"
+        )
+    return span
