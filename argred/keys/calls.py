@@ -31,7 +31,6 @@ from argred.ordering import Comparator
 class ExpandedKey(NamedTuple):
     """A key's expression for known types, the functions that it calls, and the type of its value."""
 
-    arg_id_to_dtype: Any
     body: Expr
     functions: Any
     dtype: np.dtype
@@ -45,6 +44,7 @@ KeyExpander = Callable[[Expr, tuple[np.dtype, ...], Any], ExpandedKey]
 class ExpressionFunction(WithFields, lp.ScalarCallable):
     """A function whose calls become an expression. That is *body*, once the types are known. It calls *functions*."""
 
+    arg_id_to_dtype: Any
     body: Expr = None
     functions: Any = constantdict()  # noqa: RUF009
 
