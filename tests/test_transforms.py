@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from loopy.library.reduction import ArgExtOp, _ArgExtremumReductionOperation
 from loopy.symbolic import Reduction
-from support import PLAIN, assert_same, oracle, output_of, run, tricky
+from loopy.tools import LoopyKeyBuilder
+from support import CPU, PLAIN, assert_same, oracle, output_of, run, tricky
 
 import argred
 from argred.compat.callees import kernels_of
@@ -106,6 +107,25 @@ def test_rewrite_is_idempotent_and_the_result_pickles(form, queue):
     copy = pickle.loads(pickle.dumps(t_unit))
     assert copy == t_unit
     check(copy, queue)
+
+
+def test_pickled_unit_runs_its_deferred_passes_in_a_new_process(tmp_path):
+    text, orders = "ix[i] = argmin(j, by(size(a[i,j])), j)", {"size": argred.Order("abs(x - 3)")}
+    units = [form(ROWS, text, orders=orders) for form in PLAIN]
+    units.append(argred.parallelize(units[0], CPU))
+    (tmp_path / "units").write_bytes(pickle.dumps(units))
+    program = """
+import pickle, sys, loopy as lp, numpy as np
+units = pickle.loads(open(sys.argv[1], "rb").read())
+from loopy.tools import LoopyKeyBuilder
+from argred.runtime.devices import default_queue
+from support import run
+queue = default_queue()
+for unit in units:
+    fresh = unit.with_kernel(unit.default_entrypoint.copy())  # a pickle holds its own key
+    print(LoopyKeyBuilder()(fresh), *run(unit, queue, a=np.array([[9, 4, 0], [1, 7, 3]], np.int32))["ix"])
+"""
+    assert output_of("-c", program, tmp_path / "units").splitlines() == [f"{LoopyKeyBuilder()(u)} 1 2" for u in units]
 
 
 def test_kernel_without_an_arg_reduction_is_loopys_own():
