@@ -185,7 +185,8 @@ class SlicedKernel:
         return self._conditions[key]
 
     def _projected(self, number: int, inames: frozenset[str]) -> domains.Domain:
-        return domains.project_out(self.kernel.domains[number], self.kernel.all_inames() - inames)
+        gone = self.kernel.all_inames() - inames | domains.fixed_parameters(self.kernel)
+        return domains.project_out(self.kernel.domains[number], gone)
 
     def _nest(self, items: Iterator[Any], outer: tuple[str, ...]) -> Body:
         """Consume the linearised *items* up to the end of the innermost of the *outer* loops."""

@@ -20,11 +20,18 @@ Expr = Any
 class _NotAffine:
     """loopy's conversion to isl fails on a cast. It falls back on this method, and then calls the node not affine."""
 
-    mapper_method = "map_literal"
+    mapper_method = "map_call"
 
 
 @p.expr_dataclass(init=False)
-class Converted(lp.TypeCast, _NotAffine):
+class Cast(lp.TypeCast, _NotAffine):
+    """loopy's own cast, in a form that may stand in a subscript, a condition or a quotient."""
+
+    mapper_method = "map_type_cast"
+
+
+@p.expr_dataclass(init=False)
+class Converted(Cast):
     """The value that a variable of this type would hold after ``variable = child``.
 
     loopy drops a cast to the type that it infers, although C widens the sum of two bytes to an ``int``. It also

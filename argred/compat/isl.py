@@ -77,6 +77,11 @@ def constrained_parameters(domain: Domain) -> list[str]:
     return [name for position, name in enumerate(parameters_of(points)) if points.involves_dims(PARAM, position, 1)]
 
 
+def fixed_parameters(kernel: LoopKernel) -> set[str]:
+    """Return what ``fix_parameters`` has left in the domains, on loopy's main branch, of sizes that are gone."""
+    return set(parameters_of(kernel.assumptions)) - kernel.all_variable_names() if namedisl else set()
+
+
 def coupled_inames(domain: Domain) -> list[frozenset[str]]:
     """List for each constraint the inames that it ties together."""
     return [names.intersection(inames_of(domain)) for _, names in _constraints(_unwrap(domain))]

@@ -18,7 +18,7 @@ class BadKeyError(Exception):
 class KeyParser(LoopyParser):
     """Parses one key. It raises ``RecursionError`` for more than *max_depth* levels of parentheses.
 
-    loopy reads ``3*x // 4`` as ``3*(x // 4)``, ``x**2 / 2`` as ``x**(2/2)`` and ``not x < 1`` as ``(not x) < 1``.
+    loopy reads ``3*x // 4`` as ``3*(x // 4)`` and ``not x < 1`` as ``(not x) < 1``.
     """
 
     def __init__(self, max_depth: int) -> None:

@@ -13,6 +13,7 @@ import loopy as lp
 from loopy.kernel.creation import parse_instructions
 from loopy.library.reduction import parse_reduction_op
 
+from argred.compat.isl import namedisl
 from argred.compat.reductions import ParsedArgOperation
 from argred.errors import ArgredError, instruction_error
 
@@ -127,6 +128,8 @@ def _wrap_bare_operands(statements: list[Any]) -> list[Any]:
     """Put ``0 +`` before each arg-reduction that is the whole operand of a scalar reduction.
 
     loopy rejects ``sum(i, argmin(...))``, also by way of a substitution rule, and accepts ``sum(i, 0 + argmin(...))``.
+    Its main branch also fails to guess the shapes around ``b[argmin(...)]``, unless it gives up on that index first.
+    There such an index gets ``(0 > 1) +``, which is a zero that isl does not take.
     """
     parsed = [_terms(item) if isinstance(item, str) else [] for item in statements]
     rules = {terms[0].word: terms[2:] for terms in parsed if len(terms) > 2 and terms[1].word == ":="}
@@ -140,8 +143,12 @@ def _wrap_bare_operands(statements: list[Any]) -> list[Any]:
     def wrapped(statement: Any, terms: list[_Term]) -> Any:
         scalar = (term for term in _at_any_depth(terms) if (op := _operation(term)) and op.arg_count == 1)
         operands = (bare(term.parts[-1] or term.parts[len(term.parts) - 2]) for term in scalar)  # a comma may end it
-        for start in sorted((operand.start for operand in operands if operand), reverse=True):
-            statement = f"{statement[:start]}0 + {statement[start:]}"
+        zeros = {operand.start: "0" for operand in operands if operand}
+        for index in (part for term in _at_any_depth(terms) if namedisl and term.bracket == "[" for part in term.parts):
+            if any(bare([term]) for term in _at_any_depth(index)):
+                zeros[index[0].start] = "(0 > 1)"
+        for start in sorted(zeros, reverse=True):
+            statement = f"{statement[:start]}{zeros[start]} + {statement[start:]}"
         return statement
 
     return list(map(wrapped, statements, parsed))

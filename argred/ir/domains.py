@@ -21,6 +21,7 @@ from argred.compat.isl import (  # noqa: F401
     constrained_parameters,
     coupled_inames,
     first_value,
+    fixed_parameters,
     has_stride,
     inames_of,
     intersect,
@@ -72,6 +73,7 @@ def inner_domains(kernel: LoopKernel, inner: Collection[str], outer: Collection[
     result = []
     for domain in kernel.domains:
         if not set(inner).isdisjoint(inames_of(domain)):
+            domain = project_out(domain, fixed_parameters(kernel))
             domain = without(domain, [n for n in inames_of(domain) if n not in inner and n not in outer])
             own = isl.filter_constraints(domain, set(inner).intersection)
             sizes_only = isl.filter_constraints(domain, set(inames_of(domain)).isdisjoint)

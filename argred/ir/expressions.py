@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import pymbolic.primitives as p
-from loopy import Reduction, TypeCast
+from loopy import Reduction
 
+from argred.compat.expressions import Cast
 from argred.compat.expressions import Converted as Converted
 from argred.compat.expressions import Expr as Expr
 from argred.compat.expressions import nodes as nodes
@@ -77,7 +78,7 @@ def maximum(a: Expr, b: Expr) -> Expr:
 
 
 def cast(expr: Expr, dtype: Any) -> Expr:
-    return TypeCast(np.dtype(dtype), expr)
+    return Cast(np.dtype(dtype), expr)
 
 
 def dependencies(expr: Expr) -> frozenset[str]:

@@ -196,7 +196,7 @@ def _part(kernel: lp.LoopKernel, before: list[Instruction], part: list[Instructi
     scalars = [a for a in kernel.args if isinstance(a, lp.ValueArg) and a.name in used | result.all_params() - idle]
     return result.copy(
         args=[*arrays, *args, *scalars],
-        domains=[domains.project_out(domain, idle) for domain in result.domains],
+        domains=[domains.project_out(domain, idle | domains.fixed_parameters(kernel)) for domain in result.domains],
         assumptions=domains.project_out(
             result.assumptions, set(domains.parameters_of(result.assumptions)) - {a.name for a in scalars}
         ),
