@@ -7,7 +7,7 @@ import islpy as isl
 import loopy as lp
 import numpy as np
 import pytest
-from support import CPU, GPU, assert_same, oracle, run
+from support import CPU, GPU, ON_LOOPY_MAIN, assert_same, oracle, run
 from transform_table import SHAPES, USES, Use, data, groups, on_kernel, rows, with_other
 
 import argred
@@ -37,7 +37,8 @@ ELSEWHERE = {
 def test_table_covers_what_loopy_exports():
     exported = {name for name in lp.__all__ if callable(f := getattr(lp, name)) and not inspect.isclass(f)}
     covered = {name for key in USES for name in key.partition(":")[0].split()}
-    assert exported == covered | {name for names in ELSEWHERE.values() for name in names.split()}
+    removed = {"c_preprocess", "parse_fortran", "parse_transformed_fortran"} if ON_LOOPY_MAIN else set()
+    assert exported == covered | {name for names in ELSEWHERE.values() for name in names.split()} - removed
 
 
 def pytest_generate_tests(metafunc):
@@ -97,7 +98,10 @@ def test_local_array_is_not_passed_to_a_callee():
         lambda k: lp.join_inames(k, ["j", "k"]),
         lambda k: lp.duplicate_inames(k, "j", None),
         lambda k: lp.rename_iname(k, "j", "column"),
-        lambda k: lp.affine_map_inames(k, "j", "column", "column = j + 1"),
+        pytest.param(
+            lambda k: lp.affine_map_inames(k, "j", "column", "column = j + 1"),
+            marks=pytest.mark.skipif(ON_LOOPY_MAIN, reason="loopy has removed it"),
+        ),
         lambda k: lp.add_prefetch(k, "a", "j"),
         lambda k: lp.add_prefetch(groups(k), "c", "k"),
         lambda k: lp.add_prefetch(k, "c[j, :]"),

@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from golden_kernels import KERNELS, rows
-from support import GPU, ROOT, assert_same, oracle, output_of, run, tricky
+from support import GPU, ROOT, assert_golden, assert_same, oracle, output_of, run, tricky
 
 import argred
 
@@ -33,7 +33,7 @@ def test_source_equals_the_golden_files(request, tmp_path):
     output_of("tests/golden_kernels.py", folder, PYTHONHASHSEED="0", LOOPY_NO_CACHE="1")  # loopy iterates over sets
     assert {path.name for path in GOLDEN.iterdir()} == {*KERNELS, "arrays"}
     for name in KERNELS:
-        assert (folder / name).read_text() == (GOLDEN / name).read_text(), f"{name} differs: try --update-golden"
+        assert_golden(folder / name, GOLDEN / name)
 
 
 @named(".cl")

@@ -8,7 +8,7 @@ import pytest
 from loopy.library.reduction import ArgExtOp, _ArgExtremumReductionOperation
 from loopy.symbolic import Reduction
 from loopy.tools import LoopyKeyBuilder
-from support import CPU, PLAIN, assert_same, oracle, output_of, run, tricky
+from support import CPU, ON_LOOPY_MAIN, PLAIN, assert_same, oracle, output_of, run, tricky
 
 import argred
 from argred.compat.callees import kernels_of
@@ -119,7 +119,7 @@ import pickle, sys, loopy as lp, numpy as np
 units = pickle.loads(open(sys.argv[1], "rb").read())
 from loopy.tools import LoopyKeyBuilder
 from argred.runtime.devices import default_queue
-from support import run
+from support import ON_LOOPY_MAIN, run
 queue = default_queue()
 for unit in units:
     fresh = unit.with_kernel(unit.default_entrypoint.copy())  # a pickle holds its own key
@@ -159,6 +159,7 @@ def test_fix_parameters(form, queue):
     check(t_unit, queue)
 
 
+@pytest.mark.xfail(ON_LOOPY_MAIN, reason="its inliner fails on any callee that takes a size", strict=True)
 def test_loopy_inlines_the_callee(queue):
     t_unit = argred.make_kernel(ROWS, TEXT)
     for stage in [t_unit, typed(t_unit), lp.preprocess_kernel(typed(t_unit))]:

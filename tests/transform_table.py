@@ -9,7 +9,7 @@ import loopy as lp
 import numpy as np
 import pyopencl as cl
 from loopy.kernel.data import UnrollTag
-from support import assert_same, oracle, run
+from support import ON_LOOPY_MAIN, assert_same, oracle, run
 
 import argred
 
@@ -309,3 +309,5 @@ USES = {
         lambda k: on_kernel(lambda x: lp.untag_inames(x, "i_inner", UnrollTag))(rows(k, inner_tag="unr"))
     ),
 }
+if ON_LOOPY_MAIN:
+    del USES["affine_map_inames"]

@@ -2,7 +2,7 @@
 
 import pytest
 from golden_arrays import CALLS, DEVICES
-from support import ROOT, output_of
+from support import ROOT, assert_golden, output_of
 
 GOLDEN = ROOT / "tests" / "golden" / "arrays"
 
@@ -15,4 +15,4 @@ def test_golden_file_is_what_runs_and_gives_the_right_result(request, tmp_path, 
     # loopy iterates over sets.
     output_of("tests/golden_arrays.py", operation, kind, folder, PYTHONHASHSEED="0", LOOPY_NO_CACHE="1")
     assert "__kernel" in (folder / name).read_text()
-    assert (folder / name).read_text() == (GOLDEN / name).read_text(), f"{name} differs: try --update-golden"
+    assert_golden(folder / name, GOLDEN / name)
