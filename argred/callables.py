@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import loopy as lp
@@ -56,15 +56,12 @@ def add_step(
 @lru_cache(maxsize=256)
 def _make_step(comparator: Comparator, dtypes: Candidate, target: Any, index_dtype: Any, kind: StepKind) -> Any:
     verdict = kind == "beats"
-    best, new, out = (
-        field_names(comparator.n_keys, len(dtypes.indices), prefix).map(p.Variable)
-        for prefix in ("best_", "new_", "out_")
-    )
+    names = partial(field_names, comparator.n_keys, len(dtypes.indices))
+    best, new, out = (names(prefix).map(p.Variable) for prefix in ("best_", "new_", "out_"))
     passed = slice(-1 if verdict else None)
     inputs = [pair for one in (best, new) for pair in zip(one.fields[passed], dtypes.fields, strict=False)]
-    outputs = (
-        [(p.Variable("new_wins"), np.dtype(np.int32))] if verdict else list(zip(out.fields, dtypes.fields, strict=True))
-    )
+    new_wins = p.Variable("new_wins")
+    outputs = [(new_wins, np.dtype(np.int32))] if verdict else zip(out.fields, dtypes.fields, strict=True)
     args: list[Any] = [lp.ValueArg(variable.name, dtype) for variable, dtype in inputs]
     args += [
         lp.ArrayArg(v.name, dtype, shape=(), address_space=lp.AddressSpace.PRIVATE, is_input=False, is_output=True)
@@ -76,7 +73,7 @@ def _make_step(comparator: Comparator, dtypes: Candidate, target: Any, index_dty
     state = lp.KernelState.INITIAL if comparator.less else lp.KernelState.CALLS_RESOLVED
     b = Builder(empty_kernel("_".join(words), args, target=target, index_dtype=index_dtype, state=state))
     if verdict:
-        b.assign(outputs[0][0], comparator.verdict(new, best, dtypes, _EmittingJudge(b, comparator)))
+        b.assign(new_wins, comparator.verdict(new, best, dtypes, _EmittingJudge(b, comparator)))
     else:
         keep_winner(b, comparator, dtypes, out, best, new, ascending=kind == "next", eager=kind == "next")
     return step_callable(b.finish(), comparator.less.callee if comparator.less else None)
@@ -145,7 +142,7 @@ def call_step(
 def calls_step_by_value(insn: Instruction) -> bool:
     """Did loopy make this instruction of :func:`call_step`'s result? It calls the step as a scalar function."""
     parameters = getattr(insn.expression, "parameters", ()) if isinstance(insn, lp.CallInstruction) else ()
-    return bool(parameters) and isinstance(parameters[0], _StepMark)
+    return any(isinstance(parameter, _StepMark) for parameter in parameters)
 
 
 def as_kernel_call(insn: Instruction) -> Instruction:
@@ -169,9 +166,8 @@ def register(t_unit: lp.TranslationUnit, name: str, callee: lp.TranslationUnit) 
             signature = signature_for(kernel.id_to_insn[insn_id], function)
             signatures.add(tuple(signature.args))
             if len(signatures) > 1:
-                raise instruction_error(
-                    insn_id, f"this call to {name} differs from another", "Pass the same arguments in all"
-                )
+                problem = f"this call to {name} differs from another"
+                raise instruction_error(insn_id, problem, "Pass the same arguments in all")
             kernel = bind_call(kernel, kernel.id_to_insn[insn_id], signature, fingerprint)
         t_unit = t_unit.with_kernel(kernel)
     function = function.copy(args=list(signatures.pop())) if signatures else function
@@ -184,12 +180,8 @@ def less_kernel(callee: lp.TranslationUnit, expand_key: KeyExpander) -> LessKern
     function, helpers = _as_function(callee, "less")
     inputs = [arg for arg in function.args if not arg.is_output]
     outputs = [arg.copy(is_input=False) for arg in function.args if arg.is_output]
-    if (
-        [arg.shape for arg in outputs] != [()]
-        or not inputs
-        or len(inputs) % 2
-        or not all(isinstance(arg, lp.ValueArg) for arg in inputs)
-    ):
+    takes_two_elements = inputs and len(inputs) % 2 == 0 and all(isinstance(arg, lp.ValueArg) for arg in inputs)
+    if not takes_two_elements or [arg.shape for arg in outputs] != [()]:
         raise ArgredError(
             f"the comparison has the arguments ({', '.join(arg.name for arg in function.args)}). It must take the "
             "scalars of one element, then those of another, and give one scalar, as in 'is_less = abs(a) < abs(b)'."
@@ -206,10 +198,8 @@ def bind_comparisons(t_unit: lp.TranslationUnit, name: str, make_less: Callable[
     """Give each site whose operand was ``by(name(...))`` the comparison from *make_less*."""
 
     def bind(kernel: lp.LoopKernel, insn: Instruction) -> Instruction:
-        spelled = [
-            c for by in calls_to(expressions_of(insn), "by") for c in by.parameters if calls_to(c, name)[:1] == [c]
-        ]
-        if spelled and needs_rewriting(kernel):
+        orderings = (call for by in calls_to(expressions_of(insn), "by") for call in by.parameters)
+        if any(call in calls_to(call, name) for call in orderings) and needs_rewriting(kernel):
             raise instruction_error(insn.id, f"{name} is an ordering", "Pass the kernel to argred.rewrite first")
         if not is_site(insn) or getattr((old := insn.expression.operation.rules).comparator.less, "name", None) != name:
             return insn
@@ -247,9 +237,8 @@ def _as_function(unit: lp.TranslationUnit, name: str) -> tuple[lp.LoopKernel, An
     """The main kernel of *unit* under a new name, and what it calls."""
     kernels = kernels_of(unit)
     everything = expressions_of(*(insn for kernel in kernels for insn in kernel.instructions))
-    mains = [k for k in kernels if k.name in unit.entrypoints] or [
-        k for k in kernels if not calls_to(everything, k.name)
-    ]
+    uncalled = [k for k in kernels if not calls_to(everything, k.name)]
+    mains = [k for k in kernels if k.name in unit.entrypoints] or uncalled
     if len(mains) != 1:
         raise ArgredError(f"the callee has {len(mains)} main kernels. Pick one with its with_entrypoints method.")
     return squeeze(mains[0]).copy(name=name), unit.callables_table.delete(mains[0].name)

@@ -25,11 +25,10 @@ from argred.ir.expressions import (
     is_true,
     negate,
     nodes,
-    substitute,
     transform,
     truth,
 )
-from argred.ir.instructions import expressions_of
+from argred.ir.instructions import expressions_of, transform_instructions
 from argred.keys.calls import KeyExpander, key_call, stored_key_calls
 from argred.ordering import Candidate, Comparator, LessKernel
 from argred.sites import ArgReduction, ArgResult
@@ -87,12 +86,11 @@ def normalize(
         value, index, found = reduce(argred_argmin, j, a[i, j] if m[j] else False, j, m[j])
         out[i] = b[index]
     """
-    kernel = _count_truths(_type_infinity(lp.expand_subst(kernel) if _in_rules(kernel) else kernel))
+    kernel = _type_infinity(lp.expand_subst(kernel) if _in_rules(kernel) else kernel)
+    kernel = _transform_everywhere(kernel, _count_truths)
     hoister = _Hoister(kernel, ties, orders, combine, expand_key)
     instructions = [new for insn in kernel.instructions for new in hoister.split(insn)]
-    kernel = kernel.copy(
-        instructions=instructions, temporary_variables={**kernel.temporary_variables, **hoister.temporaries}
-    )
+    kernel = kernel.copy(instructions=instructions, temporary_variables=hoister.temporaries)
     for insn_id, stores in hoister.key_stores.items():
         kernel = _followed_by(kernel, kernel.id_to_insn[insn_id], stores)
     callables.update(hoister.functions)
@@ -114,30 +112,25 @@ def _type_infinity(kernel: lp.LoopKernel) -> lp.LoopKernel:
     arg = kernel.arg_dict.get("inf")
     if not isinstance(arg, lp.ValueArg) or arg.dtype is not None or "inf" in kernel.all_params():
         return kernel
-
     kernel = kernel.copy(args=[other for other in kernel.args if other is not arg])
-    return _with_expressions(kernel, lambda expr: substitute(expr, {"inf": np.float32(np.inf)}))
-
-
-def _count_truths(kernel: lp.LoopKernel) -> lp.LoopKernel:
-    """Give a sum of comparisons the type int32. loopy infers bool, which cannot hold the count."""
-
-    def count(node: Expr) -> Expr | None:
-        if isinstance(node, Reduction) and type(node.operation) is SumReductionOperation:
-            return Reduction(CountingSum(), node.inames, transform(node.expr, count), node.allow_simultaneous)
-        if isinstance(node, p.Sum) and all(map(is_condition, node.children)):
-            first, *rest = transform(node.children, count)
-            return p.Sum((Converted(np.int32, first), *rest))
-        return None
-
-    return _with_expressions(kernel, lambda expr: transform(expr, count))
-
-
-def _with_expressions(kernel: lp.LoopKernel, convert: Callable[[Expr], Expr]) -> lp.LoopKernel:
-    return kernel.copy(
-        instructions=[insn.with_transformed_expressions(convert) for insn in kernel.instructions],
-        substitutions={n: replace(r, expression=convert(r.expression)) for n, r in kernel.substitutions.items()},
+    return _transform_everywhere(
+        kernel, lambda node: np.float32(np.inf) if getattr(node, "name", None) == "inf" else None
     )
+
+
+def _count_truths(node: Expr) -> Expr | None:
+    """Give a sum of comparisons the type int32. loopy infers bool, which cannot hold the count."""
+    if isinstance(node, Reduction) and type(node.operation) is SumReductionOperation:
+        return replace(node, operation=CountingSum(), expr=transform(node.expr, _count_truths))
+    if isinstance(node, p.Sum) and all(map(is_condition, node.children)):
+        first, *rest = transform(node.children, _count_truths)
+        return p.Sum((Converted(np.int32, first), *rest))
+    return None
+
+
+def _transform_everywhere(kernel: lp.LoopKernel, replace_node: Callable[[Expr], Expr | None]) -> lp.LoopKernel:
+    rules = {n: replace(r, expression=transform(r.expression, replace_node)) for n, r in kernel.substitutions.items()}
+    return transform_instructions(kernel, replace_node).copy(substitutions=rules)
 
 
 @dataclass(frozen=True)
@@ -166,7 +159,7 @@ class _Hoister:
     def __post_init__(self) -> None:
         self.fresh_name = self.kernel.get_var_name_generator()
         self.fresh_id = self.kernel.get_instruction_id_generator()
-        self.temporaries: dict[str, lp.TemporaryVariable] = {}
+        self.temporaries = dict(self.kernel.temporary_variables)
         self.hoisted: list[Instruction] = []
         self.functions: dict[str, Any] = {}  # that compute keys
         self.key_stores: dict[str, list[_KeyStore]] = {}  # by the id of their reduction
@@ -198,11 +191,9 @@ class _Hoister:
         targets = [self.visit(t.subscript if isinstance(t, SubArrayRef) else t, place) for t in insn.assignees]
         if len(targets) != n_fields and (len(targets), n_indices) != (1, 1):
             values = "a value" if comparator.n_keys == 1 else f"{comparator.n_keys} keys"
-            raise instruction_error(
-                insn.id,
-                f"{function} gives {values} and {n_indices} index(es), but the left side has {len(targets)} target(s)",
-                f"Assign to {n_fields} targets, as in 'v, ix = {function}(i, a[i], i)'",
-            )
+            problem = f"{function} gives {values} and {n_indices} index(es), but the left side has {len(targets)}"
+            cure = f"Assign to {n_fields} targets, as in 'v, ix = {function}(i, a[i], i)'"
+            raise instruction_error(insn.id, f"{problem} target(s)", cure)
         names = rules.names(f"{function}_")
         if len(targets) == 1:
             targets[:0] = map(self.temporary, names.keys)
@@ -242,22 +233,17 @@ class _Hoister:
             if is_spelled(node):
                 index, *rest = self.hoist(node, place)[1].indices
                 if rest:
-                    raise instruction_error(
-                        place.insn.id,
-                        f"{node.operation} with several indices stands inside an expression",
-                        f"Assign it first, as in 'v, r, c = reduce({node.operation}, (i,j), a[i,j], i, j)'",
-                    )
+                    problem = f"{node.operation} with several indices stands inside an expression"
+                    cure = f"Assign it first, as in 'v, r, c = reduce({node.operation}, (i,j), a[i,j], i, j)'"
+                    raise instruction_error(place.insn.id, problem, cure)
                 return index
             if isinstance(node, Reduction):
                 operand = self.visit(node.expr, replace(place, inames=place.inames | set(node.inames)))
                 return Reduction(node.operation, node.inames, operand, node.allow_simultaneous)
             if isinstance(node, p.If):
                 test = self.guard(node.condition, place)
-                then, else_ = (
-                    self.visit(node.then, place.under(test)),
-                    self.visit(node.else_, place.under(negate(test))),
-                )
-                return p.If(test, then, else_)
+                then = self.visit(node.then, place.under(test))
+                return p.If(test, then, self.visit(node.else_, place.under(negate(test))))
             if isinstance(node, p.LogicalAnd | p.LogicalOr):
                 parts, inner = [], place
                 for child in node.children:
@@ -311,18 +297,18 @@ class _Hoister:
         else:
             value, *indices = spelled.expr
             mask: Expr = np.True_
-            while _is_where(value):
-                condition, value = self.where_arguments(value, place)
+            while _is_call(value, "where"):
+                if len(value.parameters) != 2:
+                    problem = f"where has {len(value.parameters)} argument(s)"
+                    raise instruction_error(place.insn.id, problem, "Write where(mask, value)")
+                condition, value = value.parameters
                 mask = all_of(mask, self.guard(condition, inner.under(mask)))
             keys, less = self.keys(value, place)
             comparator = replace(comparator, n_keys=len(keys), less=less)
             operands = [self.visit(operand, inner.under(mask)) for operand in (*keys, *indices)]
-            if any(map(_is_where, nodes(tuple(operands), p.Call))):
-                raise instruction_error(
-                    place.insn.id,
-                    "where(mask, value) stands inside the operand",
-                    f"Make it the whole operand, as in {comparator.function}(i, where(m[i], 2*a[i]), i)",
-                )
+            if any(_is_call(call, "where") for call in nodes(tuple(operands), p.Call)):
+                cure = f"Make it the whole operand, as in {comparator.function}(i, where(m[i], 2*a[i]), i)"
+                raise instruction_error(place.insn.id, "where(mask, value) stands inside the operand", cure)
             # False leaves the type of the other branch as it is, and 0 would widen it.
             guarded = [e if is_true(mask) or not nodes(e, _MAY_FAULT) else p.If(mask, e, np.False_) for e in operands]
             # loopy's bounds check rejects a call that passes True or False.
@@ -346,30 +332,19 @@ class _Hoister:
         keys = (key_call(formula, operands, origin, self.functions, self.expand_key) for formula in order.formulas)
         return tuple(keys), order.less
 
-    def where_arguments(self, call: p.Call, place: _Surroundings) -> tuple[Expr, ...]:
-        if len(call.parameters) != 2:
-            problem = f"where has {len(call.parameters)} argument(s)"
-            raise instruction_error(place.insn.id, problem, "Write where(mask, value)")
-        return call.parameters
-
     def check(self, spelled: Any, place: _Surroundings) -> None:
         function, insn_id = str(spelled.operation), place.insn.id
         if not is_spelled(spelled.expr) and (not isinstance(spelled.expr, tuple) or len(spelled.expr) < 2):
             raise instruction_error(insn_id, f"{function} needs a value and an index", f"Write {function}(i, a[i], i)")
         for iname in spelled.inames:
             if iname not in self.kernel.all_inames():
-                raise instruction_error(
-                    insn_id, f"{function} runs over '{iname}', which is no iname", "Add it to a domain"
-                )
+                problem = f"{function} runs over '{iname}', which is no iname"
+                raise instruction_error(insn_id, problem, "Add it to a domain")
             if iname in place.inames or spelled.inames.count(iname) > 1:
                 problem = f"{function} runs over '{iname}' inside a loop over '{iname}'"
                 raise instruction_error(insn_id, problem, "Give the reduction an iname of its own")
         if not spelled.inames:
             raise instruction_error(insn_id, f"{function} runs over no iname", f"Write {function}(i, a[i], i)")
-
-
-def _is_where(expr: Expr) -> bool:
-    return _is_call(expr, "where")
 
 
 def _is_call(expr: Expr, name: str) -> bool:

@@ -56,22 +56,17 @@ class ArgReduction:
                 check_value_dtype(key.numpy_dtype, f"instruction '{self.origin}'")
         for index in fields.indices:
             if index is not None and index.numpy_dtype.kind not in "iu":
-                raise instruction_error(
-                    self.origin,
-                    f"the index of {self.comparator.function} has type {index.numpy_dtype}",
-                    f"Write an integer expression after the value, as in {self.comparator.function}(i, a[i], i)",
-                )
+                problem = f"the index of {self.comparator.function} has type {index.numpy_dtype}"
+                cure = f"Write an integer expression after the value, as in {self.comparator.function}(i, a[i], i)"
+                raise instruction_error(self.origin, problem, cure)
         return (*dtypes[:-1], lp.to_loopy_type(np.bool_))
 
     def numpy_dtypes(self, dtypes: Sequence[Any]) -> Candidate:
         """NumPy's types of the result's fields, given loopy's types of the operand's."""
         less = self.comparator.less
         if less is not None and less.callee is None:
-            raise instruction_error(
-                self.origin,
-                f"the ordering '{less.name}' is unknown",
-                "Bind a comparison to it with argred.register_callable_kernel, or name it in orders=",
-            )
+            cure = "Bind a comparison to it with argred.register_callable_kernel, or name it in orders="
+            raise instruction_error(self.origin, f"the ordering '{less.name}' is unknown", cure)
         return Candidate.of([dtype.numpy_dtype for dtype in self.result_dtypes(dtypes)], self.comparator.n_keys)
 
     def neutral_element(self, dtypes: Sequence[Any]) -> tuple[Expr, ...]:

@@ -33,7 +33,7 @@ class WithFields:
     """
 
     def __init__(self, *args: Any, **values: Any) -> None:
-        for field in fields(self):
+        for field in fields(self):  # type: ignore[arg-type]  # its subclasses are dataclasses
             if field.name not in _LOOPYS_FIELDS:
                 object.__setattr__(self, field.name, values.pop(field.name, field.default))
         super().__init__(*args, **values)
@@ -122,7 +122,7 @@ class _FinishedStep(StepCallable, lp.CallableKernel):
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         return self, clbl_inf_ctx
 
-    with_descrs = with_types
+    with_descrs = with_types  # type: ignore[assignment]  # a parameter has another name
 
 
 class _TypedStep(StepCallable, lp.CallableKernel):
@@ -237,6 +237,7 @@ def with_kernel_from(t_unit: lp.TranslationUnit, other: lp.TranslationUnit, name
 def named_by_types(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
     """File a function such as ``abs`` under its types. ``merge`` refuses two units with two things of one name."""
     table, renames = {}, {}
+    clbl: Any
     fresh_name = UniqueNameGenerator(set(map(str, t_unit.callables_table)))
     for name, clbl in t_unit.callables_table.items():
         if isinstance(name, str) and not isinstance(clbl, lp.CallableKernel | Callee) and clbl.is_type_specialized():

@@ -52,7 +52,7 @@ class Reservation(WithFields, lp.ScalarCallable):
         return False
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
-        return self, _ContextWithEpilogue.of(clbl_inf_ctx, self.restore)
+        return self, _ContextWithEpilogue.of(clbl_inf_ctx, self.restore) if self.restore else clbl_inf_ctx
 
 
 @dataclass(frozen=True, init=False)

@@ -117,7 +117,4 @@ def remove_inames(kernel: LoopKernel, gone: Collection[str]) -> LoopKernel:
     kept = kept or [domains.universe([])]
     kept[0] = domains.with_parameters(kept[0], kernel.all_params() & kernel.arg_dict.keys())
     priorities = {tuple(name for name in order if name not in gone) for order in kernel.loop_priority}
-    return kernel.copy(
-        domains=kept,
-        loop_priority=frozenset(order for order in priorities if len(order) > 1),
-    )
+    return kernel.copy(domains=kept, loop_priority=frozenset(order for order in priorities if len(order) > 1))

@@ -32,6 +32,7 @@ class Ragged(Tag):
 
 
 AUXILIARY = frozenset([Auxiliary()])
+_INHERITED = ("target", "index_dtype", "preambles", "preamble_generators", "symbol_manglers", "silenced_warnings")
 
 
 @dataclass(frozen=True)
@@ -76,21 +77,14 @@ class Fragment:
 
 
 def inames_used_by(insn: Instruction) -> frozenset[str]:
+    """The loops around an instruction, and those that its reductions and slices run over."""
     return frozenset(insn.within_inames | insn.reduction_inames() | insn.sub_array_ref_inames())
 
 
 def empty_kernel(name: str, args: Sequence[Any], like: lp.LoopKernel | None = None, **fields: Any) -> lp.LoopKernel:
     """A kernel with arguments only. *like* lends its target, index type and preambles."""
     if like is not None:
-        inherited = (
-            "target",
-            "index_dtype",
-            "preambles",
-            "preamble_generators",
-            "symbol_manglers",
-            "silenced_warnings",
-        )
-        fields = {key: getattr(like, key) for key in inherited} | fields
+        fields = {key: getattr(like, key) for key in _INHERITED} | fields
     fields.setdefault("options", lp.Options())
     return lp.LoopKernel(
         domains=[], instructions=[], args=list(args), assumptions=domains.no_assumptions(),
@@ -167,7 +161,7 @@ class Builder:
     def new_iname(self, name: str, stop: Expr, tag: str | None = None) -> str:
         iname = self.fresh_name(name)
         self.domains.insert(0, domains.interval(iname, stop))
-        self.inames[iname] = Iname(iname, frozenset([parse_tag(tag)] if tag else []))
+        self.inames[iname] = Iname(iname, frozenset(filter(None, [parse_tag(tag)])))
         return iname
 
     @contextmanager

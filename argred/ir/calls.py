@@ -51,28 +51,22 @@ def signature_for(insn: Instruction, function: lp.LoopKernel) -> lp.LoopKernel:
     call: Any = getattr(insn, "expression", None)
     name = function.name
     if calls_to(expressions_of(insn), name) != [call]:
-        raise instruction_error(
-            insn.id, f"{name} is called inside an expression", f"Assign it first, as in 'x = {name}(...)'"
-        )
+        cure = f"Assign it first, as in 'x = {name}(...)'"
+        raise instruction_error(insn.id, f"{name} is called inside an expression", cure)
     outputs = [arg for arg in function.args if arg.is_output]
     if len(insn.assignees) != len(outputs):
         problem = f"{name} has {len(outputs)} output(s), but the left side has {len(insn.assignees)} target(s)"
         raise instruction_error(insn.id, problem, f"Assign to ({', '.join(arg.name for arg in outputs)})")
     sizes = dependencies(tuple(arg.shape for arg in function.args if isinstance(getattr(arg, "shape", None), tuple)))
     inputs = [arg for arg in function.args if arg.is_input]
+    by_value = [not isinstance(given, SubArrayRef) for given in call.parameters]
     for in_place, with_sizes in [(False, False), (False, True), (True, False), (True, True)]:
         passed = [arg for arg in inputs if (in_place or not arg.is_output) and (with_sizes or arg.name not in sizes)]
-        kinds = [
-            isinstance(arg, lp.ValueArg) != isinstance(given, SubArrayRef)
-            for arg, given in zip(passed, call.parameters, strict=False)
-        ]
-        if len(passed) == len(call.parameters) and all(kinds):
+        if [isinstance(arg, lp.ValueArg) for arg in passed] == by_value:
             implied = [arg for arg in inputs if arg.name in sizes and arg not in passed]
             results = [arg.copy(is_input=False) for arg in outputs if arg not in passed]
             return function.copy(args=[*passed, *implied, *results])
-    shown = [
-        arg.name if isinstance(arg, lp.ValueArg) else f"[...]: {arg.name}[...]" for arg in inputs if not arg.is_output
-    ]
+    shown = [a.name if isinstance(a, lp.ValueArg) else f"[...]: {a.name}[...]" for a in inputs if not a.is_output]
     problem = f"the {len(call.parameters)} argument(s) of this call do not fit the inputs of {name}"
     raise instruction_error(insn.id, problem, f"Write {name}({', '.join(shown)}), with each array as in '[j]: a[i, j]'")
 
@@ -137,7 +131,6 @@ def _swept_range(kernel: lp.LoopKernel, insn: Instruction, iname: str) -> domain
     span = domains.plain_range(domains.intersect(domains.inner_domains(kernel, [iname], insn.within_inames)))
     if span is None or type(span.start) is not int or not dependencies(span.length) <= kernel.arg_dict.keys():
         problem = f"the range of '{iname}' has gaps or varies, and loopy would pass the callee another one"
-        raise instruction_error(
-            insn.id, problem, "Sweep from a fixed start over a fixed length, and shift the subscript"
-        )
+        cure = "Sweep from a fixed start over a fixed length, and shift the subscript"
+        raise instruction_error(insn.id, problem, cure)
     return span

@@ -12,7 +12,7 @@ from argred.compat.names import find_recursive_dependencies
 from argred.ir import domains
 from argred.ir.accesses import ElementAccess, accesses_in, accesses_of
 from argred.ir.builder import Instruction, inames_used_by
-from argred.ir.expressions import dependencies, nodes
+from argred.ir.expressions import Expr, dependencies, nodes
 from argred.ir.instructions import expressions_of
 
 
@@ -39,10 +39,8 @@ def is_fresh_in(kernel: lp.LoopKernel, nest: Sequence[Instruction], name: str, i
     for insn in writers:
         # Every iteration must write the same elements.
         moving = dependencies(tuple(access.subscript.index for access in targets[insn.id]))
-        if any(
-            n == iname or n in kernel.get_written_variables()
-            for n in moving | loop_bounds(kernel, moving & kernel.all_inames())
-        ):
+        moving |= loop_bounds(kernel, moving & kernel.all_inames())
+        if iname in moving or moving & kernel.get_written_variables():
             return False
     for reader in (insn for insn in nest if name in read_by(kernel, insn)):
         earlier = find_recursive_dependencies(kernel, frozenset([reader.id])) - {reader.id}
@@ -53,12 +51,9 @@ def is_fresh_in(kernel: lp.LoopKernel, nest: Sequence[Instruction], name: str, i
 
 
 def _covers(
-    kernel: lp.LoopKernel,
-    writer: Instruction,
-    stores: list[ElementAccess],
-    reader: Instruction,
-    loads: set[p.Subscript],
+    kernel: lp.LoopKernel, writer: Instruction, stores: list[ElementAccess], reader: Instruction, loads: set[Expr]
 ) -> bool:
+    """Has *writer* stored all that *reader* loads, whenever that runs?"""
     if not writer.predicates <= reader.predicates:
         return False
     indexed = dependencies(tuple(access.subscript.index for access in stores))

@@ -70,7 +70,7 @@ class ExpressionFunction(WithFields, lp.ScalarCallable):
         return self.copy(arg_id_to_dtype=by_position, **fields)
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, kw_only=True)
 class KeyFunction(ExpressionFunction):
     """The function that computes a key's *formula*. It calls *expand* once it has its types."""
 
@@ -118,7 +118,7 @@ def _inferred_dtype(formula: Expr, functions: FunctionTable) -> np.dtype:
     return functions.type_of(transform(formula, resolve_call))
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, kw_only=True)
 class StoredKeyFunction(ExpressionFunction):
     """``stored(key)`` is a reduction's best key, under the type that loopy would infer for its formula.
 

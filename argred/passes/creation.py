@@ -71,13 +71,9 @@ def check_unit(t_unit: object, function: str) -> None:
 
 
 def _formulas_of(orders: Any) -> dict[str, KeyFormulas]:
-    if not isinstance(orders, Mapping) or not all(
-        isinstance(getattr(o, "_rule", None), KeyFormulas) for o in orders.values()
-    ):
-        raise ArgredError(
-            f"orders maps names to argred.Order objects, as in {{'size': Order('abs(x)')}}. Got {orders!r}."
-        )
-    return {name: order._rule for name, order in orders.items()}
+    if isinstance(orders, Mapping) and all(isinstance(getattr(o, "_rule", None), KeyFormulas) for o in orders.values()):
+        return {name: order._rule for name, order in orders.items()}
+    raise ArgredError(f"orders maps names to argred.Order objects, as in {{'size': Order('abs(x)')}}. Got {orders!r}.")
 
 
 def uses_argred(t_unit: lp.TranslationUnit) -> bool:

@@ -120,7 +120,7 @@ def _check_cut(kernel: lp.LoopKernel, before: list[Instruction], after: list[Ins
         for side in (before, after)
     ]
     if shared := stored[0] & stored[1] - {None}:
-        raise refuse(f"temporaries on both sides share the storage '{min(shared)}'")
+        raise refuse(f"temporaries on both sides share the storage '{min(map(str, shared))}'")
 
 
 def _copied_along(kernel: lp.LoopKernel, name: str) -> list[str]:
@@ -150,8 +150,10 @@ def _sizes_of(array: Any) -> frozenset[str]:
 
 
 def _part(kernel: lp.LoopKernel, before: list[Instruction], part: list[Instruction], after: list[Instruction]) -> Any:
+    """The kernel of the instructions *part*, with arguments for what it shares with those *before* and *after*."""
     earlier, written, ids = written_by(before), written_by(part), {insn.id for insn in part}
     args, temporaries, prefixes = [], {}, {}
+    tv: Any
     for name, tv in kernel.temporary_variables.items():
         if not _users(kernel, part, name):
             continue
@@ -167,12 +169,10 @@ def _part(kernel: lp.LoopKernel, before: list[Instruction], part: list[Instructi
 
     def with_prefix(node: Expr) -> Expr | None:
         if isinstance(node, p.Subscript) and node.aggregate.name in prefixes:
-            return p.Subscript(
-                node.aggregate, (*prefixes[node.aggregate.name], *transform(node.index_tuple, with_prefix))
-            )
-        return (
-            p.Subscript(node, prefixes[node.name]) if isinstance(node, p.Variable) and prefixes.get(node.name) else None
-        )
+            index = transform(node.index_tuple, with_prefix)
+            return p.Subscript(node.aggregate, (*prefixes[node.aggregate.name], *index))
+        has_prefix = isinstance(node, p.Variable) and prefixes.get(node.name)
+        return p.Subscript(node, prefixes[node.name]) if has_prefix else None
 
     instructions = [
         insn.with_transformed_expressions(lambda e: transform(e, with_prefix)).copy(

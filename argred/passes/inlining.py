@@ -8,6 +8,7 @@ from typing import Any
 
 import loopy as lp
 import pymbolic.primitives as p
+from constantdict import constantdict
 from pytools import UniqueNameGenerator
 
 from argred.callables import as_kernel_call
@@ -20,7 +21,7 @@ from argred.compat.names import (
     get_kw_pos_association,
     resolve_callables,
 )
-from argred.errors import ArgredError
+from argred.errors import ArgredError, instruction_error
 from argred.ir import domains
 from argred.ir.builder import Builder, Fragment, Instruction
 from argred.ir.expressions import Expr, dependencies, substitute, transform
@@ -60,27 +61,22 @@ def to_step_form(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
 
 def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp.TranslationUnit:
     """Inline the calls to the *wanted* callables, and then those that the inlining has brought in."""
-    table = dict(t_unit.callables_table)
+    table: dict[Any, Any] = dict(t_unit.callables_table)
     fresh_name = UniqueNameGenerator(set(map(str, table)))
     pending = [str(name) for name, clbl in table.items() if isinstance(clbl, lp.CallableKernel) and not wanted(clbl)]
     while pending:
         name = pending.pop()
-        kernel: Any = table[name].subkernel
-        calls = [
-            insn
-            for insn in kernel.instructions
-            if isinstance(insn, lp.CallInstruction) and isinstance(insn.expression, p.Call)
-        ]
-        for insn_id, clbl in [(insn.id, table.get(insn.expression.function.name)) for insn in calls]:
-            if clbl is None or not wanted(clbl):
+        kernel = table[name].subkernel
+        for call in kernel.instructions:
+            is_call = isinstance(call, lp.CallInstruction) and isinstance(call.expression, p.Call)
+            if not is_call or not wanted(clbl := table.get(call.expression.function.name)):
                 continue
-            insn = as_kernel_call(kernel.id_to_insn[insn_id])
+            insn = as_kernel_call(kernel.id_to_insn[call.id])
             if isinstance(clbl, Callee):
                 helpers = {old: fresh_name(str(old)) for old in clbl.helpers}
                 table.update({new: _calling(clbl.helpers[old], helpers).with_name(new) for old, new in helpers.items()})
-                kernel = inline_call(
-                    kernel, insn, lp.expand_subst(_calling(lp.CallableKernel(clbl.kernel), helpers).subkernel)
-                )
+                callee = _calling(lp.CallableKernel(clbl.kernel), helpers).subkernel
+                kernel = inline_call(kernel, insn, lp.expand_subst(callee))
             elif isinstance(clbl, lp.CallableKernel):
                 kernel = inline_call(kernel, insn, clbl.subkernel)
             else:
@@ -90,7 +86,7 @@ def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp
         if kernel is not table[name].subkernel:
             table[name] = table[name].copy(subkernel=kernel.copy(state=lp.KernelState.INITIAL))
             pending.append(name)
-    t_unit = t_unit.copy(callables_table=type(t_unit.callables_table)(table))
+    t_unit = t_unit.copy(callables_table=constantdict(table))
     return filter_reachable_callables(resolve_callables(t_unit)) if t_unit.entrypoints else t_unit
 
 
@@ -114,6 +110,7 @@ def inline_call(kernel: lp.LoopKernel, insn: Instruction, callee: lp.LoopKernel)
     positions, _ = get_kw_pos_association(callee)
     bindings: dict[str, Expr] = {}
     views: dict[str, SubArrayRef] = {}
+    indices = kernel.all_inames() | kernel.all_params()
     for arg in callee.args:
         value = passed[positions[arg.name]]
         if isinstance(value, SubArrayRef):
@@ -122,10 +119,7 @@ def inline_call(kernel: lp.LoopKernel, insn: Instruction, callee: lp.LoopKernel)
         elif (
             arg.name in callee.all_params()
             or (isinstance(value, p.Variable) and value.name not in insn.assignee_var_names())
-            or (
-                dependencies(value) <= kernel.all_inames() | kernel.all_params()
-                and arg.dtype in (None, kernel.index_dtype)
-            )
+            or (dependencies(value) <= indices and arg.dtype in (None, kernel.index_dtype))
         ):
             bindings[arg.name] = value
         else:
@@ -157,19 +151,17 @@ def _bind_sizes(domain: domains.Domain, bindings: dict[str, Expr], insn: Instruc
     for name in sizes:
         domain = domains.bind(domain, f"@{name}", bindings[name])
         if domain is None:
-            raise ArgredError(
-                f"instruction '{insn.id}': the size {bindings[name]} is not affine. Assign it to a temporary."
-            )
+            raise instruction_error(insn.id, f"the size {bindings[name]} is not affine", "Assign it to a temporary")
     return domain
 
 
 def _through_views(expr: Expr, views: dict[str, SubArrayRef], kernel: lp.LoopKernel) -> Expr:
+    """*expr* with each element of a callee's array as that of the caller's, whose slice is in *views*."""
+
     def element(name: str, index: tuple[Expr, ...]) -> Expr:
         view = views[name]
-        starts = [domains.first_value(kernel, v.name) for v in view.swept_inames]
-        places = {
-            v.name: i + start if start else i for v, i, start in zip(view.swept_inames, index, starts, strict=True)
-        }
+        starts = {v.name: domains.first_value(kernel, v.name) for v in view.swept_inames}
+        places = {iname: i + start if start else i for (iname, start), i in zip(starts.items(), index, strict=True)}
         subscript = substitute(view.subscript, places)
         return subscript if kernel.get_var_descriptor(subscript.aggregate.name).shape != () else subscript.aggregate
 

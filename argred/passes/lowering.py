@@ -29,8 +29,7 @@ from argred.ir.instructions import expressions_of
 from argred.keys.calls import ExpandedKey, expand_key
 from argred.mappers import KeyFormulas, normalize
 from argred.passes import guards, repairs
-from argred.passes.deferral import drop_reservations, reserve_callees
-from argred.passes.isolation import isolate, restore_bounds
+from argred.passes.deferral import drop_reservations, isolate, reserve_callees, restore_bounds
 from argred.passes.outlining import expand_to_loop, outline_reductions
 from argred.passes.splitting import separate_loops
 from argred.sites import ArgReduction, ReductionSite, site_ids
@@ -66,7 +65,7 @@ def on_rewrite(
     return _awaiting_preprocessing(t_unit.copy(callables_table=constantdict(callables)).with_kernel(kernel))
 
 
-def after_each_transform(before: lp.LoopKernel, kernel: RewrittenKernel, changed: AbstractSet[str]) -> lp.LoopKernel:
+def after_each_transform(before: lp.LoopKernel, kernel: Any, changed: AbstractSet[str]) -> lp.LoopKernel:
     """2. Whenever a rewritten kernel is copied with new values for the fields *changed*."""
     # At once, because loopy acts on the tag before it asks argred again.
     if "inames" in changed:

@@ -203,11 +203,8 @@ class _Interface:
         self.swept_axes.update({access.name: [] for access in accesses if access.name in self.names - arrays})
         in_callee = self.in_callee(everything)
         shapes = tuple(arg.shape for arg in self.args if isinstance(arg, lp.ArrayArg))
-        bounds = {
-            n
-            for d in domains.inner_domains(kernel, site.inner_inames, site.insn.within_inames)
-            for n in domains.parameters_of(d)
-        }
+        loops = domains.inner_domains(kernel, site.inner_inames, site.insn.within_inames)
+        bounds = {name for domain in loops for name in domains.parameters_of(domain)}
         sizes = dependencies(tuple(kernel.temporary_variables[name].shape for name in site.scratch))
         for name in sorted(((dependencies(in_callee) | bounds | sizes) & self.names | dependencies(shapes)) - arrays):
             self.args.append(lp.ValueArg(name))

@@ -104,9 +104,8 @@ def keep_empty_rows(kernel: lp.LoopKernel, *, only_ragged: bool = False) -> lp.L
     """
     rows = {insn.within_inames for insn in kernel.instructions if ArgResult() in insn.tags}
     for outer in sorted(rows, key=lambda inames: (len(inames), sorted(inames))):
-        split = kernel.copy(
-            domains=[part for d in kernel.domains for part in _split_domain(kernel, d, outer, only_ragged)]
-        )
+        parts = [part for domain in kernel.domains for part in _split_domain(kernel, domain, outer, only_ragged)]
+        split = kernel.copy(domains=parts)
         if not has_branching_domains(split):
             kernel = split
     return kernel
@@ -179,20 +178,14 @@ def follow_leader(kernel: lp.LoopKernel) -> lp.LoopKernel:
             present = local_axes(insn.within_inames)
             missing = {name for tag, name in local_axes(leader.within_inames).items() if tag not in present}
             reads_result = insn.read_dependency_names() & shared.intersection(leader.assignee_var_names())
-            if missing and (
-                reads_result or (ArgResult() not in leader.tags and shared.intersection(insn.assignee_var_names()))
-            ):
+            writes_shared = ArgResult() not in leader.tags and shared.intersection(insn.assignee_var_names())
+            if missing and (reads_result or writes_shared):
                 instructions[insn.id] = insn.copy(within_inames=insn.within_inames | missing)
                 pending.append(instructions[insn.id])
     # loopy takes a store by one work-item of a group for a race.
-    alone = {
-        f"write_race({i})"
-        for i, insn in instructions.items()
-        if ArgResult() in insn.tags or insn is not kernel.id_to_insn[i]
-    }
-    return kernel.copy(
-        instructions=list(instructions.values()), silenced_warnings=alone.union(kernel.silenced_warnings)
-    )
+    alone = [i for i, insn in instructions.items() if ArgResult() in insn.tags or insn is not kernel.id_to_insn[i]]
+    silenced = {f"write_race({i})" for i in alone}.union(kernel.silenced_warnings)
+    return kernel.copy(instructions=list(instructions.values()), silenced_warnings=silenced)
 
 
 def unpack_vectors(kernel: lp.LoopKernel) -> lp.LoopKernel:

@@ -16,7 +16,7 @@ from argred.ir.builder import Builder
 from argred.ir.expressions import nodes
 from argred.ir.instructions import expressions_of
 from argred.mappers import needs_rewriting
-from argred.sites import ArgResult, ReductionSite, declare, site_ids
+from argred.sites import ArgResult, ReductionSite, declare, is_site, site_ids
 
 
 def split_reduction_inward(
@@ -94,13 +94,9 @@ def separate_loops(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """
     for insn_id in site_ids(kernel):
         insn = kernel.id_to_insn[insn_id]
-        earlier = [
-            kernel.id_to_insn[i] for i in find_recursive_dependencies(kernel, frozenset([insn_id])) if i != insn_id
-        ]
-        for other in [
-            *earlier,
-            *(i for i in kernel.instructions if insn_id in i.depends_on and i.id not in site_ids(kernel)),
-        ]:
+        needed = find_recursive_dependencies(kernel, frozenset([insn_id]))
+        users = [i for i in kernel.instructions if insn_id in i.depends_on and not is_site(i)]
+        for other in [*(kernel.id_to_insn[i] for i in needed if i != insn_id), *users]:
             later = other if insn_id in other.depends_on else insn
             shared = kernel.id_to_insn[insn_id].reduction_inames() & kernel.id_to_insn[other.id].reduction_inames()
             if shared and not any(shared & i.within_inames for i in kernel.instructions):
