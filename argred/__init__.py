@@ -20,10 +20,11 @@ from argred.api import (
     topk,
 )
 from argred.arrays.shuffling import Preshuffled
+from argred.codegen import generate_code
 from argred.compat.reductions import parse_reduction as _parse_reduction
 from argred.errors import ArgredError
 from argred.orders import Order
-from argred.passes.creation import generate_code, make_kernel, rewrite
+from argred.passes.creation import make_kernel, rewrite
 from argred.passes.extraction import extract
 from argred.passes.inlining import inline_callees
 from argred.passes.registration import get_argmax_kernel, get_argmin_kernel, register_callable_kernel

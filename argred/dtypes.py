@@ -5,25 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import pymbolic.primitives as p
 
+from argred.compat.c_expressions import Spelling, declare_type
 from argred.errors import DtypeError
 from argred.ir.expressions import Expr
-
-
-class Spelling(NamedTuple):
-    """How a target's source names, reads and writes an element in global memory, where loopy's way will not do.
-
-    In the templates, ``{element}`` is the element and ``{address}`` a pointer to it. What is *None* is left to loopy.
-    """
-
-    load: str
-    store: str | None = None  # of ``{value}``
-    name: str | None = None
-    header: str | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +69,9 @@ _RECORDS = (
     ElementType(_FLOAT32, _FLOAT32, _FLOAT32, _INFINITIES, has_nan=True),
     ElementType(_FLOAT64, _FLOAT64, _FLOAT64, _INFINITIES, has_nan=True),
 )  # fmt: skip
+
+for _record in _RECORDS:
+    declare_type(_record.storage, _record.key, _record.spellings)
 
 #: The names of the types that have an order.
 NAMES = tuple(record.storage.name for record in _RECORDS)

@@ -2,9 +2,8 @@
 
 from loopy.check import check_bounds
 from loopy.codegen import UnvectorizableError
-from loopy.codegen.control import generate_code_for_sched_index
 from loopy.diagnostic import CannotBranchDomainTree, TypeInferenceFailure
-from loopy.expression import VectorizabilityChecker, dtype_to_type_context
+from loopy.expression import VectorizabilityChecker
 from loopy.kernel.array import FixedStrideArrayDimTag, VectorArrayDimTag
 from loopy.kernel.creation import apply_single_writer_dependency_heuristic
 from loopy.kernel.data import (
@@ -14,7 +13,6 @@ from loopy.kernel.data import (
     IlpBaseTag,
     Iname,
     LocalInameTagBase,
-    UnrollHintTag,
     UnrollTag,
     VectorizeTag,
     parse_tag,
@@ -44,7 +42,6 @@ from loopy.symbolic import (
     get_start_subscript_from_sar,
     parse,
 )
-from loopy.target.c import CExpression, DTypeRegistryWrapper, FunctionDeclarationWrapper
 from loopy.tools import LoopyKeyBuilder
 from loopy.translation_unit import (
     CallablesInferenceContext,

@@ -20,7 +20,8 @@ from loopy.target import DummyHostASTBuilder
 from loopy.target.c.c_execution import CExecutor, _KernelInfo
 from pytools import memoize_method
 
-from argred.codegen import HALF, MARK, DeviceCode, EveryStage, HalfAsFloat, blank_instance, mixed_in
+from argred.compat.c_expressions import held_as
+from argred.compat.c_functions import MARK, DeviceCode, EveryStage, HeldTypes, blank_instance, mixed_in
 from argred.errors import ArgredError, DtypeError, instruction_error
 
 _IGNORE_NAN = ("-cl-fast-relaxed-math", "-cl-finite-math-only", "-ffast-math", "-ffinite-math-only", "-Ofast")
@@ -138,7 +139,7 @@ class Extension:
         return self.base.preprocess(self, self.repair(kernel) if self.repair else kernel)
 
     def get_dtype_registry(self) -> Any:
-        return HalfAsFloat(self.base.get_dtype_registry(self))
+        return HeldTypes(self.base.get_dtype_registry(self))
 
     def get_device_ast_builder(self) -> Any:
         return mixed_in(DeviceCode, self.base.get_device_ast_builder(self).__class__)(self)
@@ -150,8 +151,9 @@ class Extension:
     def pre_codegen_entrypoint_check(self, kernel: lp.LoopKernel, callables_table: Any) -> None:
         warn_of_build_options(kernel.name, self, kernel.options.build_options)
         for arg in kernel.args:
-            if isinstance(arg, lp.ValueArg) and arg.dtype == HALF:
-                raise DtypeError(f"argument '{arg.name}': float16 is for arrays. Pass this scalar as float32.")
+            if isinstance(arg, lp.ValueArg) and held_as(arg.dtype) != arg.dtype:
+                stored, held = arg.dtype.numpy_dtype, held_as(arg.dtype).numpy_dtype
+                raise DtypeError(f"argument '{arg.name}': {stored} is for arrays. Pass this scalar as {held}.")
         _check_array_types(kernel, callables_table)
         self.base.pre_codegen_entrypoint_check(self, kernel, callables_table)
 

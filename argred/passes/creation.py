@@ -59,11 +59,6 @@ def rewrite(
     return t_unit
 
 
-def generate_code(t_unit: lp.TranslationUnit) -> str:
-    """The device source of *t_unit*, for its target. Arg-reductions are rewritten first."""
-    return str(lp.generate_code_v2(rewrite(t_unit)).device_code())
-
-
 def check_unit(t_unit: object, function: str) -> None:
     """Refuse anything but a translation unit as the argument of the public *function*."""
     if not isinstance(t_unit, lp.TranslationUnit):

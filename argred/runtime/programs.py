@@ -24,7 +24,8 @@ import pymbolic
 import pyopencl as cl
 from pytools.persistent_dict import PersistentDict
 
-from argred.compat.names import CallKernel, get_insn_ids_for_block_at, get_kernel_arg_info, get_subkernel_arg_info
+from argred.compat.c_functions import source_and_arguments
+from argred.compat.names import CallKernel, get_insn_ids_for_block_at, get_kernel_arg_info
 from argred.compat.targets import build_c_function, source_fingerprint, warn_of_build_options, warn_of_subnormals
 from argred.errors import DtypeError
 from argred.ir.expressions import Expr
@@ -83,15 +84,16 @@ def linearized(recipe: Recipe, machine: Machine) -> tuple[lp.TranslationUnit, li
 def _generate(recipe: Recipe, machine: Machine) -> _Generated:
     t_unit, launches = linearized(recipe, machine)
     kernel, stages = t_unit.default_entrypoint, []
+    source, passed = source_and_arguments(t_unit)
     for position, call in enumerate(kernel.linearization):
         if isinstance(call, CallKernel):
             ids = get_insn_ids_for_block_at(kernel.linearization, position)
             groups, items = kernel.get_grid_sizes_for_insn_ids_as_exprs(ids, t_unit.callables_table)
-            arguments = tuple(get_subkernel_arg_info(kernel, call.kernel_name).passed_names)
+            arguments = passed[call.kernel_name]
             stages.append(_Stage(call.kernel_name, arguments, groups[0] if groups else 1, items[0] if items else 1))
     in_memory = (tv for tv in kernel.temporary_variables.values() if tv.address_space == lp.AddressSpace.GLOBAL)
     return _Generated(
-        lp.generate_code_v2(t_unit).device_code(),
+        source,
         tuple(stages),
         Signature.of(kernel),
         {tv.name: tv.nbytes for tv in in_memory},

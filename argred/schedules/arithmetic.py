@@ -79,7 +79,9 @@ def bits_for(count: int) -> int:
 
 
 def shift_left(x: Expr, bits: Expr) -> Expr:
-    return product(x, 1 << bits) if is_known(bits) else p.LeftShift(x, bits)
+    if is_known(bits):
+        return product(x, 1 << bits)
+    return 0 if is_known(x) and x == 0 else p.LeftShift(x, bits)
 
 
 def shift_right(x: Expr, bits: Expr) -> Expr:

@@ -16,7 +16,7 @@ from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Grid, Let, Results, RowTile, Schedule, Shape, Task
 from argred.schedules.tracker import Tracker
-from argred.schedules.writer import Bindings, Writer, items
+from argred.schedules.writer import LANEWISE, Bindings, Writer, items
 
 _MAX_STEPS = 1 << 24  # in a block, so that an offset in it has 32 bits
 
@@ -190,7 +190,7 @@ def _unpack(w: Writer, tracker: Tracker, n_vectors: Expr, size: int) -> tuple[Ex
     )
     with w.loop("v", n_vectors) as v:
         for target, source in ((values, tracker.values), (tickets, tracker.tickets)):
-            with w.lanes(tracker.width, "unr") as (lane,):
+            with w.lanes(tracker.width, LANEWISE) as (lane,):
                 w.assign(target[v * tracker.width + lane], source[v, lane])
     return values, tickets
 

@@ -180,7 +180,7 @@ class GpuSchedule(Schedule):
         address, width = w.function(Address("argred_address")), self._width(problem)
         heads = []
         for stream in self._wide_streams(problem):
-            place = w.let("address", address(substitute(stream, at)), np.uint32)
+            place = w.let("address", address(substitute(stream, at)), np.int32)
             element = shift_right(place, problem.element_dtype(stream).itemsize.bit_length() - 1)
             heads.append(w.small("to_align", p.BitwiseAnd((width - element, width - 1))))
         agree = all_of(*(p.Comparison(head, "==", heads[0]) for head in heads[1:]))

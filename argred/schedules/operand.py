@@ -18,7 +18,7 @@ from argred.ir.domains import Box
 from argred.ir.expressions import Converted, Expr, dependencies, is_true, minimum, nodes, transform
 from argred.schedules.arithmetic import ceil_div, evaluate, is_known, product
 from argred.schedules.problem import Problem
-from argred.schedules.writer import ROLLED, Bindings, Writer, item
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer, item
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ class Tile:
     def __init__(self, w: Writer, problem: Problem, at: Bindings, axes: Sequence[Axis], terms: int = 1) -> None:
         self.w, self.problem, self.at, self.axes = w, problem, at, tuple(axes)
         self.term_tag = f"unr_hint.{terms}" if terms > 1 else None
+        # Aligned vectors are a GPU's, which loads them whole but computes lane by lane.
+        self.lane_tag = "unr" if any(axis.aligned for axis in axes) else LANEWISE
         self.stored: dict[Expr, _Stored] = {}
         self.type_of = problem.type_of
         self.starts = {axis: w.temporary(f"{axis.iname}_start", w.index_dtype, (axis.count,)) for axis in axes}
@@ -111,7 +113,7 @@ class Tile:
         values = known if known is not None and is_ready else declare("values", dtype)
         flags = None if is_true(found) else declare("is_candidate", flag_dtype)
         if flags or not is_ready:
-            with self._each(self.axes, "unr") as place:
+            with self._each(self.axes, self.lane_tag) as place:
                 if not is_ready:
                     # The operand wraps around in its own type, however wide the lanes are.
                     own = self.problem.dtypes.value
@@ -170,13 +172,13 @@ class Tile:
             stored = self.problem.element_dtype(subscript)
             target = self._declare(f"{subscript.aggregate.name}_tile", stored, axes)
             wide = next((a for a in axes if a.width > 1 and self.problem.is_contiguous(subscript, a.iname)), None)
-            with self._each(axes, "vec" if wide else "unr") as place:
+            with self._each(axes, "vec" if wide else self.lane_tag) as place:
                 value = self._bind(subscript, _Place(place.slots, ()) if wide else place, at)
                 if wide:
                     name = f"argred_load{'_aligned' * wide.aligned}_{stored.name}x{wide.width}"
-                    value = self.w.function(VectorLoad(name, wide.width, wide.aligned))(value)
+                    value = self.w.function(VectorLoad(name, width=wide.width, aligned=wide.aligned))(value)
                 elif self._would_gather(subscript):
-                    value = self.w.function(LaneLoad(f"argred_load_{stored.name}", 1, False))(value)
+                    value = self.w.function(LaneLoad(f"argred_load_{stored.name}"))(value)
                 self.w.assign(target.at(place), value)
             self.stored[subscript] = target
         return expr
@@ -205,10 +207,10 @@ class Tile:
             scalars = self._scalars_in_vector_term(node.expr, dtype) if any(a.width > 1 for a in total.axes) else None
             for scalar in scalars or ():
                 target = self._declare("scalar", dtype, self._axes_of(scalar))
-                with self._each(target.axes, "unr") as place:
+                with self._each(target.axes, self.lane_tag) as place:
                     w.assign(target.at(place), self._bind(scalar, place, at))
                 self.stored[scalar] = target
-            with self._each(total.axes, "unr" if scalars is None else "vec") as place:
+            with self._each(total.axes, self.lane_tag if scalars is None else "vec") as place:
                 addend = self._bind(node.expr, place, at)
                 w.assign(total.at(place), total.at(place) + (addend if scalars is None else _without_squares(addend)))
         self.stored = {**outside, node: total}

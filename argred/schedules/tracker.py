@@ -12,7 +12,7 @@ import pymbolic.primitives as p
 from argred.ir.expressions import Expr, choose, less
 from argred.ordering import Candidate, Comparator
 from argred.schedules.problem import Problem
-from argred.schedules.writer import Writer, item
+from argred.schedules.writer import LANEWISE, Writer, item
 
 
 def same_width_integer(dtype: np.dtype) -> np.dtype:
@@ -90,10 +90,11 @@ class Tracker:
 
     def search(self, values: Expr, flags: Expr | None, count: int, first_ticket: Expr) -> None:
         """Start afresh, and offer ``values[0, :count]`` under consecutive tickets."""
-        self.reset((), first_ticket)
         given = int(not self.problem.may_skip)
         if given:  # NVIDIA's compiler turns a comparison with infinity into a min that rewrites a NaN's bits
-            self.w.assign(self.values, values[0, 0])
+            self.w.assign_all((self.values, self.tickets), (values[0, 0], first_ticket))
+        else:
+            self.reset(())
         with self.w.loop("element", count - given, "unr_hint") as element:
             self.update((), values, flags, (0, element + given), first_ticket + element + given)
 
@@ -108,9 +109,12 @@ class Tracker:
                 with w.loop("u", unroll, "unr_hint") as u, w.lanes(self.width) as lane:
                     new, top = values[(u, *lane)], self.values[lane]
                     w.assign(top, self._if_candidate(new, None, order.better(new, top, dtype, new, top), top))
-            peak = w.let("peak", self.values[0], dtype)
-            with w.lanes(self.width, "unr") as lane:
-                w.assign(peak, order.better(self.values[lane], peak, dtype, self.values[lane], peak))
+            peak, width = self.values, self.width
+            while width := width // 2:
+                wider, peak = peak, w.vectors("peak", dtype, (), width)
+                with w.lanes(width, LANEWISE) as lane:
+                    low, high = wider[sum(lane)], wider[width + sum(lane)]
+                    w.assign(item(peak, *lane), order.better(high, low, dtype, high, low))
             if self.problem.segments:  # an equal value may have the better index
                 w.assign(answer, order.better(best.value, peak, dtype, False, True))
             else:
@@ -131,9 +135,9 @@ class Tracker:
             for name in ("fold_value", "fold_offset", "lane_number", "last_start")
         )
         last_start = w.let("last", last_start, offset_dtype)
-        with w.lanes(width, "unr") as lane:
+        with w.lanes(width, LANEWISE) as lane:
             w.assign(lanes[lane], lane[0])
-        with w.lanes(width, "vec" if dtype == self.dtype else "unr") as lane:
+        with w.lanes(width, "vec" if dtype == self.dtype else LANEWISE) as lane:
             w.assign_all((values[lane], offsets[lane]), (self.values[slot + lane], self.tickets[slot + lane]))
         with w.lanes(width) as lane:
             w.assign(limit[lane], last_start)
@@ -163,7 +167,7 @@ def _halve(
     """Let the two halves of a vector compete."""
     types = (dtype, same_width_integer(dtype))
     low, high, out = ([w.vectors(name, t, (), width) for t in types] for name in ("low", "high", "folded"))
-    with w.lanes(width, "unr") as lane:
+    with w.lanes(width, LANEWISE) as lane:
         for first, half in ((0, low), (width, high)):
             w.assign_all([item(v, *lane) for v in half], [v[first + sum(lane)] for v in (values, offsets)])
     _compete(w, comparator, dtype, low, high, out, width, may_skip)
@@ -200,7 +204,7 @@ def fold_square(w: Writer, tracker: Tracker) -> Expr:
         types = (tracker.dtype, tracker.ticket_dtype)
         even, odd, out = ([w.vectors(name, t, (), width) for t in types] for name in ("even", "odd", "folded"))
         for side in (0, 1):
-            with w.loop("lane", width // 2, "unr") as lane:
+            with w.loop("lane", width // 2, LANEWISE) as lane:
                 for parity, vectors in enumerate((even, odd)):
                     sources = [array[2 * pair + side, 2 * lane + parity] for array in arrays]
                     w.assign_all([vector[side * width // 2 + lane] for vector in vectors], sources)

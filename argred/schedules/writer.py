@@ -12,6 +12,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.callables import StepKind, add_step
+from argred.compat.c_vectors import LaneTag
 from argred.compat.names import ResolvedFunction, flatten
 from argred.ir.builder import Builder, Instruction
 from argred.ir.calls import by_address
@@ -24,6 +25,8 @@ Bindings = dict[str, Expr]
 
 #: The tag that keeps a compiler from unrolling a loop, which on a GPU would cost registers.
 ROLLED = "unr_hint.1"
+#: The tag of a loop over lanes that does more than loopy can vectorise. What code generation cannot either is unrolled.
+LANEWISE: Any = LaneTag()
 
 
 def item(array: Expr, *index: Expr) -> Expr:
@@ -50,12 +53,12 @@ class Writer(Builder):
         value = flatten(value)
         if is_known(value):
             return value
+        scalars = {arg.name: arg for arg in self.kernel.args if isinstance(arg, lp.ValueArg)}
         if isinstance(value, p.Variable):
-            named = self.temporaries.get(value.name)
+            named = self.temporaries.get(value.name) or scalars.get(value.name)
             if (named.dtype.numpy_dtype if named else self.arguments.get(value.name, [None])[0]) == dtype:
                 return value
-        scalars = {arg.name for arg in self.kernel.args if isinstance(arg, lp.ValueArg)}
-        if not self.arguments or not dependencies(value) <= scalars | self.arguments.keys():
+        if not self.arguments or not dependencies(value) <= scalars.keys() | self.arguments.keys():
             return self.let(name, value, dtype)
         # Where the host computes the grid, it computes this too: an argument costs a GPU no register.
         known = next((other for other, formula in self.arguments.items() if formula == (dtype, value)), None)

@@ -73,7 +73,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
   long last;
   int last_0;
   int16 last_start;
-  long length;
   long length_0;
   float8 low;
   int8 low_0;
@@ -96,7 +95,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
   int2 no_2;
   long offset_count;
   long offset_share;
-  char out_found_0;
   long part;
   long part_count;
   long part_share;
@@ -122,222 +120,134 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
   char wins_3;
 
   inner = (long) (((n < 0) ? 0 : n));
-  length = (long) (((m < 0) ? 0 : m));
-  to_fill = (long) ((ulong) (32) / (ulong) (((inner < 1) ? (long) (1) : inner)));
-  room = (long) ((ulong) (32) / (ulong) (((inner < 1) ? (long) (1) : inner)));
-  parts = ((((to_fill < room) ? to_fill : room) < 1) ? (long) (1) : ((to_fill < room) ? to_fill : room));
-  crews = ((parts < 32) ? parts : (long) (32));
-  members = (long) ((ulong) (32) / (ulong) (crews));
+  to_fill = (long) (32UL / (ulong) (((inner < 1) ? 1L : inner)));
+  room = (long) (32UL / (ulong) (((inner < 1) ? 1L : inner)));
+  parts = ((((to_fill < room) ? to_fill : room) < 1) ? 1L : ((to_fill < room) ? to_fill : room));
+  crews = ((parts < 32) ? parts : 32L);
+  members = (long) (32UL / (ulong) (crews));
   crew = (long) ((ulong) (gid(0)) / (ulong) (members));
-  member = gid(0) + -1 * crew * members;
-  part_share = (long) ((ulong) (parts + crews + -1) / (ulong) (crews));
+  member = gid(0) - crew * members;
+  part_share = (long) ((ulong) (parts + crews - 1) / (ulong) (crews));
   first_part = crew * part_share;
-  part_count = ((((part_share < parts + -1 * first_part) ? part_share : parts + -1 * first_part) < 0) ? (long) (0) : ((part_share < parts + -1 * first_part) ? part_share : parts + -1 * first_part));
+  part_count = ((((part_share < parts - first_part) ? part_share : parts - first_part) < 0) ? 0L : ((part_share < parts - first_part) ? part_share : parts - first_part));
   n_part_step = (int) (part_count);
-  for (int part_step = 0; part_step <= -1 + n_part_step; ++part_step)
+  for (int part_step = 0; part_step < n_part_step; ++part_step)
   {
     part = first_part + part_step;
     length_0 = (long) (((m < 0) ? 0 : m));
-    offset_share = (long) ((ulong) (length_0 + parts + -1) / (ulong) (parts));
+    offset_share = (long) ((ulong) (length_0 + parts - 1) / (ulong) (parts));
     first_offset = part * offset_share;
-    offset_count = ((((offset_share < length_0 + -1 * first_offset) ? offset_share : length_0 + -1 * first_offset) < 0) ? (long) (0) : ((offset_share < length_0 + -1 * first_offset) ? offset_share : length_0 + -1 * first_offset));
-    row_share = (long) ((ulong) (inner + members + -1) / (ulong) (members));
+    offset_count = ((((offset_share < length_0 - first_offset) ? offset_share : length_0 - first_offset) < 0) ? 0L : ((offset_share < length_0 - first_offset) ? offset_share : length_0 - first_offset));
+    row_share = (long) ((ulong) (inner + members - 1) / (ulong) (members));
     first_row = member * row_share;
-    row_count = ((((row_share < inner + -1 * first_row) ? row_share : inner + -1 * first_row) < 0) ? (long) (0) : ((row_share < inner + -1 * first_row) ? row_share : inner + -1 * first_row));
+    row_count = ((((row_share < inner - first_row) ? row_share : inner - first_row) < 0) ? 0L : ((row_share < inner - first_row) ? row_share : inner - first_row));
     n_row_step = (int) (row_count);
-    for (int row_step = 0; row_step <= -1 + n_row_step; ++row_step)
+    for (int row_step = 0; row_step < n_row_step; ++row_step)
     {
       row = first_row + row_step;
       best_value = INFINITY;
       best_index = -1;
       best_found = false;
       i_0 = (int) (row);
-      n_offset = (int) (((15 < offset_count) ? (long) (0) : offset_count));
-      for (int offset = 0; offset <= -1 + n_offset; ++offset)
+      n_offset = (int) (((15 < offset_count) ? 0L : offset_count));
+      for (int offset = 0; offset < n_offset; ++offset)
       {
         j_0 = (int) (first_offset + offset);
-        candidate_value = fabs(a[m * i_0 + j_0] + -(b[j_0]));
+        candidate_value = fabs(a[m * i_0 + j_0] - b[j_0]);
         candidate_index = j_0;
         candidate_found = true;
         argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, candidate_found, &(best_value), &(best_index), &(best_found));
       }
       has_vectors = (int) (15 < offset_count);
+      if (has_vectors > 0)
       {
-        int const if_has_vectors = 0;
-
-        if (-1 + has_vectors >= 0)
+        n_block = (int) ((long) ((ulong) (offset_count + 268435455) / 268435456UL));
+        for (int block = 0; block < n_block; ++block)
         {
-          n_block = (int) ((long) ((ulong) (offset_count + 268435455) / (ulong) (268435456)));
-          for (int block = 0; block <= -1 + n_block; ++block)
+          first = first_offset + block * 268435456;
+          count = ((268435456 < offset_count - block * 268435456) ? 268435456L : offset_count - block * 268435456);
+          start = ((first < first_offset + offset_count - 16) ? first : first_offset + offset_count - 16);
+          last = first + count - 16 - start;
+          steps = (long) ((ulong) (count + 15) / 16UL);
+          lane_value = INFINITY;
+          lane_ticket = 0;
+          n_step = (int) (steps);
+          for (int step = 0; step < n_step; ++step)
           {
-            first = first_offset + block * 268435456;
-            count = ((268435456 < offset_count + -1 * block * 268435456) ? (long) (268435456) : offset_count + -1 * block * 268435456);
-            start = ((first < first_offset + offset_count + -16) ? first : first_offset + offset_count + -16);
-            last = first + count + -16 + -1 * start;
-            steps = (long) ((ulong) (count + 15) / (ulong) (16));
-            lane_value = INFINITY;
-            lane_ticket = 0;
-            n_step = (int) (steps);
-            for (int step = 0; step <= -1 + n_step; ++step)
-            {
-              j_start[0] = (int) (start + (((step * 1 + 0) * 16 < last) ? (long) ((step * 1 + 0) * 16) : last));
-              a_tile[0] = vload16(0, &(a[m * i_0 + j_start[0]]));
-              b_tile[0] = vload16(0, &(b[j_start[0]]));
-              values[0].s0 = fabs(a_tile[0].s0 + -(b_tile[0].s0));
-              values[0].s1 = fabs(a_tile[0].s1 + -(b_tile[0].s1));
-              values[0].s2 = fabs(a_tile[0].s2 + -(b_tile[0].s2));
-              values[0].s3 = fabs(a_tile[0].s3 + -(b_tile[0].s3));
-              values[0].s4 = fabs(a_tile[0].s4 + -(b_tile[0].s4));
-              values[0].s5 = fabs(a_tile[0].s5 + -(b_tile[0].s5));
-              values[0].s6 = fabs(a_tile[0].s6 + -(b_tile[0].s6));
-              values[0].s7 = fabs(a_tile[0].s7 + -(b_tile[0].s7));
-              values[0].s8 = fabs(a_tile[0].s8 + -(b_tile[0].s8));
-              values[0].s9 = fabs(a_tile[0].s9 + -(b_tile[0].s9));
-              values[0].sa = fabs(a_tile[0].sa + -(b_tile[0].sa));
-              values[0].sb = fabs(a_tile[0].sb + -(b_tile[0].sb));
-              values[0].sc = fabs(a_tile[0].sc + -(b_tile[0].sc));
-              values[0].sd = fabs(a_tile[0].sd + -(b_tile[0].sd));
-              values[0].se = fabs(a_tile[0].se + -(b_tile[0].se));
-              values[0].sf = fabs(a_tile[0].sf + -(b_tile[0].sf));
-              ticket = step * 1 + 0;
-              wins = -1;
-              no = 0;
-              wins = ((lane_value == lane_value) ? ((values[0] >= lane_value) ? no : wins) : no);
-              tickets = ticket;
-              lane_value = ((wins < no) ? values[0] : lane_value);
-              lane_ticket = ((wins < no) ? tickets : lane_ticket);
-            }
-            last_0 = (int) (last);
-            lane_number.s0 = 0;
-            lane_number.s1 = 1;
-            lane_number.s2 = 2;
-            lane_number.s3 = 3;
-            lane_number.s4 = 4;
-            lane_number.s5 = 5;
-            lane_number.s6 = 6;
-            lane_number.s7 = 7;
-            lane_number.s8 = 8;
-            lane_number.s9 = 9;
-            lane_number.sa = 10;
-            lane_number.sb = 11;
-            lane_number.sc = 12;
-            lane_number.sd = 13;
-            lane_number.se = 14;
-            lane_number.sf = 15;
-            fold_value = lane_value;
-            fold_offset = lane_ticket;
-            last_start = last_0;
-            fold_offset = ((fold_offset * 16 < last_start) ? fold_offset * 16 : last_start) + lane_number;
-            low.s0 = fold_value.s0;
-            low_0.s0 = fold_offset.s0;
-            high.s0 = fold_value.s8;
-            high_0.s0 = fold_offset.s8;
-            low.s1 = fold_value.s1;
-            low_0.s1 = fold_offset.s1;
-            high.s1 = fold_value.s9;
-            high_0.s1 = fold_offset.s9;
-            low.s2 = fold_value.s2;
-            low_0.s2 = fold_offset.s2;
-            high.s2 = fold_value.sa;
-            high_0.s2 = fold_offset.sa;
-            low.s3 = fold_value.s3;
-            low_0.s3 = fold_offset.s3;
-            high.s3 = fold_value.sb;
-            high_0.s3 = fold_offset.sb;
-            low.s4 = fold_value.s4;
-            low_0.s4 = fold_offset.s4;
-            high.s4 = fold_value.sc;
-            high_0.s4 = fold_offset.sc;
-            low.s5 = fold_value.s5;
-            low_0.s5 = fold_offset.s5;
-            high.s5 = fold_value.sd;
-            high_0.s5 = fold_offset.sd;
-            low.s6 = fold_value.s6;
-            low_0.s6 = fold_offset.s6;
-            high.s6 = fold_value.se;
-            high_0.s6 = fold_offset.se;
-            low.s7 = fold_value.s7;
-            low_0.s7 = fold_offset.s7;
-            high.s7 = fold_value.sf;
-            high_0.s7 = fold_offset.sf;
-            wins_0 = -1;
-            no_0 = 0;
-            wins_0 = ((high_0 > low_0) ? ((low == low) ? ((high >= low) ? no_0 : wins_0) : no_0) : ((high == high) ? ((low >= high) ? wins_0 : no_0) : wins_0));
-            folded = ((wins_0 < no_0) ? high : low);
-            folded_0 = ((wins_0 < no_0) ? high_0 : low_0);
-            low_1.s0 = folded.s0;
-            low_2.s0 = folded_0.s0;
-            high_1.s0 = folded.s4;
-            high_2.s0 = folded_0.s4;
-            low_1.s1 = folded.s1;
-            low_2.s1 = folded_0.s1;
-            high_1.s1 = folded.s5;
-            high_2.s1 = folded_0.s5;
-            low_1.s2 = folded.s2;
-            low_2.s2 = folded_0.s2;
-            high_1.s2 = folded.s6;
-            high_2.s2 = folded_0.s6;
-            low_1.s3 = folded.s3;
-            low_2.s3 = folded_0.s3;
-            high_1.s3 = folded.s7;
-            high_2.s3 = folded_0.s7;
-            wins_1 = -1;
-            no_1 = 0;
-            wins_1 = ((high_2 > low_2) ? ((low_1 == low_1) ? ((high_1 >= low_1) ? no_1 : wins_1) : no_1) : ((high_1 == high_1) ? ((low_1 >= high_1) ? wins_1 : no_1) : wins_1));
-            folded_1 = ((wins_1 < no_1) ? high_1 : low_1);
-            folded_2 = ((wins_1 < no_1) ? high_2 : low_2);
-            low_3.s0 = folded_1.s0;
-            low_4.s0 = folded_2.s0;
-            high_3.s0 = folded_1.s2;
-            high_4.s0 = folded_2.s2;
-            low_3.s1 = folded_1.s1;
-            low_4.s1 = folded_2.s1;
-            high_3.s1 = folded_1.s3;
-            high_4.s1 = folded_2.s3;
-            wins_2 = -1;
-            no_2 = 0;
-            wins_2 = ((high_4 > low_4) ? ((low_3 == low_3) ? ((high_3 >= low_3) ? no_2 : wins_2) : no_2) : ((high_3 == high_3) ? ((low_3 >= high_3) ? wins_2 : no_2) : wins_2));
-            folded_3 = ((wins_2 < no_2) ? high_3 : low_3);
-            folded_4 = ((wins_2 < no_2) ? high_4 : low_4);
-            low_5 = folded_3.s0;
-            low_6 = folded_4.s0;
-            high_5 = folded_3.s1;
-            high_6 = folded_4.s1;
-            wins_3 = ((high_6 > low_6) ? low_5 == low_5 && !(high_5 >= low_5) : !(high_5 == high_5) || low_5 >= high_5);
-            folded_5 = (wins_3 ? high_5 : low_5);
-            folded_6 = (wins_3 ? high_6 : low_6);
-            j_1 = (int) (start + folded_6);
-            winner_value = folded_5;
-            winner_index = j_1;
-            winner_found = true;
-            argred_argmin_step_float32_int32(best_value, best_index, best_found, winner_value, winner_index, winner_found, &(best_value), &(best_index), &(best_found));
+            j_start[0] = (int) (start + ((step * 16 < last) ? (long) (step * 16) : last));
+            a_tile[0] = vload16(0, &(a[m * i_0 + j_start[0]]));
+            b_tile[0] = vload16(0, &(b[j_start[0]]));
+            values[0] = fabs(a_tile[0] - b_tile[0]);
+            ticket = step;
+            wins = -1;
+            no = 0;
+            wins = ((lane_value == lane_value) ? ((values[0] >= lane_value) ? no : wins) : no);
+            tickets = ticket;
+            lane_value = ((wins < no) ? values[0] : lane_value);
+            lane_ticket = ((wins < no) ? tickets : lane_ticket);
           }
+          last_0 = (int) (last);
+          lane_number = (int16) (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+          fold_value = lane_value;
+          fold_offset = lane_ticket;
+          last_start = last_0;
+          fold_offset = ((fold_offset * 16 < last_start) ? fold_offset * 16 : last_start) + lane_number;
+          low = fold_value.lo;
+          low_0 = fold_offset.lo;
+          high = fold_value.hi;
+          high_0 = fold_offset.hi;
+          wins_0 = -1;
+          no_0 = 0;
+          wins_0 = ((high_0 > low_0) ? ((low == low) ? ((high >= low) ? no_0 : wins_0) : no_0) : ((high == high) ? ((low >= high) ? wins_0 : no_0) : wins_0));
+          folded = ((wins_0 < no_0) ? high : low);
+          folded_0 = ((wins_0 < no_0) ? high_0 : low_0);
+          low_1 = folded.lo;
+          low_2 = folded_0.lo;
+          high_1 = folded.hi;
+          high_2 = folded_0.hi;
+          wins_1 = -1;
+          no_1 = 0;
+          wins_1 = ((high_2 > low_2) ? ((low_1 == low_1) ? ((high_1 >= low_1) ? no_1 : wins_1) : no_1) : ((high_1 == high_1) ? ((low_1 >= high_1) ? wins_1 : no_1) : wins_1));
+          folded_1 = ((wins_1 < no_1) ? high_1 : low_1);
+          folded_2 = ((wins_1 < no_1) ? high_2 : low_2);
+          low_3 = folded_1.lo;
+          low_4 = folded_2.lo;
+          high_3 = folded_1.hi;
+          high_4 = folded_2.hi;
+          wins_2 = -1;
+          no_2 = 0;
+          wins_2 = ((high_4 > low_4) ? ((low_3 == low_3) ? ((high_3 >= low_3) ? no_2 : wins_2) : no_2) : ((high_3 == high_3) ? ((low_3 >= high_3) ? wins_2 : no_2) : wins_2));
+          folded_3 = ((wins_2 < no_2) ? high_3 : low_3);
+          folded_4 = ((wins_2 < no_2) ? high_4 : low_4);
+          low_5 = folded_3.s0;
+          low_6 = folded_4.s0;
+          high_5 = folded_3.s1;
+          high_6 = folded_4.s1;
+          wins_3 = ((high_6 > low_6) ? low_5 == low_5 && !(high_5 >= low_5) : !(high_5 == high_5) || low_5 >= high_5);
+          folded_5 = (wins_3 ? high_5 : low_5);
+          folded_6 = (wins_3 ? high_6 : low_6);
+          j_1 = (int) (start + folded_6);
+          winner_value = folded_5;
+          winner_index = j_1;
+          winner_found = true;
+          argred_argmin_step_float32_int32(best_value, best_index, best_found, winner_value, winner_index, winner_found, &(best_value), &(best_index), &(best_found));
         }
       }
       is_partial = (int) (1 < parts);
+      if (is_partial > 0)
       {
-        int const if_is_partial = 0;
-
-        if (-1 + is_partial >= 0)
-        {
-          slot = row * parts + part;
-          partial_value[slot] = best_value;
-          partial_index[slot] = best_index;
-          partial_found[slot] = best_found;
-        }
+        slot = row * parts + part;
+        partial_value[slot] = best_value;
+        partial_index[slot] = best_index;
+        partial_found[slot] = best_found;
       }
       is_whole = (int) (parts < 2);
+      if (is_whole > 0)
       {
-        int const if_is_whole = 0;
-
-        if (-1 + is_whole >= 0)
-        {
-          out_found_0 = best_found;
-          argmin_value_0 = best_value;
-          argmin_index_0 = best_index;
-          v[i_0] = argmin_value_0;
-          ix[i_0] = argmin_index_0;
-        }
+        argmin_value_0 = best_value;
+        argmin_index_0 = best_index;
+        v[i_0] = argmin_value_0;
+        ix[i_0] = argmin_index_0;
       }
     }
   }
@@ -352,10 +262,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_1(__global in
   float best_value_0;
   int i_1;
   long inner_0;
-  long length_1;
   int n_part;
   int n_row_step_0;
-  char out_found_1;
   long parts_0;
   long room_0;
   long row_0;
@@ -363,25 +271,23 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_1(__global in
   long to_fill_0;
 
   inner_0 = (long) (((n < 0) ? 0 : n));
-  length_1 = (long) (((m < 0) ? 0 : m));
-  to_fill_0 = (long) ((ulong) (32) / (ulong) (((inner_0 < 1) ? (long) (1) : inner_0)));
-  room_0 = (long) ((ulong) (32) / (ulong) (((inner_0 < 1) ? (long) (1) : inner_0)));
-  parts_0 = ((((to_fill_0 < room_0) ? to_fill_0 : room_0) < 1) ? (long) (1) : ((to_fill_0 < room_0) ? to_fill_0 : room_0));
-  rows = ((1 < parts_0) ? inner_0 : (long) (0));
+  to_fill_0 = (long) (32UL / (ulong) (((inner_0 < 1) ? 1L : inner_0)));
+  room_0 = (long) (32UL / (ulong) (((inner_0 < 1) ? 1L : inner_0)));
+  parts_0 = ((((to_fill_0 < room_0) ? to_fill_0 : room_0) < 1) ? 1L : ((to_fill_0 < room_0) ? to_fill_0 : room_0));
+  rows = ((1 < parts_0) ? inner_0 : 0L);
   n_row_step_0 = (int) (rows);
-  for (int row_step_0 = 0; row_step_0 <= -1 + n_row_step_0; ++row_step_0)
+  for (int row_step_0 = 0; row_step_0 < n_row_step_0; ++row_step_0)
   {
     row_0 = (long) (row_step_0);
     best_value_0 = INFINITY;
     best_index_0 = -1;
     best_found_0 = false;
     n_part = (int) (parts_0);
-    for (int part_0 = 0; part_0 <= -1 + n_part; ++part_0)
+    for (int part_0 = 0; part_0 < n_part; ++part_0)
       argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, partial_value[row_0 * parts_0 + part_0], partial_index[row_0 * parts_0 + part_0], partial_found[row_0 * parts_0 + part_0], &(best_value_0), &(best_index_0), &(best_found_0));
     i_1 = (int) (row_0);
     argmin_value_1 = best_value_0;
     argmin_index_1 = best_index_0;
-    out_found_1 = best_found_0;
     v[i_1] = argmin_value_1;
     ix[i_1] = argmin_index_1;
   }

@@ -43,7 +43,6 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
   int lane_ticket;
   float lane_value;
   int last;
-  long length;
   long length_0;
   int level_0;
   int low;
@@ -51,7 +50,6 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
   int n_step;
   int n_turn;
   int offsets[2];
-  bool out_found_0;
   int partner;
   int piece_length;
   long pieces;
@@ -72,88 +70,79 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
   bool wins;
 
   inner = (long) (((n < 0) ? 0 : n));
-  length = (long) (((m < 0) ? 0 : m));
   item_0 = tIdx(x);
   high = item_0 >> 5;
-  low = item_0 + -1 * high * 32;
+  low = item_0 - high * 32;
   length_0 = (long) (((m < 0) ? 0 : m));
-  pieces = (long) ((unsigned long) (length_0 + 1073741823) / (unsigned long) (1073741824));
-  piece_length = (int) ((long) ((unsigned long) (length_0 + ((pieces < 1) ? (long) (1) : pieces) + -1) / (unsigned long) (((pieces < 1) ? (long) (1) : pieces))));
-  steps = (long) ((int) ((unsigned) (piece_length + 63) / (unsigned) (64)));
-  tiles = inner + 1 + -1;
-  turns = (long) ((unsigned long) (tiles + 7) / (unsigned long) (8));
+  pieces = (long) ((unsigned long) (length_0 + 1073741823) / 1073741824UL);
+  piece_length = (int) ((long) ((unsigned long) (length_0 + ((pieces < 1) ? 1L : pieces) - 1) / (unsigned long) (((pieces < 1) ? 1L : pieces))));
+  steps = (long) ((int) ((unsigned) (piece_length + 63) / 64U));
+  tiles = inner;
+  turns = (long) ((unsigned long) (tiles + 7) / 8UL);
   first_tile = bIdx(x);
   first_row = first_tile + high;
-  n_turn = (int) (((bIdx(x) + 0 < tiles) ? turns : (long) (0)));
+  n_turn = (int) (((bIdx(x) < tiles) ? turns : 0L));
   #pragma unroll 1
-  for (int turn = 0; turn <= -1 + n_turn; ++turn)
+  for (int turn = 0; turn < n_turn; ++turn)
   {
     row = (long) (first_row + turn * 8);
     best_value = INFINITY;
     best_index = -1;
     best_found = false;
     has_row = (int) (row < inner);
+    if (has_row > 0)
     {
-      int const if_has_row = 0;
-
-      if (-1 + has_row >= 0)
+      i_0 = (int) (row);
+      n_piece = (int) (pieces);
+      #pragma unroll 1
+      for (int piece = 0; piece < n_piece; ++piece)
       {
-        i_0 = (int) (row);
-        n_piece = (int) (pieces);
-        #pragma unroll 1
-        for (int piece = 0; piece <= -1 + n_piece; ++piece)
+        first = (long) (piece * piece_length);
+        count = (int) (((piece_length < length_0 - first) ? (long) (piece_length) : length_0 - first));
+        has_vectors = (int) (low < count);
+        if (has_vectors > 0)
         {
-          first = (long) (piece * piece_length);
-          count = (int) (((piece_length < length_0 + -1 * first) ? (long) (piece_length) : length_0 + -1 * first));
-          has_vectors = (int) (low < count);
+          cursor = low;
+          stride = 32;
+          last = count - 1;
+          lane_value = INFINITY;
+          lane_ticket = cursor;
+          n_step = (int) (steps);
+          #pragma unroll 1
+          for (int step = 0; step < n_step; ++step)
           {
-            int const if_has_vectors = 0;
-
-            if (-1 + has_vectors >= 0)
+            #pragma unroll
+            for (int u = 0; u <= 1; ++u)
             {
-              cursor = low;
-              stride = 32;
-              last = count + -1;
-              lane_value = INFINITY;
-              lane_ticket = cursor * 1;
-              n_step = (int) (steps);
-              #pragma unroll 1
-              for (int step = 0; step <= -1 + n_step; ++step)
-              {
-                #pragma unroll
-                for (int u = 0; u <= 1; ++u)
-                {
-                  offsets[u] = ((cursor < last) ? cursor : last) * 1;
-                  cursor = cursor + stride;
-                }
-                #pragma unroll
-                for (int j_slot = 0; j_slot <= 1; ++j_slot)
-                  j_start[j_slot] = (int) (first + offsets[j_slot]);
-                #pragma unroll
-                for (int j_slot_0 = 0; j_slot_0 <= 1; ++j_slot_0)
-                  a_tile[j_slot_0] = a[m * i_0 + j_start[j_slot_0]];
-                #pragma unroll
-                for (int j_slot_1 = 0; j_slot_1 <= 1; ++j_slot_1)
-                  b_tile[j_slot_1] = b[j_start[j_slot_1]];
-                #pragma unroll
-                for (int j_slot_2 = 0; j_slot_2 <= 1; ++j_slot_2)
-                  values[j_slot_2] = fabsf(a_tile[j_slot_2] + -(b_tile[j_slot_2]));
-                #pragma unroll
-                for (int u_0 = 0; u_0 <= 1; ++u_0)
-                {
-                  ticket = offsets[u_0];
-                  wins = lane_value == lane_value && !(values[u_0] >= lane_value);
-                  lane_value = (wins ? values[u_0] : lane_value);
-                  lane_ticket = (wins ? ticket : lane_ticket);
-                }
-              }
-              j_0 = (int) (first + lane_ticket);
-              winner_value = lane_value;
-              winner_index = j_0;
-              winner_found = true;
-              argred_argmin_step_float32_int32(best_value, best_index, best_found, winner_value, winner_index, winner_found, &(best_value), &(best_index), &(best_found));
+              offsets[u] = ((cursor < last) ? cursor : last);
+              cursor = cursor + stride;
+            }
+            #pragma unroll
+            for (int j_slot = 0; j_slot <= 1; ++j_slot)
+              j_start[j_slot] = (int) (first + offsets[j_slot]);
+            #pragma unroll
+            for (int j_slot_0 = 0; j_slot_0 <= 1; ++j_slot_0)
+              a_tile[j_slot_0] = a[m * i_0 + j_start[j_slot_0]];
+            #pragma unroll
+            for (int j_slot_1 = 0; j_slot_1 <= 1; ++j_slot_1)
+              b_tile[j_slot_1] = b[j_start[j_slot_1]];
+            #pragma unroll
+            for (int j_slot_2 = 0; j_slot_2 <= 1; ++j_slot_2)
+              values[j_slot_2] = fabsf(a_tile[j_slot_2] - b_tile[j_slot_2]);
+            #pragma unroll
+            for (int u_0 = 0; u_0 <= 1; ++u_0)
+            {
+              ticket = offsets[u_0];
+              wins = lane_value == lane_value && !(values[u_0] >= lane_value);
+              lane_value = (wins ? values[u_0] : lane_value);
+              lane_ticket = (wins ? ticket : lane_ticket);
             }
           }
+          j_0 = (int) (first + lane_ticket);
+          winner_value = lane_value;
+          winner_index = j_0;
+          winner_found = true;
+          argred_argmin_step_float32_int32(best_value, best_index, best_found, winner_value, winner_index, winner_found, &(best_value), &(best_index), &(best_found));
         }
       }
     }
@@ -161,36 +150,27 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
     for (int level = 0; level <= 4; ++level)
     {
       level_0 = level;
-      remaining = 1 << (4 + -1 * level_0);
+      remaining = 1 << (4 - level_0);
       shared_value[item_0] = best_value;
       shared_index[item_0] = best_index;
       shared_found[item_0] = best_found;
       has_partner = (int) (low < remaining);
       __syncthreads() /* for shared_found (keep_0 depends on set_shared_found) */;
+      if (has_partner > 0)
       {
-        int const if_has_partner = 0;
-
-        if (-1 + has_partner >= 0)
-        {
-          partner = item_0 + remaining;
-          argred_argmin_step_float32_int32(best_value, best_index, best_found, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value), &(best_index), &(best_found));
-        }
+        partner = item_0 + remaining;
+        argred_argmin_step_float32_int32(best_value, best_index, best_found, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value), &(best_index), &(best_found));
       }
       __syncthreads() /* Barrier inserted due to meet */;
     }
     is_leader = (int) (row < inner && low < 1);
+    if (is_leader > 0)
     {
-      int const if_is_leader = 0;
-
-      if (-1 + is_leader >= 0)
-      {
-        i_1 = (int) (row);
-        argmin_value_0 = best_value;
-        argmin_index_0 = best_index;
-        out_found_0 = best_found;
-        v[i_1] = argmin_value_0;
-        ix[i_1] = argmin_index_0;
-      }
+      i_1 = (int) (row);
+      argmin_value_0 = best_value;
+      argmin_index_0 = best_index;
+      v[i_1] = argmin_value_0;
+      ix[i_1] = argmin_index_0;
     }
     __syncthreads() /* Barrier inserted due to meet_0 */;
   }

@@ -26,8 +26,8 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
 {
   float4 a_tile[2];
   float4 a_tile_0[1];
-  uint address;
-  uint address_0;
+  int address;
+  int address_0;
   int argmin_index_0;
   float argmin_value_0;
   float4 b_tile[2];
@@ -80,7 +80,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
   int n_turn;
   int offset;
   int offsets[2];
-  char out_found_0;
   int part;
   int partner;
   long parts;
@@ -108,7 +107,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
   long to_fill;
   float top;
   long turns;
-  float values[2 * 4];
+  float values[8];
   float values_0[4];
   int vectors;
   long wanted_parts;
@@ -123,160 +122,147 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
 
   inner = (long) (((n < 0) ? 0 : n));
   length = (long) (((m < 0) ? 0 : m));
-  tiles = inner + 1 + -1;
+  tiles = inner;
   row_bytes = length * 8;
-  to_fill = (long) ((ulong) (8) / (ulong) (((tiles < 1) ? (long) (1) : tiles)));
-  worth = (long) ((ulong) (row_bytes) / (ulong) (512)) >> 5;
-  wanted_parts = ((262144 < ((inner < 1) ? inner : (long) (1)) * row_bytes) ? ((to_fill < worth) ? to_fill : worth) : (long) (1));
-  room = (long) ((ulong) (8) / (ulong) (((inner < 1) ? (long) (1) : inner)));
-  parts = ((((wanted_parts < room) ? wanted_parts : room) < 1) ? (long) (1) : ((wanted_parts < room) ? wanted_parts : room));
+  to_fill = (long) (8UL / (ulong) (((tiles < 1) ? 1L : tiles)));
+  worth = (long) ((ulong) (row_bytes) / 512UL) >> 5;
+  wanted_parts = ((262144 < ((inner < 1) ? inner : 1L) * row_bytes) ? ((to_fill < worth) ? to_fill : worth) : 1L);
+  room = (long) (8UL / (ulong) (((inner < 1) ? 1L : inner)));
+  parts = ((((wanted_parts < room) ? wanted_parts : room) < 1) ? 1L : ((wanted_parts < room) ? wanted_parts : room));
   parts_0 = (int) (parts);
   item_0 = lid(0);
   high = item_0 >> 5;
-  low = item_0 + -1 * high * 32;
+  low = item_0 - high * 32;
   workers = parts_0 * 32;
-  crew = (int) (((1 < parts_0) ? inner + 1 + -1 : (long) (8)));
+  crew = (int) (((1 < parts_0) ? inner : 8L));
   part = (int) ((uint) (gid(0)) / (uint) (((crew < 1) ? 1 : crew)));
   worker = part * 32 + low;
   length_0 = (long) (((m < 0) ? 0 : m));
-  pieces = (long) ((ulong) (length_0 + 1073741823) / (ulong) (1073741824));
-  piece_length = (int) ((long) ((ulong) (length_0 + ((pieces < 1) ? (long) (1) : pieces) + -1) / (ulong) (((pieces < 1) ? (long) (1) : pieces))));
-  steps = (long) ((int) ((uint) ((int) ((uint) (piece_length) / (uint) (4)) + workers * 2 + -1) / (uint) (workers * 2)));
-  tiles_0 = inner + 1 + -1;
-  turns = (long) ((ulong) (tiles_0 + ((crew < 1) ? 1 : crew) + -1) / (ulong) (((crew < 1) ? 1 : crew)));
-  first_tile = gid(0) + -1 * part * crew;
+  pieces = (long) ((ulong) (length_0 + 1073741823) / 1073741824UL);
+  piece_length = (int) ((long) ((ulong) (length_0 + ((pieces < 1) ? 1L : pieces) - 1) / (ulong) (((pieces < 1) ? 1L : pieces))));
+  steps = (long) ((int) ((uint) ((int) ((uint) (piece_length) / 4U) + workers * 2 - 1) / (uint) (workers * 2)));
+  tiles_0 = inner;
+  turns = (long) ((ulong) (tiles_0 + ((crew < 1) ? 1 : crew) - 1) / (ulong) (((crew < 1) ? 1 : crew)));
+  first_tile = gid(0) - part * crew;
   first_row = first_tile + high;
   rows_per_turn = (long) (crew);
-  n_turn = (int) (((part < parts_0 && gid(0) + -1 * part * crew < tiles_0) ? turns : (long) (0)));
+  n_turn = (int) (((part < parts_0 && gid(0) - part * crew < tiles_0) ? turns : 0L));
   __attribute__((opencl_unroll_hint(1)))
-  for (int turn = 0; turn <= -1 + n_turn; ++turn)
+  for (int turn = 0; turn < n_turn; ++turn)
   {
     row = first_row + turn * rows_per_turn;
     best_value = INFINITY;
     best_index = -1;
     best_found = false;
     has_row = (int) (row < inner);
+    if (has_row > 0)
     {
-      int const if_has_row = 0;
-
-      if (-1 + has_row >= 0)
+      i_0 = (int) (row);
+      n_piece = (int) (pieces);
+      __attribute__((opencl_unroll_hint(1)))
+      for (int piece = 0; piece < n_piece; ++piece)
       {
-        i_0 = (int) (row);
-        n_piece = (int) (pieces);
-        __attribute__((opencl_unroll_hint(1)))
-        for (int piece = 0; piece <= -1 + n_piece; ++piece)
+        first = (long) (piece * piece_length);
+        count = (int) (((piece_length < length_0 - first) ? (long) (piece_length) : length_0 - first));
+        j_0 = (int) (first);
+        address = (int) ((uint) (size_t) (&(a[m * i_0 + j_0])));
+        to_align = 4 - (address >> 2) & 3;
+        address_0 = (int) ((uint) (size_t) (&(b[j_0])));
+        to_align_0 = 4 - (address_0 >> 2) & 3;
+        head = ((to_align_0 == to_align) ? ((to_align < count) ? to_align : count) : count);
+        vectors = (int) ((uint) (count - head) / 4U);
+        has_vectors = (int) (worker < vectors);
+        if (has_vectors > 0)
         {
-          first = (long) (piece * piece_length);
-          count = (int) (((piece_length < length_0 + -1 * first) ? (long) (piece_length) : length_0 + -1 * first));
-          j_0 = (int) (first);
-          address = (uint) (size_t) (&(a[m * i_0 + j_0]));
-          to_align = (int) (4 + -1 * (address >> 2) & 3);
-          address_0 = (uint) (size_t) (&(b[j_0]));
-          to_align_0 = (int) (4 + -1 * (address_0 >> 2) & 3);
-          head = ((to_align_0 == to_align) ? ((to_align < count) ? to_align : count) : count);
-          vectors = (int) ((uint) (count + -1 * head) / (uint) (4));
-          has_vectors = (int) (worker < vectors);
+          start = first + head;
+          cursor = worker;
+          stride = workers;
+          last = vectors - 1;
+          lane_value = INFINITY;
+          lane_ticket = cursor * 4;
+          n_step = (int) (steps);
+          __attribute__((opencl_unroll_hint(1)))
+          for (int step = 0; step < n_step; ++step)
           {
-            int const if_has_vectors = 0;
-
-            if (-1 + has_vectors >= 0)
+            __attribute__((opencl_unroll_hint))
+            for (int u = 0; u <= 1; ++u)
             {
-              start = first + head;
-              cursor = worker;
-              stride = workers;
-              last = vectors + -1;
-              lane_value = INFINITY;
-              lane_ticket = cursor * 4;
-              n_step = (int) (steps);
-              __attribute__((opencl_unroll_hint(1)))
-              for (int step = 0; step <= -1 + n_step; ++step)
-              {
-                __attribute__((opencl_unroll_hint))
-                for (int u = 0; u <= 1; ++u)
-                {
-                  offsets[u] = ((cursor < last) ? cursor : last) * 4;
-                  cursor = cursor + stride;
-                }
-                __attribute__((opencl_unroll_hint))
-                for (int j_slot = 0; j_slot <= 1; ++j_slot)
-                  j_start[j_slot] = (int) (start + offsets[j_slot]);
-                __attribute__((opencl_unroll_hint))
-                for (int j_slot_0 = 0; j_slot_0 <= 1; ++j_slot_0)
-                  a_tile[j_slot_0] = as_float4(*(__global uint4 const *) (&(a[m * i_0 + j_start[j_slot_0]])));
-                __attribute__((opencl_unroll_hint))
-                for (int j_slot_1 = 0; j_slot_1 <= 1; ++j_slot_1)
-                  b_tile[j_slot_1] = as_float4(*(__global uint4 const *) (&(b[j_start[j_slot_1]])));
-                __attribute__((opencl_unroll_hint))
-                for (int j_slot_2 = 0; j_slot_2 <= 1; ++j_slot_2)
-                {
-                  values[4 * j_slot_2] = fabs(a_tile[j_slot_2].s0 + -(b_tile[j_slot_2].s0));
-                  values[1 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s1 + -(b_tile[j_slot_2].s1));
-                  values[2 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s2 + -(b_tile[j_slot_2].s2));
-                  values[3 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s3 + -(b_tile[j_slot_2].s3));
-                }
-                __attribute__((opencl_unroll_hint))
-                for (int u_0 = 0; u_0 <= 1; ++u_0)
-                {
-                  top = values[4 * u_0];
-                  __attribute__((opencl_unroll_hint))
-                  for (int element = 0; element <= 2; ++element)
-                  {
-                    is_better = top == top && !(values[1 + element + 4 * u_0] >= top);
-                    top = (is_better ? values[1 + element + 4 * u_0] : top);
-                  }
-                  ticket = offsets[u_0];
-                  wins = lane_value == lane_value && !(top >= lane_value);
-                  lane_value = (wins ? top : lane_value);
-                  lane_ticket = (wins ? ticket : lane_ticket);
-                }
-              }
-              best_vector = ((lane_ticket < 0) ? 0 : lane_ticket);
-              j_start_0[0] = (int) (start + best_vector);
-              a_tile_0[0] = as_float4(*(__global uint4 const *) (&(a[m * i_0 + j_start_0[0]])));
-              b_tile_0[0] = as_float4(*(__global uint4 const *) (&(b[j_start_0[0]])));
-              values_0[0] = fabs(a_tile_0[0].s0 + -(b_tile_0[0].s0));
-              values_0[1] = fabs(a_tile_0[0].s1 + -(b_tile_0[0].s1));
-              values_0[2] = fabs(a_tile_0[0].s2 + -(b_tile_0[0].s2));
-              values_0[3] = fabs(a_tile_0[0].s3 + -(b_tile_0[0].s3));
-              lane_value = INFINITY;
-              lane_ticket = best_vector;
-              lane_value = values_0[0];
+              offsets[u] = ((cursor < last) ? cursor : last) * 4;
+              cursor = cursor + stride;
+            }
+            __attribute__((opencl_unroll_hint))
+            for (int j_slot = 0; j_slot <= 1; ++j_slot)
+              j_start[j_slot] = (int) (start + offsets[j_slot]);
+            __attribute__((opencl_unroll_hint))
+            for (int j_slot_0 = 0; j_slot_0 <= 1; ++j_slot_0)
+              a_tile[j_slot_0] = as_float4(*(__global uint4 const *) (&(a[m * i_0 + j_start[j_slot_0]])));
+            __attribute__((opencl_unroll_hint))
+            for (int j_slot_1 = 0; j_slot_1 <= 1; ++j_slot_1)
+              b_tile[j_slot_1] = as_float4(*(__global uint4 const *) (&(b[j_start[j_slot_1]])));
+            __attribute__((opencl_unroll_hint))
+            for (int j_slot_2 = 0; j_slot_2 <= 1; ++j_slot_2)
+            {
+              values[4 * j_slot_2] = fabs(a_tile[j_slot_2].s0 - b_tile[j_slot_2].s0);
+              values[1 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s1 - b_tile[j_slot_2].s1);
+              values[2 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s2 - b_tile[j_slot_2].s2);
+              values[3 + 4 * j_slot_2] = fabs(a_tile[j_slot_2].s3 - b_tile[j_slot_2].s3);
+            }
+            __attribute__((opencl_unroll_hint))
+            for (int u_0 = 0; u_0 <= 1; ++u_0)
+            {
+              top = values[4 * u_0];
               __attribute__((opencl_unroll_hint))
-              for (int element_0 = 0; element_0 <= 2; ++element_0)
+              for (int element = 0; element <= 2; ++element)
               {
-                ticket_0 = best_vector + element_0 + 1;
-                wins_0 = lane_value == lane_value && !(values_0[1 + element_0] >= lane_value);
-                lane_value = (wins_0 ? values_0[1 + element_0] : lane_value);
-                lane_ticket = (wins_0 ? ticket_0 : lane_ticket);
+                is_better = top == top && !(values[1 + element + 4 * u_0] >= top);
+                top = (is_better ? values[1 + element + 4 * u_0] : top);
               }
-              j_1 = (int) (start + lane_ticket);
-              winner_value = lane_value;
-              winner_index = j_1;
-              winner_found = true;
-              argred_argmin_step_float32_int32(best_value, best_index, best_found, winner_value, winner_index, winner_found, &(best_value), &(best_index), &(best_found));
+              ticket = offsets[u_0];
+              wins = lane_value == lane_value && !(top >= lane_value);
+              lane_value = (wins ? top : lane_value);
+              lane_ticket = (wins ? ticket : lane_ticket);
             }
           }
-          body = vectors * 4;
-          edges = count + -1 * body;
-          has_edge = (int) (worker < edges);
+          best_vector = ((lane_ticket < 0) ? 0 : lane_ticket);
+          j_start_0[0] = (int) (start + best_vector);
+          a_tile_0[0] = as_float4(*(__global uint4 const *) (&(a[m * i_0 + j_start_0[0]])));
+          b_tile_0[0] = as_float4(*(__global uint4 const *) (&(b[j_start_0[0]])));
+          values_0[0] = fabs(a_tile_0[0].s0 - b_tile_0[0].s0);
+          values_0[1] = fabs(a_tile_0[0].s1 - b_tile_0[0].s1);
+          values_0[2] = fabs(a_tile_0[0].s2 - b_tile_0[0].s2);
+          values_0[3] = fabs(a_tile_0[0].s3 - b_tile_0[0].s3);
+          lane_value = values_0[0];
+          lane_ticket = best_vector;
+          __attribute__((opencl_unroll_hint))
+          for (int element_0 = 0; element_0 <= 2; ++element_0)
           {
-            int const if_has_edge = 0;
-
-            if (-1 + has_edge >= 0)
-            {
-              n_edge_turn = (int) ((uint) (edges + -1 * worker + workers + -1) / (uint) (workers));
-              __attribute__((opencl_unroll_hint(1)))
-              for (int edge_turn = 0; edge_turn <= -1 + n_edge_turn; ++edge_turn)
-              {
-                edge = worker + edge_turn * workers;
-                offset = edge + ((edge < head) ? 0 : body);
-                j_2 = (int) (first + offset);
-                candidate_value = fabs(a[m * i_0 + j_2] + -(b[j_2]));
-                candidate_index = j_2;
-                candidate_found = true;
-                argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, candidate_found, &(best_value), &(best_index), &(best_found));
-              }
-            }
+            ticket_0 = best_vector + element_0 + 1;
+            wins_0 = lane_value == lane_value && !(values_0[1 + element_0] >= lane_value);
+            lane_value = (wins_0 ? values_0[1 + element_0] : lane_value);
+            lane_ticket = (wins_0 ? ticket_0 : lane_ticket);
+          }
+          j_1 = (int) (start + lane_ticket);
+          winner_value = lane_value;
+          winner_index = j_1;
+          winner_found = true;
+          argred_argmin_step_float32_int32(best_value, best_index, best_found, winner_value, winner_index, winner_found, &(best_value), &(best_index), &(best_found));
+        }
+        body = vectors * 4;
+        edges = count - body;
+        has_edge = (int) (worker < edges);
+        if (has_edge > 0)
+        {
+          n_edge_turn = (int) ((uint) (edges - worker + workers - 1) / (uint) (workers));
+          __attribute__((opencl_unroll_hint(1)))
+          for (int edge_turn = 0; edge_turn < n_edge_turn; ++edge_turn)
+          {
+            edge = worker + edge_turn * workers;
+            offset = edge + ((edge < head) ? 0 : body);
+            j_2 = (int) (first + offset);
+            candidate_value = fabs(a[m * i_0 + j_2] - b[j_2]);
+            candidate_index = j_2;
+            candidate_found = true;
+            argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, candidate_found, &(best_value), &(best_index), &(best_found));
           }
         }
       }
@@ -285,55 +271,38 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
     for (int level = 0; level <= 4; ++level)
     {
       level_0 = level;
-      remaining = 1 << (4 + -1 * level_0);
+      remaining = 1 << (4 - level_0);
       shared_value[item_0] = best_value;
       shared_index[item_0] = best_index;
       shared_found[item_0] = best_found;
       has_partner = (int) (low < remaining);
       barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found (keep_1 depends on set_shared_found) */;
+      if (has_partner > 0)
       {
-        int const if_has_partner = 0;
-
-        if (-1 + has_partner >= 0)
-        {
-          partner = item_0 + remaining;
-          argred_argmin_step_float32_int32(best_value, best_index, best_found, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value), &(best_index), &(best_found));
-        }
+        partner = item_0 + remaining;
+        argred_argmin_step_float32_int32(best_value, best_index, best_found, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value), &(best_index), &(best_found));
       }
       barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
     }
     is_leader = (int) (row < inner && low < 1);
+    if (is_leader > 0)
     {
-      int const if_is_leader = 0;
-
-      if (-1 + is_leader >= 0)
+      is_partial = (int) (1 < parts_0);
+      if (is_partial > 0)
       {
-        is_partial = (int) (1 < parts_0);
-        {
-          int const if_is_partial = 0;
-
-          if (-1 + is_partial >= 0)
-          {
-            slot = row * parts_0 + part;
-            partial_value[slot] = best_value;
-            partial_index[slot] = best_index;
-            partial_found[slot] = best_found;
-          }
-        }
-        is_whole = (int) (parts_0 < 2);
-        {
-          int const if_is_whole = 0;
-
-          if (-1 + is_whole >= 0)
-          {
-            i_1 = (int) (row);
-            argmin_value_0 = best_value;
-            argmin_index_0 = best_index;
-            out_found_0 = best_found;
-            v[i_1] = argmin_value_0;
-            ix[i_1] = argmin_index_0;
-          }
-        }
+        slot = row * parts_0 + part;
+        partial_value[slot] = best_value;
+        partial_index[slot] = best_index;
+        partial_found[slot] = best_found;
+      }
+      is_whole = (int) (parts_0 < 2);
+      if (is_whole > 0)
+      {
+        i_1 = (int) (row);
+        argmin_value_0 = best_value;
+        argmin_index_0 = best_index;
+        v[i_1] = argmin_value_0;
+        ix[i_1] = argmin_index_0;
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_0 */;
@@ -347,7 +316,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
   char best_found_0;
   int best_index_0;
   float best_value_0;
-  int first_row_0;
   int has_partner_0;
   int has_row_0;
   int high_0;
@@ -361,7 +329,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
   int n_level;
   int n_turn_0;
   int n_turn_1;
-  char out_found_1;
   long pairs;
   int part_0;
   int partner_0;
@@ -386,82 +353,68 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
 
   inner_0 = (long) (((n < 0) ? 0 : n));
   length_1 = (long) (((m < 0) ? 0 : m));
-  tiles_1 = inner_0 + 1 + -1;
+  tiles_1 = inner_0;
   row_bytes_0 = length_1 * 8;
-  to_fill_0 = (long) ((ulong) (8) / (ulong) (((tiles_1 < 1) ? (long) (1) : tiles_1)));
-  worth_0 = (long) ((ulong) (row_bytes_0) / (ulong) (512)) >> 5;
-  wanted_parts_0 = ((262144 < ((inner_0 < 1) ? inner_0 : (long) (1)) * row_bytes_0) ? ((to_fill_0 < worth_0) ? to_fill_0 : worth_0) : (long) (1));
-  room_0 = (long) ((ulong) (8) / (ulong) (((inner_0 < 1) ? (long) (1) : inner_0)));
-  parts_1 = ((((wanted_parts_0 < room_0) ? wanted_parts_0 : room_0) < 1) ? (long) (1) : ((wanted_parts_0 < room_0) ? wanted_parts_0 : room_0));
+  to_fill_0 = (long) (8UL / (ulong) (((tiles_1 < 1) ? 1L : tiles_1)));
+  worth_0 = (long) ((ulong) (row_bytes_0) / 512UL) >> 5;
+  wanted_parts_0 = ((262144 < ((inner_0 < 1) ? inner_0 : 1L) * row_bytes_0) ? ((to_fill_0 < worth_0) ? to_fill_0 : worth_0) : 1L);
+  room_0 = (long) (8UL / (ulong) (((inner_0 < 1) ? 1L : inner_0)));
+  parts_1 = ((((wanted_parts_0 < room_0) ? wanted_parts_0 : room_0) < 1) ? 1L : ((wanted_parts_0 < room_0) ? wanted_parts_0 : room_0));
   parts_2 = (int) (parts_1);
-  pairs = (long) ((ulong) (parts_2) / (ulong) (2));
+  pairs = (long) ((ulong) (parts_2) / 2UL);
   team_bits = ((1 < pairs) ? 1 : 0) + ((2 < pairs) ? 1 : 0) + ((4 < pairs) ? 1 : 0) + ((8 < pairs) ? 1 : 0) + ((16 < pairs) ? 1 : 0);
   item_2 = lid(0);
-  row_bits = 5 + -1 * team_bits;
+  row_bits = 5 - team_bits;
   high_0 = item_2 >> team_bits;
-  low_0 = item_2 + -1 * (high_0 << team_bits);
+  low_0 = item_2 - (high_0 << team_bits);
   workers_0 = 1 << team_bits;
-  tiles_2 = (inner_0 + (1 << row_bits) + -1) >> row_bits;
-  first_row_0 = (0 << row_bits) + high_0;
+  tiles_2 = (inner_0 + (1 << row_bits) - 1) >> row_bits;
   rows_per_turn_0 = (long) (1 << row_bits);
-  n_turn_0 = (int) (((1 < parts_2 && 0 < tiles_2) ? tiles_2 : (long) (0)));
+  n_turn_0 = (int) (((1 < parts_2 && 0 < tiles_2) ? tiles_2 : 0L));
   __attribute__((opencl_unroll_hint(1)))
-  for (int turn_0 = 0; turn_0 <= -1 + n_turn_0; ++turn_0)
+  for (int turn_0 = 0; turn_0 < n_turn_0; ++turn_0)
   {
-    row_0 = first_row_0 + turn_0 * rows_per_turn_0;
+    row_0 = high_0 + turn_0 * rows_per_turn_0;
     best_value_0 = INFINITY;
     best_index_0 = -1;
     best_found_0 = false;
     has_row_0 = (int) (row_0 < inner_0);
+    if (has_row_0 > 0)
     {
-      int const if_has_row_0 = 0;
-
-      if (-1 + has_row_0 >= 0)
+      n_turn_1 = (int) ((uint) (parts_2 + workers_0 - 1) / (uint) (workers_0));
+      __attribute__((opencl_unroll_hint(4)))
+      for (int turn_1 = 0; turn_1 < n_turn_1; ++turn_1)
       {
-        n_turn_1 = (int) ((uint) (parts_2 + workers_0 + -1) / (uint) (workers_0));
-        __attribute__((opencl_unroll_hint(4)))
-        for (int turn_1 = 0; turn_1 <= -1 + n_turn_1; ++turn_1)
-        {
-          part_0 = ((low_0 + turn_1 * workers_0 < parts_2 + -1) ? low_0 + turn_1 * workers_0 : parts_2 + -1);
-          argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, partial_value[row_0 * parts_2 + part_0], partial_index[row_0 * parts_2 + part_0], partial_found[row_0 * parts_2 + part_0], &(best_value_0), &(best_index_0), &(best_found_0));
-        }
+        part_0 = ((low_0 + turn_1 * workers_0 < parts_2 - 1) ? low_0 + turn_1 * workers_0 : parts_2 - 1);
+        argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, partial_value[row_0 * parts_2 + part_0], partial_index[row_0 * parts_2 + part_0], partial_found[row_0 * parts_2 + part_0], &(best_value_0), &(best_index_0), &(best_found_0));
       }
     }
     n_level = team_bits;
     __attribute__((opencl_unroll_hint(1)))
-    for (int level_1 = 0; level_1 <= -1 + n_level; ++level_1)
+    for (int level_1 = 0; level_1 < n_level; ++level_1)
     {
       level_2 = level_1;
-      remaining_0 = 1 << (team_bits + -1 + -1 * level_2);
+      remaining_0 = 1 << (team_bits - 1 - level_2);
       shared_value_0[item_2] = best_value_0;
       shared_index_0[item_2] = best_index_0;
       shared_found_0[item_2] = best_found_0;
       has_partner_0 = (int) (low_0 < remaining_0);
       barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found_0 (keep_3 depends on set_shared_found_0) */;
+      if (has_partner_0 > 0)
       {
-        int const if_has_partner_0 = 0;
-
-        if (-1 + has_partner_0 >= 0)
-        {
-          partner_0 = item_2 + remaining_0;
-          argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, shared_value_0[partner_0], shared_index_0[partner_0], shared_found_0[partner_0], &(best_value_0), &(best_index_0), &(best_found_0));
-        }
+        partner_0 = item_2 + remaining_0;
+        argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, shared_value_0[partner_0], shared_index_0[partner_0], shared_found_0[partner_0], &(best_value_0), &(best_index_0), &(best_found_0));
       }
       barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_1 */;
     }
     is_leader_0 = (int) (row_0 < inner_0 && low_0 < 1);
+    if (is_leader_0 > 0)
     {
-      int const if_is_leader_0 = 0;
-
-      if (-1 + is_leader_0 >= 0)
-      {
-        i_2 = (int) (row_0);
-        argmin_value_1 = best_value_0;
-        argmin_index_1 = best_index_0;
-        out_found_1 = best_found_0;
-        v[i_2] = argmin_value_1;
-        ix[i_2] = argmin_index_1;
-      }
+      i_2 = (int) (row_0);
+      argmin_value_1 = best_value_0;
+      argmin_index_1 = best_index_0;
+      v[i_2] = argmin_value_1;
+      ix[i_2] = argmin_index_1;
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_2 */;
   }

@@ -4,8 +4,8 @@
 #define INFINITY __int_as_float(0x7f800000)
 #endif
 
-__device__ static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg);
-__device__ static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg)
+__device__ static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index);
+__device__ static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index)
 {
   bool best_found;
   int best_index;
@@ -16,9 +16,9 @@ __device__ static void argred_argmin(float const *__restrict__ a, float const *_
   best_value = INFINITY;
   best_index = -1;
   best_found = false;
-  for (int j = 0; j <= -1 + arg_m; ++j)
+  for (int j = 0; j < arg_m; ++j)
   {
-    candidate = fabsf(a[j] + -(b[j]));
+    candidate = fabsf(a[j] - b[j]);
     wins = !best_found || (best_value == best_value && !(candidate >= best_value));
     best_value = (wins ? candidate : best_value);
     best_index = (wins ? j : best_index);
@@ -33,9 +33,9 @@ extern "C" __global__ void __launch_bounds__(1) rows(float const *__restrict__ a
   int argmin_index;
   float argmin_value;
 
-  for (int i = 0; i <= -1 + n; ++i)
+  for (int i = 0; i < n; ++i)
   {
-    argred_argmin(&(a[m * i]), &(b[0]), m, &(argmin_value), &(argmin_index), m);
+    argred_argmin(&(a[m * i]), &(b[0]), m, &(argmin_value), &(argmin_index));
     v[i] = argmin_value;
     ix[i] = argmin_index;
   }

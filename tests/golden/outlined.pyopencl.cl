@@ -1,8 +1,8 @@
 #define lid(N) ((int) get_local_id(N))
 #define gid(N) ((int) get_group_id(N))
 
-static void argred_argmin(__global float const *__restrict__ a, __global float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg);
-static void argred_argmin(__global float const *__restrict__ a, __global float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index, int const _lpy_arg)
+static void argred_argmin(__global float const *__restrict__ a, __global float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index);
+static void argred_argmin(__global float const *__restrict__ a, __global float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index)
 {
   char best_found;
   int best_index;
@@ -13,9 +13,9 @@ static void argred_argmin(__global float const *__restrict__ a, __global float c
   best_value = INFINITY;
   best_index = -1;
   best_found = false;
-  for (int j = 0; j <= -1 + arg_m; ++j)
+  for (int j = 0; j < arg_m; ++j)
   {
-    candidate = fabs(a[j] + -(b[j]));
+    candidate = fabs(a[j] - b[j]);
     wins = !best_found || (best_value == best_value && !(candidate >= best_value));
     best_value = (wins ? candidate : best_value);
     best_index = (wins ? j : best_index);
@@ -30,9 +30,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows(__global floa
   int argmin_index;
   float argmin_value;
 
-  for (int i = 0; i <= -1 + n; ++i)
+  for (int i = 0; i < n; ++i)
   {
-    argred_argmin(&(a[m * i]), &(b[0]), m, &(argmin_value), &(argmin_index), m);
+    argred_argmin(&(a[m * i]), &(b[0]), m, &(argmin_value), &(argmin_index));
     v[i] = argmin_value;
     ix[i] = argmin_index;
   }

@@ -2,10 +2,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <math.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdbool.h>
-#include <math.h>
 
 static void argred_argmin_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found);
 static void argred_argmin_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found)
@@ -23,17 +19,15 @@ void rows(float const *__restrict__ a, float const *__restrict__ b, int32_t *__r
   float acc_j;
   int32_t acc_j_0;
   bool acc_j_1;
-  bool argmin_found;
 
-  for (int32_t i = 0; i <= -1 + n; ++i)
+  for (int32_t i = 0; i < n; ++i)
   {
     acc_j = INFINITY;
     acc_j_0 = -1;
     acc_j_1 = false;
-    for (int32_t j = 0; j <= -1 + m; ++j)
-      argred_argmin_step_float32_int32(acc_j, acc_j_0, acc_j_1, fabsf(a[m * i + j] + -(b[j])), j, (bool) (1), &(acc_j), &(acc_j_0), &(acc_j_1));
+    for (int32_t j = 0; j < m; ++j)
+      argred_argmin_step_float32_int32(acc_j, acc_j_0, acc_j_1, fabsf(a[m * i + j] - b[j]), j, true, &(acc_j), &(acc_j_0), &(acc_j_1));
     v[i] = acc_j;
     ix[i] = acc_j_0;
-    argmin_found = acc_j_1;
   }
 }

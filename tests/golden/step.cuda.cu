@@ -20,17 +20,15 @@ extern "C" __global__ void __launch_bounds__(1) rows(float const *__restrict__ a
   float acc_j;
   int acc_j_0;
   bool acc_j_1;
-  bool argmin_found;
 
-  for (int i = 0; i <= -1 + n; ++i)
+  for (int i = 0; i < n; ++i)
   {
     acc_j = INFINITY;
     acc_j_0 = -1;
     acc_j_1 = false;
-    for (int j = 0; j <= -1 + m; ++j)
-      argred_argmin_step_float32_int32(acc_j, acc_j_0, acc_j_1, fabsf(a[m * i + j] + -(b[j])), j, (bool) (1), &(acc_j), &(acc_j_0), &(acc_j_1));
+    for (int j = 0; j < m; ++j)
+      argred_argmin_step_float32_int32(acc_j, acc_j_0, acc_j_1, fabsf(a[m * i + j] - b[j]), j, true, &(acc_j), &(acc_j_0), &(acc_j_1));
     v[i] = acc_j;
     ix[i] = acc_j_0;
-    argmin_found = acc_j_1;
   }
 }

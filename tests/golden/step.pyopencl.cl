@@ -17,17 +17,15 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows(__global floa
   float acc_j;
   int acc_j_0;
   char acc_j_1;
-  char argmin_found;
 
-  for (int i = 0; i <= -1 + n; ++i)
+  for (int i = 0; i < n; ++i)
   {
     acc_j = INFINITY;
     acc_j_0 = -1;
     acc_j_1 = false;
-    for (int j = 0; j <= -1 + m; ++j)
-      argred_argmin_step_float32_int32(acc_j, acc_j_0, acc_j_1, fabs(a[m * i + j] + -(b[j])), j, (char) (1), &(acc_j), &(acc_j_0), &(acc_j_1));
+    for (int j = 0; j < m; ++j)
+      argred_argmin_step_float32_int32(acc_j, acc_j_0, acc_j_1, fabs(a[m * i + j] - b[j]), j, true, &(acc_j), &(acc_j_0), &(acc_j_1));
     v[i] = acc_j;
     ix[i] = acc_j_0;
-    argmin_found = acc_j_1;
   }
 }

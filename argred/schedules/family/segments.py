@@ -26,7 +26,7 @@ from argred.schedules.family.base import RowKernel, RowWriter
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.teams import Team
 from argred.schedules.tracker import Tracker, fold_square, widened
-from argred.schedules.writer import ROLLED, Bindings, items
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings, items
 
 _SHORT = 512  # elements. For a longer segment, a fold of its own costs little
 _PREFETCH_AHEAD = 768  # elements
@@ -137,7 +137,7 @@ class _SegmentStages:
         tracker = Tracker(w, problem, widened(problem.dtypes.value), (2 * width,), width)
         lanes = w.vectors("lane_number", tracker.ticket_dtype, (), width)
         starts = w.temporary("starts", np.int64, (width,))
-        with w.lanes(width, "unr") as (lane,):
+        with w.lanes(width, LANEWISE) as (lane,):
             w.assign(lanes[lane], lane)
         done, start = w.let("done", 0, np.int32), self.offset(number - 1)
 
@@ -170,7 +170,7 @@ class _SegmentStages:
                 w.assign_all((is_done[k], done), (1, done + 1))
             w.assign_all((starts[k], start), (start, end))
         offsets = fold_square(w, tracker)  # the results of the others are overwritten later
-        with w.lanes(width, "unr") as (lane,):
+        with w.lanes(width, LANEWISE) as (lane,):
             position = choose(tracker.holds(offsets[lane]), starts[lane] + offsets[lane], -1)
             w.assign(self.index[number - 1 + lane], position)
         return done

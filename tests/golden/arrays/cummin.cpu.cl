@@ -37,7 +37,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const length, long const groups_per_part, long const part_length, long const wave_groups, long const first_group, long const tiles, int const storing, __global long *__restrict__ part_bests, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const length, long const groups_per_part, long const part_length, long const first_group, long const tiles, int const storing, __global long *__restrict__ part_bests, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
 {
   char best_found[1];
   char best_found_0;
@@ -45,8 +45,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float3
   int best_index_0;
   float best_value[1];
   float best_value_0;
-  char candidate_found;
-  char candidate_found_0;
   int candidate_index;
   int candidate_index_0;
   float candidate_value;
@@ -78,46 +76,37 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float3
 
   group_0 = first_group + gid(0);
   part = (long) ((ulong) (group_0) / (ulong) (groups_per_part));
-  member = group_0 + -1 * part * groups_per_part;
+  member = group_0 - part * groups_per_part;
   first = (int) (part * part_length);
-  count = (int) (((part_length < length + -1 * first) ? part_length : length + -1 * first));
-  tile_share = (long) ((ulong) (tiles + groups_per_part + -1) / (ulong) (groups_per_part));
+  count = (int) (((part_length < length - first) ? part_length : length - first));
+  tile_share = (long) ((ulong) (tiles + groups_per_part - 1) / (ulong) (groups_per_part));
   first_tile = member * tile_share;
-  tile_count = ((((tile_share < tiles + -1 * first_tile) ? tile_share : tiles + -1 * first_tile) < 0) ? (long) (0) : ((tile_share < tiles + -1 * first_tile) ? tile_share : tiles + -1 * first_tile));
+  tile_count = ((((tile_share < tiles - first_tile) ? tile_share : tiles - first_tile) < 0) ? 0L : ((tile_share < tiles - first_tile) ? tile_share : tiles - first_tile));
   n_tile_step = (int) (tile_count);
-  for (int tile_step = 0; tile_step <= -1 + n_tile_step; ++tile_step)
+  for (int tile_step = 0; tile_step < n_tile_step; ++tile_step)
   {
     tile = first_tile + tile_step;
     i0_0 = (int) (tile);
     best_value_0 = INFINITY;
     best_index_0 = -1;
     best_found_0 = false;
-    n_listed = (int) (((0 < storing) ? part : (long) (0)));
+    n_listed = (int) (((0 < storing) ? part : 0L));
     has_entry = (int) (0 < n_listed);
+    if (has_entry > 0)
     {
-      int const if_has_entry = 0;
-
-      if (-1 + has_entry >= 0)
+      n_entry_turn = n_listed;
+      __attribute__((opencl_unroll_hint(1)))
+      for (int entry_turn = 0; entry_turn < n_entry_turn; ++entry_turn)
       {
-        n_entry_turn = n_listed + 0;
-        __attribute__((opencl_unroll_hint(1)))
-        for (int entry_turn = 0; entry_turn <= -1 + n_entry_turn; ++entry_turn)
+        entry = entry_turn;
+        listed_position = (int) (part_bests[tile * parts + entry]);
+        is_listed = (int) (-1 < listed_position);
+        if (is_listed > 0)
         {
-          entry = entry_turn;
-          listed_position = (int) (part_bests[tile * parts + entry]);
-          is_listed = (int) (-1 < listed_position);
-          {
-            int const if_is_listed = 0;
-
-            if (-1 + is_listed >= 0)
-            {
-              j_0 = listed_position;
-              candidate_value = a[a_start + a_stride0 * i0_0 + j_0];
-              candidate_index = j_0;
-              candidate_found = true;
-              argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value, candidate_index, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
-            }
-          }
+          j_0 = listed_position;
+          candidate_value = a[a_start + a_stride0 * i0_0 + j_0];
+          candidate_index = j_0;
+          argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value, candidate_index, true, &(best_value_0), &(best_index_0), &(best_found_0));
         }
       }
     }
@@ -127,27 +116,22 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float3
     i0_1 = (int) (tile);
     i0_of[0] = (long) (i0_1);
     n_offset = count;
-    for (int offset = 0; offset <= -1 + n_offset; ++offset)
+    for (int offset = 0; offset < n_offset; ++offset)
     {
       j_1 = first + offset;
       candidate_value_0 = a[a_start + a_stride0 * i0_of[0] + j_1];
       candidate_index_0 = j_1;
-      candidate_found_0 = true;
-      argred_argmin_next_float32_int32(best_value[0], best_index[0], best_found[0], candidate_value_0, candidate_index_0, (char) (1), &(best_value[0]), &(best_index[0]), &(best_found[0]));
+      argred_argmin_next_float32_int32(best_value[0], best_index[0], best_found[0], candidate_value_0, candidate_index_0, true, &(best_value[0]), &(best_index[0]), &(best_found[0]));
       stores = (int) (0 < storing);
+      if (stores > 0)
       {
-        int const if_stores = 0;
-
-        if (-1 + stores >= 0)
-        {
-          index[index_start + i0_of[0] * index_stride0 + (first + offset) * index_stride1] = (long) (best_index[0]);
-          if (0 < wants_value)
-            value[value_start + i0_of[0] * value_stride0 + (first + offset) * value_stride1] = best_value[0];
-        }
+        index[index_start + i0_of[0] * index_stride0 + (first + offset) * index_stride1] = (long) (best_index[0]);
+        if (0 < wants_value)
+          value[value_start + i0_of[0] * value_stride0 + (first + offset) * value_stride1] = best_value[0];
       }
     }
     n_r = ((0 < storing) ? 0 : 1);
-    for (int r = 0; r <= -1 + n_r; ++r)
+    for (int r = 0; r < n_r; ++r)
       part_bests[(tile + r) * parts + part] = (long) (best_index[r]);
   }
 }

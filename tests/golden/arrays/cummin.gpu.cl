@@ -37,7 +37,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const n0, long const length, long const groups_per_part, long const part_length, long const groups, int const chunk, int const team_bits, int const storing, __global long *__restrict__ part_bests, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const n0, long const length, long const groups_per_part, long const part_length, int const chunk, int const team_bits, int const storing, __global long *__restrict__ part_bests, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
 {
   int base;
   char best_found;
@@ -46,10 +46,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
   int best_index_0;
   float best_value;
   float best_value_0;
-  char candidate_found;
-  char candidate_found_0;
   int candidate_index;
-  int candidate_index_0;
   float candidate_value;
   float candidate_value_0;
   int count;
@@ -122,94 +119,79 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
   int u_3;
 
   part = (long) ((ulong) (gid(0)) / (ulong) (groups_per_part));
-  member = gid(0) + -1 * part * groups_per_part;
+  member = gid(0) - part * groups_per_part;
   first = (int) (part * part_length);
-  count = (int) (((part_length < length + -1 * first) ? part_length : length + -1 * first));
+  count = (int) (((part_length < length - first) ? part_length : length - first));
   team_bits_0 = team_bits;
   item_0 = lid(0);
-  row_bits = 5 + -1 * team_bits_0;
+  row_bits = 5 - team_bits_0;
   high = item_0 >> team_bits_0;
-  low = item_0 + -1 * (high << team_bits_0);
+  low = item_0 - (high << team_bits_0);
   row = (member << row_bits) + high;
   is_row = row < n0;
-  row_0 = ((row < n0 + -1) ? row : n0 + -1);
+  row_0 = ((row < n0 - 1) ? row : n0 - 1);
   i0_0 = (int) (row_0);
   i0_1 = (int) (row_0);
   best_value = INFINITY;
   best_index = -1;
   best_found = false;
-  n_listed = (int) (((0 < storing) ? part : (long) (0)));
+  n_listed = (int) (((0 < storing) ? part : 0L));
   team = 1 << team_bits_0;
   has_entry = (int) (low < n_listed);
+  if (has_entry > 0)
   {
-    int const if_has_entry = 0;
-
-    if (-1 + has_entry >= 0)
+    n_entry_turn = (int) ((uint) (n_listed - low + team - 1) / (uint) (team));
+    __attribute__((opencl_unroll_hint(1)))
+    for (int entry_turn = 0; entry_turn < n_entry_turn; ++entry_turn)
     {
-      n_entry_turn = (int) ((uint) (n_listed + -1 * low + team + -1) / (uint) (team));
-      __attribute__((opencl_unroll_hint(1)))
-      for (int entry_turn = 0; entry_turn <= -1 + n_entry_turn; ++entry_turn)
+      entry = low + entry_turn * team;
+      listed_position = (int) (part_bests[row_0 * parts + entry]);
+      is_listed = (int) (-1 < listed_position);
+      if (is_listed > 0)
       {
-        entry = low + entry_turn * team;
-        listed_position = (int) (part_bests[row_0 * parts + entry]);
-        is_listed = (int) (-1 < listed_position);
-        {
-          int const if_is_listed = 0;
-
-          if (-1 + is_listed >= 0)
-          {
-            j_0 = listed_position;
-            candidate_value = a[a_start + a_stride0 * i0_1 + j_0];
-            candidate_index = j_0;
-            candidate_found = true;
-            argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, (char) (1), &(best_value), &(best_index), &(best_found));
-          }
-        }
+        j_0 = listed_position;
+        candidate_value = a[a_start + a_stride0 * i0_1 + j_0];
+        candidate_index = j_0;
+        argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, true, &(best_value), &(best_index), &(best_found));
       }
     }
   }
   n_level = team_bits_0;
   __attribute__((opencl_unroll_hint(1)))
-  for (int level = 0; level <= -1 + n_level; ++level)
+  for (int level = 0; level < n_level; ++level)
   {
     level_0 = level;
-    remaining = 1 << (team_bits_0 + -1 + -1 * level_0);
+    remaining = 1 << (team_bits_0 - 1 - level_0);
     shared_value[item_0] = best_value;
     shared_index[item_0] = best_index;
     shared_found[item_0] = best_found;
     has_partner = (int) (low < remaining);
     barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found (keep_0 depends on set_shared_found) */;
+    if (has_partner > 0)
     {
-      int const if_has_partner = 0;
-
-      if (-1 + has_partner >= 0)
-      {
-        partner = item_0 + remaining;
-        argred_argmin_step_float32_int32(best_value, best_index, best_found, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value), &(best_index), &(best_found));
-      }
+      partner = item_0 + remaining;
+      argred_argmin_step_float32_int32(best_value, best_index, best_found, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value), &(best_index), &(best_found));
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
   }
   round_length = chunk << team_bits_0;
   mine = item_0 * chunk;
-  last = (int) (length + -1);
-  n_round = (int) ((long) ((ulong) (count + round_length + -1) / (ulong) (round_length)));
+  last = (int) (length - 1);
+  n_round = (int) ((long) ((ulong) (count + round_length - 1) / (ulong) (round_length)));
   __attribute__((opencl_unroll_hint(1)))
-  for (int round = 0; round <= -1 + n_round; ++round)
+  for (int round = 0; round < n_round; ++round)
   {
     base = first + round * round_length;
     n_u = chunk;
     __attribute__((opencl_unroll_hint(5)))
-    for (int u = 0; u <= -1 + n_u; ++u)
+    for (int u = 0; u < n_u; ++u)
     {
       turn = u;
       offset = (turn << team_bits_0) + low;
       place = high * round_length + offset;
-      last_0 = (int) (length + -1);
+      last_0 = (int) (length - 1);
       j_1 = ((base + offset < last_0) ? base + offset : last_0);
       candidate_value_0 = a[a_start + a_stride0 * i0_0 + j_1];
-      candidate_index_0 = j_1;
-      candidate_found_0 = true;
       entry_0[place] = candidate_value_0;
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_0 */;
@@ -219,32 +201,28 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
     best_found_0 = best_found && low < 1;
     n_u_0 = chunk;
     __attribute__((opencl_unroll_hint(5)))
-    for (int u_0 = 0; u_0 <= -1 + n_u_0; ++u_0)
+    for (int u_0 = 0; u_0 < n_u_0; ++u_0)
     {
       place_0 = mine + u_0;
       u_1 = u_0;
       position = ((start + u_1 < last) ? start + u_1 : last);
-      argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, entry_0[place_0], position, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
+      argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, entry_0[place_0], position, true, &(best_value_0), &(best_index_0), &(best_found_0));
     }
     n_level_0 = team_bits_0;
     __attribute__((opencl_unroll_hint(1)))
-    for (int level_1 = 0; level_1 <= -1 + n_level_0; ++level_1)
+    for (int level_1 = 0; level_1 < n_level_0; ++level_1)
     {
       level_2 = level_1;
       distance = 1 << level_2;
       shared_value_0[item_0] = best_value_0;
       shared_index_0[item_0] = best_index_0;
       shared_found_0[item_0] = best_found_0;
-      has_partner_0 = (int) (distance + -1 < low);
+      has_partner_0 = (int) (distance - 1 < low);
       barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found_0 (keep_2 depends on set_shared_found_0) */;
+      if (has_partner_0 > 0)
       {
-        int const if_has_partner_0 = 0;
-
-        if (-1 + has_partner_0 >= 0)
-        {
-          partner_0 = item_0 + -1 * distance;
-          argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, shared_value_0[partner_0], shared_index_0[partner_0], shared_found_0[partner_0], &(best_value_0), &(best_index_0), &(best_found_0));
-        }
+        partner_0 = item_0 - distance;
+        argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, shared_value_0[partner_0], shared_index_0[partner_0], shared_found_0[partner_0], &(best_value_0), &(best_index_0), &(best_found_0));
       }
       barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_1 */;
     }
@@ -252,60 +230,48 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
     shared_index_0[item_0] = best_index_0;
     shared_found_0[item_0] = best_found_0;
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_2 */;
-    earlier = item_0 + -1 * ((0 < low) ? 1 : 0);
+    earlier = item_0 - ((0 < low) ? 1 : 0);
     best_value_0 = ((0 < low) ? shared_value_0[earlier] : best_value);
     best_index_0 = ((0 < low) ? shared_index_0[earlier] : best_index);
     best_found_0 = ((0 < low) ? shared_found_0[earlier] : best_found);
-    final = item_0 + (1 << team_bits_0) + -1 + -1 * low;
+    final = item_0 + (1 << team_bits_0) - 1 - low;
     best_value = shared_value_0[final];
     best_index = shared_index_0[final];
     best_found = shared_found_0[final];
     stores = (int) (0 < storing);
+    if (stores > 0)
     {
-      int const if_stores = 0;
-
-      if (-1 + stores >= 0)
+      n_u_1 = chunk;
+      __attribute__((opencl_unroll_hint(5)))
+      for (int u_2 = 0; u_2 < n_u_1; ++u_2)
       {
-        n_u_1 = chunk;
-        __attribute__((opencl_unroll_hint(5)))
-        for (int u_2 = 0; u_2 <= -1 + n_u_1; ++u_2)
-        {
-          place_1 = mine + u_2;
-          u_3 = u_2;
-          position_0 = ((start + u_3 < last) ? start + u_3 : last);
-          argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, entry_0[place_1], position_0, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
-          entry_0[place_1] = best_value_0;
-          entry_1[place_1] = best_index_0;
-        }
+        place_1 = mine + u_2;
+        u_3 = u_2;
+        position_0 = ((start + u_3 < last) ? start + u_3 : last);
+        argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, entry_0[place_1], position_0, true, &(best_value_0), &(best_index_0), &(best_found_0));
+        entry_0[place_1] = best_value_0;
+        entry_1[place_1] = best_index_0;
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_3 */;
     n_u_2 = ((is_row && 0 < storing) ? chunk : 0);
     __attribute__((opencl_unroll_hint(5)))
-    for (int u_4 = 0; u_4 <= -1 + n_u_2; ++u_4)
+    for (int u_4 = 0; u_4 < n_u_2; ++u_4)
     {
       turn_0 = u_4;
       offset_0 = (turn_0 << team_bits_0) + low;
       place_2 = high * round_length + offset_0;
-      is_inside = (int) (base + offset_0 + -1 < last);
+      is_inside = (int) (base + offset_0 - 1 < last);
+      if (is_inside > 0)
       {
-        int const if_is_inside = 0;
-
-        if (-1 + is_inside >= 0)
-        {
-          index[index_start + i0_0 * index_stride0 + (base + offset_0) * index_stride1] = (long) (entry_1[place_2]);
-          if (0 < wants_value)
-            value[value_start + i0_0 * value_stride0 + (base + offset_0) * value_stride1] = entry_0[place_2];
-        }
+        index[index_start + i0_0 * index_stride0 + (base + offset_0) * index_stride1] = (long) (entry_1[place_2]);
+        if (0 < wants_value)
+          value[value_start + i0_0 * value_stride0 + (base + offset_0) * value_stride1] = entry_0[place_2];
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_4 */;
   }
   records_best = (int) (is_row && low < 1 && !(0 < storing));
-  {
-    int const if_records_best = 0;
-
-    if (-1 + records_best >= 0)
-      part_bests[row_0 * parts + part] = (long) (best_index);
-  }
+  if (records_best > 0)
+    part_bests[row_0 * parts + part] = (long) (best_index);
 }

@@ -42,22 +42,22 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) preshuffle(__globa
   long row_share;
   long rows;
 
-  rows = ((-1 + d >= 0) ? ((1 + loopy_floor_div_pos_b_int64(-1 + m, 16) < 0) ? (long) (0) : 1 + loopy_floor_div_pos_b_int64(-1 + m, 16)) : (long) (0)) * ((-1 + m >= 0) ? ((d < 0) ? (long) (0) : d) : (long) (0));
-  row_share = (long) ((ulong) (rows + 31) / (ulong) (32));
+  rows = ((d > 0) ? ((1 + loopy_floor_div_pos_b_int64(m - 1, 16) < 0) ? 0L : 1 + loopy_floor_div_pos_b_int64(m - 1, 16)) : 0L) * ((m > 0) ? ((d < 0) ? 0L : d) : 0L);
+  row_share = (long) ((ulong) (rows + 31) / 32UL);
   first_row = gid(0) * row_share;
-  row_count = ((((row_share < rows + -1 * first_row) ? row_share : rows + -1 * first_row) < 0) ? (long) (0) : ((row_share < rows + -1 * first_row) ? row_share : rows + -1 * first_row));
+  row_count = ((((row_share < rows - first_row) ? row_share : rows - first_row) < 0) ? 0L : ((row_share < rows - first_row) ? row_share : rows - first_row));
   n_row_step = row_count;
-  for (long row_step = 0; row_step <= -1 + n_row_step; ++row_step)
+  for (long row_step = 0; row_step < n_row_step; ++row_step)
   {
     row = first_row + row_step;
-    k_length = ((-1 + m >= 0) ? ((d < 0) ? (long) (0) : d) : (long) (0));
+    k_length = ((m > 0) ? ((d < 0) ? 0L : d) : 0L);
     outer = (long) ((ulong) (row) / (ulong) (k_length));
-    k_0 = row + -1 * outer * k_length;
+    k_0 = row - outer * k_length;
     b_0 = outer;
     __attribute__((opencl_unroll_hint))
     for (long lane_0 = 0; lane_0 <= 15; ++lane_0)
     {
-      j_0 = ((16 * b_0 + lane_0 < m) ? 16 * b_0 + lane_0 : m + -1);
+      j_0 = ((16 * b_0 + lane_0 < m) ? 16 * b_0 + lane_0 : m - 1);
       blocks[16 * d * b_0 + 16 * k_0 + lane_0] = source[source_start + source_stride0 * j_0 + source_stride1 * k_0];
     }
   }
@@ -89,10 +89,8 @@ static void argred_argmin_step_float32_int64(float const best_value, long const 
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidean(__global float const *__restrict__ points, __global float const *__restrict__ centers, __global long *__restrict__ index, long const m, long const groups, long const inner, long const tiles, long const parts, long const members, long const part_share, long const vectors, long const vector_share, long const tile_share, long const index_start, long const points_start, long const points_stride0, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidean(__global float const *__restrict__ points, __global float const *__restrict__ centers, __global long *__restrict__ index, long const m, long const inner, long const tiles, long const parts, long const members, long const part_share, long const vectors, long const vector_share, long const tile_share, long const index_start, long const points_start, long const points_stride0, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
 {
-  char argmin_found_0;
-  float best_0;
   char best_found[2];
   long best_index[2];
   float best_value[2];
@@ -123,7 +121,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
   int2 high_4;
   float high_5;
   int high_6;
-  long i_0;
   long i_1;
   long i_start[2];
   int is_partial;
@@ -179,34 +176,34 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
   char wins_3;
 
   crew = (long) ((ulong) (gid(0)) / (ulong) (members));
-  member = gid(0) + -1 * crew * members;
+  member = gid(0) - crew * members;
   first_part = crew * part_share;
-  part_count = ((((part_share < parts + -1 * first_part) ? part_share : parts + -1 * first_part) < 0) ? (long) (0) : ((part_share < parts + -1 * first_part) ? part_share : parts + -1 * first_part));
+  part_count = ((((part_share < parts - first_part) ? part_share : parts - first_part) < 0) ? 0L : ((part_share < parts - first_part) ? part_share : parts - first_part));
   n_part_step = part_count;
-  for (long part_step = 0; part_step <= -1 + n_part_step; ++part_step)
+  for (long part_step = 0; part_step < n_part_step; ++part_step)
   {
     part = first_part + part_step;
     first_vector = part * vector_share;
-    vector_count = ((((vector_share < vectors + -1 * first_vector) ? vector_share : vectors + -1 * first_vector) < 0) ? (long) (0) : ((vector_share < vectors + -1 * first_vector) ? vector_share : vectors + -1 * first_vector));
+    vector_count = ((((vector_share < vectors - first_vector) ? vector_share : vectors - first_vector) < 0) ? 0L : ((vector_share < vectors - first_vector) ? vector_share : vectors - first_vector));
     first_tile = member * tile_share;
-    tile_count = ((((tile_share < tiles + -1 * first_tile) ? tile_share : tiles + -1 * first_tile) < 0) ? (long) (0) : ((tile_share < tiles + -1 * first_tile) ? tile_share : tiles + -1 * first_tile));
+    tile_count = ((((tile_share < tiles - first_tile) ? tile_share : tiles - first_tile) < 0) ? 0L : ((tile_share < tiles - first_tile) ? tile_share : tiles - first_tile));
     n_tile_step = tile_count;
-    for (long tile_step = 0; tile_step <= -1 + n_tile_step; ++tile_step)
+    for (long tile_step = 0; tile_step < n_tile_step; ++tile_step)
     {
       tile = first_tile + tile_step;
       low = tile * 2;
-      tile_rows = ((2 < inner + -1 * low) ? (long) (2) : inner + -1 * low);
+      tile_rows = ((2 < inner - low) ? 2L : inner - low);
       for (long r = 0; r <= 1; ++r)
       {
         best_value[r] = INFINITY;
-        best_index[r] = (long) (-1);
+        best_index[r] = -1L;
         best_found[r] = false;
       }
-      n_block = (long) ((ulong) (vector_count + 16777215) / (ulong) (16777216));
-      for (long block = 0; block <= -1 + n_block; ++block)
+      n_block = (long) ((ulong) (vector_count + 16777215) / 16777216UL);
+      for (long block = 0; block < n_block; ++block)
       {
         first = first_vector + block * 16777216;
-        count = ((16777216 < vector_count + -1 * block * 16777216) ? (long) (16777216) : vector_count + -1 * block * 16777216);
+        count = ((16777216 < vector_count - block * 16777216) ? 16777216L : vector_count - block * 16777216);
         __attribute__((opencl_unroll_hint))
         for (long r_0 = 0; r_0 <= 1; ++r_0)
         {
@@ -215,17 +212,17 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
         }
         n_step = count;
         __attribute__((opencl_unroll_hint(1)))
-        for (long step = 0; step <= -1 + n_step; ++step)
+        for (long step = 0; step < n_step; ++step)
         {
           __attribute__((opencl_unroll_hint))
           for (long i_slot = 0; i_slot <= 1; ++i_slot)
-            i_start[i_slot] = low + ((i_slot < tile_rows + -1) ? i_slot : tile_rows + -1);
+            i_start[i_slot] = low + ((i_slot < tile_rows - 1) ? i_slot : tile_rows - 1);
           j_start[0] = (first + step) * 16;
           block_0[0] = j_start[0] >> 4;
           block_lane[0] = j_start[0] & 15;
           __attribute__((opencl_unroll_hint))
           for (long i_slot_0 = 0; i_slot_0 <= 1; ++i_slot_0)
-            total[i_slot_0] = (float) (0.0f);
+            total[i_slot_0] = 0.0f;
           __attribute__((opencl_unroll_hint))
           for (long term = 0; term <= 2; ++term)
           {
@@ -236,7 +233,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
             centers_tile[0] = vload16(0, &(centers[48 * block_0[0] + 16 * k_0 + block_lane[0]]));
             __attribute__((opencl_unroll_hint))
             for (long i_slot_2 = 0; i_slot_2 <= 1; ++i_slot_2)
-              total[i_slot_2] = total[i_slot_2] + (points_tile[i_slot_2] + -(centers_tile[0])) * (points_tile[i_slot_2] + -(centers_tile[0]));
+              total[i_slot_2] = total[i_slot_2] + (points_tile[i_slot_2] - centers_tile[0]) * (points_tile[i_slot_2] - centers_tile[0]);
           }
           __attribute__((opencl_unroll_hint))
           for (long r_1 = 0; r_1 <= 1; ++r_1)
@@ -251,96 +248,36 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
           }
         }
         n_r = tile_rows;
-        for (long r_2 = 0; r_2 <= -1 + n_r; ++r_2)
+        for (long r_2 = 0; r_2 < n_r; ++r_2)
         {
-          i_0 = low + r_2;
-          last = (int) ((count + -1) * 16);
-          lane_number.s0 = (int) (0);
-          lane_number.s1 = (int) (1);
-          lane_number.s2 = (int) (2);
-          lane_number.s3 = (int) (3);
-          lane_number.s4 = (int) (4);
-          lane_number.s5 = (int) (5);
-          lane_number.s6 = (int) (6);
-          lane_number.s7 = (int) (7);
-          lane_number.s8 = (int) (8);
-          lane_number.s9 = (int) (9);
-          lane_number.sa = (int) (10);
-          lane_number.sb = (int) (11);
-          lane_number.sc = (int) (12);
-          lane_number.sd = (int) (13);
-          lane_number.se = (int) (14);
-          lane_number.sf = (int) (15);
+          last = (int) ((count - 1) * 16);
+          lane_number = (int16) (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
           fold_value = lane_value[r_2];
           fold_offset = lane_ticket[r_2];
           last_start = last;
           fold_offset = ((fold_offset * 16 < last_start) ? fold_offset * 16 : last_start) + lane_number;
-          low_0.s0 = fold_value.s0;
-          low_1.s0 = fold_offset.s0;
-          high.s0 = fold_value.s8;
-          high_0.s0 = fold_offset.s8;
-          low_0.s1 = fold_value.s1;
-          low_1.s1 = fold_offset.s1;
-          high.s1 = fold_value.s9;
-          high_0.s1 = fold_offset.s9;
-          low_0.s2 = fold_value.s2;
-          low_1.s2 = fold_offset.s2;
-          high.s2 = fold_value.sa;
-          high_0.s2 = fold_offset.sa;
-          low_0.s3 = fold_value.s3;
-          low_1.s3 = fold_offset.s3;
-          high.s3 = fold_value.sb;
-          high_0.s3 = fold_offset.sb;
-          low_0.s4 = fold_value.s4;
-          low_1.s4 = fold_offset.s4;
-          high.s4 = fold_value.sc;
-          high_0.s4 = fold_offset.sc;
-          low_0.s5 = fold_value.s5;
-          low_1.s5 = fold_offset.s5;
-          high.s5 = fold_value.sd;
-          high_0.s5 = fold_offset.sd;
-          low_0.s6 = fold_value.s6;
-          low_1.s6 = fold_offset.s6;
-          high.s6 = fold_value.se;
-          high_0.s6 = fold_offset.se;
-          low_0.s7 = fold_value.s7;
-          low_1.s7 = fold_offset.s7;
-          high.s7 = fold_value.sf;
-          high_0.s7 = fold_offset.sf;
+          low_0 = fold_value.lo;
+          low_1 = fold_offset.lo;
+          high = fold_value.hi;
+          high_0 = fold_offset.hi;
           wins_0 = -1;
           no_0 = 0;
           wins_0 = ((high_0 > low_1) ? ((low_0 == low_0) ? ((high >= low_0) ? no_0 : wins_0) : no_0) : ((high == high) ? ((low_0 >= high) ? wins_0 : no_0) : wins_0));
           folded = ((wins_0 < no_0) ? high : low_0);
           folded_0 = ((wins_0 < no_0) ? high_0 : low_1);
-          low_2.s0 = folded.s0;
-          low_3.s0 = folded_0.s0;
-          high_1.s0 = folded.s4;
-          high_2.s0 = folded_0.s4;
-          low_2.s1 = folded.s1;
-          low_3.s1 = folded_0.s1;
-          high_1.s1 = folded.s5;
-          high_2.s1 = folded_0.s5;
-          low_2.s2 = folded.s2;
-          low_3.s2 = folded_0.s2;
-          high_1.s2 = folded.s6;
-          high_2.s2 = folded_0.s6;
-          low_2.s3 = folded.s3;
-          low_3.s3 = folded_0.s3;
-          high_1.s3 = folded.s7;
-          high_2.s3 = folded_0.s7;
+          low_2 = folded.lo;
+          low_3 = folded_0.lo;
+          high_1 = folded.hi;
+          high_2 = folded_0.hi;
           wins_1 = -1;
           no_1 = 0;
           wins_1 = ((high_2 > low_3) ? ((low_2 == low_2) ? ((high_1 >= low_2) ? no_1 : wins_1) : no_1) : ((high_1 == high_1) ? ((low_2 >= high_1) ? wins_1 : no_1) : wins_1));
           folded_1 = ((wins_1 < no_1) ? high_1 : low_2);
           folded_2 = ((wins_1 < no_1) ? high_2 : low_3);
-          low_4.s0 = folded_1.s0;
-          low_5.s0 = folded_2.s0;
-          high_3.s0 = folded_1.s2;
-          high_4.s0 = folded_2.s2;
-          low_4.s1 = folded_1.s1;
-          low_5.s1 = folded_2.s1;
-          high_3.s1 = folded_1.s3;
-          high_4.s1 = folded_2.s3;
+          low_4 = folded_1.lo;
+          low_5 = folded_2.lo;
+          high_3 = folded_1.hi;
+          high_4 = folded_2.hi;
           wins_2 = -1;
           no_2 = 0;
           wins_2 = ((high_4 > low_5) ? ((low_4 == low_4) ? ((high_3 >= low_4) ? no_2 : wins_2) : no_2) : ((high_3 == high_3) ? ((low_4 >= high_3) ? wins_2 : no_2) : wins_2));
@@ -354,7 +291,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
           folded_5 = (wins_3 ? high_5 : low_6);
           folded_6 = (wins_3 ? high_6 : low_7);
           place = first * 16 + folded_6;
-          j_0 = ((place < ((m < 0) ? (long) (0) : m) + -1) ? place : ((m < 0) ? (long) (0) : m) + -1);
+          j_0 = ((place < ((m < 0) ? 0L : m) - 1) ? place : ((m < 0) ? 0L : m) - 1);
           winner_value = folded_5;
           winner_index = j_0;
           winner_found = true;
@@ -362,45 +299,33 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
         }
       }
       is_partial = (int) (1 < parts);
+      if (is_partial > 0)
       {
-        long const if_is_partial = 0;
-
-        if (-1 + is_partial >= 0)
+        n_r_0 = tile_rows;
+        for (long r_3 = 0; r_3 < n_r_0; ++r_3)
         {
-          n_r_0 = tile_rows;
-          for (long r_3 = 0; r_3 <= -1 + n_r_0; ++r_3)
-          {
-            slot = (low + r_3) * parts + part;
-            partial_value[slot] = best_value[r_3];
-            partial_index[slot] = best_index[r_3];
-            partial_found[slot] = best_found[r_3];
-          }
+          slot = (low + r_3) * parts + part;
+          partial_value[slot] = best_value[r_3];
+          partial_index[slot] = best_index[r_3];
+          partial_found[slot] = best_found[r_3];
         }
       }
       is_whole = (int) (parts < 2);
+      if (is_whole > 0)
       {
-        long const if_is_whole = 0;
-
-        if (-1 + is_whole >= 0)
+        n_r_1 = tile_rows;
+        for (long r_4 = 0; r_4 < n_r_1; ++r_4)
         {
-          n_r_1 = tile_rows;
-          for (long r_4 = 0; r_4 <= -1 + n_r_1; ++r_4)
-          {
-            i_1 = low + r_4;
-            best_0 = best_value[r_4];
-            index[i_1 + index_start] = best_index[r_4];
-            argmin_found_0 = best_found[r_4];
-          }
+          i_1 = low + r_4;
+          index[i_1 + index_start] = best_index[r_4];
         }
       }
     }
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidean_0(__global long *__restrict__ index, long const merge_groups, long const parts, long const rows, long const row_share, long const index_start, __global char const *__restrict__ partial_found, __global long const *__restrict__ partial_index, __global float const *__restrict__ partial_value)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidean_0(__global long *__restrict__ index, long const parts, long const rows, long const row_share, long const index_start, __global char const *__restrict__ partial_found, __global long const *__restrict__ partial_index, __global float const *__restrict__ partial_value)
 {
-  char argmin_found_1;
-  float best_1;
   char best_found_0;
   long best_index_0;
   float best_value_0;
@@ -412,20 +337,18 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
   long row_count;
 
   first_row = gid(0) * row_share;
-  row_count = ((((row_share < rows + -1 * first_row) ? row_share : rows + -1 * first_row) < 0) ? (long) (0) : ((row_share < rows + -1 * first_row) ? row_share : rows + -1 * first_row));
+  row_count = ((((row_share < rows - first_row) ? row_share : rows - first_row) < 0) ? 0L : ((row_share < rows - first_row) ? row_share : rows - first_row));
   n_row_step = row_count;
-  for (long row_step = 0; row_step <= -1 + n_row_step; ++row_step)
+  for (long row_step = 0; row_step < n_row_step; ++row_step)
   {
     row = first_row + row_step;
     best_value_0 = INFINITY;
-    best_index_0 = (long) (-1);
+    best_index_0 = -1L;
     best_found_0 = false;
     n_part = parts;
-    for (long part_0 = 0; part_0 <= -1 + n_part; ++part_0)
+    for (long part_0 = 0; part_0 < n_part; ++part_0)
       argred_argmin_step_float32_int64(best_value_0, best_index_0, best_found_0, partial_value[row * parts + part_0], partial_index[row * parts + part_0], partial_found[row * parts + part_0], &(best_value_0), &(best_index_0), &(best_found_0));
     i_2 = row;
-    best_1 = best_value_0;
     index[i_2 + index_start] = best_index_0;
-    argmin_found_1 = best_found_0;
   }
 }

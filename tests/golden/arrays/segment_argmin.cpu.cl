@@ -29,7 +29,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32(long const tile_length, long const parts, long const n_offsets, __global long *__restrict__ scratch, long const searches, int const probes, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32(long const tile_length, long const parts, long const n_offsets, __global long *__restrict__ scratch, int const probes, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0)
 {
   long edge;
   long high;
@@ -44,40 +44,32 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
 
   tile = (long) (gid(0));
   is_edge = (int) (tile < parts + 1);
+  if (is_edge > 0)
   {
-    int const if_is_edge = 0;
-
-    if (-1 + is_edge >= 0)
+    edge = tile * tile_length;
+    low = ((tile < parts) ? 0L : n_offsets);
+    high = ((0 < tile) ? n_offsets : 0L);
+    n_probe = probes;
+    __attribute__((opencl_unroll_hint(1)))
+    for (int probe = 0; probe < n_probe; ++probe)
     {
-      edge = tile * tile_length;
-      low = ((tile < parts) ? (long) (0) : n_offsets);
-      high = ((0 < tile) ? n_offsets : (long) (0));
-      n_probe = probes;
-      __attribute__((opencl_unroll_hint(1)))
-      for (int probe = 0; probe <= -1 + n_probe; ++probe)
+      is_open = (int) (low < high);
+      if (is_open > 0)
       {
-        is_open = (int) (low < high);
-        {
-          int const if_is_open = 0;
-
-          if (-1 + is_open >= 0)
-          {
-            middle = low + ((high + -1 * low) >> 1);
-            offset = offsets[offsets_start + middle * offsets_stride0];
-            is_before = offset < edge + 1;
-            low = (is_before ? middle + 1 : low);
-            high = (is_before ? high : middle);
-          }
-        }
+        middle = low + ((high - low) >> 1);
+        offset = offsets[offsets_start + middle * offsets_stride0];
+        is_before = offset < edge + 1;
+        low = (is_before ? middle + 1 : low);
+        high = (is_before ? high : middle);
       }
-      scratch[1 + tile] = low;
-      if (tile < 1)
-        scratch[0] = (long) (0);
     }
+    scratch[1 + tile] = low;
+    if (tile < 1)
+      scratch[0] = 0L;
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32_0(__global float const *__restrict__ a, long const length, long const tile_length, long const parts, long const n_offsets, __global long *__restrict__ index, __global long *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32_0(__global float const *__restrict__ a, long const length, long const tile_length, long const parts, long const n_offsets, __global long *__restrict__ index, __global long *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const a_start)
 {
   float16 a_tile[1];
   float16 a_tile_0[1];
@@ -204,398 +196,215 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
   stop = ((base + tile_length < length) ? base + tile_length : length);
   offsets_before = scratch[1 + ((gid(0) < parts) ? (long) (gid(0)) : parts)];
   offsets_before_0 = scratch[1 + ((gid(0) + 1 < parts) ? (long) (gid(0) + 1) : parts)];
-  n_batch = (int) ((long) ((ulong) (offsets_before_0 + -1 * offsets_before + 1 + 15) / (ulong) (16)));
-  for (int batch = 0; batch <= -1 + n_batch; ++batch)
+  n_batch = (int) ((long) ((ulong) (offsets_before_0 - offsets_before + 16) / 16UL));
+  for (int batch = 0; batch < n_batch; ++batch)
   {
     number = offsets_before + batch * 16;
-    count = ((offsets_before_0 + 1 + -1 * number < 16) ? offsets_before_0 + 1 + -1 * number : (long) (16));
+    count = ((offsets_before_0 + 1 - number < 16) ? offsets_before_0 + 1 - number : 16L);
     for (int k = 0; k <= 15; ++k)
       is_done[k] = (char) (0);
-    is_full = (int) (0 < number && number + 16 + -1 < offsets_before_0);
+    is_full = (int) (0 < number && number + 15 < offsets_before_0);
+    if (is_full > 0)
     {
-      int const if_is_full = 0;
-
-      if (-1 + is_full >= 0)
+      lane_number = (int16) (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+      done = 0;
+      offset_0 = offsets[offsets_start + (number - 1) * offsets_stride0];
+      __attribute__((opencl_unroll_hint(1)))
+      for (int k_0 = 0; k_0 <= 15; ++k_0)
       {
-        lane_number.s0 = 0;
-        lane_number.s1 = 1;
-        lane_number.s2 = 2;
-        lane_number.s3 = 3;
-        lane_number.s4 = 4;
-        lane_number.s5 = 5;
-        lane_number.s6 = 6;
-        lane_number.s7 = 7;
-        lane_number.s8 = 8;
-        lane_number.s9 = 9;
-        lane_number.sa = 10;
-        lane_number.sb = 11;
-        lane_number.sc = 12;
-        lane_number.sd = 13;
-        lane_number.se = 14;
-        lane_number.sf = 15;
-        done = 0;
-        offset_0 = offsets[offsets_start + (number + -1) * offsets_stride0];
-        __attribute__((opencl_unroll_hint(1)))
-        for (int k_0 = 0; k_0 <= 15; ++k_0)
+        offset_1 = offsets[offsets_start + (number + k_0) * offsets_stride0];
+        is_short = base - 1 < offset_0 && offset_1 < stop + 1 && offset_0 < offset_1 && 15 < offset_1 - offset_0 && offset_1 - offset_0 < 512;
+        starts_empty = (int) (!is_short);
+        if (starts_empty > 0)
         {
-          offset_1 = offsets[offsets_start + (number + k_0) * offsets_stride0];
-          is_short = base + -1 < offset_0 && offset_1 < stop + 1 && offset_0 < offset_1 && 15 < offset_1 + -1 * offset_0 && offset_1 + -1 * offset_0 < 512;
-          starts_empty = (int) (!is_short);
-          {
-            int const if_starts_empty = 0;
-
-            if (-1 + starts_empty >= 0)
-            {
-              lane_value[k_0] = INFINITY;
-              lane_ticket[k_0] = 0;
-            }
-          }
-          is_short_0 = (int) (is_short != 0);
-          {
-            int const if_is_short = 0;
-
-            if (-1 + is_short_0 >= 0)
-            {
-              hint = argred_prefetch(&(a[768 + a_start + offset_0]));
-              j_start[0] = (int) (offset_0 + 0);
-              a_tile[0] = vload16(0, &(a[a_start + j_start[0]]));
-              final = (int) (offset_1 + -1 * offset_0 + -16);
-              lane_value[k_0] = a_tile[0];
-              lane_ticket[k_0] = lane_number;
-              n_step = (int) ((uint) (final + 15) / (uint) (16));
-              __attribute__((opencl_unroll_hint(1)))
-              for (int step = 0; step <= -1 + n_step; ++step)
-              {
-                next = (step + 1) * 16;
-                offset_2 = ((next < final) ? next : final);
-                hint_0 = argred_prefetch(&(a[768 + a_start + offset_0 + offset_2]));
-                j_start_0[0] = (int) (offset_0 + offset_2);
-                a_tile_0[0] = vload16(0, &(a[a_start + j_start_0[0]]));
-                ticket = offset_2;
-                wins = -1;
-                no = 0;
-                wins = ((lane_value[k_0] == lane_value[k_0]) ? ((a_tile_0[0] >= lane_value[k_0]) ? no : wins) : no);
-                tickets = ticket;
-                lane_value[k_0] = ((wins < no) ? a_tile_0[0] : lane_value[k_0]);
-                lane_ticket[k_0] = ((wins < no) ? tickets + lane_number : lane_ticket[k_0]);
-              }
-              is_done[k_0] = (char) (1);
-              done = done + 1;
-            }
-          }
-          starts[k_0] = offset_0;
-          offset_0 = offset_1;
+          lane_value[k_0] = INFINITY;
+          lane_ticket[k_0] = 0;
         }
-        __attribute__((opencl_unroll_hint))
-        for (int pair = 0; pair <= 14; ++pair)
+        is_short_0 = (int) (is_short != 0);
+        if (is_short_0 > 0)
         {
-          even.s0 = lane_value[2 * pair].s0;
-          even_0.s0 = lane_ticket[2 * pair].s0;
-          odd.s0 = lane_value[2 * pair].s1;
-          odd_0.s0 = lane_ticket[2 * pair].s1;
-          even.s1 = lane_value[2 * pair].s2;
-          even_0.s1 = lane_ticket[2 * pair].s2;
-          odd.s1 = lane_value[2 * pair].s3;
-          odd_0.s1 = lane_ticket[2 * pair].s3;
-          even.s2 = lane_value[2 * pair].s4;
-          even_0.s2 = lane_ticket[2 * pair].s4;
-          odd.s2 = lane_value[2 * pair].s5;
-          odd_0.s2 = lane_ticket[2 * pair].s5;
-          even.s3 = lane_value[2 * pair].s6;
-          even_0.s3 = lane_ticket[2 * pair].s6;
-          odd.s3 = lane_value[2 * pair].s7;
-          odd_0.s3 = lane_ticket[2 * pair].s7;
-          even.s4 = lane_value[2 * pair].s8;
-          even_0.s4 = lane_ticket[2 * pair].s8;
-          odd.s4 = lane_value[2 * pair].s9;
-          odd_0.s4 = lane_ticket[2 * pair].s9;
-          even.s5 = lane_value[2 * pair].sa;
-          even_0.s5 = lane_ticket[2 * pair].sa;
-          odd.s5 = lane_value[2 * pair].sb;
-          odd_0.s5 = lane_ticket[2 * pair].sb;
-          even.s6 = lane_value[2 * pair].sc;
-          even_0.s6 = lane_ticket[2 * pair].sc;
-          odd.s6 = lane_value[2 * pair].sd;
-          odd_0.s6 = lane_ticket[2 * pair].sd;
-          even.s7 = lane_value[2 * pair].se;
-          even_0.s7 = lane_ticket[2 * pair].se;
-          odd.s7 = lane_value[2 * pair].sf;
-          odd_0.s7 = lane_ticket[2 * pair].sf;
-          even.s8 = lane_value[1 + 2 * pair].s0;
-          even_0.s8 = lane_ticket[1 + 2 * pair].s0;
-          odd.s8 = lane_value[1 + 2 * pair].s1;
-          odd_0.s8 = lane_ticket[1 + 2 * pair].s1;
-          even.s9 = lane_value[1 + 2 * pair].s2;
-          even_0.s9 = lane_ticket[1 + 2 * pair].s2;
-          odd.s9 = lane_value[1 + 2 * pair].s3;
-          odd_0.s9 = lane_ticket[1 + 2 * pair].s3;
-          even.sa = lane_value[1 + 2 * pair].s4;
-          even_0.sa = lane_ticket[1 + 2 * pair].s4;
-          odd.sa = lane_value[1 + 2 * pair].s5;
-          odd_0.sa = lane_ticket[1 + 2 * pair].s5;
-          even.sb = lane_value[1 + 2 * pair].s6;
-          even_0.sb = lane_ticket[1 + 2 * pair].s6;
-          odd.sb = lane_value[1 + 2 * pair].s7;
-          odd_0.sb = lane_ticket[1 + 2 * pair].s7;
-          even.sc = lane_value[1 + 2 * pair].s8;
-          even_0.sc = lane_ticket[1 + 2 * pair].s8;
-          odd.sc = lane_value[1 + 2 * pair].s9;
-          odd_0.sc = lane_ticket[1 + 2 * pair].s9;
-          even.sd = lane_value[1 + 2 * pair].sa;
-          even_0.sd = lane_ticket[1 + 2 * pair].sa;
-          odd.sd = lane_value[1 + 2 * pair].sb;
-          odd_0.sd = lane_ticket[1 + 2 * pair].sb;
-          even.se = lane_value[1 + 2 * pair].sc;
-          even_0.se = lane_ticket[1 + 2 * pair].sc;
-          odd.se = lane_value[1 + 2 * pair].sd;
-          odd_0.se = lane_ticket[1 + 2 * pair].sd;
-          even.sf = lane_value[1 + 2 * pair].se;
-          even_0.sf = lane_ticket[1 + 2 * pair].se;
-          odd.sf = lane_value[1 + 2 * pair].sf;
-          odd_0.sf = lane_ticket[1 + 2 * pair].sf;
-          wins_0 = -1;
-          no_0 = 0;
-          wins_0 = ((odd_0 > even_0) ? ((even == even) ? ((odd >= even) ? no_0 : wins_0) : no_0) : ((odd == odd) ? ((even >= odd) ? wins_0 : no_0) : wins_0));
-          folded = ((wins_0 < no_0) ? odd : even);
-          folded_0 = ((wins_0 < no_0) ? odd_0 : even_0);
-          lane_value[16 + pair] = folded;
-          lane_ticket[16 + pair] = folded_0;
+          hint = argred_prefetch(&(a[768 + a_start + offset_0]));
+          j_start[0] = (int) (offset_0);
+          a_tile[0] = vload16(0, &(a[a_start + j_start[0]]));
+          final = (int) (offset_1 - offset_0 - 16);
+          lane_value[k_0] = a_tile[0];
+          lane_ticket[k_0] = lane_number;
+          n_step = (int) ((uint) (final + 15) / 16U);
+          __attribute__((opencl_unroll_hint(1)))
+          for (int step = 0; step < n_step; ++step)
+          {
+            next = (step + 1) * 16;
+            offset_2 = ((next < final) ? next : final);
+            hint_0 = argred_prefetch(&(a[768 + a_start + offset_0 + offset_2]));
+            j_start_0[0] = (int) (offset_0 + offset_2);
+            a_tile_0[0] = vload16(0, &(a[a_start + j_start_0[0]]));
+            ticket = offset_2;
+            wins = -1;
+            no = 0;
+            wins = ((lane_value[k_0] == lane_value[k_0]) ? ((a_tile_0[0] >= lane_value[k_0]) ? no : wins) : no);
+            tickets = ticket;
+            lane_value[k_0] = ((wins < no) ? a_tile_0[0] : lane_value[k_0]);
+            lane_ticket[k_0] = ((wins < no) ? tickets + lane_number : lane_ticket[k_0]);
+          }
+          is_done[k_0] = (char) (1);
+          done = done + 1;
         }
-        index[-1 + number] = starts[0] + folded_0.s0;
-        index[number] = starts[1] + folded_0.s1;
-        index[1 + number] = starts[2] + folded_0.s2;
-        index[2 + number] = starts[3] + folded_0.s3;
-        index[3 + number] = starts[4] + folded_0.s4;
-        index[4 + number] = starts[5] + folded_0.s5;
-        index[5 + number] = starts[6] + folded_0.s6;
-        index[6 + number] = starts[7] + folded_0.s7;
-        index[7 + number] = starts[8] + folded_0.s8;
-        index[8 + number] = starts[9] + folded_0.s9;
-        index[9 + number] = starts[10] + folded_0.sa;
-        index[10 + number] = starts[11] + folded_0.sb;
-        index[11 + number] = starts[12] + folded_0.sc;
-        index[12 + number] = starts[13] + folded_0.sd;
-        index[13 + number] = starts[14] + folded_0.se;
-        index[14 + number] = starts[15] + folded_0.sf;
-        count = ((done < 16) ? count : (long) (0));
+        starts[k_0] = offset_0;
+        offset_0 = offset_1;
       }
+      __attribute__((opencl_unroll_hint))
+      for (int pair = 0; pair <= 14; ++pair)
+      {
+        even.lo = lane_value[2 * pair].even;
+        even_0.lo = lane_ticket[2 * pair].even;
+        odd.lo = lane_value[2 * pair].odd;
+        odd_0.lo = lane_ticket[2 * pair].odd;
+        even.hi = lane_value[1 + 2 * pair].even;
+        even_0.hi = lane_ticket[1 + 2 * pair].even;
+        odd.hi = lane_value[1 + 2 * pair].odd;
+        odd_0.hi = lane_ticket[1 + 2 * pair].odd;
+        wins_0 = -1;
+        no_0 = 0;
+        wins_0 = ((odd_0 > even_0) ? ((even == even) ? ((odd >= even) ? no_0 : wins_0) : no_0) : ((odd == odd) ? ((even >= odd) ? wins_0 : no_0) : wins_0));
+        folded = ((wins_0 < no_0) ? odd : even);
+        folded_0 = ((wins_0 < no_0) ? odd_0 : even_0);
+        lane_value[16 + pair] = folded;
+        lane_ticket[16 + pair] = folded_0;
+      }
+      vstore16(vload16(0, &(starts[0])) + convert_long16(folded_0), 0, &(index[number - 1]));
+      count = ((done < 16) ? count : 0L);
     }
     n_k = (int) (count);
     __attribute__((opencl_unroll_hint(1)))
-    for (int k_1 = 0; k_1 <= -1 + n_k; ++k_1)
+    for (int k_1 = 0; k_1 < n_k; ++k_1)
     {
       is_open_0 = (int) (is_done[k_1] < 1);
+      if (is_open_0 > 0)
       {
-        int const if_is_open_0 = 0;
-
-        if (-1 + is_open_0 >= 0)
+        number_0 = number + k_1;
+        best_value = INFINITY;
+        best_index = -1;
+        best_found = false;
+        from = base;
+        to = base;
+        ends_here = (int) (number_0 < offsets_before_0);
+        if (ends_here > 0)
         {
-          number_0 = number + k_1;
-          best_value = INFINITY;
-          best_index = -1;
-          best_found = false;
-          from = base;
-          to = base;
-          ends_here = (int) (number_0 < offsets_before_0);
+          offset_3 = offsets[offsets_start + ((number_0 - 1 < 0) ? 0L : number_0 - 1) * offsets_stride0];
+          last = (int) (n_offsets - 1);
+          offset_4 = offsets[offsets_start + ((number_0 < last) ? number_0 : (long) (last)) * offsets_stride0];
+          is_sound = -1 < offset_3 && ((offset_3 < base) ? base : offset_3) - 1 < offset_4 && offset_4 < stop + 1;
+          if (!is_sound)
+            scratch[0] = 1L;
+          from = ((offset_3 < base) ? base : offset_3);
+          to = (is_sound ? offset_4 : base);
+        }
+        is_leftover = (int) (offsets_before_0 - 1 < number_0 && 0 < number_0 && number_0 < n_offsets);
+        if (is_leftover > 0)
+        {
+          offset_5 = offsets[offsets_start + (number_0 - 1) * offsets_stride0];
+          from = ((offset_5 < base) ? base : offset_5);
+          to = stop;
+        }
+        count_0 = ((to < from) ? from : to) - from;
+        n_offset = (int) (((15 < count_0) ? 0L : count_0));
+        for (int offset_6 = 0; offset_6 < n_offset; ++offset_6)
+        {
+          j_0 = (int) (from + offset_6);
+          candidate_value = a[a_start + j_0];
+          candidate_index = j_0;
+          candidate_found = true;
+          argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, candidate_found, &(best_value), &(best_index), &(best_found));
+        }
+        has_vectors = (int) (15 < count_0);
+        if (has_vectors > 0)
+        {
+          n_block = (int) ((long) ((ulong) (count_0 + 268435455) / 268435456UL));
+          for (int block = 0; block < n_block; ++block)
           {
-            int const if_ends_here = 0;
-
-            if (-1 + ends_here >= 0)
+            first = from + block * 268435456;
+            count_1 = ((268435456 < count_0 - block * 268435456) ? 268435456L : count_0 - block * 268435456);
+            start = ((first < from + count_0 - 16) ? first : from + count_0 - 16);
+            last_0 = first + count_1 - 16 - start;
+            steps = (long) ((ulong) (count_1 + 15) / 16UL);
+            lane_value_0 = INFINITY;
+            lane_ticket_0 = 0;
+            n_step_0 = (int) (steps);
+            for (int step_0 = 0; step_0 < n_step_0; ++step_0)
             {
-              offset_3 = offsets[offsets_start + ((number_0 + -1 < 0) ? (long) (0) : number_0 + -1) * offsets_stride0];
-              last = (int) (n_offsets + -1);
-              offset_4 = offsets[offsets_start + ((number_0 < last) ? number_0 : (long) (last)) * offsets_stride0];
-              is_sound = -1 < offset_3 && ((offset_3 < base) ? base : offset_3) + -1 < offset_4 && offset_4 < stop + 1;
-              if (!is_sound)
-                scratch[0] = (long) (1);
-              from = ((offset_3 < base) ? base : offset_3);
-              to = (is_sound ? offset_4 : base);
+              j_start_1[0] = (int) (start + ((step_0 * 16 < last_0) ? (long) (step_0 * 16) : last_0));
+              a_tile_1[0] = vload16(0, &(a[a_start + j_start_1[0]]));
+              ticket_0 = step_0;
+              wins_1 = -1;
+              no_1 = 0;
+              wins_1 = ((lane_value_0 == lane_value_0) ? ((a_tile_1[0] >= lane_value_0) ? no_1 : wins_1) : no_1);
+              tickets_0 = ticket_0;
+              lane_value_0 = ((wins_1 < no_1) ? a_tile_1[0] : lane_value_0);
+              lane_ticket_0 = ((wins_1 < no_1) ? tickets_0 : lane_ticket_0);
             }
-          }
-          is_leftover = (int) (offsets_before_0 + -1 < number_0 && 0 < number_0 && number_0 < n_offsets);
-          {
-            int const if_is_leftover = 0;
-
-            if (-1 + is_leftover >= 0)
-            {
-              offset_5 = offsets[offsets_start + (number_0 + -1) * offsets_stride0];
-              from = ((offset_5 < base) ? base : offset_5);
-              to = stop;
-            }
-          }
-          count_0 = ((to < from) ? from : to) + -1 * from;
-          n_offset = (int) (((15 < count_0) ? (long) (0) : count_0));
-          for (int offset_6 = 0; offset_6 <= -1 + n_offset; ++offset_6)
-          {
-            j_0 = (int) (from + offset_6);
-            candidate_value = a[a_start + j_0];
-            candidate_index = j_0;
-            candidate_found = true;
-            argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, candidate_found, &(best_value), &(best_index), &(best_found));
-          }
-          has_vectors = (int) (15 < count_0);
-          {
-            int const if_has_vectors = 0;
-
-            if (-1 + has_vectors >= 0)
-            {
-              n_block = (int) ((long) ((ulong) (count_0 + 268435455) / (ulong) (268435456)));
-              for (int block = 0; block <= -1 + n_block; ++block)
-              {
-                first = from + block * 268435456;
-                count_1 = ((268435456 < count_0 + -1 * block * 268435456) ? (long) (268435456) : count_0 + -1 * block * 268435456);
-                start = ((first < from + count_0 + -16) ? first : from + count_0 + -16);
-                last_0 = first + count_1 + -16 + -1 * start;
-                steps = (long) ((ulong) (count_1 + 15) / (ulong) (16));
-                lane_value_0 = INFINITY;
-                lane_ticket_0 = 0;
-                n_step_0 = (int) (steps);
-                for (int step_0 = 0; step_0 <= -1 + n_step_0; ++step_0)
-                {
-                  j_start_1[0] = (int) (start + (((step_0 * 1 + 0) * 16 < last_0) ? (long) ((step_0 * 1 + 0) * 16) : last_0));
-                  a_tile_1[0] = vload16(0, &(a[a_start + j_start_1[0]]));
-                  ticket_0 = step_0 * 1 + 0;
-                  wins_1 = -1;
-                  no_1 = 0;
-                  wins_1 = ((lane_value_0 == lane_value_0) ? ((a_tile_1[0] >= lane_value_0) ? no_1 : wins_1) : no_1);
-                  tickets_0 = ticket_0;
-                  lane_value_0 = ((wins_1 < no_1) ? a_tile_1[0] : lane_value_0);
-                  lane_ticket_0 = ((wins_1 < no_1) ? tickets_0 : lane_ticket_0);
-                }
-                last_1 = (int) (last_0);
-                lane_number_0.s0 = 0;
-                lane_number_0.s1 = 1;
-                lane_number_0.s2 = 2;
-                lane_number_0.s3 = 3;
-                lane_number_0.s4 = 4;
-                lane_number_0.s5 = 5;
-                lane_number_0.s6 = 6;
-                lane_number_0.s7 = 7;
-                lane_number_0.s8 = 8;
-                lane_number_0.s9 = 9;
-                lane_number_0.sa = 10;
-                lane_number_0.sb = 11;
-                lane_number_0.sc = 12;
-                lane_number_0.sd = 13;
-                lane_number_0.se = 14;
-                lane_number_0.sf = 15;
-                fold_value = lane_value_0;
-                fold_offset = lane_ticket_0;
-                last_start = last_1;
-                fold_offset = ((fold_offset * 16 < last_start) ? fold_offset * 16 : last_start) + lane_number_0;
-                low_0.s0 = fold_value.s0;
-                low_1.s0 = fold_offset.s0;
-                high_0.s0 = fold_value.s8;
-                high_1.s0 = fold_offset.s8;
-                low_0.s1 = fold_value.s1;
-                low_1.s1 = fold_offset.s1;
-                high_0.s1 = fold_value.s9;
-                high_1.s1 = fold_offset.s9;
-                low_0.s2 = fold_value.s2;
-                low_1.s2 = fold_offset.s2;
-                high_0.s2 = fold_value.sa;
-                high_1.s2 = fold_offset.sa;
-                low_0.s3 = fold_value.s3;
-                low_1.s3 = fold_offset.s3;
-                high_0.s3 = fold_value.sb;
-                high_1.s3 = fold_offset.sb;
-                low_0.s4 = fold_value.s4;
-                low_1.s4 = fold_offset.s4;
-                high_0.s4 = fold_value.sc;
-                high_1.s4 = fold_offset.sc;
-                low_0.s5 = fold_value.s5;
-                low_1.s5 = fold_offset.s5;
-                high_0.s5 = fold_value.sd;
-                high_1.s5 = fold_offset.sd;
-                low_0.s6 = fold_value.s6;
-                low_1.s6 = fold_offset.s6;
-                high_0.s6 = fold_value.se;
-                high_1.s6 = fold_offset.se;
-                low_0.s7 = fold_value.s7;
-                low_1.s7 = fold_offset.s7;
-                high_0.s7 = fold_value.sf;
-                high_1.s7 = fold_offset.sf;
-                wins_2 = -1;
-                no_2 = 0;
-                wins_2 = ((high_1 > low_1) ? ((low_0 == low_0) ? ((high_0 >= low_0) ? no_2 : wins_2) : no_2) : ((high_0 == high_0) ? ((low_0 >= high_0) ? wins_2 : no_2) : wins_2));
-                folded_1 = ((wins_2 < no_2) ? high_0 : low_0);
-                folded_2 = ((wins_2 < no_2) ? high_1 : low_1);
-                low_2.s0 = folded_1.s0;
-                low_3.s0 = folded_2.s0;
-                high_2.s0 = folded_1.s4;
-                high_3.s0 = folded_2.s4;
-                low_2.s1 = folded_1.s1;
-                low_3.s1 = folded_2.s1;
-                high_2.s1 = folded_1.s5;
-                high_3.s1 = folded_2.s5;
-                low_2.s2 = folded_1.s2;
-                low_3.s2 = folded_2.s2;
-                high_2.s2 = folded_1.s6;
-                high_3.s2 = folded_2.s6;
-                low_2.s3 = folded_1.s3;
-                low_3.s3 = folded_2.s3;
-                high_2.s3 = folded_1.s7;
-                high_3.s3 = folded_2.s7;
-                wins_3 = -1;
-                no_3 = 0;
-                wins_3 = ((high_3 > low_3) ? ((low_2 == low_2) ? ((high_2 >= low_2) ? no_3 : wins_3) : no_3) : ((high_2 == high_2) ? ((low_2 >= high_2) ? wins_3 : no_3) : wins_3));
-                folded_3 = ((wins_3 < no_3) ? high_2 : low_2);
-                folded_4 = ((wins_3 < no_3) ? high_3 : low_3);
-                low_4.s0 = folded_3.s0;
-                low_5.s0 = folded_4.s0;
-                high_4.s0 = folded_3.s2;
-                high_5.s0 = folded_4.s2;
-                low_4.s1 = folded_3.s1;
-                low_5.s1 = folded_4.s1;
-                high_4.s1 = folded_3.s3;
-                high_5.s1 = folded_4.s3;
-                wins_4 = -1;
-                no_4 = 0;
-                wins_4 = ((high_5 > low_5) ? ((low_4 == low_4) ? ((high_4 >= low_4) ? no_4 : wins_4) : no_4) : ((high_4 == high_4) ? ((low_4 >= high_4) ? wins_4 : no_4) : wins_4));
-                folded_5 = ((wins_4 < no_4) ? high_4 : low_4);
-                folded_6 = ((wins_4 < no_4) ? high_5 : low_5);
-                low_6 = folded_5.s0;
-                low_7 = folded_6.s0;
-                high_6 = folded_5.s1;
-                high_7 = folded_6.s1;
-                wins_5 = ((high_7 > low_7) ? low_6 == low_6 && !(high_6 >= low_6) : !(high_6 == high_6) || low_6 >= high_6);
-                folded_7 = (wins_5 ? high_6 : low_6);
-                folded_8 = (wins_5 ? high_7 : low_7);
-                j_1 = (int) (start + folded_8);
-                winner_value = folded_7;
-                winner_index = j_1;
-                winner_found = true;
-                argred_argmin_step_float32_int32(best_value, best_index, best_found, winner_value, winner_index, winner_found, &(best_value), &(best_index), &(best_found));
-              }
-            }
-          }
-          is_segment = (int) (0 < number_0 && number_0 < offsets_before_0);
-          {
-            int const if_is_segment = 0;
-
-            if (-1 + is_segment >= 0)
-              index[-1 + number_0] = (long) (best_index);
-          }
-          is_leftover_0 = (int) (offsets_before_0 + -1 < number_0);
-          {
-            int const if_is_leftover_0 = 0;
-
-            if (-1 + is_leftover_0 >= 0)
-              scratch[2 + gid(0) + parts] = (long) (best_index);
+            last_1 = (int) (last_0);
+            lane_number_0 = (int16) (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            fold_value = lane_value_0;
+            fold_offset = lane_ticket_0;
+            last_start = last_1;
+            fold_offset = ((fold_offset * 16 < last_start) ? fold_offset * 16 : last_start) + lane_number_0;
+            low_0 = fold_value.lo;
+            low_1 = fold_offset.lo;
+            high_0 = fold_value.hi;
+            high_1 = fold_offset.hi;
+            wins_2 = -1;
+            no_2 = 0;
+            wins_2 = ((high_1 > low_1) ? ((low_0 == low_0) ? ((high_0 >= low_0) ? no_2 : wins_2) : no_2) : ((high_0 == high_0) ? ((low_0 >= high_0) ? wins_2 : no_2) : wins_2));
+            folded_1 = ((wins_2 < no_2) ? high_0 : low_0);
+            folded_2 = ((wins_2 < no_2) ? high_1 : low_1);
+            low_2 = folded_1.lo;
+            low_3 = folded_2.lo;
+            high_2 = folded_1.hi;
+            high_3 = folded_2.hi;
+            wins_3 = -1;
+            no_3 = 0;
+            wins_3 = ((high_3 > low_3) ? ((low_2 == low_2) ? ((high_2 >= low_2) ? no_3 : wins_3) : no_3) : ((high_2 == high_2) ? ((low_2 >= high_2) ? wins_3 : no_3) : wins_3));
+            folded_3 = ((wins_3 < no_3) ? high_2 : low_2);
+            folded_4 = ((wins_3 < no_3) ? high_3 : low_3);
+            low_4 = folded_3.lo;
+            low_5 = folded_4.lo;
+            high_4 = folded_3.hi;
+            high_5 = folded_4.hi;
+            wins_4 = -1;
+            no_4 = 0;
+            wins_4 = ((high_5 > low_5) ? ((low_4 == low_4) ? ((high_4 >= low_4) ? no_4 : wins_4) : no_4) : ((high_4 == high_4) ? ((low_4 >= high_4) ? wins_4 : no_4) : wins_4));
+            folded_5 = ((wins_4 < no_4) ? high_4 : low_4);
+            folded_6 = ((wins_4 < no_4) ? high_5 : low_5);
+            low_6 = folded_5.s0;
+            low_7 = folded_6.s0;
+            high_6 = folded_5.s1;
+            high_7 = folded_6.s1;
+            wins_5 = ((high_7 > low_7) ? low_6 == low_6 && !(high_6 >= low_6) : !(high_6 == high_6) || low_6 >= high_6);
+            folded_7 = (wins_5 ? high_6 : low_6);
+            folded_8 = (wins_5 ? high_7 : low_7);
+            j_1 = (int) (start + folded_8);
+            winner_value = folded_7;
+            winner_index = j_1;
+            winner_found = true;
+            argred_argmin_step_float32_int32(best_value, best_index, best_found, winner_value, winner_index, winner_found, &(best_value), &(best_index), &(best_found));
           }
         }
+        is_segment = (int) (0 < number_0 && number_0 < offsets_before_0);
+        if (is_segment > 0)
+          index[number_0 - 1] = (long) (best_index);
+        is_leftover_0 = (int) (offsets_before_0 - 1 < number_0);
+        if (is_leftover_0 > 0)
+          scratch[2 + gid(0) + parts] = (long) (best_index);
       }
     }
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32_1(__global float const *__restrict__ a, long const tile_length, long const parts, long const n_offsets, __global long *__restrict__ index, __global long const *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_float32_1(__global float const *__restrict__ a, long const tile_length, long const parts, long const n_offsets, __global long *__restrict__ index, __global long const *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const a_start)
 {
   char best_found_0;
   int best_index_0;
   float best_value_0;
-  char candidate_found_0;
-  char candidate_found_1;
   int candidate_index_0;
   int candidate_index_1;
   float candidate_value_0;
@@ -624,76 +433,54 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
   origin = (long) (gid(0));
   offsets_before_2 = scratch[1 + ((gid(0) + 1 < parts) ? (long) (gid(0) + 1) : parts)];
   ends_here_0 = (int) (scratch[0] < 1 && 0 < offsets_before_1 && offsets_before_1 < offsets_before_2);
+  if (ends_here_0 > 0)
   {
-    int const if_ends_here_0 = 0;
-
-    if (-1 + ends_here_0 >= 0)
-    {
-      offset_7 = offsets[offsets_start + (offsets_before_1 + -1) * offsets_stride0];
-      origin = (long) ((ulong) (offset_7) / (ulong) (tile_length));
-    }
+    offset_7 = offsets[offsets_start + (offsets_before_1 - 1) * offsets_stride0];
+    origin = (long) ((ulong) (offset_7) / (ulong) (tile_length));
   }
   best_value_0 = INFINITY;
   best_index_0 = -1;
   best_found_0 = false;
-  n_listed = (int) (gid(0) + -1 * origin);
+  n_listed = (int) (gid(0) - origin);
   has_entry = (int) (0 < n_listed);
+  if (has_entry > 0)
   {
-    int const if_has_entry = 0;
-
-    if (-1 + has_entry >= 0)
+    n_entry_turn = n_listed;
+    __attribute__((opencl_unroll_hint(1)))
+    for (int entry_turn = 0; entry_turn < n_entry_turn; ++entry_turn)
     {
-      n_entry_turn = n_listed + 0;
-      __attribute__((opencl_unroll_hint(1)))
-      for (int entry_turn = 0; entry_turn <= -1 + n_entry_turn; ++entry_turn)
+      entry = entry_turn;
+      listed_position = (int) (scratch[2 + entry + origin + parts]);
+      is_listed = (int) (-1 < listed_position);
+      if (is_listed > 0)
       {
-        entry = entry_turn;
-        listed_position = (int) (scratch[2 + entry + origin + parts]);
-        is_listed = (int) (-1 < listed_position);
-        {
-          int const if_is_listed = 0;
-
-          if (-1 + is_listed >= 0)
-          {
-            j_2 = listed_position;
-            candidate_value_0 = a[a_start + j_2];
-            candidate_index_0 = j_2;
-            candidate_found_0 = true;
-            argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value_0, candidate_index_0, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
-          }
-        }
+        j_2 = listed_position;
+        candidate_value_0 = a[a_start + j_2];
+        candidate_index_0 = j_2;
+        argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value_0, candidate_index_0, true, &(best_value_0), &(best_index_0), &(best_found_0));
       }
     }
   }
   spans_parts = (int) (origin < gid(0));
+  if (spans_parts > 0)
   {
-    int const if_spans_parts = 0;
-
-    if (-1 + spans_parts >= 0)
-    {
-      j_3 = (int) (index[-1 + offsets_before_1]);
-      candidate_value_1 = a[a_start + j_3];
-      candidate_index_1 = j_3;
-      candidate_found_1 = true;
-      argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value_1, candidate_index_1, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
-      index[-1 + offsets_before_1] = (long) (best_index_0);
-    }
+    j_3 = (int) (index[offsets_before_1 - 1]);
+    candidate_value_1 = a[a_start + j_3];
+    candidate_index_1 = j_3;
+    argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value_1, candidate_index_1, true, &(best_value_0), &(best_index_0), &(best_found_0));
+    index[offsets_before_1 - 1] = (long) (best_index_0);
   }
-  spoilt = ((0 < scratch[0]) ? n_offsets + -1 : (long) (0));
+  spoilt = ((0 < scratch[0]) ? n_offsets - 1 : 0L);
   worker = (long) (gid(0));
   has_segment = (int) (worker < spoilt);
+  if (has_segment > 0)
   {
-    int const if_has_segment = 0;
-
-    if (-1 + has_segment >= 0)
+    n_segment_turn = (int) ((long) ((ulong) (spoilt - worker + parts - 1) / (ulong) (parts)));
+    __attribute__((opencl_unroll_hint(1)))
+    for (int segment_turn = 0; segment_turn < n_segment_turn; ++segment_turn)
     {
-      n_segment_turn = (int) ((long) ((ulong) (spoilt + -1 * worker + parts * 1 + -1) / (ulong) (parts * 1)));
-      __attribute__((opencl_unroll_hint(1)))
-      for (int segment_turn = 0; segment_turn <= -1 + n_segment_turn; ++segment_turn)
-      {
-        segment = worker + segment_turn * parts;
-        index[segment] = (long) (-1);
-      }
+      segment = worker + segment_turn * parts;
+      index[segment] = -1L;
     }
   }
 }

@@ -37,7 +37,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32(long const tiles, long const n_offsets, __global long *__restrict__ scratch, long const searches, int const probes, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32(long const tiles, long const n_offsets, __global long *__restrict__ scratch, int const probes, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0)
 {
   long edge;
   long high;
@@ -52,40 +52,32 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
 
   tile = (long) (gid(0) * 32 + lid(0));
   is_edge = (int) (tile < tiles + 1);
+  if (is_edge > 0)
   {
-    int const if_is_edge = 0;
-
-    if (-1 + is_edge >= 0)
+    edge = tile * 480;
+    low = ((tile < tiles) ? 0L : n_offsets);
+    high = ((0 < tile) ? n_offsets : 0L);
+    n_probe = probes;
+    __attribute__((opencl_unroll_hint(1)))
+    for (int probe = 0; probe < n_probe; ++probe)
     {
-      edge = tile * 480;
-      low = ((tile < tiles) ? (long) (0) : n_offsets);
-      high = ((0 < tile) ? n_offsets : (long) (0));
-      n_probe = probes;
-      __attribute__((opencl_unroll_hint(1)))
-      for (int probe = 0; probe <= -1 + n_probe; ++probe)
+      is_open = (int) (low < high);
+      if (is_open > 0)
       {
-        is_open = (int) (low < high);
-        {
-          int const if_is_open = 0;
-
-          if (-1 + is_open >= 0)
-          {
-            middle = low + ((high + -1 * low) >> 1);
-            offset = offsets[offsets_start + middle * offsets_stride0];
-            is_before = offset < edge + 1;
-            low = (is_before ? middle + 1 : low);
-            high = (is_before ? high : middle);
-          }
-        }
+        middle = low + ((high - low) >> 1);
+        offset = offsets[offsets_start + middle * offsets_stride0];
+        is_before = offset < edge + 1;
+        low = (is_before ? middle + 1 : low);
+        high = (is_before ? high : middle);
       }
-      scratch[1 + tile] = low;
-      if (tile < 1)
-        scratch[0] = (long) (0);
     }
+    scratch[1 + tile] = low;
+    if (tile < 1)
+      scratch[0] = 0L;
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32_0(__global float const *__restrict__ a, long const length, long const tiles, long const rounds, long const n_offsets, __global long *__restrict__ index, __global long *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const parts, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32_0(__global float const *__restrict__ a, long const length, long const tiles, long const rounds, long const n_offsets, __global long *__restrict__ index, __global long *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const a_start)
 {
   int base;
   int began_earlier;
@@ -97,10 +89,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
   float best_value_0;
   int block;
   int blocks;
-  char candidate_found;
-  char candidate_found_0;
-  int candidate_index;
-  int candidate_index_0;
   float candidate_value;
   float candidate_value_0;
   __local float carried[2];
@@ -180,61 +168,49 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
 
   item_1 = lid(0);
   is_leader = (int) (item_1 < 1);
+  if (is_leader > 0)
   {
-    int const if_is_leader = 0;
-
-    if (-1 + is_leader >= 0)
-    {
-      carried[0] = INFINITY;
-      carried_0[0] = -1;
-      carried_1[0] = false;
-    }
+    carried[0] = INFINITY;
+    carried_0[0] = -1;
+    carried_1[0] = false;
   }
-  n_rounds = (int) (((rounds < tiles + -1 * gid(0) * rounds) ? rounds : tiles + -1 * gid(0) * rounds));
+  n_rounds = (int) (((rounds < tiles - gid(0) * rounds) ? rounds : tiles - gid(0) * rounds));
   offsets_before = scratch[1 + ((gid(0) * rounds < tiles) ? gid(0) * rounds : tiles)];
   offsets_before_0 = (int) (offsets_before);
   offsets_before_1 = scratch[1 + ((gid(0) * rounds + 1 < tiles) ? gid(0) * rounds + 1 : tiles)];
   offsets_before_2 = (int) (offsets_before_1);
   n_round = n_rounds;
   __attribute__((opencl_unroll_hint(1)))
-  for (int round = 0; round <= -1 + n_round; ++round)
+  for (int round = 0; round < n_round; ++round)
   {
     tile_0 = (int) (gid(0) * rounds + round);
     side = round & 1;
     base = tile_0 * 480;
     length_0 = (int) (length);
     stop = ((base + 480 < length_0) ? base + 480 : length_0);
-    count = offsets_before_2 + -1 * offsets_before_0;
+    count = offsets_before_2 - offsets_before_0;
     offsets_before_3 = scratch[1 + ((tile_0 + 2 < tiles) ? (long) (tile_0 + 2) : tiles)];
     following = (int) (offsets_before_3);
     length_1 = (int) (length);
-    is_whole = base + 480 + -1 < length_1;
+    is_whole = base + 479 < length_1;
     is_whole_0 = (int) (is_whole != 0);
+    if (is_whole_0 > 0)
     {
-      int const if_is_whole = 0;
-
-      if (-1 + is_whole_0 >= 0)
+      __attribute__((opencl_unroll_hint))
+      for (int u = 0; u <= 14; ++u)
       {
-        __attribute__((opencl_unroll_hint))
-        for (int u = 0; u <= 14; ++u)
-        {
-          j_0 = base + item_1 + u * 32;
-          candidate_value = a[a_start + j_0];
-          candidate_index = j_0;
-          candidate_found = true;
-          key[32 * u + item_1] = candidate_value;
-        }
+        j_0 = base + item_1 + u * 32;
+        candidate_value = a[a_start + j_0];
+        key[32 * u + item_1] = candidate_value;
       }
     }
     n_u = ((!is_whole && 0 < length_1) ? 15 : 0);
     __attribute__((opencl_unroll_hint(1)))
-    for (int u_0 = 0; u_0 <= -1 + n_u; ++u_0)
+    for (int u_0 = 0; u_0 < n_u; ++u_0)
     {
-      last = (int) (length + -1);
+      last = (int) (length - 1);
       j_1 = ((base + u_0 * 32 + item_1 < last) ? base + u_0 * 32 + item_1 : last);
       candidate_value_0 = a[a_start + j_1];
-      candidate_index_0 = j_1;
-      candidate_found_0 = true;
       key[32 * u_0 + item_1] = candidate_value_0;
     }
     __attribute__((opencl_unroll_hint))
@@ -242,34 +218,26 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
       mark[32 * u_1 + item_1] = (uchar) (0);
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
     has_entry = (int) (item_1 < count);
+    if (has_entry > 0)
     {
-      int const if_has_entry = 0;
-
-      if (-1 + has_entry >= 0)
+      n_entry_turn = (int) ((uint) (count - item_1 + 31) / 32U);
+      __attribute__((opencl_unroll_hint(1)))
+      for (int entry_turn = 0; entry_turn < n_entry_turn; ++entry_turn)
       {
-        n_entry_turn = (int) ((uint) (count + -1 * item_1 + 31) / (uint) (32));
-        __attribute__((opencl_unroll_hint(1)))
-        for (int entry_turn = 0; entry_turn <= -1 + n_entry_turn; ++entry_turn)
+        entry = item_1 + entry_turn * 32;
+        number = offsets_before_0 + entry;
+        offset_0 = offsets[offsets_start + ((number - 1 < 0) ? 0 : number - 1) * offsets_stride0];
+        last_0 = (int) (n_offsets - 1);
+        offset_1 = offsets[offsets_start + ((number < last_0) ? number : last_0) * offsets_stride0];
+        is_sound = -1 < offset_0 && ((offset_0 < base) ? (long) (base) : offset_0) - 1 < offset_1 && offset_1 < stop + 1;
+        if (!is_sound)
+          scratch[0] = 1L;
+        is_new = (int) (is_sound && base < offset_1 && (offset_0 < offset_1 || offsets_before_0 + entry < 1));
+        if (is_new > 0)
         {
-          entry = item_1 + entry_turn * 32;
-          number = offsets_before_0 + entry;
-          offset_0 = offsets[offsets_start + ((number + -1 < 0) ? 0 : number + -1) * offsets_stride0];
-          last_0 = (int) (n_offsets + -1);
-          offset_1 = offsets[offsets_start + ((number < last_0) ? number : last_0) * offsets_stride0];
-          is_sound = -1 < offset_0 && ((offset_0 < base) ? (long) (base) : offset_0) + -1 < offset_1 && offset_1 < stop + 1;
-          if (!is_sound)
-            scratch[0] = (long) (1);
-          is_new = (int) (is_sound && base < offset_1 && (offset_0 < offset_1 || offsets_before_0 + entry < 1));
-          {
-            int const if_is_new = 0;
-
-            if (-1 + is_new >= 0)
-            {
-              final = (int) (offset_1 + -1 * base + -1);
-              chunk = (int) ((uint) (final) / (uint) (15));
-              mark[-479 * chunk + 32 * final] = (uchar) (1);
-            }
-          }
+          final = (int) (offset_1 - base - 1);
+          chunk = (int) ((uint) (final) / 15U);
+          mark[-479 * chunk + 32 * final] = (uchar) (1);
         }
       }
     }
@@ -282,7 +250,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
     {
       place = item_1 * 15 + u_2;
       position = u_2;
-      argred_argmin_next_float32_int32(best_value, best_index, best_found, key[place], position, (char) (1), &(best_value), &(best_index), &(best_found));
+      argred_argmin_next_float32_int32(best_value, best_index, best_found, key[place], position, true, &(best_value), &(best_index), &(best_found));
       best_found = mark[32 * u_2 + item_1] < 1;
       mark[32 * u_2 + item_1] = (uchar) (best_index);
     }
@@ -290,124 +258,96 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
     top_0[item_1] = base + item_1 * 15 + best_index;
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_1 */;
     has_block = (int) (item_1 < 3);
+    if (has_block > 0)
     {
-      int const if_has_block = 0;
-
-      if (-1 + has_block >= 0)
+      best_value = INFINITY;
+      best_index = -1;
+      best_found = false;
+      __attribute__((opencl_unroll_hint(4)))
+      for (int top_1 = 0; top_1 <= 8; ++top_1)
       {
-        best_value = INFINITY;
-        best_index = -1;
-        best_found = false;
-        __attribute__((opencl_unroll_hint(4)))
-        for (int top_1 = 0; top_1 <= 8; ++top_1)
-        {
-          slot = item_1 * 9 + top_1;
-          argred_argmin_next_float32_int32(best_value, best_index, best_found, top[slot], top_0[slot], (char) (1), &(best_value), &(best_index), &(best_found));
-        }
-        top[32 + item_1] = best_value;
-        top_0[32 + item_1] = best_index;
+        slot = item_1 * 9 + top_1;
+        argred_argmin_next_float32_int32(best_value, best_index, best_found, top[slot], top_0[slot], true, &(best_value), &(best_index), &(best_found));
       }
+      top[32 + item_1] = best_value;
+      top_0[32 + item_1] = best_index;
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_2 */;
     has_entry_0 = (int) (item_1 < count + 1);
+    if (has_entry_0 > 0)
     {
-      int const if_has_entry_0 = 0;
-
-      if (-1 + has_entry_0 >= 0)
+      n_entry_turn_0 = (int) ((uint) (count + 1 - item_1 + 31) / 32U);
+      __attribute__((opencl_unroll_hint(1)))
+      for (int entry_turn_0 = 0; entry_turn_0 < n_entry_turn_0; ++entry_turn_0)
       {
-        n_entry_turn_0 = (int) ((uint) (count + 1 + -1 * item_1 + 31) / (uint) (32));
-        __attribute__((opencl_unroll_hint(1)))
-        for (int entry_turn_0 = 0; entry_turn_0 <= -1 + n_entry_turn_0; ++entry_turn_0)
+        entry_0 = item_1 + entry_turn_0 * 32;
+        number_0 = offsets_before_0 + entry_0;
+        offset_2 = offsets[offsets_start + ((number_0 - 1 < 0) ? 0 : number_0 - 1) * offsets_stride0];
+        last_1 = (int) (n_offsets - 1);
+        offset_3 = offsets[offsets_start + ((number_0 < last_1) ? number_0 : last_1) * offsets_stride0];
+        end = (int) (offset_2);
+        end_0 = (int) (offset_3);
+        best_value_0 = INFINITY;
+        best_index_0 = -1;
+        best_found_0 = false;
+        low_0 = ((end < base) ? base : end);
+        end_0 = ((entry_0 < count) ? ((end_0 < stop) ? end_0 : stop) : stop);
+        has_elements = (int) (low_0 < end_0);
+        if (has_elements > 0)
         {
-          entry_0 = item_1 + entry_turn_0 * 32;
-          number_0 = offsets_before_0 + entry_0;
-          offset_2 = offsets[offsets_start + ((number_0 + -1 < 0) ? 0 : number_0 + -1) * offsets_stride0];
-          last_1 = (int) (n_offsets + -1);
-          offset_3 = offsets[offsets_start + ((number_0 < last_1) ? number_0 : last_1) * offsets_stride0];
-          end = (int) (offset_2);
-          end_0 = (int) (offset_3);
-          best_value_0 = INFINITY;
-          best_index_0 = -1;
-          best_found_0 = false;
-          low_0 = ((end < base) ? base : end);
-          end_0 = ((entry_0 < count) ? ((end_0 < stop) ? end_0 : stop) : stop);
-          has_elements = (int) (low_0 < end_0);
+          began_earlier = (int) (end < base);
+          if (began_earlier > 0)
           {
-            int const if_has_elements = 0;
-
-            if (-1 + has_elements >= 0)
+            best_value_0 = carried[side];
+            best_index_0 = carried_0[side];
+            best_found_0 = carried_1[side];
+          }
+          from = low_0 - base;
+          final_0 = end_0 - base - 1;
+          chunk_0 = (int) ((uint) (from) / 15U);
+          chunk_1 = (int) ((uint) (final_0) / 15U);
+          edge_0 = ((chunk_1 - chunk_0 < 9) ? chunk_1 : (int) ((uint) (chunk_0 + 8) / 9U) * 9);
+          n_top = edge_0 - chunk_0;
+          __attribute__((opencl_unroll_hint(4)))
+          for (int top_2 = 0; top_2 < n_top; ++top_2)
+          {
+            slot_0 = chunk_0 + top_2;
+            argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, top[slot_0], top_0[slot_0], true, &(best_value_0), &(best_index_0), &(best_found_0));
+          }
+          is_long = (int) (edge_0 < chunk_1);
+          if (is_long > 0)
+          {
+            blocks = (int) ((uint) (chunk_1 - edge_0) / 9U);
+            block = 32 + (int) ((uint) (edge_0) / 9U);
+            n_top_0 = blocks;
+            __attribute__((opencl_unroll_hint(4)))
+            for (int top_3 = 0; top_3 < n_top_0; ++top_3)
             {
-              began_earlier = (int) (end < base);
-              {
-                int const if_began_earlier = 0;
-
-                if (-1 + began_earlier >= 0)
-                {
-                  best_value_0 = carried[side];
-                  best_index_0 = carried_0[side];
-                  best_found_0 = carried_1[side];
-                }
-              }
-              from = low_0 + -1 * base;
-              final_0 = end_0 + -1 * base + -1;
-              chunk_0 = (int) ((uint) (from) / (uint) (15));
-              chunk_1 = (int) ((uint) (final_0) / (uint) (15));
-              edge_0 = ((chunk_1 + -1 * chunk_0 < 9) ? chunk_1 : (int) ((uint) (chunk_0 + 8) / (uint) (9)) * 9);
-              n_top = edge_0 + -1 * chunk_0;
-              __attribute__((opencl_unroll_hint(4)))
-              for (int top_2 = 0; top_2 <= -1 + n_top; ++top_2)
-              {
-                slot_0 = chunk_0 + top_2;
-                argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, top[slot_0], top_0[slot_0], (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
-              }
-              is_long = (int) (edge_0 < chunk_1);
-              {
-                int const if_is_long = 0;
-
-                if (-1 + is_long >= 0)
-                {
-                  blocks = (int) ((uint) (chunk_1 + -1 * edge_0) / (uint) (9));
-                  block = 32 + (int) ((uint) (edge_0) / (uint) (9));
-                  n_top_0 = blocks;
-                  __attribute__((opencl_unroll_hint(4)))
-                  for (int top_3 = 0; top_3 <= -1 + n_top_0; ++top_3)
-                  {
-                    slot_1 = block + top_3;
-                    argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, top[slot_1], top_0[slot_1], (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
-                  }
-                  n_top_1 = chunk_1 + -1 * edge_0 + -1 * blocks * 9;
-                  __attribute__((opencl_unroll_hint(4)))
-                  for (int top_4 = 0; top_4 <= -1 + n_top_1; ++top_4)
-                  {
-                    slot_2 = edge_0 + blocks * 9 + top_4;
-                    argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, top[slot_2], top_0[slot_2], (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
-                  }
-                }
-              }
-              chunk_2 = (int) ((uint) (final_0) / (uint) (15));
-              place_0 = chunk_1 * 15 + mark[-479 * chunk_2 + 32 * final_0];
-              position_0 = base + place_0;
-              argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, key[place_0], position_0, (char) (1), &(best_value_0), &(best_index_0), &(best_found_0));
+              slot_1 = block + top_3;
+              argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, top[slot_1], top_0[slot_1], true, &(best_value_0), &(best_index_0), &(best_found_0));
+            }
+            n_top_1 = chunk_1 - edge_0 - blocks * 9;
+            __attribute__((opencl_unroll_hint(4)))
+            for (int top_4 = 0; top_4 < n_top_1; ++top_4)
+            {
+              slot_2 = edge_0 + blocks * 9 + top_4;
+              argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, top[slot_2], top_0[slot_2], true, &(best_value_0), &(best_index_0), &(best_found_0));
             }
           }
-          is_segment = (int) (0 < offsets_before_0 + entry_0 && entry_0 < count);
-          {
-            int const if_is_segment = 0;
-
-            if (-1 + is_segment >= 0)
-              index[-1 + entry_0 + offsets_before_0] = (long) (best_index_0);
-          }
-          is_leftover = (int) (count + -1 < entry_0);
-          {
-            int const if_is_leftover = 0;
-
-            if (-1 + is_leftover >= 0)
-            {
-              carried[1 + -1 * side] = best_value_0;
-              carried_0[1 + -1 * side] = best_index_0;
-              carried_1[1 + -1 * side] = best_found_0;
-            }
-          }
+          chunk_2 = (int) ((uint) (final_0) / 15U);
+          place_0 = chunk_1 * 15 + mark[-479 * chunk_2 + 32 * final_0];
+          position_0 = base + place_0;
+          argred_argmin_next_float32_int32(best_value_0, best_index_0, best_found_0, key[place_0], position_0, true, &(best_value_0), &(best_index_0), &(best_found_0));
+        }
+        is_segment = (int) (0 < offsets_before_0 + entry_0 && entry_0 < count);
+        if (is_segment > 0)
+          index[entry_0 - 1 + offsets_before_0] = (long) (best_index_0);
+        is_leftover = (int) (count - 1 < entry_0);
+        if (is_leftover > 0)
+        {
+          carried[1 - side] = best_value_0;
+          carried_0[1 - side] = best_index_0;
+          carried_1[1 - side] = best_found_0;
         }
       }
     }
@@ -416,24 +356,18 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_3 */;
   }
   is_leader_0 = (int) (item_1 < 1);
+  if (is_leader_0 > 0)
   {
-    int const if_is_leader_0 = 0;
-
-    if (-1 + is_leader_0 >= 0)
-    {
-      side_0 = n_rounds & 1;
-      scratch[2 + gid(0) + tiles] = (long) (carried_0[side_0]);
-    }
+    side_0 = n_rounds & 1;
+    scratch[2 + gid(0) + tiles] = (long) (carried_0[side_0]);
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32_1(__global float const *__restrict__ a, long const tiles, long const rounds, long const n_offsets, __global long *__restrict__ index, __global long const *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const parts, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_float32_1(__global float const *__restrict__ a, long const tiles, long const rounds, long const n_offsets, __global long *__restrict__ index, __global long const *__restrict__ scratch, __global long const *__restrict__ offsets, long const offsets_start, long const offsets_stride0, long const parts, long const a_start)
 {
   char best_found_1;
   int best_index_1;
   float best_value_1;
-  char candidate_found_1;
-  char candidate_found_2;
   int candidate_index_1;
   int candidate_index_2;
   float candidate_value_1;
@@ -471,44 +405,31 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
   origin = (long) (gid(0));
   offsets_before_5 = scratch[1 + (((gid(0) + 1) * rounds < tiles) ? (gid(0) + 1) * rounds : tiles)];
   ends_here = (int) (scratch[0] < 1 && 0 < offsets_before_4 && offsets_before_4 < offsets_before_5);
+  if (ends_here > 0)
   {
-    int const if_ends_here = 0;
-
-    if (-1 + ends_here >= 0)
-    {
-      offset_4 = offsets[offsets_start + (offsets_before_4 + -1) * offsets_stride0];
-      origin = (long) ((ulong) (offset_4) / (ulong) (rounds * 480));
-    }
+    offset_4 = offsets[offsets_start + (offsets_before_4 - 1) * offsets_stride0];
+    origin = (long) ((ulong) (offset_4) / (ulong) (rounds * 480));
   }
   best_value_1 = INFINITY;
   best_index_1 = -1;
   best_found_1 = false;
-  n_listed = (int) (gid(0) + -1 * origin);
+  n_listed = (int) (gid(0) - origin);
   has_entry_1 = (int) (item_3 < n_listed);
+  if (has_entry_1 > 0)
   {
-    int const if_has_entry_1 = 0;
-
-    if (-1 + has_entry_1 >= 0)
+    n_entry_turn_1 = (int) ((uint) (n_listed - item_3 + 31) / 32U);
+    __attribute__((opencl_unroll_hint(1)))
+    for (int entry_turn_1 = 0; entry_turn_1 < n_entry_turn_1; ++entry_turn_1)
     {
-      n_entry_turn_1 = (int) ((uint) (n_listed + -1 * item_3 + 31) / (uint) (32));
-      __attribute__((opencl_unroll_hint(1)))
-      for (int entry_turn_1 = 0; entry_turn_1 <= -1 + n_entry_turn_1; ++entry_turn_1)
+      entry_1 = item_3 + entry_turn_1 * 32;
+      listed_position = (int) (scratch[2 + entry_1 + origin + tiles]);
+      is_listed = (int) (-1 < listed_position);
+      if (is_listed > 0)
       {
-        entry_1 = item_3 + entry_turn_1 * 32;
-        listed_position = (int) (scratch[2 + entry_1 + origin + tiles]);
-        is_listed = (int) (-1 < listed_position);
-        {
-          int const if_is_listed = 0;
-
-          if (-1 + is_listed >= 0)
-          {
-            j_2 = listed_position;
-            candidate_value_1 = a[a_start + j_2];
-            candidate_index_1 = j_2;
-            candidate_found_1 = true;
-            argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, candidate_value_1, candidate_index_1, (char) (1), &(best_value_1), &(best_index_1), &(best_found_1));
-          }
-        }
+        j_2 = listed_position;
+        candidate_value_1 = a[a_start + j_2];
+        candidate_index_1 = j_2;
+        argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, candidate_value_1, candidate_index_1, true, &(best_value_1), &(best_index_1), &(best_found_1));
       }
     }
   }
@@ -516,52 +437,39 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
   for (int level = 0; level <= 4; ++level)
   {
     level_0 = level;
-    remaining = 1 << (4 + -1 * level_0);
+    remaining = 1 << (4 - level_0);
     shared_value[item_3] = best_value_1;
     shared_index[item_3] = best_index_1;
     shared_found[item_3] = best_found_1;
     has_partner = (int) (item_3 < remaining);
     barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found (keep_6 depends on set_shared_found) */;
+    if (has_partner > 0)
     {
-      int const if_has_partner = 0;
-
-      if (-1 + has_partner >= 0)
-      {
-        partner = item_3 + remaining;
-        argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value_1), &(best_index_1), &(best_found_1));
-      }
+      partner = item_3 + remaining;
+      argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value_1), &(best_index_1), &(best_found_1));
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_4 */;
   }
   spans_parts = (int) (item_3 < 1 && origin < gid(0));
+  if (spans_parts > 0)
   {
-    int const if_spans_parts = 0;
-
-    if (-1 + spans_parts >= 0)
-    {
-      j_3 = (int) (index[-1 + offsets_before_4]);
-      candidate_found_2 = true;
-      candidate_value_2 = a[a_start + j_3];
-      candidate_index_2 = j_3;
-      argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, candidate_value_2, candidate_index_2, (char) (1), &(best_value_1), &(best_index_1), &(best_found_1));
-      index[-1 + offsets_before_4] = (long) (best_index_1);
-    }
+    j_3 = (int) (index[offsets_before_4 - 1]);
+    candidate_value_2 = a[a_start + j_3];
+    candidate_index_2 = j_3;
+    argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, candidate_value_2, candidate_index_2, true, &(best_value_1), &(best_index_1), &(best_found_1));
+    index[offsets_before_4 - 1] = (long) (best_index_1);
   }
-  spoilt = ((0 < scratch[0]) ? n_offsets + -1 : (long) (0));
+  spoilt = ((0 < scratch[0]) ? n_offsets - 1 : 0L);
   worker = (long) (gid(0) * 32 + lid(0));
   has_segment = (int) (worker < spoilt);
+  if (has_segment > 0)
   {
-    int const if_has_segment = 0;
-
-    if (-1 + has_segment >= 0)
+    n_segment_turn = (int) ((long) ((ulong) (spoilt - worker + parts * 32 - 1) / (ulong) (parts * 32)));
+    __attribute__((opencl_unroll_hint(1)))
+    for (int segment_turn = 0; segment_turn < n_segment_turn; ++segment_turn)
     {
-      n_segment_turn = (int) ((long) ((ulong) (spoilt + -1 * worker + parts * 32 + -1) / (ulong) (parts * 32)));
-      __attribute__((opencl_unroll_hint(1)))
-      for (int segment_turn = 0; segment_turn <= -1 + n_segment_turn; ++segment_turn)
-      {
-        segment = worker + segment_turn * parts * 32;
-        index[segment] = (long) (-1);
-      }
+      segment = worker + segment_turn * parts * 32;
+      index[segment] = -1L;
     }
   }
 }

@@ -22,7 +22,7 @@ static void argred_argmax_beats_float32_int32(float const best_value, int const 
   new_wins[0] = ((new_value > best_value || best_value > new_value) ? ((new_value > best_value) ? 1 : 0) : (((new_index > best_index) ? best_value == best_value && !(new_value <= best_value) : !(new_value == new_value) || best_value <= new_value) ? 1 : 0));
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_float32(__global float const *__restrict__ a, long const n0, long const length, long const parts, long const part_length, int const kept, long const wave_groups, long const first_group, long const groups, long const blocks, long const leap, int const depth, int const opaque_zero, __global long *__restrict__ listed, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_float32(__global float const *__restrict__ a, long const n0, long const length, long const parts, long const part_length, int const kept, long const first_group, long const groups, long const blocks, long const leap, int const depth, int const opaque_zero, __global long *__restrict__ listed, long const a_start, long const a_stride0)
 {
   float16 a_tile[4];
   int anywhere;
@@ -30,7 +30,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   int bit;
   int bit_0;
   long block;
-  char candidate_found;
   int candidate_index;
   float candidate_value;
   int e_0;
@@ -74,7 +73,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   int tree_0[8192];
   ulong upper;
   int v;
-  float values[4 * 16];
+  float values[64];
   int wins;
   int wins_0;
   int wins_1;
@@ -82,51 +81,50 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   int worse_0;
 
   group_0 = first_group + gid(0);
-  job_share = (long) ((ulong) (n0 * parts + groups + -1) / (ulong) (groups));
+  job_share = (long) ((ulong) (n0 * parts + groups - 1) / (ulong) (groups));
   first_job = group_0 * job_share;
-  job_count = ((((job_share < n0 * parts + -1 * first_job) ? job_share : n0 * parts + -1 * first_job) < 0) ? (long) (0) : ((job_share < n0 * parts + -1 * first_job) ? job_share : n0 * parts + -1 * first_job));
+  job_count = ((((job_share < n0 * parts - first_job) ? job_share : n0 * parts - first_job) < 0) ? 0L : ((job_share < n0 * parts - first_job) ? job_share : n0 * parts - first_job));
   n_job_step = (int) (job_count);
-  for (int job_step = 0; job_step <= -1 + n_job_step; ++job_step)
+  for (int job_step = 0; job_step < n_job_step; ++job_step)
   {
     job = first_job + job_step;
     row = (long) ((ulong) (job) / (ulong) (parts));
-    part = job + -1 * row * parts;
+    part = job - row * parts;
     i0_0 = (int) (row);
     first = part * part_length;
-    stop = ((part < parts + -1) ? first + part_length : length);
+    stop = ((part < parts - 1) ? first + part_length : length);
     n_leaf = kept;
-    for (int leaf = 0; leaf <= -1 + n_leaf; ++leaf)
+    for (int leaf = 0; leaf < n_leaf; ++leaf)
     {
       j_0 = (int) (first + leaf);
       candidate_value = a[a_start + a_stride0 * i0_0 + j_0];
       candidate_index = j_0;
-      candidate_found = true;
       tree[leaf + kept] = candidate_value;
       tree_0[leaf + kept] = candidate_index;
       leaf_of[leaf + kept] = kept + leaf;
     }
-    n_inner = kept + -1;
-    for (int inner = 0; inner <= -1 + n_inner; ++inner)
+    n_inner = kept - 1;
+    for (int inner = 0; inner < n_inner; ++inner)
     {
-      left = 2 * (kept + -1 + -1 * inner);
+      left = 2 * (kept - 1 - inner);
       argred_argmax_beats_float32_int32(tree[1 + left], tree_0[1 + left], tree[left], tree_0[left], &(wins));
       worse = left + wins;
-      tree[-1 + -1 * inner + kept] = tree[worse];
-      tree_0[-1 + -1 * inner + kept] = tree_0[worse];
-      leaf_of[-1 + -1 * inner + kept] = leaf_of[worse];
+      tree[-inner - 1 + kept] = tree[worse];
+      tree_0[-inner - 1 + kept] = tree_0[worse];
+      leaf_of[-inner - 1 + kept] = leaf_of[worse];
     }
-    origin = (long) ((ulong) (first) / (ulong) (64)) * 64;
-    block = blocks + -1;
+    origin = (long) ((ulong) (first) / 64UL) * 64;
+    block = blocks - 1;
     n_visit = (int) (blocks);
-    for (int visit = 0; visit <= -1 + n_visit; ++visit)
+    for (int visit = 0; visit < n_visit; ++visit)
     {
       start = origin + block * 2048;
-      n_window = (int) ((long) ((ulong) (((((stop + -1 * start < 2048) ? stop + -1 * start : (long) (2048)) < 0) ? (long) (0) : ((stop + -1 * start < 2048) ? stop + -1 * start : (long) (2048))) + 63) / (ulong) (64)));
+      n_window = (int) ((long) ((ulong) (((((stop - start < 2048) ? stop - start : 2048L) < 0) ? 0L : ((stop - start < 2048) ? stop - start : 2048L)) + 63) / 64UL));
       __attribute__((opencl_unroll_hint(1)))
-      for (int window = 0; window <= -1 + n_window; ++window)
+      for (int window = 0; window < n_window; ++window)
       {
         low = start + window * 64;
-        low_0 = (int) (((low < length + -64) ? low : length + -64));
+        low_0 = (int) (((low < length - 64) ? low : length - 64));
         __attribute__((opencl_unroll_hint))
         for (int j_slot = 0; j_slot <= 3; ++j_slot)
           j_start[j_slot] = low_0 + j_slot * 16;
@@ -135,24 +133,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
           a_tile[j_slot_0] = vload16(0, &(a[a_start + a_stride0 * i0_0 + j_start[j_slot_0]]));
         __attribute__((opencl_unroll_hint))
         for (int j_slot_1 = 0; j_slot_1 <= 3; ++j_slot_1)
-        {
-          values[16 * j_slot_1] = a_tile[j_slot_1].s0;
-          values[1 + 16 * j_slot_1] = a_tile[j_slot_1].s1;
-          values[2 + 16 * j_slot_1] = a_tile[j_slot_1].s2;
-          values[3 + 16 * j_slot_1] = a_tile[j_slot_1].s3;
-          values[4 + 16 * j_slot_1] = a_tile[j_slot_1].s4;
-          values[5 + 16 * j_slot_1] = a_tile[j_slot_1].s5;
-          values[6 + 16 * j_slot_1] = a_tile[j_slot_1].s6;
-          values[7 + 16 * j_slot_1] = a_tile[j_slot_1].s7;
-          values[8 + 16 * j_slot_1] = a_tile[j_slot_1].s8;
-          values[9 + 16 * j_slot_1] = a_tile[j_slot_1].s9;
-          values[10 + 16 * j_slot_1] = a_tile[j_slot_1].sa;
-          values[11 + 16 * j_slot_1] = a_tile[j_slot_1].sb;
-          values[12 + 16 * j_slot_1] = a_tile[j_slot_1].sc;
-          values[13 + 16 * j_slot_1] = a_tile[j_slot_1].sd;
-          values[14 + 16 * j_slot_1] = a_tile[j_slot_1].se;
-          values[15 + 16 * j_slot_1] = a_tile[j_slot_1].sf;
-        }
+          vstore16(a_tile[j_slot_1], 0, &(values[16 * j_slot_1]));
         __attribute__((opencl_unroll_hint))
         for (int u = 0; u <= 3; ++u)
         {
@@ -161,8 +142,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
             key[lane_1 + 16 * u] = values[lane_1 + 16 * u];
         }
         anywhere = (int) (((low < first + kept) ? first + kept : low));
-        hits = (uint) (0);
-        hits_0 = (uint) (0);
+        hits = 0U;
+        hits_0 = 0U;
         for (int e = 0; e <= 31; ++e)
         {
           hit = (uint) (((anywhere > tree_0[1]) ? ((tree[1] == tree[1]) ? ((key[e] <= tree[1]) ? 0 : 1) : 0) : ((key[e] == key[e]) ? ((tree[1] <= key[e]) ? 1 : 0) : 1)));
@@ -175,53 +156,45 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
         upper = (ulong) (hits_0);
         hits_1 = (ulong) (hits | upper << 32);
         has_hits = (int) (hits_1 != 0ul);
+        if (has_hits > 0)
         {
-          int const if_has_hits = 0;
-
-          if (-1 + has_hits >= 0)
+          n_hit = popcount(hits_1);
+          __attribute__((opencl_unroll_hint(1)))
+          for (int hit_1 = 0; hit_1 < n_hit; ++hit_1)
           {
-            n_hit = popcount(hits_1);
-            __attribute__((opencl_unroll_hint(1)))
-            for (int hit_1 = 0; hit_1 <= -1 + n_hit; ++hit_1)
+            below = (ulong) (hits_1 - 1);
+            e_0 = popcount(hits_1 ^ below) - 1;
+            position = low_0 + e_0;
+            hits_1 = hits_1 & below;
+            argred_argmax_beats_float32_int32(tree[1], tree_0[1], key[e_0], position, &(wins_0));
+            enters = (int) (((low < first + kept) ? first + kept : low) - 1 < position && position < ((low + 64 < stop) ? low + 64 : stop) && 0 < wins_0);
+            if (enters > 0)
             {
-              below = (ulong) (hits_1 + -1);
-              e_0 = popcount(hits_1 ^ below) + -1;
-              position = low_0 + e_0;
-              hits_1 = hits_1 & below;
-              argred_argmax_beats_float32_int32(tree[1], tree_0[1], key[e_0], position, &(wins_0));
-              enters = (int) (((low < first + kept) ? first + kept : low) + -1 < position && position < ((low + 64 < stop) ? low + 64 : stop) && 0 < wins_0);
+              v = leaf_of[1];
+              tree[v] = key[e_0];
+              tree_0[v] = position;
+              leaf_of[v] = v;
+              worse_0 = v;
+              n_level = depth + (v >> (depth + 1));
+              __attribute__((opencl_unroll_hint(1)))
+              for (int level = 0; level < n_level; ++level)
               {
-                int const if_enters = 0;
-
-                if (-1 + enters >= 0)
-                {
-                  v = leaf_of[1];
-                  tree[v] = key[e_0];
-                  tree_0[v] = position;
-                  leaf_of[v] = v;
-                  worse_0 = v;
-                  n_level = depth + (v >> (depth + 1));
-                  __attribute__((opencl_unroll_hint(1)))
-                  for (int level = 0; level <= -1 + n_level; ++level)
-                  {
-                    other = v ^ 1;
-                    argred_argmax_beats_float32_int32(tree[other], tree_0[other], tree[worse_0], tree_0[worse_0], &(wins_1));
-                    worse_0 = worse_0 + (other + -1 * worse_0 & opaque_zero + -1 * wins_1);
-                    v = v >> 1;
-                    tree[v] = tree[worse_0];
-                    tree_0[v] = tree_0[worse_0];
-                    leaf_of[v] = leaf_of[worse_0];
-                  }
-                }
+                other = v ^ 1;
+                argred_argmax_beats_float32_int32(tree[other], tree_0[other], tree[worse_0], tree_0[worse_0], &(wins_1));
+                worse_0 = worse_0 + (other - worse_0 & opaque_zero - wins_1);
+                v = v >> 1;
+                tree[v] = tree[worse_0];
+                tree_0[v] = tree_0[worse_0];
+                leaf_of[v] = leaf_of[worse_0];
               }
             }
           }
         }
       }
-      block = block + leap + -1 * ((block + leap < blocks) ? (long) (0) : blocks);
+      block = block + leap - ((block + leap < blocks) ? 0L : blocks);
     }
     n_leaf_0 = kept;
-    for (int leaf_0 = 0; leaf_0 <= -1 + n_leaf_0; ++leaf_0)
+    for (int leaf_0 = 0; leaf_0 < n_leaf_0; ++leaf_0)
       listed[job * kept + leaf_0] = (long) (tree_0[leaf_0 + kept]);
   }
 }
@@ -247,14 +220,13 @@ static void argred_argmax_beats_float32_int32(float const best_value, int const 
   new_wins[0] = ((new_value > best_value || best_value > new_value) ? ((new_value > best_value) ? 1 : 0) : (((new_index > best_index) ? best_value == best_value && !(new_value <= best_value) : !(new_value == new_value) || best_value <= new_value) ? 1 : 0));
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) sort_argmax_float32(__global float const *__restrict__ a, long const n0, long const pieces, int const list_bits, int const tile_row_bits, int const k_bits, long const wave_groups, long const first_group, long const entries, __global long const *__restrict__ listed, int const mode, long const kept, int const opaque_zero, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, __global float *__restrict__ new0, __global int *__restrict__ new1, long const pitch, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) sort_argmax_float32(__global float const *__restrict__ a, long const n0, long const pieces, int const list_bits, int const tile_row_bits, int const k_bits, long const first_group, long const entries, __global long const *__restrict__ listed, int const mode, long const kept, int const opaque_zero, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, __global float *__restrict__ new0, __global int *__restrict__ new1, long const pitch, long const a_start, long const a_stride0)
 {
   int at_0;
   int at_1;
   int at_2;
   int at_left;
   int at_right;
-  char candidate_found;
   int candidate_index;
   float candidate_value;
   int count;
@@ -370,245 +342,200 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) sort_argmax_float3
 
   group_0 = first_group + gid(0);
   tile = (long) ((ulong) (group_0) / (ulong) (pieces));
-  piece = group_0 + -1 * tile * pieces;
+  piece = group_0 - tile * pieces;
   first_row = tile << tile_row_bits;
-  tile_rows = (int) (((n0 + -1 * first_row < 1 << tile_row_bits) ? n0 + -1 * first_row : (long) (1 << tile_row_bits)));
-  count = (int) (((entries + -1 * piece * 4096 < 4096) ? entries + -1 * piece * 4096 : (long) (4096)));
+  tile_rows = (int) (((n0 - first_row < 1 << tile_row_bits) ? n0 - first_row : (long) (1 << tile_row_bits)));
+  count = (int) (((entries - piece * 4096 < 4096) ? entries - piece * 4096 : 4096L));
   slots = tile_rows << list_bits;
   has_slot = (int) (0 < slots);
+  if (has_slot > 0)
   {
-    int const if_has_slot = 0;
-
-    if (-1 + has_slot >= 0)
+    n_slot_turn = slots;
+    __attribute__((opencl_unroll_hint(1)))
+    for (int slot_turn = 0; slot_turn < n_slot_turn; ++slot_turn)
     {
-      n_slot_turn = slots + 0;
-      __attribute__((opencl_unroll_hint(1)))
-      for (int slot_turn = 0; slot_turn <= -1 + n_slot_turn; ++slot_turn)
+      slot = slot_turn;
+      high = slot >> list_bits;
+      low = slot - (high << list_bits);
+      is_entry = (int) (low < count);
+      if (is_entry > 0)
       {
-        slot = slot_turn;
-        high = slot >> list_bits;
-        low = slot + -1 * (high << list_bits);
-        is_entry = (int) (low < count);
-        {
-          int const if_is_entry = 0;
-
-          if (-1 + is_entry >= 0)
-          {
-            row = first_row + high;
-            i0_0 = (int) (row);
-            entry = (int) (piece * 4096 + low);
-            position = (long) (entry);
-            is_listed = (int) (mode == 1);
-            {
-              int const if_is_listed = 0;
-
-              if (-1 + is_listed >= 0)
-                position = listed[row * entries + entry];
-            }
-            j_0 = (int) (position);
-            candidate_value = a[a_start + a_stride0 * i0_0 + j_0];
-            candidate_index = j_0;
-            candidate_found = true;
-            run[slot] = candidate_value;
-            run_0[slot] = candidate_index;
-          }
-        }
+        row = first_row + high;
+        i0_0 = (int) (row);
+        entry = (int) (piece * 4096 + low);
+        position = (long) (entry);
+        is_listed = (int) (mode == 1);
+        if (is_listed > 0)
+          position = listed[row * entries + entry];
+        j_0 = (int) (position);
+        candidate_value = a[a_start + a_stride0 * i0_0 + j_0];
+        candidate_index = j_0;
+        run[slot] = candidate_value;
+        run_0[slot] = candidate_index;
       }
     }
   }
   side = 0;
   n_level = list_bits;
   __attribute__((opencl_unroll_hint(1)))
-  for (int level = 0; level <= -1 + n_level; ++level)
+  for (int level = 0; level < n_level; ++level)
   {
     level_0 = level;
-    in_bits = list_bits + -1 * level_0 + ((level_0 < k_bits) ? level_0 : k_bits);
+    in_bits = list_bits - level_0 + ((level_0 < k_bits) ? level_0 : k_bits);
     run_bits = ((level_0 + 1 < k_bits) ? level_0 + 1 : k_bits);
-    out_bits = list_bits + -1 * level_0 + -1 + run_bits;
-    job_bits = out_bits + -1 * run_bits;
+    out_bits = list_bits - level_0 - 1 + run_bits;
+    job_bits = out_bits - run_bits;
     jobs = tile_rows << job_bits;
     has_job = (int) (0 < jobs);
+    if (has_job > 0)
     {
-      int const if_has_job = 0;
-
-      if (-1 + has_job >= 0)
+      n_job_turn = jobs;
+      __attribute__((opencl_unroll_hint(1)))
+      for (int job_turn = 0; job_turn < n_job_turn; ++job_turn)
       {
-        n_job_turn = jobs + 0;
-        __attribute__((opencl_unroll_hint(1)))
-        for (int job_turn = 0; job_turn <= -1 + n_job_turn; ++job_turn)
+        job = job_turn;
+        high_0 = job >> job_bits;
+        low_0 = job - (high_0 << job_bits);
+        source = high_0 << in_bits;
+        target = high_0 << out_bits;
+        slot_0 = low_0 << run_bits;
+        one = 1;
+        k_here = (int) (((kept < count) ? kept : (long) (count)));
+        in_bits_0 = ((level_0 < k_bits) ? level_0 : k_bits);
+        out_bits_0 = ((level_0 + 1 < k_bits) ? level_0 + 1 : k_bits);
+        pair = slot_0 >> out_bits_0;
+        run_length = one << level_0;
+        skipped = slot_0 - (pair << out_bits_0);
+        rest = count - 2 * pair * run_length;
+        n = ((((rest < ((run_length < k_here) ? run_length : k_here)) ? rest : ((run_length < k_here) ? run_length : k_here)) < 0) ? 0 : ((rest < ((run_length < k_here) ? run_length : k_here)) ? rest : ((run_length < k_here) ? run_length : k_here)));
+        n_0 = ((((rest - run_length < ((run_length < k_here) ? run_length : k_here)) ? rest - run_length : ((run_length < k_here) ? run_length : k_here)) < 0) ? 0 : ((rest - run_length < ((run_length < k_here) ? run_length : k_here)) ? rest - run_length : ((run_length < k_here) ? run_length : k_here)));
+        left = 2 * pair << in_bits_0;
+        right = left + ((0 < n_0) ? one << in_bits_0 : 1);
+        last_left = left + n - 1;
+        last_right = right + n_0 - 1;
+        steps = ((((n + n_0 < k_here) ? n + n_0 : k_here) - skipped < 1 << run_bits) ? ((n + n_0 < k_here) ? n + n_0 : k_here) - skipped : 1 << run_bits);
+        is_even = (int) (n == n_0 && steps == 2 * n);
+        if (is_even > 0)
         {
-          job = job_turn;
-          high_0 = job >> job_bits;
-          low_0 = job + -1 * (high_0 << job_bits);
-          source = high_0 << in_bits;
-          target = high_0 << out_bits;
-          slot_0 = low_0 << run_bits;
-          one = 1;
-          k_here = (int) (((kept < count) ? kept : (long) (count)));
-          in_bits_0 = ((level_0 < k_bits) ? level_0 : k_bits);
-          out_bits_0 = ((level_0 + 1 < k_bits) ? level_0 + 1 : k_bits);
-          pair = slot_0 >> out_bits_0;
-          run_length = one << level_0;
-          skipped = slot_0 + -1 * (pair << out_bits_0);
-          rest = count + -1 * 2 * pair * run_length;
-          n = ((((rest < ((run_length < k_here) ? run_length : k_here)) ? rest : ((run_length < k_here) ? run_length : k_here)) < 0) ? 0 : ((rest < ((run_length < k_here) ? run_length : k_here)) ? rest : ((run_length < k_here) ? run_length : k_here)));
-          n_0 = ((((rest + -1 * run_length < ((run_length < k_here) ? run_length : k_here)) ? rest + -1 * run_length : ((run_length < k_here) ? run_length : k_here)) < 0) ? 0 : ((rest + -1 * run_length < ((run_length < k_here) ? run_length : k_here)) ? rest + -1 * run_length : ((run_length < k_here) ? run_length : k_here)));
-          left = 2 * pair << in_bits_0;
-          right = left + ((0 < n_0) ? one << in_bits_0 : 1);
-          last_left = left + n + -1;
-          last_right = right + n_0 + -1;
-          steps = ((((n + n_0 < k_here) ? n + n_0 : k_here) + -1 * skipped < 1 << run_bits) ? ((n + n_0 < k_here) ? n + n_0 : k_here) + -1 * skipped : 1 << run_bits);
-          is_even = (int) (n == n_0 && steps == 2 * n);
+          n_step = n;
+          __attribute__((opencl_unroll_hint(1)))
+          for (int step = 0; step < n_step; ++step)
           {
-            int const if_is_even = 0;
-
-            if (-1 + is_even >= 0)
+            e = source + left;
+            place = side + e;
+            e_0 = source + right;
+            place_0 = side + e_0;
+            argred_argmax_beats_float32_int32(run[place_0], run_0[place_0], run[place], run_0[place], &(wins));
+            e_1 = source + last_right;
+            place_1 = side + e_1;
+            e_2 = source + last_left;
+            place_2 = side + e_2;
+            argred_argmax_beats_float32_int32(run[place_2], run_0[place_2], run[place_1], run_0[place_1], &(wins_0));
+            at_0 = right + (left - right & opaque_zero - wins);
+            e_3 = source + at_0;
+            place_3 = side + e_3;
+            e_4 = target + slot_0 + step;
+            place_4 = 4224 - side + e_4;
+            run[place_4] = run[place_3];
+            run_0[place_4] = run_0[place_3];
+            at_1 = last_right + (last_left - last_right & opaque_zero - wins_0);
+            e_5 = source + at_1;
+            place_5 = side + e_5;
+            e_6 = target + slot_0 + steps - 1 - step;
+            place_6 = 4224 - side + e_6;
+            run[place_6] = run[place_5];
+            run_0[place_6] = run_0[place_5];
+            left = left + wins;
+            right = right + 1 - wins;
+            last_left = last_left - wins_0;
+            last_right = last_right - 1 + wins_0;
+          }
+          steps = 0;
+        }
+        has_entries = (int) (0 < steps);
+        if (has_entries > 0)
+        {
+          low_1 = ((skipped - n_0 < 0) ? 0 : skipped - n_0);
+          high_1 = ((skipped < n) ? skipped : n);
+          n_probe = ((0 < skipped) ? in_bits_0 + 1 : 0);
+          __attribute__((opencl_unroll_hint(1)))
+          for (int probe = 0; probe < n_probe; ++probe)
+          {
+            is_open = (int) (low_1 < high_1);
+            if (is_open > 0)
             {
-              n_step = n;
-              __attribute__((opencl_unroll_hint(1)))
-              for (int step = 0; step <= -1 + n_step; ++step)
-              {
-                e = source + left;
-                place = side + e;
-                e_0 = source + right;
-                place_0 = side + e_0;
-                argred_argmax_beats_float32_int32(run[place_0], run_0[place_0], run[place], run_0[place], &(wins));
-                e_1 = source + last_right;
-                place_1 = side + e_1;
-                e_2 = source + last_left;
-                place_2 = side + e_2;
-                argred_argmax_beats_float32_int32(run[place_2], run_0[place_2], run[place_1], run_0[place_1], &(wins_0));
-                at_0 = right + (left + -1 * right & opaque_zero + -1 * wins);
-                e_3 = source + at_0;
-                place_3 = side + e_3;
-                e_4 = target + slot_0 + step;
-                place_4 = 4224 + -1 * side + e_4;
-                run[place_4] = run[place_3];
-                run_0[place_4] = run_0[place_3];
-                at_1 = last_right + (last_left + -1 * last_right & opaque_zero + -1 * wins_0);
-                e_5 = source + at_1;
-                place_5 = side + e_5;
-                e_6 = target + slot_0 + steps + -1 + -1 * step;
-                place_6 = 4224 + -1 * side + e_6;
-                run[place_6] = run[place_5];
-                run_0[place_6] = run_0[place_5];
-                left = left + wins;
-                right = right + 1 + -1 * wins;
-                last_left = last_left + -1 * wins_0;
-                last_right = last_right + -1 + wins_0;
-              }
-              steps = 0;
+              middle = low_1 + ((high_1 - low_1) >> 1);
+              e_7 = source + left + middle;
+              place_7 = side + e_7;
+              e_8 = source + right + skipped - 1 - middle;
+              place_8 = side + e_8;
+              argred_argmax_beats_float32_int32(run[place_8], run_0[place_8], run[place_7], run_0[place_7], &(wins_1));
+              is_before = 0 < wins_1;
+              low_1 = (is_before ? middle + 1 : low_1);
+              high_1 = (is_before ? high_1 : middle);
             }
           }
-          has_entries = (int) (0 < steps);
+          left = left + low_1;
+          right = right + skipped - low_1;
+          n_step_0 = steps;
+          __attribute__((opencl_unroll_hint(1)))
+          for (int step_0 = 0; step_0 < n_step_0; ++step_0)
           {
-            int const if_has_entries = 0;
-
-            if (-1 + has_entries >= 0)
-            {
-              low_1 = ((skipped + -1 * n_0 < 0) ? 0 : skipped + -1 * n_0);
-              high_1 = ((skipped < n) ? skipped : n);
-              n_probe = ((0 < skipped) ? in_bits_0 + 1 : 0);
-              __attribute__((opencl_unroll_hint(1)))
-              for (int probe = 0; probe <= -1 + n_probe; ++probe)
-              {
-                is_open = (int) (low_1 < high_1);
-                {
-                  int const if_is_open = 0;
-
-                  if (-1 + is_open >= 0)
-                  {
-                    middle = low_1 + ((high_1 + -1 * low_1) >> 1);
-                    e_7 = source + left + middle;
-                    place_7 = side + e_7;
-                    e_8 = source + right + skipped + -1 + -1 * middle;
-                    place_8 = side + e_8;
-                    argred_argmax_beats_float32_int32(run[place_8], run_0[place_8], run[place_7], run_0[place_7], &(wins_1));
-                    is_before = 0 < wins_1;
-                    low_1 = (is_before ? middle + 1 : low_1);
-                    high_1 = (is_before ? high_1 : middle);
-                  }
-                }
-              }
-              left = left + low_1;
-              right = right + skipped + -1 * low_1;
-              n_step_0 = steps;
-              __attribute__((opencl_unroll_hint(1)))
-              for (int step_0 = 0; step_0 <= -1 + n_step_0; ++step_0)
-              {
-                at_left = ((left < last_left) ? left : last_left);
-                at_right = ((right < last_right) ? right : last_right);
-                e_9 = source + at_left;
-                place_9 = side + e_9;
-                e_10 = source + at_right;
-                place_10 = side + e_10;
-                argred_argmax_beats_float32_int32(run[place_10], run_0[place_10], run[place_9], run_0[place_9], &(wins_2));
-                is_left = (wins_2 | ((last_right < right) ? 1 : 0)) & ((last_left < left) ? 0 : 1);
-                done = step_0;
-                at_2 = at_right + (at_left + -1 * at_right & opaque_zero + -1 * is_left);
-                e_11 = source + at_2;
-                place_11 = side + e_11;
-                e_12 = target + slot_0 + done;
-                place_12 = 4224 + -1 * side + e_12;
-                run[place_12] = run[place_11];
-                run_0[place_12] = run_0[place_11];
-                left = left + is_left;
-                right = right + 1 + -1 * is_left;
-              }
-            }
+            at_left = ((left < last_left) ? left : last_left);
+            at_right = ((right < last_right) ? right : last_right);
+            e_9 = source + at_left;
+            place_9 = side + e_9;
+            e_10 = source + at_right;
+            place_10 = side + e_10;
+            argred_argmax_beats_float32_int32(run[place_10], run_0[place_10], run[place_9], run_0[place_9], &(wins_2));
+            is_left = (wins_2 | ((last_right < right) ? 1 : 0)) & ((last_left < left) ? 0 : 1);
+            done = step_0;
+            at_2 = at_right + (at_left - at_right & opaque_zero - is_left);
+            e_11 = source + at_2;
+            place_11 = side + e_11;
+            e_12 = target + slot_0 + done;
+            place_12 = 4224 - side + e_12;
+            run[place_12] = run[place_11];
+            run_0[place_12] = run_0[place_11];
+            left = left + is_left;
+            right = right + 1 - is_left;
           }
         }
       }
     }
-    side = 4224 + -1 * side;
+    side = 4224 - side;
   }
   run_bits_0 = ((list_bits < k_bits) ? list_bits : k_bits);
   slots_0 = tile_rows << run_bits_0;
   has_slot_0 = (int) (0 < slots_0);
+  if (has_slot_0 > 0)
   {
-    int const if_has_slot_0 = 0;
-
-    if (-1 + has_slot_0 >= 0)
+    n_slot_turn_0 = slots_0;
+    __attribute__((opencl_unroll_hint(1)))
+    for (int slot_turn_0 = 0; slot_turn_0 < n_slot_turn_0; ++slot_turn_0)
     {
-      n_slot_turn_0 = slots_0 + 0;
-      __attribute__((opencl_unroll_hint(1)))
-      for (int slot_turn_0 = 0; slot_turn_0 <= -1 + n_slot_turn_0; ++slot_turn_0)
+      slot_1 = slot_turn_0;
+      high_2 = slot_1 >> run_bits_0;
+      low_2 = slot_1 - (high_2 << run_bits_0);
+      is_result = (int) (low_2 < count && low_2 < kept);
+      if (is_result > 0)
       {
-        slot_1 = slot_turn_0;
-        high_2 = slot_1 >> run_bits_0;
-        low_2 = slot_1 + -1 * (high_2 << run_bits_0);
-        is_result = (int) (low_2 < count && low_2 < kept);
+        row_0 = first_row + high_2;
+        place_13 = (piece << run_bits_0) + low_2;
+        i0_1 = (int) (row_0);
+        place_14 = side + slot_1;
+        is_final = (int) (pieces < 2);
+        if (is_final > 0)
         {
-          int const if_is_result = 0;
-
-          if (-1 + is_result >= 0)
-          {
-            row_0 = first_row + high_2;
-            place_13 = (piece << run_bits_0) + low_2;
-            i0_1 = (int) (row_0);
-            place_14 = side + slot_1;
-            is_final = (int) (pieces < 2);
-            {
-              int const if_is_final = 0;
-
-              if (-1 + is_final >= 0)
-              {
-                index[index_start + i0_1 * index_stride0 + place_13 * index_stride1] = (long) (run_0[place_14]);
-                if (0 < wants_value)
-                  value[value_start + i0_1 * value_stride0 + place_13 * value_stride1] = run[place_14];
-              }
-            }
-            is_run = (int) (!(pieces < 2));
-            {
-              int const if_is_run = 0;
-
-              if (-1 + is_run >= 0)
-              {
-                new0[row_0 * pitch + place_13] = run[place_14];
-                new1[row_0 * pitch + place_13] = run_0[place_14];
-              }
-            }
-          }
+          index[index_start + i0_1 * index_stride0 + place_13 * index_stride1] = (long) (run_0[place_14]);
+          if (0 < wants_value)
+            value[value_start + i0_1 * value_stride0 + place_13 * value_stride1] = run[place_14];
+        }
+        is_run = (int) (!(pieces < 2));
+        if (is_run > 0)
+        {
+          new0[row_0 * pitch + place_13] = run[place_14];
+          new1[row_0 * pitch + place_13] = run_0[place_14];
         }
       }
     }

@@ -1,0 +1,121 @@
+"""Generated source reads as if written by hand, and computes the bits that loopy's own source does."""
+
+import re
+
+import loopy as lp
+import numpy as np
+import pytest
+from support import ROOT, run
+
+import argred
+from argred.compat.targets import with_extended_target
+from argred.schedules.writer import LANEWISE
+
+GOLDEN = sorted(path for path in (ROOT / "tests" / "golden").rglob("*") if path.is_file())
+every_file = pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.name)
+
+CLUTTER = {
+    "a neutral operand": r"[-+] 0\b(?!\.)|\* 1\b(?!\.)|[(\[=,] ?(0 [-+*]|0 <<|1 \*) ",
+    "a negated summand": r"\+ -",
+    "a cast of a constant": r"\((u?int|u?long|int\d\d_t|bool|float|double)\) \(-?[\d.]+f?\)",
+    "an upper bound less one": r"<= \w+ - 1;|\w+ - 1 >= 0\)\n",
+    "an include that is repeated": r"(?s)(#include <stdint.h>).*\1",
+}
+
+
+def functions_in(source):
+    """The name, the parameters and the body of each."""
+    found = re.findall(r"(\w+)\(([^()\n]*)\)\n(\{\n.*?\n\})", source, re.DOTALL)
+    assert found
+    return [(name, [part.split()[-1] for part in parameters.split(",")], body) for name, parameters, body in found]
+
+
+@every_file
+@pytest.mark.parametrize("kind", CLUTTER)
+def test_arithmetic_is_folded(path, kind):
+    assert not re.search(CLUTTER[kind], path.read_text())
+
+
+@every_file
+def test_every_variable_is_read(path):
+    declaration = r"(?m)^ +(?:__local |__shared__ )?(?!return)\w+ (?:const )?(\w+)(?:\[.*\])?(?: = .*)?;$"
+    for _, _, body in functions_in(path.read_text()):
+        # A prefetch has a result only because loopy has no call without one.
+        reads = re.sub(r"(?m)^ +\w+(\.\w+)? = (?!argred_prefetch)", "", re.sub(declaration, "", body))
+        reads = re.sub(r"(?m)^ +\w+(\[.*?\](\.\w+)? = )", r"\1", reads)
+        assert [name for name in re.findall(declaration, body) if not re.search(rf"\b{name}\b", reads)] == []
+
+
+@every_file
+def test_every_argument_is_used(path):
+    for name, parameters, body in functions_in(path.read_text()):
+        if not name.startswith("rows"):  # the user's kernel
+            assert [parameter for parameter in parameters if not re.search(rf"\b{parameter}\b", body)] == []
+
+
+@every_file
+def test_no_size_is_passed_twice(path):
+    for arguments in re.findall(r"(?m)^ +argred_argmin\((.*)\);$", path.read_text()):
+        assert len(set(arguments.split(", "))) == len(arguments.split(", "))
+
+
+@every_file
+def test_no_vector_is_taken_apart_lane_by_lane(path):
+    """But for a load on a GPU, which has four lanes and no instruction that computes with them at once."""
+    assert not re.search(r"\.s[4-9a-f]\b" if "gpu" in path.name else r"\.s[2-9a-f]\b", path.read_text())
+
+
+def test_users_kernel_keeps_its_arguments(queue):
+    text = "<> idle = spare\nv, ix = argmin(j, a[j], j)"
+    args = [lp.ValueArg("spare", np.int32), lp.GlobalArg("a", np.float32, shape="n"), ...]
+    knl = argred.make_kernel("{[j]: 0<=j<n}", text, args, name="kept")
+    (*_, (_, parameters, body)) = functions_in(argred.generate_code(knl))
+    assert "spare" in parameters
+    assert "idle" not in body
+    assert run(knl, queue, a=np.float32([2, 1]), spare=0)["ix"] == 1
+
+
+INPUTS = {"f": "f4", "g": "f4", "d": "f8", "b": "i1", "c": "u1", "s": "i4", "u": "u4", "w": "i8"}
+#: The type of each target, and its value. A capital is an array's lane, and l the number of that lane.
+VECTOR_STATEMENTS = [
+    ("f4", "abs(F - G)"), ("f4", "F*G - F"), ("f4", "F - F*G"), ("f4", "(F - G)**2 + 0.1"), ("f8", "0.1*F + D"),
+    ("f4", "S*F - B"), ("f4", "F + 0"), ("f4", "0*F"), ("f4", "-F"), ("f8", "W"), ("i1", "B - C"), ("i4", "B*C + 1*B"),
+    ("i8", "W - U"), ("i8", "W + S"), ("u4", "U - 3*U"), ("i4", "(F < G) + (B != 0) + (D >= F)"), ("i8", "W + l"),
+    ("f4", "F if B > 0 else G"), ("i1", "1 if D < 0 else 0"), ("f8", "S if U > C else D"), ("i4", "size - 1 + 1 + l"),
+    ("i4", "l <= -1 + count"),
+]  # fmt: skip
+SCALAR_STATEMENTS = [("f4", "exp(F)"), ("i8", "W // 3 - U"), ("i8", "W // 3 - count"), ("i4", "l // 2 <= -1 + count")]
+
+
+def lanewise_kernel(statements, tag):
+    lanes = [f"l{k}" for k in range(len(statements))]
+    text = [f"{name}_lanes[lane] = {name}[i, lane] {{id=load_{name}}}" for name in INPUTS]
+    for lane, (_, value) in zip(lanes, statements, strict=True):
+        value = re.sub(r"\b[A-Z]\b", lambda match: f"{match[0].lower()}_lanes[l]", value)
+        text.append(re.sub(r"\bl\b", lane, f"out_{lane}[i, l] = {value} {{dep=load_*}}"))
+    args = [lp.ValueArg("size", np.int32), lp.ValueArg("count", np.uint32)]
+    args += [lp.GlobalArg(f"out_{lane}", t, shape=(8, 16)) for lane, (t, _) in zip(lanes, statements, strict=True)]
+    for name, dtype in INPUTS.items():
+        args.append(lp.GlobalArg(name, dtype, shape=(8, 16)))
+        args.append(lp.TemporaryVariable(f"{name}_lanes", dtype, (16,), lp.AddressSpace.PRIVATE, dim_tags="vec"))
+    domains = ["{[i]: 0<=i<8}", *(f"{{[{lane}]: 0<={lane}<16}}" for lane in ("lane", *lanes))]
+    knl = lp.make_kernel(domains, ["for i", *text, "end"], args, lang_version=(2018, 2))
+    return lp.tag_inames(knl, {"lane": "unr", **dict.fromkeys(lanes, tag)})
+
+
+@pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")  # of wide vectors
+def test_vector_operations_give_the_bits_of_loopys_scalar_code(queue):
+    rng, statements = np.random.default_rng(0), VECTOR_STATEMENTS + SCALAR_STATEMENTS
+    data = {name: rng.integers(0, 256, 1024, np.uint8).view(t)[:128].reshape(8, 16) for name, t in INPUTS.items()}
+    data |= {name: rng.standard_normal((8, 16)).astype(INPUTS[name]) for name in "fgd"}
+    data["f"][0, :3], data["w"] = (-0.0, 0.0, 1e-30), data["w"] >> 2
+    knl = with_extended_target(lanewise_kernel(statements, LANEWISE))
+    source = lp.generate_code_v2(knl).device_code()
+    assert source.count("vstore16(") == len(VECTOR_STATEMENTS)
+    plain = lanewise_kernel(statements, "unr")
+    for count in (0, 5):
+        outs = [run(k, queue, **data, size=7, count=count) for k in (knl, with_extended_target(plain), plain)]
+        for k, (_, value) in enumerate(statements):
+            vector, scalar, loopys = (out[f"out_l{k}"].tobytes() for out in outs)
+            assert vector == scalar, value
+            assert scalar == loopys or value == "F - F*G", value  # which a compiler fuses as loopy writes it
