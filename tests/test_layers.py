@@ -15,7 +15,7 @@ from argred.compat.callees import Callee
 
 #: Each imports only from itself and from those before it.
 LAYERS = """
-    errors compat ir files dtypes ordering sites keys mappers callables codegen passes orders backends schedules
+    errors compat ir files dtypes ordering sites keys mappers callables passes codegen orders backends schedules
     analysis inputs runtime operations distributed tuning api mpi __init__ cli __main__
 """.split()  # noqa: SIM905
 MAX_FILES_AT_THE_TOP = 13

@@ -10,7 +10,7 @@ import loopy as lp
 import numpy as np
 
 from argred.compat.callees import kernels_of
-from argred.compat.names import HardwareConcurrentTag
+from argred.compat.names import HardwareConcurrentTag, IlpBaseTag, VectorizeTag
 from argred.ir.accesses import remove_inames
 from argred.ir.builder import Fragment, inames_used_by
 from argred.ir.expressions import Expr, dependencies, substitute
@@ -165,10 +165,7 @@ def _fill_lanes(
         if problem is None or problem.by_position is None:
             continue
         site = problem.site
-        if any(
-            kernel.inames[name].tags_of_type(lp.kernel.data.IlpBaseTag | lp.kernel.data.VectorizeTag)
-            for name in site.insn.within_inames
-        ):
+        if any(kernel.inames[name].tags_of_type(IlpBaseTag | VectorizeTag) for name in site.insn.within_inames):
             continue
         schedule = CpuSchedule(machine.tuning("argmin", problem.dtypes.value, "contiguous"), machine.units)
         w = Writer(kernel, callables, replacing=site.insn.copy(tags=frozenset()))

@@ -1,11 +1,13 @@
 """The source that loopy writes. See stock.py."""
 
+import re
+
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 import pytest
 from loopy.symbolic import parse
-from stock import kernel, line, source, with_callee, workaround
+from stock import function, kernel, line, source, with_callee, workaround
 
 pytestmark = pytest.mark.filterwarnings("ignore:This function is deprecated")  # loopy calls it itself
 STAGES = "<> t[i] = a[i] {id=fill}\n ... gbarrier {id=wait, dep=fill}\n out[j] = t[7-j] {dep=wait}"
@@ -21,7 +23,7 @@ def in_vectors(statements, silenced_warnings="v1_scheduler_fallback;vectorize_fa
     return source(lp.tag_array_axes(lp.tag_inames(t_unit, "i:vec"), "t,u", "vec"))
 
 
-@workaround("HalfAsFloat")
+@workaround("HeldTypes")
 def test_float16_has_no_type_in_the_source():
     with pytest.raises((KeyError, ValueError), match="float16"):
         line("out[i] = a[i]", np.float16)
@@ -39,7 +41,7 @@ def test_float16_constant_cannot_be_written():
         line([lp.Assignment("out[i]", np.float16(1))], args=[lp.GlobalArg("out", np.float32, shape=8)])
 
 
-@workaround("_reads_foreign_bool")
+@workaround("spelling_of")
 def test_bool_is_read_as_the_byte_that_it_is():
     assert "a[i] == b[i]" in line("out[i] = a[i] == b[i]", np.bool_)
 
@@ -49,7 +51,7 @@ def test_complement_of_a_bool_is_that_of_its_byte():
     assert "~a[i]" in line("out[i] = ~a[i]", np.bool_)
 
 
-@workaround("map_product")
+@workaround("map_product", "Subtractions")
 def test_difference_is_written_as_a_product():
     assert "-1.0f * b[i]" in line("out[i] = a[i] - b[i]")
 
@@ -105,3 +107,47 @@ def test_neighbours_in_a_plain_array_are_loaded_one_by_one():
 def test_vector_loop_announces_the_older_scheduler():
     with pytest.warns(lp.LoopyWarning, match="v1_scheduler_fallback"):
         in_vectors("<> t[i] = a[i]\n <> u[i] = t[i]", silenced_warnings="vectorize_failed")
+
+
+@workaround("LaneTag")
+def test_function_of_a_vector_is_called_lane_by_lane():
+    assert "u.s3 = fabs(t.s3)" in in_vectors("<> t[i] = a[i]\n <> u[i] = fabs(t[i])")
+
+
+@workaround("_folded")
+def test_neutral_operands_stay():
+    assert "i * 1 + 0" in line("out[i] = i*1 + 0", args=[lp.GlobalArg("out", np.int32, shape=8)])
+
+
+@workaround("wrap_in_typecast")
+def test_constant_is_cast():
+    assert "(long) (5)" in line("out[i] = 5", args=[lp.GlobalArg("out", np.int64, shape=8)])
+
+
+@workaround("_one_above")
+def test_loop_runs_up_to_one_less_than_its_bound():
+    assert "i <= -1 + n" in source(kernel("{[i]: 0<=i<n}", "out[i] = i"))
+
+
+@workaround("_pruned")
+def test_variable_that_nothing_reads_stays():
+    assert "idle = i" in line("<> idle = i\n out[i] = a[i]")
+
+
+@workaround("_without_standard_headers")
+def test_header_is_included_twice():
+    assert line("out[i] = a[i] > 0 and i > 0", target=lp.CTarget()).count("<stdbool.h>") > 1
+
+
+@workaround("source_and_arguments")
+def test_size_of_the_grid_is_passed_although_nothing_reads_it():
+    t_unit = lp.tag_inames(kernel("{[i]: 0<=i<n}", "out[i] = i"), "i:g.0")
+    assert len(re.findall(r"\bn\b", source(t_unit))) == 1
+
+
+@workaround("_idle_sizes")
+def test_callee_gets_the_size_of_an_array_that_it_does_not_need():
+    args = [lp.GlobalArg("x", np.float32, shape=None), lp.GlobalArg("y", np.float32, shape=(), is_input=False)]
+    callee = function("{:}", "y = x[0]", args)
+    main = kernel("{[i]: 0<=i<n}", "[]: out[()] = f([i]: a[i])", [lp.GlobalArg("out", np.float32, shape=()), ...])
+    assert "_lpy_arg" in source(lp.merge([main, callee]))
