@@ -54,7 +54,7 @@ class VectorLoad(WithFields, lp.ScalarCallable):
 
     @property
     def _element(self) -> ElementType:
-        return element_type(self.arg_id_to_dtype[0].numpy_dtype)
+        return element_type((self.arg_id_to_dtype or {})[0].numpy_dtype)
 
     @property
     def _words(self) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Sequence
-from typing import Any
+
+import loopy as lp
 
 from argred.errors import ArgumentError
 from argred.keys.parser import parse_key, placeholder
@@ -26,7 +27,13 @@ class Order:
         and gives one scalar that is true if the first element is the smaller.
     """
 
-    def __init__(self, key: str | Sequence[str] | None = None, *, operands: str = "x", less: Any = None) -> None:
+    def __init__(
+        self,
+        key: str | Sequence[str] | None = None,
+        *,
+        operands: str = "x",
+        less: lp.TranslationUnit | lp.LoopKernel | None = None,
+    ) -> None:
         if (key is None) == (less is None):
             raise ArgumentError("an Order needs a key, as in Order('abs(x)'), or a kernel as less=, and not both.")
         if less is not None:

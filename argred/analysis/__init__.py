@@ -22,8 +22,8 @@ from argred.passes.creation import check_unit, rewrite
 
 
 def analyze(
-    t_unit: lp.TranslationUnit, sizes: Mapping[str, int], *, hardware: Hardware | None = None,
-    group: Sequence[int] = (0, 0, 0), warp: int = 0, full: bool = False,
+    t_unit: lp.TranslationUnit, sizes: Mapping[str, float], *, hardware: Hardware | None = None,
+    group: int | Sequence[int] = (0, 0, 0), warp: int = 0, full: bool = False,
 ) -> Report:  # fmt: skip
     """Count the global transactions and the local bank conflicts of each access, for one warp of one group.
 
@@ -38,7 +38,7 @@ def analyze(
     hardware = Hardware() if hardware is None else hardware
     if not isinstance(hardware, Hardware):
         raise ArgumentError(f"hardware is {hardware!r}. Pass a Hardware, such as Hardware.preset('nvidia').")
-    place = tuple(group) if isinstance(group, tuple | list) else (group,)
+    place: tuple[Any, ...] = tuple(group) if isinstance(group, tuple | list) else (group,)
     if len(place) > 3 or not all(map(_is_count, place)):
         raise ArgumentError(f"group is {group!r}. Give up to three whole numbers from 0 up.")
     if not _is_count(warp):

@@ -17,6 +17,7 @@ from argred.analysis.report import Access
 from argred.analysis.slicing import Body, ForLoop, SlicedKernel, Statement, offset_of, space_of
 from argred.analysis.values import PeriodNeededError, Stretch, Threads, Value
 from argred.analysis.variables import PrivateVariables, Slot
+from argred.compat.expressions import declared_dtype
 from argred.compat.names import SubArrayRef, VectorArrayDimTag, get_start_subscript_from_sar
 from argred.errors import ArgredError
 from argred.ir.expressions import Expr, dependencies, is_true
@@ -128,8 +129,8 @@ class Simulation(Evaluator):
                 is_used = name in callee.relevant or name in callee.memory
                 arrays[name] = array._replace(start=self._element(start, threads)[1]) if is_used else array
             elif name in callee.relevant:
-                declared: Any = callee.kernel.arg_dict[name]
-                scalars[name] = self.converted(self.value(expr, threads), declared.dtype.numpy_dtype, threads.possible)
+                dtype = declared_dtype(callee.kernel.arg_dict[name])
+                scalars[name] = self.converted(self.value(expr, threads), dtype, threads.possible)
             else:
                 self.touch(expr, threads)
         self._enter(Scope(callee, scalars, arrays, (*caller.calls, insn.id), caller.is_endless), callee.body, threads)
@@ -176,7 +177,7 @@ class Simulation(Evaluator):
         space, result = space_of(array.root), self.unknown
         if space in ("global", "local"):
             self._report("load", expr, array, offset, max(width, length), threads)
-        elif space == "table" and array.root.dtype.numpy_dtype.kind in "biuf":
+        elif space == "table" and declared_dtype(array.root).kind in "biuf":
             table = array.root.initializer.ravel("K")
             result = v.pointwise(lambda offsets: table.take(offsets, mode="clip"), [offset], threads.possible)
         elif space == "private":
@@ -196,7 +197,7 @@ class Simulation(Evaluator):
         if name in self.scope.code.memory:
             self._report("store", target, array, offset, width, threads)
             return
-        value = self.converted(value, array.root.dtype.numpy_dtype, threads.possible)
+        value = self.converted(value, declared_dtype(array.root), threads.possible)
         for number, mask in self._private_slots(offset, threads):
             self.variables.write((array.key, number), value, Threads(threads.sure & mask, mask))
         if (lost := threads.possible & ~offset.known).any():

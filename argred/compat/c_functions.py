@@ -97,10 +97,10 @@ class DeviceCode(Mixin):
 
     def get_expression_to_c_expression_mapper(self, codegen_state: Any) -> Any:
         mapper = super().get_expression_to_c_expression_mapper(codegen_state)
-        return mixed_in(ExpressionFixes, type(mapper))(codegen_state, mapper.fortran_abi, mapper.type_inf_mapper)
+        return mixed_in(ExpressionFixes, mapper.__class__)(codegen_state, mapper.fortran_abi, mapper.type_inf_mapper)
 
     def get_c_expression_to_code_mapper(self) -> Any:
-        return mixed_in(Subtractions, type(super().get_c_expression_to_code_mapper()))()
+        return mixed_in(Subtractions, super().get_c_expression_to_code_mapper().__class__)()
 
     def get_array_base_declarator(self, ary: Any) -> Any:
         spelling = spelling_of(ary, self.target)

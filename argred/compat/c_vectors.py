@@ -25,7 +25,7 @@ from argred.compat.c_expressions import held_as, is_negation, negated, spelling_
 from argred.compat.expressions import Converted, Expr
 
 _INT = np.dtype(np.int32)
-_LITERAL_TYPES = {"i": _INT, "b": _INT, "f": np.dtype(np.float32), "d": np.dtype(np.float64)}  # by loopy's context
+_LITERAL_TYPES: dict[str, np.dtype] = {"i": _INT, "b": _INT, "f": np.dtype("f"), "d": np.dtype("d")}  # by context
 
 
 class LaneTag(UnrollTag):

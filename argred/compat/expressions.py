@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import loopy as lp
+import numpy as np
 import pymbolic.primitives as p
 from loopy.diagnostic import TypeInferenceFailure
 from loopy.symbolic import UncachedIdentityMapper, UncachedWalkMapper
@@ -55,6 +56,11 @@ def nodes(expr: Expr, kind: Any) -> list[Any]:
     collector = _Collector(kind)
     collector(expr)
     return collector.found
+
+
+def declared_dtype(variable: Any) -> np.dtype:
+    """The NumPy type of an argument or a temporary, at a point where loopy has inferred all types."""
+    return variable.dtype.numpy_dtype
 
 
 def known_dtype(expr: Expr, kernel: lp.LoopKernel, callables: Mapping[Any, Any]) -> Any:

@@ -27,7 +27,7 @@ from loopy.library.reduction import (
     SumReductionOperation,
     parse_reduction_op,
 )
-from loopy.match import And, Id, Not, Or, parse_match
+from loopy.match import And, Id, MatchExpressionBase, Not, Or, parse_match
 from loopy.preprocess import _preprocess_single_kernel, filter_reachable_callables
 from loopy.schedule import CallKernel, EnterLoop, LeaveLoop, ReturnFromKernel, RunInstruction, get_insn_ids_for_block_at
 from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info

@@ -22,6 +22,7 @@ from pytools import memoize_method
 
 from argred.compat.c_expressions import held_as
 from argred.compat.c_functions import MARK, DeviceCode, EveryStage, HeldTypes, blank_instance, mixed_in
+from argred.compat.expressions import declared_dtype
 from argred.errors import ArgredError, DtypeError, instruction_error
 
 _IGNORE_NAN = ("-cl-fast-relaxed-math", "-cl-finite-math-only", "-ffast-math", "-ffinite-math-only", "-Ofast")
@@ -120,7 +121,7 @@ class Extension:
     repair: Callable[[lp.LoopKernel], lp.LoopKernel] | None = None
     index_dtype: Any  # of the entrypoints: loopy wants the same in callees, and hands them only the target
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self: Any) -> dict[str, Any]:
         cached = ("_hash_value", "_memoize", "_pytools")
         return {key: value for key, value in vars(self).items() if not key.startswith(cached)}
 
@@ -152,7 +153,7 @@ class Extension:
         warn_of_build_options(kernel.name, self, kernel.options.build_options)
         for arg in kernel.args:
             if isinstance(arg, lp.ValueArg) and held_as(arg.dtype) != arg.dtype:
-                stored, held = arg.dtype.numpy_dtype, held_as(arg.dtype).numpy_dtype
+                stored, held = declared_dtype(arg), held_as(arg.dtype).numpy_dtype
                 raise DtypeError(f"argument '{arg.name}': {stored} is for arrays. Pass this scalar as {held}.")
         _check_array_types(kernel, callables_table)
         self.base.pre_codegen_entrypoint_check(self, kernel, callables_table)
@@ -168,7 +169,7 @@ class Extension:
                 if isinstance(device, str):  # of a NumPy array, which a direct call passes along
                     continue
                 arrays = (arg for arg in t_unit[entrypoint].args if isinstance(arg, lp.ArrayArg) and arg.is_input)
-                warn_of_subnormals(device, [arg.dtype and arg.dtype.numpy_dtype for arg in arrays])
+                warn_of_subnormals(device, [arg.dtype.numpy_dtype if arg.dtype else None for arg in arrays])
         if isinstance(self, lp.ExecutableCTarget):
             return _CExecutor(t_unit, entrypoint=entrypoint, compiler=self.compiler)
         return self.base.get_kernel_executor(self, t_unit, *args, entrypoint=entrypoint, **kwargs)
@@ -182,9 +183,9 @@ def _check_array_types(kernel: lp.LoopKernel, callables_table: Any) -> None:
             for position, ref in insn.arg_id_to_arg().items():
                 if isinstance(ref, SubArrayRef) and position in callee.arg_id_to_dtype:
                     name = ref.subscript.aggregate.name
-                    given, wanted = kernel.get_var_descriptor(name).dtype, callee.arg_id_to_dtype[position]
-                    if given.numpy_dtype != wanted.numpy_dtype:
-                        problem = f"'{name}' has type {given.numpy_dtype}, but {callee.name} takes {wanted.numpy_dtype}"
+                    given, wanted = declared_dtype(kernel.get_var_descriptor(name)), callee.arg_id_to_dtype[position]
+                    if given != wanted.numpy_dtype:
+                        problem = f"'{name}' has type {given}, but {callee.name} takes {wanted.numpy_dtype}"
                         raise instruction_error(insn.id, problem, "Declare both with the same dtype")
 
 
@@ -195,7 +196,7 @@ class _CExecutor(CExecutor):
     def translation_unit_info(self, arg_to_dtype: Any = None) -> Any:
         t_unit = self.get_typed_and_scheduled_translation_unit(arg_to_dtype)
         kernel, code = t_unit[self.entrypoint], lp.generate_code_v2(t_unit)
-        function = build_c_function(kernel, code.device_code(), self.compiler)
+        function: Any = build_c_function(kernel, code.device_code(), self.compiler)
         return _KernelInfo(t_unit, [function], self.get_invoker(t_unit, self.entrypoint, code))
 
 
@@ -210,7 +211,7 @@ def build_c_function(kernel: lp.LoopKernel, source: str, compiler: Any) -> Calla
 
     def convert(arg: Any, value: Any) -> Any:
         if isinstance(arg, lp.ValueArg):
-            return np.ctypeslib.as_ctypes_type(arg.dtype.numpy_dtype)(value)
+            return np.ctypeslib.as_ctypes_type(declared_dtype(arg))(value)
         return ctypes.c_void_p(None if value is None else value.ctypes.data)
 
     def call(*args: Any) -> None:

@@ -19,6 +19,7 @@ from loopy import to_loopy_type
 
 from argred.compat.callees import WithFields, callables_in, code_for, target_in
 from argred.compat.names import LoopyKeyBuilder, ResolvedFunction, TypeInferenceFailure
+from argred.dtypes import element_type
 from argred.errors import DtypeError
 from argred.ir.expressions import Converted, Expr, dependencies, substitute, transform
 from argred.ir.instructions import transform_instructions
@@ -96,7 +97,7 @@ def expand_key(formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> Expa
 
 @lru_cache(maxsize=256)
 def _expanded(text: str, formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> ExpandedKey:
-    """*text* keeps the cache from taking 2 for 2.0."""
+    """The cache behind :func:`expand_key`. *text* keeps it from taking 2 for 2.0."""
     functions = FunctionTable(dtypes, target)
     body, dtype = lower_key(formula, dtypes, functions)
     stored = dtype
@@ -112,7 +113,8 @@ def _inferred_dtype(formula: Expr, functions: FunctionTable) -> np.dtype:
         if not isinstance(node, p.Call):
             return None
         arguments = [transform(argument, resolve_call) for argument in node.parameters]
-        widened = [Converted(np.float32, e) if functions.type_of(e) == np.float16 else e for e in arguments]
+        types = [element_type(functions.type_of(argument)) for argument in arguments]
+        widened = [e if t.key == t.storage else Converted(t.key, e) for e, t in zip(arguments, types, strict=True)]
         return functions.call(node.function.name, widened)
 
     return functions.type_of(transform(formula, resolve_call))

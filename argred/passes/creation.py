@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import loopy as lp
 
@@ -17,7 +17,14 @@ from argred.ordering import check_ties
 from argred.passes.lowering import on_rewrite, with_callbacks
 from argred.sites import ArgResult
 
-Orders = Mapping[str, Any] | None
+
+class OrderLike(Protocol):
+    """An :class:`argred.Order`. That class builds on the passes, so they cannot import it."""
+
+    _rule: KeyFormulas
+
+
+Orders = Mapping[str, OrderLike] | None
 
 
 def make_kernel(
@@ -65,7 +72,7 @@ def check_unit(t_unit: object, function: str) -> None:
         raise ArgredError(f"{function} takes a TranslationUnit, as make_kernel returns, not a {type(t_unit).__name__}.")
 
 
-def _formulas_of(orders: Any) -> dict[str, KeyFormulas]:
+def _formulas_of(orders: Mapping[str, OrderLike]) -> dict[str, KeyFormulas]:
     if isinstance(orders, Mapping) and all(isinstance(getattr(o, "_rule", None), KeyFormulas) for o in orders.values()):
         return {name: order._rule for name, order in orders.items()}
     raise ArgredError(f"orders maps names to argred.Order objects, as in {{'size': Order('abs(x)')}}. Got {orders!r}.")

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import loopy as lp
 from loopy import Reduction
 
 from argred.compat.callees import kernels_of
-from argred.compat.names import And, Id, Not, Or, find_recursive_dependencies, parse_match
+from argred.compat.names import And, Id, MatchExpressionBase, Not, Or, find_recursive_dependencies, parse_match
 from argred.compat.reductions import SiteInstruction
 from argred.errors import ArgredError
 from argred.ir.builder import Builder
@@ -18,9 +17,11 @@ from argred.ir.instructions import expressions_of
 from argred.mappers import needs_rewriting
 from argred.sites import ArgResult, ReductionSite, declare, is_site, site_ids
 
+Within = str | MatchExpressionBase | None
+
 
 def split_reduction_inward(
-    t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any = None
+    t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Within = None
 ) -> lp.TranslationUnit:
     """:func:`loopy.split_reduction_inward`, for arg-reductions in the step form too.
 
@@ -39,13 +40,15 @@ def split_reduction_inward(
 
 
 def split_reduction_outward(
-    t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any = None
+    t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Within = None
 ) -> lp.TranslationUnit:
     """Like :func:`split_reduction_inward`, but the reduction over *inames* is the outer one."""
     return _split(t_unit, inames, within, inward=False)
 
 
-def _split(t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Any, *, inward: bool) -> lp.TranslationUnit:
+def _split(
+    t_unit: lp.TranslationUnit, inames: str | Sequence[str], within: Within, *, inward: bool
+) -> lp.TranslationUnit:
     names = {name.strip() for name in (inames.split(",") if isinstance(inames, str) else inames)}
     if any(map(needs_rewriting, kernels_of(t_unit))):
         raise ArgredError("this unit is not rewritten yet. Pass it to argred.rewrite with outline=False first.")

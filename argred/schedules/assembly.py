@@ -165,7 +165,7 @@ def _fill_lanes(
         if problem is None or problem.by_position is None:
             continue
         site = problem.site
-        if any(kernel.inames[name].tags_of_type(IlpBaseTag | VectorizeTag) for name in site.insn.within_inames):
+        if any(kernel.iname_tags_of_type(name, (IlpBaseTag, VectorizeTag)) for name in site.insn.within_inames):
             continue
         schedule = CpuSchedule(machine.tuning("argmin", problem.dtypes.value, "contiguous"), machine.units)
         w = Writer(kernel, callables, replacing=site.insn.copy(tags=frozenset()))

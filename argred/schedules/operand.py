@@ -13,6 +13,7 @@ import pymbolic.primitives as p
 from loopy import Reduction
 
 from argred.codegen import LaneLoad, VectorLoad
+from argred.compat.expressions import declared_dtype
 from argred.dtypes import element_type
 from argred.ir.domains import Box
 from argred.ir.expressions import Converted, Expr, dependencies, is_true, minimum, nodes, transform
@@ -108,7 +109,7 @@ class Tile:
             return _Stored(w.temporary(name, dtype, shape), self.axes)
 
         known = self.stored.get(value)
-        held = known and (known.axes, w.temporaries[known.array.name].dtype.numpy_dtype)
+        held = known and (known.axes, declared_dtype(w.temporaries[known.array.name]))
         is_ready = as_vectors and held == (self.axes, dtype)
         values = known if known is not None and is_ready else declare("values", dtype)
         flags = None if is_true(found) else declare("is_candidate", flag_dtype)

@@ -13,6 +13,7 @@ import pymbolic.primitives as p
 from loopy import LinearSubscript, Reduction
 from pytools.tag import Tag, tag_dataclass
 
+from argred.compat.expressions import declared_dtype
 from argred.compat.names import FixedStrideArrayDimTag, SumReductionOperation, TypeReader, flatten
 from argred.dtypes import element_type
 from argred.ir import domains
@@ -96,7 +97,7 @@ class Problem:
         return not access.conditions or all(axes_in_bounds(self.kernel, access.subscript, points))
 
     def element_dtype(self, subscript: p.Subscript) -> np.dtype:
-        return np.dtype(self.kernel.get_var_descriptor(subscript.aggregate.name).dtype.numpy_dtype)
+        return declared_dtype(self.kernel.get_var_descriptor(subscript.aggregate.name))
 
     def is_contiguous(self, subscript: p.Subscript, iname: str) -> bool:
         """Does a step in *iname* lead to the next element of an array in global memory?"""

@@ -13,6 +13,7 @@ import pymbolic.primitives as p
 
 from argred.callables import StepKind, add_step
 from argred.compat.c_vectors import LaneTag
+from argred.compat.expressions import declared_dtype
 from argred.compat.names import ResolvedFunction, flatten
 from argred.ir.builder import Builder, Instruction
 from argred.ir.calls import by_address
@@ -56,7 +57,7 @@ class Writer(Builder):
         scalars = {arg.name: arg for arg in self.kernel.args if isinstance(arg, lp.ValueArg)}
         if isinstance(value, p.Variable):
             named = self.temporaries.get(value.name) or scalars.get(value.name)
-            if (named.dtype.numpy_dtype if named else self.arguments.get(value.name, [None])[0]) == dtype:
+            if (declared_dtype(named) if named else self.arguments.get(value.name, [None])[0]) == dtype:
                 return value
         if not self.arguments or not dependencies(value) <= scalars.keys() | self.arguments.keys():
             return self.let(name, value, dtype)

@@ -260,7 +260,7 @@ class RowWriter(Writer):
         self.kernel = old.copy(args=list(self._declared.values()), silenced_warnings=silenced)
         kernel = self.replace_body(old.temporary_variables)
         written = kernel.get_written_variables()
-        used = written | kernel.get_read_variables()
+        used = {*written, *kernel.get_read_variables()}
         used = used.union(*(arg.supporting_names() for arg in kernel.args if arg.name in used))
         args = [a if isinstance(a, lp.ValueArg) else a.copy(is_output=a.name in written) for a in kernel.args]
         args = [arg for arg in args if arg.name in used]

@@ -109,7 +109,7 @@ class Select(RowKernel):
             lane_dtype = element_type(problem.dtypes.value).lane
             tiles = Tile(w, problem, at, [axis]).evaluate(lane_dtype, np.int8, as_vectors=False)
             with w.loop("u", axis.count, "unr_hint") as u, w.lanes(width, "unr_hint") as (lane,):
-                for array, tile in zip(keys + masks, tiles, strict=False):
+                for array, tile in zip(keys + masks, (t for t in tiles if t is not None), strict=False):
                     w.assign(array[u * width + lane], tile[u, lane])
 
         def element(e: Expr, position: Expr) -> Candidate:
