@@ -54,6 +54,7 @@ class _InameSet(frozenset[str]):
             # Anyone else gets a plain answer, and so does a transform that can do without the loop.
             asking = sys._getframe(1)
             harmless = asking.f_locals.get("ignore_nonexistent") or asking.f_locals.get("new_iname") == name
+            harmless = harmless or asking.f_code.co_name == "rename_inames_multi"  # loopy's main branch, of new names
             if asking.f_globals.get("__name__", "").startswith("loopy.transform.") and not harmless:
                 raise missing_iname(str(name))
         return super().__contains__(name)

@@ -5,7 +5,7 @@ from itertools import pairwise
 import loopy as lp
 import numpy as np
 import pytest
-from support import CPU, PLAIN, assert_same, run
+from support import CPU, ON_LOOPY_MAIN, PLAIN, assert_same, run
 
 import argred
 
@@ -35,7 +35,7 @@ def in_turn(queue, parts, **values):
 @pytest.mark.parametrize("form", PLAIN, ids=repr)
 @pytest.mark.parametrize("cuts", [[1], [3], [1, 2, 3, 4, 5]], ids=str)
 def test_parts_equal_the_whole(queue, form, cuts):
-    knl = form(ROWS, TEXT, ARGS)
+    knl = form(ROWS, TEXT, ARGS, assumptions="n>0 and m>0" if ON_LOOPY_MAIN else "")  # it checks a[0, 0] too
     parts = [argred.extract(knl, IDS[low], IDS[high - 1]) for low, high in pairwise([0, *cuts, len(IDS)])]
     scale = 2 * A[0, 0] + 1
     expected = (A.sum(1) - A.min(1) * scale + A.argmin(1)) * scale
