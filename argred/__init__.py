@@ -19,19 +19,20 @@ from argred.api import (
     segment_argmin,
     topk,
 )
-from argred.arrays.shuffling import Preshuffled
+from argred.backends.opencl.lifetimes import keep_until_done
 from argred.codegen import generate_code
 from argred.compat.reductions import parse_reduction as _parse_reduction
 from argred.errors import ArgredError
+from argred.inputs.budget import streaming
+from argred.operations.centers import Preshuffled
 from argred.orders import Order
 from argred.passes.creation import make_kernel, rewrite
 from argred.passes.extraction import extract
 from argred.passes.inlining import inline_callees
 from argred.passes.registration import get_argmax_kernel, get_argmin_kernel, register_callable_kernel
 from argred.passes.splitting import split_reduction_inward, split_reduction_outward
-from argred.runtime.lifetimes import keep_until_done
+from argred.runtime.devices import default_queue
 from argred.runtime.pipelines import pipeline
-from argred.runtime.streaming import streaming
 from argred.schedules import parallelize
 
 __version__ = "0.1.0"
@@ -48,6 +49,7 @@ __all__ = [
     "argmin",
     "cummax",
     "cummin",
+    "default_queue",
     "extract",
     "generate_code",
     "get_argmax_kernel",

@@ -1,31 +1,86 @@
-"""The public array functions: dispatch on the kind of input."""
+"""The public array functions. Each describes its inputs, checks an operation, and runs it where the inputs lie."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
-import pyopencl as cl
-from pyopencl.array import Array
-
-from argred.arrays.device import reduce_on_device
-from argred.arrays.elements import as_array, elements_of, is_dask
-from argred.arrays.host import reduce_on_host
-from argred.arrays.nearest import check_search, search
-from argred.arrays.places import place_of
-from argred.arrays.request import make_request
-from argred.arrays.running import running_best
-from argred.arrays.segments import best_of_segments
-from argred.arrays.shuffling import Preshuffled, array_behind, check_centers, preshuffle_in
-from argred.arrays.topk import top_k
+from argred.backends import Allocator, Queue
 from argred.errors import ArgumentError
+from argred.inputs.description import DASK, Elements, Inputs, describe, in_memory, kind_of, refuse_dask
+from argred.operations import BestOfRows, BestOfSegments, Nearest, Operation, RunningBest, TopK
+from argred.operations.centers import Preshuffled, array_behind, check_centers, preshuffled
+from argred.operations.signatures import (
+    ArgFunction,
+    Array,
+    Axis,
+    Events,
+    NearestFunction,
+    Pair,
+    Result,
+    ScanFunction,
+    SegmentFunction,
+    TopKFunction,
+    typed_as,
+)
 from argred.orders import Order
+from argred.runtime.devices import backend_for
 
-Axis = int | tuple[int, ...] | None
 
-_DOC = """The index of the {which} element of *a*, along *axis* or in all of it. {nan}
+def _on_dask(name: str, queue: Any, allocator: Any, wait_for: Any, out: Any = None) -> Any:
+    """The module for Dask arrays, which can be imported only where Dask is installed."""
+    unwanted = {"out": out, "queue": queue, "allocator": allocator, "wait_for": list(wait_for or ()) or None}
+    for argument, value in unwanted.items():
+        if value is not None:
+            raise ArgumentError(f"{name}: {argument} cannot go with a Dask array, whose chunks run elsewhere.")
+    return import_module("argred.distributed.dask")
+
+
+def _paired(results: Sequence[Any]) -> Any:
+    """The indices, with the values in front if there are any."""
+    index, *values = results
+    return (values[0] if len(values) == 1 else tuple(values), index) if values else index
+
+
+def _run(
+    operation: Operation, inputs: Inputs, a: Any, queue: Any, allocator: Any, wait_for: Any, *, out: Any = None
+) -> Any:
+    if inputs.kind is DASK:
+        return _paired(_on_dask(operation.name, queue, allocator, wait_for, out).spread(operation, inputs, a))
+    backend = backend_for(inputs.arrays[0], queue, allocator, wait_for)
+    return _paired(operation.run(backend, inputs.arrays, () if out is None else [out]))
+
+
+def _arg(
+    name: str, a: Any, axis: Any, out: Any, keepdims: Any, where: Any, ties: str, return_value: Any, order: Any,
+    *placement: Any,
+) -> Any:  # fmt: skip
+    inputs = describe(name, a, order, None if where is True else where)
+    operation = BestOfRows.checked(name, inputs, axis, out, keepdims, ties, return_value, order)
+    return _run(operation, inputs, a, *placement, out=out)
+
+
+def _running(name: str, a: Any, axis: Any, ties: str, order: Any, *placement: Any) -> Any:
+    refuse_dask(name, a)
+    inputs = describe(name, a, order)
+    return _run(RunningBest.checked(name, inputs, axis, ties, order), inputs, a, *placement)
+
+
+def _segmented(name: str, a: Any, offsets: Any, return_value: Any, ties: str, order: Any, *placement: Any) -> Any:
+    refuse_dask(name, a)
+    inputs, offsets = describe(name, a, order), in_memory(name, offsets)
+    operation = BestOfSegments.checked(name, inputs, offsets, return_value, ties, order)
+    return _run(operation, inputs._replace(arrays=[*inputs.arrays, offsets]), a, *placement)
+
+
+@typed_as(ArgFunction)
+def argmin(
+    a: Elements, axis: Axis = None, out: Array | None = None, *, keepdims: bool = False, where: Elements | None = None,
+    ties: str = "first", return_value: bool = False, order: Order | None = None,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Result:  # fmt: skip
+    """The index of the smallest element of *a*, along *axis* or in all of it. NaN wins.
 
     :arg a: a :class:`pyopencl.array.Array`, a Dask array, or anything that NumPy takes as an array. The result
         is of the same kind. That for a device array comes at once, with its event attached.
@@ -43,105 +98,58 @@ _DOC = """The index of the {which} element of *a*, along *axis* or in all of it.
     :arg wait_for: events to wait for, besides those of the arrays.
     :raises ValueError: for host data with no candidate in some slice. A device array gets -1 there.
     """
+    return _arg("argmin", a, axis, out, keepdims, where, ties, return_value, order, queue, allocator, wait_for)
 
 
-class ArgFunction(Protocol):
-    def __call__(
-        self, a: Any, axis: Axis = None, out: Any = None, *, keepdims: bool = False, where: Any = None,
-        ties: str = "first", return_value: bool = False, order: Order | None = None,
-        queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
-    ) -> Any: ...  # fmt: skip
+@typed_as(ArgFunction)
+def argmax(
+    a: Elements, axis: Axis = None, out: Array | None = None, *, keepdims: bool = False, where: Elements | None = None,
+    ties: str = "first", return_value: bool = False, order: Order | None = None,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Result:  # fmt: skip
+    """Like :func:`argmin`, for the largest element. NaN wins."""
+    return _arg("argmax", a, axis, out, keepdims, where, ties, return_value, order, queue, allocator, wait_for)
 
 
-def _checked_events(queue: Any, wait_for: Iterable[Any] | None) -> list[cl.Event]:
-    if queue is not None and not isinstance(queue, cl.CommandQueue):
-        raise TypeError(f"queue must be a pyopencl.CommandQueue, not a {type(queue).__name__}.")
-    events = list(wait_for or ())
-    if events and not all(isinstance(event, cl.Event) for event in events):
-        raise TypeError("wait_for must be a list of pyopencl.Event.")
-    return events
+@typed_as(ArgFunction)
+def nanargmin(
+    a: Elements, axis: Axis = None, out: Array | None = None, *, keepdims: bool = False, where: Elements | None = None,
+    ties: str = "first", return_value: bool = False, order: Order | None = None,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Result:  # fmt: skip
+    """Like :func:`argmin`, but NaN is no candidate."""
+    return _arg("nanargmin", a, axis, out, keepdims, where, ties, return_value, order, queue, allocator, wait_for)
 
 
-def _on_dask(function: str, **unwanted: Any) -> Any:
-    """The module for Dask arrays, which can be imported only where Dask is installed."""
-    for name, value in unwanted.items():
-        if value is not None:
-            raise ArgumentError(
-                f"{function}: {name} cannot go with a Dask array, whose chunks run later and elsewhere."
-            )
-    return import_module("argred.distributed.dask")
+@typed_as(ArgFunction)
+def nanargmax(
+    a: Elements, axis: Axis = None, out: Array | None = None, *, keepdims: bool = False, where: Elements | None = None,
+    ties: str = "first", return_value: bool = False, order: Order | None = None,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Result:  # fmt: skip
+    """Like :func:`argmax`, but NaN is no candidate."""
+    return _arg("nanargmax", a, axis, out, keepdims, where, ties, return_value, order, queue, allocator, wait_for)
 
 
-def _at_hand(function: str, x: Any) -> Any:
-    """A further argument as an array. From a Dask array, NumPy's conversion would drop masks and cast chunks."""
-    if type(x) is np.ndarray or isinstance(x, Array):
-        return x
-    return _on_dask(function).computed(function, x) if is_dask(x) and type(x) is not tuple else as_array(x)
-
-
-def _paired(values: Sequence[Any], index: Any) -> Any:
-    """The indices, with the values in front if there are any."""
-    return (values[0] if len(values) == 1 else tuple(values), index) if values else index
-
-
-def _arg_function(name: str) -> ArgFunction:
-    def function(
-        a: Any, axis: Axis = None, out: Any = None, *, keepdims: bool = False, where: Any = None,
-        ties: str = "first", return_value: bool = False, order: Order | None = None,
-        queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
-    ) -> Any:  # fmt: skip
-        events = _checked_events(queue, wait_for)
-        where, return_value = None if where is True else where, bool(return_value)
-        if is_dask(a):
-            lazy = _on_dask(name, out=out, queue=queue, allocator=allocator, wait_for=events or None)
-            return _paired(*lazy.reduce(name, a, axis, keepdims, where, ties, return_value, order))
-        ranking, operands, shape = elements_of(name, a, ties, order)
-        request = make_request(ranking, shape, axis, keepdims)
-        where = where if where is None else _at_hand(name, where)
-        if isinstance(operands[0], Array):
-            return _paired(*reduce_on_device(request, operands, where, out, return_value, queue, allocator, events))
-        return _paired(*reduce_on_host(request, operands, where, out, return_value, queue, events))
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = _DOC.format(
-        which="largest" if name.endswith("max") else "smallest",
-        nan="NaN is no candidate." if name.startswith("nan") else "NaN wins.",
-    )
-    return function
-
-
-argmin = _arg_function("argmin")
-argmax = _arg_function("argmax")
-nanargmin = _arg_function("nanargmin")
-nanargmax = _arg_function("nanargmax")
-
-
+@typed_as(TopKFunction)
 def topk(
-    a: Any, k: int, axis: Axis = -1, *, largest: bool = True, ties: str = "first", order: Order | None = None,
-    queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
-) -> Any:  # fmt: skip
+    a: Elements, k: int, axis: Axis = -1, *, largest: bool = True, ties: str = "first", order: Order | None = None,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Pair:  # fmt: skip
     """``(values, indices)`` of the *k* largest or smallest elements along *axis*, best first.
 
     NaN ranks first either way. *k* is anything from 0 to the axis's length. The other arguments are those of
     :func:`argmin`.
     """
-    events, function = _checked_events(queue, wait_for), "argmax" if largest else "argmin"
-    if is_dask(a):
-        lazy = _on_dask("topk", queue=queue, allocator=allocator, wait_for=events or None)
-        return _paired(*lazy.topk(function, a, k, axis, ties, order))
-    elements = elements_of(function, a, ties, order, "topk")
-    return _paired(*top_k(place_of(elements.operands, queue, allocator, events), elements, k, axis))
+    inputs = describe("topk", a, order)
+    return _run(TopK.checked(inputs, k, axis, largest, ties, order), inputs, a, queue, allocator, wait_for)
 
 
-def _running(name: str, a: Any, axis: Axis, ties: str, order: Any, queue: Any, allocator: Any, wait_for: Any) -> Any:
-    events, elements = _checked_events(queue, wait_for), elements_of(f"arg{name[-3:]}", a, ties, order, name)
-    return _paired(*running_best(place_of(elements.operands, queue, allocator, events), elements, axis))
-
-
+@typed_as(ScanFunction)
 def cummin(
-    a: Any, axis: Axis = -1, *, ties: str = "first", order: Order | None = None,
-    queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
-) -> Any:  # fmt: skip
+    a: Elements, axis: Axis = -1, *, ties: str = "first", order: Order | None = None,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Pair:  # fmt: skip
     """``(values, indices)`` of the smallest element so far, at each place along *axis*.
 
     A NaN wins from its place on. The other arguments are those of :func:`argmin`.
@@ -149,35 +157,20 @@ def cummin(
     return _running("cummin", a, axis, ties, order, queue, allocator, wait_for)
 
 
+@typed_as(ScanFunction)
 def cummax(
-    a: Any, axis: Axis = -1, *, ties: str = "first", order: Order | None = None,
-    queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
-) -> Any:  # fmt: skip
+    a: Elements, axis: Axis = -1, *, ties: str = "first", order: Order | None = None,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Pair:  # fmt: skip
     """Like :func:`cummin`, for the largest."""
     return _running("cummax", a, axis, ties, order, queue, allocator, wait_for)
 
 
-def _segmented(
-    name: str,
-    a: Any,
-    offsets: Any,
-    return_value: bool,
-    ties: str,
-    order: Any,
-    queue: Any,
-    allocator: Any,
-    wait_for: Any,
-) -> Any:
-    events, elements = _checked_events(queue, wait_for), elements_of(name, a, ties, order, f"segment_{name}")
-    offsets = _at_hand(f"segment_{name}", offsets)
-    place = place_of([*elements.operands, offsets], queue, allocator, events)
-    return _paired(*best_of_segments(place, elements, offsets, bool(return_value)))
-
-
+@typed_as(SegmentFunction)
 def segment_argmin(
-    a: Any, offsets: Any, *, return_value: bool = False, ties: str = "first", order: Order | None = None,
-    queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
-) -> Any:  # fmt: skip
+    a: Elements, offsets: Elements, *, return_value: bool = False, ties: str = "first", order: Order | None = None,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Result:  # fmt: skip
     """For each ``s``, the index into the vector *a* of the smallest of ``a[offsets[s]:offsets[s + 1]]``.
 
     An empty segment gives -1. The other arguments are those of :func:`argmin`.
@@ -185,22 +178,24 @@ def segment_argmin(
     :raises ValueError: if offsets on the host decrease, or lie outside of *a*. If such offsets are on the device,
         every segment gives -1.
     """
-    return _segmented("argmin", a, offsets, return_value, ties, order, queue, allocator, wait_for)
+    return _segmented("segment_argmin", a, offsets, return_value, ties, order, queue, allocator, wait_for)
 
 
+@typed_as(SegmentFunction)
 def segment_argmax(
-    a: Any, offsets: Any, *, return_value: bool = False, ties: str = "first", order: Order | None = None,
-    queue: cl.CommandQueue | None = None, allocator: Any = None, wait_for: Iterable[cl.Event] | None = None,
-) -> Any:  # fmt: skip
+    a: Elements, offsets: Elements, *, return_value: bool = False, ties: str = "first", order: Order | None = None,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Result:  # fmt: skip
     """Like :func:`segment_argmin`, for the largest."""
-    return _segmented("argmax", a, offsets, return_value, ties, order, queue, allocator, wait_for)
+    return _segmented("segment_argmax", a, offsets, return_value, ties, order, queue, allocator, wait_for)
 
 
+@typed_as(NearestFunction)
 def nearest(
-    points: Any, centers: Any, k: int = 1, *, metric: str = "sqeuclidean", return_value: bool = False,
-    ties: str = "first", queue: cl.CommandQueue | None = None, allocator: Any = None,
-    wait_for: Iterable[cl.Event] | None = None,
-) -> Any:  # fmt: skip
+    points: Elements, centers: Elements | Preshuffled, k: int = 1, *, metric: str = "sqeuclidean",
+    return_value: bool = False, ties: str = "first",
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Result:  # fmt: skip
     """For each row of *points*, the index of the nearest row of *centers*.
 
     :arg points: a matrix on the host or on a device. The result is of the same kind.
@@ -213,23 +208,23 @@ def nearest(
 
     The other arguments are those of :func:`argmin`.
     """
-    events = _checked_events(queue, wait_for)
-    if is_dask(points):
-        lazy = _on_dask("nearest", queue=queue, allocator=allocator, wait_for=events or None)
-        return _paired(*lazy.nearest(points, centers, k, metric, ties, bool(return_value)))
-    points = as_array(points)
-    centers = centers if isinstance(centers, Preshuffled) else _at_hand("nearest", centers)
-    k, place = check_search(points, centers, k, metric, ties), place_of([points, centers], queue, allocator, events)
-    value, index = search(place, points, centers, k, metric, ties, bool(return_value))
-    return (value, index) if return_value else index
+    if kind_of(points) is DASK:
+        lazy = _on_dask("nearest", queue, allocator, wait_for)
+        return _paired(lazy.nearest(points, centers, k, metric, ties, return_value))
+    arrays = [in_memory("nearest", points), _centers("nearest", centers)]
+    operation = Nearest.checked(arrays[0], arrays[1], k, metric, ties, return_value)
+    return _paired(operation.run(backend_for(arrays[0], queue, allocator, wait_for), arrays))
 
 
 def preshuffle(
-    centers: Any, *, queue: cl.CommandQueue | None = None, allocator: Any = None,
-    wait_for: Iterable[cl.Event] | None = None,
+    centers: Elements | Preshuffled, *,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
 ) -> Preshuffled:  # fmt: skip
     """A copy of *centers* in the layout that :func:`nearest` reads, which saves that step in each call."""
-    events = _checked_events(queue, wait_for)
-    centers = centers if isinstance(centers, Preshuffled) else _at_hand("preshuffle", centers)
-    check_centers("preshuffle", centers)
-    return preshuffle_in(place_of([array_behind(centers)], queue, allocator, events), centers)
+    given = _centers("preshuffle", centers)
+    check_centers("preshuffle", given)
+    return preshuffled(backend_for(array_behind(given), queue, allocator, wait_for), given)
+
+
+def _centers(name: str, centers: Any) -> Any:
+    return centers if isinstance(centers, Preshuffled) else in_memory(name, centers)

@@ -71,11 +71,3 @@ def operand_count(order: Order | None) -> int:
 
 def key_count(order: Order | None) -> int:
     return 1 if order is None else len(order._rule.formulas)
-
-
-def with_passenger(order: Order | None) -> Order:
-    """*order* with one more operand, which it ignores."""
-    rule, result = (order or Order("x"))._rule, object.__new__(Order)
-    result._rule = KeyFormulas(rule.n_operands + 1, rule.formulas, rule.less)
-    result._text = f"{order} with a passenger"
-    return result

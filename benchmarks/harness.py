@@ -18,7 +18,8 @@ import pyopencl as cl
 import pyopencl.array
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from argred.runtime.devices import all_devices, default_queue, open_device
+from argred.backends.opencl.devices import all_devices
+from argred.runtime.devices import default_queue, open_device
 
 warnings.simplefilter("ignore", lp.diagnostic.ParameterFinderWarning)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

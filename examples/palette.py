@@ -15,7 +15,6 @@ from pyopencl.array import to_device
 from sklearn.datasets import load_sample_image
 
 import argred
-from argred.runtime.devices import default_queue
 
 COLOURS, ROUNDS = 64, 12
 DOMAIN = "{[i,j,k]: 0<=i<n and 0<=j<m and 0<=k<3}"
@@ -42,7 +41,7 @@ def numpy_distances(pixels, centres):
 
 
 def main(picture):
-    queue = default_queue()
+    queue = argred.default_queue()
     if queue is None:
         raise SystemExit("No OpenCL device works. Run 'argred devices'.")
     photo = load_sample_image("china.jpg")

@@ -2,14 +2,17 @@ import gc
 import os
 import re
 import zlib
+from types import SimpleNamespace
 
-import pyopencl as cl
 import pytest
 from hypothesis import HealthCheck, settings
-from support import CPU, GPU
+from support import CPU, GPU, posing_as
 
-from argred.runtime import memory, programs
-from argred.runtime.devices import default_queue
+from argred import default_queue
+from argred.backends.c import CBackend
+from argred.backends.opencl.backend import OpenCLBackend
+from argred.runtime import devices
+from argred.runtime.chunking import Host
 from argred.schedules.table import Machine
 
 os.environ["ARGRED_TUNING"] = os.devnull  # not the table of whoever runs the tests
@@ -59,23 +62,19 @@ def queue():
     return queue
 
 
-def posing_as(device, queue):
-    """A queue on the same device, for which the array functions pick the schedule of *device*."""
-    if Machine.of(device).kind == programs.machine_of(queue).kind:
-        return queue
-    other = cl.CommandQueue(queue.context)
-    programs.overrides[other] = Machine.of(device)
-    return other
+def scheduled_for(device, queue):
+    """*queue*, or if its device is of another kind than *device*, one that poses as that."""
+    return queue if Machine.of(device).kind == Machine.of(queue.device).kind else posing_as(Machine.of(device), queue)
 
 
 @pytest.fixture(scope="session")
 def cpu_queue(queue):
-    return posing_as(CPU, queue)
+    return scheduled_for(CPU, queue)
 
 
 @pytest.fixture(scope="session")
 def gpu_queue(queue):
-    return posing_as(GPU, queue)
+    return scheduled_for(GPU, queue)
 
 
 @pytest.fixture(params=["cpu", "gpu"])
@@ -83,11 +82,42 @@ def any_queue(request):
     return request.getfixturevalue(f"{request.param}_queue")
 
 
+@pytest.fixture
+def in_c(monkeypatch):
+    """Host data goes to the C back end."""
+    monkeypatch.setattr(devices, "default_queue", lambda: None)
+    monkeypatch.setattr(devices, "_fall_back_on_c", lambda _: CBackend())
+
+
 @pytest.fixture(params=["cpu", "gpu", "c"])
-def place(request, monkeypatch):
-    """A queue, or none, which then means the C target."""
-    if request.param != "c":
-        return request.getfixturevalue(f"{request.param}_queue")
-    monkeypatch.setattr(memory, "default_queue", lambda: None)
-    monkeypatch.setattr(memory, "warn_of_fallback", lambda: None)
-    return None
+def place(request):
+    """A queue, or none, which then means the C back end."""
+    return request.getfixturevalue("in_c" if request.param == "c" else f"{request.param}_queue")
+
+
+@pytest.fixture
+def small_buffers(monkeypatch):
+    """Sets the most bytes that one array of a chunk of host data may span."""
+
+    def limit(n_bytes):
+        def limited(self, *arguments):
+            original(self, *arguments)
+            self.max_bytes = n_bytes
+
+        monkeypatch.setattr(Host, "__init__", limited)
+
+    original = Host.__init__
+    return limit
+
+
+@pytest.fixture
+def shared(monkeypatch):
+    """The bytes of each block of host memory that a kernel is given to read, and of each that it writes."""
+    sizes, share = {False: [], True: []}, OpenCLBackend.share
+
+    def recording(self, memory, *, is_written):
+        sizes[is_written].append(memory.nbytes)
+        return share(self, memory, is_written=is_written)
+
+    monkeypatch.setattr(OpenCLBackend, "share", recording)
+    return SimpleNamespace(read=sizes[False], written=sizes[True])

@@ -5,11 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
-from support import CPU, GPU, assert_same, running_oracle, segment_oracle, sorted_oracle, tricky
+from support import CPU, GPU, assert_same, posing_as, running_oracle, segment_oracle, sorted_oracle, tricky
 
 import argred
-from argred.runtime import programs
-from argred.runtime.devices import default_queue
 from argred.schedules.table import Machine
 
 A = tricky(np.float32, (3, 9001))
@@ -31,8 +29,7 @@ DEVICES = {"cpu": CPU, "gpu": GPU}
 
 def sources_built_by(call, device):
     """The programs that ran, in order, when *call* gave the right result under the schedule of *device*."""
-    queue, build, sources = cl.CommandQueue(default_queue().context), cl.Program, []
-    programs.overrides[queue] = Machine.of(device)
+    queue, build, sources = posing_as(Machine.of(device), argred.default_queue()), cl.Program, []
     cl.Program = lambda context, source: sources.append(source) or build(context, source)
     try:
         assert_same(*call(queue))

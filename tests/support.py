@@ -12,6 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 import argred
+from argred.backends.opencl.queues import state_of
 from argred.compat.isl import namedisl
 
 ROOT = Path(__file__).parent.parent
@@ -19,6 +20,13 @@ ON_LOOPY_MAIN = namedisl is not None  # which has the version number of the last
 DTYPES = [np.dtype(t) for t in "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()]  # noqa: SIM905
 FUNCTIONS = ["argmin", "argmax", "nanargmin", "nanargmax"]
 nan, inf = np.nan, np.inf
+
+
+def posing_as(machine, queue):
+    """A new queue on the same device, for which the array functions pick the schedules of *machine*."""
+    other = cl.CommandQueue(queue.context)
+    state_of(other).machine = machine
+    return other
 
 
 def ranked(candidates, function="argmin", ties="first"):

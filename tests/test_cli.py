@@ -37,7 +37,7 @@ def test_device_that_builds_nothing_is_reported(capsys, monkeypatch):
     def refuse(*_):
         raise cl.RuntimeError("clBuildProgram failed\nerror: unknown target CPU 'generic'")
 
-    monkeypatch.setattr(devices, "Call", refuse)
+    monkeypatch.setattr(devices, "run_on_device", refuse)
     for name in ("open_device", "_default_queue"):
         monkeypatch.setattr(devices, name, getattr(devices, name).__wrapped__)
     monkeypatch.setattr("argred.cli.open_device", devices.open_device)

@@ -18,7 +18,7 @@ LAYERS = """
     errors compat ir files dtypes ordering sites keys mappers callables passes codegen orders backends schedules
     analysis inputs runtime operations distributed tuning api mpi __init__ cli __main__
 """.split()  # noqa: SIM905
-MAX_FILES_AT_THE_TOP = 13
+MAX_FILES_AT_THE_TOP = 12
 MAX_FILES_WITH_PYOPENCL = 8
 #: What loopy documents for a scalar function to override.
 SCALAR_FUNCTION_METHODS = {"name", "with_types", "with_descrs", "generate_preambles", "emit_call", "emit_call_insn"}

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from itertools import accumulate
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from pyopencl.array import Array
 
-from argred.arrays.device import reduce_on_device
-from argred.arrays.elements import elements_of
-from argred.arrays.host import merge_results, reduce_part
-from argred.arrays.kernels import ReductionSpec
-from argred.arrays.request import make_request
 from argred.errors import ArgredError, ArgumentError, DtypeError
-from argred.runtime.memory import host_runner
+from argred.inputs.description import HOST, Elements, describe, on_host, refuse_dask
+from argred.operations.arg import BestOfRows, merge_winners
+from argred.operations.kernels import ReductionSpec
+from argred.runtime.chunking import Host
+from argred.runtime.devices import backend_for
+
+#: The index, or the value and the index.
+MpiResult = np.intp | tuple[np.generic, np.intp]
 
 
-class _Report(NamedTuple):
+class _RankReport(NamedTuple):
+    """What one rank tells the others."""
+
     call: tuple[str, str]
     size: int
     dtype: str
@@ -26,7 +28,7 @@ class _Report(NamedTuple):
     value: bytes
 
 
-def argmin(comm: Any, local: Any, *, ties: str = "first", return_value: bool = False) -> Any:
+def argmin(comm: Any, local: Elements, *, ties: str = "first", return_value: bool = False) -> MpiResult:
     """The index of the smallest element of an array, on every rank of the mpi4py communicator *comm*.
 
     :arg local: this rank's slice, on the host or on a device. The slices follow each other in the order of the
@@ -38,7 +40,7 @@ def argmin(comm: Any, local: Any, *, ties: str = "first", return_value: bool = F
     return _reduce("argmin", comm, local, ties, return_value)
 
 
-def argmax(comm: Any, local: Any, *, ties: str = "first", return_value: bool = False) -> Any:
+def argmax(comm: Any, local: Elements, *, ties: str = "first", return_value: bool = False) -> MpiResult:
     """Like :func:`argmin`, for the largest."""
     return _reduce("argmax", comm, local, ties, return_value)
 
@@ -71,18 +73,21 @@ def _reduce(function: str, comm: Any, local: Any, ties: str, return_value: bool)
     if not winners:
         raise ArgumentError(f"{function} has no candidate: the slices of all ranks are empty or masked.")
     dtype = np.dtype(*dtypes)
-    index = np.array([[position] for position, _ in winners], np.intp)
-    value = np.frombuffer(bytearray().join(value for _, value in winners), dtype).reshape(-1, 1)
-    merge_results(host_runner(None, ()), ReductionSpec(function, ties, (dtype,)), [index, value])
-    return (value[0, 0], index[0, 0]) if return_value else index[0, 0]
+    partials = [[np.array([position], np.intp), np.frombuffer(value, dtype)] for position, value in winners]
+    (index,), (value,) = merge_winners(Host(backend_for()), ReductionSpec(function, ties, (dtype,)), partials)
+    return (value, index) if return_value else index
 
 
-def _reduce_slice(function: str, local: Any, ties: str) -> _Report:
-    ranking, operands, shape = elements_of(function, local, ties, None)
-    request = make_request(ranking, shape, None, keepdims=True)
-    if isinstance(operands[0], Array):
-        values, index = reduce_on_device(request, operands, None, None, True, None, None, ())
-        index, value = index.get(), values[0].get()
+def _reduce_slice(function: str, local: Any, ties: str) -> _RankReport:
+    refuse_dask(function, local)
+    inputs = describe(function, local)
+    operation = BestOfRows.over(function, function, inputs, None, ties, None, True, False)
+    size, dtype = operation.length, operation.spec.dtypes[0].name
+    if not size:
+        return _RankReport((function, ties), 0, dtype, -1, b"")
+    backend, whole = backend_for(inputs.arrays[0]), tuple(slice(0, length) for length in operation.shape)
+    if inputs.kind is HOST:
+        index, value = operation.partial_result(Host(backend, inputs.arrays), inputs.arrays, whole, size)
     else:
-        index, value = reduce_part(request, operands, None, 0)
-    return _Report((function, ties), int(prod(shape)), value.dtype.name, index.item(), value.tobytes())
+        index, value = map(on_host, operation.run(backend, inputs.arrays))
+    return _RankReport((function, ties), size, dtype, index.item(), value.tobytes())

@@ -1,1 +1,1 @@
-"""Devices, and the building and launching of kernels on them."""
+"""Plan a call, build its kernels, and run them on device arrays or on chunks of host data."""

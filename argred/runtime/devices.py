@@ -1,26 +1,31 @@
-"""Which devices there are, which of them work, and which one takes host data."""
+"""Which devices work, and which back end takes host data."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import threading
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import loopy as lp
 import numpy as np
-import pyopencl as cl
-from loopy import MOST_RECENT_LANGUAGE_VERSION
 
+from argred.backends import Device, DeviceArray, DriverError, Event, Queue, backend_of, download
+from argred.backends.base import Backend, DeviceBackend
+from argred.backends.c import CBackend
+from argred.backends.locks import unlocked_in_child
+from argred.backends.opencl.backend import OpenCLBackend
+from argred.backends.opencl.devices import all_devices, chosen_device, kind_of
+from argred.backends.opencl.forks import refuse_after_fork
 from argred.errors import ArgredError
-from argred.runtime.forks import refuse_after_fork, refuse_if_driver_is_lost, unlocked_in_child
-from argred.runtime.programs import Call
-from argred.runtime.queues import QueueState, state_of
+from argred.inputs.views import View
+from argred.passes.creation import make_kernel
+from argred.runtime.execution import run_on_device
+from argred.runtime.plans import Planner
 
 GET_A_DRIVER = "Install a driver such as PoCL (Debian's pocl-opencl-icd, or without root conda-forge's pocl-cpu)"
 CUTS_LOOPS = "it cuts long loops short"
@@ -29,14 +34,20 @@ _STEPS, _FACTOR = 70_000, 1_664_525  # Mesa's llvmpipe leaves a loop after 65,53
 _PATIENCE = 2.0  # seconds that a user's call waits for the test of a device, which may be busy
 
 _choosing = unlocked_in_child(threading.Lock())
+B = TypeVar("B", bound=DeviceBackend)
 
 
 @dataclass(frozen=True)
 class _Probe:
-    """A result without a loop, and one from a recurrence that no compiler can turn into a formula."""
+    """The test kernel. One result needs no loop, and one comes from a recurrence that no compiler can solve."""
+
+    results = (((2,), np.dtype(np.uint32)),)
+
+    def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
+        planner.call(self, {"steps": _STEPS, "factor": _FACTOR}, {"out": results[0]})
 
     def make(self, target: Any) -> lp.TranslationUnit:
-        knl = lp.make_kernel(
+        knl = make_kernel(
             ["{[group]: 0 <= group < 1}", "{[step]: 0 <= step < steps}"],
             """
             for group
@@ -47,141 +58,134 @@ class _Probe:
             end
             """,
             [lp.GlobalArg("out", np.uint32, shape=2), lp.ValueArg("steps", np.int32), lp.ValueArg("factor", np.uint32)],
-            target=target, name="probe", lang_version=MOST_RECENT_LANGUAGE_VERSION,
-            silenced_warnings=["write_race(*)"],
+            target=target, name="probe", silenced_warnings=["write_race(*)"],
         )  # fmt: skip
         return lp.tag_inames(knl, {"group": "g.0"})
 
 
-class _Trial:
-    """The probe, on a queue of its own, so that it waits for none of the user's commands."""
+class _RunningProbe:
+    """The test kernel on a back end of its own, where it waits for none of the user's commands."""
 
-    def __init__(self, context: cl.Context, device: cl.Device) -> None:
-        self.queue, self.result = cl.CommandQueue(context, device), np.zeros(2, np.uint32)
-        call = Call(_Probe(), self.queue, (("steps", _STEPS), ("factor", _FACTOR)), (("out", self.result.dtype),))
-        self.buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, self.result.nbytes)
-        self.event, self.deadline = call(self.queue, [self.buffer], []), time.monotonic() + _PATIENCE
-        self.queue.flush()
+    def __init__(self, backend: DeviceBackend) -> None:
+        (self.result,) = run_on_device(backend, _Probe(), [])
+        self.backend, self.deadline = backend, time.monotonic() + _PATIENCE
 
     def ends_in_time(self) -> bool:
-        while self.event.command_execution_status > cl.command_execution_status.COMPLETE:
+        while not self.backend.is_done():
             if time.monotonic() > self.deadline:
                 return False
             time.sleep(0.001)
         return True
 
     def fault(self) -> str:
-        """Wait for the probe, and say what is wrong with the device, if anything."""
-        cl.enqueue_copy(self.queue, self.result, self.buffer)
-        plain, looped = self.result.tolist()
+        """Wait for the kernel, and say what is wrong with the device, if anything."""
+        plain, looped = download(self.result).tolist()
         if plain != _FACTOR + 1:
             return "a test kernel gave a wrong result"
         geometric_sum = (pow(_FACTOR, _STEPS, (_FACTOR - 1) << 32) - 1) // (_FACTOR - 1)
         return "" if looped == geometric_sum else CUTS_LOOPS
 
 
-#: What the probe has found on each device, or the probe while it runs.
-faults: dict[cl.Device, str | _Trial] = {}
+#: What the test has found on each device, or the test while it runs.
+faults: dict[Hashable, str | _RunningProbe] = {}
 
 
-def vetted(queue: cl.CommandQueue) -> QueueState:
-    """The state of a queue that a call is about to use. One on a device that fails the probe gets a warning."""
-    state = state_of(queue)
-    if not state.is_vetted:
-        device = state.device
+def tested(backend: B) -> B:
+    """Return *backend*, which a call is about to use. If its device fails the test, warn once."""
+    if not backend.state.is_tested:
+        device = backend.device
         try:
-            found = faults[device] if device in faults else faults.setdefault(device, _Trial(state.context, device))
-            if isinstance(found, _Trial):
+            found = faults[device] if device in faults else faults.setdefault(device, _RunningProbe(backend.sibling()))
+            if isinstance(found, _RunningProbe):
                 if not found.ends_in_time():  # a later call looks again
-                    return state
+                    return backend
                 found = faults[device] = found.fault()
-        except cl.Error:  # the call's own kernel will say what is wrong
+        except DriverError:  # the call's own kernel will say what is wrong
             found = faults[device] = ""
         if found:
-            message = f"{device.name} can give wrong results: {found}. Use another device (see 'argred devices')."
+            name = backend.processor().name
+            message = f"{name} can give wrong results: {found}. Use another device (see 'argred devices')."
             warnings.warn(message, RuntimeWarning, stacklevel=1)
-        state.is_vetted = True
-    return state
-
-
-def all_devices() -> dict[str, cl.Device]:
-    """Every device, under the value of ``PYOPENCL_CTX`` that picks it."""
-    found = {}
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:  # no driver is installed
-        return {}
-    for i, platform in enumerate(platforms):
-        try:
-            found.update({f"{i}:{j}": device for j, device in enumerate(platform.get_devices())})
-        except cl.Error:  # a driver without its hardware
-            continue
-    return found
+        backend.state.is_tested = True
+    return backend
 
 
 @cache
-def open_device(device: cl.Device) -> cl.CommandQueue | str:
+def open_device(device: Device) -> Queue | str:
     """A queue for the device, or what is wrong with it. Some drivers list a device that builds nothing."""
     try:
-        trial = _Trial(cl.Context([device]), device)
-        fault = faults[device] = trial.fault()
-    except cl.Error as error:
+        backend = OpenCLBackend.on(device)
+        fault = faults[device] = _RunningProbe(backend).fault()
+    except DriverError as error:
         lines = [line.strip() for line in str(error).splitlines()]
         return next((line for line in lines if "error" in line), lines[0])
-    return trial.queue if fault in ("", CUTS_LOOPS) else fault
+    return backend.queue if fault in ("", CUTS_LOOPS) else fault
 
 
-def default_queue() -> cl.CommandQueue | None:
-    """The device that ``PYOPENCL_CTX`` names, else a CPU, else any that works, else *None*."""
+def default_queue() -> Queue | None:
+    """The OpenCL queue that host data goes to, or *None* if no device works.
+
+    Its device is the one that ``PYOPENCL_CTX`` names, else a CPU, else any other.
+    """
     refuse_after_fork()
     with _choosing:
         return _default_queue(os.environ.get("PYOPENCL_CTX"))
 
 
 @cache
-def _default_queue(choice: str | None) -> cl.CommandQueue | None:
-    if choice:
-        try:
-            device = cl.choose_devices(interactive=False, answers=choice.split(":"))[0]
-        except (cl.Error, RuntimeError, ValueError) as error:
-            refuse_if_driver_is_lost(error)
-            raise ArgredError(f"PYOPENCL_CTX={choice} names no device ({error}). Run 'argred devices'.") from error
-        queue = open_device(device)
-        if isinstance(queue, str):
-            raise ArgredError(f"PYOPENCL_CTX={choice} names a device that does not work: {queue}")
-        vetted(queue)
-        return queue
-    return _first_sound(all_devices().values())
+def _default_queue(choice: str | None) -> Queue | None:
+    if not choice:
+        return _first_sound(all_devices().values())
+    queue = open_device(chosen_device(choice))
+    if isinstance(queue, str):
+        raise ArgredError(f"PYOPENCL_CTX={choice} names a device that does not work: {queue}")
+    return tested(OpenCLBackend(queue)).queue
 
 
-def _first_sound(devices: Iterable[cl.Device]) -> cl.CommandQueue | None:
-    for device in sorted(devices, key=lambda device: not device.type & cl.device_type.CPU):
+def _first_sound(devices: Iterable[Device]) -> Queue | None:
+    for device in sorted(devices, key=lambda device: kind_of(device) != "CPU"):
         if not isinstance(queue := open_device(device), str) and not faults[device]:
             return queue
     return None
 
 
-@cache
-def queue_with_doubles() -> cl.CommandQueue | None:
-    """For host data that needs float64, where its own device has none. *None* stands for the C target."""
+def check_queue(queue: object) -> None:
+    if queue is not None and not isinstance(queue, Queue):
+        raise TypeError(f"queue must be a pyopencl.CommandQueue, not a {type(queue).__name__}.")
+
+
+def backend_for(
+    array: Any = None, queue: Queue | None = None, allocator: Any = None, wait_for: Iterable[Event] | None = None
+) -> Backend:
+    """The back end for a call whose first input is *array*. For host data, this waits for the events *wait_for*."""
+    check_queue(queue)
+    events = list(wait_for or ())
+    if events and not all(isinstance(event, Event) for event in events):
+        raise TypeError("wait_for must be a list of pyopencl.Event.")
+    if isinstance(array, DeviceArray):
+        return tested(backend_of(array, queue, allocator, events))
+    queue = queue or default_queue()
+    backend = _fall_back_on_c("no OpenCL device works") if queue is None else tested(OpenCLBackend(queue))
+    for event in events:
+        event.wait()
+    return backend
+
+
+def backend_with_doubles() -> Backend:
+    """The back end for host data that needs float64, where its own device has none."""
     with _choosing:
         queue = _first_sound(device for device in all_devices().values() if device.double_fp_config)
-    if queue is None:
-        _fall_back("no OpenCL device that works has float64", stacklevel=1)
-    return queue
+    return _fall_back_on_c("no OpenCL device that works has float64") if queue is None else backend_for(None, queue)
 
 
 @cache
-def warn_of_fallback() -> None:
-    _fall_back("no OpenCL device works", stacklevel=6)
-
-
-def _fall_back(reason: str, stacklevel: int) -> None:
-    if not shutil.which("gcc"):  # the compiler that loopy's C target calls
+def _fall_back_on_c(reason: str) -> Backend:
+    if not CBackend.has_compiler():
         raise ArgredError(f"{reason}, and there is no C compiler. {GET_A_DRIVER}, or gcc.")
     warnings.warn(
         f"{reason}, so argred runs on one core through loopy's C target. {GET_A_DRIVER}, and check with "
         "'argred devices'.",
         RuntimeWarning,
-        stacklevel=stacklevel,
+        stacklevel=5,  # the caller of an array function
     )
+    return CBackend()

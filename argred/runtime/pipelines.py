@@ -18,26 +18,28 @@ from urllib.parse import quote
 
 import loopy as lp
 import numpy as np
-import pyopencl as cl
-from pyopencl.array import Array
 
+from argred.backends import DeviceArray, Queue, download
+from argred.backends.opencl.backend import OpenCLBackend
+from argred.backends.opencl.staging import DeviceStages, Values
 from argred.errors import ArgredError, ArgumentError
 from argred.files.writing import replacing
 from argred.passes.creation import rewrite
-from argred.runtime.devices import default_queue, vetted
-from argred.runtime.memory import download
-from argred.runtime.staging import DeviceStages, Values
+from argred.runtime.devices import check_queue, default_queue, tested
 
 
 class _Batch(NamedTuple):
+    """A batch on its way from one step to the next."""
+
     number: int
     values: Values  # the batch's own, and all outputs so far
     latest: Any  # what the last step gave
 
 
 def pipeline(
-    stages: Sequence[Any], batches: Iterable[Mapping[str, Any]], *, depth: int = 2,
-    queue: cl.CommandQueue | None = None, dump: str | os.PathLike[str] | None = None,
+    stages: Sequence[lp.TranslationUnit | Callable[[Values], Mapping[str, Any]]],
+    batches: Iterable[Mapping[str, Any]], *, depth: int = 2,
+    queue: Queue | None = None, dump: str | os.PathLike[str] | None = None,
 ) -> Generator[Values]:  # fmt: skip
     """Run each batch through the stages, and yield the last stage's outputs as NumPy arrays, in order.
 
@@ -52,15 +54,14 @@ def pipeline(
         raise ArgumentError("stages must be a list of translation units and functions, and not empty.")
     if isinstance(depth, bool) or not isinstance(depth, int | np.integer) or depth < 1:
         raise ArgumentError(f"depth is {depth!r}. Give a whole number from 1 up.")
-    if queue is not None and not isinstance(queue, cl.CommandQueue):
-        raise TypeError(f"queue must be a pyopencl.CommandQueue, not a {type(queue).__name__}.")
+    check_queue(queue)
     if isinstance(batches, Mapping):
         raise ArgumentError("batches is one dict. Pass a list of dicts, or a generator of them.")
     stages = [_checked_stage(number, stage) for number, stage in enumerate(stages)]
     if any(map(_is_kernel, stages)):
         if (queue := queue or default_queue()) is None:
             raise ArgredError("a stage needs a device, and no OpenCL device works. Run 'argred devices'.")
-        vetted(queue)
+        tested(OpenCLBackend(queue))
     folder = None if dump is None else Path(dump)
     if folder is not None:
         try:
@@ -85,10 +86,10 @@ def _checked_stage(number: int, stage: Any) -> Any:
 
 
 def _snapshot(values: Any, what: str) -> Values:
-    """Whoever made the arrays may fill them anew for the next batch."""
+    """A copy of a dict of arrays, since whoever made them may fill them anew for the next batch."""
     if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
         raise ArgumentError(f"{what} is a {type(values).__name__}, and must be a dict of arrays by name.")
-    return {name: download(x) if isinstance(x, Array) else np.array(x, subok=True) for name, x in values.items()}
+    return {name: download(x) if isinstance(x, DeviceArray) else np.array(x, subok=True) for name, x in values.items()}
 
 
 def _dump(folder: Path, prefix: str, arrays: Values) -> None:
@@ -99,7 +100,7 @@ def _dump(folder: Path, prefix: str, arrays: Values) -> None:
             np.save(file, np.asarray(array), allow_pickle=False)
 
 
-class _Step:
+class _Worker:
     """A thread that applies *work* to one batch after the other, and to none after one has failed."""
 
     def __init__(self, work: Callable[[_Batch], _Batch], cleanup: ExitStack) -> None:
@@ -123,7 +124,7 @@ class _Step:
         return self.thread.submit(run)
 
 
-def _steps(stages: Sequence[Any], depth: int, queue: Any, folder: Path | None, cleanup: ExitStack) -> list[_Step]:
+def _steps(stages: Sequence[Any], depth: int, queue: Any, folder: Path | None, cleanup: ExitStack) -> list[_Worker]:
     def with_outputs(batch: _Batch, outputs: Mapping[int, Values]) -> _Batch:
         values = dict(batch.values)
         for number, arrays in outputs.items():
@@ -132,22 +133,22 @@ def _steps(stages: Sequence[Any], depth: int, queue: Any, folder: Path | None, c
                 _dump(folder, f"{batch.number:06}-{number}", arrays)
         return _Batch(batch.number, values, arrays)
 
-    def on_host(number: int) -> _Step:
+    def on_host(number: int) -> _Worker:
         def work(batch: _Batch) -> _Batch:
             outputs = _snapshot(stages[number](dict(batch.values)), f"the result of stage {number}")
             return with_outputs(batch, {number: outputs})
 
-        return _Step(work, cleanup)
+        return _Worker(work, cleanup)
 
-    def on_device(numbers: list[int], position: int) -> list[_Step]:
+    def on_device(numbers: list[int], position: int) -> list[_Worker]:
         fetched = numbers if folder or numbers[-1] + 1 < len(stages) else numbers[-1:]
         device = DeviceStages({number: stages[number] for number in numbers}, fetched, queue, depth)
         cleanup.callback(device.close)
-        start = _Step(lambda batch: batch._replace(latest=device.start(batch.number, batch.values)), cleanup)
+        start = _Worker(lambda batch: batch._replace(latest=device.start(batch.number, batch.values)), cleanup)
         start.gate = position + 1
-        return [start, _Step(lambda batch: with_outputs(batch, device.collect(batch.number, batch.latest)), cleanup)]
+        return [start, _Worker(lambda batch: with_outputs(batch, device.collect(batch.number, batch.latest)), cleanup)]
 
-    steps: list[_Step] = []
+    steps: list[_Worker] = []
     for is_kernel, group in groupby(range(len(stages)), lambda number: _is_kernel(stages[number])):
         numbers = list(group)
         steps += on_device(numbers, len(steps)) if is_kernel else map(on_host, numbers)

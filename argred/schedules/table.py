@@ -9,10 +9,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import loopy as lp
 import numpy as np
 import platformdirs
-import pyopencl as cl
 
+from argred.backends import Device
+from argred.backends.base import Processor
+from argred.backends.opencl.devices import processor_of
 from argred.dtypes import NAMES
 from argred.errors import ArgredError
 from argred.files.tables import OPEN_QUOTE, first_few, read_csv, whole_number
@@ -37,7 +40,6 @@ REQUIRED = {
     "shape": "|".join([*sum(SHAPE_CLASSES.values(), ()), "any"]),
 }
 _BUILT_IN = Path(__file__).with_name("table.csv")
-_LOCAL_BYTES_PER_ITEM = 48  # room for a candidate with four indices
 
 
 def _between(low: int, high: int, *, power_of_two: bool = False) -> Any:
@@ -46,7 +48,7 @@ def _between(low: int, high: int, *, power_of_two: bool = False) -> Any:
 
 @dataclass(frozen=True)
 class Tuning:
-    """docs/tuning.rst says what each of these does."""
+    """The parameters of one schedule. docs/tuning.rst says what each of them does."""
 
     group_size: int = _between(1, 1024, power_of_two=True)
     groups_per_unit: int = _between(1, 256)
@@ -72,7 +74,7 @@ def class_of_terms(n_terms: int) -> str:
 
 @dataclass(frozen=True)
 class Row:
-    """Some parameters, for what the keys match. "any" matches everything."""
+    """A row of a tuning table: some parameters, for the cases that its keys match. "any" matches everything."""
 
     kind: str
     device: str  # parts of the platform's and the device's name, with | between alternatives
@@ -113,38 +115,21 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Machine:
-    """What a schedule needs to know of a device."""
+class Machine(Processor):
+    """A processor, with the rows of the tuning tables that apply to it."""
 
-    kind: str  # "cpu" or "gpu"
-    name: str
-    units: int
-    max_group_size: int
-    local_bytes: int
     rows: tuple[Row, ...]
 
     @classmethod
-    def of(cls, device: Any) -> Machine:
-        is_cpu = device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU
-        kind, name = "cpu" if is_cpu else "gpu", " ".join(f"{device.platform.name} {device.name}".split())
-        limits = (
-            device.max_work_group_size,
-            device.max_work_item_sizes[0],
-            device.local_mem_size // _LOCAL_BYTES_PER_ITEM,
-        )
-        return cls(
-            kind, name, device.max_compute_units, max(min(limits), 1), device.local_mem_size, _rows_for(kind, name)
-        )
-
-    @classmethod
-    def serial(cls) -> Machine:
-        """One core, through the C target."""
-        return cls("cpu", "C", 1, 1, 0, _rows_for("cpu", "C"))
+    def of(cls, device: Processor | Device) -> Machine:
+        processor = device if isinstance(device, Processor) else processor_of(device)
+        rows = (*_rows_in(_BUILT_IN), *_rows_in(user_table()))
+        return cls(**vars(processor), rows=tuple(row for row in rows if row.is_for(processor.kind, processor.name)))
 
     @classmethod
     def typical_gpu(cls, name: str) -> Machine:
         """The limits of an H200 under OpenCL, with the table's rows for *name*."""
-        return cls("gpu", name, 132, 1024, 48 << 10, _rows_for("gpu", name))
+        return cls.of(Processor("gpu", name, 132, 1024, 48 << 10, lp.PyOpenCLTarget))
 
     def tuning(self, operation: str, dtype: np.dtype, shape: str) -> Tuning:
         """Each parameter from the last row that matches and gives it, within the device's limits."""
@@ -180,10 +165,6 @@ def read_table(path: Path) -> tuple[list[Row], list[str]]:
         if problem or row.has_open_quote:
             problems.append(f"{path}, line {row.line}: {OPEN_QUOTE if row.has_open_quote else problem}.")
     return rows, first_few(problems, f"{path} has ")
-
-
-def _rows_for(kind: str, name: str) -> tuple[Row, ...]:
-    return tuple(row for row in (*_rows_in(_BUILT_IN), *_rows_in(user_table())) if row.is_for(kind, name))
 
 
 def _rows_in(path: Path) -> list[Row]:

@@ -4,85 +4,107 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, astuple, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
-from pyopencl.tools import ImmediateAllocator, MemoryPool
 from tqdm import tqdm
 
+from argred.backends import DriverError, download
+from argred.backends.base import DeviceBackend
 from argred.errors import ArgredError
-from argred.runtime import programs
-from argred.schedules.table import Machine, Row, read_table
-from argred.tuning.dry_run import explain, waste
+from argred.operations.base import Operation
+from argred.runtime.programs import machine_of
+from argred.schedules.table import KEYS, Machine, Row, read_table
 from argred.tuning.store import store_row
-from argred.tuning.workloads import Run, Workload
+from argred.tuning.workloads import Workload, waste
 
-#: The values to try, by kind of device and by shape class or operation.
-CANDIDATES: dict[tuple[str, str], dict[str, Sequence[int]]] = {
-    ("cpu", "contiguous"): {"lanes": (8, 16), "unroll": (1, 2, 4), "groups_per_unit": (2, 16)},
-    ("cpu", "strided"): {"unroll": (2, 4, 8), "tile_rows": (256, 1024, 4096), "groups_per_unit": (2, 16)},
-    ("cpu", "nearest"): {"tile_rows": (2, 4, 6, 8), "unroll": (1, 2), "lanes": (8, 16)},
-    ("gpu", "contiguous"): {
-        "group_size": (128, 256, 512),
-        "unroll": (2, 4),
-        "wave_per_unit": (2, 4, 8),
-        "min_team": (2, 4),
+#: The values to try, by the kind of processor, the operation and the shape class.
+CANDIDATES: dict[tuple[str, str, str], dict[str, Sequence[int]]] = {
+    ("cpu", "argmin", "contiguous"): {"lanes": (8, 16), "unroll": (1, 2, 4), "groups_per_unit": (2, 16)},
+    ("cpu", "argmin", "strided"): {"unroll": (2, 4, 8), "tile_rows": (256, 1024, 4096), "groups_per_unit": (2, 16)},
+    ("cpu", "nearest", "any"): {"tile_rows": (2, 4, 6, 8), "unroll": (1, 2), "lanes": (8, 16)},
+    ("cpu", "topk", "any"): {"lanes": (8, 16), "unroll": (2, 4), "groups_per_unit": (2, 16)},
+    ("cpu", "cummin", "contiguous"): {"wave_per_unit": (2, 16)},
+    ("cpu", "cummin", "strided"): {"tile_rows": (64, 256, 1024), "wave_per_unit": (2, 16)},
+    ("cpu", "segment_argmin", "any"): {"lanes": (8, 16), "groups_per_unit": (2, 16)},
+    ("gpu", "argmin", "contiguous"): {
+        "group_size": (128, 256, 512), "unroll": (2, 4), "wave_per_unit": (2, 4, 8), "min_team": (2, 4),
     },
-    ("gpu", "strided"): {"unroll": (4, 8, 16), "wave_per_unit": (4, 8), "tile_rows": (8, 16, 32, 128)},
-    ("gpu", "nearest"): {"tile_rows": (2, 4, 8), "unroll": (1, 2, 4), "max_team": (1, 4, 16), "terms": (1, 4, 8)},
-}
+    ("gpu", "argmin", "strided"): {"unroll": (4, 8, 16), "wave_per_unit": (4, 8), "tile_rows": (8, 16, 32, 128)},
+    ("gpu", "nearest", "any"): {
+        "tile_rows": (2, 4, 8), "unroll": (1, 2, 4), "max_team": (1, 4, 16), "terms": (1, 4, 8),
+    },
+    ("gpu", "topk", "any"): {"group_size": (128, 256, 512), "unroll": (4, 8)},
+    ("gpu", "cummin", "any"): {"group_size": (128, 256), "unroll": (7, 15), "wave_per_unit": (4, 8, 16)},
+    ("gpu", "segment_argmin", "any"): {"group_size": (64, 128, 256), "unroll": (7, 15), "groups_per_unit": (16, 64)},
+}  # fmt: skip
 _HOPELESS = 1.9
 _WORTH = 0.97  # a smaller gain is taken for noise
 
 
-def tune(queue: cl.CommandQueue, workloads: Sequence[Workload], path: Path) -> None:
-    """Shapes of one class share a row, so they are tuned together. Each gain is saved at once."""
+def tune(backend: DeviceBackend, workloads: Sequence[Workload], path: Path) -> None:
+    """Tune for *workloads*, and save each gain at once. Those of one class share a row, and are tuned together."""
+    machine, classes = machine_of(backend), dict[tuple[str, str, str], list[Workload]]()
     for workload in workloads:
-        if workload.n_bytes > queue.device.max_mem_alloc_size:
-            raise ArgredError(f"{workload} does not fit into a buffer of {queue.device.name}.")
+        if workload.largest_bytes(machine) > backend.max_bytes:
+            raise ArgredError(f"{workload} does not fit into a buffer of {machine.name}.")
+        classes.setdefault(workload.operation().tuning_key, []).append(workload)
     store_row(path, None)
-    machine = programs.machine_of(queue)
     if path.exists() and path.stat().st_size:
         rows, problems = read_table(path)
         machine = replace(machine, rows=(*machine.rows, *(r for r in rows if r.is_for(machine.kind, machine.name))))
         for problem in problems:
             tqdm.write(f"{problem} It stays in the file, unused.")
-    keys = list(dict.fromkeys(workload.key for workload in workloads))
-    spaces = [CANDIDATES[machine.kind, shape if operation == "argmin" else operation] for operation, _, shape in keys]
+    kind = machine.kind
+    spaces = [
+        CANDIDATES.get((kind, name, shape), CANDIDATES.get((kind, name, "any"), {})) for name, _, shape in classes
+    ]
     with tqdm(total=sum(len(values) for space in spaces for values in space.values()), unit="candidate") as progress:
-        for key, space in zip(keys, spaces, strict=True):
+        for (key, members), space in zip(classes.items(), spaces, strict=True):
             progress.set_description(" ".join(key))
-            trial = _Trial(queue, machine, key, [workload for workload in workloads if workload.key == key])
-            trial.improve(space, path, progress.update)
+            _RowTuner(backend, machine, key, members).improve(space, path, progress.update)
 
 
-class _Trial:
+class PlantedCall:
+    """An operation with inputs on the device, whose right indices are known because they are planted."""
+
+    def __init__(self, backend: DeviceBackend, operation: Operation) -> None:
+        arrays, expected = operation.planted(np.random.default_rng(0))
+        self.operation, self.expected = operation, expected.reshape(operation.result_shape)
+        self.arrays = list(map(backend.upload, arrays))
+        self.results = [backend.upload(np.zeros(*spec)) for spec in operation.results]
+
+    def is_right(self, backend: DeviceBackend) -> bool:
+        # An earlier candidate's result must not pass for this one's.
+        index = backend.upload(np.full(self.expected.shape, -2, np.intp))
+        return np.array_equal(download(self.operation.run(backend, self.arrays, [index])[0]), self.expected)
+
+    def seconds(self, backend: DeviceBackend) -> float:
+        start = time.perf_counter()
+        self.operation.run(backend, self.arrays, self.results)
+        backend.wait()
+        return time.perf_counter() - start
+
+
+class _RowTuner:
+    """Tunes the row of the table with this *key*."""
+
     def __init__(
-        self, queue: cl.CommandQueue, machine: Machine, key: tuple[str, str, str], workloads: Sequence[Workload]
+        self, backend: DeviceBackend, machine: Machine, key: tuple[str, str, str], workloads: Sequence[Workload]
     ) -> None:
-        self.queue, self.machine, self.key, self.workloads = queue, machine, key, workloads
-        pool = MemoryPool(ImmediateAllocator(queue))
-        self.timed = [workload.prepare(queue, pool) for workload in workloads]
-        self.checked = [*self.timed, workloads[0].ragged().prepare(queue, pool)]
+        self.backend, self.machine, self.key, self.workloads = backend.sibling(), machine, key, workloads
+        self.timed = [PlantedCall(self.backend, workload.operation()) for workload in workloads]
+        self.checked = [*self.timed, PlantedCall(self.backend, workloads[0].operation().ragged())]
 
     def improve(self, space: dict[str, Sequence[int]], path: Path, advance: Callable[[], Any]) -> None:
-        operation, dtype, shape = self.key
-        keys = {
-            "kind": self.machine.kind,
-            "device": self.machine.name,
-            "operation": operation,
-            "dtype": dtype,
-            "shape": shape,
-        }
+        (operation, dtype, shape), label = self.key, " ".join(self.key)
+        keys = dict(zip(KEYS, (self.machine.kind, self.machine.name, *self.key), strict=True))
         best, gain = asdict(self.machine.tuning(operation, np.dtype(dtype), shape)), 1.0
-        with self._queue_with(best) as queue:
-            if not self._is_right(queue):
-                raise ArgredError(f"{' '.join(self.key)} is wrong on {self.machine.name} before any tuning.")
+        if not self._is_right(self._backend_with(best)):
+            raise ArgredError(f"{label} is wrong on {self.machine.name} before any tuning.")
         store_row(path, {**keys, **best})
         for name, values in space.items():
             for value in values:
@@ -90,64 +112,42 @@ class _Trial:
                     best, gain = {**best, name: value}, gain * ratio
                     store_row(path, {**keys, **best})
                 advance()
-        tqdm.write(
-            f"{' '.join(self.key)}: {', '.join(f'{name}={best[name]}' for name in space)} ({gain:.2f} of the time)"
-        )
+        tqdm.write(f"{label}: {', '.join(f'{name}={best[name]}' for name in space)} ({gain:.2f} of the time)")
 
     def _machine_with(self, values: dict[str, int]) -> Machine:
         return replace(self.machine, rows=(*self.machine.rows, Row("any", "any", *self.key, tuple(values.items()))))
 
+    def _backend_with(self, values: dict[str, int]) -> DeviceBackend:
+        backend = self.backend.sibling()
+        backend.state.machine = self._machine_with(values)
+        return backend
+
+    def _is_right(self, backend: DeviceBackend) -> bool:
+        return all(sample.is_right(backend) for sample in self.checked)
+
     def _is_hopeless(self, candidate: dict[str, int], best: dict[str, int]) -> bool:
         """Does it need far more transactions for the same bytes? Then it is neither built nor timed."""
-        if self.machine.kind != "gpu" or self.key[0] != "argmin":  # distances are bound by arithmetic
+        if self.machine.kind != "gpu" or self.key[0] != "argmin":  # only those are bound by memory alone
             return False
         old, new = (
-            statistics.geometric_mean(waste(explain(self._machine_with(values), *astuple(w))) for w in self.workloads)
+            statistics.geometric_mean(waste(w.reports(self._machine_with(values))) for w in self.workloads)
             for values in (best, candidate)
         )
         if is_hopeless := new >= _HOPELESS * old:
             tqdm.write(f"skipped for {new / old:.1f} times the transactions: {candidate}")
         return is_hopeless
 
-    @contextmanager
-    def _queue_with(self, values: dict[str, int]) -> Iterator[cl.CommandQueue]:
-        queue = cl.CommandQueue(self.queue.context, self.queue.device)
-        programs.overrides[queue] = self._machine_with(values)
-        try:
-            yield queue
-        finally:
-            queue.finish()
-            del programs.overrides[queue]
-
-    def _is_right(self, queue: cl.CommandQueue) -> bool:
-        for run, expected in self.checked:
-            result = run(queue)
-            is_right = np.array_equal(result.get(), expected)
-            # Its memory goes back to the pool, where it must not pass for the next candidate's result.
-            cl.enqueue_copy(queue, result.base_data, np.full(result.shape, -2, np.intp))
-            if not is_right:
-                return False
-        return True
-
     def _compare(self, candidate: dict[str, int], best: dict[str, int]) -> float:
         """The candidate's time over the best's. They take turns, so that a change of load hits both."""
         if self._is_hopeless(candidate, best):
             return np.inf
-        with self._queue_with(candidate) as new, self._queue_with(best) as old:
-            try:
-                if not self._is_right(new):
-                    tqdm.write(f"rejected for a wrong result: {candidate}")
-                    return np.inf
-            except cl.Error:  # too much for this device
+        new, old = self._backend_with(candidate), self._backend_with(best)
+        try:
+            if not self._is_right(new):
+                tqdm.write(f"rejected for a wrong result: {candidate}")
                 return np.inf
-            ratios = (
-                statistics.median(_seconds(run, new) / _seconds(run, old) for _ in range(7)) for run, _ in self.timed
-            )
-            return statistics.geometric_mean(ratios)
-
-
-def _seconds(run: Run, queue: cl.CommandQueue) -> float:
-    start = time.perf_counter()
-    run(queue)
-    queue.finish()
-    return time.perf_counter() - start
+        except DriverError:  # too much for this device
+            return np.inf
+        return statistics.geometric_mean(
+            statistics.median(sample.seconds(new) / sample.seconds(old) for _ in range(7)) for sample in self.timed
+        )

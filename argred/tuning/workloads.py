@@ -1,49 +1,53 @@
-"""What the tuner measures: the shapes, and data whose right answers are known because they are planted."""
+"""The calls that the tuner measures and that ``argred explain`` analyses, and the file that lists them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any
 
+import loopy as lp
 import numpy as np
-import pyopencl as cl
 
-from argred.arrays.device import reduce_on_device
-from argred.arrays.kernels import ReductionSpec
-from argred.arrays.nearest import FIXED_DIMENSIONS, search
-from argred.arrays.places import DevicePlace, upload
-from argred.arrays.request import make_request
+from argred.analysis import analyze
+from argred.analysis.report import Report
 from argred.dtypes import NAMES
 from argred.errors import ArgredError
 from argred.files.tables import OPEN_QUOTE, first_few, read_csv, whole_number
 from argred.files.text import excerpt
-from argred.ordering import FUNCTIONS
-from argred.schedules.table import class_of_terms
+from argred.inputs.description import HOST, Inputs
+from argred.inputs.views import View
+from argred.operations import OPERATIONS
+from argred.operations.base import Operation
+from argred.runtime.plans import KernelCall, take_down
+from argred.runtime.programs import linearized
+from argred.schedules.table import Machine
 
-Run = Callable[[cl.CommandQueue], Any]
 _MAX_AXES = 32
-_REQUIRED = {"operation": "|".join([*FUNCTIONS, "nearest"]), "dtype": "|".join(NAMES), "shape": r"\d.*"}
+_REQUIRED = {"operation": "|".join(OPERATIONS), "dtype": "|".join(NAMES), "shape": r"\d.*"}
 
 
 @dataclass(frozen=True)
 class Workload:
-    """*shape* is an array's, or for ``nearest`` the numbers of points, centres and dimensions."""
+    """A call on dense arrays, as ``argred tune`` and ``argred explain`` take it.
+
+    For ``nearest``, *shape* has the numbers of points, centres and dimensions. *k* is also the number of segments.
+    """
 
     function: str
     dtype: str
     shape: tuple[int, ...]
     axis: int | None = None
+    k: int = 1
 
     @classmethod
     def parse(cls, cells: dict[str, str]) -> Workload:
         function, dtype, shape, axis = (cells.get(name, "").lower() for name in ("operation", "dtype", "shape", "axis"))
-        if function not in (*FUNCTIONS, "nearest"):
-            raise ValueError(f"operation is '{excerpt(function)}', and must be one of {', '.join(FUNCTIONS)}, nearest")
-        if dtype not in (known := NAMES[-2:] if function == "nearest" else NAMES):
+        if function not in OPERATIONS:
+            raise ValueError(f"operation is '{excerpt(function)}', and must be one of {', '.join(OPERATIONS)}")
+        if dtype not in (known := ("float32", "float64") if function == "nearest" else NAMES):
             raise ValueError(f"dtype is '{excerpt(dtype)}', and must be one of {', '.join(known)}")
         if len(parts := re.split("[x\u00d7]", shape)) > _MAX_AXES:
             raise ValueError(f"shape has more than the limit of {_MAX_AXES} sizes")
@@ -53,60 +57,52 @@ class Workload:
         number = None if axis in ("", "none") else whole_number("axis", axis.replace("\u2212", "-"))
         if number is not None and (function == "nearest" or not -len(sizes) <= number < len(sizes)):
             raise ValueError(f"axis is {number}, which {function} of the shape {shape} does not have")
-        return cls(function, dtype, sizes, None if number is None else number % len(sizes))
+        if (k := whole_number("k", cells.get("k") or "1")) < 1:
+            raise ValueError(f"k is {k}, and must be positive")
+        workload = cls(function, dtype, sizes, None if number is None else number % len(sizes), k)
+        workload.operation()
+        return workload
 
     def __str__(self) -> str:
         axis = "" if self.axis is None else f" axis {self.axis}"
         return f"{self.function} {self.dtype} {'x'.join(map(str, self.shape))}{axis}"
 
-    @property
-    def _three_axes(self) -> tuple[int, int, int]:
-        if self.axis is None:
-            return 1, prod(self.shape), 1
-        return prod(self.shape[: self.axis]), self.shape[self.axis], prod(self.shape[self.axis + 1 :])
+    def operation(self) -> Operation:
+        inputs = Inputs(HOST, [], self.shape, (np.dtype(self.dtype),))
+        return OPERATIONS[self.function].example(self.function, inputs, self.axis, self.k)
 
-    @property
-    def key(self) -> tuple[str, str, str]:
-        """The operation, dtype and shape class of the table's row that this runs under."""
-        if self.function == "nearest":
-            return "nearest", self.dtype, class_of_terms(min(self.shape[2], FIXED_DIMENSIONS + 1))
-        return "argmin", self.dtype, "strided" if min(self._three_axes[1:]) > 1 else "contiguous"
+    def largest_bytes(self, machine: Machine) -> int:
+        """The size of its largest input or result."""
+        operation = self.operation()
+        arrays = (*operation.example_inputs(machine, np.dtype(self.dtype)), *operation.results)
+        return max(prod(shape) * dtype.itemsize for shape, dtype in arrays)
 
-    @property
-    def n_bytes(self) -> int:
-        """Of the largest array."""
-        size = np.dtype(self.dtype).itemsize
-        if self.function == "nearest":
-            return (max(self.shape[:2]) + 32) * max(self.shape[2] * size, 8)
-        outer, length, inner = self._three_axes
-        return outer * inner * max(length * size, 8)
+    def kernel_calls(self, machine: Machine) -> list[KernelCall]:
+        """The plan that it would get on *machine*. This needs no device."""
+        operation = self.operation()
+        specs = operation.example_inputs(machine, np.dtype(self.dtype))
+        return take_down(operation, machine, [View.dense(k, t, shape) for k, (shape, t) in enumerate(specs)], []).calls
 
-    def ragged(self) -> Workload:
-        """A small one of the same class, whose sizes fill no vector and no tile."""
-        if self.function == "nearest":
-            return Workload(self.function, self.dtype, (37, 1001, self.shape[2]))
-        return Workload(self.function, self.dtype, (37, 1001, 1 if self.key[2] == "contiguous" else 19), 1)
+    def kernels(self, machine: Machine) -> list[tuple[lp.TranslationUnit, dict[str, int]]]:
+        """Each kernel of that plan, with its scalar arguments."""
+        found = []
+        for call in self.kernel_calls(machine):
+            (t_unit, grids), values = linearized(call.recipe, machine), call.scalars
+            for grid in grids:
+                grid.add_to(values)
+            names = (arg.name for arg in t_unit.default_entrypoint.args if isinstance(arg, lp.ValueArg))
+            found.append((t_unit, {name: values[name] for name in names}))
+        return found
 
-    def prepare(self, queue: cl.CommandQueue, allocator: Any) -> tuple[Run, np.ndarray]:
-        """A function that runs this on a queue of the same context, and the right result."""
-        rng = np.random.default_rng(0)
-        if self.function == "nearest":
-            n, m, d = self.shape
-            distinct = rng.random((-(-m // 2), d)).astype(self.dtype)
-            distinct[:, 0] = np.arange(len(distinct))
-            chosen = rng.integers(0, len(distinct), n)  # each point is a centre, most of which stand twice
-            points, centers = upload(queue, distinct[chosen]), upload(queue, np.tile(distinct, (2, 1))[:m])
-            return lambda q: search(DevicePlace(q, allocator, ()), points, centers, 1, "sqeuclidean", "first", False)[
-                1
-            ], chosen
-        outer, length, inner = self._three_axes
-        best = self.function.endswith("max")
-        data = np.full((outer, length, inner), not best, self.dtype)
-        winners = np.sort(rng.integers(0, length, (outer, 2, inner)), axis=1)
-        np.put_along_axis(data, winners, best, axis=1)
-        a = upload(queue, data)
-        request = make_request(ReductionSpec(self.function, "first", (a.dtype,)), a.shape, 1, False)
-        return lambda q: reduce_on_device(request, [a], None, None, False, q, allocator, ())[1], winners[:, 0]
+    def reports(self, machine: Machine, **options: Any) -> list[Report]:
+        """The analysis of each of those kernels. *options* are those of :func:`analyze`."""
+        return [analyze(*kernel, **options) for kernel in self.kernels(machine)]
+
+
+def waste(reports: list[Report]) -> float:
+    """The known global transactions, over those that would do."""
+    known: list[Any] = [a for r in reports for a in r.accesses if a.space == "global" and a.ideal is not None]
+    return float(sum(a.count for a in known) / max(sum(a.ideal for a in known), 1))
 
 
 def default_workloads(kind: str) -> list[Workload]:
@@ -115,14 +111,17 @@ def default_workloads(kind: str) -> list[Workload]:
     return [
         *(Workload("argmin", "float32", *array) for array in arrays),
         *(Workload("nearest", "float32", (points, 1024, d)) for d in (3, 16, 128)),
+        *(Workload("topk", "float32", (n >> bits, 1 << bits), 1, k) for bits, k in [(17, 8), (17, 256), (9, 8)]),
+        *(Workload("cummin", "float32", (n >> 14, 4096), axis) for axis in (1, 0)),
+        *(Workload("segment_argmin", "float32", (n,), None, n >> bits) for bits in (5, 12)),
     ]
 
 
 def read_workloads(path: Path) -> list[Workload]:
     table = read_csv(path, _REQUIRED)
-    if unknown := [name for name in table.header if name not in (*_REQUIRED, "axis", "note", "")]:
+    if unknown := [name for name in table.header if name not in (*_REQUIRED, "axis", "k", "note", "")]:
         raise ArgredError(
-            f"{path}: the column '{excerpt(unknown[0])}' is unknown. Use operation, dtype, shape, axis and note."
+            f"{path}: the column '{excerpt(unknown[0])}' is unknown. Use operation, dtype, shape, axis, k and note."
         )
     workloads, problems = [], []
     for row in table.rows:
@@ -131,7 +130,7 @@ def read_workloads(path: Path) -> list[Workload]:
                 raise ValueError(OPEN_QUOTE)
             workloads.append(Workload.parse(table.cells(row)))
         except ValueError as error:
-            problems.append(f"line {row.line}: {error}.")
+            problems.append(f"line {row.line}: {str(error).removesuffix('.')}.")
     if problems or not workloads:
         raise ArgredError(
             f"{path}, {' '.join(first_few(problems, 'It has '))}" if problems else f"{path} lists no shape."

@@ -5,9 +5,13 @@ from dataclasses import replace
 import pytest
 
 from argred.schedules.table import Machine, Row
-from argred.tuning.dry_run import explain, waste
+from argred.tuning.workloads import Workload, waste
 
 H200 = Machine.typical_gpu("H200")
+
+
+def explain(machine, *workload, **options):
+    return Workload(*workload).reports(machine, **options)
 
 
 def costs(report, *arrays):

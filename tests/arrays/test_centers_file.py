@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, assert_same
 
 import argred
-from argred.arrays.centers_file import read_blocks
+from argred.operations.centers_file import read_blocks
 
 STORED = ROOT / "tests" / "stored" / "centres-1.npz"
 with np.load(STORED) as stored:

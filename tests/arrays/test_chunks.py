@@ -3,7 +3,6 @@
 import errno
 import mmap
 import tracemalloc
-from dataclasses import replace
 from math import prod
 from types import SimpleNamespace
 
@@ -13,8 +12,7 @@ from orderings import IN_TURN
 from support import assert_same, running_oracle, segment_oracle, sorted_oracle, tricky
 
 import argred
-from argred.arrays import chunks, places
-from argred.runtime import memory, streaming
+from argred.inputs import budget, host
 
 MIB = 1 << 20
 SHAPE = (1500, 1400)  # 8 MiB
@@ -54,27 +52,21 @@ def leaves(result):
 
 
 @pytest.fixture
-def within_budget(monkeypatch):
+def within_budget(shared):
     """Checks a call under a budget of 1 MiB against the same call without one."""
-    largest, execute = [], memory.HostRunner.execute
-
-    def counting(self, launch, arrays, n_inputs):
-        largest.extend(x.nbytes for x in arrays if x is not None)
-        execute(self, launch, arrays, n_inputs)
-
-    monkeypatch.setattr(memory.HostRunner, "execute", counting)
 
     def check(call, n_elements, results=leaves):
         expected, counts = results(call()), []
         with argred.streaming(MIB):
             call()  # compiles
-        largest.clear()
+        shared.read.clear()
+        shared.written.clear()
         tracemalloc.start()
         with argred.streaming(MIB, progress=counts.append):
             found = call()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert max(largest) <= MIB
+        assert max(shared.read + shared.written) <= MIB
         assert peak - sum(x.nbytes for x in results(found)) < 2 * MIB
         assert sum(counts) == n_elements
         for actual, wanted in zip(results(found), expected, strict=True):
@@ -120,7 +112,7 @@ def test_points_and_centres_keep_to_the_budget(files, within_budget, name):
 
 def test_copy_that_joins_axes_is_made_in_pieces(files, monkeypatch):
     sizes = []
-    monkeypatch.setattr(chunks, "drop_pages", lambda views: sizes.extend(view.nbytes for view in views))
+    monkeypatch.setattr(host, "drop_pages", lambda views: sizes.extend(view.nbytes for view in views))
     a = np.array(files.plain).T
     assert_same(argred.cummax(a, None, ties="last")[0], np.maximum.accumulate(a.ravel()))
     assert sum(sizes) == a.nbytes
@@ -128,14 +120,14 @@ def test_copy_that_joins_axes_is_made_in_pieces(files, monkeypatch):
 
 
 def test_checks_of_a_file_drop_its_pages_as_they_go(files, monkeypatch):
-    sizes, drop_pages = [], chunks.drop_pages
+    sizes, drop_pages = [], host.drop_pages
 
     def counting(views):
         views = list(views)
-        sizes.extend(map(memory.span, views))
+        sizes.extend(map(host.span, views))
         drop_pages(views)
 
-    monkeypatch.setattr(chunks, "drop_pages", counting)
+    monkeypatch.setattr(host, "drop_pages", counting)
     with argred.streaming(MIB):
         argred.nearest(files.int64, np.zeros((1, SHAPE[1]), "f4"))
     assert sum(sizes) >= files.int64.nbytes
@@ -143,9 +135,8 @@ def test_checks_of_a_file_drop_its_pages_as_they_go(files, monkeypatch):
 
 
 @pytest.fixture
-def tiny_buffers(monkeypatch):
-    runner = replace(places.host_runner(None, ()), max_bytes=400)
-    monkeypatch.setattr(places, "host_runner", lambda *_: runner)
+def tiny_buffers(small_buffers):
+    small_buffers(400)
 
 
 @pytest.mark.parametrize("ties", ["first", "last"])
@@ -211,7 +202,7 @@ def test_locked_pages_only_cost_time(files):
 def test_own_map_loses_its_pages_only_if_they_cannot_hold_changes(files, access, is_dropped):
     with open(files.plain.filename, "rb") as file:
         a = np.frombuffer(mmap.mmap(file.fileno(), 0, access=access), "f4")
-    assert (streaming.map_behind(a[5::2]) is not None) == is_dropped
+    assert (budget.map_behind(a[5::2]) is not None) == is_dropped
 
 
 def test_out_with_a_hard_mask_is_refused():

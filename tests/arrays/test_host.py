@@ -2,14 +2,13 @@
 
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from support import DTYPES, FUNCTIONS, assert_same, inf, nan, oracle, tricky
 
 import argred
-from argred.arrays import host
+from argred.operations import arg
 from argred.runtime import programs
 
 
@@ -156,11 +155,9 @@ def test_list_that_holds_itself():
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1])
-def test_array_larger_than_the_largest_buffer(monkeypatch, axis):
-    runner = replace(host.host_runner(None, ()), max_bytes=2000)
-    monkeypatch.setattr(host, "host_runner", lambda *_: runner)
-    monkeypatch.setattr(host, "_MERGE_ROWS", 50)
-    monkeypatch.setattr(host, "_COPY_BYTES", 900)
+def test_array_larger_than_the_largest_buffer(monkeypatch, small_buffers, axis):
+    small_buffers(2000)
+    monkeypatch.setattr(arg, "_MERGE_ROWS", 20)
     a = ties(23, 700)
     a[:9] = a[:, :600] = nan
     a[-1] = a[:, -1] = inf
@@ -227,9 +224,9 @@ def test_bad_input_leaves_out_untouched(call, error, message):
 
 def test_threads_and_new_sizes_share_one_kernel(any_queue):
     argred.argmin(ties(5), queue=any_queue)
-    built = programs._programs.cache_info().misses
+    built = programs._program.cache_info().misses
     arrays = [np.random.default_rng(size).random(size, np.float32) for size in [1, 2, 77, 4099, 300_001, 900_001] * 8]
     with ThreadPoolExecutor(6) as threads:
         results = list(threads.map(lambda a: argred.argmin(a, queue=any_queue), arrays))
     assert results == [a.argmin() for a in arrays]
-    assert programs._programs.cache_info().misses == built
+    assert programs._program.cache_info().misses == built

@@ -1,7 +1,6 @@
 """nearest and preshuffle."""
 
 import tracemalloc
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from pyopencl.array import Array, to_device
 from support import ROOT, assert_same, nan, oracle
 
 import argred
-from argred.arrays import places
 
 
 def grid(n, d, seed=0, dtype=np.float32):
@@ -83,9 +81,8 @@ def test_result_is_of_the_points_kind(queue):
     assert argred.nearest(x[:0], c).shape == (0,)
 
 
-def test_no_distance_matrix_and_points_beyond_one_buffer(monkeypatch):
-    runner = replace(places.host_runner(None, ()), max_bytes=20_000)
-    monkeypatch.setattr(places, "host_runner", lambda *_: runner)
+def test_no_distance_matrix_and_points_beyond_one_buffer(small_buffers):
+    small_buffers(20_000)
     x, c = grid(3000, 3), grid(1000, 3, seed=1)
     assert_same(argred.nearest(x, c), distances(x, c).argmin(1))
     tracemalloc.start()

@@ -7,7 +7,7 @@ from pyopencl.array import to_device
 from support import assert_same, nan, oracle, tricky
 
 import argred
-from argred.runtime.devices import default_queue
+from argred import default_queue
 
 comm = MPI.COMM_WORLD
 rank = comm.Get_rank()

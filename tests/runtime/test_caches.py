@@ -15,7 +15,8 @@ from pytools.persistent_dict import PersistentDict
 from support import assert_same
 
 import argred
-from argred.runtime import programs, queues
+from argred.backends.opencl import queues
+from argred.runtime import programs
 
 A = np.random.default_rng(0).permutation(70_000).astype(np.float32).reshape(2, -1)
 SOURCE = np.random.default_rng(0).bytes(2000)

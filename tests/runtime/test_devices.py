@@ -13,11 +13,9 @@ from support import ROOT, assert_same, python, running_oracle, sorted_oracle
 
 import argred
 from argred import cli
-from argred.arrays import nearest
-from argred.arrays.nearest import Search
-from argred.arrays.places import HostPlace
 from argred.compat import targets
-from argred.runtime import devices, memory
+from argred.operations.nearest import Nearest
+from argred.runtime import devices
 
 A = np.random.default_rng(0).permutation(120).astype(np.float32).reshape(40, 3)
 
@@ -30,9 +28,9 @@ def afresh(monkeypatch, queue):
     monkeypatch.setattr(cl, "choose_devices", lambda **_: [queue.device])
     for name, value in [
         ("faults", {}),
-        *((n, cache(getattr(devices, n).__wrapped__)) for n in ("open_device", "_default_queue", "queue_with_doubles")),
+        *((n, cache(getattr(devices, n).__wrapped__)) for n in ("open_device", "_default_queue", "_fall_back_on_c")),
     ]:
-        for module in (devices, memory, cli):
+        for module in (devices, cli):
             if hasattr(module, name):
                 monkeypatch.setattr(module, name, value)
     context = cl.Context([queue.device])
@@ -43,12 +41,10 @@ def afresh(monkeypatch, queue):
 def cutting(monkeypatch, afresh):
     """Like Mesa's llvmpipe, which leaves a loop after 65,535 steps."""
 
-    def cut_short(recipe, queue, sizes, given, original=devices.Call):
-        return original(
-            recipe, queue, tuple((name, min(n, 65_535) if name == "steps" else n) for name, n in sizes), given
-        )
+    def cut_short(self, planner, inputs, results):
+        planner.call(self, {"steps": 65_535, "factor": devices._FACTOR}, {"out": results[0]})
 
-    monkeypatch.setattr(devices, "Call", cut_short)
+    monkeypatch.setattr(devices._Probe, "plan", cut_short)
     monkeypatch.setattr(devices, "_PATIENCE", 120)
     return afresh
 
@@ -202,9 +198,8 @@ def test_no_driver_and_no_compiler_gets_one_line_with_the_ways_out(tmp_path):
 def test_large_input_whose_kernel_takes_no_offset_stays_where_it_is(k):
     """A slab of centres starts at a block, which need not start a line."""
     centers = np.random.default_rng(0).random((400_016, 3), np.float32)
-    place, points = HostPlace(None, ()), centers[[-1, 20]]
-    blocks, index = argred.preshuffle(centers)._blocks, np.zeros((2, k), np.intp)
+    points, blocks = centers[[-1, 20]], argred.preshuffle(centers)._blocks
     block = blocks.shape[2]
-    recipe = Search("sqeuclidean", "first", A.dtype, True, False, A.dtype, A.dtype if k > 1 else None, 3, block)
-    nearest._launch(place, recipe, points, blocks[1:], len(centers) - block, [index if k > 1 else index[:, 0]])
-    assert index[0, 0] == len(centers) - block - 1
+    search = Nearest.checked(points, centers[block:], k, "sqeuclidean", "first", False)
+    (index,) = search.run(devices.backend_for(), [points, blocks[1:]])
+    assert index.flat[0] == len(centers) - block - 1

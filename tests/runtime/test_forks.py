@@ -27,9 +27,11 @@ def open_queue():
     return queue
 
 def hold_all_locks():
-    from argred.runtime import devices, lifetimes, programs, queues
+    from argred.backends import locks
+    from argred.backends.opencl import backend, lifetimes, queues
+    from argred.runtime import devices
     def hold():
-        with devices._choosing, programs.building, programs._launching, lifetimes._lock, queues._lock:
+        with devices._choosing, locks.building, backend._launching, lifetimes._lock, queues._lock:
             held.set()
             done.wait()
     held, done = threading.Event(), threading.Event()

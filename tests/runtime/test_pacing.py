@@ -7,13 +7,18 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from pyopencl.array import Array
-from support import assert_same, nan, running_oracle, sorted_oracle
+from support import CPU, assert_same, nan, running_oracle, sorted_oracle
 
 import argred
-from argred.arrays import nearest
-from argred.runtime import memory, pacing, programs
+from argred.operations.nearest import Nearest
+from argred.runtime import chunking
+from argred.runtime.devices import backend_for
 from argred.schedules.table import Machine
-from argred.tuning.dry_run import planned
+from argred.tuning.workloads import Workload
+
+
+def planned(machine, *workload):
+    return [(call.recipe, call.scalars) for call in Workload(*workload).kernel_calls(machine)]
 
 
 @pytest.fixture
@@ -21,10 +26,7 @@ def allow(monkeypatch):
     """Sets the work of one launch, whatever the number of cores. Tests that use it take shapes of their own."""
 
     def set_work(work):
-        queue = memory.default_queue()
-        monkeypatch.setattr(
-            pacing, "CORE_WORK", work / pacing.launch_work(queue and programs.machine_of(queue)) * pacing.CORE_WORK
-        )
+        monkeypatch.setattr(chunking, "CORE_WORK", work / chunking.Host(backend_for()).work * chunking.CORE_WORK)
 
     return set_work
 
@@ -32,24 +34,24 @@ def allow(monkeypatch):
 @pytest.fixture
 def searches(monkeypatch):
     """The terms of each launch of nearest."""
-    terms, launch = [], nearest._launch
+    terms, run = [], chunking.Host.run
 
-    def counting(place, recipe, points, blocks, m, results):
-        terms.append(points.size * m)
-        launch(place, recipe, points, blocks, m, results)
+    def counting(self, job, *arguments):
+        if isinstance(job, Nearest):
+            terms.append(job.shape[0] * job.shape[1] * job.dimensions)
+        return run(self, job, *arguments)
 
-    monkeypatch.setattr(nearest, "_launch", counting)
+    monkeypatch.setattr(chunking.Host, "run", counting)
     return terms
 
 
 @pytest.mark.parametrize(
-    ("metric", "k", "in_c"),
+    ("metric", "k", "is_serial"),
     [("sqeuclidean", 1, False), ("euclidean", 3, False), ("cosine", 1, False), ("dot", 2, True)],
 )
-def test_nearest_in_short_launches_keeps_its_bits(monkeypatch, allow, searches, metric, k, in_c):
-    if in_c:
-        monkeypatch.setattr(memory, "default_queue", lambda: None)
-        monkeypatch.setattr(memory, "warn_of_fallback", lambda: None)
+def test_nearest_in_short_launches_keeps_its_bits(request, allow, searches, metric, k, is_serial):
+    if is_serial:
+        request.getfixturevalue("in_c")
     rng, cases = np.random.default_rng(0), []
     for n, m in [(9000, 40), (3, 60_001), (700, 700)]:
         x, c = (rng.random((size, 20), np.float32) for size in (n, m))
@@ -66,24 +68,17 @@ def test_nearest_in_short_launches_keeps_its_bits(monkeypatch, allow, searches, 
             assert max(searches) < 1_100_000
 
 
-def test_reductions_take_a_bounded_number_of_elements_at_once(monkeypatch, allow):
-    sizes, execute = [], memory.HostRunner.execute
-
-    def counting(self, launch, arrays, n_inputs):
-        sizes.extend(x.size for x in list(arrays)[:n_inputs])
-        execute(self, launch, arrays, n_inputs)
-
-    monkeypatch.setattr(memory.HostRunner, "execute", counting)
+def test_reductions_take_a_bounded_number_of_elements_at_once(shared, allow):
     a = np.random.default_rng(0).integers(0, 999, (1000, 1000)).astype("f4")
     allow(400_000)
     for axis in (None, 0, 1):
         assert_same(argred.argmin(a, axis), a.argmin(axis))
     found = argred.segment_argmax(a.ravel(), [0, 1000, a.size], ties="last")
     assert_same(found, [999 - a[0, ::-1].argmax(), a.size - 1 - a.ravel()[::-1].argmax()])
-    assert max(sizes) <= 100_000
-    sizes.clear()
+    assert max(shared.read) <= 400_000
+    shared.read.clear()
     assert argred.argmin(np.broadcast_to(a[0], a.shape)) == a[0].argmin()
-    assert len(sizes) >= 10
+    assert len(shared.read) >= 10
 
 
 @pytest.mark.parametrize(
@@ -99,7 +94,7 @@ def test_reductions_take_a_bounded_number_of_elements_at_once(monkeypatch, allow
 )
 @pytest.mark.parametrize("cores", [1, 2, 64])
 def test_large_plans_come_in_waves_that_cover_every_group(operation, shape, axis, k, most, cores):
-    launches = planned(replace(Machine.serial(), units=cores), operation, "f4", shape, axis, k)
+    launches = planned(replace(Machine.of(CPU), units=cores), operation, "f4", shape, axis, k)
     done = 0
     for recipe, sizes in launches:
         assert sizes["first_group"] == done
@@ -113,7 +108,7 @@ def test_large_plans_come_in_waves_that_cover_every_group(operation, shape, axis
 def test_gpu_takes_each_kernel_whole(operation):
     launches = planned(Machine.typical_gpu("H200"), operation, "f4", (2**30,), 0, 2**30)
     assert all(sizes["wave_groups"] == sizes["groups"] for _, sizes in launches)
-    assert pacing.launch_work(Machine.typical_gpu("H200")) > 1000 * pacing.CORE_WORK
+    assert chunking.launch_work(Machine.typical_gpu("H200")) > 1000 * chunking.CORE_WORK
 
 
 def test_waves_give_the_same_results_and_stop_at_ctrl_c(monkeypatch, allow, cpu_queue):

@@ -10,7 +10,7 @@ import pytest
 from support import assert_same
 
 import argred
-from argred.runtime import staging
+from argred.backends.opencl import staging
 
 WHOLE = argred.make_kernel(
     ["{[i]: 0<=i<n}", "{[c,j]: 0<=c,j<5}"],

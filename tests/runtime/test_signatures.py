@@ -7,34 +7,33 @@ from pyopencl.array import Array, to_device
 from support import assert_same
 
 import argred
-from argred.arrays.kernels import Merge, ReductionSpec
-from argred.arrays.lines import plan_picking
-from argred.arrays.places import HostPlace
-from argred.arrays.running import scan
-from argred.arrays.workspace import run_plan
-from argred.runtime import memory
-from argred.runtime.queues import state_of
-from argred.runtime.signatures import extent_of
+from argred.backends.opencl.queues import state_of
+from argred.inputs.description import describe
+from argred.inputs.views import extent_of
+from argred.operations import RunningBest
+from argred.operations.arg import Merge
+from argred.operations.kernels import ReductionSpec
+from argred.runtime.devices import backend_for
+from argred.runtime.execution import run_on_host
 
 A = np.random.default_rng(0).permutation(120).astype(np.float32).reshape(40, 3)
 OFFSETS = np.array([0, 7, 40])
-RANKING = ReductionSpec("argmin", "first", (A.dtype,))
+SPEC = ReductionSpec("argmin", "first", (A.dtype,))
 CALLS = {
     "argmin": lambda a, **k: argred.argmin(a, 1, return_value=True, **k),
     "topk": lambda a, **k: argred.topk(a, 2, **k),
     "cummin": lambda a, **k: argred.cummin(a, **k),
     "segments": lambda a, **k: argred.segment_argmin(a[:, 2], OFFSETS, return_value=True, **k),
     "points": lambda a, **k: argred.nearest(a, A, return_value=True, **k),
-    "centers": lambda a, **k: argred.nearest(to_device(a.queue, A), a, **k),
+    "centers": lambda a, **k: argred.nearest(to_device(a.queue, A), a, return_value=True, **k),
 }
 
 
 @pytest.fixture(params=["opencl", "c"])
-def place(request, monkeypatch):
+def backend(request):
     if request.param == "c":
-        monkeypatch.setattr(memory, "default_queue", lambda: None)
-        monkeypatch.setattr(memory, "warn_of_fallback", lambda: None)
-    return HostPlace(None, ())
+        request.getfixturevalue("in_c")
+    return backend_for()
 
 
 def on_buffer(queue, n_bytes, like=A, **layout):
@@ -48,7 +47,7 @@ def test_extent_is_that_of_the_addressed_elements():
         shape, strides, start = rng.integers(0, 4, 3), rng.integers(-5, 6, 3), rng.integers(20)
         places = [start + strides @ index for index in np.ndindex(*shape)]
         expected = (min(places), max(places) + 1) if places else (0, 0)
-        assert extent_of(start, zip(shape, strides, strict=True)) == expected
+        assert extent_of(start, shape, strides) == expected
 
 
 @pytest.mark.parametrize(
@@ -58,15 +57,15 @@ def test_extent_is_that_of_the_addressed_elements():
         (np.ones((2, 4), np.int32), TypeError, "dtype int32"),
         (np.ones((2, 4), ">f4"), TypeError, "dtype >f4"),
         (np.ones(7, np.float32), ValueError, "buffer of 28 bytes.*reaches 32"),
-        (None, ValueError, "buffer of 0 bytes"),
+        (np.ones(0, np.float32), ValueError, "buffer of 0 bytes"),
         (np.ones((2, 4), np.float32, order="F"), ValueError, "contiguous"),
         (np.frombuffer(bytearray(33), np.float32, offset=1), ValueError, "aligned"),
         (np.frombuffer(bytes(32), np.float32), ValueError, "writable"),
     ],
 )
-def test_host_launch_refuses_other_memory_than_it_was_made_for(place, value, error, message):
+def test_host_launch_refuses_other_memory_than_it_was_made_for(backend, value, error, message):
     def merge(value):
-        place.runner.run(Merge(RANKING), (("count", 2), ("n", 4)), {}, {"index": index, "value": value})
+        run_on_host(backend, Merge(SPEC), [], [index, value])
 
     index = np.arange(8, 0, -1).reshape(2, 4)
     with pytest.raises(error, match=message):
@@ -79,19 +78,20 @@ def test_host_launch_refuses_other_memory_than_it_was_made_for(place, value, err
 @pytest.mark.parametrize(
     ("dtypes", "message"), [("f8 i8 f4", "'a' has dtype float64"), ("f4 i4 f4", "'index'"), ("f4 i8 f2", "'value'")]
 )
-def test_plan_refuses_arrays_of_another_dtype(place, dtypes, message):
+def test_plan_refuses_arrays_of_another_dtype(backend, dtypes, message):
     a, *results = (np.zeros(A.shape, dtype) for dtype in dtypes.split())
     with pytest.raises(TypeError, match=message):
-        run_plan(place, [a], results, plan_picking, RANKING, A.shape, 1, scan)
+        run_on_host(backend, RunningBest.checked("cummin", describe("cummin", A), 1, "first", None), [a], results)
 
 
-def test_plan_refuses_scratch_that_is_too_short(place):
-    def planner(space, views):
-        index = space.scratch((2, 3), np.int64)
-        space.launch(Merge(RANKING), {"count": 2, "n": 400}, {"index": index, "value": views[0]})
+def test_plan_refuses_scratch_that_is_too_short(backend):
+    class Overrunning(Merge):
+        def plan(self, planner, inputs, results):
+            index = planner.scratch((2, 3), np.int64)
+            planner.call(Merge(SPEC), {"count": 2, "n": 400}, {"index": index, "value": results[0]})
 
     with pytest.raises(ValueError, match="'index' has a buffer of"):
-        run_plan(place, [], [np.zeros((2, 400), np.float32)], planner)
+        run_on_host(backend, Overrunning(SPEC), [], [np.zeros((2, 400), np.float32)])
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -122,7 +122,9 @@ def test_other_device_arguments_must_lie_within_their_buffers(queue):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_each_buffer_from_an_allocator_is_measured(queue, name):
+def test_each_buffer_from_an_allocator_is_measured(queue, monkeypatch, name):
+    monkeypatch.setattr("argred.backends.opencl.backend._SMALL_BYTES", 0)  # so that the scratch comes from it too
+
     def call(stingy):
         def allocator(n_bytes):
             sizes.append(n_bytes)
@@ -158,7 +160,8 @@ def test_unwanted_values_all_fall_on_one_real_element(queue):
     """With AVX-512, a store that is masked off is slow where no memory lies behind it."""
     own = cl.CommandQueue(queue.context)
     assert_same(argred.argmin(A, 1, queue=own), A.argmin(1))
-    (call,) = state_of(own).plans.values()
-    arguments = dict(zip(call.build.code.stages[0].arguments, call.stages[0][-1], strict=True))
-    assert isinstance(arguments["value"], cl.Buffer)
+    (plan,) = state_of(own).plans.values()
+    (program,) = (p for p, functions in state_of(own).builds.values() if plan.launches[0].function in functions)
+    arguments = dict(zip(program.code.functions[0].arguments, plan.launches[0].arguments, strict=True))
+    assert program.code.functions[0].arguments.index("value") not in dict(plan.launches[0].buffers)
     assert (arguments["value_stride0"], arguments["index_stride0"]) == (0, 1)

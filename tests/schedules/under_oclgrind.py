@@ -21,7 +21,7 @@ from support import (
 )
 
 import argred
-from argred.runtime import programs
+from argred.backends.opencl.queues import state_of
 from argred.schedules.table import Machine, Row
 
 (platform,) = [p for p in cl.get_platforms() if p.name == "Oclgrind"]
@@ -32,7 +32,7 @@ def arrays(device):
     """The simulator is slow, so the thresholds are lowered until small arrays take every path."""
     small = {"group_bytes": 256, "worker_bytes": 64, "split_bytes": 0, "wave_per_unit": 4, "groups_per_unit": 4}
     machine = Machine.of(device)
-    programs.overrides[queue] = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
+    state_of(queue).machine = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
     for shape in [(1, 3001), (3, 517), (70, 37), (300, 3), (17, 64)]:
         # With NaN in vectors of floats, Oclgrind's results differ from those of real devices.
         a, mask = tricky(np.float32 if device is GPU else np.int32, shape), tricky(bool, shape)
@@ -50,7 +50,7 @@ def arrays(device):
 def family(device):
     small = {"group_bytes": 256, "groups_per_unit": 2, "wave_per_unit": 4, "unroll": 3}
     machine = Machine.of(device)
-    programs.overrides[queue] = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
+    state_of(queue).machine = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
     for shape in [(1, 1301), (7, 19)]:
         a = tricky(np.float32 if device is GPU else np.int32, shape) + np.arange(shape[1], dtype=np.int8) % 5
         on_device = to_device(queue, a)

@@ -1,1 +1,0 @@
-"""The operations on one device: check the arguments, pick a kernel, launch it."""

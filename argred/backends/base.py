@@ -1,0 +1,161 @@
+"""The interface of a back end: describe a processor, build source, get memory, launch, and wrap a result."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeVar
+
+import loopy as lp
+import numpy as np
+
+from argred.compat.launching import DeviceFunction
+from argred.errors import DtypeError
+
+T = TypeVar("T")
+
+#: Memory that a kernel can address, in whatever form its back end has for that.
+Buffer = Any
+#: An array without its memory: the dtype, the shape, and in bytes the strides and the offset in its buffer.
+Geometry = tuple[np.dtype, tuple[int, ...], tuple[int, ...], int]
+
+
+class NoDoublesError(DtypeError):
+    """A kernel computes with float64, and its processor cannot."""
+
+
+@dataclass(frozen=True)
+class Processor:
+    """What a schedule needs to know of the hardware, and the loopy target that generates code for it."""
+
+    kind: str  # "cpu" or "gpu"
+    name: str
+    units: int
+    max_group_size: int
+    local_bytes: int
+    target: type[lp.TargetBase]
+
+    @property
+    def is_serial(self) -> bool:
+        """Does the target lack both threads and vectors?"""
+        return issubclass(self.target, lp.CTarget)
+
+
+class Code(NamedTuple):
+    """A kernel's generated source, its functions, and the types of their scalar and array arguments by name."""
+
+    text: str
+    functions: tuple[DeviceFunction, ...]
+    scalars: Mapping[str, np.dtype]
+    arrays: Mapping[str, np.dtype]
+
+
+class Launch(NamedTuple):
+    """One run of a built function, with everything but the buffers."""
+
+    function: Any  # from :meth:`Backend.build`
+    groups: int
+    group_size: int
+    arguments: list[int | None]  # None stands for an array
+    buffers: list[tuple[int, int]]  # for each array that is touched, its place among the arguments and its buffer
+
+
+class Memo(dict[Hashable, Any]):
+    """A cache that starts afresh when it is full."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self.capacity = capacity
+
+    def keep(self, key: Hashable, value: T) -> T:
+        if len(self) >= self.capacity:
+            self.clear()
+        self[key] = value
+        return value
+
+
+class BackendState:
+    """What lasts from one call to the next. The runtime fills it."""
+
+    def __init__(self, builds: Memo) -> None:
+        self.builds, self.plans = builds, Memo(1024)
+        self.machine: Any = None  # the processor with its tuning table
+        self.is_tested = False
+
+
+class Backend(ABC):
+    """Runs the kernels of one call on one processor, each after the one before it. It is cheap to make."""
+
+    state: BackendState
+    device: Hashable  # tells the processor from others of the same back end
+    shares_memory: bool  # does it read the host's memory in place?
+    max_bytes: float  # of one buffer
+
+    @property
+    def has_doubles(self) -> bool:
+        return True
+
+    @abstractmethod
+    def processor(self) -> Processor:
+        """Describe the hardware."""
+
+    @abstractmethod
+    def build(self, code: Code) -> list[Any]:
+        """Compile the source, and return each of its functions. Raises :class:`NoDoublesError`."""
+
+    @abstractmethod
+    def scratch(self, sizes: Sequence[int]) -> list[Buffer]:
+        """Buffers of so many bytes, for this call alone."""
+
+    @abstractmethod
+    def share(self, memory: np.ndarray, *, is_written: bool) -> Buffer:
+        """A buffer with the contents of a contiguous host array."""
+
+    @abstractmethod
+    def launch(self, launch: Launch, buffers: Sequence[Buffer]) -> None:
+        """Start a function. An array that it does not touch gets 256 bytes of zeros."""
+
+    @abstractmethod
+    def fetch(self, memory: np.ndarray, buffer: Buffer) -> None:
+        """Wait until a shared array has what the launches wrote."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Wait for the launches so far."""
+
+
+class DeviceBackend(Backend):
+    """A back end with a kind of array of its own. A call on such arrays never makes the host wait."""
+
+    @abstractmethod
+    def holds(self, array: Any) -> bool:
+        """Is *array* one that a kernel can address here, in C order and from the start of its buffer?"""
+
+    @abstractmethod
+    def use(self, arrays: Sequence[Any]) -> tuple[list[Geometry], list[Buffer]]:
+        """The geometry and the buffer of each array. Later launches wait until the arrays are ready."""
+
+    @abstractmethod
+    def allocate(self, n_bytes: int) -> Buffer:
+        """A buffer for a result."""
+
+    @abstractmethod
+    def upload(self, array: np.ndarray) -> Any:
+        """A copy of a contiguous host array on the device."""
+
+    @abstractmethod
+    def submit(self, buffers: Sequence[Buffer], written: Sequence[Any]) -> None:
+        """End the call. All its memory stays until the launches are done, and the arrays *written* wait for them."""
+
+    @abstractmethod
+    def wrap(self, buffer: Buffer, geometry: Geometry) -> Any:
+        """A result's buffer as an array, which is ready when the launches are done."""
+
+    @abstractmethod
+    def is_done(self) -> bool:
+        """Are the launches done? This does not wait."""
+
+    @abstractmethod
+    def sibling(self, allocator: Any = None) -> Self:
+        """A back end for the same device and arrays, with a state of its own. Neither waits for the other."""

@@ -1,0 +1,56 @@
+"""The C back end: loopy's C target, on one core."""
+
+from __future__ import annotations
+
+import ctypes
+import shutil
+from collections.abc import Sequence
+from math import inf
+from typing import Any
+
+import loopy as lp
+import numpy as np
+
+from argred.backends.base import Backend, BackendState, Code, Launch, Memo, Processor
+
+_UNTOUCHED = ctypes.create_string_buffer(256)
+
+
+class CBackend(Backend):
+    """Its buffers are the bytes of NumPy arrays, and a launch returns when it is done."""
+
+    state, device = BackendState(Memo(512)), "C"
+    shares_memory, max_bytes = True, inf
+
+    @staticmethod
+    def has_compiler() -> bool:
+        return shutil.which("gcc") is not None  # the one that loopy's C target calls
+
+    def processor(self) -> Processor:
+        return Processor("cpu", "C", 1, 1, 0, lp.ExecutableCTarget)
+
+    def build(self, code: Code) -> list[Any]:
+        library = lp.ExecutableCTarget().compiler.build(code.functions[0].name, code.text)
+        types = {name: np.ctypeslib.as_ctypes_type(dtype) for name, dtype in code.scalars.items()}
+        return [
+            ctypes.CFUNCTYPE(None, *(types.get(name, ctypes.c_void_p) for name in f.arguments))((f.name, library))
+            for f in code.functions
+        ]
+
+    def scratch(self, sizes: Sequence[int]) -> list[np.ndarray]:
+        return [np.empty(n_bytes, np.uint8) for n_bytes in sizes]
+
+    def share(self, memory: np.ndarray, *, is_written: bool) -> np.ndarray:
+        return memory.reshape(-1).view(np.uint8)
+
+    def launch(self, launch: Launch, buffers: Sequence[np.ndarray]) -> None:
+        arguments: list[Any] = [_UNTOUCHED if value is None else value for value in launch.arguments]
+        for position, number in launch.buffers:
+            arguments[position] = buffers[number].ctypes.data
+        launch.function(*arguments)
+
+    def fetch(self, memory: np.ndarray, buffer: np.ndarray) -> None:
+        """The buffer is the array's own memory."""
+
+    def wait(self) -> None:
+        """Every launch is done already."""

@@ -1,0 +1,108 @@
+"""``argred explain``: the analysis of a user's kernel, or of one of argred's operations."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import runpy
+from pathlib import Path
+from typing import Any
+
+import loopy as lp
+import numpy as np
+
+from argred.analysis import analyze
+from argred.analysis.hardware import Hardware
+from argred.dtypes import NAMES
+from argred.errors import ArgredError, ArgumentError
+from argred.operations import OPERATIONS
+from argred.schedules.table import Machine
+from argred.tuning.workloads import Workload
+
+
+def add_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("what", metavar="WHAT", help=f"FILE.py:NAME, which is run to get a kernel, or one of {', '.join(OPERATIONS)}")
+    add("-s", "--size", metavar="NAME=N", action="append", default=[], help="a size of the kernel. Repeat it for each")
+    add("--dtype", metavar="[NAME=]TYPE", action="append", default=[], help="of one input, or of all without a type")
+    add("--shape", metavar="NxM", help="of the operation's input. For nearest: points, centres and dimensions")
+    add("--axis", metavar="N", type=int, help="of the operation")
+    add("-k", metavar="N", type=int, default=1, help="of topk or nearest, or the number of segments")
+    add("--gpu", metavar="NAME", default="H200", help="the GPU whose tuning the operation gets (H200)")
+    add("--hardware", metavar="PRESET|FILE.yaml", default="nvidia", help="nvidia, nvidia-sectors, amd-gcn or a file")
+    add("--group", metavar="X[,Y[,Z]]", default="0", help="the group to follow (0)")
+    add("--warp", metavar="N", type=int, default=0, help="the warp to follow (0)")
+    add("--full", action="store_true", help="sum over all warps of the group")
+    add("--source", action="store_true", help="print the generated source with the counts")
+    add("--plot", metavar="FILE.png", type=Path, help="draw which thread touches which line or bank")
+
+
+def explain(options: argparse.Namespace) -> int:
+    is_file = Path(options.hardware).suffix or Path(options.hardware).is_file()
+    hardware = Hardware.load(options.hardware) if is_file else Hardware.preset(options.hardware)
+    choice: dict[str, Any] = {"group": _numbers("--group", options.group), "warp": options.warp, "full": options.full}
+    launches = _of_operation(options) if options.what in OPERATIONS else [_of_file(options)]
+    for number, launch in enumerate(launches, 1):
+        if len(launches) > 1:
+            print(f"{chr(10) * (number > 1)}Launch {number} of {len(launches)}")
+        report = analyze(*launch, hardware=hardware, **choice)
+        print(*[report.source(), ""] * options.source, report, sep="\n")
+        if options.plot:
+            report.plot(options.plot.with_stem(f"{options.plot.stem}-{number}") if launches[1:] else options.plot)
+    return 0
+
+
+def _numbers(option: str, text: str) -> tuple[int, ...]:
+    parts = [part.strip() for part in re.split("[x,\u00d7]", text)]
+    if not all(re.fullmatch("-?[0-9]{1,18}", part) for part in parts):
+        raise ArgumentError(f"{option} is '{text}', and must consist of whole numbers.")
+    return tuple(map(int, parts))
+
+
+def _dtype(name: str) -> np.dtype:
+    if name not in (*NAMES, "complex64", "complex128"):
+        raise ArgumentError(f"--dtype is '{name}'. Use one of {', '.join(NAMES)}.")
+    return np.dtype(name)
+
+
+def _of_operation(options: argparse.Namespace) -> list[tuple[lp.TranslationUnit, dict[str, int]]]:
+    if options.shape is None or options.size:
+        raise ArgumentError(f"{options.what} takes its sizes from --shape, as in --shape 4096x4096.")
+    shape, machine = _numbers("--shape", options.shape), Machine.typical_gpu(options.gpu)
+    if min(*shape, options.k) < 1:
+        raise ArgumentError("--shape and -k must be positive.")
+    dtype = _dtype([*options.dtype[::-1], "float32"][0])
+    return Workload(options.what, dtype.name, shape, options.axis, options.k).kernels(machine)
+
+
+def _of_file(options: argparse.Namespace) -> tuple[lp.TranslationUnit, dict[str, int]]:
+    path, _, name = options.what.rpartition(":") if re.search(r":\w+$", options.what) else (options.what, "", "")
+    if not Path(path).is_file():
+        raise ArgumentError(f"'{path}' is no file, and none of {', '.join(OPERATIONS)}.")
+    if options.shape is not None or options.axis is not None:
+        raise ArgumentError("--shape and --axis are for argred's operations. Give a kernel's sizes as in -s n=1024.")
+    try:
+        names = runpy.run_path(path)
+        t_unit = names.get(name)
+        t_unit = t_unit() if callable(t_unit) and not isinstance(t_unit, lp.TranslationUnit) else t_unit
+    except Exception as error:
+        raise ArgredError(f"{path} failed with {type(error).__name__}: {error}") from error
+    units = {key: value for key, value in names.items() if isinstance(value, lp.TranslationUnit)}
+    if not name and len(units) == 1:
+        (t_unit,) = units.values()
+    if not isinstance(t_unit, lp.TranslationUnit):
+        raise ArgumentError(
+            f"write {path}:NAME, with a kernel or a function that makes one. Its kernels: {', '.join(units) or 'none'}."
+        )
+    for key, _, dtype in sorted((text.rpartition("=") for text in options.dtype), reverse=True):
+        kernel = t_unit.default_entrypoint
+        untyped = [a.name for a in kernel.args if a.dtype is None and a.is_input and not isinstance(a, lp.ValueArg)]
+        if key and key not in kernel.arg_dict:
+            raise ArgumentError(f"--dtype names '{key}', which is no argument of {kernel.name}.")
+        t_unit = lp.add_dtypes(t_unit, dict.fromkeys([key] if key else untyped, _dtype(dtype)))
+    sizes = {}
+    for key, _, number in (text.partition("=") for text in options.size):
+        sizes[key.strip()], *more = _numbers(f"the size of '{key}'", number)
+        if more:
+            raise ArgumentError(f"the size of '{key}' is '{number}'. Give one number, without separators.")
+    return t_unit, sizes

@@ -1,0 +1,42 @@
+"""What it takes to launch generated code without loopy's executor, and to make a PyOpenCL array quickly."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import loopy as lp
+from loopy.schedule import CallKernel, get_insn_ids_for_block_at
+from pyopencl.array import Array
+
+from argred.compat.c_functions import source_and_arguments
+
+
+class DeviceFunction(NamedTuple):
+    """One function of a kernel's generated source. A global barrier starts another."""
+
+    name: str
+    arguments: tuple[str, ...]
+    groups: Any  # an expression in the scalar arguments
+    group_size: int
+
+
+def source_and_functions(t_unit: lp.TranslationUnit) -> tuple[str, tuple[DeviceFunction, ...]]:
+    """The source of a linearised unit whose grids have one axis, and its functions in the order in which they run."""
+    kernel: Any = t_unit.default_entrypoint
+    (source, arguments), functions = source_and_arguments(t_unit), []
+    for position, call in enumerate(kernel.linearization):
+        if isinstance(call, CallKernel):
+            ids, name = get_insn_ids_for_block_at(kernel.linearization, position), call.kernel_name
+            groups, items = kernel.get_grid_sizes_for_insn_ids_as_exprs(ids, t_unit.callables_table)
+            functions.append(DeviceFunction(name, arguments[name], (*groups, 1)[0], (*items, 1)[0]))
+    return source, tuple(functions)
+
+
+def unchecked_array(
+    queue: Any, context: Any, shape: Any, dtype: Any, strides: Any, size: int, data: Any, allocator: Any, events: Any
+) -> Array:
+    """A PyOpenCL array on the buffer *data*. The checks of its public constructor take longer than a launch."""
+    return Array(
+        None, shape, dtype, allocator=allocator, data=data, events=events, strides=strides,
+        _fast=True, _size=size, _queue=queue, _context=context,
+    )  # fmt: skip

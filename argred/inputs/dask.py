@@ -1,0 +1,127 @@
+"""Dask arrays, whose chunks are read as they really arrive.
+
+Dask never checks a declared dtype, shape or ``_meta``. Its own ways to broadcast, join and reshape chunks go by
+those, or by the first chunk, and so cast values and drop masks. Nothing here uses them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise, product
+from math import prod
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from argred.backends import DeviceArray, download
+from argred.errors import ArgumentError, DtypeError
+from argred.inputs.host import Box, has_masked, shape_of
+from argred.inputs.lists import with_inner_masks
+from argred.inputs.views import Shape
+
+#: The lengths of the chunks along each axis.
+Chunks = tuple[tuple[int, ...], ...]
+
+
+def as_dask(caller: str, x: Any) -> Any:
+    """*x* as a Dask array with chunks of known sizes."""
+    if getattr(da, "array_expr_enabled", bool)():
+        raise ArgumentError(
+            f"{caller}: Dask's array.query-planning is on, and its arrays take no graph from outside. "
+            "Turn that setting off before dask.array is imported."
+        )
+    x = da.asanyarray(with_inner_masks(x))
+    if any(length != length for length in x.shape):
+        raise ArgumentError(
+            f"{caller}: the sizes of the chunks are unknown. Call the array's compute_chunk_sizes first."
+        )
+    return x
+
+
+def arrived(caller: str, declared: Shape, part: Box | None, chunk: Any) -> np.ndarray:
+    """A chunk as a NumPy array with its own dtype and mask, or a part of that."""
+    problem = f"{caller}: a chunk is a {type(chunk).__name__}, which NumPy does not take as an array. Convert it first."
+    try:
+        array = download(chunk) if isinstance(chunk, DeviceArray) else np.asanyarray(chunk)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DtypeError(problem) from error
+    if array.dtype == object and not isinstance(chunk, np.ndarray):
+        raise DtypeError(problem)
+    if array.shape != declared:
+        raise ArgumentError(
+            f"{caller}: a chunk has the shape {array.shape}, where its Dask array declares {declared}. "
+            "Correct the chunks in the call that made the array."
+        )
+    return array if part is None else array[part]
+
+
+def exactly(values: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    """*values* in another dtype, or *None* if that would change one of them."""
+    if values.dtype == dtype:
+        return values
+    if (
+        values.dtype.kind not in "biufc"
+        or dtype.kind not in "biufc"
+        or (values.dtype.kind == "c") > (dtype.kind == "c")
+    ):
+        return None
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+        is_same = (cast == values) | ((cast != cast) & (values != values))
+        for whole, other in [(values, cast), (cast, values)]:
+            if whole.dtype.kind in "iu" and other.dtype.kind in "fc":  # NumPy has compared those as rounded floats
+                is_same &= (other.real.astype(whole.dtype) == whole) & (other.real != np.iinfo(whole.dtype).max + 1.0)
+    return cast if is_same.all() else None
+
+
+def in_one_dtype(caller: str, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    """*arrays*, converted to one dtype that holds all of their values."""
+    dtypes = list(dict.fromkeys(x.dtype for x in arrays))
+    if len(dtypes) <= 1:
+        return arrays
+    for dtype in (np.result_type(*dtypes), *dtypes) if all(t.kind in "biufc" for t in dtypes) else ():
+        cast = [y for x in arrays if (y := exactly(x, dtype)) is not None]
+        if len(cast) == len(arrays):
+            return cast
+    raise mixed_dtypes(caller, dtypes, "none of them holds all of the values")
+
+
+def mixed_dtypes(caller: str, dtypes: Sequence[np.dtype], problem: str) -> DtypeError:
+    names = ", ".join(sorted({dtype.name for dtype in dtypes}))
+    return DtypeError(
+        f"{caller}: the chunks of one array have the dtypes {names}, and {problem}. "
+        "Give them one, as in x.map_blocks(lambda b: b.astype(float), dtype=float)."
+    )
+
+
+def cells(chunks: Chunks) -> Iterator[tuple[tuple[int, ...], Box]]:
+    """The number and the place of each block, in C order."""
+    places = [[slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))] for sizes in chunks]
+    return zip(product(*(range(len(sizes)) for sizes in chunks)), product(*places), strict=True)
+
+
+def assembled(caller: str, chunks: Chunks, blocks: Sequence[Any]) -> np.ndarray:
+    """One array from all of its blocks, which come in C order."""
+    boxes = [box for _, box in cells(chunks)]
+    arrays = [arrived(caller, shape_of(box), None, block) for box, block in zip(boxes, blocks, strict=True)]
+    filled = [(box, x) for box, x in zip(boxes, arrays, strict=True) if x.size]
+    shape = tuple(map(sum, chunks))
+    if len(filled) <= 1:
+        return filled[0][1] if filled else np.empty(shape, arrays[0].dtype)
+    data = in_one_dtype(caller, [np.ma.filled(x, 0) for _, x in filled])
+    whole = np.empty(shape, data[0].dtype)
+    mask = np.zeros(shape, bool) if any(map(has_masked, arrays)) else None
+    for (box, x), values in zip(filled, data, strict=True):
+        whole[box] = values
+        if mask is not None:
+            mask[box] = np.ma.getmask(x)
+    return whole if mask is None else np.ma.MaskedArray(whole, mask)
+
+
+def computed(caller: str, x: Any) -> np.ndarray:
+    """A Dask array in memory, with the values and the masks of its chunks."""
+    x = as_dask(caller, x)
+    whole = assembled(caller, x.chunks, dask.compute(*x.to_delayed().flat))
+    return whole if prod(x.shape) else whole.astype(x.dtype)

@@ -1,0 +1,170 @@
+"""The four arg functions: the best element of each row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Self
+
+import loopy as lp
+import numpy as np
+
+from argred.backends import DeviceArray
+from argred.backends.base import Backend
+from argred.errors import ArgumentError
+from argred.inputs.description import DASK, DEVICE, Inputs
+from argred.inputs.host import has_masked
+from argred.inputs.views import View, extent_of
+from argred.operations.base import INDEX, Operation, T
+from argred.operations.kernels import ReductionSpec, numbered
+from argred.operations.reduce import plan_reduce
+from argred.runtime.chunking import Arrays, ChunkLimits, Host
+from argred.runtime.plans import Planner
+
+_MERGE_ROWS = 1 << 17  # the most rows whose partial results are held at once
+_ROW_WORK = 16  # for a result. An element takes as much as it has bytes
+
+
+class OutError(ArgumentError, TypeError):
+    """An ``out`` of the wrong kind or dtype. NumPy raises ``TypeError`` for some of these."""
+
+
+@dataclass(frozen=True)
+class BestOfRows(Operation):
+    """``argmin``, ``argmax``, ``nanargmin`` or ``nanargmax``."""
+
+    keepdims: bool
+
+    is_mergeable, count = True, 1
+
+    @classmethod
+    def checked(
+        cls, name: str, inputs: Inputs, axis: Any, out: Any, keepdims: Any, ties: str, return_value: Any, order: Any
+    ) -> Self:
+        self = cls.over(name, name, inputs, axis, ties, order, bool(return_value), bool(keepdims))
+        if out is not None and inputs.kind is not DASK:
+            self._check_out(out, inputs)
+        if inputs.kind is not DEVICE and not self.length:
+            raise ArgumentError(f"attempt to get {name} of an empty sequence: the shape is {self.shape}.")
+        return self
+
+    def _check_out(self, out: Any, inputs: Inputs) -> None:
+        kind: Any = DeviceArray if inputs.kind is DEVICE else np.ndarray
+        if not isinstance(out, kind):
+            raise OutError(
+                f"out must be a {kind.__module__}.{kind.__name__}, like the input, not a {type(out).__name__}."
+            )
+        if out.shape != self.result_shape:
+            raise ArgumentError(f"out has shape {out.shape}, but the result of {self.name} has {self.result_shape}.")
+        if out.dtype.kind not in "iu" or not np.can_cast(out.dtype, INDEX) or np.iinfo(out.dtype).max < self.length - 1:
+            raise OutError(f"out has dtype {out.dtype}, which cannot hold these indices. Use numpy.intp.")
+        if out.size and any(stride == 0 and n > 1 for stride, n in zip(out.strides, out.shape, strict=True)):
+            raise ArgumentError("out is a broadcast view, whose elements share memory.")
+        if inputs.kind is DEVICE and any(_overlap(out, x) for x in inputs.arrays if isinstance(x, DeviceArray)):
+            raise ArgumentError("out shares memory with the input. Pass another array.")
+        if inputs.kind is not DEVICE and not out.flags.writeable:
+            raise ArgumentError("out is read-only.")
+        if has_masked(out) and out.hardmask:
+            raise ArgumentError("out has a hard mask, which would keep indices out. Call its soften_mask first.")
+
+    @property
+    def _may_lack_candidates(self) -> bool:
+        spec = self.spec
+        return bool(spec.masks) or (self.name.startswith("nan") and bool(spec.order or spec.dtypes[0].kind == "f"))
+
+    def check_found(self, index: np.ndarray) -> None:
+        if self._may_lack_candidates and index.size and index.min() < 0:
+            masked = f"A slice with only masked{' or NaN' * self.name.startswith('nan')} elements"
+            problem = masked if self.spec.masks else "All-NaN slice"
+            raise ArgumentError(f"{problem} encountered: {self.name} has no candidate there.")
+
+    def by_result_axis(self, items: Sequence[T], row: T) -> tuple[T, ...]:
+        return tuple(row if k in self.axes else x for k, x in enumerate(items) if self.keepdims or k not in self.axes)
+
+    def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
+        def by_input_axis(view: View) -> View:
+            strides = (stride for stride, length in zip(view.strides, view.shape, strict=True) if length != 1)
+            is_kept = (k not in self.axes and length != 1 for k, length in enumerate(self.shape))
+            return view._replace(strides=tuple(next(strides) if kept else 0 for kept in is_kept))
+
+        inputs = [view.broadcast(self.shape) for view in inputs]
+        plan_reduce(planner, self.spec, inputs, self.axes, list(map(by_input_axis, results)))
+
+    def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
+        if not isinstance(arrays[0], np.ndarray):
+            return super().run(backend, arrays, given)
+        # `out` has to stay untouched if the call fails.
+        direct = [x for x in given if not self._may_lack_candidates and _can_take_indices(x, arrays)]
+        index, *values = super().run(backend, arrays, [*direct, *[np.empty(*x) for x in self.results[len(direct) :]]])
+        for out in given[len(direct) :]:
+            out[...] = index
+        return [given[0] if given else index[()], *[value[()] for value in values]]
+
+    def limits(self, host: Host) -> ChunkLimits:
+        work = sum([dtype.itemsize for dtype in self.spec.input_dtypes]) * (4 if self.spec.order else 1)
+        size = host.work / (work + _ROW_WORK / self.length)
+        return ChunkLimits(size, host.max_bytes / 8, min(_MERGE_ROWS, host.max_bytes / 64))
+
+    def readable(self, host: Host, arrays: Arrays) -> Arrays:
+        return [host.readable(x, "K") for x in arrays]  # the kernel is quick in any order of the axes
+
+    def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
+        return merge_winners(host, self.spec, partials)
+
+    @classmethod
+    def example(cls, name: str, inputs: Inputs, axis: int | None, k: int) -> Self:
+        return cls.checked(name, inputs, axis, None, False, "first", False, None)
+
+    @property
+    def tuning_key(self) -> tuple[str, str, str]:
+        return "argmin", self.spec.dtypes[0].name, "strided" if self.is_strided else "contiguous"
+
+    def planted(self, rng: np.random.Generator) -> tuple[Arrays, np.ndarray]:
+        data, places = self.with_winners(rng, min(self.length, 2))
+        return [data], places.take(0, self.result_axis)
+
+
+def _can_take_indices(out: np.ndarray, inputs: Arrays) -> bool:
+    is_plain = type(out) in (np.ndarray, np.memmap) and out.flags.c_contiguous and out.flags.aligned
+    return is_plain and out.dtype == INDEX and not any(np.may_share_memory(out, x) for x in inputs)
+
+
+def _overlap(a: DeviceArray, b: DeviceArray) -> bool:
+    if not a.size or not b.size or a.base_data is not b.base_data:
+        return False
+    lows, highs = zip(
+        *(extent_of(x.offset, (*x.shape, x.dtype.itemsize), (*x.strides, 1)) for x in (a, b)), strict=True
+    )
+    return max(lows) < min(highs)
+
+
+@dataclass(frozen=True)
+class Merge:
+    """Combines results for the same rows, stacked along the first axis, into the first. It has no others."""
+
+    spec: ReductionSpec
+    results = ()
+
+    def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
+        count, *rows = results[0].shape
+        arrays = dict(zip(("index", *numbered("value", len(self.spec.dtypes))), results, strict=True))
+        planner.call(self, {"count": count, "n": prod(rows)}, arrays)
+
+    def make(self, target: Any) -> lp.TranslationUnit:
+        spec, values = self.spec, numbered("value", len(self.spec.dtypes))
+        operand = f"where(index[k, i] >= 0, {spec.operand([f'{name}[k, i]' for name in values])})"
+        reduction = f"reduce({spec.function}, k, {operand}, index[k, i], k)"
+        text = [
+            f"{spec.key_targets()}, <> at, <> source = {reduction}  {{id=read, dep=*}}",
+            *(f"{name}[0, i] = {name}[source, i]  {{dep=*read, if=source > 0}}" for name in ("index", *values)),
+        ]
+        arrays = zip(("index", *values), (INDEX, *spec.dtypes), strict=True)
+        args = [*(lp.GlobalArg(name, dtype, shape="count, n") for name, dtype in arrays), ...]
+        return spec.kernel("merge_", target, ["{[i]: 0 <= i < n}", "{[k]: 0 <= k < count}"], "\n".join(text), args)
+
+
+def merge_winners(host: Host, spec: ReductionSpec, partials: Sequence[Arrays]) -> Arrays:
+    """For each row, the best of several winners. Each of *partials* is their indices and their values."""
+    stacks = [np.array(field) for field in zip(*partials, strict=True)]
+    return [stack[0, ...].copy() for stack in host.run(Merge(spec._replace(masks=())), [], stacks)]

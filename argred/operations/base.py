@@ -1,0 +1,249 @@
+"""What every operation provides, and what it gets in return: device arrays, chunks, Dask, the tuner and ``explain``."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from math import prod
+from operator import index as as_index
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from argred.backends.base import Backend, DeviceBackend
+from argred.errors import ArgumentError
+from argred.inputs.description import Inputs, Mask
+from argred.inputs.host import Box, shape_of
+from argred.inputs.views import Shape, View
+from argred.operations.kernels import ReductionSpec, checked_spec
+from argred.ordering import check_ties
+from argred.orders import Order
+from argred.runtime.chunking import Arrays, ChunkLimits, Host
+from argred.runtime.execution import run_on_device
+from argred.runtime.plans import ArraySpec, Planner
+from argred.schedules.table import Machine
+
+T = TypeVar("T")
+
+INDEX = np.dtype(np.intp)
+
+
+@dataclass(frozen=True)
+class Operation(ABC):
+    """A call whose arguments are checked, without its arrays. It picks :attr:`count` elements from each row.
+
+    The inputs broadcast to *shape*, and a row runs through *axes* in C order. The results are the indices, with -1
+    for no candidate, and with *wants_values* the elements of each operand.
+    """
+
+    name: str  # of the public function
+    spec: ReductionSpec
+    shape: Shape
+    axes: tuple[int, ...]  # ascending
+    wants_values: bool
+
+    #: Can the results for parts of a row be merged in any order? Then Dask and MPI can spread the operation.
+    is_mergeable: ClassVar[bool] = False
+
+    # Checking
+
+    @classmethod
+    def over(cls, name: str, function: str, inputs: Inputs, axis: Any, ties: str, order: Any, *fields: Any) -> Self:
+        """Check the arguments that all operations share. *fields* are *wants_values* and those of the subclass."""
+        check_ties(ties)
+        if axis is not None and type(axis) is not int:
+            several = isinstance(axis, tuple | list)
+            if any(isinstance(k, bool | np.bool_) for k in (axis if several else [axis])):
+                raise TypeError(f"axis must be an integer or a tuple of integers, not {axis!r}.")
+            axis = tuple(map(as_index, axis)) if several else as_index(axis)
+        operation: Self = _made(cls, name, function, ties, order, *inputs[2:], axis, *fields)
+        return operation
+
+    def check_found(self, index: np.ndarray) -> None:
+        """Raise if a result on the host has no candidate."""
+        if self.spec.masks and index.size and index.min() < 0:
+            raise ArgumentError(f"{self.name}: too many elements are masked, so a result has no candidate.")
+
+    # The results
+
+    @property
+    def length(self) -> int:
+        """The number of elements in a row."""
+        return prod([self.shape[k] for k in self.axes])
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """The number of results for a row."""
+
+    @property
+    def result_axis(self) -> int:
+        """The one axis that takes the place of *axes* in the results."""
+        return min(self.axes, default=len(self.shape))
+
+    def with_row_as(self, items: Sequence[T], row: T) -> tuple[T, ...]:
+        """Given something for each axis of the inputs, the same for the results. *row* is that for their own axis."""
+        kept = [item for k, item in enumerate(items) if k not in self.axes]
+        return (*kept[: self.result_axis], row, *kept[self.result_axis :])
+
+    def by_result_axis(self, items: Sequence[T], row: T) -> tuple[T, ...]:
+        """The same for the results that the user gets, where a subclass may drop or add axes of length 1."""
+        return self.with_row_as(items, row)
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.by_result_axis(self.shape, self.count)
+
+    @cached_property
+    def results(self) -> Sequence[ArraySpec]:
+        return [(self.result_shape, dtype) for dtype in (INDEX, *self.spec.dtypes * self.wants_values)]
+
+    # Planning and running
+
+    @abstractmethod
+    def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
+        """Tell *planner* the kernels that fill *results*, which are not empty."""
+
+    def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
+        """The results, of the same kind as the first input. Some may go to the arrays *given*."""
+        if not isinstance(arrays[0], np.ndarray):
+            assert isinstance(backend, DeviceBackend)
+            return run_on_device(backend, self, arrays, given)
+        results = Host(backend, arrays).run_in_chunks(self, arrays, given, self.n_elements)
+        self.check_found(results[0])
+        return results
+
+    # Chunks of host data
+
+    @property
+    def n_elements(self) -> int:
+        """What the reports of progress add up to."""
+        return prod(self.shape)
+
+    @abstractmethod
+    def limits(self, host: Host) -> ChunkLimits:
+        """What one chunk may hold."""
+
+    def tile(self, host: Host, arrays: Arrays) -> Shape | None:
+        return host.tile(arrays, self.shape, self.axes, self.limits(host))
+
+    def cut(self, arrays: Arrays, box: Box) -> Arrays:
+        return [np.broadcast_to(x, self.shape)[box] for x in arrays]
+
+    def readable(self, host: Host, arrays: Arrays) -> Arrays:
+        return list(map(host.readable, arrays))
+
+    def advance(self, host: Host, parts: Arrays, box: Box, carried: Any, results: Arrays) -> Any:
+        """Do one box. Where that holds only parts of rows, merge their results with those *carried* so far."""
+        here, rows = self.with_row_as(box, slice(None)), self.with_row_as(self.shape, self.count)
+        targets, chunk = [x.reshape(rows)[here] for x in results], replace(self, shape=shape_of(box))
+        if chunk.length == self.length:
+            host.run(chunk, chunk.readable(host, parts), targets)
+            return None
+        best = self.partial_result(host, parts, box)
+        best = best if carried is None else self.on_part(self.shape).merge(host, [carried, best])
+        if all(box[k].stop == self.shape[k] for k in self.axes):
+            for target, source in zip(targets, self.finish(host, best), strict=False):
+                target[...] = source
+        return best
+
+    # Partial results: indices into the whole rows, and values, each with the axis `result_axis`
+
+    def on_part(self, shape: Shape) -> Self:
+        """The operation that gives the partial result for a box of this shape."""
+        return replace(self, shape=shape, wants_values=True)
+
+    def partial_result(self, host: Host, parts: Arrays, box: Box, progress: int = 0) -> Arrays:
+        part = self.on_part(shape_of(box))
+        shape = part.with_row_as(part.shape, part.count)
+        index, *values = (x.reshape(shape) for x in host.run_in_chunks(part, parts, (), progress))
+        lengths, whole, starts = ([x[k] for k in self.axes] for x in (part.shape, self.shape, [s.start for s in box]))
+        if lengths[1:] == whole[1:]:
+            return [shifted(index, sum(starts[:1]) * prod(whole[1:])), *values]
+        places = np.unravel_index(np.maximum(index.ravel(), 0), lengths)
+        moved = np.ravel_multi_index([x + start for x, start in zip(places, starts, strict=True)], whole)
+        return [np.where(index < 0, -1, moved.reshape(shape)), *values]
+
+    def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
+        """One partial result from those for several parts of the same rows."""
+        raise NotImplementedError(f"{self.name} has no partial results that can be merged")
+
+    def finish(self, host: Host, partial: Arrays) -> Arrays:
+        """The results, given the partial result for the whole rows."""
+        return partial
+
+    # Examples, for the tuner and `explain`
+
+    @classmethod
+    @abstractmethod
+    def example(cls, name: str, inputs: Inputs, axis: int | None, k: int) -> Self:
+        """The call that a shape, an axis and a number on the command line stand for."""
+
+    def example_inputs(self, machine: Machine, dtype: np.dtype) -> list[ArraySpec]:
+        return [(self.shape, dtype)]
+
+    @property
+    @abstractmethod
+    def tuning_key(self) -> tuple[str, str, str]:
+        """The operation, the dtype and the shape class of the tuning table's row that an example runs under."""
+
+    @abstractmethod
+    def planted(self, rng: np.random.Generator) -> tuple[Arrays, np.ndarray]:
+        """Inputs for an example, with winners planted in them, and the indices that are therefore right."""
+
+    def ragged(self) -> Self:
+        """A small example with the same tuning key, whose sizes fill no vector and no tile."""
+        return replace(self, shape=(37, 1001, 19 if self.is_strided else 1), axes=(1,))
+
+    @property
+    def is_strided(self) -> bool:
+        """In a dense array, do neighbours in memory belong to different rows?"""
+        return min(self.length, prod(self.with_row_as(self.shape, 1)[self.result_axis :])) > 1
+
+    def with_winners(self, rng: np.random.Generator, count: int, noise: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """An input with *count* equal winners in each row, one in each of so many even parts, and their places.
+
+        The other elements take so many values as *noise* says.
+        """
+        largest, (dtype,), axis = self.spec.function.endswith("max"), self.spec.dtypes, self.result_axis
+        noise = 1 if dtype.kind == "b" else noise
+        data = rng.integers(not largest, noise + (not largest), self.with_row_as(self.shape, self.length), np.int8)
+        ends = np.arange(count + 1) * self.length // count
+        places = rng.integers(ends[:-1], ends[1:], (*np.delete(data.shape, axis), count))
+        places = np.moveaxis(places, -1, axis)
+        np.put_along_axis(data, places, noise * largest, axis)
+        return data.astype(dtype).reshape(self.shape), places
+
+
+@lru_cache(maxsize=1024)
+def _made(
+    cls: Any, name: str, function: str, ties: str, order: Order | None, shape: Shape, dtypes: tuple[np.dtype, ...],
+    masks: tuple[Mask, ...], axis: Any, *fields: Any,
+) -> Any:  # fmt: skip
+    spec, shape = checked_spec(name, function, ties, dtypes, order, masks), tuple(map(int, shape))
+    if axis is None or (not shape and axis in (0, -1)):  # NumPy gives a 0-d array one axis here
+        return cls(name, spec, shape, tuple(range(len(shape))), *fields)
+    return cls(name, spec, shape, tuple(sorted(normalize_axis_tuple(axis, len(shape)))), *fields)
+
+
+def shifted(index: np.ndarray, offset: int) -> np.ndarray:
+    """Add *offset* to the indices in place. -1 stays."""
+    if offset:
+        index += offset
+        if index.min() < offset:
+            index[index < offset] = -1
+    return index
+
+
+def as_k(name: str, k: Any) -> int:
+    if isinstance(k, bool | np.bool_) or not hasattr(k, "__index__"):
+        raise TypeError(f"{name}: k must be an integer, not {k!r}.")
+    return as_index(k)
+
+
+def check_k(name: str, k: int, most: int, meaning: str) -> None:
+    if not 0 <= k <= most:
+        raise ArgumentError(f"{name}: k is {k}, and must be from 0 to {meaning}, which is {most}.")

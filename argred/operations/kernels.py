@@ -1,0 +1,177 @@
+"""What the operations' kernels share. They are all written as a user would write them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.backends.locks import building
+from argred.compat.names import parse
+from argred.compat.targets import with_extended_target
+from argred.dtypes import check_value_dtype, element_type
+from argred.errors import DtypeError
+from argred.inputs.description import Mask
+from argred.inputs.views import Shape, View
+from argred.orders import Order, key_count
+from argred.passes.creation import make_kernel
+from argred.runtime.plans import ArraySpec, Planner
+from argred.schedules.family.base import typed_problem
+
+
+def numbered(name: str, count: int) -> list[str]:
+    """The names of so many arguments of one kind: ``a``, ``a1``, ``a2`` and so on."""
+    return [f"{name}{k or ''}" for k in range(count)]
+
+
+def strided_arguments(name: str, dtype: np.dtype, shape: str, *, unit: bool = False, **options: Any) -> list[Any]:
+    """An array of any offset and strides, and the scalars that give those. With *unit* the last stride is 1."""
+    strides = [f"{name}_stride{k}" for k in range(shape.count(",") + 1 - unit)]
+    layout = {"strides": (*map(p.Variable, strides), *[1] * unit), "offset": p.Variable(f"{name}_start")}
+    scalars = (lp.ValueArg(scalar, np.int64) for scalar in (*strides, f"{name}_start"))
+    return [lp.GlobalArg(name, dtype, shape=shape, **layout, **options), *scalars]
+
+
+def plain_kernel(name: str, target: Any, *args: Any) -> lp.TranslationUnit:
+    """A kernel without a reduction, which can still read and write every dtype of argred's."""
+    return with_extended_target(make_kernel(*args, name=name, target=target, index_dtype=np.int64))
+
+
+class ReductionSpec(NamedTuple):
+    """What a kernel reduces: operands of these *dtypes* under these *masks*, and how their elements compete."""
+
+    function: str  # one of the four arg functions
+    ties: str
+    dtypes: tuple[np.dtype, ...]  # in native byte order. Without an order there is one
+    order: Order | None = None
+    masks: tuple[Mask, ...] = ()
+
+    @property
+    def input_dtypes(self) -> tuple[np.dtype, ...]:
+        return (*self.dtypes, *(mask.dtype for mask in self.masks))
+
+    def named(self, inputs: Sequence[View]) -> dict[str, View]:
+        """The operands and the masks, under the names and with the dtypes that the kernels take them with."""
+        count = len(self.dtypes)
+        masks = (view._replace(dtype=mask.dtype) for view, mask in zip(inputs[count:], self.masks, strict=True))
+        return dict(zip(numbered("a", len(inputs)), (*inputs[:count], *masks), strict=True))
+
+    def operand(self, elements: Sequence[str]) -> str:
+        """The text of a reduction's operand, given that of an element of each input."""
+        count = len(self.dtypes)
+        text = f"by(order({', '.join(elements[:count])}))" if self.order else elements[0]
+        for mask, element in zip(self.masks, elements[count:], strict=True):
+            text = f"where({element} {'==' if mask.hides else '!='} 0, {text})"
+        return text
+
+    def key_targets(self) -> str:
+        """The text that declares temporaries for the keys of a reduction's result."""
+        return ", ".join(f"<> {name}" for name in numbered("best", key_count(self.order)))
+
+    def kernel(self, prefix: str, target: Any, *args: Any) -> lp.TranslationUnit:
+        # PoCL makes a file's name of the kernel's, and aborts the process if that is too long.
+        name = "_".join([prefix + self.function, *(dtype.name for dtype in self.dtypes[:8])])
+        return make_kernel(
+            *args, name=name, target=target,
+            index_dtype=np.int64, ties=self.ties, outline=False, orders={"order": self.order} if self.order else None,
+        )  # fmt: skip
+
+
+def checked_spec(
+    caller: str, function: str, ties: str, dtypes: Sequence[np.dtype], order: Order | None, masks: tuple[Mask, ...]
+) -> ReductionSpec:
+    """Raise unless *order* can rank operands of these dtypes."""
+    for dtype in dtypes:
+        if order is None or dtype.name not in ("complex64", "complex128"):
+            check_value_dtype(dtype, caller)
+    spec = ReductionSpec(function, ties, tuple(np.dtype(dtype.name) for dtype in dtypes), order, masks)
+    try:
+        key_dtypes(spec)
+    except (lp.LoopyError, TypeError, NotImplementedError) as error:
+        names = ", ".join(dtype.name for dtype in dtypes)
+        raise DtypeError(f"{caller}: {order} cannot rank elements of dtype {names} ({error})") from error
+    return spec
+
+
+@lru_cache(maxsize=1024)
+def key_dtypes(spec: ReductionSpec) -> tuple[np.dtype, ...]:
+    """The types in which kernels hold the keys."""
+    if spec.order is None:
+        return (element_type(spec.dtypes[0]).key,)
+    with building:
+        rows = RowReduction(spec, 1, (True,) * len(spec.input_dtypes))
+        return typed_problem(rows, lp.PyOpenCLTarget())[1].dtypes.keys
+
+
+@dataclass(frozen=True)
+class RowReduction:
+    """The plain reduction of rows with *n_axes* axes, from which the kernels of top-k, scans and segments start."""
+
+    spec: ReductionSpec
+    n_axes: int
+    unit: tuple[bool, ...]  # for each input, whether neighbours in a row are neighbours in memory
+
+    @property
+    def value_dtype(self) -> np.dtype | None:
+        return None if self.spec.order else self.spec.dtypes[0]
+
+    def report(self, key: Any) -> Any:
+        return key
+
+    def make(self, target: Any) -> lp.TranslationUnit:
+        spec, names = self.spec, numbered("a", len(self.unit))
+        domains, shape, here = _row_loops(self.n_axes)
+        arrays = zip(names, spec.input_dtypes, self.unit, strict=True)
+        args = [arg for name, dtype, unit in arrays for arg in strided_arguments(name, dtype, shape, unit=unit)]
+        reduction = f"{spec.function}(j, {spec.operand([f'{name}[{here}]' for name in names])}, j)"
+        text = f"for {here.removesuffix(', j')}\n {spec.key_targets()}, <> at = {reduction}\n end"
+        return spec.kernel("", target, domains, text, [*args, lp.ValueArg(shape, np.int64)])
+
+
+@dataclass(frozen=True)
+class _TakeKernel:
+    dtype: np.dtype
+    n_axes: int
+    filler: Any
+
+    def make(self, target: Any) -> lp.TranslationUnit:
+        domains, shape, here = _row_loops(self.n_axes)
+        args = [
+            *strided_arguments("a", self.dtype, shape.replace("length", "source_length")),
+            *strided_arguments("index", np.dtype(np.intp), shape),
+            *strided_arguments("value", self.dtype, shape, is_input=False),
+            lp.ValueArg(f"{shape}, source_length", np.int64),
+        ]
+        value = p.If(parse(f"index[{here}] < 0"), self.filler, parse(f"a[{here.removesuffix('j')}index[{here}]]"))
+        return plain_kernel("take", target, domains, [lp.Assignment(parse(f"value[{here}]"), value)], args)
+
+
+@dataclass(frozen=True)
+class Take:
+    """Picks from each row of an array the elements at some indices. An index of -1 gives *filler*."""
+
+    shape: Shape  # of the indices
+    dtype: np.dtype
+    filler: Any = np.False_  # which is 0 in every dtype
+
+    @property
+    def results(self) -> list[ArraySpec]:
+        return [(self.shape, self.dtype)]
+
+    def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
+        (array, index), (*rows, length) = inputs, self.shape
+        sizes = {**{f"n{k}": n for k, n in enumerate(rows)}, "length": length, "source_length": array.shape[-1]}
+        arrays = {"a": array, "index": index, "value": results[0]}
+        planner.call(_TakeKernel(self.dtype, len(rows), self.filler), sizes, arrays)
+
+
+def _row_loops(n_axes: int) -> tuple[list[str], str, str]:
+    """The domains, the shape and the subscript for rows with so many axes."""
+    loops = [*((f"i{k}", f"n{k}") for k in range(n_axes)), ("j", "length")]
+    inames, sizes = zip(*loops, strict=True)
+    return [f"{{[{i}]: 0 <= {i} < {n}}}" for i, n in loops], ", ".join(sizes), ", ".join(inames)

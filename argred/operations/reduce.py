@@ -1,0 +1,112 @@
+"""The kernel that reduces any strided views. They come down to a few forms, so a new size needs no new kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.inputs.views import Dimension, View, dense_strides, merge_dimensions
+from argred.operations.kernels import ReductionSpec, numbered
+from argred.runtime.plans import Planner
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """Its dimensions are the rows, then the reduced ones. It stores the winning elements if ``wants_value`` is set."""
+
+    spec: ReductionSpec
+    index_dtype: np.dtype
+    n_rows: int
+    n_reduced: int
+    innermost: int  # the dimension with the smallest step in memory
+    unit: tuple[bool, ...]  # for each input, whether that step is one element
+    backwards: bool  # the innermost dimension is reduced, and its indices fall as the addresses rise
+
+    def make(self, target: Any) -> lp.TranslationUnit:
+        spec, rows, every = self.spec, range(self.n_rows), range(self.n_rows + self.n_reduced)
+        reduced, by_distance = every[self.n_rows :], sorted(every, key=lambda k: k == self.innermost)
+
+        def array(name: str, like: str, dtype: np.dtype, dimensions: Any, *, unit: bool = False, **options: Any) -> Any:
+            strides = tuple(1 if unit and k == self.innermost else p.Variable(f"{like}_stride{k}") for k in dimensions)
+            shape, offset = tuple(p.Variable(f"n{k}") for k in dimensions), p.Variable(f"{like}_start")
+            return lp.GlobalArg(name, dtype, shape=shape, strides=strides, offset=offset, **options)
+
+        def turned(k: int, index: str) -> str:
+            return f"n{k} - 1 - {index}" if self.backwards and k == self.innermost else index
+
+        here, row = (",".join(f"i{k}" for k in dimensions) for dimensions in (by_distance, rows))
+        inputs, values = numbered("a", len(self.unit)), numbered("value", len(spec.dtypes))
+        arrays = [
+            array(a, a, t, by_distance, unit=u) for a, t, u in zip(inputs, spec.input_dtypes, self.unit, strict=True)
+        ]
+        arrays.append(array("index", "index", self.index_dtype, rows, is_input=False))
+        arrays += [array(v, "value", t, rows, is_input=False) for v, t in zip(values, spec.dtypes, strict=True)]
+        operand = spec.operand([f"{name}[{here}]" for name in inputs])
+        indices = ", ".join(turned(k, f"i{k}") for k in reduced)
+        inames, targets = (", ".join(f"{prefix}{k}" for k in reduced) for prefix in ("i", "<> at"))
+        # The last of the reduced dimensions counts by ones.
+        count = " + ".join([*(f"at{k}*count_stride{k}" for k in reduced[:-1]), f"at{reduced[-1]}"])
+        is_empty = f"at{reduced[0]} < 0"
+        winner = ",".join(turned(k, f"at{k}") if k in reduced else f"i{k}" for k in by_distance)
+        elements = [f"False if {is_empty} else {name}[{winner}]" if spec.order else "best" for name in inputs]
+        text = [
+            f"for {row}",
+            f"{spec.key_targets()}, {targets} = reduce({spec.function}, [{inames}], {operand}, {indices})",
+            f"index[{row}] = -1 if {is_empty} else {count}",
+            *(f"{name}[{row}] = {e} {{if=wants_value}}" for name, e in zip(values, elements, strict=False)),
+            "end",
+        ]
+        scalars = [f"n{k}" for k in every] + [f"count_stride{k}" for k in reduced[:-1]] + ["wants_value"]
+        for arg in arrays:
+            scalars += [v.name for v in (*(t.stride for t in arg.dim_tags), arg.offset) if isinstance(v, p.Variable)]
+        args = [*arrays, *(lp.ValueArg(name, np.int64) for name in dict.fromkeys(scalars))]
+        return spec.kernel("", target, [f"{{[i{k}]: 0 <= i{k} < n{k}}}" for k in every], "\n".join(text), args)
+
+
+def plan_reduce(
+    planner: Planner, spec: ReductionSpec, inputs: Sequence[View], axes: Sequence[int], results: Sequence[View]
+) -> None:
+    """Reduce *inputs* of one shape along *axes*. The *results* have a stride for each axis, which is 0 along those."""
+    shape, (index, *values) = inputs[0].shape, results
+    stored = values or [index.untouched()] * len(spec.dtypes)
+    views = {**spec.named(inputs), "index": index, **dict(zip(numbered("value", len(stored)), stored, strict=True))}
+    # After the strides of the views comes the step of the resulting index.
+    strides = [*(view.strides for view in views.values()), dense_strides(shape, axes)]
+    dimensions = [Dimension(*pair) for pair in zip(shape, zip(*strides, strict=True), strict=True)]
+    reduced = merge_dimensions(dimensions[k] for k in axes) if 0 not in shape else []
+    rows = merge_dimensions(sorted((d for k, d in enumerate(dimensions) if k not in axes), key=_step, reverse=True))
+    in_rows = bool(rows and reduced) and _step(rows[-1]) < min(map(_step, reduced))
+    filler = Dimension(1, (1,) * len(strides))
+    rows, reduced = (
+        [filler] * (1 + in_rows - len(rows)) + rows,
+        reduced or [filler._replace(length=int(0 not in shape))],
+    )
+    every = [*rows, *reduced]
+    innermost = len(rows) - 1 if in_rows else len(rows) + reduced.index(min(reversed(reduced), key=_step))
+
+    length, steps = every[innermost]
+    is_turned = steps[0] < 0  # a kernel goes up through memory
+    if is_turned:
+        every[innermost] = Dimension(length, (*(-step for step in steps[:-1]), steps[-1]))
+    for k, (name, view) in enumerate(views.items()):
+        own = every if k < len(inputs) else every[: len(rows)]
+        start = view.start + is_turned * steps[k] * (length - 1)
+        views[name] = View(
+            view.buffer, view.dtype, tuple(d.length for d in own), tuple(d.strides[k] for d in own), start
+        )
+    sizes = {f"n{k}": d.length for k, d in enumerate(every)} | {"wants_value": int(bool(values))}
+    sizes |= {f"count_stride{k}": d.strides[-1] for k, d in enumerate(every)}
+    unit = tuple(step == 1 for step in every[innermost].strides[: len(inputs)])
+    kernel = Reduce(spec, index.dtype, len(rows), len(reduced), innermost, unit, is_turned and not in_rows)
+    planner.call(kernel, sizes, views)
+
+
+def _step(dimension: Dimension) -> float:
+    """How far the first input moves in memory along a dimension. A broadcast one counts as the outermost."""
+    return abs(dimension.strides[0]) or inf

@@ -1,0 +1,180 @@
+"""``topk``: the best k elements of each row. A long row is narrowed down, and what is left is sorted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import isqrt, prod
+from typing import Any, Self
+
+import numpy as np
+
+from argred.inputs.description import Inputs, Mask
+from argred.inputs.views import Shape, View
+from argred.operations.base import INDEX, as_k, check_k
+from argred.operations.kernels import ReductionSpec, RowReduction, Take, key_dtypes
+from argred.operations.reduce import plan_reduce
+from argred.operations.rows import RowBatch, RowOperation, result_arguments
+from argred.runtime.chunking import Arrays, ChunkLimits, Host
+from argred.runtime.plans import Planner
+from argred.schedules.arithmetic import bits_for, ceil_div
+from argred.schedules.family.selection import Select
+from argred.schedules.family.sorting import ALL, LEADERS, LISTED, MEMBERS, Listing, MergeRuns, Sort, tile_bits
+
+_SCRATCH_BYTES = 1 << 26  # what one scratch array for a batch of rows may take
+_FEW_MEMBERS = 4  # with fewer in a class, it is quicker to sort the whole row
+_SHORT_ROW = 256
+_MOVE_WORK = 12  # for an entry in one level of a sort, or of the tree of the best so far
+
+
+@dataclass(frozen=True)
+class TopK(RowOperation):
+    k: int
+
+    is_mergeable = True
+
+    @classmethod
+    def checked(cls, inputs: Inputs, k: Any, axis: Any, largest: Any, ties: str, order: Any) -> Self:
+        self = cls.over("topk", "argmax" if largest else "argmin", inputs, axis, ties, order, True, as_k("topk", k))
+        check_k("topk", self.k, self.length, "the length of the axis")
+        return self
+
+    @property
+    def count(self) -> int:
+        return self.k
+
+    def plan_rows(self, planner: Planner, rows: RowBatch, index: View, value: View | None) -> None:
+        plan_best_k(planner, rows, index, value)
+
+    def limits(self, host: Host) -> ChunkLimits:
+        k, size = self.k, max([dtype.itemsize for dtype in self.spec.dtypes])
+        each = 2 * size + 4 * (size + 4) * min(k / 4096, 1)  # its place in the file, a copy, and the runs of a sort
+        rows = min(host.budget / merge_bytes(k, size), host.max_bytes / (k * max(size, 8)))
+        # From a part of fewer than 4k elements, little would drop out before the merge.
+        return ChunkLimits(min(host.budget / each, host.max_bytes / size), rows, least_length=4 * k)
+
+    def on_part(self, shape: Shape) -> Self:
+        return replace(self, shape=shape, k=min(self.k, prod(shape[k] for k in self.axes)))
+
+    def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
+        return merge_best_k(host, self.spec, partials, self.k, self.result_axis)
+
+    @classmethod
+    def example(cls, name: str, inputs: Inputs, axis: int | None, k: int) -> Self:
+        return cls.checked(inputs, k, -1 if axis is None else axis, True, "first", None)
+
+    @property
+    def tuning_key(self) -> tuple[str, str, str]:
+        return "topk", key_dtypes(self.spec)[0].name, "contiguous"
+
+    def planted(self, rng: np.random.Generator) -> tuple[Arrays, np.ndarray]:
+        data, places = self.with_winners(rng, self.k, noise=100)
+        return [data], places
+
+    def ragged(self) -> Self:
+        return replace(super().ragged(), k=min(self.k, 1001))
+
+
+def merge_bytes(k: int, itemsize: int) -> int:
+    """The memory to allow for a row whose best *k* are merged from chunks."""
+    return 16 * k * (itemsize + 8)
+
+
+def merge_best_k(host: Host, spec: ReductionSpec, partials: Sequence[Arrays], k: int, axis: int) -> Arrays:
+    """The best *k* or fewer of some partial results, each of which has its best first along *axis*."""
+    step = -1 if spec.ties == "last" else 1  # a stable sort needs equals in the order of their indices
+    rows = np.moveaxis(partials[0][0], axis, -1).shape[:-1]
+    lists = [[np.moveaxis(x, axis, -1).reshape(prod(rows), -1)[:, ::step] for x in partial] for partial in partials]
+    index, *values = (np.ascontiguousarray(np.concatenate(field, 1)) for field in zip(*lists, strict=True))
+
+    def best(spec: ReductionSpec, arrays: Arrays, count: int) -> Arrays:
+        return host.run(TopK("topk", spec, index.shape, (1,), True, min(count, index.shape[1])), arrays)
+
+    def taken(array: np.ndarray, places: np.ndarray, filler: Any = np.False_) -> np.ndarray:
+        return host.run(Take(places.shape, array.dtype, filler), [array, places])[0]
+
+    if any((a[0].max(1) > b[0].min(1)).any() for a, b in pairwise(lists)):  # the parts interleave
+        places, index = best(ReductionSpec("argmin", "first", (INDEX,)), [index], index.shape[1])
+        values = [taken(value, places) for value in values]
+    masks = [(index < 0).view(np.int8)] if index.min() < 0 else []
+    places, *values = best(spec._replace(masks=tuple(Mask(x.dtype, hides=True) for x in masks)), values + masks, k)
+    return [np.moveaxis(x.reshape(*rows, -1), -1, axis) for x in (taken(index, places, -1), *values)]
+
+
+def plan_best_k(planner: Planner, rows: RowBatch, index: View, value: View | None = None) -> None:
+    """Fill *index* and *value*, which have k entries for each row."""
+    k, machine, length = index.shape[-1], planner.machine, rows.length
+    config = rows.config(machine, "topk", copies=2)
+    select, sort = Select(rows.source, config), Sort(rows.source, config)
+    members = 1 << isqrt(length // k).bit_length() - 1
+    is_dense = all(abs(view.strides[-1]) <= 1 for view in rows.by_row.values())
+    work = length * (4 if is_dense else 20) + _MOVE_WORK * k * k.bit_length() * (length // k).bit_length()
+
+    def selection(batch: RowBatch) -> dict[str, int]:
+        return select.plan(prod(batch.row_shape), length, k, batch.units(machine, work))
+
+    if not config.is_gpu and select.suits(length, k):
+        listing = Listing(LISTED, k * selection(rows)["parts"])
+    elif config.is_gpu and isinstance(rows.source, RowReduction) and members >= _FEW_MEMBERS and length > _SHORT_ROW:
+        listing = Listing(LEADERS, length // members, length // members, members)
+    else:
+        listing = Listing(ALL, length)
+
+    plan, mark = sort.plan(1, listing, k, machine.units), planner.mark()
+    row_bytes = 8 * max(listing.entries * (listing.mode != ALL), plan["pitch"] * (plan["pieces"] > 1))
+    most = _SCRATCH_BYTES // row_bytes if row_bytes else 1 << 30
+    for batch, results in rows.split([index, value] if value else [index], most):
+        planner.recycle(mark)
+        listed, last = index.untouched(), listing
+        if listing.mode == LISTED:
+            plan = selection(batch)
+            last = Listing(LISTED, k * plan["parts"])
+            listed = planner.scratch((*batch.row_shape, last.entries), INDEX)
+            batch.call_in_waves(planner, select, plan, {"listed": listed}, work)
+        elif listing.mode == LEADERS:
+            # The k best are all in the k classes with the best leaders, or among the few that fit into no class.
+            listed = planner.scratch((*batch.row_shape, k), INDEX)
+            _plan_sort(planner, batch, sort, listing, _plan_leaders(planner, batch, listing), listed)
+            last = listing._replace(mode=MEMBERS, entries=k * members + length % members)
+        _plan_sort(planner, batch, sort, last, listed, *results)
+
+
+def _plan_leaders(planner: Planner, rows: RowBatch, listing: Listing) -> View:
+    """For each class, the number of its best member. This is a plain reduction, and the only pass over all data."""
+    assert isinstance(rows.source, RowReduction)
+    shape = (*rows.row_shape, listing.members, listing.classes)
+    leaders = planner.scratch((*rows.row_shape, listing.classes), INDEX)
+    inputs = [
+        view._replace(shape=shape, strides=(*view.strides[:-1], view.strides[-1] * listing.classes, view.strides[-1]))
+        for view in rows.by_row.values()
+    ]
+    result = leaders._replace(strides=(*leaders.strides[:-1], 0, 1))
+    plan_reduce(planner, rows.source.spec, inputs, [len(shape) - 2], [result])
+    return leaders
+
+
+def _plan_sort(
+    planner: Planner, rows: RowBatch, sort: Sort, listing: Listing, listed: View, index: View, value: View | None = None
+) -> None:
+    """Sort tiles of the listed elements, and merge their runs level by level."""
+    n_rows, k, machine = prod(rows.row_shape), index.shape[-1], planner.machine
+    plan, (sizes, results) = sort.plan(n_rows, listing, k, machine.units), result_arguments(index, value)
+
+    def runs(*, is_needed: bool) -> list[View]:
+        dtypes = (*rows.keys, sort.config.position_dtype)
+        return [planner.scratch((n_rows * plan["pitch"],), t) if is_needed else index.untouched() for t in dtypes]
+
+    def named(prefix: str, views: list[View]) -> dict[str, View]:
+        return {f"{prefix}{k}": view for k, view in enumerate(views)}
+
+    new, old = runs(is_needed=plan["pieces"] > 1), runs(is_needed=plan["pieces"] > 2)
+    work = _MOVE_WORK * listing.entries * min(k.bit_length() + 1, tile_bits(sort.config))
+    rows.call_in_waves(planner, sort, {**plan, **sizes}, {"listed": listed, **results, **named("new", new)}, work)
+    merge = MergeRuns(sort.source, sort.config)
+    for level in range(tile_bits(sort.config), bits_for(listing.entries)):
+        old, new = new, old
+        work = 2 * _MOVE_WORK * min(listing.entries, k * ceil_div(listing.entries, 2 << level))  # through memory
+        merging = merge.plan(n_rows, listing.entries, k, level, rows.units(machine, work))
+        arrays = {**results, **named("old", old), **named("new", new)}
+        rows.call_in_waves(planner, merge, {**merging, **sizes}, arrays, work)

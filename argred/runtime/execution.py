@@ -1,0 +1,65 @@
+"""Run a job's plan on device arrays, or on host arrays that a back end can take as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from argred.backends.base import Backend, DeviceBackend
+from argred.errors import ArgumentError
+from argred.inputs.host import LINE_BYTES, aligned_empty, memory_behind
+from argred.runtime.plans import Job, check_fits, plan_for
+
+_WORTH_SHARING = 1 << 22  # bytes
+
+
+def run_on_device(backend: DeviceBackend, job: Job, inputs: Sequence[Any], given: Sequence[Any] = ()) -> list[Any]:
+    """Start *job* and return its results, of which the first go to the arrays *given*. Host inputs are uploaded."""
+    arrays = [
+        backend.upload(np.array(x, x.dtype.name, order="C", copy=None)) if isinstance(x, np.ndarray) else x
+        for x in (*inputs, *given)
+    ]
+    geometries, buffers = backend.use(arrays)
+    plan = plan_for(backend, job, len(inputs), geometries)
+    new = [backend.allocate(n_bytes) for n_bytes, _ in plan.results]
+    try:
+        plan.run(backend, buffers + new, may_wait=False)
+    finally:
+        backend.submit(new, given)
+    # Only now, because wrapping takes as long as the launch.
+    return [*given, *[backend.wrap(buffer, geometry) for buffer, (_, geometry) in zip(new, plan.results, strict=True)]]
+
+
+def run_on_host(backend: Backend, job: Job, inputs: Sequence[np.ndarray], given: Sequence[Any] = ()) -> list[Any]:
+    """Run *job* and return its results. They go to the dense arrays *given*, if there are any."""
+    results = list(given) or [aligned_empty(*spec) for spec in job.results]
+    if not all(x.flags.c_contiguous and x.flags.aligned and x.flags.writeable for x in results):
+        raise ArgumentError("a kernel needs its results contiguous, aligned and writable.")
+    arrays, n_inputs = [*inputs, *results], len(inputs)
+    memory = list(map(memory_behind, arrays))
+
+    def current_plan() -> Any:
+        geometries = [(x.dtype, x.shape, x.strides, offset) for x, (_, offset) in zip(arrays, memory, strict=True)]
+        return plan_for(backend, job, n_inputs, geometries)
+
+    plan = current_plan()
+    for k, (block, _) in enumerate(memory):
+        if block.nbytes >= min(_WORTH_SHARING, backend.max_bytes):
+            check_fits("one row", block.nbytes, backend.max_bytes)
+            has_room = k < n_inputs and block.nbytes + LINE_BYTES <= backend.max_bytes
+            if has_room and backend.shares_memory and k not in plan.without_offset:
+                # Intel's CPU runtime copies memory that does not start a line.
+                memory[k] = memory_behind(arrays[k], from_line_start=True)
+                plan = current_plan()
+    buffers = [backend.share(block, is_written=k >= n_inputs) for k, (block, _) in enumerate(memory)]
+    try:
+        plan.run(backend, buffers, may_wait=True)
+        for result, buffer in zip(results, buffers[n_inputs:], strict=True):
+            if result.size:
+                backend.fetch(result, buffer)
+    except BaseException:  # also Ctrl-C: the arrays must outlive the kernels
+        backend.wait()
+        raise
+    return results
