@@ -7,6 +7,7 @@ from typing import Any
 
 import loopy as lp
 import numpy as np
+import pyopencl as cl
 from constantdict import constantdict
 
 from argred.compat.callees import named_by_types
@@ -20,7 +21,9 @@ from argred.schedules.table import Machine
 from argred.sites import site_ids
 
 
-def parallelize(t_unit: lp.TranslationUnit, device: Any, sizes: Mapping[str, int] | None = None) -> lp.TranslationUnit:
+def parallelize(
+    t_unit: lp.TranslationUnit, device: cl.Device, sizes: Mapping[str, int] | None = None
+) -> lp.TranslationUnit:
     """Give the arg-reductions of *t_unit*, and the loops around them, the tuned schedule for *device*.
 
     Only loops whose iterations are proven independent are spread, and tagged loops stay as they are.
