@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import loopy as lp
 import numpy as np
-import pyopencl as cl
 from constantdict import constantdict
 
+from argred.backends import Device
 from argred.compat.callees import named_by_types
 from argred.compat.deferred import AwaitingTypes, lacks_types
 from argred.errors import ArgredError
@@ -22,7 +21,7 @@ from argred.sites import site_ids
 
 
 def parallelize(
-    t_unit: lp.TranslationUnit, device: cl.Device, sizes: Mapping[str, int] | None = None
+    t_unit: lp.TranslationUnit, device: Device, sizes: Mapping[str, int] | None = None
 ) -> lp.TranslationUnit:
     """Give the arg-reductions of *t_unit*, and the loops around them, the tuned schedule for *device*.
 
