@@ -8,7 +8,7 @@ pass over the lanes shows.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 
 import numpy as np
@@ -99,7 +99,8 @@ class Select(RowKernel):
         """Read the window at *low* into private arrays, by whole vectors if lanes can hold the operand."""
         problem, width = w.problem, self.config.tuning.lanes
         keys = [w.temporary("key", dtype, (self.window,)) for dtype in problem.dtypes.keys]
-        masks = [] if is_true(problem.site.operand.found) else [w.temporary("is_unmasked", np.int8, (self.window,))]
+        # The flags are as wide as the lanes of the screen, which spares it a conversion.
+        masks = [] if is_true(problem.site.operand.found) else [w.temporary("is_unmasked", np.int32, (self.window,))]
         if problem.by_position is None or w.is_serial:
             with w.loop("e", self.window) as e:
                 new = w.read_clamped(at, low + e)
@@ -107,14 +108,14 @@ class Select(RowKernel):
         else:
             axis = Axis(problem.along.iname, self.window // width, lambda u: low + u * width, width)
             lane_dtype = element_type(problem.dtypes.value).lane
-            tiles = Tile(w, problem, at, [axis]).evaluate(lane_dtype, np.int8, as_vectors=False)
+            tiles = Tile(w, problem, at, [axis]).evaluate(lane_dtype, np.int32, as_vectors=False)
             with w.loop("u", axis.count, "unr_hint") as u, w.lanes(width, "unr_hint") as (lane,):
                 for array, tile in zip(keys + masks, (t for t in tiles if t is not None), strict=False):
                     w.assign(array[u * width + lane], tile[u, lane])
 
         def element(e: Expr, position: Expr) -> Candidate:
             new = Candidate(tuple(key[e] for key in keys), (position,), all_of(*(truth(mask[e]) for mask in masks)))
-            return Candidate(new.keys, new.indices, w.is_admitted(new))
+            return replace(new, found=w.is_admitted(new))
 
         return element
 
@@ -126,7 +127,8 @@ class Select(RowKernel):
                 new = element(offset + e, position)
                 if w.comparator.is_plain:  # one expression, which the compiler vectorises
                     wins = w.comparator.beats(new, root, w.problem.dtypes.value, 1, 0)
-                    wins = choose(new.found, choose(root.found, wins, 1), 0)
+                    if w.may_skip:  # it does worse with nested conditionals
+                        wins = p.BitwiseAnd((p.BitwiseOr((wins, choose(root.found, 0, 1))), choose(new.found, 1, 0)))
                 else:
                     wins = w.outranks(new, root)
                 w.assign(half, p.BitwiseOr((half, w.let("hit", wins, np.uint32) << w.small("bit", e))))
