@@ -15,10 +15,11 @@ from loopy.diagnostic import ExpressionToAffineConversionError
 from loopy.isl_helpers import static_max_of_pw_aff, static_min_of_pw_aff
 from pymbolic import var
 
+from argred.compat.expressions import Expr
 from argred.errors import ArgredError
 
+#: A set of integer points, in the form that the installed loopy holds.
 Domain = Any
-Expr = Any
 SET, PARAM = isl.dim_type.set, isl.dim_type.param
 namedisl: Any = getattr(symbolic, "nisl", None)  # None with loopy 2025.2
 
@@ -246,7 +247,7 @@ def allows(assumptions: Domain, sizes: Mapping[str, int]) -> bool:
 
 def as_condition(domain: Domain) -> Expr:
     """Return an expression that is true at the domain's points."""
-    if domain.is_empty() or domain.plain_is_universe():
+    if domain.is_empty() or is_subset(universe(inames_of(domain), parameters_of(domain)), domain):
         return not domain.is_empty()
     return symbolic.set_to_cond_expr(domain.compute_divs())
 

@@ -1,6 +1,6 @@
 """Loop domains: the sets of points that a kernel's loops run over. The functions that call isl come from compat."""
 
-from __future__ import annotations
+from __future__ import annotations  # noqa: I001  (it would put each name below on a line of its own)
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,33 +12,10 @@ from pymbolic import flatten
 
 from argred.compat import isl
 from argred.compat.isl import (  # noqa: F401
-    Domain,
-    allows,
-    as_condition,
-    as_parameters,
-    bind,
-    branch,
-    constrained_parameters,
-    coupled_inames,
-    first_value,
-    fixed_parameters,
-    has_stride,
-    inames_of,
-    intersect,
-    interval,
-    is_bounded,
-    is_subset,
-    is_within,
-    lower_bound,
-    names_in_bounds,
-    no_assumptions,
-    parameters_of,
-    project_out,
-    rename,
-    universe,
-    upper_bound,
-    with_parameters,
-)
+    Domain, allows, as_condition, as_parameters, bind, branch, constrained_parameters, coupled_inames, first_value,
+    fixed_parameters, has_stride, inames_of, intersect, interval, is_bounded, is_subset, is_within, lower_bound,
+    names_in_bounds, no_assumptions, parameters_of, project_out, rename, universe, upper_bound, with_parameters,
+)  # fmt: skip
 from argred.ir.expressions import Expr, all_of, dependencies, maximum, minimum, substitute
 
 
