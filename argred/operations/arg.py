@@ -141,7 +141,7 @@ def _overlap(a: DeviceArray, b: DeviceArray) -> bool:
 
 @dataclass(frozen=True)
 class Merge:
-    """Combines results for the same rows, stacked along the first axis, into the first. It has no others."""
+    """Combines results for the same rows, stacked along the first axis, into the first of them."""
 
     spec: ReductionSpec
     results = ()

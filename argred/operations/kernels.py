@@ -17,10 +17,10 @@ from argred.compat.targets import with_extended_target
 from argred.dtypes import check_value_dtype, element_type
 from argred.errors import DtypeError
 from argred.inputs.description import Mask
-from argred.inputs.views import Shape, View
+from argred.inputs.views import View
 from argred.orders import Order, key_count
 from argred.passes.creation import make_kernel
-from argred.runtime.plans import ArraySpec, Planner
+from argred.runtime.plans import Planner
 from argred.schedules.family.base import typed_problem
 
 
@@ -134,10 +134,19 @@ class RowReduction:
 
 
 @dataclass(frozen=True)
-class _TakeKernel:
+class Take:
+    """Picks from each row of an array the elements at some indices. An index of -1 gives *filler*."""
+
     dtype: np.dtype
-    n_axes: int
-    filler: Any
+    n_axes: int  # that count the rows
+    filler: Any = np.False_  # which is 0 in every dtype
+
+    results = ()
+
+    def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
+        (array, index), (*rows, length) = inputs, inputs[1].shape
+        sizes = {**{f"n{k}": n for k, n in enumerate(rows)}, "length": length, "source_length": array.shape[-1]}
+        planner.call(self, sizes, {"a": array, "index": index, "value": results[0]})
 
     def make(self, target: Any) -> lp.TranslationUnit:
         domains, shape, here = _row_loops(self.n_axes)
@@ -149,25 +158,6 @@ class _TakeKernel:
         ]
         value = p.If(parse(f"index[{here}] < 0"), self.filler, parse(f"a[{here.removesuffix('j')}index[{here}]]"))
         return plain_kernel("take", target, domains, [lp.Assignment(parse(f"value[{here}]"), value)], args)
-
-
-@dataclass(frozen=True)
-class Take:
-    """Picks from each row of an array the elements at some indices. An index of -1 gives *filler*."""
-
-    shape: Shape  # of the indices
-    dtype: np.dtype
-    filler: Any = np.False_  # which is 0 in every dtype
-
-    @property
-    def results(self) -> list[ArraySpec]:
-        return [(self.shape, self.dtype)]
-
-    def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
-        (array, index), (*rows, length) = inputs, self.shape
-        sizes = {**{f"n{k}": n for k, n in enumerate(rows)}, "length": length, "source_length": array.shape[-1]}
-        arrays = {"a": array, "index": index, "value": results[0]}
-        planner.call(_TakeKernel(self.dtype, len(rows), self.filler), sizes, arrays)
 
 
 def _row_loops(n_axes: int) -> tuple[list[str], str, str]:

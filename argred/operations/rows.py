@@ -97,7 +97,7 @@ def take_values(planner: Planner, spec: ReductionSpec, inputs: list[View], index
     """Fill *values* with the elements of each operand that *index* names."""
     for operand, value in zip(inputs, values, strict=False):
         filler = np.False_ if spec.order else Comparator.named(spec.function, spec.ties).worst(operand.dtype)
-        Take(index.shape, operand.dtype, filler).plan(planner, [operand, index], [value])
+        Take(operand.dtype, len(index.shape) - 1, filler).plan(planner, [operand, index], [value])
 
 
 @dataclass(frozen=True)

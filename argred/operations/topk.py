@@ -92,7 +92,7 @@ def merge_best_k(host: Host, spec: ReductionSpec, partials: Sequence[Arrays], k:
         return host.run(TopK("topk", spec, index.shape, (1,), True, min(count, index.shape[1])), arrays)
 
     def taken(array: np.ndarray, places: np.ndarray, filler: Any = np.False_) -> np.ndarray:
-        return host.run(Take(places.shape, array.dtype, filler), [array, places])[0]
+        return host.run(Take(array.dtype, 1, filler), [array, places], [np.empty(places.shape, array.dtype)])[0]
 
     if any((a[0].max(1) > b[0].min(1)).any() for a, b in pairwise(lists)):  # the parts interleave
         places, index = best(ReductionSpec("argmin", "first", (INDEX,)), [index], index.shape[1])

@@ -28,7 +28,8 @@ class Job(Protocol):
     def __hash__(self) -> int: ...
 
     @property
-    def results(self) -> Sequence[ArraySpec]: ...
+    def results(self) -> Sequence[ArraySpec]:
+        """The arrays that it fills. A job whose caller always brings those lists none."""
 
     def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
         """Tell *planner* the kernels that fill *results*, which are not empty."""
