@@ -73,15 +73,15 @@ def _make_step(comparator: Comparator, dtypes: Candidate, target: Any, index_dty
     state = lp.KernelState.INITIAL if comparator.less else lp.KernelState.CALLS_RESOLVED
     b = Builder(empty_kernel("_".join(words), args, target=target, index_dtype=index_dtype, state=state))
     if verdict:
-        b.assign(new_wins, comparator.verdict(new, best, dtypes, _EmittingJudge(b, comparator)))
+        b.assign(new_wins, comparator.verdict(new, best, dtypes, _BuilderEmitter(b, comparator)))
     else:
         keep_winner(b, comparator, dtypes, out, best, new, ascending=kind == "next", eager=kind == "next")
     return step_callable(b.finish(), comparator.less.callee if comparator.less else None)
 
 
 @dataclass(frozen=True)
-class _EmittingJudge:
-    """A :class:`~argred.ordering.Judge` that appends its statements to a builder."""
+class _BuilderEmitter:
+    """An :class:`~argred.ordering.Emitter` that appends its statements to a builder."""
 
     b: Builder
     comparator: Comparator
@@ -114,7 +114,7 @@ def keep_winner(
     eager: bool = False,
 ) -> None:
     """Emit ``out = new if new wins else best``."""
-    condition = comparator.replaces(new, best, dtypes, _EmittingJudge(b, comparator), ascending=ascending, eager=eager)
+    condition = comparator.replaces(new, best, dtypes, _BuilderEmitter(b, comparator), ascending=ascending, eager=eager)
     wins = b.let("wins", condition, np.bool_)
     for target, yes, no in zip(out.fields[:-1], new.fields, best.fields, strict=False):
         b.assign(target, p.If(wins, yes, no))

@@ -38,7 +38,7 @@ class Candidate:
 
     @property
     def value(self) -> Any:
-        """The first key. Only a user's ordering has more."""
+        """The first key, which is the only one unless the user gives an order."""
         return self.keys[0]
 
     @property
@@ -65,7 +65,10 @@ class LessKernel:
 
 @dataclass(frozen=True)
 class Comparator:
-    """The keys are compared one after the other, and the last ones together by *less*."""
+    """The rules of one reduction: its direction, its treatment of NaN and of ties, and what it compares.
+
+    The keys are compared one after the other, and the last ones together by the user's kernel *less*.
+    """
 
     largest: bool
     skip_nan: bool
@@ -120,7 +123,14 @@ class Comparator:
         return choose(is_later, as_later, self.displaces(b.value, a.value, dtype, no, yes))
 
     def replaces(
-        self, new: Candidate, best: Candidate, dtypes: Candidate, judge: Judge, *, ascending: bool, eager: bool = False
+        self,
+        new: Candidate,
+        best: Candidate,
+        dtypes: Candidate,
+        emitter: Emitter,
+        *,
+        ascending: bool,
+        eager: bool = False,
     ) -> Expr:
         """The condition for *new* to take the place of *best*. Either may be empty.
 
@@ -129,30 +139,30 @@ class Comparator:
         """
         admitted = all_of(new.found, *map(self.admits, new.keys, dtypes.keys))
         if not self.is_plain:  # one integer sums the keys up, and the plain rules take it from there
-            lead = self._lead(new, best, dtypes, judge, all_of(admitted, best.found))
+            lead = self._lead(new, best, dtypes, emitter, all_of(admitted, best.found))
             new, best = Candidate((lead,), new.indices, admitted), Candidate((0,), best.indices, best.found)
             scores = Candidate((np.dtype(np.int32),), dtypes.indices, dtypes.found)
-            return Comparator(True, False, self.last_tie).replaces(new, best, scores, judge, ascending=ascending)
+            return Comparator(True, False, self.last_tie).replaces(new, best, scores, emitter, ascending=ascending)
         if ascending:
             wins = self.displaces(new.value, best.value, dtypes.value, True, False)
         else:
             wins = self.beats(new, best, dtypes.value, True, False)
-        return all_of(admitted, choose(best.found, judge.flag(wins) if eager else wins, True))
+        return all_of(admitted, choose(best.found, emitter.flag(wins) if eager else wins, True))
 
-    def verdict(self, a: Candidate, b: Candidate, dtypes: Candidate, judge: Judge) -> Expr:
+    def verdict(self, a: Candidate, b: Candidate, dtypes: Candidate, emitter: Emitter) -> Expr:
         """1 if *a* beats *b*, else 0. Both must be real candidates.
 
         In a sort, no branch on the outcome can be predicted. One on whether two numbers differ can.
         """
         a, b = replace(a, found=True), replace(b, found=True)
-        in_full = choose(self.replaces(a, b, dtypes, judge, ascending=False), 1, 0)
+        in_full = choose(self.replaces(a, b, dtypes, emitter, ascending=False), 1, 0)
         if not self.is_plain:
             return in_full
         numbers = replace(self, skip_nan=True)
         ahead, behind = (numbers.better(x.value, y.value, dtypes.value, True, False) for x, y in [(a, b), (b, a)])
         return choose(p.LogicalOr((ahead, behind)), choose(ahead, 1, 0), in_full)
 
-    def _lead(self, a: Candidate, b: Candidate, dtypes: Candidate, judge: Judge, are_real: Expr) -> Expr:
+    def _lead(self, a: Candidate, b: Candidate, dtypes: Candidate, emitter: Emitter, are_real: Expr) -> Expr:
         """A variable that is positive if the keys of *a* are better, and negative if they are worse."""
         lead, split = 0, self.n_keys - (self.less.arity if self.less else 0)
         if self.less:
@@ -160,12 +170,12 @@ class Comparator:
             # makes one that is written with <= as good as one with <.
             x, y = (list(map(_in_64_bits, keys[split:], dtypes.keys[split:])) for keys in (a.keys, b.keys))
             x_is_number, y_is_number = (all_of(*map(_is_number, keys, dtypes.keys[split:])) for keys in (x, y))
-            below, above = (judge.ask(all_of(are_real, x_is_number, y_is_number), *pair) for pair in [(x, y), (y, x)])
+            below, above = (emitter.ask(all_of(are_real, x_is_number, y_is_number), *pair) for pair in [(x, y), (y, x)])
             lead = above - below if self.largest else below - above
-            lead = judge.name(choose(x_is_number, choose(y_is_number, lead, -1), choose(y_is_number, 1, 0)))
+            lead = emitter.name(choose(x_is_number, choose(y_is_number, lead, -1), choose(y_is_number, 1, 0)))
         # Each key's outcome gets a name, or the next key would hold four copies of its expression.
         for first, second, dtype in list(zip(a.keys, b.keys, dtypes.keys, strict=True))[:split][::-1]:
-            lead = judge.name(self.better(first, second, dtype, 1, self.better(second, first, dtype, -1, lead)))
+            lead = emitter.name(self.better(first, second, dtype, 1, self.better(second, first, dtype, -1, lead)))
         return lead
 
     def worst(self, dtype: np.dtype) -> Expr:
@@ -181,8 +191,8 @@ class Comparator:
         return Candidate(keys, indices, np.False_)
 
 
-class Judge(Protocol):
-    """Emits the statements that an ordering needs ahead of its condition."""
+class Emitter(Protocol):
+    """Emits the statements that a comparator needs ahead of its condition."""
 
     def name(self, score: Expr) -> Expr:
         """A variable that holds this integer."""

@@ -1,16 +1,23 @@
 """Generated source reads as if written by hand, and computes the bits that loopy's own source does."""
 
 import re
+from dataclasses import replace
+from itertools import combinations
 
 import loopy as lp
 import numpy as np
 import pytest
-from support import ROOT, run
+from support import CPU, GPU, ROOT, run
 
 import argred
+from argred.compat.c_functions import source_and_arguments
 from argred.compat.targets import with_extended_target
+from argred.passes.inlining import to_step_form
+from argred.schedules import schedule_typed
+from argred.schedules.table import Machine
 from argred.schedules.writer import LANEWISE
 
+ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"
 GOLDEN = sorted(path for path in (ROOT / "tests" / "golden").rglob("*") if path.is_file())
 every_file = pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.name)
 
@@ -57,6 +64,19 @@ def test_every_argument_is_used(path):
 def test_no_size_is_passed_twice(path):
     for arguments in re.findall(r"(?m)^ +argred_argmin\((.*)\);$", path.read_text()):
         assert len(set(arguments.split(", "))) == len(arguments.split(", "))
+
+
+@pytest.mark.parametrize("device", [CPU, GPU], ids=["cpu", "gpu"])
+def test_no_two_sizes_that_the_host_computes_are_always_equal(device):
+    args = [lp.GlobalArg("a", np.float32, shape="n,m", strides="pitch,1"), lp.ValueArg("n,m,pitch", np.int64), ...]
+    knl = argred.make_kernel(ROWS, "v[i], ix[i] = argmin(j, a[i,j], j)", args, name="rows", index_dtype=np.int64)
+    t_unit, (grid,) = schedule_typed(to_step_form(knl), "rows", replace(Machine.of(device), units=128), None)
+    samples = [{"n": n, "m": m, "pitch": m + 3} for n in (1, 3, 40, 1000, 10**6) for m in (5, 1000, 10**7, 2**31)]
+    for values in samples:
+        grid.add_to(values)
+    for names in source_and_arguments(lp.linearize(lp.preprocess_kernel(t_unit)))[1].values():
+        sizes = {name: tuple(values[name] for values in samples) for name in names if name in samples[0]}
+        assert [(a, b) for a, b in combinations(sizes, 2) if sizes[a] == sizes[b]] == []
 
 
 @every_file

@@ -22,7 +22,7 @@ from argred.schedules.nests import Nest, find_nests
 from argred.schedules.pairs import pairs_schedule
 from argred.schedules.preparation import prepare
 from argred.schedules.problem import Problem
-from argred.schedules.stages import Grid, Schedule, Shape, Task
+from argred.schedules.stages import Grid, NestShape, Schedule, Task
 from argred.schedules.table import Machine
 from argred.schedules.writer import Writer
 from argred.sites import ReductionSite, site_ids
@@ -34,7 +34,7 @@ _UNKNOWN_TERMS = 64  # stands for the length of a sum for which there is no hint
 class GridArguments:
     """Computes a nest's grid and the sizes that follow from it, for a kernel that takes those as arguments."""
 
-    def __init__(self, schedule: Schedule, shape: Shape, grid: Grid, formulas: Mapping[str, Expr]) -> None:
+    def __init__(self, schedule: Schedule, shape: NestShape, grid: Grid, formulas: Mapping[str, Expr]) -> None:
         self._schedule, self._shape, self._grid = schedule, Formulas(*shape), [size.name for size in grid]
         # A formula may read earlier ones, so they run in rounds. Few rounds are quicker than many.
         rounds: defaultdict[int, dict[str, Expr]] = defaultdict(dict)
@@ -46,7 +46,7 @@ class GridArguments:
 
     def add_to(self, values: dict[str, int]) -> None:
         """Add the arguments to *values*, which has the sizes of the problem."""
-        values.update(zip(self._grid, self._schedule.grid(Shape(*self._shape(values))), strict=True))
+        values.update(zip(self._grid, self._schedule.grid(NestShape(*self._shape(values))), strict=True))
         for names, formulas in self._rounds:
             values.update(zip(names, formulas(values), strict=True))
 
@@ -56,18 +56,18 @@ def apply_schedule(
 ) -> tuple[lp.TranslationUnit, list[GridArguments]]:
     """Schedule the kernel *name*, which is typed and in the step form.
 
-    If *sizes* is *None*, the grids become arguments, which the returned launches compute.
+    If *sizes* is *None*, the grids become arguments, which the returned objects compute.
     """
     kernel, callables = t_unit[name], t_unit.callables_table
-    launches: list[GridArguments] = []
+    grids: list[GridArguments] = []
     serial = site_ids(kernel)
     if not any(map(has_own_grid, kernels_of(t_unit))):
-        kernel, callables, launches, serial = _spread(prepare(kernel, callables), callables, machine, sizes)
+        kernel, callables, grids, serial = _spread(prepare(kernel, callables), callables, machine, sizes)
     if machine.kind == "cpu":
         kernel, callables = _fill_lanes(kernel, callables, machine, serial)
     # loopy announces that vector loops need its older scheduler.
     kernel = kernel.copy(silenced_warnings=frozenset([*kernel.silenced_warnings, "v1_scheduler_fallback"]))
-    return t_unit.copy(callables_table=callables).with_kernel(kernel), launches
+    return t_unit.copy(callables_table=callables).with_kernel(kernel), grids
 
 
 def has_own_grid(kernel: lp.LoopKernel) -> bool:
@@ -105,7 +105,7 @@ def _spread(
     nests = find_nests(kernel) if tasks else nests
     kernel = _place_temporaries(kernel, nests)
     w = Writer(kernel, callables)
-    launches, serial = [], []
+    grids, serial = [], []
     for nest in nests:
         if nest is not nests[0]:
             w.global_barrier()
@@ -116,7 +116,7 @@ def _spread(
             serial += [insn.id for insn in w.instructions[first:]]
             continue
         schedule = _pick_schedule(task, machine, sizes or {})
-        typical = Shape(*(evaluate(size, sizes or {}) for size in task.shape))
+        typical = NestShape(*(evaluate(size, sizes or {}) for size in task.shape))
         if not task.problem.is_uniform:
             typical = typical._replace(segments=1, length=_RAGGED_LENGTH)
         grid = schedule.grid(typical)
@@ -126,12 +126,12 @@ def _spread(
         schedule.emit(w, task, typical, grid)
         if sizes is None:
             formulas = {n: e for n, (_, e) in w.arguments.items() if n not in earlier and e is not None}
-            launches.append(GridArguments(schedule, typical, grid, formulas))
-    return w.replace_body(frozenset().union(*(nest.private for nest in nests))), w.callables, launches, serial
+            grids.append(GridArguments(schedule, typical, grid, formulas))
+    return w.replace_body(frozenset().union(*(nest.private for nest in nests))), w.callables, grids, serial
 
 
 def _place_temporaries(kernel: lp.LoopKernel, nests: Sequence[Nest]) -> lp.LoopKernel:
-    """What passes from one nest or one row to another lives in global memory."""
+    """Put the temporaries that pass from one nest or one row to another into global memory."""
     private = frozenset().union(*(nest.private for nest in nests))
     placed = {
         name: tv.copy(address_space=lp.AddressSpace.PRIVATE if name in private else lp.AddressSpace.GLOBAL)

@@ -21,7 +21,7 @@ _FEW_ROWS = 4  # with fewer, the copy costs more than it saves
 
 
 def block_size(machine: Machine) -> int:
-    """Candidates in a block: a CPU's widest vector, or a GPU's cache line."""
+    """The number of candidates in a block, which fill a CPU's widest vector, or a GPU's cache line."""
     return 16 if machine.kind == "cpu" else 32
 
 
@@ -81,7 +81,7 @@ def read_through_blocks(kernel: lp.LoopKernel, problem: Problem, machine: Machin
 
 
 def _copy_into_blocks(b: Builder, problem: Problem, read: p.Subscript, iname: str, machine: Machine) -> Expr:
-    """Returns the read that takes the place of *read*."""
+    """Emit the copy of one stream, and return the read that takes the place of *read*."""
     name, size, length = read.aggregate.name, block_size(machine), plain_span(problem, iname).length
     terms = sorted(dependencies(read) & problem.kernel.all_inames() - {iname})
     shape = ((length + size - 1) // size, *(plain_span(problem, k).length for k in terms), size)

@@ -14,7 +14,7 @@ from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.problem import Problem
-from argred.schedules.stages import Grid, Let, Results, RowTile, Schedule, Shape, Task
+from argred.schedules.stages import Destination, Grid, Let, NestShape, RowTile, Schedule, Task
 from argred.schedules.tracker import Tracker
 from argred.schedules.writer import LANEWISE, Bindings, Writer, items
 
@@ -22,7 +22,7 @@ _MAX_STEPS = 1 << 24  # in a block, so that an offset in it has 32 bits
 
 
 class Share(NamedTuple):
-    """One part of a row: a run of segments, and a run of offsets in each."""
+    """The candidates in one part of a row: a run of segments, and *count* offsets from *first* on in each."""
 
     first_segment: Expr
     segments: Expr
@@ -31,7 +31,9 @@ class Share(NamedTuple):
 
 
 class CpuSchedule(Schedule):
-    def goes_across(self, shape: Shape, typical: Shape) -> Expr:
+    """Each core takes consecutive rows, or a part of them, and fills its lanes along a row or across several."""
+
+    def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
         """Do the lanes hold neighbouring rows, and not neighbours in one row?"""
         if not self.side_by_side:
             return False
@@ -39,10 +41,10 @@ class CpuSchedule(Schedule):
         fills_lanes = [less(self.tuning.lanes - 1, size.inner) for size in (typical, shape)]
         return all_of(suits, *dict.fromkeys(fills_lanes))
 
-    def count_tiles(self, shape: Shape, across: Expr) -> Expr:
+    def count_tiles(self, shape: NestShape, across: Expr) -> Expr:
         return product(shape.outer, choose(across, ceil_div(shape.inner, self.tuning.tile_rows), shape.inner))
 
-    def count_parts(self, shape: Shape, typical: Shape, groups: Expr, let: Let) -> Expr:
+    def count_parts(self, shape: NestShape, typical: NestShape, groups: Expr, let: Let) -> Expr:
         across = self.goes_across(shape, typical)
         tiles = let("tiles", self.count_tiles(shape, across))
         to_fill = let("to_fill", quotient(groups, maximum(tiles, 1)))
@@ -55,43 +57,38 @@ class CpuSchedule(Schedule):
 
     @contextmanager
     def each_row(self, w: Writer, rows: Expr, groups: Expr) -> Iterator[Expr]:
-        with (
-            w.hardware("group", groups, "g.0") as group,
-            w.my_block("row", w.size("rows", rows), group, groups) as row,
-        ):
+        with w.hardware("group", groups, "g.0") as group, w.my_block("row", rows, group, groups) as row:
             yield row
 
-    def reduce_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate | None) -> None:
+    def reduce_parts(self, w: Writer, task: Task, typical: NestShape, grid: Grid, partials: Candidate | None) -> None:
         with w.hardware("group", grid.groups, "g.0") as group:
             shape, typical = self.measure(w, task, typical)
-            results = Results(task, partials, self.parts(shape, typical, grid, w.size))
+            problem, parts = task.problem, self.parts(shape, typical, grid, w.size)
+            destination = Destination(task, partials, parts)
             across = self.goes_across(shape, typical)
-            # The groups form a grid too: crews share out the parts, and a crew's members the rows.
-            crews = w.size("crews", minimum(results.parts, grid.groups))
-            members = w.size("members", quotient(grid.groups, crews))
-            crew = 0 if is_known(crews) and crews == 1 else w.size("crew", quotient(group, members))
-            member = w.size("member", group - product(crew, members))
-            with w.my_block("part", results.parts, crew, crews) as part:
-                share = self.share_of(w, task.problem, part, results.parts) if task.problem.is_uniform else None
+            # The groups form a rectangle: one of its axes shares out the parts, and the other the rows.
+            part_groups = w.size("part_groups", minimum(parts, grid.groups))
+            row_groups = w.size("row_groups", quotient(grid.groups, part_groups))
+            is_flat = is_known(part_groups) and part_groups == 1
+            part_group = 0 if is_flat else w.size("part_group", quotient(group, row_groups))
+            row_group = w.size("row_group", group - product(part_group, row_groups))
+            with w.my_block("part", parts, part_group, part_groups) as part:
+                share = self.share_of(w, problem, {}, part, parts) if problem.is_uniform else None
                 if across is not False and share is not None:
-                    with (
-                        w.when(across, "across"),
-                        w.my_block("tile", w.size("tiles", self.count_tiles(shape, True)), member, members) as tile,
-                    ):
-                        self._across(w, results, shape, tile, part, share)
+                    tiles = self.count_tiles(shape, True)
+                    with w.when(across, "across"), w.my_block("tile", tiles, row_group, row_groups) as tile:
+                        rows, first = destination.open_tile(w, shape, tile, self.tuning.tile_rows)
+                        self.reduce_tile(w, problem, rows, share)
+                        destination.deliver_tile(w, rows, first, part)
                 if across is not True:
-                    with (
-                        w.when(across is False or negate(across), "along"),
-                        w.my_block("row", w.size("rows", shape.rows), member, members) as row,
-                    ):
-                        best = task.problem.start(w)
+                    is_along = across is False or negate(across)
+                    with w.when(is_along, "along"), w.my_block("row", shape.rows, row_group, row_groups) as row:
+                        best = problem.start(w)
                         with task.enter_row(w, row) as at:
-                            self.along(
-                                w, task.problem, at, best, share or _share(w, task.problem, at, part, results.parts)
-                            )
-                        results.deliver(w, row, part, best, {span.iname: at[span.iname] for span in task.rows})
+                            self.along(w, problem, at, best, share or self.share_of(w, problem, at, part, parts))
+                        destination.deliver(w, row, part, best, {span.iname: at[span.iname] for span in task.rows})
 
-    def merge_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate) -> None:
+    def merge_parts(self, w: Writer, task: Task, typical: NestShape, grid: Grid, partials: Candidate) -> None:
         with w.hardware("group", grid.merge_groups, "g.0") as group:
             shape, typical = self.measure(w, task, typical)
             parts = self.parts(shape, typical, grid, w.size)
@@ -102,13 +99,22 @@ class CpuSchedule(Schedule):
                     task.problem.keep_better(w, best, items(partials, row * parts + part))
                 task.finish_row(w, w.point(task.rows, row, {}), best)
 
-    def share_of(self, w: Writer, problem: Problem, part: Expr, parts: Expr) -> Share:
-        return _share(w, problem, {}, part, parts)
+    def share_of(self, w: Writer, problem: Problem, at: Bindings, part: Expr, parts: Expr) -> Share:
+        """The candidates of one part. A row is cut between its segments first, and then within them."""
+        length = w.size("length", substitute(problem.along.length, at))
+        if not problem.segments:
+            return Share(0, 1, *w.block_of("offset", length, part, parts))
+        segments = w.size("segments", substitute(problem.n_segments, at))
+        cuts = w.size("cuts", maximum(quotient(parts, maximum(segments, 1)), 1))  # of each segment
+        run, runs = w.size("run", quotient(part, cuts)), w.size("runs", quotient(parts, cuts))
+        return Share(
+            *w.block_of("segment", segments, run, runs), *w.block_of("offset", length, part - run * cuts, cuts)
+        )
 
     def whole_row(self, w: Writer, problem: Problem) -> Candidate:
-        """Reduce in place, for loops that are not spread."""
+        """Reduce a whole row in the current work-item, for a nest whose loops are not spread."""
         best = problem.start(w)
-        self.along(w, problem, {}, best, _share(w, problem, {}, 0, 1))
+        self.along(w, problem, {}, best, self.share_of(w, problem, {}, 0, 1))
         return best
 
     def along(self, w: Writer, problem: Problem, at: Bindings, best: Candidate, share: Share) -> None:
@@ -149,11 +155,6 @@ class CpuSchedule(Schedule):
                     value, offset = tracker.fold((), last)
                     problem.accept(w, best, at, start + offset, value, tracker.holds(offset))
 
-    def _across(self, w: Writer, results: Results, shape: Shape, tile: Expr, part: Expr, share: Share) -> None:
-        rows, first = results.open_tile(w, shape, tile, self.tuning.tile_rows)
-        self.reduce_tile(w, results.task.problem, rows, share)
-        results.deliver_tile(w, rows, first, part)
-
     def reduce_tile(self, w: Writer, problem: Problem, rows: RowTile, share: Share) -> None:
         """Reduce a part of a tile of rows, with one row in each lane."""
         width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
@@ -184,26 +185,13 @@ class CpuSchedule(Schedule):
 
 def _unpack(w: Writer, tracker: Tracker, n_vectors: Expr, size: int) -> tuple[Expr, Expr]:
     """Copy the lanes into plain arrays, which a variable can index."""
-    values, tickets = (
-        w.temporary("row_value", tracker.dtype, (size,)),
-        w.temporary("row_ticket", tracker.ticket_dtype, (size,)),
-    )
+    values = w.temporary("row_value", tracker.dtype, (size,))
+    tickets = w.temporary("row_ticket", tracker.ticket_dtype, (size,))
     with w.loop("v", n_vectors) as v:
         for target, source in ((values, tracker.values), (tickets, tracker.tickets)):
             with w.lanes(tracker.width, LANEWISE) as (lane,):
                 w.assign(target[v * tracker.width + lane], source[v, lane])
     return values, tickets
-
-
-def _share(w: Writer, problem: Problem, at: Bindings, part: Expr, parts: Expr) -> Share:
-    length = w.size("length", substitute(problem.along.length, at))
-    if not problem.segments:
-        return Share(0, 1, *w.block_of("offset", length, part, parts))
-    segments = w.size("segments", substitute(problem.n_segments, at))
-    cuts = w.size("cuts", maximum(quotient(parts, maximum(segments, 1)), 1))
-    crew = w.size("crew", quotient(part, cuts))
-    crews = w.size("crews", quotient(parts, cuts))
-    return Share(*w.block_of("segment", segments, crew, crews), *w.block_of("offset", length, part - crew * cuts, cuts))
 
 
 @contextmanager

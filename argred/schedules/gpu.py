@@ -16,7 +16,7 @@ from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, log2_ceil, product, quotient, shift_left, shift_right
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.problem import Problem
-from argred.schedules.stages import Grid, Let, Results, Schedule, Shape, Task
+from argred.schedules.stages import Destination, Grid, Let, NestShape, Schedule, Task
 from argred.schedules.teams import Team, work_items
 from argred.schedules.tracker import Tracker, widened
 from argred.schedules.writer import ROLLED, Bindings, Writer, items
@@ -26,34 +26,36 @@ _LINE_BYTES = 128
 PIECE = 1 << 30  # the longest range that 32-bit offsets cover, with room to overshoot
 
 
-class Post(NamedTuple):
-    """A work-item is *worker* among the *workers* of all parts of a row. There are *jobs* rows."""
+class Role(NamedTuple):
+    """What one work-item does: it is in *team*, which has one *part* of each of its rows."""
 
     team: Team
     part: Expr
-    worker: Expr
+    worker: Expr  # its number among the *workers* of all parts of a row
     workers: Expr
-    jobs: Expr
+    jobs: Expr  # the rows, or the tiles of rows, that all teams share out
 
 
-class Walk(NamedTuple):
-    """How the workers of one row cover it. *lanes* of them go side by side through each piece of a segment."""
+class RowWalk(NamedTuple):
+    """How the workers of one row cover it. Each segment is cut into *pieces* that 32-bit offsets can span."""
 
-    lanes: Expr
-    crews: Expr  # sets of that many workers, which take turns on the segments
+    abreast: Expr  # the workers that go through one segment side by side
+    segments_at_once: Expr
     length: Expr
     pieces: Expr
     piece_length: Expr
-    steps: Expr
+    steps: Expr  # of the hot loop, in each piece
 
 
 class GpuSchedule(Schedule):
+    """Each work-group holds one or more teams, which take turns on the rows."""
+
     @property
     def group_bits(self) -> int:
         return self.tuning.group_size.bit_length() - 1
 
-    def team_bits(self, typical: Shape, let: Let) -> Expr:
-        """How many work-items share a row, as a power of two."""
+    def team_bits(self, typical: NestShape, let: Let) -> Expr:
+        """The base-2 logarithm of the number of work-items in a team."""
         tuning, size = self.tuning, self.tuning.group_size
         row_bytes = let("row_bytes", product(typical.candidates, self.element_bytes))
         by_work = let("by_work", quotient(row_bytes, tuning.worker_bytes))
@@ -66,11 +68,11 @@ class GpuSchedule(Schedule):
             bits = let("team_bits", minimum(bits, most))
         return bits
 
-    def jobs(self, shape: Shape) -> Shape:
-        """The shape whose rows are what a team takes at once."""
+    def jobs(self, shape: NestShape) -> NestShape:
+        """*shape* with a job in the place of each row. A job is what a team takes at once, which here is one row."""
         return shape
 
-    def count_parts(self, shape: Shape, typical: Shape, groups: Expr, let: Let) -> Expr:
+    def count_parts(self, shape: NestShape, typical: NestShape, groups: Expr, let: Let) -> Expr:
         shape, bits = self.jobs(shape), self.team_bits(self.jobs(typical), let)
         tiles = let("tiles", _count_tiles(shape.rows, self.group_bits - bits))
         row_bytes = let("row_bytes", product(shape.candidates, self.element_bytes))
@@ -87,7 +89,7 @@ class GpuSchedule(Schedule):
             with w.interleaved("row", w.size("rows", rows), worker, groups * size) as row:
                 yield row
 
-    def reduce_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate | None) -> None:
+    def reduce_parts(self, w: Writer, task: Task, typical: NestShape, grid: Grid, partials: Candidate | None) -> None:
         with work_items(w, grid.groups, self.tuning.group_size) as (group, item):
             shape, typical = self.measure(w, task, typical)
             parts = w.small("parts", self.parts(shape, typical, grid, w.size))
@@ -96,26 +98,27 @@ class GpuSchedule(Schedule):
             )
             rows, workers = w.size("rows", self.jobs(shape).rows), w.small("workers", shift_left(parts, team.bits))
             # Rows are cut into parts only if there is a group for each part of each tile.
-            crew = w.small("crew", choose(less(1, parts), _count_tiles(rows, team.row_bits), grid.groups))
-            part = 0 if is_known(parts) and parts == 1 else w.small("part", quotient(group, maximum(crew, 1), 32))
+            part_groups = w.small("part_groups", choose(less(1, parts), _count_tiles(rows, team.row_bits), grid.groups))
+            is_whole = is_known(parts) and parts == 1
+            part = 0 if is_whole else w.small("part", quotient(group, maximum(part_groups, 1), 32))
             worker = w.small("worker", shift_left(part, team.bits) + team.worker)
-            jobs = _each_row(w, team, rows, group - product(part, crew), crew, less(part, parts))
-            self.run_jobs(w, Results(task, partials, parts), shape, Post(team, part, worker, workers, rows), jobs)
+            jobs = _each_row(w, team, rows, group - product(part, part_groups), part_groups, less(part, parts))
+            self.run_jobs(w, Destination(task, partials, parts), shape, Role(team, part, worker, workers, rows), jobs)
 
     def run_jobs(
-        self, w: Writer, results: Results, shape: Shape, post: Post, jobs: AbstractContextManager[Expr]
+        self, w: Writer, destination: Destination, shape: NestShape, role: Role, jobs: AbstractContextManager[Expr]
     ) -> None:
-        task, problem = results.task, results.task.problem
-        walk = self._plan_walk(w, problem, {}, post.workers) if problem.is_uniform else None
+        task, problem = destination.task, destination.task.problem
+        walk = self._plan_walk(w, problem, {}, role.workers) if problem.is_uniform else None
         with jobs as row:
             best = problem.start(w)
-            with w.when(less(row, post.jobs), "has_row"), task.enter_row(w, row) as at:
-                self._walk(w, problem, at, best, walk or self._plan_walk(w, problem, at, post.workers), post.worker)
-            post.team.combine(w, problem, best)
-            with w.when(all_of(less(row, post.jobs), less(post.team.worker, 1)), "is_leader"):
-                results.deliver(w, row, post.part, best)
+            with w.when(less(row, role.jobs), "has_row"), task.enter_row(w, row) as at:
+                self._walk(w, problem, at, best, walk or self._plan_walk(w, problem, at, role.workers), role.worker)
+            role.team.combine(w, problem, best)
+            with w.when(all_of(less(row, role.jobs), less(role.team.worker, 1)), "is_leader"):
+                destination.deliver(w, row, role.part, best)
 
-    def merge_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate) -> None:
+    def merge_parts(self, w: Writer, task: Task, typical: NestShape, grid: Grid, partials: Candidate) -> None:
         problem = task.problem
         with work_items(w, grid.merge_groups, self.tuning.group_size) as (group, item):
             shape, typical = self.measure(w, task, typical)
@@ -145,21 +148,21 @@ class GpuSchedule(Schedule):
         sizes = [problem.element_dtype(stream).itemsize for stream in self._wide_streams(problem)]
         return min(self.tuning.lanes, LOAD_BYTES // max(sizes)) if sizes else 1
 
-    def _plan_walk(self, w: Writer, problem: Problem, at: Bindings, workers: Expr) -> Walk:
+    def _plan_walk(self, w: Writer, problem: Problem, at: Bindings, workers: Expr) -> RowWalk:
         chunk = self._width(problem) * self.tuning.unroll
         length = w.size("length", substitute(problem.along.length, at))
-        lanes = crews = workers
+        abreast = at_once = workers
         if problem.segments:
-            lanes = w.small("lanes", clamp(w.size("chunks", ceil_div(length, chunk)), 1, workers))
-            crews = w.small("crews", quotient(workers, lanes, 32))
+            abreast = w.small("abreast", clamp(w.size("chunks", ceil_div(length, chunk)), 1, workers))
+            at_once = w.small("segments_at_once", quotient(workers, abreast, 32))
         pieces = w.size("pieces", ceil_div(length, PIECE))
         piece_length = w.small("piece_length", ceil_div(length, maximum(pieces, 1)))
-        steps = ceil_div(quotient(piece_length, self._width(problem), 32), lanes * self.tuning.unroll, 32)
-        return Walk(lanes, crews, length, pieces, piece_length, w.size("steps", steps))
+        steps = ceil_div(quotient(piece_length, self._width(problem), 32), abreast * self.tuning.unroll, 32)
+        return RowWalk(abreast, at_once, length, pieces, piece_length, w.size("steps", steps))
 
-    def _walk(self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: Walk, worker: Expr) -> None:
+    def _walk(self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: RowWalk, worker: Expr) -> None:
         """Reduce one worker's share of a row."""
-        with _each_segment(w, problem, at, walk, worker) as (at, lane), w.loop("piece", walk.pieces, ROLLED) as piece:
+        with _each_segment(w, problem, at, walk, worker) as (at, rank), w.loop("piece", walk.pieces, ROLLED) as piece:
             first = w.size("first", product(piece, walk.piece_length))
             count = w.small("count", minimum(walk.piece_length, walk.length - first))
             head, body = count, 0
@@ -167,12 +170,12 @@ class GpuSchedule(Schedule):
                 width = self._width(problem)
                 head = self._unaligned_head(w, problem, problem.at_offset(w, at, first), count) if width > 1 else 0
                 vectors = w.small("vectors", quotient(count - head, width, 32))
-                with w.when(less(lane, vectors), "has_vectors"):
-                    self._read_vectors(w, problem, at, best, walk, lane, w.size("start", first + head), vectors)
+                with w.when(less(rank, vectors), "has_vectors"):
+                    self._read_vectors(w, problem, at, best, walk, rank, w.size("start", first + head), vectors)
                 if width == 1:
                     return
                 body = w.small("body", vectors * width)
-            with w.interleaved("edge", w.small("edges", count - body), lane, walk.lanes, 32) as edge:
+            with w.interleaved("edge", w.small("edges", count - body), rank, walk.abreast, 32) as edge:
                 problem.consider(w, best, at, first + w.small("offset", edge + choose(less(edge, head), 0, body)))
 
     def _unaligned_head(self, w: Writer, problem: Problem, at: Bindings, count: Expr) -> Expr:
@@ -187,13 +190,21 @@ class GpuSchedule(Schedule):
         return w.small("head", choose(agree, minimum(heads[0], count), count))
 
     def _read_vectors(
-        self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: Walk, lane: Expr, start: Expr, n: Expr
+        self,
+        w: Writer,
+        problem: Problem,
+        at: Bindings,
+        best: Candidate,
+        walk: RowWalk,
+        rank: Expr,
+        start: Expr,
+        n: Expr,
     ) -> None:
-        """The hot loop. A worker that runs past the end reads the last vector again, which does no harm."""
+        """Emit the hot loop over *n* vectors. A worker that runs past the end harmlessly reads the last again."""
         width, unroll = self._width(problem), self.tuning.unroll
         origin = w.size("origin", substitute(problem.along.start, at) + start)
         cursor, stride, last = (
-            w.let(*pair, np.int32) for pair in [("cursor", lane), ("stride", walk.lanes), ("last", n - 1)]
+            w.let(*pair, np.int32) for pair in [("cursor", rank), ("stride", walk.abreast), ("last", n - 1)]
         )
         tracker = Tracker(w, problem, widened(problem.dtypes.value), (), 1)
 
@@ -221,7 +232,7 @@ class GpuSchedule(Schedule):
 
 
 def _count_tiles(rows: Expr, row_bits: Expr) -> Expr:
-    return shift_right(rows + shift_left(1, row_bits) - 1, row_bits)
+    return shift_right(rows + (shift_left(1, row_bits) - 1), row_bits)
 
 
 @contextmanager
@@ -238,12 +249,14 @@ def _each_row(w: Writer, team: Team, rows: Expr, group: Expr, groups: Expr, is_b
 
 @contextmanager
 def _each_segment(
-    w: Writer, problem: Problem, at: Bindings, walk: Walk, worker: Expr
+    w: Writer, problem: Problem, at: Bindings, walk: RowWalk, worker: Expr
 ) -> Iterator[tuple[Bindings, Expr]]:
+    """A loop over this worker's segments. It also yields the worker's rank among those that go abreast."""
     if not problem.segments:
         yield at, worker
         return
-    crew = w.small("crew", quotient(worker, walk.lanes, 32))
-    lane, segments = w.small("lane", worker - crew * walk.lanes), w.size("segments", substitute(problem.n_segments, at))
-    with w.when(less(crew, walk.crews), "has_crew"), w.interleaved("segment", segments, crew, walk.crews) as segment:
-        yield w.point(problem.segments, segment, at), lane
+    first, stride = w.small("first_segment", quotient(worker, walk.abreast, 32)), walk.segments_at_once
+    rank = w.small("rank", worker - first * walk.abreast)
+    segments = w.size("segments", substitute(problem.n_segments, at))
+    with w.when(less(first, stride), "is_needed"), w.interleaved("segment", segments, first, stride) as segment:
+        yield w.point(problem.segments, segment, at), rank

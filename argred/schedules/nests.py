@@ -17,7 +17,7 @@ from argred.sites import is_site
 
 @dataclass(frozen=True)
 class Nest:
-    """Instructions inside the loops *rows*, whose iterations are independent.
+    """Instructions that run in one launch, inside the loops *rows*, whose iterations are independent.
 
     Each iteration has its own copy of the temporaries *private*.
     """
@@ -49,7 +49,7 @@ def find_nests(kernel: lp.LoopKernel) -> list[Nest]:
 
 
 def _groups(kernel: lp.LoopKernel) -> list[list[Instruction]]:
-    """Instructions stay together if they share a loop and one needs the other."""
+    """The instructions of each nest, in order. Two stay together if they share a loop and one needs the other."""
     position = {insn.id: k for k, insn in enumerate(kernel.instructions)}
     reads = {insn.id: read_by(kernel, insn) for insn in kernel.instructions}
     before = {insn.id: set(insn.depends_on) for insn in kernel.instructions}

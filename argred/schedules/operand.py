@@ -24,7 +24,7 @@ from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer, item
 
 @dataclass(frozen=True)
 class Axis:
-    """*count* values of an iname. Each is the first of *width* consecutive ones, which fill a vector."""
+    """One axis of a tile: *count* values of an iname, each the first of *width* consecutive ones that fill a vector."""
 
     iname: str
     count: int
@@ -34,7 +34,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _TilePoint:
     """One element of a tile: its index along each axis, and its lane."""
 
     slots: dict[Axis, Expr]
@@ -42,18 +42,18 @@ class _Place:
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _TileArray:
     """An array that holds a sub-expression for the axes that it depends on."""
 
     array: Expr
     axes: tuple[Axis, ...]
     stands_for: np.dtype | None = None  # the sub-expression's type, if the array has another
 
-    def at(self, place: _Place) -> Expr:
+    def at(self, place: _TilePoint) -> Expr:
         has_lanes = any(axis.width > 1 for axis in self.axes)
         return item(self.array, *(place.slots[axis] for axis in self.axes), *(place.lane if has_lanes else ()))
 
-    def read(self, place: _Place) -> Expr:
+    def read(self, place: _TilePoint) -> Expr:
         return self.at(place) if self.stands_for is None else Converted(self.stands_for, self.at(place))
 
 
@@ -79,7 +79,7 @@ class Tile:
         self.term_tag = f"unr_hint.{terms}" if terms > 1 else None
         # Aligned vectors are a GPU's, which loads them whole but computes lane by lane.
         self.lane_tag = "unr" if any(axis.aligned for axis in axes) else LANEWISE
-        self.stored: dict[Expr, _Stored] = {}
+        self.stored: dict[Expr, _TileArray] = {}
         self.type_of = problem.type_of
         self.starts = {axis: w.temporary(f"{axis.iname}_start", w.index_dtype, (axis.count,)) for axis in axes}
         for axis, starts in self.starts.items():
@@ -102,11 +102,11 @@ class Tile:
             self._accumulate(node)
         value, found = self._load((operand.value, operand.found), self.at)
 
-        def declare(name: str, dtype: Any) -> _Stored:
+        def declare(name: str, dtype: Any) -> _TileArray:
             if as_vectors:
                 return self._declare(name, dtype, self.axes)
             shape = (*(axis.count for axis in self.axes), *(axis.width for axis in self.axes if axis.width > 1))
-            return _Stored(w.temporary(name, dtype, shape), self.axes)
+            return _TileArray(w.temporary(name, dtype, shape), self.axes)
 
         known = self.stored.get(value)
         held = known and (known.axes, declared_dtype(w.temporaries[known.array.name]))
@@ -124,22 +124,22 @@ class Tile:
                     w.assign(flags.at(place), p.If(self._bind(found, place, self.at), 1, 0))
         return values.array, flags and flags.array
 
-    def _declare(self, name: str, dtype: Any, axes: tuple[Axis, ...]) -> _Stored:
+    def _declare(self, name: str, dtype: Any, axes: tuple[Axis, ...]) -> _TileArray:
         width = max((axis.width for axis in axes), default=1)
         held = element_type(dtype).lane
         array = self.w.vectors(name, held, tuple(axis.count for axis in axes), width)
-        return _Stored(array, axes, None if held == dtype else dtype)
+        return _TileArray(array, axes, None if held == dtype else dtype)
 
     def _axes_of(self, expr: Expr) -> tuple[Axis, ...]:
         return tuple(axis for axis in self.axes if axis.iname in dependencies(expr))
 
     @contextmanager
-    def _each(self, axes: Sequence[Axis], tag: str) -> Iterator[_Place]:
+    def _each(self, axes: Sequence[Axis], tag: str) -> Iterator[_TilePoint]:
         with ExitStack() as loops:
             slots = {a: loops.enter_context(self.w.loop(f"{a.iname}_slot", a.count, "unr_hint")) for a in axes}
-            yield _Place(slots, loops.enter_context(self.w.lanes(max((a.width for a in axes), default=1), tag)))
+            yield _TilePoint(slots, loops.enter_context(self.w.lanes(max((a.width for a in axes), default=1), tag)))
 
-    def _bind(self, expr: Expr, place: _Place, at: Bindings) -> Expr:
+    def _bind(self, expr: Expr, place: _TilePoint, at: Bindings) -> Expr:
         bindings = dict(at)
         for axis, slot in place.slots.items():
             lane = place.lane[0] if axis.width > 1 and place.lane else 0
@@ -174,7 +174,7 @@ class Tile:
             target = self._declare(f"{subscript.aggregate.name}_tile", stored, axes)
             wide = next((a for a in axes if a.width > 1 and self.problem.is_contiguous(subscript, a.iname)), None)
             with self._each(axes, "vec" if wide else self.lane_tag) as place:
-                value = self._bind(subscript, _Place(place.slots, ()) if wide else place, at)
+                value = self._bind(subscript, _TilePoint(place.slots, ()) if wide else place, at)
                 if wide:
                     name = f"argred_load{'_aligned' * wide.aligned}_{stored.name}x{wide.width}"
                     value = self.w.function(VectorLoad(name, width=wide.width, aligned=wide.aligned))(value)
@@ -189,7 +189,7 @@ class Tile:
 
     @contextmanager
     def _each_term(self, node: Reduction, box: Box) -> Iterator[Bindings]:
-        """The loop of a sum, with the term's arrays loaded."""
+        """A loop over the terms of a sum, in whose body the term's arrays are loaded."""
         count = evaluate(product(*(span.length for span in box.ranges)), {})
         with self.w.loop("term", count, "unr_hint" if is_known(count) and count <= 16 else self.term_tag) as term:
             at = self.w.point(box.ranges, term, self.at)
@@ -238,7 +238,7 @@ class CpuTile(Tile):
     """A tile that reads scattered lanes one by one."""
 
     def _would_gather(self, subscript: p.Subscript) -> bool:
-        """Only reads that differ in every step count, because a compiler cannot move a :class:`LaneLoad`."""
+        """Would LLVM gather this read? It must differ in every step, as no compiler can move a :class:`LaneLoad`."""
         array = self.problem.kernel.arg_dict.get(subscript.aggregate.name)
         is_global = getattr(array, "address_space", None) == lp.AddressSpace.GLOBAL and isinstance(array, lp.ArrayArg)
         is_streamed = self._axes_of(subscript) == self.axes and not self.problem.sums
@@ -279,7 +279,7 @@ class StagedTile(Tile):
     def _my_term(self, read: p.Subscript) -> Expr:
         return next(seat for axis, seat in self.seats.items() if axis not in self._axes_of(read))
 
-    def _share(self, read: p.Subscript) -> Callable[[Expr, _Place], Expr]:
+    def _share(self, read: p.Subscript) -> Callable[[Expr, _TilePoint], Expr]:
         """Put this work-item's term of *read* into local memory. The result names any term's element there."""
         w, (axis,) = self.w, self._axes_of(read)
 
@@ -292,7 +292,7 @@ class StagedTile(Tile):
             f"{read.aggregate.name}_shared", dtype, shape, axis.width, address_space=lp.AddressSpace.LOCAL
         )
 
-        def element(term: Expr, place: _Place) -> Expr:
+        def element(term: Expr, place: _TilePoint) -> Expr:
             return item(shared, *arranged(term, place.slots[axis], self.seats[axis]), *place.lane)
 
         with self._each((axis,), "vec") as place:

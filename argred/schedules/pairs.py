@@ -21,29 +21,31 @@ from argred.ir.expressions import Expr, all_of, less, minimum, nodes
 from argred.schedules.arithmetic import ceil_div, evaluate, is_known
 from argred.schedules.blocking import plain_span
 from argred.schedules.cpu import CpuSchedule, Share, each_block
-from argred.schedules.gpu import LOAD_BYTES, PIECE, GpuSchedule, Post
+from argred.schedules.gpu import LOAD_BYTES, PIECE, GpuSchedule, Role
 from argred.schedules.operand import Axis, StagedTile, Tile
 from argred.schedules.problem import Problem
-from argred.schedules.stages import Let, Results, RowTile, Schedule, Shape, Task
+from argred.schedules.stages import Destination, Let, NestShape, RowTile, Schedule, Task
 from argred.schedules.table import Machine, class_of_terms
 from argred.schedules.tracker import Tracker, widened
-from argred.schedules.writer import ROLLED, Writer, items
+from argred.schedules.writer import ROLLED, Bindings, Writer, items
 from argred.sites import declare
 
 MANY_ROWS = 128  # enough to fill the tile of a whole group
 
 
 def _row_axis(rows: RowTile, size: int) -> Axis:
-    """A short last tile repeats its last row."""
+    """The axis of a tile's rows. A short last tile repeats its last row."""
     return Axis(rows.iname, size, lambda r: rows.first + minimum(r, rows.count - 1))
 
 
 class CpuPairs(CpuSchedule):
-    def goes_across(self, shape: Shape, typical: Shape) -> Expr:
+    """A core takes a few rows at a time, and fills its lanes with neighbouring candidates."""
+
+    def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
         return True
 
-    def share_of(self, w: Writer, problem: Problem, part: Expr, parts: Expr) -> Share:
-        """In whole vectors."""
+    def share_of(self, w: Writer, problem: Problem, at: Bindings, part: Expr, parts: Expr) -> Share:
+        """The candidates of one part, counted in vectors, because the blocked arrays hold only whole ones."""
         vectors = w.size("vectors", ceil_div(problem.along.length, self.tuning.lanes))
         return Share(0, 1, *w.block_of("vector", vectors, part, parts))
 
@@ -70,53 +72,55 @@ class CpuPairs(CpuSchedule):
 
 
 class GpuPairs(GpuSchedule):
-    def jobs(self, shape: Shape) -> Shape:
+    """A team's job is a tile of a few rows, whose candidates its workers share out."""
+
+    def jobs(self, shape: NestShape) -> NestShape:
         return shape._replace(inner=ceil_div(shape.inner, self.tuning.tile_rows))
 
-    def works_on(self, job: Expr, post: Post) -> Expr:
-        return less(job, post.jobs)
+    def works_on(self, job: Expr, role: Role) -> Expr:
+        return less(job, role.jobs)
 
-    def tile(self, post: Post, *arguments: Any) -> Tile:
+    def tile(self, role: Role, *arguments: Any) -> Tile:
         return Tile(*arguments)
 
     def run_jobs(
-        self, w: Writer, results: Results, shape: Shape, post: Post, jobs: AbstractContextManager[Expr]
+        self, w: Writer, destination: Destination, shape: NestShape, role: Role, jobs: AbstractContextManager[Expr]
     ) -> None:
-        problem, size = results.task.problem, self.tuning.tile_rows
+        problem, size = destination.task.problem, self.tuning.tile_rows
         pieces = w.size("pieces", ceil_div(shape.length, PIECE))
         with jobs as job:
-            rows, first = results.open_tile(w, shape, w.size("tile", minimum(job, post.jobs - 1)), size)
-            with w.when(self.works_on(job, post), "has_rows"), w.loop("piece", pieces, ROLLED) as piece:
+            rows, first = destination.open_tile(w, shape, w.size("tile", minimum(job, role.jobs - 1)), size)
+            with w.when(self.works_on(job, role), "has_rows"), w.loop("piece", pieces, ROLLED) as piece:
                 start = w.size("start", piece * PIECE)
                 self._reduce_piece(
-                    w, problem, rows, post, start, w.small("count", minimum(shape.length - start, PIECE))
+                    w, problem, rows, role, start, w.small("count", minimum(shape.length - start, PIECE))
                 )
             with w.loop("r", size, ROLLED) as r:  # all of the group must reach its barriers
                 best = declare(w, "best", problem.dtypes)
                 w.assign_all(best.fields, items(rows.bests, r).fields)
-                post.team.combine(w, problem, best)
-                with w.when(all_of(less(job, post.jobs), less(r, rows.count), less(post.team.worker, 1)), "is_leader"):
-                    results.deliver(
-                        w, first + r, post.part, best, {**rows.at, rows.iname: w.let(rows.iname, rows.first + r)}
+                role.team.combine(w, problem, best)
+                with w.when(all_of(less(job, role.jobs), less(r, rows.count), less(role.team.worker, 1)), "is_leader"):
+                    destination.deliver(
+                        w, first + r, role.part, best, {**rows.at, rows.iname: w.let(rows.iname, rows.first + r)}
                     )
-                post.team.meet(w)
+                role.team.meet(w)
 
-    def _reduce_piece(self, w: Writer, problem: Problem, rows: RowTile, post: Post, start: Expr, count: Expr) -> None:
+    def _reduce_piece(self, w: Writer, problem: Problem, rows: RowTile, role: Role, start: Expr, count: Expr) -> None:
         size, unroll = self.tuning.tile_rows, self.tuning.unroll
         widest = max(problem.element_dtype(stream).itemsize for stream in problem.blocked_streams)
         width = min(self.tuning.lanes, LOAD_BYTES // widest)
         vectors = w.small("vectors", ceil_div(count, width, 32))
-        cursor, last = w.let("cursor", post.worker, np.int32), w.let("last", vectors - 1, np.int32)
+        cursor, last = w.let("cursor", role.worker, np.int32), w.let("last", vectors - 1, np.int32)
         tracker = Tracker(w, problem, widened(problem.dtypes.value), (size,), 1)
         with w.loop("r", size, "unr_hint") as r:
             tracker.reset((r,), minimum(cursor, last) * width)
         offsets = w.temporary("offsets", np.int32, (unroll,))
-        with w.loop("step", ceil_div(vectors, post.workers * unroll, 32), ROLLED):
+        with w.loop("step", ceil_div(vectors, role.workers * unroll, 32), ROLLED):
             with w.loop("u", unroll, "unr_hint") as u:
                 w.assign(offsets[u], minimum(cursor, last) * width)
-                w.assign(cursor, cursor + post.workers)
+                w.assign(cursor, cursor + role.workers)
             candidates = Axis(problem.along.iname, unroll, lambda u: start + offsets[u], width, aligned=True)
-            tile = self.tile(post, w, problem, rows.at, [_row_axis(rows, size), candidates], self.tuning.terms)
+            tile = self.tile(role, w, problem, rows.at, [_row_axis(rows, size), candidates], self.tuning.terms)
             values, flags = tile.evaluate(tracker.dtype, np.int32, as_vectors=False)
             with (
                 w.loop("r", size, "unr_hint") as r,
@@ -134,19 +138,20 @@ class GpuPairs(GpuSchedule):
 
 
 class StagedGpuPairs(GpuPairs):
-    """For long sums over many rows, where the latency of the cache would stall a work-item on its own."""
+    """Reads the terms through local memory. With long sums, the cache's latency would stall a lone work-item."""
 
-    def team_bits(self, typical: Shape, let: Let) -> Expr:
+    def team_bits(self, typical: NestShape, let: Let) -> Expr:
         return self.group_bits // 2
 
-    def works_on(self, job: Expr, post: Post) -> Expr:
+    def works_on(self, job: Expr, role: Role) -> Expr:
         return True  # a team past the end still fetches for the others
 
-    def tile(self, post: Post, *arguments: Any) -> Tile:
-        return StagedTile(*arguments, side=1 << post.team.bits, seats=(post.team.slot, post.team.worker))
+    def tile(self, role: Role, *arguments: Any) -> Tile:
+        return StagedTile(*arguments, side=1 << role.team.bits, seats=(role.team.slot, role.team.worker))
 
 
 def pairs_schedule(task: Task, machine: Machine, sizes: Mapping[str, int], n_terms: int) -> Schedule:
+    """Pick the schedule for a distance whose sum has about *n_terms* terms."""
     problem, shape = task.problem, class_of_terms(n_terms)
     tuning = machine.tuning("nearest", problem.dtypes.value, shape)
     if machine.kind == "cpu":
@@ -164,7 +169,7 @@ def pairs_schedule(task: Task, machine: Machine, sizes: Mapping[str, int], n_ter
 
 
 def _has_few_rows(task: Task, sizes: Mapping[str, int]) -> bool:
-    """By the hints, or by the kernel's assumptions."""
+    """Do the hints, or else the kernel's assumptions, say that the rows cannot fill a group's tile?"""
     rows, span = evaluate(task.shape.inner, sizes), plain_span(task.problem, task.rows[-1].iname)
     if is_known(rows) or span is None:
         return is_known(rows) and rows < MANY_ROWS

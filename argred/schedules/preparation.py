@@ -27,6 +27,7 @@ from argred.sites import site_ids
 
 
 def prepare(kernel: lp.LoopKernel, callables: object) -> lp.LoopKernel:
+    """Make each operand one expression, as far as the temporaries that it reads allow."""
     kernel = wait_for_bounds(keep_empty_rows(kernel))
     for insn_id in site_ids(kernel):
         while (wider := _fuse_one_input(kernel, kernel.id_to_insn[insn_id], callables)) is not None:

@@ -36,7 +36,11 @@ class Blocked(Tag):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The reduction runs over *segments*, and in each of those *along* one iname."""
+    """A site whose loops a schedule may rewrite.
+
+    The iname that runs closest to the order of memory is *along*. Each point of the other ranges, *segments*, starts
+    one run of it. Together they form a box around the domain, and *contains* tells its points from the rest.
+    """
 
     site: ReductionSite
     dtypes: Candidate
@@ -47,7 +51,7 @@ class Problem:
 
     @classmethod
     def of(cls, site: ReductionSite, callables: Any) -> Problem | None:
-        """*None* if the reduction's loops have to stay as they are."""
+        """The problem of *site*, or *None* if its loops have to stay as they are."""
         if not site.is_self_contained() or any(site.kernel.inames[name].tags for name in site.inames):
             return None
         box = box_of(site.kernel, site.inames, site.insn.within_inames)
@@ -117,13 +121,13 @@ class Problem:
         return len(moving) == 1 and all(f is not None and f is not lp.auto and flatten(f) == 1 for f in moving[0])
 
     def nearness(self, iname: str) -> int:
-        """The bytes of those streams whose fastest axis *iname* indexes. Contiguous ones count double."""
+        """How well a loop over *iname* follows memory: the bytes of the streams whose fastest axis it indexes."""
         total = 0
         for stream in self.streams:
             tags = self.kernel.get_var_descriptor(stream.aggregate.name).dim_tags or ()
             fastest = next((k for k, tag in enumerate(tags) if getattr(tag, "stride", None) == 1), -1)
             if stream.index_tuple and iname in dependencies(stream.index_tuple[fastest]):
-                total += self.element_dtype(stream).itemsize * (1 + self.is_contiguous(stream, iname))
+                total += self.element_dtype(stream).itemsize * (2 if self.is_contiguous(stream, iname) else 1)
         return total
 
     @property
@@ -140,7 +144,7 @@ class Problem:
 
     @property
     def n_terms(self) -> Expr:
-        """The terms of the operand's first sum."""
+        """The number of terms in the operand's first sum."""
         box = self.box_of_sum(self.sums[0]) if self.by_position and self.sums else None
         return product(*(span.length for span in box.ranges)) if box else 1
 
@@ -150,7 +154,7 @@ class Problem:
 
     @cached_property
     def by_position(self) -> Comparator | None:
-        """The ordering in terms of the position along the range. *None* if lanes cannot hold the operand."""
+        """The comparator that breaks ties by the offset in *along*, or *None* if lanes cannot hold the operand."""
         site, direction = self.site, self.site.direction(self.along.iname)
         if not direction or site.feeders or not is_true(self.contains) or nodes(site.operand.indices, Reduction):
             return None

@@ -28,11 +28,12 @@ from argred.sites import ReductionSite, declare, is_site
 #: The most partial results. It bounds the scratch memory at a few megabytes.
 MAX_PARTIALS = 1 << 18
 
+#: Gives a size a name in the kernel. On the host, it returns the size as it is.
 Let = Callable[[str, Expr], Expr]
 
 
-class Shape(NamedTuple):
-    """``outer * inner`` rows, each of ``segments * length`` candidates."""
+class NestShape(NamedTuple):
+    """The sizes of a nest: it has ``outer * inner`` rows, each of ``segments * length`` candidates."""
 
     outer: Expr
     inner: Expr
@@ -49,7 +50,7 @@ class Shape(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """The groups of both stages, and the room for partial results. Without room there is one stage."""
+    """The number of work-groups in each stage, and of partial results. If that is 0, there is only one stage."""
 
     groups: Expr
     merge_groups: Expr
@@ -102,9 +103,9 @@ class Task:
         return has_rows and is_plain and problem.is_uniform and problem.by_position is not None
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> NestShape:
         lengths = [1, *(span.length for span in self.rows)]
-        return Shape(product(*lengths[:-1]), lengths[-1], self.problem.n_segments, self.problem.along.length)
+        return NestShape(product(*lengths[:-1]), lengths[-1], self.problem.n_segments, self.problem.along.length)
 
     def _fragment(self, instructions: list[Instruction]) -> Fragment:
         own = self.nest.private & written_by(instructions)
@@ -144,7 +145,7 @@ class Task:
 
 
 class RowTile(NamedTuple):
-    """*count* neighbouring rows, from the value *first* of *iname* on, with the best candidate of each."""
+    """A tile of *count* neighbouring rows, from the value *first* of *iname* on, with each one's best candidate."""
 
     at: Bindings
     iname: str
@@ -159,8 +160,8 @@ class RowTile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Results:
-    """Where the result for one part of a row goes."""
+class Destination:
+    """Where the best candidate of a part goes: into *partials*, or into the user's outputs if a row has one part."""
 
     task: Task
     partials: Candidate | None
@@ -188,25 +189,27 @@ class Results:
     def _keep_partial(self, w: Writer, partials: Candidate, row: Expr, part: Expr, best: Candidate) -> None:
         w.assign_all(items(partials, w.size("slot", row * self.parts + part)).fields, best.fields)
 
-    def open_tile(self, w: Writer, shape: Shape, tile: Expr, size: int) -> tuple[RowTile, Expr]:
+    def open_tile(self, w: Writer, shape: NestShape, tile: Expr, size: int) -> tuple[RowTile, Expr]:
         """The tile with this number, with no candidates yet, and the number of its first row."""
         ranges, problem = self.task.rows, self.task.problem
-        per_line = w.size("tiles_per_line", maximum(ceil_div(shape.inner, size), 1))
-        line = w.size("line", quotient(tile, per_line)) if len(ranges) > 1 else 0
-        low = w.size("low", (tile - product(line, per_line)) * size)
-        first, count = (
-            w.size("first_row", ranges[-1].start + low),
-            w.size("tile_rows", minimum(size, shape.inner - low)),
-        )
-        rows = RowTile(w.point(ranges[:-1], line, {}), ranges[-1].iname, first, count, problem.start(w, (size,)))
+        per_outer = w.size("tiles_per_outer", maximum(ceil_div(shape.inner, size), 1))
+        outer = w.size("outer", quotient(tile, per_outer)) if len(ranges) > 1 else 0
+        low = w.size("low", (tile - product(outer, per_outer)) * size)
+        first = w.size("first_row", ranges[-1].start + low)
+        count = w.size("tile_rows", minimum(size, shape.inner - low))
+        rows = RowTile(w.point(ranges[:-1], outer, {}), ranges[-1].iname, first, count, problem.start(w, (size,)))
         with w.loop("r", size if size <= 16 else count) as r:
             problem.clear(w, items(rows.bests, r))
-        return rows, product(line, shape.inner) + low
+        return rows, product(outer, shape.inner) + low
 
 
 @dataclass(frozen=True)
 class Schedule(ABC):
-    """Two stages. The first cuts rows into parts if there are too few to fill the device. The second merges them."""
+    """A way to run a task on a device with so many compute *units*, in two stages.
+
+    The first cuts the rows into parts if there are too few to fill the device. The second merges the parts' results.
+    Its methods take the true *shape*, and a *typical* one, in which the hints stand for the sizes that have one.
+    """
 
     tuning: Tuning
     units: int
@@ -215,7 +218,7 @@ class Schedule(ABC):
     side_by_side: bool = False
 
     @abstractmethod
-    def count_parts(self, shape: Shape, typical: Shape, groups: Expr, let: Let) -> Expr:
+    def count_parts(self, shape: NestShape, typical: NestShape, groups: Expr, let: Let) -> Expr:
         """Into how many parts a row is best cut."""
 
     @abstractmethod
@@ -223,11 +226,11 @@ class Schedule(ABC):
         """A loop over the rows, with one worker for each."""
 
     @abstractmethod
-    def reduce_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate | None) -> None:
+    def reduce_parts(self, w: Writer, task: Task, typical: NestShape, grid: Grid, partials: Candidate | None) -> None:
         """Emit the first stage."""
 
     @abstractmethod
-    def merge_parts(self, w: Writer, task: Task, typical: Shape, grid: Grid, partials: Candidate) -> None:
+    def merge_parts(self, w: Writer, task: Task, typical: NestShape, grid: Grid, partials: Candidate) -> None:
         """Emit the second stage."""
 
     def for_task(self, task: Task, n_terms: int) -> Schedule:
@@ -240,9 +243,10 @@ class Schedule(ABC):
 
     @property
     def wave(self) -> int:
+        """The work-groups that the device runs at the same time."""
         return min(self.units * self.tuning.wave_per_unit, self.max_groups)
 
-    def grid(self, shape: Shape) -> Grid:
+    def grid(self, shape: NestShape) -> Grid:
         """The grid for a shape. Where sizes are unknown, one that suits any."""
         if not is_known(*shape):
             few_rows = not is_known(shape.rows) or shape.rows < self.max_groups * self.tuning.tile_rows
@@ -254,26 +258,23 @@ class Schedule(ABC):
         parts = self.parts(shape, shape, Grid(groups, 0, MAX_PARTIALS), lambda _, value: value)
         if parts == 1:
             return Grid(groups, 0, 0)
-        return Grid(
-            min(groups, self.wave),
-            min(shape.rows, ceil_div(shape.rows * parts, 512), self.max_groups),
-            shape.rows * parts,
-        )
+        merge_groups = min(shape.rows, ceil_div(shape.rows * parts, 512), self.max_groups)
+        return Grid(min(groups, self.wave), merge_groups, shape.rows * parts)
 
-    def parts(self, shape: Shape, typical: Shape, grid: Grid, let: Let) -> Expr:
+    def parts(self, shape: NestShape, typical: NestShape, grid: Grid, let: Let) -> Expr:
         if is_known(grid.capacity) and grid.capacity == 0:
             return 1
         wanted = let("wanted_parts", self.count_parts(shape, typical, minimum(grid.groups, self.wave), let))
         room = let("room", quotient(grid.capacity, maximum(let("rows", shape.rows), 1)))
         return let("parts", maximum(minimum(wanted, room), 1))
 
-    def measure(self, w: Writer, task: Task, typical: Shape) -> tuple[Shape, Shape]:
+    def measure(self, w: Writer, task: Task, typical: NestShape) -> tuple[NestShape, NestShape]:
         """The true shape, and the one to decide by. A length that varies by row counts as its typical one."""
-        true = task.shape if task.problem.is_uniform else Shape(*task.shape[:2], *typical[2:])
-        shape = Shape(*map(w.size, Shape._fields, true))
-        return shape, Shape(*(hint if is_known(hint) else size for hint, size in zip(typical, shape, strict=True)))
+        true = task.shape if task.problem.is_uniform else NestShape(*task.shape[:2], *typical[2:])
+        shape = NestShape(*map(w.size, NestShape._fields, true))
+        return shape, NestShape(*(hint if is_known(hint) else size for hint, size in zip(typical, shape, strict=True)))
 
-    def emit(self, w: Writer, task: Task, typical: Shape, grid: Grid) -> None:
+    def emit(self, w: Writer, task: Task, typical: NestShape, grid: Grid) -> None:
         if is_known(grid.capacity) and grid.capacity == 0:
             self.reduce_parts(w, task, typical, grid, None)
             return

@@ -23,18 +23,19 @@ def work_items(w: Writer, groups: Expr, group_size: int) -> Iterator[tuple[Expr,
 
 
 class Team(NamedTuple):
-    """A work-item's place in its group, which holds ``2**row_bits`` teams of ``2**bits`` workers."""
+    """The ``2**bits`` work-items that share a row, as one of them sees it. A group holds ``2**row_bits`` teams."""
 
     group_size: int
     bits: Expr
     row_bits: Expr
-    item: Expr
-    worker: Expr
-    slot: Expr
+    item: Expr  # this work-item's number in the group
+    worker: Expr  # and in the team
+    slot: Expr  # the team's number in the group
     spacing: Expr  # between neighbouring workers, in work-items
 
     @classmethod
     def join(cls, w: Writer, group_size: int, item: Expr, bits: Expr, *, rows_first: bool) -> Team:
+        """The team of work-item *item*. With *rows_first*, neighbouring work-items are in different teams."""
         bits, item = w.small("team_bits", bits), w.small("item", item)
         row_bits = w.small("row_bits", group_size.bit_length() - 1 - bits)
         low_bits = row_bits if rows_first else bits

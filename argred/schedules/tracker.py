@@ -14,9 +14,11 @@ from argred.ordering import Candidate, Comparator
 from argred.schedules.problem import Problem
 from argred.schedules.writer import LANEWISE, Writer, item
 
+Index = tuple[Expr, ...]
+
 
 def same_width_integer(dtype: np.dtype) -> np.dtype:
-    """OpenCL selects between vectors only by a condition whose lanes are as wide as theirs."""
+    """The type of a condition that selects between vectors of *dtype*, which OpenCL wants as wide as that."""
     return np.dtype(f"i{dtype.itemsize}")
 
 
@@ -26,7 +28,11 @@ def widened(dtype: np.dtype) -> np.dtype:
 
 
 class Tracker:
-    """Values must arrive in the order of their positions. A negative ticket means "no candidate"."""
+    """An array of *shape* vectors that hold each lane's best value so far, and its ticket.
+
+    A ticket is a small integer from which the position of the value follows, and is negative for "no candidate".
+    Values must arrive in the order of their positions.
+    """
 
     def __init__(self, w: Writer, problem: Problem, dtype: np.dtype, shape: tuple[int, ...], width: int) -> None:
         assert problem.by_position is not None
@@ -37,8 +43,8 @@ class Tracker:
         # OpenCL refuses to compare a vector of bytes with the int 0.
         self.zero = w.let("zero", 0, self.ticket_dtype) if problem.may_skip and width > 1 else 0
 
-    def reset(self, slot: tuple[Expr, ...], first_ticket: Expr = 0) -> None:
-        """Where every element is a candidate, the first one holds the lane until a better one comes."""
+    def reset(self, slot: Index, first_ticket: Expr = 0) -> None:
+        """Empty the lanes of *slot*. Where every element is a candidate, the first holds until a better one comes."""
         with self.w.lanes(self.width) as lane:
             self.w.assign(item(self.values, *slot, *lane), self.comparator.worst(self.problem.dtypes.value))
             self.w.assign(item(self.tickets, *slot, *lane), -1 if self.problem.may_skip else first_ticket)
@@ -47,20 +53,14 @@ class Tracker:
         outcome = choose(self.comparator.admits(value, self.dtype), yes, no)
         return outcome if flag is None else choose(p.Comparison(flag, "!=", self.zero), outcome, no)
 
-    def _if_wins(self, value: Expr, flag: Expr | None, place: tuple[Expr, ...], yes: Expr, no: Expr) -> Expr:
+    def _if_wins(self, value: Expr, flag: Expr | None, place: Index, yes: Expr, no: Expr) -> Expr:
         outcome = self.comparator.displaces(value, item(self.values, *place), self.dtype, yes, no)
         if self.problem.may_skip:
             outcome = choose(p.Comparison(item(self.tickets, *place), "<", self.zero), yes, outcome)
         return self._if_candidate(value, flag, outcome, no)
 
     def update(
-        self,
-        slot: tuple[Expr, ...],
-        values: Expr,
-        flags: Expr | None,
-        source: tuple[Expr, ...],
-        ticket: Expr,
-        lane_numbers: Expr = None,
+        self, slot: Index, values: Expr, flags: Expr | None, source: Index, ticket: Expr, lane_numbers: Expr = None
     ) -> None:
         """Offer ``values[source]`` to the lanes of *slot*. *lane_numbers* is a vector to add to the ticket."""
         w, ticket = self.w, self.w.let("ticket", ticket, self.ticket_dtype)
@@ -122,11 +122,11 @@ class Tracker:
         return answer
 
     def holds(self, ticket: Expr) -> Expr:
+        """The condition for *ticket* to stand for a candidate."""
         return p.Comparison(ticket, ">=", 0) if self.problem.may_skip else True
 
-    def fold(self, slot: tuple[Expr, ...], last_start: Expr) -> tuple[Expr, Expr]:
-        """The best value of all lanes and its offset, given that ticket ``t`` is the vector at
-        ``min(t * width, last_start)``."""
+    def fold(self, slot: Index, last_start: Expr) -> tuple[Expr, Expr]:
+        """The best value of all lanes, and its offset. Ticket ``t`` is the vector at ``min(t * width, last_start)``."""
         w, width = self.w, self.width
         dtype = widened(self.dtype)
         offset_dtype = same_width_integer(dtype)
@@ -149,9 +149,7 @@ class Tracker:
         return values, offsets
 
 
-def _decide(
-    w: Writer, select: Callable[[Expr, Expr], Expr], dtype: np.dtype, lane: tuple[Expr, ...], width: int
-) -> Expr:
+def _decide(w: Writer, select: Callable[[Expr, Expr], Expr], dtype: np.dtype, lane: Index, width: int) -> Expr:
     """Evaluate a condition once. Nested conditionals would become branches on a GPU, and a blend each on a CPU."""
     if not lane:
         return w.let("wins", select(True, False), np.bool_)
@@ -177,7 +175,7 @@ def _halve(
 def _compete(
     w: Writer, comparator: Comparator, dtype: np.dtype, low: Any, high: Any, out: Any, width: int, may_skip: bool
 ) -> None:
-    """Each of the three is a vector of values and one of offsets. *out* gets the winner in each lane."""
+    """Put each lane's winner of *low* and *high* into *out*. Each is a vector of values and one of offsets."""
     with w.lanes(width) as lane:
         a, b = (Candidate((item(value, *lane),), (item(offset, *lane),), True) for value, offset in (high, low))
 

@@ -1,4 +1,4 @@
-"""The statements that all schedules are made of."""
+"""The builder with which all schedules write their statements."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from argred.ir.expressions import Expr, dependencies, less, maximum, minimum, su
 from argred.ordering import Candidate, Comparator
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 
+#: The value of each iname at some point of a kernel.
 Bindings = dict[str, Expr]
 
 #: The tag that keeps a compiler from unrolling a loop, which on a GPU would cost registers.
@@ -70,11 +71,13 @@ class Writer(Builder):
         return self.size(name, value, np.int32)
 
     def argument(self, name: str, dtype: Any, formula: Expr | None) -> p.Variable:
+        """Add a scalar argument, which the host computes by *formula*, or else as a size of the grid."""
         name = self.fresh_name(name)
         self.arguments[name] = dtype, formula
         return p.Variable(name)
 
     def function(self, clbl: lp.ScalarCallable) -> Expr:
+        """Register an intrinsic, and return the name to call it by."""
         self.callables = self.callables.set(clbl.name, clbl)
         return ResolvedFunction(clbl.name)
 
@@ -135,13 +138,13 @@ class Writer(Builder):
 
     @contextmanager
     def my_block(self, name: str, total: Expr, worker: Expr, workers: Expr) -> Iterator[Expr]:
-        """A loop over that share."""
-        first, count = self.block_of(name, total, worker, workers)
+        """A loop over one worker's consecutive share of ``range(total)``."""
+        first, count = self.block_of(name, self.size(f"{name}s", total), worker, workers)
         with self.loop(f"{name}_step", count) as step:
             yield self.size(name, first + step)
 
     def point(self, ranges: Sequence[Range], position: Expr, at: Bindings) -> Bindings:
-        """*at*, and the inames of the point that has this position in C order."""
+        """Extend *at* by the inames of *ranges*, at the point that has this *position* in C order."""
         bound = dict(at)
         for span in reversed(ranges):
             offset = position

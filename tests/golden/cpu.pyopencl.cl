@@ -35,8 +35,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
   int candidate_index;
   float candidate_value;
   long count;
-  long crew;
-  long crews;
   long first;
   long first_offset;
   long first_part;
@@ -82,8 +80,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
   int2 low_4;
   float low_5;
   int low_6;
-  long member;
-  long members;
   int n_block;
   int n_offset;
   int n_part_step;
@@ -97,11 +93,15 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
   long offset_share;
   long part;
   long part_count;
+  long part_group;
+  long part_groups;
   long part_share;
   long parts;
   long room;
   long row;
   long row_count;
+  long row_group;
+  long row_groups;
   long row_share;
   long slot;
   long start;
@@ -123,12 +123,12 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
   to_fill = (long) (32UL / (ulong) (((inner < 1) ? 1L : inner)));
   room = (long) (32UL / (ulong) (((inner < 1) ? 1L : inner)));
   parts = ((((to_fill < room) ? to_fill : room) < 1) ? 1L : ((to_fill < room) ? to_fill : room));
-  crews = ((parts < 32) ? parts : 32L);
-  members = (long) (32UL / (ulong) (crews));
-  crew = (long) ((ulong) (gid(0)) / (ulong) (members));
-  member = gid(0) - crew * members;
-  part_share = (long) ((ulong) (parts + crews - 1) / (ulong) (crews));
-  first_part = crew * part_share;
+  part_groups = ((parts < 32) ? parts : 32L);
+  row_groups = (long) (32UL / (ulong) (part_groups));
+  part_group = (long) ((ulong) (gid(0)) / (ulong) (row_groups));
+  row_group = gid(0) - part_group * row_groups;
+  part_share = (long) ((ulong) (parts + part_groups - 1) / (ulong) (part_groups));
+  first_part = part_group * part_share;
   part_count = ((((part_share < parts - first_part) ? part_share : parts - first_part) < 0) ? 0L : ((part_share < parts - first_part) ? part_share : parts - first_part));
   n_part_step = (int) (part_count);
   for (int part_step = 0; part_step < n_part_step; ++part_step)
@@ -138,8 +138,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
     offset_share = (long) ((ulong) (length_0 + parts - 1) / (ulong) (parts));
     first_offset = part * offset_share;
     offset_count = ((((offset_share < length_0 - first_offset) ? offset_share : length_0 - first_offset) < 0) ? 0L : ((offset_share < length_0 - first_offset) ? offset_share : length_0 - first_offset));
-    row_share = (long) ((ulong) (inner + members - 1) / (ulong) (members));
-    first_row = member * row_share;
+    row_share = (long) ((ulong) (inner + row_groups - 1) / (ulong) (row_groups));
+    first_row = row_group * row_share;
     row_count = ((((row_share < inner - first_row) ? row_share : inner - first_row) < 0) ? 0L : ((row_share < inner - first_row) ? row_share : inner - first_row));
     n_row_step = (int) (row_count);
     for (int row_step = 0; row_step < n_row_step; ++row_step)

@@ -61,7 +61,6 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
   long steps;
   int stride;
   int ticket;
-  long tiles;
   long turns;
   float values[2];
   bool winner_found;
@@ -77,11 +76,10 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
   pieces = (long) ((unsigned long) (length_0 + 1073741823) / 1073741824UL);
   piece_length = (int) ((long) ((unsigned long) (length_0 + ((pieces < 1) ? 1L : pieces) - 1) / (unsigned long) (((pieces < 1) ? 1L : pieces))));
   steps = (long) ((int) ((unsigned) (piece_length + 63) / 64U));
-  tiles = inner;
-  turns = (long) ((unsigned long) (tiles + 7) / 8UL);
+  turns = (long) ((unsigned long) (inner + 7) / 8UL);
   first_tile = bIdx(x);
   first_row = first_tile + high;
-  n_turn = (int) (((bIdx(x) < tiles) ? turns : 0L));
+  n_turn = (int) (((bIdx(x) < inner) ? turns : 0L));
   #pragma unroll 1
   for (int turn = 0; turn < n_turn; ++turn)
   {

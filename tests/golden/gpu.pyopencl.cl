@@ -41,7 +41,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
   int candidate_index;
   float candidate_value;
   int count;
-  int crew;
   int cursor;
   int edge;
   int edges;
@@ -81,6 +80,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
   int offset;
   int offsets[2];
   int part;
+  int part_groups;
   int partner;
   long parts;
   int parts_0;
@@ -100,8 +100,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
   int stride;
   int ticket;
   int ticket_0;
-  long tiles;
-  long tiles_0;
   int to_align;
   int to_align_0;
   long to_fill;
@@ -122,9 +120,8 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
 
   inner = (long) (((n < 0) ? 0 : n));
   length = (long) (((m < 0) ? 0 : m));
-  tiles = inner;
   row_bytes = length * 8;
-  to_fill = (long) (8UL / (ulong) (((tiles < 1) ? 1L : tiles)));
+  to_fill = (long) (8UL / (ulong) (((inner < 1) ? 1L : inner)));
   worth = (long) ((ulong) (row_bytes) / 512UL) >> 5;
   wanted_parts = ((262144 < ((inner < 1) ? inner : 1L) * row_bytes) ? ((to_fill < worth) ? to_fill : worth) : 1L);
   room = (long) (8UL / (ulong) (((inner < 1) ? 1L : inner)));
@@ -134,19 +131,18 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows(__global flo
   high = item_0 >> 5;
   low = item_0 - high * 32;
   workers = parts_0 * 32;
-  crew = (int) (((1 < parts_0) ? inner : 8L));
-  part = (int) ((uint) (gid(0)) / (uint) (((crew < 1) ? 1 : crew)));
+  part_groups = (int) (((1 < parts_0) ? inner : 8L));
+  part = (int) ((uint) (gid(0)) / (uint) (((part_groups < 1) ? 1 : part_groups)));
   worker = part * 32 + low;
   length_0 = (long) (((m < 0) ? 0 : m));
   pieces = (long) ((ulong) (length_0 + 1073741823) / 1073741824UL);
   piece_length = (int) ((long) ((ulong) (length_0 + ((pieces < 1) ? 1L : pieces) - 1) / (ulong) (((pieces < 1) ? 1L : pieces))));
   steps = (long) ((int) ((uint) ((int) ((uint) (piece_length) / 4U) + workers * 2 - 1) / (uint) (workers * 2)));
-  tiles_0 = inner;
-  turns = (long) ((ulong) (tiles_0 + ((crew < 1) ? 1 : crew) - 1) / (ulong) (((crew < 1) ? 1 : crew)));
-  first_tile = gid(0) - part * crew;
+  turns = (long) ((ulong) (inner + ((part_groups < 1) ? 1 : part_groups) - 1) / (ulong) (((part_groups < 1) ? 1 : part_groups)));
+  first_tile = gid(0) - part * part_groups;
   first_row = first_tile + high;
-  rows_per_turn = (long) (crew);
-  n_turn = (int) (((part < parts_0 && gid(0) - part * crew < tiles_0) ? turns : 0L));
+  rows_per_turn = (long) (part_groups);
+  n_turn = (int) (((part < parts_0 && gid(0) - part * part_groups < inner) ? turns : 0L));
   __attribute__((opencl_unroll_hint(1)))
   for (int turn = 0; turn < n_turn; ++turn)
   {
@@ -344,8 +340,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
   __local int shared_index_0[32];
   __local float shared_value_0[32];
   int team_bits;
-  long tiles_1;
-  long tiles_2;
+  long tiles;
   long to_fill_0;
   long wanted_parts_0;
   int workers_0;
@@ -353,9 +348,8 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
 
   inner_0 = (long) (((n < 0) ? 0 : n));
   length_1 = (long) (((m < 0) ? 0 : m));
-  tiles_1 = inner_0;
   row_bytes_0 = length_1 * 8;
-  to_fill_0 = (long) (8UL / (ulong) (((tiles_1 < 1) ? 1L : tiles_1)));
+  to_fill_0 = (long) (8UL / (ulong) (((inner_0 < 1) ? 1L : inner_0)));
   worth_0 = (long) ((ulong) (row_bytes_0) / 512UL) >> 5;
   wanted_parts_0 = ((262144 < ((inner_0 < 1) ? inner_0 : 1L) * row_bytes_0) ? ((to_fill_0 < worth_0) ? to_fill_0 : worth_0) : 1L);
   room_0 = (long) (8UL / (ulong) (((inner_0 < 1) ? 1L : inner_0)));
@@ -368,9 +362,9 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_0(__global i
   high_0 = item_2 >> team_bits;
   low_0 = item_2 - (high_0 << team_bits);
   workers_0 = 1 << team_bits;
-  tiles_2 = (inner_0 + (1 << row_bits) - 1) >> row_bits;
+  tiles = (inner_0 + (1 << row_bits) - 1) >> row_bits;
   rows_per_turn_0 = (long) (1 << row_bits);
-  n_turn_0 = (int) (((1 < parts_2 && 0 < tiles_2) ? tiles_2 : 0L));
+  n_turn_0 = (int) (((1 < parts_2 && 0 < tiles) ? tiles : 0L));
   __attribute__((opencl_unroll_hint(1)))
   for (int turn_0 = 0; turn_0 < n_turn_0; ++turn_0)
   {

@@ -73,15 +73,17 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float3
   long tile;
   long tile_count;
   long tile_share;
+  long tiles_0;
 
   group_0 = first_group + gid(0);
   part = (long) ((ulong) (group_0) / (ulong) (groups_per_part));
   member = group_0 - part * groups_per_part;
   first = (int) (part * part_length);
   count = (int) (((part_length < length - first) ? part_length : length - first));
-  tile_share = (long) ((ulong) (tiles + groups_per_part - 1) / (ulong) (groups_per_part));
+  tiles_0 = tiles;
+  tile_share = (long) ((ulong) (tiles_0 + groups_per_part - 1) / (ulong) (groups_per_part));
   first_tile = member * tile_share;
-  tile_count = ((((tile_share < tiles - first_tile) ? tile_share : tiles - first_tile) < 0) ? 0L : ((tile_share < tiles - first_tile) ? tile_share : tiles - first_tile));
+  tile_count = ((((tile_share < tiles_0 - first_tile) ? tile_share : tiles_0 - first_tile) < 0) ? 0L : ((tile_share < tiles_0 - first_tile) ? tile_share : tiles_0 - first_tile));
   n_tile_step = (int) (tile_count);
   for (int tile_step = 0; tile_step < n_tile_step; ++tile_step)
   {

@@ -89,7 +89,7 @@ static void argred_argmin_step_float32_int64(float const best_value, long const 
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidean(__global float const *__restrict__ points, __global float const *__restrict__ centers, __global long *__restrict__ index, long const m, long const inner, long const tiles, long const parts, long const members, long const part_share, long const vectors, long const vector_share, long const tile_share, long const index_start, long const points_start, long const points_stride0, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidean(__global float const *__restrict__ points, __global float const *__restrict__ centers, __global long *__restrict__ index, long const m, long const inner, long const tiles, long const parts, long const row_groups, long const part_share, long const vectors, long const vector_share, long const tile_share, long const index_start, long const points_start, long const points_stride0, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
 {
   char best_found[2];
   long best_index[2];
@@ -98,7 +98,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
   long block_lane[1];
   float16 centers_tile[1];
   long count;
-  long crew;
   long first;
   long first_part;
   long first_tile;
@@ -142,7 +141,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
   int2 low_5;
   float low_6;
   int low_7;
-  long member;
   long n_block;
   long n_part_step;
   long n_r;
@@ -156,8 +154,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
   int2 no_2;
   long part;
   long part_count;
+  long part_group;
   long place;
   float points_tile[2];
+  long row_group;
   long slot;
   int ticket;
   int16 tickets;
@@ -175,9 +175,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
   int2 wins_2;
   char wins_3;
 
-  crew = (long) ((ulong) (gid(0)) / (ulong) (members));
-  member = gid(0) - crew * members;
-  first_part = crew * part_share;
+  part_group = (long) ((ulong) (gid(0)) / (ulong) (row_groups));
+  row_group = gid(0) - part_group * row_groups;
+  first_part = part_group * part_share;
   part_count = ((((part_share < parts - first_part) ? part_share : parts - first_part) < 0) ? 0L : ((part_share < parts - first_part) ? part_share : parts - first_part));
   n_part_step = part_count;
   for (long part_step = 0; part_step < n_part_step; ++part_step)
@@ -185,7 +185,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidea
     part = first_part + part_step;
     first_vector = part * vector_share;
     vector_count = ((((vector_share < vectors - first_vector) ? vector_share : vectors - first_vector) < 0) ? 0L : ((vector_share < vectors - first_vector) ? vector_share : vectors - first_vector));
-    first_tile = member * tile_share;
+    first_tile = row_group * tile_share;
     tile_count = ((((tile_share < tiles - first_tile) ? tile_share : tiles - first_tile) < 0) ? 0L : ((tile_share < tiles - first_tile) ? tile_share : tiles - first_tile));
     n_tile_step = tile_count;
     for (long tile_step = 0; tile_step < n_tile_step; ++tile_step)

@@ -93,7 +93,7 @@ static void argred_argmin_step_float32_int64(float const best_value, long const 
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclidean(__global float const *__restrict__ points, __global float const *__restrict__ centers, __global long *__restrict__ index, long const inner, long const length, int const parts_0, int const team_bits, int const row_bits, long const rows, int const workers, int const crew, long const pieces, long const tiles_0, long const turns, long const rows_per_turn, long const index_start, long const points_start, long const points_stride0, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclidean(__global float const *__restrict__ points, __global float const *__restrict__ centers, __global long *__restrict__ index, long const inner, long const length, int const parts_0, int const team_bits, int const row_bits, long const rows, int const workers, int const part_groups, long const pieces, long const tiles_0, long const turns, long const rows_per_turn, long const index_start, long const points_start, long const points_stride0, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
 {
   char best_found[2];
   char best_found_0;
@@ -159,11 +159,11 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclide
   item_0 = (int) (lid(0));
   high = item_0 >> team_bits;
   low = item_0 - (high << team_bits);
-  part = (int) ((uint) (gid(0)) / (uint) (((crew < 1) ? 1 : crew)));
+  part = (int) ((uint) (gid(0)) / (uint) (((part_groups < 1) ? 1 : part_groups)));
   worker = (part << team_bits) + low;
-  first_tile = (int) (gid(0) - part * crew);
+  first_tile = (int) (gid(0) - part * part_groups);
   first_row = (first_tile << row_bits) + high;
-  n_turn = ((part < parts_0 && gid(0) - part * crew < tiles_0) ? turns : 0L);
+  n_turn = ((part < parts_0 && gid(0) - part * part_groups < tiles_0) ? turns : 0L);
   __attribute__((opencl_unroll_hint(1)))
   for (long turn = 0; turn < n_turn; ++turn)
   {

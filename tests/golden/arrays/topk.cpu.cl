@@ -49,6 +49,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   long job;
   long job_count;
   long job_share;
+  long jobs;
   float key[64];
   int leaf_of[8192];
   int left;
@@ -81,9 +82,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   int worse_0;
 
   group_0 = first_group + gid(0);
-  job_share = (long) ((ulong) (n0 * parts + groups - 1) / (ulong) (groups));
+  jobs = n0 * parts;
+  job_share = (long) ((ulong) (jobs + groups - 1) / (ulong) (groups));
   first_job = group_0 * job_share;
-  job_count = ((((job_share < n0 * parts - first_job) ? job_share : n0 * parts - first_job) < 0) ? 0L : ((job_share < n0 * parts - first_job) ? job_share : n0 * parts - first_job));
+  job_count = ((((job_share < jobs - first_job) ? job_share : jobs - first_job) < 0) ? 0L : ((job_share < jobs - first_job) ? job_share : jobs - first_job));
   n_job_step = (int) (job_count);
   for (int job_step = 0; job_step < n_job_step; ++job_step)
   {

@@ -14,7 +14,7 @@
 #endif
 
 static void argred_argmax_step_float32_int64(float const best_value, long const best_index, char const best_found, float const new_value, long const new_index, char const new_found, float *__restrict__ out_value, long *__restrict__ out_index, char *__restrict__ out_found);
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__global float const *__restrict__ a, __global long *__restrict__ index, __global float *__restrict__ value, long const count_stride2, long const first, long const wants_value, long const inner, long const length, long const rows, int const parts_0, int const team_bits_0, int const row_bits, int const spacing, int const workers, int const crew, long const pieces, int const piece_length, long const steps, long const tiles_0, long const turns, long const rows_per_turn, long const a_start, long const a_stride0, long const a_stride2, long const index_start, long const index_stride0, long const index_stride1, long const value_start, long const value_stride0, long const value_stride1, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__global float const *__restrict__ a, __global long *__restrict__ index, __global float *__restrict__ value, long const count_stride2, long const first, long const wants_value, long const inner, long const length, long const rows, int const parts_0, int const team_bits_0, int const row_bits, int const spacing, int const workers, int const part_groups, long const pieces, int const piece_length, long const steps, long const tiles_0, long const turns, long const rows_per_turn, long const a_start, long const a_stride0, long const a_stride2, long const index_start, long const index_stride0, long const index_stride1, long const value_start, long const value_stride0, long const value_stride1, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
 {
   float a_tile[8];
   long at2_0;
@@ -73,11 +73,11 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__
   item_0 = (int) (lid(0));
   high = item_0 >> row_bits;
   low = item_0 - (high << row_bits);
-  part = (int) ((uint) (gid(0)) / (uint) (((crew < 1) ? 1 : crew)));
+  part = (int) ((uint) (gid(0)) / (uint) (((part_groups < 1) ? 1 : part_groups)));
   worker = (part << team_bits_0) + high;
-  first_tile = (int) (gid(0) - part * crew);
+  first_tile = (int) (gid(0) - part * part_groups);
   first_row = (first_tile << row_bits) + low;
-  n_turn = ((part < parts_0 && gid(0) - part * crew < tiles_0) ? turns : 0L);
+  n_turn = ((part < parts_0 && gid(0) - part * part_groups < tiles_0) ? turns : 0L);
   __attribute__((opencl_unroll_hint(1)))
   for (long turn = 0; turn < n_turn; ++turn)
   {
