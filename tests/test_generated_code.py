@@ -6,12 +6,14 @@ from itertools import combinations
 
 import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 import pytest
 from support import CPU, GPU, ROOT, run
 
 import argred
 from argred.compat.c_functions import source_and_arguments
 from argred.compat.targets import with_extended_target
+from argred.ir.expressions import Converted, transform
 from argred.passes.inlining import to_step_form
 from argred.schedules import schedule_typed
 from argred.schedules.table import Machine
@@ -70,7 +72,7 @@ def test_no_size_is_passed_twice(path):
 def test_no_two_sizes_that_the_host_computes_are_always_equal(device):
     args = [lp.GlobalArg("a", np.float32, shape="n,m", strides="pitch,1"), lp.ValueArg("n,m,pitch", np.int64), ...]
     knl = argred.make_kernel(ROWS, "v[i], ix[i] = argmin(j, a[i,j], j)", args, name="rows", index_dtype=np.int64)
-    t_unit, (grid,) = schedule_typed(to_step_form(knl), "rows", replace(Machine.of(device), units=128), None)
+    t_unit, (grid,) = schedule_typed(to_step_form(knl), "rows", replace(Machine.of(device), units=1024), None)
     samples = [{"n": n, "m": m, "pitch": m + 3} for n in (1, 3, 40, 1000, 10**6) for m in (5, 1000, 10**7, 2**31)]
     for values in samples:
         grid.add_to(values)
@@ -102,9 +104,15 @@ VECTOR_STATEMENTS = [
     ("f4", "S*F - B"), ("f4", "F + 0"), ("f4", "0*F"), ("f4", "-F"), ("f8", "W"), ("i1", "B - C"), ("i4", "B*C + 1*B"),
     ("i8", "W - U"), ("i8", "W + S"), ("u4", "U - 3*U"), ("i4", "(F < G) + (B != 0) + (D >= F)"), ("i8", "W + l"),
     ("f4", "F if B > 0 else G"), ("i1", "1 if D < 0 else 0"), ("f8", "S if U > C else D"), ("i4", "size - 1 + 1 + l"),
-    ("i4", "l <= -1 + count"),
+    ("i4", "l <= -1 + count"), ("f4", "F + held(G + F*G)"), ("f4", "F*held(G*F)"),
 ]  # fmt: skip
 SCALAR_STATEMENTS = [("f4", "exp(F)"), ("i8", "W // 3 - U"), ("i8", "W // 3 - count"), ("i4", "l // 2 <= -1 + count")]
+
+
+def held(expr):
+    """``held(x)`` is x as a float32 temporary would hold it."""
+    is_held = isinstance(expr, p.Call) and expr.function.name == "held"
+    return Converted(np.float32, *expr.parameters) if is_held else None
 
 
 def lanewise_kernel(statements, tag):
@@ -120,6 +128,9 @@ def lanewise_kernel(statements, tag):
         args.append(lp.TemporaryVariable(f"{name}_lanes", dtype, (16,), lp.AddressSpace.PRIVATE, dim_tags="vec"))
     domains = ["{[i]: 0<=i<8}", *(f"{{[{lane}]: 0<={lane}<16}}" for lane in ("lane", *lanes))]
     knl = lp.make_kernel(domains, ["for i", *text, "end"], args, lang_version=(2018, 2))
+    main = knl.default_entrypoint
+    instructions = [insn.copy(expression=transform(insn.expression, held)) for insn in main.instructions]
+    knl = knl.with_kernel(main.copy(instructions=instructions))
     return lp.tag_inames(knl, {"lane": "unr", **dict.fromkeys(lanes, tag)})
 
 
@@ -138,4 +149,4 @@ def test_vector_operations_give_the_bits_of_loopys_scalar_code(queue):
         for k, (_, value) in enumerate(statements):
             vector, scalar, loopys = (out[f"out_l{k}"].tobytes() for out in outs)
             assert vector == scalar, value
-            assert scalar == loopys or value == "F - F*G", value  # which a compiler fuses as loopy writes it
+            assert scalar == loopys or value == "F - F*G" or "held" in value, value  # loopy's text rounds otherwise

@@ -87,7 +87,7 @@ def _is_number(expr: Expr, number: int) -> bool:
     return type(expr) is int and expr == number
 
 
-_MINUS, _in_parentheses = p.Variable("-"), p.Variable("")
+_MINUS, in_parentheses = p.Variable("-"), p.Variable("")
 
 
 class ExpressionFixes(Mixin):
@@ -189,13 +189,13 @@ class ExpressionFixes(Mixin):
         given, wanted = self.infer_type(expr.child), self.infer_type(expr)
         if wanted.numpy_dtype.kind == "b":  # loopy's own cast goes through char, and turns 256 into 0
             is_condition = isinstance(expr.child, p.Comparison | p.LogicalAnd | p.LogicalOr | p.LogicalNot)
-            return _in_parentheses(self.rec(expr.child if is_condition else p.Comparison(expr.child, "!=", 0), "b"))
+            return in_parentheses(self.rec(expr.child if is_condition else p.Comparison(expr.child, "!=", 0), "b"))
         context = dtype_to_type_context(self.kernel.target, held_as(wanted))
         if given != wanted:
             return self.rec(expr.child, context, wanted)
         code = self.rec(expr.child, context)
         if wanted.numpy_dtype.kind not in "iuf":
-            return _in_parentheses(code)
+            return in_parentheses(code)
         return p.Variable(f"({self.kernel.target.dtype_to_typename(wanted)}) ")(code)
 
     def map_bitwise_not(self, expr: Expr, type_context: Any) -> Expr:
@@ -213,7 +213,7 @@ class ExpressionFixes(Mixin):
         code = super().map_comparison(expr, type_context)
         # loopy sets parentheses by Python's precedences, and C would read x & 1 == 0 as x & (1 == 0).
         loose = p.Comparison | p.BitwiseAnd | p.BitwiseOr | p.BitwiseXor
-        left, right = (_in_parentheses(e) if isinstance(e, loose) else e for e in (code.left, code.right))
+        left, right = (in_parentheses(e) if isinstance(e, loose) else e for e in (code.left, code.right))
         return p.Comparison(left, code.operator, right)
 
     def _one_above(self, expr: Expr, other: Expr) -> p.Variable | None:
@@ -225,7 +225,7 @@ class ExpressionFixes(Mixin):
     def _shift(self, expr: Expr, type_context: Any) -> Expr:
         """Compilers warn of a sum in a shift without parentheses, and loopy writes none."""
         operands = (self.rec(operand, type_context) for operand in (expr.shiftee, expr.shift))
-        return type(expr)(*(_in_parentheses(e) if isinstance(e, p.Sum) else e for e in operands))
+        return type(expr)(*(in_parentheses(e) if isinstance(e, p.Sum) else e for e in operands))
 
     map_left_shift = map_right_shift = _shift
 

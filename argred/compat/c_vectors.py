@@ -6,7 +6,6 @@ scalar statements, and the vector operation spells out the conversions that C ma
 
 from __future__ import annotations
 
-from functools import reduce
 from typing import Any, NamedTuple
 
 import cgen
@@ -21,7 +20,7 @@ from loopy.kernel.data import UnrollTag
 from loopy.symbolic import get_dependencies
 from pytools import memoize_on_first_arg
 
-from argred.compat.c_expressions import held_as, is_negation, negated, spelling_of
+from argred.compat.c_expressions import held_as, in_parentheses, is_negation, negated, spelling_of
 from argred.compat.expressions import Converted, Expr
 
 _INT = np.dtype(np.int32)
@@ -183,7 +182,8 @@ class _Vectorizer:
             code, dtype, _ = self.mask(expr)
             return self.convert(_Vector(negated(code), dtype), _INT if dtype.itemsize > 4 else dtype)
         if isinstance(expr, Converted):
-            return self.convert(self.vector(expr.child, self.context(expr.type)), self.lane_type(expr.type))
+            value = self.convert(self.vector(expr.child, self.context(expr.type)), self.lane_type(expr.type))
+            return _Vector(in_parentheses(value.code), value.dtype) if type(value.code) in (p.Sum, p.Product) else value
         if isinstance(expr, p.If):
             a, b = (self.needed(e, context, self.scalar.infer_type(expr)) for e in (expr.then, expr.else_))
             yes, no, dtype = self.balanced(a, b, a.dtype if a.dtype == b.dtype else _INT)
@@ -191,9 +191,8 @@ class _Vectorizer:
             return _Vector(p.If(condition.code, yes, no), dtype)
         if isinstance(expr, p.Call):
             return self.call(self.state.callables_table[expr.function.name], expr.parameters)
-        return self.arithmetic(
-            expr.base * expr.base if isinstance(expr, p.Power) and expr.exponent == 2 else expr, context
-        )
+        is_square = isinstance(expr, p.Power) and expr.exponent == 2
+        return self.arithmetic(expr.base * expr.base if is_square else expr, context)
 
     def call(self, function: Any, arguments: tuple[Expr, ...]) -> _Vector:
         if hasattr(function, "applied_to"):  # a key of an Order, which stands for an expression
@@ -211,11 +210,10 @@ class _Vectorizer:
             if context == "i" or self.scalar.infer_type(expr.children[1]).numpy_dtype.kind == "f":
                 code, _, dtype = self.balanced(operand, operand)
                 return _Vector(negated(code), dtype)
-
-        def combine(a: _Vector, b: _Vector) -> _Vector:
-            left, right, dtype = self.balanced(a, b)
+        result, *rest = (self.vector(child, context) for child in expr.children)
+        for child, operand in zip(expr.children[1:], rest, strict=True):
+            left, right, dtype = self.balanced(result, operand)
             # loopy prints a + (b + c) without the parentheses, so a conversion of b + c would regroup it.
-            _require(b.dtype == dtype or type(b.code) is not type(expr))
-            return _Vector(type(expr)((left, right)), dtype)
-
-        return reduce(combine, (self.vector(child, context) for child in expr.children))
+            _require(operand.dtype == dtype or type(expr) not in (type(child), type(operand.code)))
+            result = _Vector(type(expr)((left, right)), dtype)
+        return result
