@@ -28,7 +28,7 @@ LOOPY_CALL_WITH_INTEGER_TYPES(LOOPY_DEFINE_FLOOR_DIV_POS_B)
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) preshuffle(__global float const *__restrict__ source, __global float *__restrict__ blocks, long const m, long const d, long const source_start, long const source_stride0, long const source_stride1)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) preshuffle(__global uint const *__restrict__ source, __global uint *__restrict__ blocks, long const m, long const d, long const source_start, long const source_stride0, long const source_stride1)
 {
   long b_0;
   int has_row;

@@ -14,7 +14,7 @@
 #endif
 
 static void argred_argmax_step_float32_int64(float const best_value, long const best_index, char const best_found, float const new_value, long const new_index, char const new_found, float *__restrict__ out_value, long *__restrict__ out_index, char *__restrict__ out_found);
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__global float const *__restrict__ a, __global long *__restrict__ index, __global float *__restrict__ value, long const count_stride2, long const first, long const wants_value, long const inner, long const length, long const rows, int const parts_0, int const team_bits_0, int const row_bits, int const spacing, int const workers, int const part_groups, long const pieces, int const piece_length, long const steps, long const tiles_0, long const turns, long const rows_per_turn, long const a_start, long const a_stride0, long const a_stride2, long const index_start, long const index_stride0, long const index_stride1, long const value_start, long const value_stride0, long const value_stride1, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__global float const *__restrict__ a, __global long *__restrict__ index, __global float *__restrict__ value, long const wants_value, long const inner, long const length, long const rows, int const parts_0, int const team_bits_0, int const row_bits, int const spacing, int const workers, int const part_groups, long const pieces, int const piece_length, long const steps, long const tiles_0, long const turns, long const rows_per_turn, long const a_start, long const a_stride0, long const a_stride2, long const index_start, long const index_stride0, long const index_stride1, long const value_start, long const value_stride0, long const value_stride1, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
 {
   float a_tile[8];
   long at2_0;
@@ -24,7 +24,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__
   float best_value;
   int count;
   int cursor;
-  long first_0;
+  long first;
   int first_row;
   int first_tile;
   int has_partner;
@@ -95,8 +95,8 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__
       __attribute__((opencl_unroll_hint(1)))
       for (long piece = 0; piece < n_piece; ++piece)
       {
-        first_0 = piece * piece_length;
-        count = (int) (((piece_length < length - first_0) ? (long) (piece_length) : length - first_0));
+        first = piece * piece_length;
+        count = (int) (((piece_length < length - first) ? (long) (piece_length) : length - first));
         has_vectors = (int) (worker < count);
         if (has_vectors > 0)
         {
@@ -117,7 +117,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__
             }
             __attribute__((opencl_unroll_hint))
             for (long i2_slot = 0; i2_slot <= 7; ++i2_slot)
-              i2_start[i2_slot] = first_0 + offsets[i2_slot];
+              i2_start[i2_slot] = first + offsets[i2_slot];
             __attribute__((opencl_unroll_hint))
             for (long i2_slot_0 = 0; i2_slot_0 <= 7; ++i2_slot_0)
               a_tile[i2_slot_0] = a[a_start + a_stride0 * i0_0 + a_stride2 * i2_start[i2_slot_0] + i1_0];
@@ -133,7 +133,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__
               lane_ticket = (wins ? ticket : lane_ticket);
             }
           }
-          i2_0 = first_0 + lane_ticket;
+          i2_0 = first + lane_ticket;
           winner_value = lane_value;
           winner_index = i2_0;
           winner_found = true;
@@ -178,7 +178,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__
         i0_1 = outer_1;
         best_0 = best_value;
         at2_0 = best_index;
-        index[index_start + index_stride0 * i0_1 + index_stride1 * i1_1] = ((at2_0 < 0) ? -1L : first + at2_0 * count_stride2);
+        index[index_start + index_stride0 * i0_1 + index_stride1 * i1_1] = ((at2_0 < 0) ? -1L : at2_0);
         if (wants_value)
           value[value_start + value_stride0 * i0_1 + value_stride1 * i1_1] = best_0;
       }
@@ -187,7 +187,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32(__
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32_0(__global long *__restrict__ index, __global float *__restrict__ value, long const count_stride2, long const first, long const wants_value, long const inner, long const rows, int const parts_0, int const team_bits_1, int const row_bits_0, int const workers_0, long const tiles_1, long const turns_0, long const rows_per_turn_0, long const index_start, long const index_stride0, long const index_stride1, long const value_start, long const value_stride0, long const value_stride1, __global char const *__restrict__ partial_found, __global long const *__restrict__ partial_index, __global float const *__restrict__ partial_value)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32_0(__global long *__restrict__ index, __global float *__restrict__ value, long const wants_value, long const inner, long const rows, int const parts_0, int const team_bits_1, int const row_bits_0, int const workers_0, long const tiles_1, long const turns_0, long const rows_per_turn_0, long const index_start, long const index_stride0, long const index_stride1, long const value_start, long const value_stride0, long const value_stride1, __global char const *__restrict__ partial_found, __global long const *__restrict__ partial_index, __global float const *__restrict__ partial_value)
 {
   long at2_1;
   float best_1;
@@ -267,7 +267,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) argmax_float32_0(
       i0_2 = outer_2;
       best_1 = best_value_0;
       at2_1 = best_index_0;
-      index[index_start + index_stride0 * i0_2 + index_stride1 * i1_2] = ((at2_1 < 0) ? -1L : first + at2_1 * count_stride2);
+      index[index_start + index_stride0 * i0_2 + index_stride1 * i1_2] = ((at2_1 < 0) ? -1L : at2_1);
       if (wants_value)
         value[value_start + value_stride0 * i0_2 + value_stride1 * i1_2] = best_1;
     }
