@@ -161,7 +161,8 @@ class Merge:
         ]
         arrays = zip(("index", *values), (INDEX, *spec.dtypes), strict=True)
         args = [*(lp.GlobalArg(name, dtype, shape="count, n") for name, dtype in arrays), ...]
-        return spec.kernel("merge_", target, ["{[i]: 0 <= i < n}", "{[k]: 0 <= k < count}"], "\n".join(text), args)
+        t_unit = spec.kernel("merge_", target, ["{[i]: 0 <= i < n}", "{[k]: 0 <= k < count}"], "\n".join(text), args)
+        return lp.assume(t_unit, "count > 0")  # for the bounds check of loopy's main branch
 
 
 def merge_winners(host: Host, spec: ReductionSpec, partials: Sequence[Arrays]) -> Arrays:

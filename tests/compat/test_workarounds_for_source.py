@@ -149,5 +149,10 @@ def test_size_of_the_grid_is_passed_although_nothing_reads_it():
 def test_callee_gets_the_size_of_an_array_that_it_does_not_need():
     args = [lp.GlobalArg("x", np.float32, shape=None), lp.GlobalArg("y", np.float32, shape=(), is_input=False)]
     callee = function("{:}", "y = x[0]", args, options=lp.Options(enforce_array_accesses_within_bounds=False))
-    main = kernel("{[i]: 0<=i<n}", "[]: out[()] = f([i]: a[i])", [lp.GlobalArg("out", np.float32, shape=()), ...])
+    main = kernel(
+        "{[i]: 0<=i<n}",
+        "[]: out[()] = f([i]: a[i])",
+        [lp.GlobalArg("out", np.float32, shape=()), ...],
+        assumptions="n>0",
+    )
     assert "_lpy_arg" in source(lp.merge([main, callee]))
