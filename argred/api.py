@@ -39,8 +39,9 @@ def _on_dask(name: str, queue: Any, allocator: Any, wait_for: Any, out: Any = No
 
 def _paired(results: Sequence[Any]) -> Any:
     """The indices, with the values in front if there are any."""
-    index, *values = results
-    return (values[0] if len(values) == 1 else tuple(values), index) if values else index
+    if len(results) == 1:
+        return results[0]
+    return results[1] if len(results) == 2 else tuple(results[1:]), results[0]
 
 
 def _run(
@@ -54,11 +55,11 @@ def _run(
 
 def _arg(
     name: str, a: Any, axis: Any, out: Any, keepdims: Any, where: Any, ties: str, return_value: Any, order: Any,
-    *placement: Any,
+    queue: Any, allocator: Any, wait_for: Any,
 ) -> Any:  # fmt: skip
     inputs = describe(name, a, order, None if where is True else where)
     operation = BestOfRows.checked(name, inputs, axis, out, keepdims, ties, return_value, order)
-    return _run(operation, inputs, a, *placement, out=out)
+    return _run(operation, inputs, a, queue, allocator, wait_for, out=out)
 
 
 def _running(name: str, a: Any, axis: Any, ties: str, order: Any, *placement: Any) -> Any:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
-from argred.backends.base import DeviceBackend
-from argred.backends.opencl.backend import OpenCLBackend
 from argred.backends.opencl.queues import state_of
 from argred.errors import ArgumentError
 
@@ -20,13 +18,6 @@ DeviceArray = Array
 DriverError = cl.Error
 Event = cl.Event
 Queue = cl.CommandQueue
-
-
-def backend_of(array: DeviceArray, queue: Queue | None, allocator: Any, wait_for: Sequence[Event]) -> DeviceBackend:
-    """The back end for a call on a device array. The array gives what the call does not."""
-    if (queue := queue or array.queue) is None:
-        raise ArgumentError("this array has no queue. Pass queue=, or attach one with its with_queue method.")
-    return OpenCLBackend(queue, allocator or array.allocator, wait_for)
 
 
 def download(array: DeviceArray) -> np.ndarray:

@@ -76,10 +76,12 @@ class Memo(dict[Hashable, Any]):
 
 
 class BackendState:
-    """What lasts from one call to the next. The runtime fills it."""
+    """What lasts from one call to the next: the device, its limits, and the caches that the runtime fills."""
 
-    def __init__(self, builds: Memo) -> None:
-        self.builds, self.plans = builds, Memo(1024)
+    def __init__(self, device: Any, builds: Memo, *, shares_memory: bool, max_bytes: float) -> None:
+        self.device, self.builds, self.plans = device, builds, Memo(1024)
+        self.shares_memory = shares_memory  # does the device read the host's memory in place?
+        self.max_bytes = max_bytes  # of one buffer
         self.machine: Any = None  # the processor with its tuning table
         self.is_tested = False
 
@@ -88,9 +90,6 @@ class Backend(ABC):
     """Runs the kernels of one call on one processor, each after the one before it. It is cheap to make."""
 
     state: BackendState
-    device: Hashable  # tells the processor from others of the same back end
-    shares_memory: bool  # does it read the host's memory in place?
-    max_bytes: float  # of one buffer
 
     @property
     def has_doubles(self) -> bool:
@@ -106,7 +105,7 @@ class Backend(ABC):
 
     @abstractmethod
     def scratch(self, sizes: Sequence[int]) -> list[Buffer]:
-        """Buffers of so many bytes, for this call alone."""
+        """Buffers of so many bytes at least, for this call alone."""
 
     @abstractmethod
     def share(self, memory: np.ndarray, *, is_written: bool) -> Buffer:

@@ -19,8 +19,7 @@ _UNTOUCHED = ctypes.create_string_buffer(256)
 class CBackend(Backend):
     """Its buffers are the bytes of NumPy arrays, and a launch returns when it is done."""
 
-    state, device = BackendState(Memo(512)), "C"
-    shares_memory, max_bytes = True, inf
+    state = BackendState("C", Memo(512), shares_memory=True, max_bytes=inf)
 
     @staticmethod
     def has_compiler() -> bool:

@@ -48,6 +48,9 @@ class Mask(NamedTuple):
     hides: bool  # is an element left out where the mask is not 0, as in numpy.ma? Else where it is 0
 
 
+_MASKS = {(size, hides): Mask(np.dtype(f"i{size}"), hides) for size in (1, 2, 4, 8) for hides in (False, True)}
+
+
 class Inputs(NamedTuple):
     """The operands of a call and their masks. Results are of the same *kind* as the first operand."""
 
@@ -86,7 +89,7 @@ def on_host(x: Any) -> np.ndarray:
     return download(x) if isinstance(x, DeviceArray) else np.asanyarray(x)
 
 
-def operands_of(caller: str, a: Any, order: Order | None) -> list[Any]:
+def _operands_of(caller: str, a: Any, order: Order | None) -> list[Any]:
     """The arrays or scalars that *order* ranks. As in NumPy, a Python number takes its type from the arrays."""
     if order is None:
         return [a]
@@ -109,11 +112,26 @@ def describe(caller: str, a: Any, order: Order | None = None, where: Any = None)
 
     Dask arrays stay as they are, and are described by what they declare.
     """
+    if order is None and (type(a) is np.ndarray or isinstance(a, DeviceArray)):  # the usual call
+        inputs = Inputs(HOST if type(a) is np.ndarray else DEVICE, [a], a.shape, (a.dtype,))
+    else:
+        inputs = _describe_operands(caller, a, order)
+    if where is None:
+        return inputs
+    where = _converted(caller, where, inputs.kind)
+    _check_where(caller, where, inputs.shape)
+    where = on_host(where) if inputs.kind is HOST else where
+    inputs = _with_mask(inputs, where, hides=False)
+    return _with_mask(inputs, where.mask, hides=True) if has_masked(where) else inputs
+
+
+def _converted(caller: str, x: Any, kind: ArrayKind) -> Any:
+    return import_module("argred.inputs.dask").as_dask(caller, x) if kind is DASK else in_memory(caller, x)
+
+
+def _describe_operands(caller: str, a: Any, order: Order | None) -> Inputs:
     kind = kind_of(a)
-    if order is None and where is None and (kind is DEVICE or type(a) is np.ndarray):  # the usual call
-        return Inputs(kind, [a], a.shape, (a.dtype,))
-    convert = import_module("argred.inputs.dask").as_dask if kind is DASK else in_memory
-    operands = [convert(caller, x) for x in operands_of(caller, a, order)]
+    operands = [_converted(caller, x, kind) for x in _operands_of(caller, a, order)]
     kind, shapes = kind_of(operands[0]), [tuple(x.shape) for x in operands]
     try:
         shape = np.broadcast_shapes(*shapes) if shapes[1:] else shapes[0]
@@ -121,29 +139,28 @@ def describe(caller: str, a: Any, order: Order | None = None, where: Any = None)
         raise ArgumentError(f"{caller}: operands of the shapes {shapes} do not broadcast.") from error
     if kind is HOST and DEVICE in map(kind_of, operands):
         raise ArgumentError(f"{caller}: a later operand is on a device, and the first is not. Upload that too.")
-    masks = [(x.mask, True) for x in operands if has_masked(x)]
-    if masks and kind is DEVICE:
-        raise ArgumentError(f"{caller}: a masked array cannot go with device arrays. Fill it first.")
-    if where is not None:
-        where = convert(caller, where)
-        where = _checked_where(caller, on_host(where) if kind is HOST else where, shape)
-        masks += [(where, False), *([(where.mask, True)] if has_masked(where) else [])]
-    forms = tuple(Mask(np.dtype(f"i{x.dtype.itemsize}"), hides) for x, hides in masks)
-    arrays = [_plain(x) for x in operands] + [_plain(x, m.dtype) for (x, _), m in zip(masks, forms, strict=True)]
-    return Inputs(kind, arrays, shape, tuple(x.dtype for x in operands), forms)
+    arrays = [np.asarray(x) if isinstance(x, np.ndarray) else x for x in operands]
+    inputs = Inputs(kind, arrays, shape, tuple([x.dtype for x in arrays]))
+    for operand in filter(has_masked, operands):
+        if kind is DEVICE:
+            raise ArgumentError(f"{caller}: a masked array cannot go with device arrays. Fill it first.")
+        inputs = _with_mask(inputs, operand.mask, hides=True)
+    return inputs
 
 
-def _plain(x: Any, dtype: np.dtype | None = None) -> Any:
-    """A NumPy array without its subclass and its mask, and with its bytes taken as *dtype*. Other arrays stay."""
-    if not isinstance(x, np.ndarray):
-        return x
-    return np.asarray(x) if dtype is None else np.asarray(x).view(dtype)
+def _with_mask(inputs: Inputs, array: Any, *, hides: bool) -> Inputs:
+    """Only whether an element is 0 counts, so a mask is read as signed integers, whatever its type and byte order."""
+    kind, arrays, shape, dtypes, masks = inputs
+    mask = _MASKS[array.dtype.itemsize, hides]
+    array = np.asarray(array).view(mask.dtype) if isinstance(array, np.ndarray) else array
+    return Inputs(kind, [*arrays, array], shape, dtypes, (*masks, mask))
 
 
-def _checked_where(caller: str, where: Any, shape: Shape) -> Any:
+def _check_where(caller: str, where: Any, shape: Shape) -> None:
     if where.dtype.kind not in "biu":
         raise DtypeError(f"{caller}: where has dtype {where.dtype}. Use bool.")
     extra = len(shape) - len(where.shape)
-    if extra < 0 or any(n not in (1, full) for n, full in zip(where.shape, shape[extra:], strict=True)):
+    if where.shape != shape and (
+        extra < 0 or any(n not in (1, m) for n, m in zip(where.shape, shape[extra:], strict=True))
+    ):
         raise ArgumentError(f"where has shape {where.shape}, which cannot be broadcast to {shape}.")
-    return where

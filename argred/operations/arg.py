@@ -20,6 +20,7 @@ from argred.operations.base import INDEX, Operation, T
 from argred.operations.kernels import ReductionSpec, numbered
 from argred.operations.reduce import plan_reduce
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
+from argred.runtime.execution import run_on_device
 from argred.runtime.plans import Planner
 
 _MERGE_ROWS = 1 << 17  # the most rows whose partial results are held at once
@@ -93,7 +94,7 @@ class BestOfRows(Operation):
 
     def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
         if not isinstance(arrays[0], np.ndarray):
-            return super().run(backend, arrays, given)
+            return run_on_device(backend, self, arrays, given)
         # `out` has to stay untouched if the call fails.
         direct = [x for x in given if not self._may_lack_candidates and _can_take_indices(x, arrays)]
         index, *values = super().run(backend, arrays, [*direct, *[np.empty(*x) for x in self.results[len(direct) :]]])

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from argred.backends.base import Backend, DeviceBackend
+from argred.backends.base import Backend
 from argred.errors import ArgumentError
 from argred.inputs.description import Inputs, Mask
 from argred.inputs.host import Box, shape_of
@@ -110,7 +110,6 @@ class Operation(ABC):
     def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
         """The results, of the same kind as the first input. Some may go to the arrays *given*."""
         if not isinstance(arrays[0], np.ndarray):
-            assert isinstance(backend, DeviceBackend)
             return run_on_device(backend, self, arrays, given)
         results = Host(backend, arrays).run_in_chunks(self, arrays, given, self.n_elements)
         self.check_found(results[0])

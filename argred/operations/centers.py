@@ -87,7 +87,6 @@ class Shuffle:
 
     def run(self, backend: Backend, source: Any, *, to_device: bool, progress: int = 0) -> Any:
         if to_device:
-            assert isinstance(backend, DeviceBackend)
             return run_on_device(backend, self, [source])[0]
         arrays = [np.asarray(on_host(source))]
         return Host(backend, arrays).run_in_chunks(self, arrays, (), progress)[0]

@@ -83,11 +83,13 @@ class Host:
         self.backend, self.machine = backend, machine_of(backend)
         self.budget, self.work = budget_for(arrays), launch_work(self.machine)
         #: The most that one array of a chunk may span.
-        self.max_bytes = min(self.budget, backend.max_bytes, inf if backend.shares_memory else _UPLOAD_BYTES)
+        self.max_bytes = min(
+            self.budget, backend.state.max_bytes, inf if backend.state.shares_memory else _UPLOAD_BYTES
+        )
 
     def _needs_copy(self, view: np.ndarray) -> bool:
         """Is a view out of a kernel's reach, or has it gaps that are not worth an upload?"""
-        has_few_gaps = self.backend.shares_memory or view.flags.forc or span(view) <= 4 * view.nbytes
+        has_few_gaps = self.backend.state.shares_memory or view.flags.forc or span(view) <= 4 * view.nbytes
         return not (has_few_gaps and is_addressable(view))
 
     def readable(self, view: np.ndarray, order: str = "C") -> np.ndarray:

@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 import loopy as lp
 import numpy as np
 
-from argred.backends import Device, DeviceArray, DriverError, Event, Queue, backend_of, download
+from argred.backends import Device, DeviceArray, DriverError, Event, Queue, download
 from argred.backends.base import Backend, DeviceBackend
 from argred.backends.c import CBackend
 from argred.backends.locks import unlocked_in_child
 from argred.backends.opencl.backend import OpenCLBackend
 from argred.backends.opencl.devices import all_devices, chosen_device, kind_of
 from argred.backends.opencl.forks import refuse_after_fork
-from argred.errors import ArgredError
+from argred.errors import ArgredError, ArgumentError
 from argred.inputs.views import View
 from argred.passes.creation import make_kernel
 from argred.runtime.execution import run_on_device
@@ -93,7 +93,7 @@ faults: dict[Hashable, str | _RunningProbe] = {}
 def tested(backend: B) -> B:
     """Return *backend*, which a call is about to use. If its device fails the test, warn once."""
     if not backend.state.is_tested:
-        device = backend.device
+        device = backend.state.device
         try:
             found = faults[device] if device in faults else faults.setdefault(device, _RunningProbe(backend.sibling()))
             if isinstance(found, _RunningProbe):
@@ -159,11 +159,13 @@ def backend_for(
 ) -> Backend:
     """The back end for a call whose first input is *array*. For host data, this waits for the events *wait_for*."""
     check_queue(queue)
-    events = list(wait_for or ())
+    events = list(wait_for) if wait_for else ()
     if events and not all(isinstance(event, Event) for event in events):
         raise TypeError("wait_for must be a list of pyopencl.Event.")
     if isinstance(array, DeviceArray):
-        return tested(backend_of(array, queue, allocator, events))
+        if (queue := queue or array.queue) is None:
+            raise ArgumentError("this array has no queue. Pass queue=, or attach one with its with_queue method.")
+        return tested(OpenCLBackend(queue, allocator or array.allocator, events))
     queue = queue or default_queue()
     backend = _fall_back_on_c("no OpenCL device works") if queue is None else tested(OpenCLBackend(queue))
     for event in events:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from argred.backends.base import Backend, DeviceBackend
+from argred.backends.base import Backend
 from argred.errors import ArgumentError
 from argred.inputs.host import LINE_BYTES, aligned_empty, memory_behind
 from argred.runtime.plans import Job, check_fits, plan_for
@@ -15,21 +15,23 @@ from argred.runtime.plans import Job, check_fits, plan_for
 _WORTH_SHARING = 1 << 22  # bytes
 
 
-def run_on_device(backend: DeviceBackend, job: Job, inputs: Sequence[Any], given: Sequence[Any] = ()) -> list[Any]:
-    """Start *job* and return its results, of which the first go to the arrays *given*. Host inputs are uploaded."""
-    arrays = [
-        backend.upload(np.array(x, x.dtype.name, order="C", copy=None)) if isinstance(x, np.ndarray) else x
-        for x in (*inputs, *given)
-    ]
+def run_on_device(backend: Any, job: Job, inputs: Sequence[Any], given: Sequence[Any] = ()) -> list[Any]:
+    """Start *job* on a :class:`DeviceBackend`, with any host inputs uploaded. Its first results go to those *given*."""
+    arrays, new, results = [*inputs, *given], [], list(given)
+    for k, x in enumerate(inputs):
+        if isinstance(x, np.ndarray):
+            arrays[k] = backend.upload(np.array(x, x.dtype.name, order="C", copy=None))
     geometries, buffers = backend.use(arrays)
     plan = plan_for(backend, job, len(inputs), geometries)
-    new = [backend.allocate(n_bytes) for n_bytes, _ in plan.results]
+    for n_bytes, _ in plan.results:
+        new.append(backend.allocate(n_bytes))
     try:
         plan.run(backend, buffers + new, may_wait=False)
     finally:
         backend.submit(new, given)
-    # Only now, because wrapping takes as long as the launch.
-    return [*given, *[backend.wrap(buffer, geometry) for buffer, (_, geometry) in zip(new, plan.results, strict=True)]]
+    for k, (_, geometry) in enumerate(plan.results):  # only now, because this takes as long as the launch
+        results.append(backend.wrap(new[k], geometry))
+    return results
 
 
 def run_on_host(backend: Backend, job: Job, inputs: Sequence[np.ndarray], given: Sequence[Any] = ()) -> list[Any]:
@@ -46,10 +48,10 @@ def run_on_host(backend: Backend, job: Job, inputs: Sequence[np.ndarray], given:
 
     plan = current_plan()
     for k, (block, _) in enumerate(memory):
-        if block.nbytes >= min(_WORTH_SHARING, backend.max_bytes):
-            check_fits("one row", block.nbytes, backend.max_bytes)
-            has_room = k < n_inputs and block.nbytes + LINE_BYTES <= backend.max_bytes
-            if has_room and backend.shares_memory and k not in plan.without_offset:
+        if block.nbytes >= min(_WORTH_SHARING, backend.state.max_bytes):
+            check_fits("one row", block.nbytes, backend.state.max_bytes)
+            has_room = k < n_inputs and block.nbytes + LINE_BYTES <= backend.state.max_bytes
+            if has_room and backend.state.shares_memory and k not in plan.without_offset:
                 # Intel's CPU runtime copies memory that does not start a line.
                 memory[k] = memory_behind(arrays[k], from_line_start=True)
                 plan = current_plan()

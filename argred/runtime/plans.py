@@ -102,7 +102,7 @@ class Plan:
 
     def __init__(self, backend: Backend, job: Job, n_inputs: int, geometries: Sequence[Geometry]) -> None:
         views = [View.of(number, geometry) for number, geometry in enumerate(geometries)]
-        planner = take_down(job, machine_of(backend), views[:n_inputs], views[n_inputs:], backend.max_bytes)
+        planner = take_down(job, machine_of(backend), views[:n_inputs], views[n_inputs:], backend.state.max_bytes)
         #: The size and the geometry of each result that the caller has to allocate.
         self.results = [
             (prod(shape) * dtype.itemsize, (dtype, shape, dense_strides(shape, unit=dtype.itemsize), 0))
@@ -119,6 +119,9 @@ class Plan:
             self._add(planner, call, *built(backend, call.recipe))
             planner.recycle(mark)
         self.scratch_bytes = planner.scratch_bytes
+        for number, n_bytes in enumerate([*(n_bytes for n_bytes, _ in self.results), *self.scratch_bytes], len(views)):
+            if (need := self._least.pop(number, None)) and n_bytes < need[0]:
+                raise _too_short(n_bytes, *need)
 
     def _add(self, planner: Planner, call: KernelCall, program: Program, functions: list[Any]) -> None:
         values, numbers = call.scalars, {}
@@ -145,15 +148,11 @@ class Plan:
 
     def run(self, backend: Backend, buffers: list[Buffer], *, may_wait: bool) -> None:
         """Launch everything on the *buffers* of the inputs and the results."""
+        for number, need in self._least.items():
+            if (n_bytes := getattr(buffers[number], "size", 0)) < need[0]:
+                raise _too_short(n_bytes, *need)
         if self.scratch_bytes:
             buffers = buffers + backend.scratch(self.scratch_bytes)
-        for number, (least, name, kernel) in self._least.items():
-            if (n_bytes := getattr(buffers[number], "size", 0)) < least:
-                raise ArgumentError(
-                    f"'{name}' has a buffer of {n_bytes:,} bytes, but the kernel {kernel} reaches {least:,}. An "
-                    "array's shape, strides and offset must stay within its buffer, and an allocator must give what "
-                    "it is asked for."
-                )
         for position, launch in enumerate(self.launches):
             if may_wait and position in self.pauses:
                 backend.wait()
@@ -181,3 +180,10 @@ def _least_bytes(program: Program, name: str, view: View, values: Mapping[str, i
     if low < 0:
         raise ArgumentError(f"'{name}' reaches before the start of its buffer. Check its offset and strides.")
     return high * wanted.itemsize
+
+
+def _too_short(n_bytes: int, least: int, name: str, kernel: str) -> ArgumentError:
+    return ArgumentError(
+        f"'{name}' has a buffer of {n_bytes:,} bytes, but the kernel {kernel} reaches {least:,}. An array's shape, "
+        "strides and offset must stay within its buffer."
+    )

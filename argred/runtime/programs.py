@@ -110,7 +110,7 @@ def built(backend: Backend, recipe: Recipe) -> tuple[Program, list[Any]]:
     """The recipe's program, and its functions as the back end has compiled them."""
     machine, builds = machine_of(backend), backend.state.builds
     with building:
-        key = (recipe, machine, backend.device)
+        key = (recipe, machine, backend.state.device)
         if (found := builds.get(key)) is None:
             program = _program(recipe, machine)
             found = builds.keep(key, (program, backend.build(program.code)))

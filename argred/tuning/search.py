@@ -26,10 +26,10 @@ CANDIDATES: dict[tuple[str, str, str], dict[str, Sequence[int]]] = {
     ("cpu", "argmin", "contiguous"): {"lanes": (8, 16), "unroll": (1, 2, 4), "groups_per_unit": (2, 16)},
     ("cpu", "argmin", "strided"): {"unroll": (2, 4, 8), "tile_rows": (256, 1024, 4096), "groups_per_unit": (2, 16)},
     ("cpu", "nearest", "any"): {"tile_rows": (2, 4, 6, 8), "unroll": (1, 2), "lanes": (8, 16)},
-    ("cpu", "topk", "any"): {"lanes": (8, 16), "unroll": (2, 4), "groups_per_unit": (2, 16)},
-    ("cpu", "cummin", "contiguous"): {"wave_per_unit": (2, 16)},
-    ("cpu", "cummin", "strided"): {"tile_rows": (64, 256, 1024), "wave_per_unit": (2, 16)},
-    ("cpu", "segment_argmin", "any"): {"lanes": (8, 16), "groups_per_unit": (2, 16)},
+    ("cpu", "topk", "any"): {"lanes": (8, 16), "unroll": (2, 4), "groups_per_unit": (4, 16)},
+    ("cpu", "cummin", "contiguous"): {"wave_per_unit": (4, 16, 64)},
+    ("cpu", "cummin", "strided"): {"tile_rows": (64, 256, 1024), "wave_per_unit": (4, 16)},
+    ("cpu", "segment_argmin", "any"): {"lanes": (8, 16), "unroll": (1, 2), "groups_per_unit": (4, 16)},
     ("gpu", "argmin", "contiguous"): {
         "group_size": (128, 256, 512), "unroll": (2, 4), "wave_per_unit": (2, 4, 8), "min_team": (2, 4),
     },
@@ -37,8 +37,8 @@ CANDIDATES: dict[tuple[str, str, str], dict[str, Sequence[int]]] = {
     ("gpu", "nearest", "any"): {
         "tile_rows": (2, 4, 8), "unroll": (1, 2, 4), "max_team": (1, 4, 16), "terms": (1, 4, 8),
     },
-    ("gpu", "topk", "any"): {"group_size": (128, 256, 512), "unroll": (4, 8)},
-    ("gpu", "cummin", "any"): {"group_size": (128, 256), "unroll": (7, 15), "wave_per_unit": (4, 8, 16)},
+    ("gpu", "topk", "any"): {"group_size": (128, 256, 512), "unroll": (4, 8, 16)},
+    ("gpu", "cummin", "any"): {"group_size": (128, 256, 512), "unroll": (7, 11, 15), "wave_per_unit": (4, 8, 16)},
     ("gpu", "segment_argmin", "any"): {"group_size": (64, 128, 256), "unroll": (7, 15), "groups_per_unit": (16, 64)},
 }  # fmt: skip
 _HOPELESS = 1.9
@@ -49,7 +49,7 @@ def tune(backend: DeviceBackend, workloads: Sequence[Workload], path: Path) -> N
     """Tune for *workloads*, and save each gain at once. Those of one class share a row, and are tuned together."""
     machine, classes = machine_of(backend), dict[tuple[str, str, str], list[Workload]]()
     for workload in workloads:
-        if workload.largest_bytes(machine) > backend.max_bytes:
+        if workload.largest_bytes(machine) > backend.state.max_bytes:
             raise ArgredError(f"{workload} does not fit into a buffer of {machine.name}.")
         classes.setdefault(workload.operation().tuning_key, []).append(workload)
     store_row(path, None)

@@ -3,6 +3,7 @@
 import gc
 import sqlite3
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
@@ -64,6 +65,10 @@ def top(a, queue):
     assert_same(index if a is A else index.get(), np.argsort(-A)[:, :5000])
 
 
+def kept_bytes(queue):
+    return sum(buffer.size for _, buffers in queues.state_of(queue).scratch.values() for buffer in buffers)
+
+
 def test_dropped_queue_takes_its_memory_with_it(queue):
     class Queue(cl.CommandQueue):
         """Takes weak references."""
@@ -74,7 +79,7 @@ def test_dropped_queue_takes_its_memory_with_it(queue):
         argred.argmin(a, queue=own)
         argred.preshuffle(a.reshape(-1, 2), queue=own)
     own.finish()
-    assert queues.state_of(own).pool.managed_bytes > A.nbytes // 4
+    assert kept_bytes(own) > A.nbytes // 4
     alive = [weakref.ref(own), weakref.ref(queues.state_of(own))]
     del own, a
     gc.collect()
@@ -92,10 +97,19 @@ def test_dropped_contexts_take_their_kernels_with_them(queue):
     assert [reference() is None for reference in builds] == [True, True, True, False, False]
 
 
-def test_pools_of_all_queues_share_one_limit(queue, monkeypatch):
+def test_scratch_of_all_queues_shares_one_limit(queue, monkeypatch):
     first, *others = [cl.CommandQueue(queue.context) for _ in range(6)]
     top(A, first)
-    monkeypatch.setattr(queues, "POOLED_BYTES", 2 * queues.state_of(first).pool.managed_bytes)
+    monkeypatch.setattr(queues, "KEPT_BYTES", 2 * kept_bytes(first))
     for own in others:
         top(A, own)
-    assert [queues.state_of(own).pool is not None for own in (first, *others)] == [False] * 4 + [True] * 2
+    assert [kept_bytes(own) > 0 for own in (first, *others)] == [False] * 4 + [True] * 2
+
+
+def test_threads_on_one_queue_do_not_share_scratch(queue):
+    """Each call takes several launches, between which another thread's may come."""
+    arrays = [np.random.default_rng(seed).permuted(A, axis=1) for seed in range(24)]
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(lambda a: argred.topk(a, 5000, ties="last", queue=queue)[1], arrays))
+    for a, index in zip(arrays, found, strict=True):
+        assert_same(index, np.argsort(-a)[:, :5000])

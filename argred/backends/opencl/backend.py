@@ -18,7 +18,7 @@ from argred.backends.base import Buffer, Code, DeviceBackend, Geometry, Launch, 
 from argred.backends.locks import unlocked_in_child
 from argred.backends.opencl.devices import processor_of
 from argred.backends.opencl.lifetimes import hold, release_done
-from argred.backends.opencl.queues import QueueState, pooled, state_of
+from argred.backends.opencl.queues import CALL_BYTES, QueueState, kept_scratch, state_of
 from argred.compat.launching import unchecked_array
 from argred.compat.targets import warn_of_build_options, warn_of_subnormals
 from argred.errors import ArgumentError
@@ -27,7 +27,6 @@ _FLAGS, _STATUS = cl.mem_flags, cl.command_execution_status
 _SHARED = {False: _FLAGS.USE_HOST_PTR | _FLAGS.READ_ONLY, True: _FLAGS.USE_HOST_PTR | _FLAGS.READ_WRITE}
 _DOUBLE = re.compile(r"\bc?double(?:\d*|_t)\b")
 _SMALL_BYTES = 1 << 23  # scratch up to this size, which is any reduction's partial results, spares the user's allocator
-_POOL_BYTES = 1 << 28  # scratch beyond this size is freed after the call
 _WORTH_REUSING = 1 << 22  # for a smaller result, it does not pay to look for memory that has come free
 
 _launching = unlocked_in_child(threading.Lock())  # a kernel's arguments are not thread-safe
@@ -45,9 +44,7 @@ class OpenCLBackend(DeviceBackend):
     state: QueueState
 
     def __init__(self, queue: cl.CommandQueue, allocator: Any = None, wait_for: Sequence[cl.Event] = ()) -> None:
-        self.queue, self.allocator = queue, allocator
-        self.state = state = state_of(queue)
-        self.device, self.shares_memory, self.max_bytes = state.device, state.shares_memory, state.max_bytes
+        self.queue, self.allocator, self.state = queue, allocator, state_of(queue)
         self._pending = list(wait_for)  # what the next launch waits for
         self._last: list[cl.Event] = []
         self._held: list[Any] = [self._pending]  # dropping the event of a copy would wait for it
@@ -88,16 +85,16 @@ class OpenCLBackend(DeviceBackend):
     def allocate(self, n_bytes: int) -> Buffer:
         if n_bytes > _WORTH_REUSING:
             release_done()
-        if self.allocator and n_bytes:
-            return self.allocator(n_bytes)
-        return cl.Buffer(self.state.context, _FLAGS.READ_WRITE, n_bytes) if n_bytes else None
+        if not (self.allocator and n_bytes):
+            return cl.Buffer(self.state.context, _FLAGS.READ_WRITE, n_bytes) if n_bytes else None
+        buffer = self.allocator(n_bytes)
+        if (size := getattr(buffer, "size", 0)) < n_bytes:
+            raise ArgumentError(f"an allocator must give what it is asked for: {n_bytes:,} bytes, and not {size:,}.")
+        return buffer
 
     def scratch(self, sizes: Sequence[int]) -> list[Buffer]:
-        if self.state.in_order and sum(sizes) <= (_SMALL_BYTES if self.allocator else _POOL_BYTES):
-            buffers, pool = pooled(self.queue, sizes)
-            self._held.append(pool)
-        else:
-            self._held.append(buffers := list(map(self.allocate, sizes)))
+        is_kept = self.state.in_order and sum(sizes) <= (_SMALL_BYTES if self.allocator else CALL_BYTES)
+        self._held.append(buffers := kept_scratch(self.state, sizes) if is_kept else list(map(self.allocate, sizes)))
         return buffers
 
     def share(self, memory: np.ndarray, *, is_written: bool) -> Buffer:
@@ -113,6 +110,7 @@ class OpenCLBackend(DeviceBackend):
         return is_here and not array.offset and array.flags.c_contiguous
 
     def use(self, arrays: Sequence[Array]) -> tuple[list[Geometry], list[Buffer]]:
+        geometries, buffers = [], []
         for array in arrays:
             if array.context != self.state.context:
                 raise ArgumentError("the queue and the arrays must belong to one context.")
@@ -121,8 +119,10 @@ class OpenCLBackend(DeviceBackend):
                 other = None if array.queue is self.queue else array.queue
                 if other is not None and any(e.command_execution_status == _STATUS.QUEUED for e in array.events):
                     other.flush()  # some drivers start nothing before that
+            geometries.append((array.dtype, array.shape, array.strides, array.offset))
+            buffers.append(array.base_data)
         self._held.append(arrays)
-        return [(x.dtype, x.shape, x.strides, x.offset) for x in arrays], [x.base_data for x in arrays]
+        return geometries, buffers
 
     def launch(self, launch: Launch, buffers: Sequence[Buffer]) -> None:
         function, groups, group_size, arguments, places = launch

@@ -5,25 +5,25 @@ It is all kept on the queue object, and none of it refers back to that. So it go
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from itertools import count, zip_longest
+from operator import ge
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import pyopencl as cl
-from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from argred.backends.base import BackendState, Memo
 from argred.backends.locks import unlocked_in_child
 from argred.backends.opencl.forks import begin_to_use, refuse_after_fork
 from argred.errors import ArgumentError
 
-POOLED_BYTES = 1 << 29  # of scratch memory, in the pools of all queues together
+KEPT_BYTES = 1 << 29  # the most scratch memory that all queues together keep
+CALL_BYTES = 1 << 28  # the most that is kept from one call
 
 _lock = unlocked_in_child(threading.Lock())
-_clock = itertools.count()
+_clock = count()
 _builds: WeakValueDictionary[cl.Context, Memo] = WeakValueDictionary()
 
 
@@ -41,18 +41,18 @@ class QueueState(BackendState):
             raise ArgumentError(
                 "this queue's context is gone. Keep it in a variable: context = ...; queue = cl.CommandQueue(context)."
             ) from error
-        self.device = device = queue.device
+        device = queue.device
         begin_to_use(self.context, device)
-        super().__init__(_builds_in(self.context))
+        is_cpu = bool(device.type & cl.device_type.CPU)
+        super().__init__(device, _builds_in(self.context), shares_memory=is_cpu, max_bytes=device.max_mem_alloc_size)
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        self.shares_memory, self.max_bytes = bool(device.type & cl.device_type.CPU), device.max_mem_alloc_size
         # NVIDIA's driver starts each command by itself, and a flush there adds a tenth to a small call.
         self.needs_flush = "NVIDIA" not in device.platform.vendor
-        self.pool: MemoryPool | None = None
-        self.pool_used = 0
+        self.scratch: dict[int, tuple[Sequence[int], list[cl.Buffer]]] = {}  # the sizes and the buffers, by thread
+        self.last_use = 0
 
 
-_pooling: WeakKeyDictionary[QueueState, int] = WeakKeyDictionary()  # the bytes in each one's pool
+_keeping: WeakKeyDictionary[QueueState, int] = WeakKeyDictionary()  # the bytes of scratch that each keeps
 
 
 def state_of(queue: cl.CommandQueue) -> QueueState:
@@ -62,20 +62,23 @@ def state_of(queue: cl.CommandQueue) -> QueueState:
     return state
 
 
-def pooled(queue: cl.CommandQueue, sizes: Sequence[int]) -> tuple[list[Any], MemoryPool]:
-    """Buffers for kernels on the in-order *queue*, and their pool, which has to be kept until those are done.
+def kept_scratch(state: QueueState, sizes: Sequence[int]) -> list[cl.Buffer]:
+    """Buffers of at least these sizes, which the queue keeps for this thread's next call.
 
-    No other queue uses that pool, so a buffer may go back there while a kernel still needs it.
+    On an in-order queue, that call's kernels cannot overlap with this one's.
     """
-    state = state_of(queue)
-    pool = state.pool = state.pool or MemoryPool(ImmediateAllocator(queue))
-    before, state.pool_used = pool.managed_bytes, next(_clock)
-    buffers = [pool.allocate(n_bytes) for n_bytes in sizes]
-    if pool.managed_bytes > before:
-        with _lock:
-            _pooling[state] = pool.managed_bytes
-            for oldest in sorted(_pooling, key=lambda other: other.pool_used):
-                if sum(_pooling.values()) > POOLED_BYTES:
-                    del _pooling[oldest]
-                    oldest.pool = None
-    return buffers, pool
+    state.last_use = next(_clock)
+    room, buffers = state.scratch.get(thread := threading.get_ident(), ((), []))
+    if len(room) >= len(sizes) and all(map(ge, room, sizes)):
+        return buffers
+    grown = [old if old >= new else new + new // 8 for old, new in zip_longest(room, sizes, fillvalue=0)]
+    grown = grown if sum(grown) <= CALL_BYTES and max(grown) <= state.max_bytes else list(sizes)
+    new = [cl.Buffer(state.context, cl.mem_flags.READ_WRITE, n_bytes) for n_bytes in grown]
+    with _lock:
+        state.scratch[thread] = grown, new
+        _keeping[state] = sum(sum(room) for room, _ in state.scratch.values())
+        for oldest in sorted(_keeping, key=lambda other: other.last_use):
+            if sum(_keeping.values()) > KEPT_BYTES:
+                del _keeping[oldest]
+                oldest.scratch = {}
+    return new
