@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from math import prod
+from operator import itemgetter
 
 import pymbolic
 import pymbolic.primitives as p
@@ -25,11 +27,16 @@ class Formulas:
     """Integer expressions, compiled for the host. They run a hundred times as fast as :func:`evaluate`, and pickle."""
 
     def __init__(self, *exprs: Expr) -> None:
-        self._names = sorted(dependencies(exprs))
-        self._function = pymbolic.compile(transform(exprs, _on_host), self._names)
+        names = sorted(dependencies(exprs))
+        self._function = pymbolic.compile(transform(exprs, _on_host), names)
+        self._pick = itemgetter(*names) if len(names) > 1 else partial(_pick, names)  # of one, it makes no tuple
 
     def __call__(self, values: Mapping[str, int]) -> tuple[int, ...]:
-        return self._function(*map(values.__getitem__, self._names))
+        return self._function(*self._pick(values))
+
+
+def _pick(names: list[str], values: Mapping[str, int]) -> list[int]:
+    return [values[name] for name in names]
 
 
 def _on_host(expr: Expr) -> Expr | None:
