@@ -20,6 +20,8 @@ Array = np.ndarray | np.generic | DeviceArray | LazyArray
 Pair = tuple[Array | tuple[Array, ...], Array]
 Result = Array | Pair
 
+#: The last overload of each takes these. If it took host arrays too, mypy would call their results ``Any``.
+NotOnHost = DeviceArray | LazyArray | tuple[Any, ...]
 Indices = NDArray[np.intp]
 A = TypeVar("A", bound=DeviceArray | LazyArray)
 F = TypeVar("F")
@@ -76,7 +78,10 @@ class ArgFunction(Protocol):
     def __call__(self, a: ArrayLike, axis: Axis = ..., out: np.ndarray | None = ..., *, keepdims: bool = ...,
                  return_value: Yes, **options: Unpack[_Masked]) -> tuple[np.ndarray, Indices]: ...
     @overload
-    def __call__(self, a: Elements, axis: Axis = ..., out: Array | None = ..., *, keepdims: bool = ...,
+    def __call__(self, a: ArrayLike, axis: Axis = ..., out: Array | None = ..., *, keepdims: bool = ...,
+                 return_value: bool = ..., **options: Unpack[_Masked]) -> Result: ...
+    @overload
+    def __call__(self, a: NotOnHost, axis: Axis = ..., out: Array | None = ..., *, keepdims: bool = ...,
                  return_value: bool = ..., **options: Unpack[_Masked]) -> Result: ...
 
 
@@ -87,7 +92,7 @@ class TopKFunction(Protocol):
     def __call__(self, a: ArrayLike, k: int, axis: Axis = ...,
                  **options: Unpack[_Ranked]) -> tuple[np.ndarray, Indices]: ...
     @overload
-    def __call__(self, a: Elements, k: int, axis: Axis = ..., **options: Unpack[_Ranked]) -> Pair: ...
+    def __call__(self, a: NotOnHost, k: int, axis: Axis = ..., **options: Unpack[_Ranked]) -> Pair: ...
 
 
 class ScanFunction(Protocol):
@@ -96,7 +101,7 @@ class ScanFunction(Protocol):
     @overload
     def __call__(self, a: ArrayLike, axis: Axis = ..., **options: Unpack[_Ordered]) -> tuple[np.ndarray, Indices]: ...
     @overload
-    def __call__(self, a: Elements, axis: Axis = ..., **options: Unpack[_Ordered]) -> Pair: ...
+    def __call__(self, a: NotOnHost, axis: Axis = ..., **options: Unpack[_Ordered]) -> Pair: ...
 
 
 class SegmentFunction(Protocol):
@@ -111,7 +116,10 @@ class SegmentFunction(Protocol):
     def __call__(self, a: ArrayLike, offsets: Elements, *, return_value: Yes,
                  **options: Unpack[_Ordered]) -> tuple[np.ndarray, Indices]: ...
     @overload
-    def __call__(self, a: Elements, offsets: Elements, *, return_value: bool = ...,
+    def __call__(self, a: ArrayLike, offsets: Elements, *, return_value: bool = ...,
+                 **options: Unpack[_Ordered]) -> Result: ...
+    @overload
+    def __call__(self, a: NotOnHost, offsets: Elements, *, return_value: bool = ...,
                  **options: Unpack[_Ordered]) -> Result: ...
 
 
@@ -129,6 +137,9 @@ class NearestFunction(Protocol):
     def __call__(self, points: ArrayLike, centers: Elements | Preshuffled, k: int = ..., *, return_value: Yes,
                  **options: Unpack[_Measured]) -> tuple[np.ndarray, Indices]: ...
     @overload
-    def __call__(self, points: Elements, centers: Elements | Preshuffled, k: int = ..., *, return_value: bool = ...,
+    def __call__(self, points: ArrayLike, centers: Elements | Preshuffled, k: int = ..., *, return_value: bool = ...,
+                 **options: Unpack[_Measured]) -> Result: ...
+    @overload
+    def __call__(self, points: NotOnHost, centers: Elements | Preshuffled, k: int = ..., *, return_value: bool = ...,
                  **options: Unpack[_Measured]) -> Result: ...
 # fmt: on
