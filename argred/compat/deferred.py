@@ -16,6 +16,7 @@ from loopy.preprocess import filter_reachable_callables
 from loopy.translation_unit import CallablesInferenceContext
 
 from argred.compat.callees import WithFields, adopt
+from argred.compat.targets import source_fingerprint
 
 UnitPass = Callable[[lp.TranslationUnit], lp.TranslationUnit]
 
@@ -53,6 +54,10 @@ class Reservation(WithFields, lp.ScalarCallable):
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         return self, _ContextWithEpilogue.of(clbl_inf_ctx, self.restore) if self.restore else clbl_inf_ctx
+
+    def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
+        # A fused unit may have lost the extended target, which else keeps versions of argred apart in loopy's caches.
+        key_builder.rec(key_hash, (source_fingerprint(), *(getattr(self, field.name) for field in fields(self))))
 
 
 @dataclass(frozen=True, init=False)
