@@ -26,10 +26,9 @@ from argred.errors import ArgredError
 from argred.inputs.budget import streaming
 from argred.operations.centers import Preshuffled
 from argred.orders import Order
-from argred.passes.creation import make_kernel, rewrite
+from argred.passes.creation import get_argmax_kernel, get_argmin_kernel, make_kernel, register_callable_kernel, rewrite
 from argred.passes.extraction import extract
 from argred.passes.inlining import inline_callees
-from argred.passes.registration import get_argmax_kernel, get_argmin_kernel, register_callable_kernel
 from argred.passes.splitting import split_reduction_inward, split_reduction_outward
 from argred.runtime.devices import default_queue
 from argred.runtime.pipelines import pipeline

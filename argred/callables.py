@@ -6,7 +6,7 @@ A *step* is the callable kernel that takes two candidates and gives the winner.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, Literal
@@ -22,9 +22,8 @@ from argred.compat.targets import is_extended
 from argred.errors import ArgredError, instruction_error
 from argred.ir.builder import Builder, Instruction, empty_kernel
 from argred.ir.calls import bind_call, by_address, calls_to, signature_for, squeeze
-from argred.ir.expressions import Expr, truth
-from argred.ir.instructions import expressions_of
-from argred.keys.calls import KeyExpander, with_signed_abs
+from argred.ir.expressions import Expr, expressions_of, truth
+from argred.keys.calls import with_signed_abs
 from argred.mappers import needs_rewriting
 from argred.ordering import Candidate, Comparator, LessKernel
 from argred.sites import ArgReduction, field_names, is_site
@@ -55,6 +54,7 @@ def add_step(
 
 @lru_cache(maxsize=256)
 def _make_step(comparator: Comparator, dtypes: Candidate, target: Any, index_dtype: Any, kind: StepKind) -> Any:
+    """The callable for :func:`add_step`. Equal targets may differ in *index_dtype*, so the cache needs it too."""
     verdict = kind == "beats"
     names = partial(field_names, comparator.n_keys, len(dtypes.indices))
     best, new, out = (names(prefix).map(p.Variable) for prefix in ("best_", "new_", "out_"))
@@ -156,6 +156,7 @@ def as_kernel_call(insn: Instruction) -> Instruction:
 
 def register(t_unit: lp.TranslationUnit, name: str, callee: lp.TranslationUnit) -> lp.TranslationUnit:
     """Bind the calls to *name* in *t_unit* to the main kernel of *callee*, which is rewritten and outlined."""
+    t_unit = _bind_comparisons(t_unit, name, callee)
     function, helpers = _as_function(callee, name)
     fingerprint = LoopyKeyBuilder()((function, helpers))
     signatures = set()
@@ -175,7 +176,7 @@ def register(t_unit: lp.TranslationUnit, name: str, callee: lp.TranslationUnit) 
     return t_unit.copy(callables_table=t_unit.callables_table.set(name, bound))
 
 
-def less_kernel(callee: lp.TranslationUnit, expand_key: KeyExpander) -> LessKernel:
+def less_kernel(callee: lp.TranslationUnit) -> LessKernel:
     """The main kernel of *callee*, which is rewritten and outlined, as the comparison of an ordering."""
     function, helpers = _as_function(callee, "less")
     inputs = [arg for arg in function.args if not arg.is_output]
@@ -187,15 +188,15 @@ def less_kernel(callee: lp.TranslationUnit, expand_key: KeyExpander) -> LessKern
             "scalars of one element, then those of another, and give one scalar, as in 'is_less = abs(a) < abs(b)'."
         )
     helpers = dict(helpers)
-    function = with_signed_abs(function.copy(args=[*inputs, *outputs]), helpers, expand_key)
+    function = with_signed_abs(function.copy(args=[*inputs, *outputs]), helpers)
     fingerprint = LoopyKeyBuilder()((function, constantdict(helpers)))
     name = f"less_{fingerprint[:8]}"
     bound = Callee(name, kernel=function.copy(name=name), helpers=constantdict(helpers))
     return LessKernel(name, len(inputs) // 2, fingerprint, bound)
 
 
-def bind_comparisons(t_unit: lp.TranslationUnit, name: str, make_less: Callable[[], LessKernel]) -> lp.TranslationUnit:
-    """Give each site whose operand was ``by(name(...))`` the comparison from *make_less*."""
+def _bind_comparisons(t_unit: lp.TranslationUnit, name: str, callee: lp.TranslationUnit) -> lp.TranslationUnit:
+    """Make *callee* the comparison of each site whose operand was ``by(name(...))``."""
 
     def bind(kernel: lp.LoopKernel, insn: Instruction) -> Instruction:
         orderings = (call for by in calls_to(expressions_of(insn), "by") for call in by.parameters)
@@ -203,7 +204,7 @@ def bind_comparisons(t_unit: lp.TranslationUnit, name: str, make_less: Callable[
             raise instruction_error(insn.id, f"{name} is an ordering", "Pass the kernel to argred.rewrite first")
         if not is_site(insn) or getattr((old := insn.expression.operation.rules).comparator.less, "name", None) != name:
             return insn
-        less = make_less()
+        less = less_kernel(callee)
         if less.arity != old.comparator.n_keys:
             problem = f"{name} compares elements of {less.arity} operand(s), and is given {old.comparator.n_keys}"
             raise instruction_error(insn.id, problem, "Pass one expression for each")
@@ -211,9 +212,7 @@ def bind_comparisons(t_unit: lp.TranslationUnit, name: str, make_less: Callable[
         operation = replace(insn.expression.operation, rules=rules)
         return insn.copy(expression=replace(insn.expression, operation=operation))
 
-    for kernel in kernels_of(t_unit):
-        t_unit = t_unit.with_kernel(kernel.copy(instructions=[bind(kernel, insn) for insn in kernel.instructions]))
-    return t_unit
+    return lp.for_each_kernel(lambda k: k.copy(instructions=[bind(k, insn) for insn in k.instructions]))(t_unit)
 
 
 def check_name(t_unit: lp.TranslationUnit, name: str) -> None:

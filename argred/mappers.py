@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import loopy as lp
@@ -13,7 +13,7 @@ from loopy import Reduction
 
 from argred.compat.names import SubArrayRef, SumReductionOperation
 from argred.compat.parsing import open_conditional
-from argred.compat.reductions import CountingSum, ParsedArgOperation, SiteInstruction, StepReduction
+from argred.compat.reductions import Combine, CountingSum, ParsedArgOperation, SiteInstruction, StepReduction
 from argred.errors import instruction_error
 from argred.ir.builder import AUXILIARY, Builder, Instruction
 from argred.ir.expressions import (
@@ -21,15 +21,16 @@ from argred.ir.expressions import (
     Expr,
     all_of,
     dependencies,
+    expressions_of,
     is_condition,
     is_true,
     negate,
     nodes,
     transform,
+    transform_instructions,
     truth,
 )
-from argred.ir.instructions import expressions_of, transform_instructions
-from argred.keys.calls import KeyExpander, key_call, stored_key_calls
+from argred.keys.calls import key_call, stored_key_calls
 from argred.ordering import Candidate, Comparator, LessKernel
 from argred.sites import ArgReduction, ArgResult
 
@@ -46,36 +47,30 @@ class KeyFormulas:
     less: LessKernel | None
 
 
-def is_spelled(expr: Expr) -> bool:
+def _is_unrewritten(expr: Expr) -> bool:
     """Is this an arg-reduction as loopy's parser leaves it?"""
     return isinstance(expr, Reduction) and isinstance(expr.operation, ParsedArgOperation)
 
 
-def _holds_spelled(expr: Expr) -> bool:
-    return any(map(is_spelled, nodes(expr, Reduction)))
+def _has_unrewritten(expr: Expr) -> bool:
+    return any(map(_is_unrewritten, nodes(expr, Reduction)))
 
 
 def needs_rewriting(kernel: lp.LoopKernel) -> bool:
     """Has the kernel an arg-reduction that is not in the normal form yet?"""
-    return _in_rules(kernel) or _holds_spelled(expressions_of(*kernel.instructions))
+    return _has_unrewritten_rule(kernel) or _has_unrewritten(expressions_of(*kernel.instructions))
 
 
-def _in_rules(kernel: lp.LoopKernel) -> bool:
-    return any(_holds_spelled(rule.expression) for rule in kernel.substitutions.values())
+def _has_unrewritten_rule(kernel: lp.LoopKernel) -> bool:
+    return any(_has_unrewritten(rule.expression) for rule in kernel.substitutions.values())
 
 
 def normalize(
-    kernel: lp.LoopKernel,
-    callables: dict[Any, Any],
-    ties: str,
-    orders: Mapping[str, KeyFormulas],
-    combine: Callable[..., Any],
-    expand_key: KeyExpander,
+    kernel: lp.LoopKernel, callables: dict[Any, Any], ties: str, orders: Mapping[str, KeyFormulas], combine: Combine
 ) -> lp.LoopKernel:
     """Give each arg-reduction of *kernel* an instruction of its own, in the step form.
 
-    The functions of its keys go into *callables*. loopy calls *expand_key* for each once it has the types, and
-    *combine* for each reduction when it makes a loop of it.
+    The functions of its keys go into *callables*. loopy calls *combine* for each reduction when it makes a loop of it.
 
     Before::
 
@@ -86,18 +81,21 @@ def normalize(
         value, index, found = reduce(argred_argmin, j, a[i, j] if m[j] else False, j, m[j])
         out[i] = b[index]
     """
-    kernel = _type_infinity(lp.expand_subst(kernel) if _in_rules(kernel) else kernel)
+    kernel = _type_infinity(lp.expand_subst(kernel) if _has_unrewritten_rule(kernel) else kernel)
     kernel = _transform_everywhere(kernel, _count_truths)
-    hoister = _Hoister(kernel, ties, orders, combine, expand_key)
-    instructions = [new for insn in kernel.instructions for new in hoister.split(insn)]
-    kernel = kernel.copy(instructions=instructions, temporary_variables=hoister.temporaries)
+    b = Builder(kernel)
+    hoister = _Hoister(b, ties, orders, combine)
+    for insn in kernel.instructions:
+        hoister.append(insn)
+    temporaries = {**kernel.temporary_variables, **b.temporaries}
+    kernel = kernel.copy(instructions=b.instructions, temporary_variables=temporaries)
     for insn_id, stores in hoister.key_stores.items():
-        kernel = _followed_by(kernel, kernel.id_to_insn[insn_id], stores)
+        kernel = _with_key_stores(kernel, kernel.id_to_insn[insn_id], stores)
     callables.update(hoister.functions)
     return kernel
 
 
-def _followed_by(kernel: lp.LoopKernel, site: Instruction, stores: list[_KeyStore]) -> lp.LoopKernel:
+def _with_key_stores(kernel: lp.LoopKernel, site: Instruction, stores: list[_KeyStore]) -> lp.LoopKernel:
     """Put the stores of a site's keys behind it. What waited for the site waits for them."""
     b = Builder(kernel, replacing=site.copy(tags=site.tags - {ArgResult()}))
     b.emit(SiteInstruction, site.assignees, site.expression, name=f"{site.id}_operand", tags=frozenset([ArgResult()]))
@@ -108,7 +106,7 @@ def _followed_by(kernel: lp.LoopKernel, site: Instruction, stores: list[_KeyStor
 
 
 def _type_infinity(kernel: lp.LoopKernel) -> lp.LoopKernel:
-    """loopy takes ``inf`` for an argument that the user forgot to declare."""
+    """Make ``inf`` a constant. loopy takes it for an argument that the user forgot to declare."""
     arg = kernel.arg_dict.get("inf")
     if not isinstance(arg, lp.ValueArg) or arg.dtype is not None or "inf" in kernel.all_params():
         return kernel
@@ -134,7 +132,7 @@ def _transform_everywhere(kernel: lp.LoopKernel, replace_node: Callable[[Expr], 
 
 
 @dataclass(frozen=True)
-class _Surroundings:
+class _SiteScope:
     """Where a sub-expression is evaluated: in which instruction and loops, and under which condition."""
 
     insn: Instruction
@@ -142,53 +140,46 @@ class _Surroundings:
     condition: Expr
     needs: set[str]  # collects the ids of the instructions hoisted out of it
 
-    def under(self, condition: Expr) -> _Surroundings:
+    def under(self, condition: Expr) -> _SiteScope:
         return replace(self, condition=all_of(self.condition, condition))
 
 
 @dataclass
 class _Hoister:
-    """Moves the arg-reductions out of an instruction's expressions. The fields are :func:`normalize`'s arguments."""
+    """Moves arg-reductions out of the expressions of instructions. *b* collects the new kernel's instructions."""
 
-    kernel: lp.LoopKernel
+    b: Builder
     ties: str
     orders: Mapping[str, KeyFormulas]
-    combine: Callable[..., Any]
-    expand_key: KeyExpander
+    combine: Combine
+    functions: dict[str, Any] = field(default_factory=dict)  # that compute keys
+    key_stores: dict[str, list[_KeyStore]] = field(default_factory=dict)  # by the id of their reduction
 
-    def __post_init__(self) -> None:
-        self.fresh_name = self.kernel.get_var_name_generator()
-        self.fresh_id = self.kernel.get_instruction_id_generator()
-        self.temporaries = dict(self.kernel.temporary_variables)
-        self.hoisted: list[Instruction] = []
-        self.functions: dict[str, Any] = {}  # that compute keys
-        self.key_stores: dict[str, list[_KeyStore]] = {}  # by the id of their reduction
-
-    def split(self, insn: Instruction) -> list[Instruction]:
-        """The sites of the arg-reductions in *insn*, and then what is left of it."""
-        if not _holds_spelled(expressions_of(insn)):
-            return [insn]
+    def append(self, insn: Instruction) -> None:
+        """Emit a site for each arg-reduction in *insn*, and then what is left of it."""
+        if not _has_unrewritten(expressions_of(insn)):
+            self.b.instructions.append(insn)
+            return
         if any(isinstance(choice.else_, tuple) for choice in nodes(expressions_of(insn), p.If)):
             raise open_conditional(insn.id)
-        self.hoisted = []
-        place = _Surroundings(insn, insn.within_inames, True, set())
-        for predicate in sorted(insn.predicates, key=lambda e: (_holds_spelled(e), str(e))):
-            place = place.under(self.visit(predicate, place))
-        if any(map(_holds_spelled, insn.predicates)):
-            insn = insn.copy(predicates=frozenset([place.condition]))
-        if isinstance(insn, lp.MultiAssignmentBase) and is_spelled(insn.expression):
-            insn = self.assign_directly(insn, place)
+        scope = _SiteScope(insn, insn.within_inames, True, set())
+        for predicate in sorted(insn.predicates, key=lambda e: (_has_unrewritten(e), str(e))):
+            scope = scope.under(self.visit(predicate, scope))
+        if any(map(_has_unrewritten, insn.predicates)):
+            insn = insn.copy(predicates=frozenset([scope.condition]))
+        if isinstance(insn, lp.MultiAssignmentBase) and _is_unrewritten(insn.expression):
+            insn = self.assign_directly(insn, scope)
         else:
-            insn = insn.with_transformed_expressions(lambda e: self.visit(e, place))
-        return [*self.hoisted, insn.copy(depends_on=insn.depends_on | place.needs)]
+            insn = insn.with_transformed_expressions(lambda e: self.visit(e, scope))
+        self.b.instructions.append(insn.copy(depends_on=insn.depends_on | scope.needs))
 
-    def assign_directly(self, insn: Instruction, place: _Surroundings) -> Instruction:
-        """The user's targets stay the reduction's own: on a tagged loop, loopy stores only those."""
-        reduction = self.normal_form(insn.expression, place)
+    def assign_directly(self, insn: Instruction, scope: _SiteScope) -> Instruction:
+        """The site for ``targets = argmin(...)``. It keeps those targets: on a tagged loop, loopy stores no others."""
+        reduction = self.normal_form(insn.expression, scope)
         rules = reduction.operation.rules
         comparator, n_indices = rules.comparator, rules.n_indices
         function, n_fields = comparator.function, comparator.n_keys + n_indices
-        targets = [self.visit(t.subscript if isinstance(t, SubArrayRef) else t, place) for t in insn.assignees]
+        targets = [self.visit(t.subscript if isinstance(t, SubArrayRef) else t, scope) for t in insn.assignees]
         if len(targets) != n_fields and (len(targets), n_indices) != (1, 1):
             values = "a value" if comparator.n_keys == 1 else f"{comparator.n_keys} keys"
             problem = f"{function} gives {values} and {n_indices} index(es), but the left side has {len(targets)}"
@@ -213,39 +204,37 @@ class _Hoister:
         return SiteInstruction(tuple(targets), reduction, tags=insn.tags | {ArgResult()}, **options)
 
     def is_used(self, target: Expr) -> bool:
-        kernel, name = self.kernel, nodes(target, p.Variable)[0].name
+        """Is this an argument, or a variable that the kernel reads?"""
+        kernel, name = self.b.kernel, nodes(target, p.Variable)[0].name
         in_rules = dependencies(tuple(rule.expression for rule in kernel.substitutions.values()))
         is_read = kernel.reader_map().get(name) or name in kernel.all_params() | in_rules
         return name in kernel.arg_dict or bool(is_read)
 
     def temporary(self, name: str) -> p.Variable:
-        name = self.fresh_name(name)
-        private = lp.AddressSpace.PRIVATE
-        self.temporaries[name] = lp.TemporaryVariable(name, shape=(), address_space=private, tags=AUXILIARY)
-        return p.Variable(name)
+        return self.b.temporary(name, None, tags=AUXILIARY)
 
-    def visit(self, expr: Expr, place: _Surroundings) -> Expr:
+    def visit(self, expr: Expr, scope: _SiteScope) -> Expr:
         """*expr* with each arg-reduction replaced by the temporary that holds its index."""
 
         def replace_node(node: Expr) -> Expr | None:
-            if not _holds_spelled(node):
+            if not _has_unrewritten(node):
                 return node
-            if is_spelled(node):
-                index, *rest = self.hoist(node, place)[1].indices
+            if _is_unrewritten(node):
+                index, *rest = self.hoist(node, scope)[1].indices
                 if rest:
                     problem = f"{node.operation} with several indices stands inside an expression"
                     cure = f"Assign it first, as in 'v, r, c = reduce({node.operation}, (i,j), a[i,j], i, j)'"
-                    raise instruction_error(place.insn.id, problem, cure)
+                    raise instruction_error(scope.insn.id, problem, cure)
                 return index
             if isinstance(node, Reduction):
-                operand = self.visit(node.expr, replace(place, inames=place.inames | set(node.inames)))
+                operand = self.visit(node.expr, replace(scope, inames=scope.inames | set(node.inames)))
                 return Reduction(node.operation, node.inames, operand, node.allow_simultaneous)
             if isinstance(node, p.If):
-                test = self.guard(node.condition, place)
-                then = self.visit(node.then, place.under(test))
-                return p.If(test, then, self.visit(node.else_, place.under(negate(test))))
+                test = self.guard(node.condition, scope)
+                then = self.visit(node.then, scope.under(test))
+                return p.If(test, then, self.visit(node.else_, scope.under(negate(test))))
             if isinstance(node, p.LogicalAnd | p.LogicalOr):
-                parts, inner = [], place
+                parts, inner = [], scope
                 for child in node.children:
                     parts.append(self.guard(child, inner))
                     inner = inner.under(parts[-1] if isinstance(node, p.LogicalAnd) else negate(parts[-1]))
@@ -254,69 +243,67 @@ class _Hoister:
 
         return transform(expr, replace_node)
 
-    def guard(self, condition: Expr, place: _Surroundings) -> Expr:
+    def guard(self, condition: Expr, scope: _SiteScope) -> Expr:
         """*condition* in a form fit for a predicate, where loopy types no call and realises no reduction."""
-        inner = replace(place, needs=set(place.needs))
+        inner = replace(scope, needs=set(scope.needs))
         condition = truth(self.visit(condition, inner))
-        place.needs.update(inner.needs)
+        scope.needs.update(inner.needs)
         if not nodes(condition, p.Call | Reduction):
             return condition
         flag = self.temporary("condition")
-        self.emit(lp.Assignment, flag, all_of(place.condition, condition), replace(place, condition=True), place.needs)
+        self.emit(lp.Assignment, flag, all_of(scope.condition, condition), replace(scope, condition=True), scope.needs)
         return flag
 
-    def hoist(self, spelled: Reduction, place: _Surroundings) -> tuple[Comparator, Candidate]:
-        """Emit a site for *spelled*, and give its comparator and the temporaries that hold its result."""
-        # The place's earlier results may be part of its condition.
-        inner = replace(place, needs=set() if is_true(place.condition) else set(place.needs))
-        reduction = self.normal_form(spelled, inner)
+    def hoist(self, parsed: Reduction, scope: _SiteScope) -> tuple[Comparator, Candidate]:
+        """Emit a site for *parsed*, and give its comparator and the temporaries that hold its result."""
+        # Earlier results may be part of the condition.
+        inner = replace(scope, needs=set() if is_true(scope.condition) else set(scope.needs))
+        reduction = self.normal_form(parsed, inner)
         rules = reduction.operation.rules
         targets = rules.names(f"{rules.comparator.function}_").map(self.temporary)
-        self.emit(SiteInstruction, targets.fields, reduction, place, inner.needs, ArgResult())
+        self.emit(SiteInstruction, targets.fields, reduction, scope, inner.needs, ArgResult())
         return rules.comparator, targets
 
-    def emit(self, kind: Any, target: Any, value: Expr, place: _Surroundings, needs: set[str], *tags: Any) -> None:
-        insn = place.insn
-        new = kind(
-            target, value, id=self.fresh_id(f"{insn.id}_operand"), depends_on=insn.depends_on | needs,
-            depends_on_is_final=True, no_sync_with=insn.no_sync_with, within_inames=place.inames,
-            within_inames_is_final=True, tags=insn.tags | AUXILIARY | set(tags),
-            predicates=frozenset([] if is_true(place.condition) else [place.condition]),
-        )  # fmt: skip
-        self.hoisted.append(new)
-        place.needs.add(new.id)
+    def emit(self, kind: Any, target: Any, value: Expr, scope: _SiteScope, needs: set[str], *tags: Any) -> None:
+        """Emit an instruction in *scope*. It runs after *needs*, and before its user."""
+        b, insn = self.b, scope.insn
+        b.within, b.after = scope.inames, insn.depends_on | needs
+        b.predicates = frozenset([] if is_true(scope.condition) else [scope.condition])
+        all_tags = insn.tags | AUXILIARY | set(tags)
+        b.emit(kind, target, value, name=f"{insn.id}_operand", no_sync_with=insn.no_sync_with, tags=all_tags)
+        scope.needs.update(b.after)
 
-    def normal_form(self, spelled: Any, place: _Surroundings) -> Any:
-        """The reduction of ``(*keys, *indices, is_candidate)`` that means the same as *spelled*."""
-        comparator = Comparator.named(str(spelled.operation), self.ties)
-        self.check(spelled, place)
-        inner = replace(place, inames=place.inames | set(spelled.inames))
-        if is_spelled(spelled.expr):  # left by loopy's split_reduction_inward or _outward
-            comparator, result = self.hoist(spelled.expr, inner)
+    def normal_form(self, parsed: Any, scope: _SiteScope) -> Any:
+        """The reduction of ``(*keys, *indices, is_candidate)`` that means the same as *parsed*."""
+        comparator = Comparator.named(str(parsed.operation), self.ties)
+        self.check(parsed, scope)
+        inner = replace(scope, inames=scope.inames | set(parsed.inames))
+        if _is_unrewritten(parsed.expr):  # left by loopy's split_reduction_inward or _outward
+            comparator, result = self.hoist(parsed.expr, inner)
             fields = result.fields
         else:
-            value, *indices = spelled.expr
+            value, *indices = parsed.expr
             mask: Expr = np.True_
             while _is_call(value, "where"):
                 if len(value.parameters) != 2:
                     problem = f"where has {len(value.parameters)} argument(s)"
-                    raise instruction_error(place.insn.id, problem, "Write where(mask, value)")
+                    raise instruction_error(scope.insn.id, problem, "Write where(mask, value)")
                 condition, value = value.parameters
                 mask = all_of(mask, self.guard(condition, inner.under(mask)))
-            keys, less = self.keys(value, place)
+            keys, less = self.keys(value, scope)
             comparator = replace(comparator, n_keys=len(keys), less=less)
             operands = [self.visit(operand, inner.under(mask)) for operand in (*keys, *indices)]
             if any(_is_call(call, "where") for call in nodes(tuple(operands), p.Call)):
                 cure = f"Make it the whole operand, as in {comparator.function}(i, where(m[i], 2*a[i]), i)"
-                raise instruction_error(place.insn.id, "where(mask, value) stands inside the operand", cure)
+                raise instruction_error(scope.insn.id, "where(mask, value) stands inside the operand", cure)
             # False leaves the type of the other branch as it is, and 0 would widen it.
             guarded = [e if is_true(mask) or not nodes(e, _MAY_FAULT) else p.If(mask, e, np.False_) for e in operands]
             # loopy's bounds check rejects a call that passes True or False.
             fields = (*guarded, int(mask) if isinstance(mask, bool | np.bool_) else mask)
-        rules = ArgReduction(comparator, len(fields) - 1 - comparator.n_keys, str(place.insn.id))
-        return Reduction(StepReduction(rules, self.combine), spelled.inames, tuple(fields), allow_simultaneous=True)
+        rules = ArgReduction(comparator, len(fields) - 1 - comparator.n_keys, str(scope.insn.id))
+        return Reduction(StepReduction(rules, self.combine), parsed.inames, tuple(fields), allow_simultaneous=True)
 
-    def keys(self, value: Expr, place: _Surroundings) -> tuple[tuple[Expr, ...], LessKernel | None]:
+    def keys(self, value: Expr, scope: _SiteScope) -> tuple[tuple[Expr, ...], LessKernel | None]:
         """What is compared, and the user's kernel for that, if the operand is ``by(ordering(...))``."""
         call = value.parameters[0] if _is_call(value, "by") and len(value.parameters) == 1 else None
         if not isinstance(call, p.Call) or not call.parameters:
@@ -327,23 +314,24 @@ class _Hoister:
         order = self.orders[name]
         if len(operands) != order.n_operands:
             problem = f"the ordering {name} takes {order.n_operands} operand(s), and is given {len(operands)}"
-            raise instruction_error(place.insn.id, problem, "Pass one expression for each")
-        origin = (self.kernel.name, place.insn.id)
-        keys = (key_call(formula, operands, origin, self.functions, self.expand_key) for formula in order.formulas)
+            raise instruction_error(scope.insn.id, problem, "Pass one expression for each")
+        origin = (self.b.kernel.name, scope.insn.id)
+        keys = (key_call(formula, operands, origin, self.functions) for formula in order.formulas)
         return tuple(keys), order.less
 
-    def check(self, spelled: Any, place: _Surroundings) -> None:
-        function, insn_id = str(spelled.operation), place.insn.id
-        if not is_spelled(spelled.expr) and (not isinstance(spelled.expr, tuple) or len(spelled.expr) < 2):
+    def check(self, parsed: Any, scope: _SiteScope) -> None:
+        """Refuse a reduction that lacks an operand, or that has no loop of its own."""
+        function, insn_id = str(parsed.operation), scope.insn.id
+        if not _is_unrewritten(parsed.expr) and (not isinstance(parsed.expr, tuple) or len(parsed.expr) < 2):
             raise instruction_error(insn_id, f"{function} needs a value and an index", f"Write {function}(i, a[i], i)")
-        for iname in spelled.inames:
-            if iname not in self.kernel.all_inames():
+        for iname in parsed.inames:
+            if iname not in self.b.kernel.all_inames():
                 problem = f"{function} runs over '{iname}', which is no iname"
                 raise instruction_error(insn_id, problem, "Add it to a domain")
-            if iname in place.inames or spelled.inames.count(iname) > 1:
+            if iname in scope.inames or parsed.inames.count(iname) > 1:
                 problem = f"{function} runs over '{iname}' inside a loop over '{iname}'"
                 raise instruction_error(insn_id, problem, "Give the reduction an iname of its own")
-        if not spelled.inames:
+        if not parsed.inames:
             raise instruction_error(insn_id, f"{function} runs over no iname", f"Write {function}(i, a[i], i)")
 
 

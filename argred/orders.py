@@ -10,7 +10,7 @@ import loopy as lp
 from argred.errors import ArgumentError
 from argred.keys.parser import parse_key, placeholder
 from argred.mappers import KeyFormulas
-from argred.passes.registration import as_comparison
+from argred.passes.creation import as_comparison
 
 MAX_KEYS = MAX_OPERANDS = 64
 
@@ -38,7 +38,7 @@ class Order:
             raise ArgumentError("an Order needs a key, as in Order('abs(x)'), or a kernel as less=, and not both.")
         if less is not None:
             comparison = as_comparison(less)
-            self._rule = KeyFormulas(comparison.arity, tuple(map(placeholder, range(comparison.arity))), comparison)
+            self._keys = KeyFormulas(comparison.arity, tuple(map(placeholder, range(comparison.arity))), comparison)
             self._text = f"Order(less=<kernel {comparison.fingerprint}>)"
             return
         names = tuple(name.strip() for name in operands.split(",")) if isinstance(operands, str) else ()
@@ -52,7 +52,7 @@ class Order:
                 f"this Order has {len(keys):,} keys and {len(names):,} operands. "
                 f"The limits are {MAX_KEYS} and {MAX_OPERANDS}."
             )
-        self._rule = KeyFormulas(len(names), tuple(parse_key(text, names) for text in keys), None)
+        self._keys = KeyFormulas(len(names), tuple(parse_key(text, names) for text in keys), None)
         self._text = f"Order({keys if len(keys) > 1 else keys[0]!r}, operands={', '.join(names)!r})"
 
     def __repr__(self) -> str:
@@ -66,8 +66,8 @@ class Order:
 
 
 def operand_count(order: Order | None) -> int:
-    return 1 if order is None else order._rule.n_operands
+    return 1 if order is None else order._keys.n_operands
 
 
 def key_count(order: Order | None) -> int:
-    return 1 if order is None else len(order._rule.formulas)
+    return 1 if order is None else len(order._keys.formulas)

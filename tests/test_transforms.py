@@ -12,8 +12,7 @@ from support import CPU, ON_LOOPY_MAIN, PLAIN, assert_same, oracle, output_of, r
 
 import argred
 from argred.compat.callees import kernels_of
-from argred.ir.expressions import nodes
-from argred.ir.instructions import expressions_of
+from argred.ir.expressions import expressions_of, nodes
 from argred.passes.creation import uses_argred
 
 ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"

@@ -29,8 +29,7 @@ from argred.compat.names import (
 from argred.errors import instruction_error
 from argred.ir import domains
 from argred.ir.builder import Instruction
-from argred.ir.expressions import Expr, all_of, dependencies, nodes, transform
-from argred.ir.instructions import expressions_of
+from argred.ir.expressions import Expr, all_of, dependencies, expressions_of, nodes, transform
 
 _READS = p.Variable | p.Subscript | LinearSubscript | p.If | p.LogicalAnd | p.LogicalOr
 

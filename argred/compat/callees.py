@@ -56,6 +56,7 @@ class Callee(WithFields, lp.ScalarCallable):
     becomes: ClassVar[Any] = lp.CallableKernel
 
     def _unit(self, target: Any) -> lp.TranslationUnit:
+        """The kernel and its helpers as a unit of their own, for the caller's *target*."""
         # An outlined callee has its caller's index type already. In a merged unit, that may not be the target's.
         inherits = is_extended(target) and not self.once_typed
         settings = {"target": target, "index_dtype": target.index_dtype if inherits else self.kernel.index_dtype}
@@ -107,9 +108,7 @@ class Callee(WithFields, lp.ScalarCallable):
             unit = apply_single_writer_dependency_heuristic(lp.expand_subst(unit))
         if any(insn.reduction_inames() for kernel in kernels_of(unit) for insn in kernel.instructions):
             unit = lp.realize_reduction(unit, unknown_types_ok=False)
-        for kernel in kernels_of(unit):
-            unit = unit.with_kernel(_preprocess_single_kernel(kernel, is_entrypoint=False))
-        return unit
+        return lp.for_each_kernel(_preprocess_single_kernel)(unit, is_entrypoint=False)
 
 
 class StepCallable:
@@ -144,9 +143,8 @@ def step_callable(kernel: lp.LoopKernel, helper: Callee | None = None) -> Any:
     The kernel calls nothing but *helper*.
     """
     if helper:
-        return _StepCallee(kernel.name, kernel=kernel, helpers=constantdict({helper.name: helper}))._typed(
-            kernel.target
-        )
+        step = _StepCallee(kernel.name, kernel=kernel, helpers=constantdict({helper.name: helper}))
+        return step._typed(kernel.target)
     _, names = get_kw_pos_association(kernel)
     result = ArrayArgDescriptor((), lp.AddressSpace.PRIVATE, ())
     return _FinishedStep(
@@ -218,14 +216,13 @@ def callables_in(context: Any) -> Iterator[Any]:
 def adopt(unit: lp.TranslationUnit, name: str, context: Any) -> tuple[lp.LoopKernel, Any]:
     """The kernel *name* of *unit*, and *context* with all that this kernel calls, under new names."""
     renames = {old: context.clbl_name_gen(str(old)) for old in sorted(unit.callables_table, key=str) if old != name}
-    table = dict(context.callables)
-    for old, new in renames.items():
-        clbl = unit.callables_table[old]
-        if isinstance(clbl, lp.CallableKernel):
-            clbl = clbl.copy(subkernel=rename_resolved_functions_in_a_single_kernel(clbl.subkernel, renames))
-        table[new] = clbl
-    kernel = rename_resolved_functions_in_a_single_kernel(unit[name], renames) if renames else unit[name]
-    return kernel, context.copy(callables=table)
+    unit = _with_calls_renamed(unit, renames)
+    adopted = {new: unit.callables_table[old] for old, new in renames.items()}
+    return unit[name], context.copy(callables={**context.callables, **adopted})
+
+
+def _with_calls_renamed(t_unit: lp.TranslationUnit, renames: Mapping[Any, str]) -> lp.TranslationUnit:
+    return lp.for_each_kernel(rename_resolved_functions_in_a_single_kernel)(t_unit, renames) if renames else t_unit
 
 
 def with_kernel_from(t_unit: lp.TranslationUnit, other: lp.TranslationUnit, name: str) -> lp.TranslationUnit:
@@ -244,10 +241,7 @@ def named_by_types(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
             dtypes = (dtype.numpy_dtype.name for _, dtype in sorted(clbl.arg_id_to_dtype.items(), key=str))
             renames[name] = fresh_name("_".join([str(clbl.name), *dtypes, "function"]))
         table[renames.get(name, name)] = clbl
-    t_unit = t_unit.copy(callables_table=constantdict(table))
-    for kernel in kernels_of(t_unit) if renames else ():
-        t_unit = t_unit.with_kernel(rename_resolved_functions_in_a_single_kernel(kernel, renames))
-    return t_unit
+    return _with_calls_renamed(t_unit.copy(callables_table=constantdict(table)), renames)
 
 
 def code_for(expr: Any, functions: Mapping[str, Any], expression_to_code_mapper: Any) -> Any:

@@ -11,11 +11,15 @@ from typing import Any
 
 import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy.preprocess import filter_reachable_callables
 from loopy.translation_unit import CallablesInferenceContext
+from pytools import UniqueNameGenerator
 
 from argred.compat.callees import WithFields, adopt
+from argred.compat.expressions import expressions_of, nodes
+from argred.compat.kernel import RewrittenKernel
 from argred.compat.targets import source_fingerprint
 
 UnitPass = Callable[[lp.TranslationUnit], lp.TranslationUnit]
@@ -105,6 +109,30 @@ class AwaitingPreprocessing(WithFields, lp.CallableKernel):
         """The kernel as a plain callable. Its callees go into *callables*."""
         kernel = self.outline(self.subkernel, callables, self.reserved, fresh_name)
         return lp.CallableKernel(kernel, self.arg_id_to_dtype, self.arg_id_to_descr)
+
+
+def await_preprocessing(
+    t_unit: lp.TranslationUnit, guard: Callable[..., lp.LoopKernel], outline: Callable[..., lp.LoopKernel]
+) -> lp.TranslationUnit:
+    """Make each kernel that calls a reservation a :class:`RewrittenKernel` in an :class:`AwaitingPreprocessing`."""
+    table = dict(t_unit.callables_table)
+    reserved = frozenset(name for name, clbl in table.items() if isinstance(clbl, Reservation))
+    for name, clbl in table.items():
+        if reserved and isinstance(clbl, lp.CallableKernel):
+            calls = nodes(expressions_of(*clbl.subkernel.instructions), p.Call)
+            if used := reserved.intersection(call.function.name for call in calls):
+                kernel, types = RewrittenKernel.of(clbl.subkernel, guard), (clbl.arg_id_to_dtype, clbl.arg_id_to_descr)
+                table[name] = AwaitingPreprocessing(kernel, *types, reserved=used, outline=outline)
+    return t_unit.copy(callables_table=constantdict(table))
+
+
+def outline_now(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+    """Cut out the callees that a unit from ``rewrite`` has reserved, without waiting for loopy's preprocessing."""
+    table = {name: clbl for name, clbl in t_unit.callables_table.items() if not isinstance(clbl, Reservation)}
+    for name, clbl in t_unit.callables_table.items():
+        if isinstance(clbl, AwaitingPreprocessing):
+            table[name] = clbl.outlined(table, UniqueNameGenerator(set(map(str, table))))
+    return t_unit.copy(callables_table=constantdict(table))
 
 
 def lacks_types(kernel: lp.LoopKernel) -> bool:

@@ -58,6 +58,15 @@ def nodes(expr: Expr, kind: Any) -> list[Any]:
     return collector.found
 
 
+def expressions_of(*instructions: Any) -> tuple[Expr, ...]:
+    """The predicates, the targets and the right sides of these instructions."""
+    found: list[Expr] = []
+    for insn in instructions:
+        found += insn.predicates
+        found += (*insn.assignees, insn.expression) if isinstance(insn, lp.MultiAssignmentBase) else ()
+    return tuple(found)
+
+
 def declared_dtype(variable: Any) -> np.dtype:
     """The NumPy type of an argument or a temporary, at a point where loopy has inferred all types."""
     return variable.dtype.numpy_dtype

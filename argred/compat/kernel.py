@@ -10,6 +10,7 @@ from typing import Any
 
 import loopy as lp
 from loopy.kernel.data import Iname
+from pytools import memoize_method
 from pytools.tag import Tag, tag_dataclass
 
 from argred.errors import ArgredError
@@ -92,16 +93,13 @@ class RewrittenKernel(lp.LoopKernel):
                     loops.setdefault(tag.name, []).append(name)
         return loops
 
-    @cached_property
-    def _all_inames(self) -> frozenset[str]:
+    @memoize_method
+    def all_inames(self) -> frozenset[str]:
         if not self.set_aside:
             return frozenset(self.inames)
         names = _InameSet(self.inames)
         names.set_aside = self.set_aside
         return names
-
-    def all_inames(self) -> frozenset[str]:
-        return self._all_inames
 
     def iname_tags(self, iname: str) -> Any:
         if iname not in self.inames:

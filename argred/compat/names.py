@@ -23,8 +23,7 @@ from loopy.library.function import MakeTupleCallable
 from loopy.library.reduction import SumReductionOperation, parse_reduction_op
 from loopy.match import And, Id, MatchExpressionBase, Not, Or, parse_match
 from loopy.preprocess import filter_reachable_callables
-from loopy.schedule import CallKernel, EnterLoop, LeaveLoop, ReturnFromKernel, RunInstruction, get_insn_ids_for_block_at
-from loopy.schedule.tools import get_kernel_arg_info
+from loopy.schedule import CallKernel, EnterLoop, LeaveLoop, ReturnFromKernel, RunInstruction
 from loopy.symbolic import ResolvedFunction, SubArrayRef, flatten, get_dependencies, get_start_subscript_from_sar, parse
 from loopy.tools import LoopyKeyBuilder
 from loopy.translation_unit import resolve_callables

@@ -20,20 +20,17 @@ from argred.errors import ArgredError, instruction_error
 _ARG_FUNCTION = re.compile(r"\b(?:nan)?arg(?:min|max)\b")
 
 
-def parse_kernel(*args: Any, **kwargs: Any) -> lp.TranslationUnit:
+def parse_kernel(domains: Any, instructions: Any, *args: Any, **kwargs: Any) -> lp.TranslationUnit:
     """:func:`loopy.make_kernel`, which here takes every spelling of an arg-reduction and explains a wrong one."""
-    items = list(_statements(args[1] if len(args) > 1 else kwargs.get("instructions")))
+    items = list(_statements(instructions))
     texts = [item for item in items if isinstance(item, str) and _ARG_FUNCTION.search(item)]
     for text in filter(_has_open_conditional, texts):
         raise open_conditional(text)
     if texts and (wrapped := _wrap_bare_operands(items)) != items:
-        if len(args) > 1:
-            args = (args[0], wrapped, *args[2:])
-        else:
-            kwargs["instructions"] = wrapped
+        instructions = wrapped
         texts = [item for item in wrapped if isinstance(item, str) and _ARG_FUNCTION.search(item)]
     try:
-        return lp.make_kernel(*args, **kwargs)
+        return lp.make_kernel(domains, instructions, *args, **kwargs)
     except (lp.LoopyError, RuntimeError, TypeError, KeyError, ValueError, AssertionError) as error:
         for text in texts:
             _explain(text, error)

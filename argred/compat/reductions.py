@@ -23,18 +23,20 @@ from loopy.translation_unit import add_callable_to_table
 from argred.compat.expressions import Expr
 from argred.errors import ArgredError
 
+#: ``combine(rules, dtypes, old, new, callables, target)`` gives a reduction's call and the new table of callables.
+Combine = Callable[..., tuple[Expr, Any]]
+
 
 @dataclass(frozen=True, repr=False)
 class StepReduction(ReductionOperation):
     """A reduction of tuples, which loopy realises as a loop around a call.
 
     *rules* has the number of fields (``n_fields``), their types (``result_dtypes``) and their first values
-    (``neutral_element``). ``combine(rules, dtypes, old, new, callables, target)`` gives the call and the new table of
-    callables. It is a function of a module, so that it pickles.
+    (``neutral_element``). *combine* is a function of a module, so that it pickles.
     """
 
     rules: Any
-    combine: Callable[..., tuple[Expr, Any]]
+    combine: Combine
 
     def __str__(self) -> str:
         return str(self.rules)
@@ -61,13 +63,10 @@ class UnrewrittenReduction(ReductionOperation):
     """What loopy's parser makes of ``nanargmin`` and ``nanargmax``. It would else take them for functions."""
 
     function: str
+    arg_count = 2
 
     def __str__(self) -> str:
         return self.function
-
-    @property
-    def arg_count(self) -> int:
-        return 2
 
     def result_dtypes(self, *dtypes: Any) -> Any:
         return dtypes

@@ -13,7 +13,6 @@ from typing import Any
 
 import loopy as lp
 import numpy as np
-from constantdict import constantdict
 from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
 from loopy.symbolic import SubArrayRef
 from loopy.target import DummyHostASTBuilder
@@ -45,11 +44,7 @@ def with_extended_target(t_unit: lp.TranslationUnit, **settings: Any) -> lp.Tran
     index_dtype = next((k for k in kernels if k.name in t_unit.entrypoints), kernels[0]).index_dtype
     target = blank_instance(Extension, _plain_class(target))
     vars(target).update(Extension.__getstate__(t_unit.target), index_dtype=index_dtype, **settings)
-    table = {
-        name: clbl.copy(subkernel=clbl.subkernel.copy(target=target)) if isinstance(clbl, lp.CallableKernel) else clbl
-        for name, clbl in t_unit.callables_table.items()
-    }
-    return lp.TranslationUnit(constantdict(table), target, t_unit.entrypoints)
+    return t_unit.copy(target=target)
 
 
 def is_extended(target: object) -> bool:
@@ -81,6 +76,7 @@ def source_fingerprint() -> str:
 
 
 def warn_of_build_options(name: str, target: Any, options: Any = None) -> None:
+    """Warn if the kernel *name* is built with a compiler option that can change the result of a comparison."""
     words = options.split() if isinstance(options, str) else " ".join(options or ()).split()
     if isinstance(target, lp.PyOpenCLTarget):
         for variable in ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS"):
@@ -97,7 +93,7 @@ def warn_of_build_options(name: str, target: Any, options: Any = None) -> None:
 
 
 def warn_of_subnormals(device: Any, dtypes: Iterable[np.dtype | None]) -> None:
-    """*dtypes* are those of a kernel's arrays, as far as they are known. OpenCL lets a device flush only float32."""
+    """Warn if *device* takes subnormal float32 numbers for zero, and arrays of these *dtypes* may hold some."""
     if not device.single_fp_config & _CL_FP_DENORM and any(t is None or t.char in "fF" for t in dtypes):
         _warn_of_flushing(device.name)
 
@@ -176,7 +172,7 @@ class Extension:
 
 
 def _check_array_types(kernel: lp.LoopKernel, callables_table: Any) -> None:
-    """loopy passes a pointer of the wrong type without a word."""
+    """Refuse a call that passes an array of the wrong type. loopy would pass the pointer without a word."""
     for insn in kernel.instructions:
         if isinstance(insn, lp.CallInstruction):
             callee = callables_table[insn.expression.function.name]
@@ -190,7 +186,7 @@ def _check_array_types(kernel: lp.LoopKernel, callables_table: Any) -> None:
 
 
 class _CExecutor(CExecutor):
-    """loopy's executor runs every function of the unit, callees included, and trips on empty arrays."""
+    """An executor for C that runs only the entrypoint. loopy's runs the callees too, and trips on empty arrays."""
 
     @memoize_method
     def translation_unit_info(self, arg_to_dtype: Any = None) -> Any:

@@ -1,1 +1,1 @@
-"""Tools for the IR of loopy: expressions, domains, accesses, a builder of kernels, and reduction sites."""
+"""Tools for the IR of loopy: expressions, domains, accesses, calls, and a builder of kernels."""

@@ -12,8 +12,7 @@ from argred.compat.names import ResolvedFunction, SubArrayRef, flatten
 from argred.errors import instruction_error
 from argred.ir import domains
 from argred.ir.builder import AUXILIARY, Builder, Instruction
-from argred.ir.expressions import Expr, dependencies, nodes, slope, substitute
-from argred.ir.instructions import expressions_of, transform_instructions
+from argred.ir.expressions import Expr, dependencies, expressions_of, nodes, slope, substitute, transform_instructions
 
 
 def by_address(scalar: Expr) -> SubArrayRef:

@@ -1,17 +1,18 @@
-"""Small tools for pymbolic expressions. The constructors fold constants."""
+"""Building, searching and replacing expressions, alone or in instructions. The constructors fold constants."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pymbolic.primitives as p
-from loopy import Reduction
+from loopy import LoopKernel, Reduction
 
 from argred.compat.expressions import Cast
 from argred.compat.expressions import Converted as Converted
 from argred.compat.expressions import Expr as Expr
+from argred.compat.expressions import expressions_of as expressions_of
 from argred.compat.expressions import nodes as nodes
 from argred.compat.expressions import transform as transform
 from argred.compat.names import flatten, get_dependencies
@@ -112,3 +113,16 @@ def slope(expr: Expr, iname: str) -> Expr | None:
                 result = factor if type(result) is int and result == 1 else result * factor
             return result
     return None
+
+
+def transform_instructions(kernel: LoopKernel, replace: Callable[[Expr], Expr | None]) -> LoopKernel:
+    """*kernel* with :func:`transform` applied to every expression of its instructions."""
+    instructions = [i.with_transformed_expressions(lambda e: transform(e, replace)) for i in kernel.instructions]
+    return kernel.copy(instructions=instructions)
+
+
+def with_renamed(insn: Any, names: Mapping[str, str]) -> Any:
+    """*insn* with new names for variables and loops."""
+    variables = {old: p.Variable(new) for old, new in names.items()}
+    insn = insn.with_transformed_expressions(lambda e: substitute(e, variables))
+    return insn.copy(within_inames=frozenset(names.get(name, name) for name in insn.within_inames))

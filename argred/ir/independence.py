@@ -12,8 +12,7 @@ from argred.compat.names import find_recursive_dependencies
 from argred.ir import domains
 from argred.ir.accesses import ElementAccess, accesses_in, accesses_of
 from argred.ir.builder import Instruction, inames_used_by
-from argred.ir.expressions import Expr, dependencies, nodes
-from argred.ir.instructions import expressions_of
+from argred.ir.expressions import Expr, dependencies, expressions_of, nodes
 
 
 def loop_bounds(kernel: lp.LoopKernel, inames: Collection[str]) -> set[str]:
@@ -89,7 +88,7 @@ def is_disjoint_in(kernel: lp.LoopKernel, nest: Sequence[Instruction], name: str
 
 
 def wait_for_bounds(kernel: lp.LoopKernel) -> lp.LoopKernel:
-    """loopy starts a loop after the writers of its bounds, without a dependency that says so."""
+    """Make each instruction depend on the writers of its loops' bounds. loopy keeps that order, but unstated."""
 
     def writers(insn: Instruction) -> set[str]:
         bounds = loop_bounds(kernel, inames_used_by(insn)) & kernel.temporary_variables.keys()

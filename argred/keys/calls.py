@@ -6,7 +6,7 @@ A key's arithmetic depends on its types, which a kernel often gets late. loopy t
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -21,8 +21,7 @@ from argred.compat.callees import WithFields, callables_in, code_for, target_in
 from argred.compat.names import LoopyKeyBuilder, ResolvedFunction, TypeInferenceFailure
 from argred.dtypes import element_type
 from argred.errors import DtypeError
-from argred.ir.expressions import Converted, Expr, dependencies, substitute, transform
-from argred.ir.instructions import transform_instructions
+from argred.ir.expressions import Converted, Expr, dependencies, substitute, transform, transform_instructions
 from argred.keys.arithmetic import lower_key
 from argred.keys.functions import FunctionTable
 from argred.keys.parser import placeholder
@@ -36,9 +35,6 @@ class ExpandedKey(NamedTuple):
     functions: Any
     dtype: np.dtype
     stored_dtype: str  # the type that loopy would infer for the key as written
-
-
-KeyExpander = Callable[[Expr, tuple[np.dtype, ...], Any], ExpandedKey]
 
 
 @dataclass(frozen=True, init=False)
@@ -73,18 +69,17 @@ class ExpressionFunction(WithFields, lp.ScalarCallable):
 
 @dataclass(frozen=True, init=False, kw_only=True)
 class KeyFunction(ExpressionFunction):
-    """The function that computes a key's *formula*. It calls *expand* once it has its types."""
+    """The function that computes a key's *formula*. It gets its body once it has its types."""
 
     formula: Expr
     label: str  # tells this use of the key from others
-    expand: KeyExpander
     stored_dtype: str = ""
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         dtypes = [arg_id_to_dtype.get(k) for k in range(len(dependencies(self.formula)))]
         if any(dtype is None for dtype in dtypes):
             return self, clbl_inf_ctx
-        body, functions, result, stored = self.expand(
+        body, functions, result, stored = expand_key(
             self.formula, tuple(t.numpy_dtype for t in dtypes), target_in(clbl_inf_ctx)
         )
         return self._typed(dtypes, result, body=body, functions=functions, stored_dtype=stored), clbl_inf_ctx
@@ -146,7 +141,7 @@ class StoredKeyFunction(ExpressionFunction):
         return self._typed([arg_id_to_dtype[0]], stored, body=body), clbl_inf_ctx
 
 
-def key_call(formula: Expr, operands: Sequence[Expr], origin: Any, table: dict[str, Any], expand: KeyExpander) -> Expr:
+def key_call(formula: Expr, operands: Sequence[Expr], origin: Any, table: dict[str, Any]) -> Expr:
     """Apply a key to *operands*, and add its function to *table*. *origin* tells this use of the key from others."""
     if isinstance(formula, p.Variable):
         return substitute(formula, {placeholder(k).name: operand for k, operand in enumerate(operands)})
@@ -157,7 +152,7 @@ def key_call(formula: Expr, operands: Sequence[Expr], origin: Any, table: dict[s
     formula = substitute(formula, {**numbers, **{placeholder(k).name: placeholder(n) for n, k in enumerate(passed)}})
     arguments = tuple(operands[k] for k in passed)
     name = f"argred_key_{LoopyKeyBuilder()((repr(formula), repr(arguments), origin))[:12]}"
-    table[name] = KeyFunction(name, formula=formula, label=name, expand=expand)
+    table[name] = KeyFunction(name, formula=formula, label=name)
     return p.Call(ResolvedFunction(name), arguments)
 
 
@@ -173,13 +168,13 @@ def stored_key_calls(key: p.Call, comparator: Comparator, best: Expr, table: dic
     return nothing, stored
 
 
-def with_signed_abs(kernel: lp.LoopKernel, table: dict[str, Any], expand: KeyExpander) -> lp.LoopKernel:
+def with_signed_abs(kernel: lp.LoopKernel, table: dict[str, Any]) -> lp.LoopKernel:
     """Compute each ``abs`` as a key. OpenCL's turns an int64 into a uint64, which loopy then promotes to a float."""
 
     def replace_call(node: Expr) -> Expr | None:
         if isinstance(node, p.Call) and node.function.name == "abs" and len(node.parameters) == 1:
             operands = transform(node.parameters, replace_call)
-            return key_call(p.Variable("abs")(placeholder(0)), operands, (), table, expand)
+            return key_call(p.Variable("abs")(placeholder(0)), operands, (), table)
         return None
 
     return transform_instructions(kernel, replace_call)

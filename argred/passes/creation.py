@@ -1,4 +1,4 @@
-"""``make_kernel``, ``rewrite`` and ``generate_code``: they check their arguments, and start the passes."""
+"""The public functions that make kernels and callees. They check their arguments, and start the passes."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 import loopy as lp
+import numpy as np
 
+from argred.callables import check_name, less_kernel, register
 from argred.compat.callees import Callee, kernels_of
+from argred.compat.deferred import outline_now
 from argred.compat.parsing import parse_kernel
 from argred.compat.reductions import has_realized_arg_reductions
 from argred.compat.targets import warn_of_build_options
 from argred.errors import ArgredError
 from argred.mappers import KeyFormulas, needs_rewriting
-from argred.ordering import check_ties
+from argred.ordering import LessKernel, check_ties
 from argred.passes.lowering import on_rewrite, with_callbacks
 from argred.sites import ArgResult
 
@@ -21,7 +24,7 @@ from argred.sites import ArgResult
 class OrderLike(Protocol):
     """An :class:`argred.Order`. That class builds on the passes, so they cannot import it."""
 
-    _rule: KeyFormulas
+    _keys: KeyFormulas
 
 
 Orders = Mapping[str, OrderLike] | None
@@ -73,8 +76,8 @@ def check_unit(t_unit: object, function: str) -> None:
 
 
 def _formulas_of(orders: Mapping[str, OrderLike]) -> dict[str, KeyFormulas]:
-    if isinstance(orders, Mapping) and all(isinstance(getattr(o, "_rule", None), KeyFormulas) for o in orders.values()):
-        return {name: order._rule for name, order in orders.items()}
+    if isinstance(orders, Mapping) and all(isinstance(getattr(o, "_keys", None), KeyFormulas) for o in orders.values()):
+        return {name: order._keys for name, order in orders.items()}
     raise ArgredError(f"orders maps names to argred.Order objects, as in {{'size': Order('abs(x)')}}. Got {orders!r}.")
 
 
@@ -82,3 +85,54 @@ def uses_argred(t_unit: lp.TranslationUnit) -> bool:
     """Has the unit a rewritten arg-reduction, or a callee that argred has made or registered?"""
     in_step_form = any(ArgResult() in insn.tags for kernel in kernels_of(t_unit) for insn in kernel.instructions)
     return in_step_form or any(isinstance(clbl, Callee) for clbl in t_unit.callables_table.values())
+
+
+def get_argmin_kernel(n: int | None = None, *, ties: str = "first") -> lp.TranslationUnit:
+    """A callee that takes an array of *n* elements and gives ``(value, index)`` of its minimum.
+
+    Without *n* it fits an array of any length.
+    """
+    return _array_kernel("argmin", n, ties)
+
+
+def get_argmax_kernel(n: int | None = None, *, ties: str = "first") -> lp.TranslationUnit:
+    """Like :func:`get_argmin_kernel`, for the maximum."""
+    return _array_kernel("argmax", n, ties)
+
+
+def _array_kernel(function: str, n: int | None, ties: str) -> lp.TranslationUnit:
+    if n is not None and (isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 0):
+        raise ArgredError(f"n is the length of the array: a whole number from 0 up, or None for any. Got {n!r}.")
+    length: Any = "n" if n is None else int(n)
+    args = [lp.GlobalArg("a", shape=(length,)), lp.GlobalArg("value,index", shape=(), is_input=False), ...]
+    text = f"value, index = {function}(i, a[i], i)"
+    return make_kernel(f"{{[i]: 0 <= i < {length}}}", text, args, name=f"{function}_of_array", ties=ties)
+
+
+def register_callable_kernel(
+    t_unit: lp.TranslationUnit, name: str, callee: lp.TranslationUnit | lp.LoopKernel
+) -> lp.TranslationUnit:
+    """Bind the calls to *name* in *t_unit* to *callee*, a kernel or a unit with one main kernel.
+
+    A call lists the callee's inputs in order, and assigns to its outputs in order. It may leave
+    out sizes that follow from the shapes of the arrays. Arg-reductions in *callee* are rewritten.
+
+    If an arg-reduction's operand is ``by(name(...))``, *callee* is its comparison. See :class:`Order`.
+    """
+    check_unit(t_unit, "register_callable_kernel")
+    check_name(t_unit, name)
+    return register(with_callbacks(t_unit), name, _outlined(callee))
+
+
+def as_comparison(callee: lp.TranslationUnit | lp.LoopKernel) -> LessKernel:
+    """A user's kernel as the comparison of an ordering."""
+    return less_kernel(_outlined(callee))
+
+
+def _outlined(callee: object) -> lp.TranslationUnit:
+    unit = lp.make_program(callee) if isinstance(callee, lp.LoopKernel) else callee
+    if not isinstance(unit, lp.TranslationUnit):
+        raise ArgredError(
+            f"the callee is a {type(callee).__name__}. Pass a kernel from make_kernel or loopy.make_function."
+        )
+    return outline_now(rewrite(unit))

@@ -22,9 +22,8 @@ from argred.compat.kernel import SetAside
 from argred.compat.names import Iname, ResolvedFunction
 from argred.ir import domains
 from argred.ir.builder import AUXILIARY, Builder, Instruction, inames_used_by
-from argred.ir.expressions import Expr, dependencies, transform
-from argred.ir.instructions import expressions_of, transform_instructions, with_renamed
-from argred.passes.outlining import can_outline, innermost_first
+from argred.ir.expressions import Expr, dependencies, expressions_of, transform, transform_instructions, with_renamed
+from argred.passes.outlining import draft_callee, innermost_first
 from argred.passes.repairs import check_in_same_loops, keep_empty_rows
 from argred.sites import ArgResult, ReductionSite, is_site
 
@@ -44,7 +43,7 @@ def reserve_callees(
 
         v[i], ix[i], found = reduce(argred_argmin, j, a[i, j], j, argred_argmin(1))
     """
-    chosen = [i for i in innermost_first(kernel, ids) if can_outline(ReductionSite.of(kernel, i), callables)]
+    chosen = [i for i in innermost_first(kernel, ids) if draft_callee(ReductionSite.of(kernel, i), callables)]
     # Some transforms fail on a resolved call, and loopy resolves a kernel's calls only once.
     call = p.Variable if kernel.state < lp.KernelState.CALLS_RESOLVED else ResolvedFunction
     for insn_id in chosen:

@@ -46,7 +46,7 @@ def extract(t_unit: lp.TranslationUnit, start: str | None = None, end: str | Non
     t_unit = lp.expand_subst(rewrite(t_unit))
     kernel = wait_for_bounds(t_unit.default_entrypoint)
     order = _in_order(kernel)
-    first, stop = _place_of(order, start, 0)[0], _place_of(order, end, len(order) - 1)[1]
+    first, stop = _span_of(order, start, 0)[0], _span_of(order, end, len(order) - 1)[1]
     if first >= stop:
         raise ArgredError(f"cannot cut from '{start}' to '{end}': '{end}' runs first.")
     for position in {first, stop} - {0, len(order)}:
@@ -68,7 +68,7 @@ def _in_order(kernel: lp.LoopKernel) -> list[Instruction]:
         raise ArgredError(f"cannot cut this kernel: instruction '{error.node}' waits for itself.") from error
 
 
-def _place_of(order: Sequence[Instruction], insn_id: str | None, default: int) -> tuple[int, int]:
+def _span_of(order: Sequence[Instruction], insn_id: str | None, default: int) -> tuple[int, int]:
     """The range of an instruction, with those in front of it that argred has made out of it."""
     ids = [insn.id for insn in order]
     if insn_id is None:
@@ -91,7 +91,7 @@ def _users(kernel: lp.LoopKernel, instructions: Sequence[Instruction], name: str
 
 
 def _check_cut(kernel: lp.LoopKernel, before: list[Instruction], after: list[Instruction]) -> None:
-    """The cut turns each loop that both sides share into two, one after the other."""
+    """Refuse a cut that would change the results. It turns each loop that both sides share into two."""
 
     def refuse(reason: str) -> ArgredError:
         return ArgredError(f"cannot cut between '{before[-1].id}' and '{after[0].id}': {reason}.")

@@ -13,6 +13,7 @@ from pytools import UniqueNameGenerator
 
 from argred.callables import as_kernel_call
 from argred.compat.callees import Callee, StepCallable, check_bindings, kernels_of
+from argred.compat.deferred import outline_now
 from argred.compat.names import (
     MakeTupleCallable,
     ResolvedFunction,
@@ -24,11 +25,9 @@ from argred.compat.names import (
 from argred.errors import ArgredError, instruction_error
 from argred.ir import domains
 from argred.ir.builder import Builder, Fragment, Instruction
-from argred.ir.expressions import Expr, dependencies, substitute, transform
-from argred.ir.instructions import transform_instructions
+from argred.ir.expressions import Expr, dependencies, substitute, transform, transform_instructions
 from argred.keys.calls import with_keys_written_out
 from argred.passes.creation import rewrite
-from argred.passes.lowering import outline_now
 from argred.passes.repairs import check_parts_are_together, has_branching_domains, keep_empty_rows
 
 
@@ -45,13 +44,11 @@ def inline_callees(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
             raise ArgredError(f"inline_callees needs the type of {', '.join(unknown)}. Give it with loopy.add_dtypes.")
     t_unit = lp.realize_reduction(with_keys_written_out(lp.expand_subst(t_unit)), unknown_types_ok=False)
     t_unit = _inline_all(t_unit, lambda clbl: isinstance(clbl, Callee | StepCallable | MakeTupleCallable))
-    for kernel in kernels_of(t_unit):
-        t_unit = t_unit.with_kernel(keep_empty_rows(kernel))
-    return t_unit
+    return lp.for_each_kernel(keep_empty_rows)(t_unit)
 
 
 def to_step_form(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
-    """Undo outlining, and inline registered callees too."""
+    """A unit from ``rewrite`` with all its sites in the step form, and its registered callees inlined."""
     check_bindings(t_unit.callables_table)
     for kernel in kernels_of(t_unit):
         check_parts_are_together(kernel)

@@ -3,36 +3,33 @@
 Only the first group runs in ``rewrite``. The others wait for the user's transforms or for the types, so loopy starts
 them, through the subclasses in ``compat/``. Each group is a function here, and those subclasses hold it and call it.
 
+Two functions also wait for the types, and are no passes: that of an ``Order``'s key gets its body in type inference
+(``keys/calls.py``), and a site's step is built when loopy makes a loop of the site (``callables.call_step``).
+
 The transforms that a user asks for by name (inlining, splitting, extraction) have files of their own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from collections.abc import Set as AbstractSet
 from typing import Any, TypeVar
 
 import loopy as lp
-import numpy as np
-import pymbolic.primitives as p
 from constantdict import constantdict
-from pytools import UniqueNameGenerator
 
 from argred.callables import call_step
 from argred.compat.callees import with_kernel_from
-from argred.compat.deferred import AwaitingPreprocessing, Reservation
+from argred.compat.deferred import await_preprocessing
 from argred.compat.kernel import RewrittenKernel
 from argred.compat.names import apply_single_writer_dependency_heuristic, check_bounds, filter_reachable_callables
 from argred.compat.targets import with_extended_target
-from argred.ir.expressions import Expr, nodes
-from argred.ir.instructions import expressions_of
-from argred.keys.calls import ExpandedKey, expand_key
 from argred.mappers import KeyFormulas, normalize
-from argred.passes import guards, repairs
+from argred.passes import repairs
 from argred.passes.deferral import drop_reservations, isolate, reserve_callees, restore_bounds
 from argred.passes.outlining import expand_to_loop, outline_reductions
 from argred.passes.splitting import separate_loops
-from argred.sites import ArgReduction, ReductionSite, site_ids
+from argred.sites import ReductionSite, site_ids
 
 T = TypeVar("T")
 
@@ -44,7 +41,7 @@ def on_rewrite(
     kernel, callables = t_unit[name], dict(t_unit.callables_table)
     settled = set(site_ids(kernel))
     # First, so that every other pass knows only one spelling: the site.
-    kernel = normalize(kernel, callables, ties, orders, combine=on_realization, expand_key=once_key_is_typed)
+    kernel = normalize(kernel, callables, ties, orders, combine=call_step)
     # As soon as there are sites to guard.
     kernel = RewrittenKernel.of(kernel, guard=after_each_transform)
     new = sorted(set(site_ids(kernel)) - settled)
@@ -62,20 +59,20 @@ def on_rewrite(
     kernel = repairs.keep_empty_rows(kernel, only_ragged=True)
     # Last, because it reads the domains that the passes above have made.
     kernel = repairs.mark_ragged(kernel)
-    return _awaiting_preprocessing(t_unit.copy(callables_table=constantdict(callables)).with_kernel(kernel))
+    return with_callbacks(t_unit.copy(callables_table=constantdict(callables)).with_kernel(kernel))
 
 
 def after_each_transform(before: lp.LoopKernel, kernel: Any, changed: AbstractSet[str]) -> lp.LoopKernel:
     """2. Whenever a rewritten kernel is copied with new values for the fields *changed*."""
     # At once, because loopy acts on the tag before it asks argred again.
     if "inames" in changed:
-        kernel = guards.unroll_in_place_of_ilp(kernel)
+        kernel = repairs.unroll_in_place_of_ilp(kernel)
     # At once, because only the kernel from before the transform shows what was replaced.
     if "instructions" in changed:
-        guards.check_ranges_follow(before, kernel)
+        repairs.check_ranges_follow(before, kernel)
     # At once, because the next transform would fail on a name that is no iname.
     if "instructions" in changed or "loop_priority" in changed:
-        kernel = guards.follow_set_aside_loops(kernel)
+        kernel = repairs.follow_set_aside_loops(kernel)
     return kernel
 
 
@@ -111,22 +108,8 @@ def after_transforms(
     return outline_reductions(kernel, callables, ids, fresh_name, once_typed=once_callee_is_typed)
 
 
-def once_key_is_typed(formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> ExpandedKey:
-    """5. For each key of an ``Order``, in the first inference that finds the types of its operands."""
-    # No sooner, because the types decide its arithmetic. No later, because the site's types follow from it.
-    return expand_key(formula, dtypes, target)
-
-
-def on_realization(
-    rules: ArgReduction, dtypes: Sequence[Any], best: Sequence[Expr], new: Sequence[Expr], callables: Any, target: Any
-) -> tuple[Expr, Any]:
-    """6. When loopy makes a loop of a site that is still in the step form."""
-    # No sooner, because each step is built for its types.
-    return call_step(rules, dtypes, best, new, callables, target)
-
-
 def after_realization(kernel: lp.LoopKernel) -> lp.LoopKernel:
-    """7. For each kernel, as the last thing that loopy's preprocessing does to it alone."""
+    """5. For each kernel, as the last thing that loopy's preprocessing does to it alone."""
     # The checks come first, while the kernel is what the transforms have made of it.
     repairs.check_still_ragged(kernel)
     repairs.check_parts_are_together(kernel)
@@ -141,36 +124,12 @@ def after_realization(kernel: lp.LoopKernel) -> lp.LoopKernel:
 
 
 def once_callee_is_typed(kernel: lp.LoopKernel, callables: Any) -> lp.LoopKernel:
-    """8. For each outlined callee, at the end of its caller's preprocessing. Group 7 then runs on it."""
+    """6. For each outlined callee, at the end of its caller's preprocessing. Group 5 then runs on it."""
     # No sooner, because the comparison and the value for "no candidate" depend on the types.
     return expand_to_loop(kernel, callables)
 
 
 def with_callbacks(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
-    """*t_unit* with the subclasses through which loopy starts the groups 2, 4 and 7."""
-    return _awaiting_preprocessing(with_extended_target(t_unit, repair=after_realization))
-
-
-def outline_now(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
-    """Run group 4 without waiting for loopy."""
-    waiting = _awaiting_preprocessing(t_unit).callables_table
-    table = {name: clbl for name, clbl in waiting.items() if not isinstance(clbl, Reservation)}
-    for name, clbl in waiting.items():
-        if isinstance(clbl, AwaitingPreprocessing):
-            table[name] = clbl.outlined(table, UniqueNameGenerator(set(map(str, table))))
-    return t_unit.copy(callables_table=constantdict(table))
-
-
-def _awaiting_preprocessing(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
-    """Make sure that each kernel which calls a reservation will go through group 4."""
-    table = dict(t_unit.callables_table)
-    reserved = frozenset(name for name, clbl in table.items() if isinstance(clbl, Reservation))
-    for name, clbl in table.items():
-        if reserved and isinstance(clbl, lp.CallableKernel):
-            calls = nodes(expressions_of(*clbl.subkernel.instructions), p.Call)
-            if used := reserved.intersection(call.function.name for call in calls):
-                kernel = RewrittenKernel.of(clbl.subkernel, after_each_transform)
-                table[name] = AwaitingPreprocessing(
-                    kernel, clbl.arg_id_to_dtype, clbl.arg_id_to_descr, reserved=used, outline=after_transforms
-                )
-    return t_unit.copy(callables_table=constantdict(table))
+    """*t_unit* with the subclasses through which loopy starts the groups 2, 4 and 5."""
+    t_unit = with_extended_target(t_unit, repair=after_realization)
+    return await_preprocessing(t_unit, guard=after_each_transform, outline=after_transforms)

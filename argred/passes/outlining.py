@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import loopy as lp
 import pymbolic.primitives as p
@@ -21,19 +21,22 @@ from argred.ir import domains
 from argred.ir.accesses import ElementAccess, accesses_of, axes_in_bounds, leaves_bounds, remove_inames
 from argred.ir.builder import Auxiliary, Builder, Fragment, empty_kernel, inames_used_by
 from argred.ir.calls import by_address
-from argred.ir.expressions import Expr, dependencies, is_true, nodes, substitute, transform
-from argred.ir.instructions import expressions_of, with_renamed
+from argred.ir.expressions import (
+    Expr,
+    dependencies,
+    expressions_of,
+    is_true,
+    nodes,
+    substitute,
+    transform,
+    with_renamed,
+)
 from argred.sites import ReductionSite, declare, site_ids
 
 
 def innermost_first(kernel: lp.LoopKernel, ids: Collection[str]) -> list[str]:
     """The sites *ids* from the innermost, so that an outer one takes the call of an inner one into its callee."""
     return sorted((i for i in site_ids(kernel) if i in ids), key=lambda i: -len(kernel.id_to_insn[i].within_inames))
-
-
-def can_outline(site: ReductionSite, callables: Mapping[Any, Any]) -> bool:
-    """Can the site's loop move into a callee?"""
-    return _callee_parts(site, callables) is not None
 
 
 def outline_reductions(
@@ -50,42 +53,28 @@ def outline_reductions(
     moved: set[str] = set()
     for insn_id in innermost_first(kernel, ids):
         site = ReductionSite.of(kernel, insn_id)
-        parts = _callee_parts(site, callables)
-        if parts is not None:
+        if draft := draft_callee(site, callables):
             while (name := fresh_name(f"argred_{site.comparator}")) in kernel.all_variable_names():
                 pass
-            kernel, callee = _outline(site, parts, name)
-            callables[name] = Callee(name, kernel=callee, helpers=constantdict(parts.helpers), once_typed=once_typed)
+            kernel, callee = _outline(draft, name)
+            callables[name] = Callee(name, kernel=callee, helpers=constantdict(draft.helpers), once_typed=once_typed)
             moved |= site.inner_inames
     if moved:
         kernel = remove_inames(kernel, moved.difference(*map(inames_used_by, kernel.instructions)))
     return kernel
 
 
-class _CalleeParts(NamedTuple):
-    """What a callee is made of. *helpers* are the callables that its body calls."""
-
-    body: Fragment
-    outputs: list[p.Variable]
-    interface: _Interface
-    helpers: dict[str, Any]
-
-
-def _callee_parts(site: ReductionSite, callables: Mapping[Any, Any]) -> _CalleeParts | None:
-    """The parts of the site's callee, or *None* if the loop has to stay."""
+def draft_callee(site: ReductionSite, callables: Mapping[Any, Any]) -> CalleeDraft | None:
+    """What the site's callee would be made of, or *None* if the loop has to stay."""
     if site.is_tagged() or not site.is_self_contained() or site.looks_like_scan():
         return None
     if site.comparator.less:  # it may be bound only later, and is a callee already
         return None
-    b = Builder(site.kernel, replacing=site.insn)
-    outputs = [p.Variable(b.fresh_name(name)) for name in site.rules.names("out_").fields]
-    body = site.body(site.insn.within_inames, site.insn.copy(assignees=tuple(outputs), predicates=frozenset()))
-    helpers = _called_by(body, callables, site.kernel.target)
-    interface = _Interface(site, b, body.free_variables() - {output.name for output in outputs})
-    return _CalleeParts(body, outputs, interface, helpers) if helpers is not None and interface.collect() else None
+    draft = CalleeDraft(site)
+    return draft if draft.collect_helpers(callables) and draft.collect_arguments() else None
 
 
-def _outline(site: ReductionSite, parts: _CalleeParts, name: str) -> tuple[lp.LoopKernel, lp.LoopKernel]:
+def _outline(draft: CalleeDraft, name: str) -> tuple[lp.LoopKernel, lp.LoopKernel]:
     """Move one reduction's loop into a callee, and return the caller and the callee.
 
     Before::
@@ -96,28 +85,26 @@ def _outline(site: ReductionSite, parts: _CalleeParts, name: str) -> tuple[lp.Lo
 
         v[i], ix[i] = argred_argmin([k]: a[i, k], m)
     """
-    body, outputs, interface, _ = parts
-    kernel, b = site.kernel, interface.builder
-    private = lp.AddressSpace.PRIVATE
-    unused = {target.name for target in site.insn.assignees if _is_idle(site, target)}
+    site, body, outputs, b = draft.site, draft.body, draft.outputs, draft.builder
+    kernel, private = site.kernel, lp.AddressSpace.PRIVATE
+    unused = {target.name for target in site.insn.assignees if _is_unread(site, target)}
     flag = [lp.TemporaryVariable(outputs.pop().name, shape=())] if site.insn.assignee_var_names()[-1] in unused else []
     results = [lp.ArrayArg(v.name, shape=(), address_space=private, is_input=False, is_output=True) for v in outputs]
     # The bounds were checked above, where the ranges of the outer loops are known.
     options = kernel.options.copy(enforce_array_accesses_within_bounds="no_check")
-    callee = empty_kernel(name, [*interface.args, *results], like=kernel, options=options).copy(
-        instructions=[insn.with_transformed_expressions(interface.in_callee) for insn in body.instructions],
+    callee = empty_kernel(name, [*draft.args, *results], like=kernel, options=options).copy(
+        instructions=[insn.with_transformed_expressions(draft.in_callee) for insn in body.instructions],
         domains=list(body.domains),
         temporary_variables={tv.name: tv for tv in (*body.temporaries, *flag)},
         loop_priority=body.loop_priority,
     )
-
     callee = _renamed(callee, _readable_names(callee, body, b.fresh_name))
 
     # loopy orders a loop after the writers of its bounds, but knows no such rule for a call.
-    for bound in interface.names & kernel.all_params() & kernel.temporary_variables.keys():
+    for bound in draft.names & kernel.all_params() & kernel.temporary_variables.keys():
         b.after |= kernel.writer_map().get(bound, set())
     result = [b.temporary(n, None) for n in site.rules.names(f"{site.comparator.function}_").fields[: len(outputs)]]
-    call = ResolvedFunction(name)(*interface.parameters)
+    call = ResolvedFunction(name)(*draft.parameters)
     b.emit(lp.CallInstruction, tuple(map(by_address, result)), call, name=f"{site.insn.id}_call")
     for target, value in zip(site.insn.assignees, result, strict=False):
         if getattr(target, "name", None) not in unused:
@@ -148,7 +135,7 @@ def _renamed(callee: lp.LoopKernel, names: Mapping[str, str]) -> lp.LoopKernel:
     )
 
 
-def _is_idle(site: ReductionSite, target: Expr) -> bool:
+def _is_unread(site: ReductionSite, target: Expr) -> bool:
     """Is this one of the normal form's own temporaries, and one that nothing reads?"""
     kernel, name = site.kernel, getattr(target, "name", "")
     ours = name in kernel.temporary_variables and Auxiliary() in kernel.temporary_variables[name].tags
@@ -156,39 +143,38 @@ def _is_idle(site: ReductionSite, target: Expr) -> bool:
     return ours and unread and kernel.writer_map()[name] == {site.insn.id}
 
 
-def _called_by(body: Fragment, callables: Mapping[Any, Any], target: Any) -> dict[str, Any] | None:
-    """The callables to take along, or *None* if a function may be registered only later."""
-    calls = nodes(expressions_of(*body.instructions), p.Call)
-    if not calls:
-        return {}
-    names = {call.function.name for call in calls}
-    helpers = {name: callables[name] for name in sorted(names, key=str) if name in callables}
-    unknown = names - built_in_functions(target) - helpers.keys()
-    if unknown or any(isinstance(clbl, lp.CallableKernel) for clbl in helpers.values()):
-        return None
-    return helpers
-
-
 def _may_be_local(kernel: lp.LoopKernel, array: Any) -> bool:
+    """Is this array in local memory, or may loopy still put it there?"""
     if array.address_space is not lp.auto:
         return bool(array.address_space == lp.AddressSpace.LOCAL)
     loops = {name for i in kernel.writer_map().get(array.name, ()) for name in kernel.id_to_insn[i].within_inames}
     return any(kernel.inames[name].tags_of_type(LocalInameTagBase) for name in loops)
 
 
-@dataclass
-class _Interface:
-    """The callee's arguments for the variables *names*, and the caller's parameters for them."""
+class CalleeDraft:
+    """The body of a site's callee, with all that the caller has to hand to it."""
 
-    site: ReductionSite
-    builder: Builder
-    names: set[str]
-    args: list[Any] = field(default_factory=list)
-    parameters: list[Expr] = field(default_factory=list)
-    swept_axes: dict[str, list[int]] = field(default_factory=dict)
+    def __init__(self, site: ReductionSite) -> None:
+        self.site, self.builder = site, Builder(site.kernel, replacing=site.insn)
+        self.outputs = [p.Variable(self.builder.fresh_name(name)) for name in site.rules.names("out_").fields]
+        reduction = site.insn.copy(assignees=tuple(self.outputs), predicates=frozenset())
+        self.body = site.body(site.insn.within_inames, reduction)
+        self.names = self.body.free_variables() & site.kernel.all_variable_names()  # the variables to pass
+        self.helpers: dict[str, Any] = {}  # the callables that the body calls
+        self.args: list[Any] = []
+        self.parameters: list[Expr] = []  # what the call passes for each of the args
+        self.swept_axes: dict[str, list[int]] = {}  # of each array, the axes that the callee still indexes
 
-    def collect(self) -> bool:
-        """Fill the lists, and say whether every variable can be passed."""
+    def collect_helpers(self, callables: Mapping[Any, Any]) -> bool:
+        """Find the helpers, and say whether all are scalar functions. An unknown name may become a kernel later."""
+        names = {call.function.name for call in nodes(expressions_of(*self.body.instructions), p.Call)}
+        self.helpers = {name: callables[name] for name in sorted(names, key=str) if name in callables}
+        others = names - self.helpers.keys()
+        are_known = not others or others <= built_in_functions(self.site.kernel.target)
+        return are_known and not any(isinstance(clbl, lp.CallableKernel) for clbl in self.helpers.values())
+
+    def collect_arguments(self) -> bool:
+        """Find the arguments and the parameters, and say whether every variable can be passed."""
         site, kernel = self.site, self.site.kernel
         instructions = [*site.feeders, site.insn.copy(assignees=(), temp_var_types=())]
         accesses = [access for insn in instructions for access in accesses_of(insn)]
@@ -196,7 +182,6 @@ class _Interface:
         # In the step form loopy reports an access that is out of bounds.
         if nodes(everything, LinearSubscript) or any(leaves_bounds(kernel, access) for access in accesses):
             return False
-        self.names &= kernel.all_variable_names()
         arrays = {access.name for access in accesses if access.subscript.index_tuple} & self.names
         if not all(self._pass_array(name, [a for a in accesses if a.name == name]) for name in sorted(arrays)):
             return False

@@ -10,24 +10,74 @@ from typing import Any
 import loopy as lp
 
 from argred.callables import as_kernel_call, calls_step_by_value
+from argred.compat.kernel import RewrittenKernel, missing_iname
 from argred.compat.names import (
     CannotBranchDomainTree,
     HardwareConcurrentTag,
+    IlpBaseTag,
+    Iname,
     LocalInameTagBase,
     SubArrayRef,
+    UnrollTag,
     VectorArrayDimTag,
 )
 from argred.errors import instruction_error
 from argred.ir import domains
 from argred.ir.accesses import outer_domain
 from argred.ir.builder import Auxiliary, Builder, Instruction, Ragged, inames_used_by
-from argred.ir.expressions import nodes
-from argred.ir.instructions import expressions_of
+from argred.ir.expressions import expressions_of, nodes, with_renamed
 from argred.sites import ArgResult, is_site
 
 
+def unroll_in_place_of_ilp(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """Turn ``ilp`` on a reduction's iname into ``unr``.
+
+    loopy means to run such a loop in sequence, but then gives each iteration its own accumulator.
+    """
+    tagged = {name for name, iname in kernel.inames.items() if iname.tags_of_type(IlpBaseTag)}
+    sites = filter(is_site, kernel.instructions if tagged else ())
+    reduced = tagged.intersection(name for insn in sites for name in insn.expression.inames)
+    unrolled = {name: Iname(name, frozenset([UnrollTag()])) for name in reduced}
+    return kernel.copy(inames={**kernel.inames, **unrolled}) if unrolled else kernel
+
+
+def check_ranges_follow(before: lp.LoopKernel, after: lp.LoopKernel) -> None:
+    """Refuse a transform that moves a reduction to a new row iname, and leaves the old one in its loop's domain."""
+    rows = {insn.id: insn.within_inames for insn in before.instructions if is_site(insn)}
+    for insn in after.instructions if rows else ():
+        old = rows.get(insn.id, insn.within_inames)
+        left, entered = old - insn.within_inames, insn.within_inames - old
+        if not (left and entered and is_site(insn)):
+            continue
+        for domain in after.domains:
+            bounds = set(domains.constrained_parameters(domain))
+            if set(domains.inames_of(domain)) & set(insn.expression.inames) and bounds & left and not bounds & entered:
+                problem = f"the range of its reduction depends on '{min(bounds & left)}', which the transform replaces"
+                raise instruction_error(insn.id, problem, "Call argred.rewrite after the transform")
+
+
+def follow_set_aside_loops(kernel: RewrittenKernel) -> lp.LoopKernel:
+    """Put the new name of a loop that is set aside where a transform has put its old one.
+
+    Some transforms take an iname's name unchecked, for a priority or as the place of an instruction.
+    """
+    gone = kernel.set_aside.keys()
+    if not gone:
+        return kernel
+    placed = {name for insn in kernel.instructions for name in gone & insn.within_inames}
+    if not placed and all(map(gone.isdisjoint, kernel.loop_priority)):
+        return kernel
+    names = {name: loops[0] for name, loops in kernel.set_aside.items() if len(loops) == 1}
+    for name in sorted(placed - names.keys()):
+        raise missing_iname(name)
+    orders = (tuple(names.get(n, n) for n in order if n in names or n not in gone) for order in kernel.loop_priority)
+    return kernel.copy(
+        instructions=[with_renamed(insn, names) for insn in kernel.instructions], loop_priority=frozenset(orders)
+    )
+
+
 def check_parts_are_together(kernel: lp.LoopKernel) -> None:
-    """argred makes several instructions of some. A transform that picks one by its id leaves the others behind."""
+    """Refuse a transform that has moved only one of the parts into which argred has cut an instruction."""
     for name, tv in kernel.temporary_variables.items():
         if Auxiliary() not in tv.tags or tv.address_space != lp.AddressSpace.PRIVATE:
             continue
@@ -64,7 +114,7 @@ def mark_ragged(kernel: lp.LoopKernel) -> lp.LoopKernel:
 
 
 def check_still_ragged(kernel: lp.LoopKernel) -> None:
-    """A unit from ``fuse_kernels`` is no ``RewrittenKernel``, so nothing stops a transform that replaces its rows."""
+    """The late form of :func:`check_ranges_follow`, for a kernel from ``fuse_kernels``, which has lost its guard."""
     for insn in (insn for insn in kernel.instructions if Ragged() in insn.tags):
         bounds = _bounds_of(kernel, kernel.all_inames() - insn.within_inames)
         if bounds.isdisjoint([*insn.within_inames, *kernel.temporary_variables]):
@@ -73,8 +123,7 @@ def check_still_ragged(kernel: lp.LoopKernel) -> None:
 
 
 def pass_results_by_address(kernel: lp.LoopKernel) -> lp.LoopKernel:
-    """loopy calls a reduction's step as it would a scalar function, but a kernel needs addresses."""
-
+    """Give each call to a step addresses for its results. loopy calls it as it would a scalar function."""
     # loopy has made all results private but the first, and a callee gets no barriers for local memory.
     for insn in list(filter(calls_step_by_value, kernel.instructions)):
         first = kernel.get_var_descriptor(insn.assignee_var_names()[0])

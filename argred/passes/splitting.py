@@ -12,8 +12,7 @@ from argred.compat.names import And, Id, MatchExpressionBase, Not, Or, find_recu
 from argred.compat.reductions import SiteInstruction
 from argred.errors import ArgredError
 from argred.ir.builder import Builder
-from argred.ir.expressions import nodes
-from argred.ir.instructions import expressions_of
+from argred.ir.expressions import expressions_of, nodes
 from argred.mappers import needs_rewriting
 from argred.sites import ArgResult, ReductionSite, declare, is_site, site_ids
 

@@ -13,6 +13,7 @@ from argred.ir.expressions import (
     Converted,
     Expr,
     dependencies,
+    expressions_of,
     is_condition,
     nodes,
     reduction_inames,
@@ -20,7 +21,6 @@ from argred.ir.expressions import (
     transform,
 )
 from argred.ir.independence import wait_for_bounds
-from argred.ir.instructions import expressions_of
 from argred.ordering import Candidate
 from argred.passes.repairs import keep_empty_rows
 from argred.sites import site_ids
