@@ -176,8 +176,8 @@ class ExpressionFixes(Mixin):
         name = needed_type.numpy_dtype.name if actual_type != needed_type else None
         if type(code) is int and name in _SUFFIXES and np.iinfo(name).min <= code and abs(code) <= np.iinfo(name).max:
             return Literal(f"{code}{_SUFFIXES[name]}") if _SUFFIXES[name] else code
-        if type(code) is int and name == "bool" and code in (0, 1):
-            return Literal("true" if code else "false")
+        if type(code) is int and name == "bool" and code in (0, 1) and not self.codegen_state.vectorization_info:
+            return Literal("true" if code else "false")  # in a vector, true would be -1
         ending = {"float32": ".0f", "float64": ".0"}.get(name or "")
         if ending and isinstance(code, Literal) and code.s.endswith(ending):
             return code
