@@ -37,7 +37,7 @@ class BestOfRows(Operation):
 
     keepdims: bool
 
-    is_mergeable, count = True, 1
+    count = 1
 
     @classmethod
     def checked(

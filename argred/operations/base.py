@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import prod
 from operator import index as as_index
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -44,9 +44,6 @@ class Operation(ABC):
     shape: Shape
     axes: tuple[int, ...]  # ascending
     wants_values: bool
-
-    #: Can the results for parts of a row be merged in any order? Then Dask and MPI can spread the operation.
-    is_mergeable: ClassVar[bool] = False
 
     # Checking
 
@@ -167,7 +164,7 @@ class Operation(ABC):
         return [np.where(index < 0, -1, moved.reshape(shape)), *values]
 
     def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
-        """One partial result from those for several parts of the same rows."""
+        """One partial result from those for several parts of the same rows. Dask needs this to spread a row."""
         raise NotImplementedError(f"{self.name} has no partial results that can be merged")
 
     def finish(self, host: Host, partial: Arrays) -> Arrays:

@@ -32,8 +32,6 @@ _MOVE_WORK = 12  # for an entry in one level of a sort, or of the tree of the be
 class TopK(RowOperation):
     k: int
 
-    is_mergeable = True
-
     @classmethod
     def checked(cls, inputs: Inputs, k: Any, axis: Any, largest: Any, ties: str, order: Any) -> Self:
         self = cls.over("topk", "argmax" if largest else "argmin", inputs, axis, ties, order, True, as_k("topk", k))

@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache
+from inspect import currentframe
+from traceback import walk_stack
 from typing import Any, TypeVar
 
 import loopy as lp
@@ -184,10 +186,11 @@ def backend_with_doubles() -> Backend:
 def _fall_back_on_c(reason: str) -> Backend:
     if not CBackend.has_compiler():
         raise ArgredError(f"{reason}, and there is no C compiler. {GET_A_DRIVER}, or gcc.")
+    is_ours = [str(frame.f_globals.get("__name__")).startswith("argred.") for frame, _ in walk_stack(currentframe())]
     warnings.warn(
         f"{reason}, so argred runs on one core through loopy's C target. {GET_A_DRIVER}, and check with "
         "'argred devices'.",
         RuntimeWarning,
-        stacklevel=5,  # the caller of an array function
+        stacklevel=1 + [*is_ours, False].index(False),  # the user's call
     )
     return CBackend()
