@@ -111,9 +111,7 @@ def _type_infinity(kernel: lp.LoopKernel) -> lp.LoopKernel:
     if not isinstance(arg, lp.ValueArg) or arg.dtype is not None or "inf" in kernel.all_params():
         return kernel
     kernel = kernel.copy(args=[other for other in kernel.args if other is not arg])
-    return _transform_everywhere(
-        kernel, lambda node: np.float32(np.inf) if getattr(node, "name", None) == "inf" else None
-    )
+    return _transform_everywhere(kernel, lambda node: np.float32(np.inf) if node == p.Variable("inf") else None)
 
 
 def _count_truths(node: Expr) -> Expr | None:

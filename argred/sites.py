@@ -1,4 +1,7 @@
-"""The normal form of an arg-reduction. A *site* is the one instruction that computes it, in the step form."""
+"""The normal form of an arg-reduction. A *site* is the one instruction that computes it.
+
+A site is in the *step form*: loopy can make a loop of it that calls a kernel, the step, to compare two candidates.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ class ArgResult(Tag):
 
 @dataclass(frozen=True)
 class ArgReduction:
-    """The rules of one reduction of ``(*keys, *indices, found)``. *origin* is the instruction that errors name."""
+    """What a reduction of ``(*keys, *indices, found)`` computes. *origin* is the instruction that errors name."""
 
     comparator: Comparator
     n_indices: int

@@ -27,7 +27,7 @@ UnitPass = Callable[[lp.TranslationUnit], lp.TranslationUnit]
 
 @dataclass(frozen=True, kw_only=True)
 class _ContextWithEpilogue(CallablesInferenceContext):
-    """A callable sees no unit during inference. By handing back this context, it has *epilogue* run on the result."""
+    """A context that runs *epilogue* on the unit when inference ends. A callable, which sees no unit, returns it."""
 
     epilogue: UnitPass
 
@@ -94,7 +94,7 @@ class AwaitingPreprocessing(WithFields, lp.CallableKernel):
         return clbl.with_types(arg_id_to_dtype, context)
 
     def with_descrs(self, arg_id_to_descr: Any, clbl_inf_ctx: Any) -> Any:
-        """``inline_callable_kernel`` comes this way, and looks for the callee under its reserved name."""
+        # inline_callable_kernel comes this way, and looks for the callee under its reserved name.
         table = dict(clbl_inf_ctx.callables)
         free = {name for name in self.reserved if isinstance(table.get(name), Reservation)}
 

@@ -19,7 +19,7 @@ Expr = Any
 
 
 class _NotAffine:
-    """loopy's conversion to isl fails on a cast. It falls back on this method, and then calls the node not affine."""
+    """A base that makes loopy's conversion to isl take a cast for a call, which is not affine. On a cast it fails."""
 
     mapper_method = "map_call"
 
@@ -82,7 +82,7 @@ def known_dtype(expr: Expr, kernel: lp.LoopKernel, callables: Mapping[Any, Any])
 
 
 class _Transformer(UncachedIdentityMapper):
-    """loopy's own mappers keep a cache, which takes 0, 0.0 and False for the same constant."""
+    """The mapper behind :func:`transform`. It has no cache, which would take 0, 0.0 and False for one constant."""
 
     def __init__(self, replace: Callable[[Expr], Expr | None]) -> None:
         super().__init__()

@@ -36,7 +36,7 @@ def missing_iname(iname: str) -> ArgredError:
 
 
 class _Inames(dict[str, Iname]):
-    """The inames of a kernel with loops that are set aside. A transform would else raise a bare ``KeyError``."""
+    """The inames of a kernel with loops that are set aside. A transform would otherwise raise a bare ``KeyError``."""
 
     def __missing__(self, name: str) -> Iname:
         raise missing_iname(name)

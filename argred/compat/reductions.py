@@ -60,7 +60,7 @@ class StepReduction(ReductionOperation):
 
 @dataclass(frozen=True, repr=False)
 class UnrewrittenReduction(ReductionOperation):
-    """What loopy's parser makes of ``nanargmin`` and ``nanargmax``. It would else take them for functions."""
+    """What loopy's parser makes of ``nanargmin`` and ``nanargmax``. It would otherwise take them for functions."""
 
     function: str
     arg_count = 2

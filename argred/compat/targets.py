@@ -70,7 +70,7 @@ def source_by_instruction(t_unit: lp.TranslationUnit) -> Iterator[tuple[str, tup
 
 @cache
 def source_fingerprint() -> str:
-    """Changes with argred's code, so that no cache serves what another version generated."""
+    """A hash of argred's source. In a cache's key, it keeps out what another version generated."""
     package = Path(__file__).parents[1]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))).hexdigest()
 
@@ -192,26 +192,22 @@ class _CExecutor(CExecutor):
     def translation_unit_info(self, arg_to_dtype: Any = None) -> Any:
         t_unit = self.get_typed_and_scheduled_translation_unit(arg_to_dtype)
         kernel, code = t_unit[self.entrypoint], lp.generate_code_v2(t_unit)
-        function: Any = build_c_function(kernel, code.device_code(), self.compiler)
-        return _KernelInfo(t_unit, [function], self.get_invoker(t_unit, self.entrypoint, code))
+        library = self.compiler.build(kernel.name, code.device_code(), extra_build_options=kernel.options.build_options)
+        function = getattr(library, kernel.name)
+        function.restype = None
+        # The function's signature may have another order than the one in which loopy passes the arguments.
+        passed = get_kernel_arg_info(kernel).passed_names
+        declared = list(map(kernel.get_var_descriptor, get_subkernel_arg_info(kernel, kernel.name).passed_names))
+
+        def call(*args: Any) -> None:
+            values = dict(zip(passed, args, strict=True))
+            function(*(_as_c_argument(arg, values[arg.name]) for arg in declared))
+
+        return _KernelInfo(t_unit, [call], self.get_invoker(t_unit, self.entrypoint, code))  # type: ignore[list-item]
 
 
-def build_c_function(kernel: lp.LoopKernel, source: str, compiler: Any) -> Callable[..., None]:
-    """Compile a linearised kernel. The function takes what loopy passes: arrays (or *None*) and scalars."""
-    library = compiler.build(kernel.name, source, extra_build_options=kernel.options.build_options)
-    function = getattr(library, kernel.name)
-    function.restype = None
-    # The function's signature may have another order than the one in which loopy passes the arguments.
-    passed = get_kernel_arg_info(kernel).passed_names
-    declared = [kernel.get_var_descriptor(name) for name in get_subkernel_arg_info(kernel, kernel.name).passed_names]
-
-    def convert(arg: Any, value: Any) -> Any:
-        if isinstance(arg, lp.ValueArg):
-            return np.ctypeslib.as_ctypes_type(declared_dtype(arg))(value)
-        return ctypes.c_void_p(None if value is None else value.ctypes.data)
-
-    def call(*args: Any) -> None:
-        values = dict(zip(passed, args, strict=True))
-        function(*(convert(arg, values[arg.name]) for arg in declared))
-
-    return call
+def _as_c_argument(arg: Any, value: Any) -> Any:
+    """What ctypes takes for a scalar, an array, or the *None* that loopy passes for an empty array."""
+    if isinstance(arg, lp.ValueArg):
+        return np.ctypeslib.as_ctypes_type(declared_dtype(arg))(value)
+    return ctypes.c_void_p(None if value is None else value.ctypes.data)

@@ -1,4 +1,4 @@
-"""Which array elements an instruction touches, and whether they exist."""
+"""Which array elements an instruction touches, whether they exist, and so how far a domain may be widened."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ class ElementAccess:
 
 
 def accesses_in(expr: Expr, inames: frozenset[str], conditions: tuple[Expr, ...] = ()) -> list[ElementAccess]:
+    """The accesses in an expression that is evaluated in the loops *inames* where the *conditions* hold."""
     found: list[ElementAccess] = []
 
     def visit(node: Expr) -> Expr | None:

@@ -125,6 +125,7 @@ class Builder:
         return p.Variable(name)
 
     def emit(self, kind: Any, *args: Any, name: str = "argred", **options: Any) -> None:
+        """Append ``kind(*args, **options)``, one of loopy's instructions, in the current loops and predicates."""
         options.setdefault("predicates", self.predicates)
         insn = kind(
             *args, id=self.fresh_id(name), depends_on=self.after, depends_on_is_final=True,
@@ -166,6 +167,7 @@ class Builder:
 
     @contextmanager
     def inside(self, *inames: str) -> Iterator[None]:
+        """Put the statements of the block into these loops, of which the first is the outermost."""
         saved = self.within, self.loops
         for iname in inames:
             if self.loops:

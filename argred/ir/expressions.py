@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -109,9 +110,7 @@ def slope(expr: Expr, iname: str) -> Expr | None:
         moving, *others = sorted(expr.children, key=lambda factor: iname not in dependencies(factor))
         result = slope(moving, iname)
         if result is not None and iname not in dependencies(tuple(others)):
-            for factor in others:
-                result = factor if type(result) is int and result == 1 else result * factor
-            return result
+            return flatten(prod(others, start=result))
     return None
 
 

@@ -28,6 +28,7 @@ def written_by(instructions: Sequence[Instruction]) -> set[str]:
 
 
 def read_by(kernel: lp.LoopKernel, insn: Instruction) -> set[str]:
+    """The names that an instruction reads, with those that bound its loops."""
     return {*insn.read_dependency_names(), *loop_bounds(kernel, inames_used_by(insn))}
 
 

@@ -1,7 +1,7 @@
 """All passes, in the order in which they run.
 
 Only the first group runs in ``rewrite``. The others wait for the user's transforms or for the types, so loopy starts
-them, through the subclasses in ``compat/``. Each group is a function here, and those subclasses hold it and call it.
+them, through the subclasses in ``compat/``. Each group is a numbered function here, which those subclasses call.
 
 Two functions also wait for the types, and are no passes: that of an ``Order``'s key gets its body in type inference
 (``keys/calls.py``), and a site's step is built when loopy makes a loop of the site (``callables.call_step``).
@@ -40,37 +40,37 @@ def on_rewrite(
     """1. In ``rewrite``, for each kernel that has an arg-reduction as the user wrote it."""
     kernel, callables = t_unit[name], dict(t_unit.callables_table)
     settled = set(site_ids(kernel))
-    # First, so that every other pass knows only one spelling: the site.
+    # Make a site of each spelling. This is first, so that every other pass knows only sites.
     kernel = normalize(kernel, callables, ties, orders, combine=call_step)
-    # As soon as there are sites to guard.
+    # From here on, group 2 follows every change.
     kernel = RewrittenKernel.of(kernel, guard=after_each_transform)
     new = sorted(set(site_ids(kernel)) - settled)
-    # While the operands are still in the kernel that the user wrote. Type inference checks the rest.
+    # Refuse a bad type while the operand is still in the kernel that the user wrote. Type inference checks the rest.
     for insn_id in new:
         ReductionSite.of(kernel, insn_id).check_known_dtypes(callables)
     if outline:
-        # Only a name for now, because loopy's transforms cannot see into a callee.
+        # A callee gets only its name for now, because loopy's transforms cannot see into one.
         kernel, reserved = reserve_callees(kernel, callables, new, restore=with_callbacks)
-        # Before any transform, so that none changes a loop that a callee will take.
+        # Set aside the loops that the callees will take, before a transform can change them.
         kernel = isolate(kernel, reserved)
-    # After isolating, because a loop that is set aside has no other user.
+    # Give reductions that wait for each other loops of their own. Those that are set aside have them by now.
     kernel = separate_loops(kernel)
-    # Now, because split_iname would drop the bounds that an empty row of a ragged domain needs.
+    # Split ragged domains now, because split_iname would drop the bounds that an empty row needs.
     kernel = repairs.keep_empty_rows(kernel, only_ragged=True)
-    # Last, because it reads the domains that the passes above have made.
+    # Tag the ragged sites for group 5. This is last, because it reads the domains that the passes above have made.
     kernel = repairs.mark_ragged(kernel)
     return with_callbacks(t_unit.copy(callables_table=constantdict(callables)).with_kernel(kernel))
 
 
 def after_each_transform(before: lp.LoopKernel, kernel: Any, changed: AbstractSet[str]) -> lp.LoopKernel:
-    """2. Whenever a rewritten kernel is copied with new values for the fields *changed*."""
-    # At once, because loopy acts on the tag before it asks argred again.
+    """2. Whenever a transform copies a rewritten kernel, with new values for the fields *changed*."""
+    # loopy would act on the tag before any later group runs.
     if "inames" in changed:
         kernel = repairs.unroll_in_place_of_ilp(kernel)
-    # At once, because only the kernel from before the transform shows what was replaced.
+    # Only the kernel from before the transform shows what was replaced, so this check cannot wait.
     if "instructions" in changed:
         repairs.check_ranges_follow(before, kernel)
-    # At once, because the next transform would fail on a name that is no iname.
+    # The next transform would fail on the old name of a loop that is set aside.
     if "instructions" in changed or "loop_priority" in changed:
         kernel = repairs.follow_set_aside_loops(kernel)
     return kernel
@@ -81,13 +81,14 @@ def once_types_are_known(
 ) -> tuple[lp.TranslationUnit, T]:
     """3. For ``parallelize``, when the entrypoint *name* has its types: at once, or at its first call.
 
-    The schedules are a later layer, so they hand in ``schedule(t_unit, name, *arguments)``.
+    ``parallelize`` has run group 4 early and inlined the callees. The schedules are a later layer, so they hand in
+    ``schedule(t_unit, name, *arguments)``.
     """
-    # First, because the types decide the vectors' widths. Other entrypoints may still lack theirs.
+    # The types decide the vectors' widths. Other entrypoints may still lack theirs, so this one is taken alone.
     alone = filter_reachable_callables(lp.infer_unknown_types(t_unit.with_entrypoints(name), expect_completion=True))
-    # While the subscripts are still affine.
+    # Check the bounds while the subscripts are still affine. The schedule's are not.
     check_bounds(lp.realize_reduction(alone))
-    # Before loopy realises the sites, which the schedule writes anew.
+    # Write the sites and the loops around them anew, before loopy makes its own loops of them.
     alone, result = schedule(alone, name, *arguments)
     return alone if t_unit.entrypoints == {name} else with_kernel_from(t_unit, alone, name), result
 
@@ -98,13 +99,13 @@ def after_transforms(
     """4. When loopy starts to preprocess a kernel that has reserved callees. They go into *callables*."""
     # loopy does both only later, and a site's feeders are found by their uses and dependencies.
     kernel = apply_single_writer_dependency_heuristic(lp.expand_subst(kernel))
-    # Before outlining, so that the callee's domain has its real bounds.
+    # Put the bounds of the set-aside loops back into their domains, which the callees are about to take.
     kernel = restore_bounds(kernel)
-    # Also where a transform has made a callee impossible: that site stays in the step form.
+    # Every reservation goes, also where a transform has made a callee impossible: that site stays in the step form.
     kernel, ids = drop_reservations(kernel, reserved)
     if kernel.state >= lp.KernelState.PREPROCESSED:
         return kernel
-    # Before loopy infers types, so that it infers those of the callees too.
+    # Cut the callees out before loopy infers types, so that it infers theirs too.
     return outline_reductions(kernel, callables, ids, fresh_name, once_typed=once_callee_is_typed)
 
 
@@ -113,19 +114,19 @@ def after_realization(kernel: lp.LoopKernel) -> lp.LoopKernel:
     # The checks come first, while the kernel is what the transforms have made of it.
     repairs.check_still_ragged(kernel)
     repairs.check_parts_are_together(kernel)
-    # After loopy has placed the temporaries, and before it describes the arguments of the calls.
+    # This needs the temporaries' address spaces, and must precede loopy's description of the calls' arguments.
     kernel = repairs.pass_results_by_address(kernel)
-    # After that, because it looks for the temporaries whose address is taken.
+    # This looks for the temporaries whose address the pass above has taken.
     kernel = repairs.unpack_vectors(kernel)
-    # No sooner, because prefetching a tile needs the rows and the reduction in one domain.
+    # Split the other domains only now, because prefetching a tile needs the rows and the reduction in one.
     kernel = repairs.keep_empty_rows(kernel)
-    # Last, because it changes the loops of instructions, from which the pass above finds the rows.
-    return repairs.follow_leader(kernel)
+    # This is last, because it changes the loops of instructions, from which the pass above finds the rows.
+    return repairs.run_where_result_is(kernel)
 
 
 def once_callee_is_typed(kernel: lp.LoopKernel, callables: Any) -> lp.LoopKernel:
     """6. For each outlined callee, at the end of its caller's preprocessing. Group 5 then runs on it."""
-    # No sooner, because the comparison and the value for "no candidate" depend on the types.
+    # Write its loop out only now, because the comparison and the value for "no candidate" depend on the types.
     return expand_to_loop(kernel, callables)
 
 

@@ -115,7 +115,7 @@ def _outline(draft: CalleeDraft, name: str) -> tuple[lp.LoopKernel, lp.LoopKerne
 
 
 def _readable_names(callee: lp.LoopKernel, body: Fragment, fresh_name: UniqueNameGenerator) -> dict[str, str]:
-    """The user's names for the loops, and new ones for their bounds, which loopy's inliner would else lose."""
+    """The user's names for the loops, and new ones for their bounds, which loopy's inliner would lose."""
     own_name = callee.get_var_name_generator()
     loops = {name: own_name(tag.name) for name, iname in body.inames.items() for tag in iname.tags_of_type(SetAside)}
     return loops | {name: fresh_name(f"arg_{name}") for name in sorted(callee.all_params() & callee.arg_dict.keys())}

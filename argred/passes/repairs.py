@@ -8,6 +8,7 @@ from os.path import commonprefix
 from typing import Any
 
 import loopy as lp
+from pytools.graph import compute_sccs
 
 from argred.callables import as_kernel_call, calls_step_by_value
 from argred.compat.kernel import RewrittenKernel, missing_iname
@@ -173,6 +174,7 @@ def has_branching_domains(kernel: lp.LoopKernel) -> bool:
 def _split_domain(
     kernel: lp.LoopKernel, domain: domains.Domain, rows: frozenset[str], only_ragged: bool
 ) -> list[domains.Domain]:
+    """*domain* as one domain for the loops *rows* and some for the loops inside them, or as it is if that will do."""
     inames = set(domains.inames_of(domain))
     outer = rows & inames
     if not outer or outer == inames:
@@ -180,8 +182,9 @@ def _split_domain(
     uses = [inames_used_by(insn) for insn in kernel.instructions]
     coupled = domains.coupled_inames(domain)
     links = [names & (inames - outer) for names in (*uses, *coupled)]
-    groups = {}  # each with the loops that are around all of its users
-    for group in connected_groups(links):
+    neighbours = {name: set().union(*(link for link in links if name in link)) for name in set().union(*links)}
+    groups = {}  # of inner loops that are used or bounded together, each with the loops around all of its users
+    for group in sorted(map(frozenset, compute_sccs(neighbours)), key=sorted):
         around = outer.intersection(*(used for used in uses if used & group))
         if around == outer:
             groups[group] = around
@@ -200,16 +203,7 @@ def _split_domain(
     return [rest, *(d for group, around in groups.items() for d in domains.inner_domains(alone, group, around))]
 
 
-def connected_groups(links: Iterable[Collection[str]]) -> list[frozenset[str]]:
-    """Merge the sets that overlap."""
-    groups: list[frozenset[str]] = []
-    for link in filter(None, links):
-        apart = [group for group in groups if group.isdisjoint(link)]
-        groups = [*apart, frozenset(link).union(*(group for group in groups if not group.isdisjoint(link)))]
-    return sorted(groups, key=sorted)
-
-
-def follow_leader(kernel: lp.LoopKernel) -> lp.LoopKernel:
+def run_where_result_is(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """Run what uses the result of a work-group reduction in the one work-item that holds it."""
 
     def local_axes(inames: Iterable[str]) -> dict[Any, str]:

@@ -146,7 +146,7 @@ def test_c_executor_runs_the_callee_too():
         with_callee(target=lp.ExecutableCTarget()).executor()(a=np.ones(8))
 
 
-@workaround("build_c_function")
+@workaround("_as_c_argument")
 def test_c_executor_fails_on_an_empty_array():
     with pytest.raises((TypeError, ValueError)):
         kernel("{[i]: 0<=i<n}", "out[i] = a[i]", target=lp.ExecutableCTarget()).executor()(a=np.ones(0))

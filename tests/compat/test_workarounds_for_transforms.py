@@ -78,14 +78,14 @@ def test_two_reductions_over_one_iname_share_a_loop():
         source(kernel(LINE, "<> top = simul_reduce(max, i, a[i])\n out = simul_reduce(sum, i, a[i] - top)"))
 
 
-@workaround("follow_leader")
+@workaround("run_where_result_is")
 def test_user_of_a_work_group_reduction_lacks_the_local_axis():
     t_unit = lp.tag_inames(kernel(LINE, "<> v, <> ix = argmin(i, a[i], i)\n out = ix"), "i:l.0")
     with pytest.raises(lp.LoopyError, match="local hw axes"):
         source(t_unit)
 
 
-@workaround("follow_leader")
+@workaround("run_where_result_is")
 def test_store_by_one_work_item_is_taken_for_a_race():
     t_unit = lp.tag_inames(kernel(LINE, "out = a[i] {if=i==0}"), "i:l.0")
     with pytest.warns(WriteRaceConditionWarning):
