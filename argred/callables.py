@@ -6,7 +6,7 @@ A *step* is the callable kernel that takes two candidates and gives the winner.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, Literal
@@ -156,7 +156,6 @@ def as_kernel_call(insn: Instruction) -> Instruction:
 
 def register(t_unit: lp.TranslationUnit, name: str, callee: lp.TranslationUnit) -> lp.TranslationUnit:
     """Bind the calls to *name* in *t_unit* to the main kernel of *callee*, which is rewritten and outlined."""
-    t_unit = _bind_comparisons(t_unit, name, callee)
     function, helpers = _as_function(callee, name)
     fingerprint = LoopyKeyBuilder()((function, helpers))
     signatures = set()
@@ -195,8 +194,8 @@ def less_kernel(callee: lp.TranslationUnit) -> LessKernel:
     return LessKernel(name, len(inputs) // 2, fingerprint, bound)
 
 
-def _bind_comparisons(t_unit: lp.TranslationUnit, name: str, callee: lp.TranslationUnit) -> lp.TranslationUnit:
-    """Make *callee* the comparison of each site whose operand was ``by(name(...))``."""
+def bind_comparisons(t_unit: lp.TranslationUnit, name: str, make_less: Callable[[], LessKernel]) -> lp.TranslationUnit:
+    """Give each site whose operand was ``by(name(...))`` the comparison from *make_less*."""
 
     def bind(kernel: lp.LoopKernel, insn: Instruction) -> Instruction:
         orderings = (call for by in calls_to(expressions_of(insn), "by") for call in by.parameters)
@@ -204,7 +203,7 @@ def _bind_comparisons(t_unit: lp.TranslationUnit, name: str, callee: lp.Translat
             raise instruction_error(insn.id, f"{name} is an ordering", "Pass the kernel to argred.rewrite first")
         if not is_site(insn) or getattr((old := insn.expression.operation.rules).comparator.less, "name", None) != name:
             return insn
-        less = less_kernel(callee)
+        less = make_less()
         if less.arity != old.comparator.n_keys:
             problem = f"{name} compares elements of {less.arity} operand(s), and is given {old.comparator.n_keys}"
             raise instruction_error(insn.id, problem, "Pass one expression for each")

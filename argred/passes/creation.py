@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import loopy as lp
 import numpy as np
 
-from argred.callables import check_name, less_kernel, register
+from argred.callables import bind_comparisons, check_name, less_kernel, register
 from argred.compat.callees import Callee, kernels_of
 from argred.compat.deferred import outline_now
 from argred.compat.parsing import parse_kernel
@@ -121,7 +121,8 @@ def register_callable_kernel(
     """
     check_unit(t_unit, "register_callable_kernel")
     check_name(t_unit, name)
-    return register(with_callbacks(t_unit), name, _outlined(callee))
+    t_unit = bind_comparisons(with_callbacks(t_unit), name, lambda: as_comparison(callee))
+    return register(t_unit, name, _outlined(callee))
 
 
 def as_comparison(callee: lp.TranslationUnit | lp.LoopKernel) -> LessKernel:
