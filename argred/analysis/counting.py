@@ -26,7 +26,7 @@ class Execution(NamedTuple):
 
 
 class _WarpRequest(NamedTuple):
-    """One warp's share of an execution. Within each of its parts all threads move alike, and no two share a line."""
+    """One warp's share of an execution. The threads of one part move alike, and no two parts share a line."""
 
     execution: Execution
     threads: np.ndarray

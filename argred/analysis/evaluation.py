@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import fields
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -106,8 +107,7 @@ class Evaluator(Mapper, ABC):
         test = self.truth(expr.condition, threads)
         sides = [(expr.then, threads.where(test)), (expr.else_, threads.where(_negated(test)))]
         yes, no = (self.value(side, part) if part.possible.any() else self.unknown for side, part in sides)
-        chosen = v.select(test.base != 0, yes, no)
-        return Value(chosen.base, chosen.known & test.known, chosen.slopes)
+        return _chosen(test, yes, no)
 
     def map_logical_and(self, expr: Expr, threads: Threads) -> Value:
         return self._short_circuit(expr, threads)[0]
@@ -127,13 +127,8 @@ class Evaluator(Mapper, ABC):
         return self._apply(type(expr), expr.children, threads)
 
     def map_quotient(self, expr: Expr, threads: Threads) -> Value:
-        return self._apply(type(expr), (expr.numerator, expr.denominator), threads)
-
-    def map_left_shift(self, expr: Expr, threads: Threads) -> Value:
-        return self._apply(type(expr), (expr.shiftee, expr.shift), threads)
-
-    def map_power(self, expr: p.Power, threads: Threads) -> Value:
-        return self._apply(p.Power, (expr.base, expr.exponent), threads)
+        """Apply an operator whose two fields are its operands."""
+        return self._apply(type(expr), [getattr(expr, field.name) for field in fields(expr)], threads)
 
     def map_comparison(self, expr: p.Comparison, threads: Threads) -> Value:
         return self._apply(expr.operator, (expr.left, expr.right), threads)
@@ -149,8 +144,8 @@ class Evaluator(Mapper, ABC):
 
     map_subscript = map_linear_subscript = map_variable
     map_product = map_min = map_max = map_bitwise_and = map_bitwise_or = map_bitwise_xor = map_sum
-    map_floor_div = map_remainder = map_quotient
-    map_logical_or, map_right_shift, map_typed_cse = map_logical_and, map_left_shift, map_common_subexpression
+    map_floor_div = map_remainder = map_power = map_left_shift = map_right_shift = map_quotient
+    map_logical_or, map_typed_cse = map_logical_and, map_common_subexpression
     map_algebraic_leaf = map_nan = handle_unsupported_expression = touch
 
     def _short_circuit(self, expr: Expr, threads: Threads) -> tuple[Value, Threads]:
@@ -180,10 +175,14 @@ def _negated(test: Value) -> Value:
     return Value((test.base == 0).astype(np.int64), test.known)
 
 
+def _chosen(test: Value, yes: Value, no: Value) -> Value:
+    """``yes if test else no``, which is unknown where *test* is."""
+    chosen = v.select(test.base != 0, yes, no)
+    return Value(chosen.base, chosen.known & test.known, chosen.slopes)
+
+
 def _extreme(symbol: str, a: Value, b: Value, mask: np.ndarray) -> Value:
-    test = v.compare(symbol, a, b, mask)
-    chosen = v.select(test.base != 0, a, b)
-    return Value(chosen.base, test.known, chosen.slopes)
+    return _chosen(v.compare(symbol, a, b, mask), a, b)
 
 
 def _bitwise_and(a: Value, b: Value, mask: np.ndarray) -> Value:

@@ -15,8 +15,7 @@ from argred.analysis.counting import Execution, Tally
 from argred.analysis.evaluation import ArrayRef, Evaluator, Scope
 from argred.analysis.report import Access
 from argred.analysis.slicing import Body, ForLoop, SlicedKernel, Statement, offset_of, space_of
-from argred.analysis.values import PeriodNeededError, Stretch, Threads, Value
-from argred.analysis.variables import PrivateVariables, Slot
+from argred.analysis.values import PeriodNeededError, PrivateVariables, Slot, Stretch, Threads, Value
 from argred.compat.expressions import declared_dtype
 from argred.compat.names import SubArrayRef, VectorArrayDimTag, get_start_subscript_from_sar
 from argred.errors import ArgredError

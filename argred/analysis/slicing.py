@@ -35,6 +35,8 @@ _READS = p.Variable | p.Subscript | LinearSubscript | p.If | p.LogicalAnd | p.Lo
 
 
 class Statement(NamedTuple):
+    """An instruction in the body of a sliced kernel."""
+
     insn: Instruction
     guard: Expr  # the part of its domain that the loops around it do not ensure
     is_relevant: bool  # does an address, a guard or a loop need its value?
