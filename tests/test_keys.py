@@ -77,6 +77,12 @@ def test_inlined_key_is_counted_by_its_operations():
     assert counts.filter_by(name="mul", dtype=[np.float32]).eval_and_sum({}) == 8
 
 
+@pytest.mark.parametrize("key", ["floor(x)", "x + isnan(x)"])
+def test_key_defines_no_function_that_it_does_not_call(key):
+    knl = argred.make_kernel("{[j]: 0<=j<8}", "ix = argmax(j, by(size(x[j])), j)", orders={"size": Order(key)})
+    assert "absolute" not in argred.generate_code(lp.add_dtypes(knl, {"x": np.int32}))
+
+
 @pytest.mark.parametrize("form", [PLAIN[1], UNTUNED[2]], ids=repr)
 @pytest.mark.parametrize("text", ["a*a < b*b", "(abs(a) // 10) % 10 < (abs(b) // 10) % 10"])
 def test_comparison_kernel_computes_in_64_bits(queue, form, text):

@@ -242,7 +242,7 @@ class _Lowering(Mapper):
         return _integer(self.functions.intrinsic(name, dtype, [value.to(dtype) for value in values]), dtype, kind, span)
 
     def map_floor_div(self, node: p.FloorDiv | p.Remainder) -> _Lowered:
-        """A divisor of 0 gives 0, as in NumPy."""
+        """Lower ``//`` or ``%``. A divisor of 0 gives 0, as in NumPy."""
         a, b = self(node.numerator), self(node.denominator)
         name, symbol = ("remainder", "%") if isinstance(node, p.Remainder) else ("floor_divide", "//")
         self.check_whole(symbol, a, b)
@@ -274,7 +274,7 @@ class _Lowering(Mapper):
         return _integer(result, _UINT64, _common_type([a, b])[0], span)
 
     def map_left_shift(self, node: p.LeftShift | p.RightShift) -> _Lowered:
-        """A count below 0 or above 63 shifts all bits out, as in NumPy."""
+        """Lower ``<<`` or ``>>``. A count below 0 or above 63 shifts all bits out, as in NumPy."""
         a, b, is_left = self(node.shiftee), self(node.shift), isinstance(node, p.LeftShift)
         self.check_whole("<<" if is_left else ">>", a, b)
         kind, is_plain = _common_type([a] if a.kind > _Kind.WEAK else [a, b])[0], _hull([b.span, (0, 63)]) == (0, 63)
@@ -346,8 +346,10 @@ class _Lowering(Mapper):
         if name in ("real", "conj", "imag") and first.dtype.kind != "c":
             return self(0) if name == "imag" else first
         if _Kind.FLOAT not in [value.kind for value in values]:
-            if name in ("floor", "ceil", "abs", "isnan"):
-                return {"abs": self.absolute(first), "isnan": _Lowered(0, _BOOL, _Kind.TRUTH)}.get(name, first)
+            if name in ("floor", "ceil", "isnan"):
+                return _Lowered(0, _BOOL, _Kind.TRUTH) if name == "isnan" else first
+            if name == "abs":
+                return self.absolute(first)
             if name in ("fmin", "fmax"):
                 return self.extreme(max if name == "fmax" else min, *values)
             if name == "pow":
