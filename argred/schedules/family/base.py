@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -122,7 +122,7 @@ class RowWriter(Writer):
         self._shared: set[str] = set()
 
     def scalar(self, name: str, dtype: Any = np.int64) -> Expr:
-        """A scalar argument."""
+        """The scalar argument with this name."""
         return self._declare(lp.ValueArg(name, dtype))
 
     def flag(self, name: str) -> Expr:
@@ -156,11 +156,9 @@ class RowWriter(Writer):
         if self.config.group_size > 1:
             self.local_barrier()
 
-    @contextmanager
-    def grid(self, groups: str) -> Iterator[tuple[Expr, Expr]]:
+    def grid(self, groups: str) -> AbstractContextManager[tuple[Expr, Expr]]:
         """Run as many groups as the argument *groups* says. Yields the numbers of the group and of the work-item."""
-        with work_items(self, self.scalar(groups), self.config.group_size) as numbers:
-            yield numbers
+        return work_items(self, self.scalar(groups), self.config.group_size)
 
     @contextmanager
     def grid_in_waves(self) -> Iterator[tuple[Expr, Expr]]:
