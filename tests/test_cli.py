@@ -58,6 +58,12 @@ def test_indices_are_printed_or_saved(folder, capsys):
     assert_same(np.load("result"), [0, 1])
 
 
+def test_size_beyond_any_float_is_refused(folder, capsys):
+    with pytest.raises(SystemExit):
+        main(["argmin", "a.npy", "--memory", "9" * 400])
+    assert "is no size" in capsys.readouterr().err
+
+
 class Trap:
     def __reduce__(self):
         return open, ("unpickled", "w")
@@ -77,6 +83,7 @@ class Trap:
         (npy(A[:0]), [], "empty sequence"),
         (npy(A), ["--axis", "2"], "axis 2 is out of bounds"),
         (npy(A), ["--out", "missing/out.npy"], "cannot write"),
+        (npy(A), ["--out", "x" * 300], "name too long"),
         (npy(A), ["--out", "in.npy"], "is the input"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

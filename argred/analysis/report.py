@@ -17,7 +17,7 @@ from pytools import Table
 from argred.analysis.hardware import Hardware, memories_of
 from argred.compat.targets import source_by_instruction
 from argred.errors import ArgredError, ArgumentError
-from argred.files.writing import replacing
+from argred.files.access import replacing
 
 _COLUMNS = ("Kernel", "Instruction", "Access", "Memory", "Requests", "Transactions", "Bank conflicts", "Ideal")
 

@@ -6,7 +6,7 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import loopy as lp
@@ -19,7 +19,7 @@ from argred.backends.opencl.backend import OpenCLBackend
 from argred.backends.opencl.devices import all_devices, kind_of
 from argred.cli import explain
 from argred.errors import ArgredError
-from argred.files.writing import replacing
+from argred.files.access import regular_file, replacing
 from argred.runtime.devices import GET_A_DRIVER, default_queue, faults, open_device
 from argred.runtime.programs import machine_of
 from argred.schedules.table import user_table
@@ -45,38 +45,33 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="argred", description=argred.__doc__)
     parser.add_argument("--version", action="version", version=f"argred {argred.__version__}")
     commands = parser.add_subparsers(required=True, dest="command")
-    commands.add_parser("devices", help="list the OpenCL devices, and test each").set_defaults(run=_devices)
+
+    def command(name: str, run: Callable[[argparse.Namespace], int], text: str) -> Callable[..., object]:
+        """Add a command, and return the function that adds an argument to it."""
+        subparser = commands.add_parser(name, help=text)
+        subparser.set_defaults(run=run)
+        return subparser.add_argument
+
+    command("devices", _devices, "list the OpenCL devices, and test each")
     for name, which in (("argmin", "smallest"), ("argmax", "largest")):
-        command = commands.add_parser(name, help=f"find the {which} element of an array")
-        command.add_argument("file", metavar="FILE.npy", type=Path)
-        command.add_argument("--axis", metavar="N", type=int, help="reduce along this axis, not over the whole array")
-        command.add_argument("--out", metavar="FILE.npy", type=Path, help="save the indices instead of printing them")
-        command.add_argument(
-            "--memory",
-            metavar="SIZE",
-            type=_size,
-            help="how much of the file is in memory at once, such as 64M or 2G (256M)",
-        )
-        command.add_argument(
-            "--progress",
-            action=argparse.BooleanOptionalAction,
-            help="show a bar on standard error (by default on a terminal)",
-        )
-        command.set_defaults(run=_reduce)
-    command = commands.add_parser("tune", help="measure the schedules' parameters on the default device")
-    command.add_argument("-i", "--input", metavar="SHAPES.csv", type=Path, help="the shapes to tune for")
-    command.add_argument(
-        "-o", "--output", metavar="TABLE.csv", type=Path, help=f"by default {user_table()}".replace("%", "%%")
-    )
-    command.set_defaults(run=_tune)
-    command = commands.add_parser("explain", help="count a kernel's memory transactions and bank conflicts")
-    explain.add_arguments(command)
-    command.set_defaults(run=explain.explain)
+        add = command(name, _reduce, f"find the {which} element of an array")
+        add("file", metavar="FILE.npy", type=Path)
+        add("--axis", metavar="N", type=int, help="reduce along this axis, not over the whole array")
+        add("--out", metavar="FILE.npy", type=Path, help="save the indices instead of printing them")
+        text = "how much of the file is in memory at once, such as 64M or 2G (256M)"
+        add("--memory", metavar="SIZE", type=_size, help=text)
+        text = "show a bar on standard error (by default on a terminal)"
+        add("--progress", action=argparse.BooleanOptionalAction, help=text)
+    add = command("tune", _tune, "measure the schedules' parameters on the default device")
+    add("-i", "--input", metavar="SHAPES.csv", type=Path, help="the shapes to tune for")
+    add("-o", "--output", metavar="TABLE.csv", type=Path, help=f"by default {user_table()}".replace("%", "%%"))
+    add = command("explain", explain.explain, "count a kernel's memory transactions and bank conflicts")
+    explain.add_arguments(add)
     return parser
 
 
 def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])I?)?B?", text.strip().upper())
+    match = re.fullmatch(r"(\d{1,30}(?:\.\d+)?)\s*(?:([KMGT])I?)?B?", text.strip().upper())
     if match is None:
         raise argparse.ArgumentTypeError(f"'{text}' is no size. Write one such as 64M or 2G.")
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
@@ -108,24 +103,18 @@ def _tune(options: argparse.Namespace) -> int:
         raise ArgredError("no OpenCL device works, so there is nothing to tune. Run 'argred devices'.")
     backend = OpenCLBackend(queue)
     tune(backend, workloads or default_workloads(machine_of(backend).kind), path)
-    print(
-        f"Wrote {path}."
-        + ("" if path.resolve() == user_table().resolve() else " To use it, set ARGRED_TUNING to its path.")
-    )
+    hint = "" if path.resolve() == user_table().resolve() else " To use it, set ARGRED_TUNING to its path."
+    print(f"Wrote {path}.{hint}")
     return 0
 
 
 def _reduce(options: argparse.Namespace) -> int:
     array = _load(options.file)
-    if options.out is not None and options.out.exists() and options.out.samefile(options.file):
+    if options.out is not None and os.path.exists(options.out) and options.out.samefile(options.file):
         raise ArgredError(f"{options.out} is the input. Choose another file for --out.")
     hidden = None if options.progress is None else not options.progress
-    with (
-        tqdm(
-            total=array.nbytes, unit="B", unit_scale=True, unit_divisor=1024, disable=hidden, leave=hidden is False
-        ) as bar,
-        argred.streaming(options.memory, progress=lambda count: bar.update(count * array.itemsize)),
-    ):
+    bar = tqdm(total=array.nbytes, unit="B", unit_scale=True, unit_divisor=1024, disable=hidden, leave=hidden is False)
+    with bar, argred.streaming(options.memory, progress=lambda count: bar.update(count * array.itemsize)):
         indices = getattr(argred, options.command)(array, options.axis)
     if options.out is not None:
         with replacing(options.out) as file:
@@ -137,19 +126,15 @@ def _reduce(options: argparse.Namespace) -> int:
 
 def _load(path: Path) -> np.ndarray:
     """Map the array in a file. This way of reading cannot unpickle."""
-    try:
-        if path.exists() and not path.is_file():
-            raise ArgredError(f"{path} is not a regular file.")
-        with path.open("rb") as file:
-            if file.read(6) != np.lib.format.MAGIC_PREFIX:
-                raise ArgredError(f"{path} is not a .npy file. Write one with numpy.save.")
-        array: np.ndarray = np.lib.format.open_memmap(path, mode="r")
-    except ArgredError:
-        raise
-    except OSError as error:
-        raise ArgredError(f"cannot read {path}: {error.strerror}.") from error
-    except Exception as error:  # NumPy's header parser raises many kinds
-        if "Python objects" in str(error):
-            raise ArgredError(f"{path} holds Python objects (dtype object), which argred never unpickles.") from error
-        raise ArgredError(f"{path} is cut off or damaged: {error}") from error
-    return array
+    with regular_file(path, "read"), path.open("rb") as file:
+        if file.read(6) != np.lib.format.MAGIC_PREFIX:
+            raise ArgredError(f"{path} is not a .npy file. Write one with numpy.save.")
+        try:
+            return np.lib.format.open_memmap(path, mode="r")
+        except OSError:
+            raise
+        except Exception as error:  # NumPy's header parser raises many kinds
+            problem = f"is cut off or damaged: {error}"
+            if "Python objects" in str(error):
+                problem = "holds Python objects (dtype object), which argred never unpickles."
+            raise ArgredError(f"{path} {problem}") from error

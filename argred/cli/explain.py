@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 import runpy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,7 @@ from argred.schedules.table import Machine
 from argred.tuning.workloads import Workload
 
 
-def add_arguments(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument
+def add_arguments(add: Callable[..., object]) -> None:
     add("what", metavar="WHAT", help=f"FILE.py:NAME, which is run to get a kernel, or one of {', '.join(OPERATIONS)}")
     add("-s", "--size", metavar="NAME=N", action="append", default=[], help="a size of the kernel. Repeat it for each")
     add("--dtype", metavar="[NAME=]TYPE", action="append", default=[], help="of one input, or of all without a type")
@@ -38,7 +39,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
 
 
 def explain(options: argparse.Namespace) -> int:
-    is_file = Path(options.hardware).suffix or Path(options.hardware).is_file()
+    is_file = Path(options.hardware).suffix or os.path.isfile(options.hardware)
     hardware = Hardware.load(options.hardware) if is_file else Hardware.preset(options.hardware)
     choice: dict[str, Any] = {"group": _numbers("--group", options.group), "warp": options.warp, "full": options.full}
     launches = _of_operation(options) if options.what in OPERATIONS else [_of_file(options)]
@@ -77,7 +78,7 @@ def _of_operation(options: argparse.Namespace) -> list[tuple[lp.TranslationUnit,
 
 def _of_file(options: argparse.Namespace) -> tuple[lp.TranslationUnit, dict[str, int]]:
     path, _, name = options.what.rpartition(":") if re.search(r":\w+$", options.what) else (options.what, "", "")
-    if not Path(path).is_file():
+    if not os.path.isfile(path):
         raise ArgumentError(f"'{path}' is no file, and none of {', '.join(OPERATIONS)}.")
     if options.shape is not None or options.axis is not None:
         raise ArgumentError("--shape and --axis are for argred's operations. Give a kernel's sizes as in -s n=1024.")
@@ -94,15 +95,24 @@ def _of_file(options: argparse.Namespace) -> tuple[lp.TranslationUnit, dict[str,
         raise ArgumentError(
             f"write {path}:NAME, with a kernel or a function that makes one. Its kernels: {', '.join(units) or 'none'}."
         )
-    for key, _, dtype in sorted((text.rpartition("=") for text in options.dtype), reverse=True):
-        kernel = t_unit.default_entrypoint
-        untyped = [a.name for a in kernel.args if a.dtype is None and a.is_input and not isinstance(a, lp.ValueArg)]
-        if key and key not in kernel.arg_dict:
-            raise ArgumentError(f"--dtype names '{key}', which is no argument of {kernel.name}.")
-        t_unit = lp.add_dtypes(t_unit, dict.fromkeys([key] if key else untyped, _dtype(dtype)))
+    if options.dtype and len(t_unit.entrypoints) == 1:  # analyze refuses any other unit
+        t_unit = t_unit.with_kernel(_with_dtypes(t_unit.default_entrypoint, options.dtype))
     sizes = {}
     for key, _, number in (text.partition("=") for text in options.size):
         sizes[key.strip()], *more = _numbers(f"the size of '{key}'", number)
         if more:
             raise ArgumentError(f"the size of '{key}' is '{number}'. Give one number, without separators.")
     return t_unit, sizes
+
+
+def _with_dtypes(kernel: lp.LoopKernel, texts: list[str]) -> lp.LoopKernel:
+    """Give *kernel* the types of the options ``--dtype``. One without a name is for all inputs that have no type."""
+    dtypes = {key: _dtype(name) for key, _, name in (text.rpartition("=") for text in texts)}
+    untyped = [a.name for a in kernel.args if a.dtype is None and a.is_input and not isinstance(a, lp.ValueArg)]
+    defaults = dict.fromkeys(untyped, dtypes.pop("")) if "" in dtypes else {}
+    for key, dtype in dtypes.items():
+        if key not in kernel.arg_dict:
+            raise ArgumentError(f"--dtype names '{key}', which is no argument of {kernel.name}.")
+        if (own := kernel.arg_dict[key].dtype) is not None and own.numpy_dtype != dtype:
+            raise ArgumentError(f"--dtype names '{key}', which already has the type {own.numpy_dtype}.")
+    return lp.add_dtypes(kernel, defaults | dtypes)

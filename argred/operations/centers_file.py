@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from argred.dtypes import check_value_dtype
-from argred.errors import ArgredError, DtypeError
+from argred.dtypes import element_type
+from argred.errors import ArgredError
+from argred.files.access import replacing
 from argred.files.text import excerpt, open_at_once
-from argred.files.writing import replacing
 
 _FORMAT, _VERSION = "argred.Preshuffled", 1
 _MAX_LISTING_BYTES = 1 << 20
@@ -77,10 +77,8 @@ def _read_members(archive: zipfile.ZipFile, path: str, file_bytes: int) -> tuple
         raise ArgredError(f"{path} has version {version}, and this release reads {_VERSION}. Upgrade argred.")
     m, d = _read_small_member(archive, "shape", (2,), "i")
     shape, dtype, _ = _read_header(archive, "blocks")
-    try:
-        check_value_dtype(dtype, path)
-    except DtypeError as error:
-        raise ArgredError(f"{path} holds no centres: its dtype is {excerpt(str(dtype))}.") from error
+    if element_type(dtype).extremes is None:
+        raise ArgredError(f"{path} holds no centres: its dtype is {excerpt(str(dtype))}.")
     if len(shape) != 3 or min(m, d, shape[2]) < 1 or shape[:2] != (-(-m // shape[2]), d):
         raise ValueError(f"blocks of shape {shape} do not hold centres of shape {(m, d)}")
     member = archive.getinfo("blocks.npy")

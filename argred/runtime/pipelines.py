@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from argred.backends import DeviceArray, Queue, download
 from argred.backends.opencl.backend import OpenCLBackend
 from argred.backends.opencl.staging import DeviceStages, Values
 from argred.errors import ArgredError, ArgumentError
-from argred.files.writing import replacing
+from argred.files.access import replacing
 from argred.passes.creation import rewrite
 from argred.runtime.devices import check_queue, default_queue, tested
 
@@ -34,6 +35,13 @@ class _Batch(NamedTuple):
     number: int
     values: Values  # the batch's own, and all outputs so far
     latest: Any  # what the last step gave
+
+
+class _Step(NamedTuple):
+    """The work of one thread: a host stage, or the start or the end of consecutive device stages."""
+
+    work: Callable[[_Batch], _Batch]
+    takes_buffers: bool = False  # does it take a set of buffers, which the next step frees?
 
 
 def pipeline(
@@ -100,31 +108,7 @@ def _dump(folder: Path, prefix: str, arrays: Values) -> None:
             np.save(file, np.asarray(array), allow_pickle=False)
 
 
-class _Worker:
-    """A thread that applies *work* to one batch after the other, and to none after one has failed."""
-
-    def __init__(self, work: Callable[[_Batch], _Batch], cleanup: ExitStack) -> None:
-        self.work, self.failure = work, False
-        self.thread = ThreadPoolExecutor(1, "argred-pipeline")
-        cleanup.callback(self.thread.shutdown)
-        #: The position of a later step, which has to free a buffer set before this one can take the next batch.
-        self.gate: int | None = None
-
-    def submit(self, *awaited: Future[_Batch]) -> Future[_Batch]:
-        """The work is on the batch of the last of *awaited*."""
-
-        def run() -> _Batch:
-            if self.failure:
-                raise ArgredError("an earlier batch has failed.")
-            self.failure = True
-            result = self.work([future.result() for future in awaited][-1])
-            self.failure = False
-            return result
-
-        return self.thread.submit(run)
-
-
-def _steps(stages: Sequence[Any], depth: int, queue: Any, folder: Path | None, cleanup: ExitStack) -> list[_Worker]:
+def _steps(stages: Sequence[Any], depth: int, queue: Any, folder: Path | None, cleanup: ExitStack) -> Iterator[_Step]:
     def with_outputs(batch: _Batch, outputs: Mapping[int, Values]) -> _Batch:
         values = dict(batch.values)
         for number, arrays in outputs.items():
@@ -133,26 +117,27 @@ def _steps(stages: Sequence[Any], depth: int, queue: Any, folder: Path | None, c
                 _dump(folder, f"{batch.number:06}-{number}", arrays)
         return _Batch(batch.number, values, arrays)
 
-    def on_host(number: int) -> _Worker:
-        def work(batch: _Batch) -> _Batch:
-            outputs = _snapshot(stages[number](dict(batch.values)), f"the result of stage {number}")
-            return with_outputs(batch, {number: outputs})
+    def on_host(number: int, batch: _Batch) -> _Batch:
+        outputs = _snapshot(stages[number](dict(batch.values)), f"the result of stage {number}")
+        return with_outputs(batch, {number: outputs})
 
-        return _Worker(work, cleanup)
-
-    def on_device(numbers: list[int], position: int) -> list[_Worker]:
+    def on_device(numbers: list[int]) -> Iterator[_Step]:
         fetched = numbers if folder or numbers[-1] + 1 < len(stages) else numbers[-1:]
         device = DeviceStages({number: stages[number] for number in numbers}, fetched, queue, depth)
         cleanup.callback(device.close)
-        start = _Worker(lambda batch: batch._replace(latest=device.start(batch.number, batch.values)), cleanup)
-        start.gate = position + 1
-        return [start, _Worker(lambda batch: with_outputs(batch, device.collect(batch.number, batch.latest)), cleanup)]
+        yield _Step(lambda b: b._replace(latest=device.start(b.number, b.values)), takes_buffers=True)
+        yield _Step(lambda b: with_outputs(b, device.collect(b.number, b.latest)))
 
-    steps: list[_Worker] = []
     for is_kernel, group in groupby(range(len(stages)), lambda number: _is_kernel(stages[number])):
         numbers = list(group)
-        steps += on_device(numbers, len(steps)) if is_kernel else map(on_host, numbers)
-    return steps
+        yield from on_device(numbers) if is_kernel else (_Step(partial(on_host, number)) for number in numbers)
+
+
+def _work_after(step: _Step, others: list[Future[_Batch]], batch: Future[_Batch]) -> _Batch:
+    """Work on *batch* once the *others* are done. If one of them has failed, so does this, without any work."""
+    for future in others:
+        future.result()
+    return step.work(batch.result())
 
 
 def _run(
@@ -171,7 +156,8 @@ def _run(
         return outputs
 
     with ExitStack() as cleanup:
-        steps, failure = _steps(stages, depth, queue, folder, cleanup), None
+        steps, failure = list(_steps(stages, depth, queue, folder, cleanup)), None
+        threads = [cleanup.enter_context(ThreadPoolExecutor(1, "argred-pipeline")) for _ in steps]
         cleanup.callback(cancel)
         for number in count():
             while flying and (len(flying) >= depth + len(steps) - 1 or flying[0][-1].done()):
@@ -185,9 +171,12 @@ def _run(
                 failure = error
                 break
             flying.append([])
-            for step in steps:
-                gate = [flying[-1 - depth][step.gate]] if step.gate and len(flying) > depth else []
-                future = step.submit(*gate, future)
+            for k, step in enumerate(steps):
+                # A batch that is no longer in flight has passed all steps.
+                others = [flying[-2][k]] if len(flying) > 1 else []
+                if step.takes_buffers and len(flying) > depth:
+                    others.append(flying[-1 - depth][k + 1])
+                future = threads[k].submit(_work_after, step, others, future)
                 flying[-1].append(future)
         while flying:
             yield oldest()

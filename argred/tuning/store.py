@@ -12,9 +12,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from argred.errors import ArgredError
+from argred.files.access import regular_file, replacing
 from argred.files.tables import MAX_BYTES, CsvRow, CsvTable, clean_cell, parse_csv, read_csv
 from argred.files.text import Text, excerpt
-from argred.files.writing import replacing
 from argred.schedules.table import KEYS, PARAMETERS, REQUIRED, VERSION, Row
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -26,9 +26,7 @@ def store_row(path: Path, cells: Mapping[str, object] | None) -> None:
     If *cells* is *None*, only check that the file is a table or does not exist yet.
     """
     path = Path(os.path.realpath(path))
-    try:
-        if path.exists() and not path.is_file():
-            raise ArgredError(f"{path} is not a regular file.")
+    with regular_file(path, "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name(f".{path.name}.lock")):
             table = read_csv(path, REQUIRED) if path.exists() else parse_csv(path, Text(), REQUIRED)
@@ -37,8 +35,6 @@ def store_row(path: Path, cells: Mapping[str, object] | None) -> None:
                 data = _checked_bytes(path, replace(table.text, content=_text_with_row(table, new)), new)
                 with replacing(path) as file:
                     file.write(data)
-    except OSError as error:
-        raise ArgredError(f"cannot write {path}: {error.strerror}.") from error
 
 
 def _text_with_row(table: CsvTable, new: dict[str, str]) -> str:

@@ -24,6 +24,35 @@ def test_untyped_kernel_on_other_hardware(capsys, tmp_path):
     assert "Load transactions: 2,000. Store transactions: 3." in capsys.readouterr().out
 
 
+UNITS = """
+import loopy as lp
+def copy(name):
+    return lp.make_kernel("{[i]: 0<=i<64}", "y[i] = x[i]", name=name, lang_version=(2018, 2))
+halve = lp.make_function("{[j]: 0<=j<64}", "b[j] = a[j] / 2", name="halve", lang_version=(2018, 2))
+caller = lp.make_kernel("{[i]: 0<=i<64}", "[i]: y[i] = halve([i]: x[i])", lang_version=(2018, 2))
+calling = lp.merge([caller, halve])
+two = lp.merge([copy("one"), copy("other")])
+typed = lp.add_dtypes(copy("typed"), {"x": "float32"})
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "dtypes", "status", "text"),
+    [
+        ("calling", ["float64"], 0, "double const *__restrict__ x"),
+        ("calling", ["float64", "float32"], 0, "float const *__restrict__ x"),
+        ("calling", ["x=float64", "x=float32", "float64"], 0, "float const *__restrict__ x"),
+        ("typed", ["x=float64"], 1, "already has the type float32"),
+        ("typed", ["z=float64"], 1, "no argument of typed"),
+        ("two", ["float32"], 1, "one main kernel"),
+    ],
+)
+def test_dtype_goes_to_the_main_kernel(capsys, tmp_path, name, dtypes, status, text):
+    (tmp_path / "units.py").write_text(UNITS)
+    assert main(["explain", f"{tmp_path}/units.py:{name}", "--source", *(f"--dtype={t}" for t in dtypes)]) == status
+    assert text in "".join(capsys.readouterr())
+
+
 def test_own_operation(capsys):
     assert main(["explain", "argmin", "--shape", "16384x16384", "--axis", "0", "--source"]) == 0
     assert "// load a: 2,048 transactions" in capsys.readouterr().out
@@ -33,6 +62,8 @@ def test_own_operation(capsys):
     ("arguments", "message"),
     [
         (["argmim"], "no file, and none of argmin"),
+        (["x" * 300], "no file"),
+        (["argmin", "--hardware", "x" * 300], "no preset"),
         (["argmin"], "--shape"),
         (["argmin", "--shape", "4xfour"], "whole numbers"),
         (["argmin", "--shape", "4", "--dtype", "float"], "--dtype is 'float'"),

@@ -122,6 +122,23 @@ def test_exception_comes_after_the_results_before_it(fault):
     assert seen == [0, 1, 2]
 
 
+def test_stage_gets_no_batch_after_one_has_failed():
+    seen, all_read = [], threading.Event()
+
+    def source():
+        yield from ({"number": number} for number in range(3))
+        all_read.set()
+
+    def host(values):
+        seen.append(int(values["number"]))
+        all_read.wait(60)
+        raise KeyError("broken")
+
+    with pytest.raises(KeyError, match="broken"):
+        list(argred.pipeline([host], source(), depth=4))
+    assert seen == [0]
+
+
 def test_ctrl_c_ends_the_pipeline():
     def host(values):
         if len(values["x"]) == 7:

@@ -28,7 +28,7 @@ class _BufferSet:
         self.in_use: list[Any] = []  # with the events of copies, which wait when they are dropped
 
     def on_host(self, key: Any, like: Any, order: Any) -> np.ndarray:
-        """An array in pinned memory."""
+        """An array in pinned memory with the shape and the type of *like*. Each *key* has memory of its own."""
         if key not in self.pinned or self.pinned[key].nbytes < like.nbytes:
             self._unpin(key)
             access = cl.map_flags.READ | cl.map_flags.WRITE
@@ -60,7 +60,7 @@ class _BufferSet:
 
 
 class DeviceStages:
-    """*units* maps the stages' numbers to their kernels. Only the outputs of the stages *fetched* come back."""
+    """Runs the kernels *units*, which go by their stages' numbers. Only the stages *fetched* send outputs back."""
 
     def __init__(
         self, units: Mapping[int, lp.TranslationUnit], fetched: Sequence[int], queue: cl.CommandQueue, depth: int
@@ -74,9 +74,9 @@ class DeviceStages:
         self.up, self.down = (cl.CommandQueue(queue.context, queue.device) for _ in range(2))
         self.sets = [_BufferSet(self.up) for _ in range(depth)]
 
-    def start(self, batch: int, values: Values) -> list[tuple[int, str, np.ndarray]]:
+    def start(self, batch: int, values: Values) -> dict[int, Values]:
         """Enqueue all work for a batch, whose buffer set must be free. Returns where its outputs will arrive."""
-        buffers, arriving = self.sets[batch % len(self.sets)], []
+        buffers, arriving = self.sets[batch % len(self.sets)], {}
         on_device: Values = {}
         events: list[cl.Event] = []
         for number, kernel in self.kernels.items():
@@ -115,8 +115,8 @@ class DeviceStages:
             buffers.in_use += [event, *outputs.values()]
             on_device |= outputs
             self.queue.flush()
-            for name, array in outputs.items() if number in self.fetched else ():
-                arriving.append((number, name, self._download(buffers, (number, name), array, events)))
+            if number in self.fetched:
+                arriving[number] = {k: self._download(buffers, (number, k), x, events) for k, x in outputs.items()}
         self.down.flush()
         return arriving
 
@@ -135,7 +135,7 @@ class DeviceStages:
         return result
 
     def _download(self, buffers: _BufferSet, key: Any, array: Any, events: list[cl.Event]) -> np.ndarray:
-        """The next stage may overwrite *array*, so the copy joins *events*."""
+        """Start to copy an output to the host. The next stage may overwrite it, so the copy joins *events*."""
         order: Any = "C" if array.flags.c_contiguous else "F"
         if not array.flags.forc:
             raise ArgredError(f"stage {key[0]}: the output '{key[1]}' has gaps between its elements. Make it dense.")
@@ -146,14 +146,13 @@ class DeviceStages:
             buffers.in_use.append(events[-1])
         return target
 
-    def collect(self, batch: int, arriving: list[tuple[int, str, np.ndarray]]) -> dict[int, Values]:
+    def collect(self, batch: int, arriving: dict[int, Values]) -> dict[int, Values]:
         """Wait for a batch, and return the outputs of each fetched stage. Its buffer set is then free."""
         buffers = self.sets[batch % len(self.sets)]
         buffers.clear()
-        outputs: dict[int, Values] = {number: {} for number in self.fetched}
-        for number, name, array in arriving:
-            outputs[number][name] = array.copy("K") if buffers.is_pinned else array
-        return outputs
+        if not buffers.is_pinned:
+            return arriving
+        return {number: {name: x.copy("K") for name, x in arrays.items()} for number, arrays in arriving.items()}
 
     def close(self) -> None:
         for buffers in self.sets:
