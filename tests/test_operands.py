@@ -61,6 +61,12 @@ def test_added_comparisons_count(queue, form):
     assert_same(reduced(form, queue, "(x[i,j] > 0) + (x[i,j] > 100) + ((x[i,j] & 1) == 0)", "argmax", x=x), expected)
 
 
+def test_kernel_with_added_comparisons_prints():
+    knl = argred.make_kernel("{[j]: 0<=j<n}", "v, ix = argmax(j, (x[j] > 0) + (x[j] > 9), j)\nc = (v > 0) + (v > 1)")
+    assert "] > 9" in str(knl)
+    assert "v > 1" in str(knl)
+
+
 @pytest.mark.either_schedule
 @every_schedule
 @pytest.mark.parametrize(("text", "scale"), [("x[i,j] + y[i,j]", 1), ("<> t = x[i,j] + y[i,j]\n0.5*t", 0.5)])

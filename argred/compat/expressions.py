@@ -9,6 +9,7 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
+from loopy import symbolic
 from loopy.diagnostic import TypeInferenceFailure
 from loopy.symbolic import UncachedIdentityMapper, UncachedWalkMapper
 from loopy.translation_unit import make_clbl_inf_ctx
@@ -19,9 +20,15 @@ Expr = Any
 
 
 class _NotAffine:
-    """A base that makes loopy's conversion to isl take a cast for a call, which is not affine. On a cast it fails."""
+    """A base that makes loopy's conversion to isl, which fails on a cast, take it for a node that is not affine.
 
-    mapper_method = "map_call"
+    The release says so of a literal, and the main branch only of a call. pymbolic's printer then takes the cast for
+    a call too, and asks for a *function* and *parameters*.
+    """
+
+    mapper_method = "map_call" if hasattr(symbolic, "nisl") else "map_literal"
+    function = property(lambda self: p.Variable(self.type.numpy_dtype.name))
+    parameters = property(lambda self: (self.child,))
 
 
 @p.expr_dataclass(init=False)
