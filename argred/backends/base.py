@@ -156,5 +156,5 @@ class DeviceBackend(Backend):
         """Are the launches done? This does not wait."""
 
     @abstractmethod
-    def sibling(self, allocator: Any = None) -> Self:
+    def sibling(self) -> Self:
         """A back end for the same device and arrays, with a state of its own. Neither waits for the other."""

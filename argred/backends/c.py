@@ -17,7 +17,7 @@ _UNTOUCHED = ctypes.create_string_buffer(256)
 
 
 class CBackend(Backend):
-    """Its buffers are the bytes of NumPy arrays, and a launch returns when it is done."""
+    """Runs kernels as C functions. Its buffers are the bytes of NumPy arrays, and a launch returns when it is done."""
 
     state = BackendState("C", Memo(512), shares_memory=True, max_bytes=inf)
 

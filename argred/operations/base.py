@@ -82,12 +82,12 @@ class Operation(ABC):
         return min(self.axes, default=len(self.shape))
 
     def with_row_as(self, items: Sequence[T], row: T) -> tuple[T, ...]:
-        """Given something for each axis of the inputs, the same for the results. *row* is that for their own axis."""
+        """*items* has an entry for each axis of the inputs. Replace those for *axes* by the one entry *row*."""
         kept = [item for k, item in enumerate(items) if k not in self.axes]
         return (*kept[: self.result_axis], row, *kept[self.result_axis :])
 
     def by_result_axis(self, items: Sequence[T], row: T) -> tuple[T, ...]:
-        """The same for the results that the user gets, where a subclass may drop or add axes of length 1."""
+        """Like :meth:`with_row_as`, for the results that the user gets. Those may lack or gain axes of length 1."""
         return self.with_row_as(items, row)
 
     @property
@@ -153,6 +153,7 @@ class Operation(ABC):
         return replace(self, shape=shape, wants_values=True)
 
     def partial_result(self, host: Host, parts: Arrays, box: Box, progress: int = 0) -> Arrays:
+        """Run the operation on the *parts* of the inputs that lie in *box*."""
         part = self.on_part(shape_of(box))
         shape = part.with_row_as(part.shape, part.count)
         index, *values = (x.reshape(shape) for x in host.run_in_chunks(part, parts, (), progress))

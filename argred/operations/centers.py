@@ -31,6 +31,8 @@ _SHUFFLE_WORK = 8  # for a coordinate
 
 @dataclass(frozen=True)
 class _ShuffleKernel:
+    """The recipe behind :class:`Shuffle`. *tag* is that of the loop that fills a block."""
+
     source_dtype: np.dtype
     source_block: int
     dtype: np.dtype

@@ -122,7 +122,7 @@ def _distance_dtype(*dtypes: np.dtype) -> np.dtype:
 
 @dataclass(frozen=True)
 class Nearest(Operation):
-    """A row is one point's distances. The inputs are the points, and the centres as a matrix or in blocks."""
+    """The *k* nearest centres. A row is one point's distances, and the inputs are the points and the centres."""
 
     k: int
     metric: str
@@ -196,7 +196,7 @@ class Nearest(Operation):
         return self.shape[0] * self.dimensions
 
     def limits(self, host: Host) -> ChunkLimits:
-        """The size counts pairs of a point and a centre."""
+        """The limits of a chunk, whose size counts the pairs of a point and a centre."""
         d, k, size = self.dimensions, self.k, self.key_dtype.itemsize
         pair = (3 + d) * size / 20 * (3 if self.metric == "cosine" else 1) * (1 if self.wants_one else 4)
         rows = host.max_bytes / max(16 * d, 32 * k * (k > 1))

@@ -18,7 +18,7 @@ from argred.runtime.plans import Planner
 
 @dataclass(frozen=True)
 class Reduce:
-    """Its dimensions are the rows, then the reduced ones. It stores the winning elements if ``wants_value`` is set."""
+    """The recipe for one form. Its dimensions are the rows and then the reduced ones. ``wants_value`` stores values."""
 
     spec: ReductionSpec
     index_dtype: np.dtype

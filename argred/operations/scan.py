@@ -23,6 +23,8 @@ _SCAN_WORK = 16  # for an element. Most of it is the first touch of the results'
 
 @dataclass(frozen=True)
 class RunningBest(RowOperation):
+    """``cummin`` or ``cummax``. A row has a result for each of its elements."""
+
     @classmethod
     def checked(cls, name: str, inputs: Inputs, axis: Any, ties: str, order: Any) -> Self:
         return cls.over(name, name.replace("cum", "arg"), inputs, axis, ties, order, True)

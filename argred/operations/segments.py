@@ -30,7 +30,7 @@ _SEGMENT_WORK = 16  # besides that for its elements, which is half of their byte
 
 @dataclass(frozen=True)
 class BestOfSegments(Operation):
-    """The offsets are the last input, after the masks."""
+    """The best element of each segment of one row. The offsets are the last input, after the masks."""
 
     n_segments: int
 
@@ -98,7 +98,7 @@ class BestOfSegments(Operation):
         return [index, *values]
 
     def limits(self, host: Host) -> ChunkLimits:
-        """The rows that it counts are the segments of one launch."""
+        """The limits of a chunk. Their rows count the segments of one launch."""
         size = sum([dtype.itemsize for dtype in self.spec.input_dtypes])
         most = min(host.max_bytes / 2, host.work / 4 if self.spec.order else 2 * host.work) / size
         return ChunkLimits(most, min(host.max_bytes / _SEGMENT_BYTES, host.work / _SEGMENT_WORK))

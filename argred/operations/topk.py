@@ -30,6 +30,8 @@ _MOVE_WORK = 12  # for an entry in one level of a sort, or of the tree of the be
 
 @dataclass(frozen=True)
 class TopK(RowOperation):
+    """The best *k* elements of each row, best first."""
+
     k: int
 
     @classmethod

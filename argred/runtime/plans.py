@@ -63,6 +63,7 @@ class Planner:
         return View.dense(self.n_arrays + number, dtype, shape)
 
     def mark(self) -> int:
+        """A mark for :meth:`recycle`."""
         return self._in_use
 
     def recycle(self, mark: int) -> None:

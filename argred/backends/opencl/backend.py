@@ -33,13 +33,15 @@ _launching = unlocked_in_child(threading.Lock())  # a kernel's arguments are not
 
 
 class _BuiltFunction:
+    """An OpenCL kernel, and the buffer that stands in for the arrays that a launch does not touch."""
+
     def __init__(self, kernel: cl.Kernel, untouched: cl.Buffer) -> None:
         self.kernel, self.untouched = kernel, untouched
         self.arguments: object = None  # the scalars that the kernel holds now
 
 
 class OpenCLBackend(DeviceBackend):
-    """Results come from *allocator*. The first launch waits for the events *wait_for*."""
+    """One call on *queue*. Its results come from *allocator*, and its first launch waits for the events *wait_for*."""
 
     state: QueueState
 
@@ -55,8 +57,8 @@ class OpenCLBackend(DeviceBackend):
         context = cl.Context([device])
         return cls(cl.CommandQueue(context, device))
 
-    def sibling(self, allocator: Any = None) -> Self:
-        return type(self)(cl.CommandQueue(self.state.context, self.state.device), allocator)
+    def sibling(self) -> Self:
+        return type(self)(cl.CommandQueue(self.state.context, self.state.device))
 
     @property
     def has_doubles(self) -> bool:
@@ -140,6 +142,7 @@ class OpenCLBackend(DeviceBackend):
 
     def fetch(self, memory: np.ndarray, buffer: Buffer) -> None:
         cl.enqueue_copy(self.queue, memory, buffer, wait_for=self._last)
+        self._held.clear()  # the launches are done, and the next chunk needs room for its own scratch
 
     def wait(self) -> None:
         if self._last:

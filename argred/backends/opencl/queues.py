@@ -34,6 +34,8 @@ def _builds_in(context: cl.Context) -> Memo:
 
 
 class QueueState(BackendState):
+    """The state of one queue, with what is known of its driver and with its scratch memory."""
+
     def __init__(self, queue: cl.CommandQueue) -> None:
         try:
             self.context = queue.context
