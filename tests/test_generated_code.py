@@ -97,6 +97,14 @@ def test_users_kernel_keeps_its_arguments(queue):
     assert run(knl, queue, a=np.float32([2, 1]), spare=0)["ix"] == 1
 
 
+def test_variable_that_only_a_macro_reads_is_kept(queue):
+    store = lp.CInstruction([], "out[0] = SCALED(3);", frozenset(["scale"]), "out[0]", depends_on=frozenset(["set"]))
+    text = ["<float32> scale = 2 {id=set}", store, "v, ix = argmin(j, a[j], j)"]
+    args = [lp.GlobalArg("out", np.float32, shape=1, is_input=False), lp.GlobalArg("a", np.float32, shape="n"), ...]
+    knl = argred.make_kernel("{[j]: 0<=j<n}", text, args, preambles=[("macro", "#define SCALED(x) (scale * (x))")])
+    assert run(knl, queue, a=np.float32([2, 1]))["out"] == [6]
+
+
 INPUTS = {"f": "f4", "g": "f4", "d": "f8", "b": "i1", "c": "u1", "s": "i4", "u": "u4", "w": "i8"}
 #: The type of each target, and its value. A capital is an array's lane, and l the number of that lane.
 VECTOR_STATEMENTS = [
@@ -104,15 +112,16 @@ VECTOR_STATEMENTS = [
     ("f4", "S*F - B"), ("f4", "F + 0"), ("f4", "0*F"), ("f4", "-F"), ("f8", "W"), ("i1", "B - C"), ("i4", "B*C + 1*B"),
     ("i8", "W - U"), ("i8", "W + S"), ("u4", "U - 3*U"), ("i4", "(F < G) + (B != 0) + (D >= F)"), ("i8", "W + l"),
     ("f4", "F if B > 0 else G"), ("i1", "1 if D < 0 else 0"), ("f8", "S if U > C else D"), ("i4", "size - 1 + 1 + l"),
-    ("i4", "l <= -1 + count"), ("f4", "F + held(G + F*G)"), ("f4", "F*held(G*F)"),
+    ("i4", "l <= -1 + count"), ("f4", "F + held(G + F*G)"), ("f4", "F*held(G*F)"), ("f8", "D*byte(-1)"),
+    ("i4", "S + byte(300)"), ("f8", "F + (G + D)"), ("f8", "D*(F*G*D)"),
 ]  # fmt: skip
 SCALAR_STATEMENTS = [("f4", "exp(F)"), ("i8", "W // 3 - U"), ("i8", "W // 3 - count"), ("i4", "l // 2 <= -1 + count")]
 
 
 def held(expr):
-    """``held(x)`` is x as a float32 temporary would hold it."""
-    is_held = isinstance(expr, p.Call) and expr.function.name == "held"
-    return Converted(np.float32, *expr.parameters) if is_held else None
+    """``held(x)`` is x as a float32 temporary would hold it, and ``byte(x)`` as a uint8 would."""
+    dtype = isinstance(expr, p.Call) and {"held": np.float32, "byte": np.uint8}.get(expr.function.name)
+    return Converted(dtype, *expr.parameters) if dtype else None
 
 
 def lanewise_kernel(statements, tag):
@@ -149,4 +158,4 @@ def test_vector_operations_give_the_bits_of_loopys_scalar_code(queue):
         for k, (_, value) in enumerate(statements):
             vector, scalar, loopys = (out[f"out_l{k}"].tobytes() for out in outs)
             assert vector == scalar, value
-            assert scalar == loopys or value == "F - F*G" or "held" in value, value  # loopy's text rounds otherwise
+            assert scalar == loopys or re.search(r"^F - F\*G|held|byte", value), value  # loopy's text differs there

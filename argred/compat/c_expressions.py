@@ -62,6 +62,20 @@ def spelling_of(variable: Any, target: Any) -> Spelling | None:
     return None if spelling and not spelling.store and isinstance(variable, lp.TemporaryVariable) else spelling
 
 
+class Macro(lp.ScalarCallable):
+    """A function whose calls are written as an expression. That may call *functions*, which the unit's table lacks."""
+
+    functions: Any
+    applied_to: Any  # the subclass's method that gives the expression for some arguments
+
+    def state_inside(self, codegen_state: Any) -> Any:
+        return codegen_state.copy(callables_table={**codegen_state.callables_table, **self.functions})
+
+    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
+        state = self.state_inside(expression_to_code_mapper.codegen_state)
+        return state.expression_to_code_mapper.rec(self.applied_to(expression.parameters), None)
+
+
 def negated(code: Expr) -> Expr:
     """``-code``. The printer makes a subtraction of it, but not where a compiler could fuse that with a product."""
     return p.Product((-1, code)) if isinstance(code, p.Variable | p.Subscript | p.Lookup | Literal) else _MINUS(code)
@@ -78,9 +92,12 @@ def _has_minus(expr: Expr) -> bool:
     return type(first) is int and first < 0
 
 
-def _operands(code: Expr) -> list[Expr]:
-    """Those of a sum or a product, and of the like ones in it, which loopy prints without parentheses."""
-    return [x for child in code.children for x in (_operands(child) if type(child) is type(code) else [child])]
+def operands(expr: Expr) -> list[Expr]:
+    """The operands of a sum or a product, with those of the like ones in it, which get no parentheses in print."""
+    found = []
+    for child in expr.children:
+        found += operands(child) if type(child) is type(expr) and not is_negation(child) else [child]
+    return found
 
 
 def _is_number(expr: Expr, number: int) -> bool:
@@ -156,7 +173,7 @@ class ExpressionFixes(Mixin):
         """A sum or a product of integers, with neighbouring numbers joined and without the *neutral* one."""
         if type(code) is not type(expr):
             return code
-        given = _operands(code)
+        given = operands(code)
         parts: list[Expr] = []
         for are_numbers, run in groupby(given, lambda part: type(part) is int and abs(part) < 2**31):
             parts += [number for number in [combine(run)] if number != neutral] if are_numbers else run
@@ -224,8 +241,8 @@ class ExpressionFixes(Mixin):
 
     def _shift(self, expr: Expr, type_context: Any) -> Expr:
         """Compilers warn of a sum in a shift without parentheses, and loopy writes none."""
-        operands = (self.rec(operand, type_context) for operand in (expr.shiftee, expr.shift))
-        return type(expr)(*(in_parentheses(e) if isinstance(e, p.Sum) else e for e in operands))
+        sides = (self.rec(operand, type_context) for operand in (expr.shiftee, expr.shift))
+        return type(expr)(*(in_parentheses(e) if isinstance(e, p.Sum) else e for e in sides))
 
     map_left_shift = map_right_shift = _shift
 
@@ -248,7 +265,7 @@ class Subtractions(Mixin):
         return str(self.parenthesize_if_needed(f"-{' ' * (operand[0] == '-')}{operand}", enclosing_prec, PREC_UNARY))
 
     def map_sum(self, expr: Expr, enclosing_prec: int) -> str:
-        first, *rest = _operands(expr)
+        first, *rest = operands(expr)
         if rest and type(first) is int and first < 0:
             first, rest[0] = rest[0], first
         text = self.rec(first, PREC_SUM)

@@ -162,7 +162,7 @@ class DeviceCode(Mixin):
     def get_function_definition(
         self, codegen_state: Any, codegen_result: Any, schedule_index: int, function_decl: Any, function_body: Any
     ) -> Any:
-        body = _pruned(function_body, _live_names(function_body))
+        body = function_body if _has_own_c(codegen_state.kernel) else _pruned(function_body, _live_names(function_body))
         return super().get_function_definition(codegen_state, codegen_result, schedule_index, function_decl, body)
 
 
@@ -204,6 +204,12 @@ def _idle_sizes(callee: lp.LoopKernel) -> set[str]:
         strides = tuple(getattr(tag, "stride", 0) for a in callee.args for tag in getattr(a, "dim_tags", None) or ())
         idle.difference_update(get_dependencies(strides), *(insn.dependency_names() for insn in callee.instructions))
     return idle
+
+
+def _has_own_c(kernel: lp.LoopKernel) -> bool:
+    """Has the user written C? A macro there may read a variable that no statement names."""
+    has_statements = any(isinstance(insn, lp.CInstruction) for insn in kernel.instructions)
+    return bool(has_statements or kernel.preambles or kernel.preamble_generators)
 
 
 def _is_private(kernel: lp.LoopKernel, insn: Any) -> bool:
@@ -258,7 +264,7 @@ def _pruned(node: Any, live: set[str]) -> Any:
     if isinstance(node, cgen.For):
         return cgen.For(node.start, node.condition, node.update, _pruned(node.body, live))
     if isinstance(node, cgen.If):
-        return cgen.If(node.condition, _pruned(node.then_, live), node.else_)
+        return cgen.If(node.condition, _pruned(node.then_, live), _pruned(node.else_, live))
     if not isinstance(node, cgen.Block):
         return cgen.Block([]) if is_dead(node) else node
     contents = []

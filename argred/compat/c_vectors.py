@@ -20,7 +20,7 @@ from loopy.kernel.data import UnrollTag
 from loopy.symbolic import get_dependencies
 from pytools import memoize_on_first_arg
 
-from argred.compat.c_expressions import held_as, in_parentheses, is_negation, negated, spelling_of
+from argred.compat.c_expressions import Macro, held_as, in_parentheses, is_negation, negated, operands, spelling_of
 from argred.compat.expressions import Converted, Expr
 
 _INT = np.dtype(np.int32)
@@ -97,7 +97,9 @@ class _Vectorizer:
         return str(target.dtype_to_typename(target.vector_dtype(lp.to_loopy_type(dtype), self.width)))
 
     def literal(self, dtype: np.dtype, *lanes: Expr) -> _Vector:
-        return _Vector(p.Variable(f"({self.name(dtype)}) ")(*lanes), dtype, lanes if type(lanes[0]) is int else ())
+        # A later conversion may start from the numbers only if this type holds them: (uchar) -1 is 255.
+        is_exact = all(type(number) is int and int(np.array(number).astype(dtype)) == number for number in lanes)
+        return _Vector(p.Variable(f"({self.name(dtype)}) ")(*lanes), dtype, lanes if is_exact else ())
 
     def convert(self, vector: _Vector, dtype: np.dtype) -> _Vector:
         if vector.dtype == dtype:
@@ -195,9 +197,9 @@ class _Vectorizer:
         return self.arithmetic(expr.base * expr.base if is_square else expr, context)
 
     def call(self, function: Any, arguments: tuple[Expr, ...]) -> _Vector:
-        if hasattr(function, "applied_to"):  # a key of an Order, which stands for an expression
-            state = self.state.copy(callables_table={**self.state.callables_table, **function.functions})
-            return _Vectorizer(state, self.insn, self.lane).vector(function.applied_to(arguments), None)
+        if isinstance(function, Macro):
+            inside = _Vectorizer(function.state_inside(self.state), self.insn, self.lane)
+            return inside.vector(function.applied_to(arguments), None)
         _require(function.name_in_target == "fabs")  # the other functions may round otherwise in a vector
         dtype = function.arg_id_to_dtype[0]
         operand = self.needed(arguments[0], self.context(dtype), dtype)
@@ -210,10 +212,12 @@ class _Vectorizer:
             if context == "i" or self.scalar.infer_type(expr.children[1]).numpy_dtype.kind == "f":
                 code, _, dtype = self.balanced(operand, operand)
                 return _Vector(negated(code), dtype)
-        result, *rest = (self.vector(child, context) for child in expr.children)
-        for child, operand in zip(expr.children[1:], rest, strict=True):
+        # loopy prints a + (b + c) without the parentheses, so C adds a and b first, in their type.
+        children = operands(expr)
+        result, *rest = (self.vector(child, context) for child in children)
+        for child, operand in zip(children[1:], rest, strict=True):
             left, right, dtype = self.balanced(result, operand)
-            # loopy prints a + (b + c) without the parentheses, so a conversion of b + c would regroup it.
+            # The same holds for a * b**2 and a * -b, which a conversion of the second factor would regroup.
             _require(operand.dtype == dtype or type(expr) not in (type(child), type(operand.code)))
             result = _Vector(type(expr)((left, right)), dtype)
         return result

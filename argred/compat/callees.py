@@ -242,10 +242,3 @@ def named_by_types(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
             renames[name] = fresh_name("_".join([str(clbl.name), *dtypes, "function"]))
         table[renames.get(name, name)] = clbl
     return _with_calls_renamed(t_unit.copy(callables_table=constantdict(table)), renames)
-
-
-def code_for(expr: Any, functions: Mapping[str, Any], expression_to_code_mapper: Any) -> Any:
-    """For ``emit_call``: the code of an expression that calls *functions*, which the unit's table lacks."""
-    state = expression_to_code_mapper.codegen_state
-    state = state.copy(callables_table={**state.callables_table, **functions})
-    return state.expression_to_code_mapper.rec(expr, None)

@@ -17,7 +17,8 @@ import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy import to_loopy_type
 
-from argred.compat.callees import WithFields, callables_in, code_for, target_in
+from argred.compat.c_expressions import Macro
+from argred.compat.callees import WithFields, callables_in, target_in
 from argred.compat.names import LoopyKeyBuilder, ResolvedFunction, TypeInferenceFailure
 from argred.dtypes import element_type
 from argred.errors import DtypeError
@@ -38,7 +39,7 @@ class ExpandedKey(NamedTuple):
 
 
 @dataclass(frozen=True, init=False)
-class ExpressionFunction(WithFields, lp.ScalarCallable):
+class ExpressionFunction(WithFields, Macro):
     """A function whose calls become an expression. That is *body*, once the types are known. It calls *functions*."""
 
     arg_id_to_dtype: Any
@@ -54,9 +55,6 @@ class ExpressionFunction(WithFields, lp.ScalarCallable):
             return argument if is_stored else Converted(dtype, argument)
 
         return substitute(self.body, {placeholder(k).name: passed(k, e) for k, e in enumerate(arguments)})
-
-    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
-        return code_for(self.applied_to(expression.parameters), self.functions, expression_to_code_mapper)
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
         for function in self.functions.values():
