@@ -15,13 +15,13 @@ import numpy as np
 from loopy import Reduction
 from pytools.tag import Tag, tag_dataclass
 
+from argred.compat import domains
 from argred.compat.expressions import known_dtype
 from argred.compat.kernel import SetAside
 from argred.compat.names import TypeReader
 from argred.compat.reductions import StepReduction
 from argred.dtypes import check_value_dtype
 from argred.errors import instruction_error
-from argred.ir import domains
 from argred.ir.builder import Builder, Fragment, Instruction, inames_used_by
 from argred.ir.expressions import Expr, dependencies, reduction_inames, slope
 from argred.ordering import Candidate, Comparator

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 import argred
 from argred.backends.opencl.queues import state_of
-from argred.compat.isl import namedisl
+from argred.compat.domains import namedisl
 
 ROOT = Path(__file__).parent.parent
 ON_LOOPY_MAIN = namedisl is not None  # which has the version number of the last release

@@ -14,9 +14,9 @@ from argred.analysis.hardware import Hardware
 from argred.analysis.report import Report
 from argred.analysis.simulation import Simulation
 from argred.analysis.slicing import SlicedKernel
+from argred.compat import domains
 from argred.compat.targets import with_extended_target
 from argred.errors import ArgredError, ArgumentError
-from argred.ir import domains
 from argred.ir.expressions import dependencies
 from argred.passes.creation import check_unit, rewrite
 

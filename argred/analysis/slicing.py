@@ -12,6 +12,7 @@ import pymbolic.primitives as p
 from loopy import LinearSubscript
 
 from argred.codegen import Address, VectorLoad
+from argred.compat import domains
 from argred.compat.names import (
     AxisTag,
     CallKernel,
@@ -27,7 +28,6 @@ from argred.compat.names import (
     get_kw_pos_association,
 )
 from argred.errors import instruction_error
-from argred.ir import domains
 from argred.ir.builder import Instruction
 from argred.ir.expressions import Expr, all_of, dependencies, expressions_of, nodes, transform
 

@@ -58,6 +58,11 @@ def transform(expr: Expr, replace: Callable[[Expr], Expr | None]) -> Expr:
     return _Transformer(replace)(expr)
 
 
+def substitute(expr: Expr, bindings: Mapping[str, Expr]) -> Expr:
+    """Replace variables, array names and reduction inames."""
+    return transform(expr, lambda e: bindings.get(e.name) if isinstance(e, p.Variable) else None)
+
+
 def nodes(expr: Expr, kind: Any) -> list[Any]:
     """The sub-expressions of the given class, outermost first."""
     collector = _Collector(kind)

@@ -13,7 +13,7 @@ import loopy as lp
 from loopy.kernel.creation import parse_instructions
 from loopy.library.reduction import parse_reduction_op
 
-from argred.compat.isl import namedisl
+from argred.compat.domains import namedisl
 from argred.compat.reductions import ParsedArgOperation
 from argred.errors import ArgredError, instruction_error
 

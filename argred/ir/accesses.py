@@ -9,9 +9,9 @@ from typing import Any
 import pymbolic.primitives as p
 from loopy import LoopKernel, MultiAssignmentBase, Reduction
 
+from argred.compat import domains
+from argred.compat.domains import Domain
 from argred.compat.names import SubArrayRef
-from argred.ir import domains
-from argred.ir.domains import Domain
 from argred.ir.expressions import Expr, negate, transform
 
 

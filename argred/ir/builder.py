@@ -13,9 +13,9 @@ import pymbolic.primitives as p
 from loopy import to_loopy_type
 from pytools.tag import Tag, tag_dataclass
 
+from argred.compat import domains
+from argred.compat.domains import Domain
 from argred.compat.names import Iname, flatten, parse_tag
-from argred.ir import domains
-from argred.ir.domains import Domain
 from argred.ir.expressions import Expr, all_of, choose, dependencies, is_true, substitute, truth
 
 Instruction = Any  # loopy's instruction classes share no typed interface for their expressions

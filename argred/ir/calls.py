@@ -10,9 +10,9 @@ import pymbolic.primitives as p
 from argred.compat.callees import BoundCall
 from argred.compat.names import ResolvedFunction, SubArrayRef, flatten
 from argred.errors import instruction_error
-from argred.ir import domains
 from argred.ir.builder import AUXILIARY, Builder, Instruction
 from argred.ir.expressions import Expr, dependencies, expressions_of, nodes, slope, substitute, transform_instructions
+from argred.ir.ranges import Range, are_equal, plain_range
 
 
 def by_address(scalar: Expr) -> SubArrayRef:
@@ -119,15 +119,15 @@ def _match_shapes(kernel: lp.LoopKernel, insn: Instruction, function: lp.LoopKer
             if len(unknown) == 1 and slope(wanted, unknown[0]) == 1:
                 given[unknown[0]] = flatten(length - substitute(wanted, {**given, unknown[0]: 0}))
             elif wanted is not None:
-                fits = fits and not unknown and domains.are_equal(kernel, substitute(wanted, given), length)
+                fits = fits and not unknown and are_equal(kernel, substitute(wanted, given), length)
         if not fits:
             shapes = [f"({', '.join(map(str, shape))})" for shape in (arg.shape, [r.length for r in ranges])]
             problem = f"{function.name} takes '{arg.name}' with shape {shapes[0]}, but '{ref}' has shape {shapes[1]}"
             raise instruction_error(insn.id, problem, "Make the callee for that shape, or give it a symbolic size")
 
 
-def _swept_range(kernel: lp.LoopKernel, insn: Instruction, iname: str) -> domains.Range:
-    span = domains.plain_range(domains.intersect(domains.inner_domains(kernel, [iname], insn.within_inames)))
+def _swept_range(kernel: lp.LoopKernel, insn: Instruction, iname: str) -> Range:
+    span = plain_range(kernel, iname, insn.within_inames)
     if span is None or type(span.start) is not int or not dependencies(span.length) <= kernel.arg_dict.keys():
         problem = f"the range of '{iname}' has gaps or varies, and loopy would pass the callee another one"
         cure = "Sweep from a fixed start over a fixed length, and shift the subscript"

@@ -15,6 +15,7 @@ from argred.compat.expressions import Converted as Converted
 from argred.compat.expressions import Expr as Expr
 from argred.compat.expressions import expressions_of as expressions_of
 from argred.compat.expressions import nodes as nodes
+from argred.compat.expressions import substitute as substitute
 from argred.compat.expressions import transform as transform
 from argred.compat.names import flatten, get_dependencies
 
@@ -86,11 +87,6 @@ def cast(expr: Expr, dtype: Any) -> Expr:
 def dependencies(expr: Expr) -> frozenset[str]:
     """The names of the variables and arrays that *expr* reads."""
     return frozenset(get_dependencies(expr))
-
-
-def substitute(expr: Expr, bindings: Mapping[str, Expr]) -> Expr:
-    """Replace variables, array names and reduction inames."""
-    return transform(expr, lambda e: bindings.get(e.name) if isinstance(e, p.Variable) else None)
 
 
 def reduction_inames(expr: Expr) -> frozenset[str]:

@@ -8,8 +8,8 @@ import loopy as lp
 import pymbolic.primitives as p
 from loopy import LinearSubscript
 
+from argred.compat import domains
 from argred.compat.names import find_recursive_dependencies
-from argred.ir import domains
 from argred.ir.accesses import ElementAccess, accesses_in, accesses_of
 from argred.ir.builder import Instruction, inames_used_by
 from argred.ir.expressions import Expr, dependencies, expressions_of, nodes

@@ -8,7 +8,7 @@ wherever a transform has made a callee impossible, the reduction is a correct on
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +17,10 @@ import pymbolic.primitives as p
 from pytools import UniqueNameGenerator
 from pytools.tag import Tag, tag_dataclass
 
+from argred.compat import domains
 from argred.compat.deferred import Reservation, UnitPass
 from argred.compat.kernel import SetAside
 from argred.compat.names import Iname, ResolvedFunction
-from argred.ir import domains
 from argred.ir.builder import AUXILIARY, Builder, Instruction, inames_used_by
 from argred.ir.expressions import Expr, dependencies, expressions_of, transform, transform_instructions, with_renamed
 from argred.passes.outlining import draft_callee, innermost_first
@@ -109,7 +109,7 @@ def _with_own_loops(site: ReductionSite, suffix: str) -> lp.LoopKernel:
     orders |= {tuple(name for name in order if name in shared or name not in names) for order in kernel.loop_priority}
     return kernel.copy(
         instructions=instructions,
-        domains=[copy for domain in kernel.domains for copy in domains.duplicate(domain, names, shared)],
+        domains=[copy for domain in kernel.domains for copy in _duplicate(domain, names, shared)],
         inames={**kernel.inames, **{new: Iname(new, frozenset([SetAside(old)])) for old, new in names.items()}},
         loop_priority=frozenset(order for order in orders if len(order) > 1),
     )
@@ -178,3 +178,16 @@ def drop_reservations(kernel: lp.LoopKernel, reserved: Collection[str]) -> tuple
 
     ids = [i.id for i in kernel.instructions if is_site(i) and unmarked(i.expression.expr[-1]) is not None]
     return transform_instructions(kernel, unmarked), ids
+
+
+def _duplicate(domain: domains.Domain, names: Mapping[str, str], kept: Collection[str]) -> list[domains.Domain]:
+    """Copy each of the inames *names* under its new name. Of the old ones, those in *kept* stay."""
+    old = set(domains.inames_of(domain)).intersection(names)
+    if not old:
+        return [domain]
+    copy = domains.rename(domain, names)
+    if old.isdisjoint(kept):
+        return [copy]
+    if len(old) == len(domains.inames_of(domain)):
+        return [domains.project_out(domain, old.difference(kept)), copy]
+    return [domains.project_out(domains.intersect([domain, copy]), old.difference(kept))]

@@ -9,9 +9,9 @@ import loopy as lp
 import pymbolic.primitives as p
 from pytools.graph import CycleError, compute_topological_order
 
+from argred.compat import domains
 from argred.compat.names import flatten
 from argred.errors import ArgredError
-from argred.ir import domains
 from argred.ir.accesses import remove_inames
 from argred.ir.builder import Auxiliary, Instruction, inames_used_by
 from argred.ir.expressions import Expr, dependencies, transform

@@ -12,6 +12,7 @@ from constantdict import constantdict
 from pytools import UniqueNameGenerator
 
 from argred.callables import as_kernel_call
+from argred.compat import domains
 from argred.compat.callees import Callee, StepCallable, check_bindings, kernels_of
 from argred.compat.deferred import outline_now
 from argred.compat.names import (
@@ -23,7 +24,6 @@ from argred.compat.names import (
     resolve_callables,
 )
 from argred.errors import ArgredError, instruction_error
-from argred.ir import domains
 from argred.ir.builder import Builder, Fragment, Instruction
 from argred.ir.expressions import Expr, dependencies, substitute, transform, transform_instructions
 from argred.keys.calls import with_keys_written_out

@@ -14,10 +14,10 @@ from loopy import LinearSubscript
 from pytools import UniqueNameGenerator
 
 from argred.callables import keep_winner
+from argred.compat import domains
 from argred.compat.callees import Callee, built_in_functions
 from argred.compat.kernel import SetAside
 from argred.compat.names import FixedStrideArrayDimTag, LocalInameTagBase, ResolvedFunction, SubArrayRef
-from argred.ir import domains
 from argred.ir.accesses import ElementAccess, accesses_of, axes_in_bounds, leaves_bounds, remove_inames
 from argred.ir.builder import Auxiliary, Builder, Fragment, empty_kernel, inames_used_by
 from argred.ir.calls import by_address

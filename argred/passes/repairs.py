@@ -11,6 +11,7 @@ import loopy as lp
 from pytools.graph import compute_sccs
 
 from argred.callables import as_kernel_call, calls_step_by_value
+from argred.compat import domains
 from argred.compat.kernel import RewrittenKernel, missing_iname
 from argred.compat.names import (
     CannotBranchDomainTree,
@@ -23,7 +24,6 @@ from argred.compat.names import (
     VectorArrayDimTag,
 )
 from argred.errors import instruction_error
-from argred.ir import domains
 from argred.ir.accesses import outer_domain
 from argred.ir.builder import Auxiliary, Builder, Instruction, Ragged, inames_used_by
 from argred.ir.expressions import expressions_of, nodes, with_renamed

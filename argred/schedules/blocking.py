@@ -9,9 +9,9 @@ import loopy as lp
 import pymbolic.primitives as p
 
 from argred.compat.names import find_recursive_dependencies
-from argred.ir import domains
 from argred.ir.builder import Builder
 from argred.ir.expressions import Expr, dependencies, minimum, substitute, transform
+from argred.ir.ranges import plain_range
 from argred.schedules.arithmetic import evaluate, is_known
 from argred.schedules.problem import Blocked, Problem
 from argred.schedules.stages import Task
@@ -53,7 +53,7 @@ def _can_copy(problem: Problem, read: p.Subscript, iname: str) -> bool:
 
 
 def plain_span(problem: Problem, iname: str) -> Any:
-    return domains.plain_range(domains.intersect(domains.inner_domains(problem.kernel, [iname], ())))
+    return plain_range(problem.kernel, iname)
 
 
 def read_through_blocks(kernel: lp.LoopKernel, problem: Problem, machine: Machine) -> lp.LoopKernel:

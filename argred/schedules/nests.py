@@ -9,9 +9,9 @@ from itertools import combinations
 import loopy as lp
 from pytools.graph import compute_sccs, compute_topological_order
 
-from argred.ir import domains
 from argred.ir.builder import Instruction, inames_used_by
 from argred.ir.independence import is_disjoint_in, is_fresh_in, loop_bounds, read_by, written_by
+from argred.ir.ranges import Box, bounding_box
 from argred.sites import is_site
 
 
@@ -23,7 +23,7 @@ class Nest:
     """
 
     ids: tuple[str, ...]
-    rows: domains.Box
+    rows: Box
     private: frozenset[str]
 
     @property
@@ -89,5 +89,5 @@ def _describe(kernel: lp.LoopKernel, nest: Sequence[Instruction], *, spread: boo
         if not late:
             break
         rows -= late
-    box = domains.bounding_box(domains.intersect(domains.inner_domains(kernel, rows, ()))) if rows else None
-    return Nest(ids, box or domains.Box((), True), frozenset(private if box else confined))
+    box = bounding_box(kernel, rows) if rows else None
+    return Nest(ids, box or Box((), True), frozenset(private if box else confined))

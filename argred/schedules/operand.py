@@ -15,8 +15,8 @@ from loopy import Reduction
 from argred.codegen import LaneLoad, VectorLoad
 from argred.compat.expressions import declared_dtype
 from argred.dtypes import element_type
-from argred.ir.domains import Box
 from argred.ir.expressions import Converted, Expr, dependencies, is_true, minimum, nodes, transform
+from argred.ir.ranges import Box
 from argred.schedules.arithmetic import ceil_div, evaluate, is_known, product
 from argred.schedules.problem import Problem
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer, item

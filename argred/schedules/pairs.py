@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import pymbolic.primitives as p
 
+from argred.compat import domains
 from argred.dtypes import element_type
-from argred.ir import domains
 from argred.ir.expressions import Expr, all_of, less, minimum, nodes
+from argred.ir.ranges import plain_range
 from argred.schedules.arithmetic import ceil_div, evaluate, is_known
-from argred.schedules.blocking import plain_span
 from argred.schedules.cpu import CpuSchedule, Share, each_block
 from argred.schedules.gpu import LOAD_BYTES, PIECE, GpuSchedule, Role
 from argred.schedules.operand import Axis, StagedTile, Tile
@@ -170,7 +170,7 @@ def pairs_schedule(task: Task, machine: Machine, sizes: Mapping[str, int], n_ter
 
 def _has_few_rows(task: Task, sizes: Mapping[str, int]) -> bool:
     """Do the hints, or else the kernel's assumptions, say that the rows cannot fill a group's tile?"""
-    rows, span = evaluate(task.shape.inner, sizes), plain_span(task.problem, task.rows[-1].iname)
+    rows, span = evaluate(task.shape.inner, sizes), plain_range(task.problem.kernel, task.rows[-1].iname)
     if is_known(rows) or span is None:
         return is_known(rows) and rows < MANY_ROWS
     return bool(domains.is_within(domains.iterations(task.problem.kernel, [span.iname]), span.length, MANY_ROWS))

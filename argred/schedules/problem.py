@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,13 +12,16 @@ import pymbolic.primitives as p
 from loopy import LinearSubscript, Reduction
 from pytools.tag import Tag, tag_dataclass
 
+from argred.callables import StepKind, add_step
+from argred.compat import domains
 from argred.compat.expressions import declared_dtype
 from argred.compat.names import FixedStrideArrayDimTag, SumReductionOperation, TypeReader, flatten
 from argred.dtypes import element_type
-from argred.ir import domains
 from argred.ir.accesses import ElementAccess, accesses_in, axes_in_bounds
 from argred.ir.builder import Fragment
+from argred.ir.calls import by_address
 from argred.ir.expressions import Expr, dependencies, is_true, nodes, slope, substitute
+from argred.ir.ranges import Box, Range, bounding_box
 from argred.ordering import Candidate, Comparator
 from argred.schedules.arithmetic import product
 from argred.schedules.writer import Bindings, Writer
@@ -44,8 +46,8 @@ class Problem:
 
     site: ReductionSite
     dtypes: Candidate
-    segments: tuple[domains.Range, ...]
-    along: domains.Range
+    segments: tuple[Range, ...]
+    along: Range
     contains: Expr
     type_of: TypeReader
 
@@ -54,7 +56,7 @@ class Problem:
         """The problem of *site*, or *None* if its loops have to stay as they are."""
         if not site.is_self_contained() or any(site.kernel.inames[name].tags for name in site.inames):
             return None
-        box = box_of(site.kernel, site.inames, site.insn.within_inames)
+        box = bounding_box(site.kernel, site.inames, site.insn.within_inames)
         if box is None:
             return None
         dtypes = site.dtypes(callables).map(lambda dtype: element_type(dtype).key)
@@ -139,8 +141,8 @@ class Problem:
     def blocked_streams(self) -> list[p.Subscript]:
         return [s for s in self.streams if self.kernel.get_var_descriptor(s.aggregate.name).tags_of_type(Blocked)]
 
-    def box_of_sum(self, node: Reduction) -> domains.Box | None:
-        return box_of(self.kernel, node.inames, self.site.insn.within_inames | set(self.site.inames))
+    def box_of_sum(self, node: Reduction) -> Box | None:
+        return bounding_box(self.kernel, node.inames, self.site.insn.within_inames | set(self.site.inames))
 
     @property
     def n_terms(self) -> Expr:
@@ -210,10 +212,20 @@ class Problem:
         w.assign_all(best.fields, self.site.comparator.nothing(self.dtypes).fields)
 
     def keep_better(self, w: Writer, best: Candidate, new: Candidate, *, ascending: bool = False) -> None:
-        w.keep_better(self.site.comparator, self.dtypes, best, new, ascending=ascending)
+        """Call the step kernel: ``best = new if new wins else best``. *ascending* promises the larger index."""
+        step = self._add_step(w, "next" if ascending else "step")
+        new = replace(new, found=1) if new.found is True else new  # loopy's bounds check rejects True in a call
+        w.emit(lp.CallInstruction, tuple(map(by_address, best.fields)), step(*best.fields, *new.fields), name="keep")
 
     def beats(self, w: Writer, new: Candidate, old: Candidate) -> Expr:
-        return w.beats(self.site.comparator, self.dtypes, new, old)
+        """Call the kernel that gives 1 if one real candidate beats another, else 0."""
+        function, wins = self._add_step(w, "beats"), w.temporary("wins", np.int32)
+        w.emit(lp.CallInstruction, (by_address(wins),), function(*old.fields[:-1], *new.fields[:-1]), name="compare")
+        return wins
+
+    def _add_step(self, w: Writer, kind: StepKind) -> Expr:
+        function, w.callables = add_step(w.callables, self.site.comparator, self.dtypes, w.kernel.target, kind)
+        return function
 
     def at_offset(self, w: Writer, at: Bindings, offset: Expr) -> Bindings:
         return {**at, self.along.iname: w.let(self.along.iname, substitute(self.along.start, at) + offset)}
@@ -241,7 +253,3 @@ class Problem:
 
 _INDIRECT = p.Subscript | LinearSubscript
 _CONDITIONAL = p.If | p.LogicalAnd | p.LogicalOr
-
-
-def box_of(kernel: lp.LoopKernel, inames: Iterable[str], outer: Iterable[str]) -> domains.Box | None:
-    return domains.bounding_box(domains.intersect(domains.inner_domains(kernel, set(inames), set(outer))))

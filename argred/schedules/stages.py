@@ -13,10 +13,10 @@ import loopy as lp
 import pymbolic.primitives as p
 
 from argred.compat.names import find_recursive_dependencies
-from argred.ir import domains
 from argred.ir.builder import Fragment, Instruction
 from argred.ir.expressions import Expr, all_of, dependencies, less, maximum, minimum, substitute
 from argred.ir.independence import read_by, written_by
+from argred.ir.ranges import Range
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
 from argred.schedules.nests import Nest
@@ -84,7 +84,7 @@ class Task:
         return None if problem is None else cls(nest, problem, prologue)
 
     @cached_property
-    def rows(self) -> tuple[domains.Range, ...]:
+    def rows(self) -> tuple[Range, ...]:
         """The row loops. The one along which memory is contiguous comes last."""
         return tuple(sorted(self.nest.rows.ranges, key=lambda span: self.problem.nearness(span.iname)))
 

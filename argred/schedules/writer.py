@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.callables import StepKind, add_step
 from argred.compat.c_vectors import LaneTag
+from argred.compat.domains import universe
 from argred.compat.expressions import declared_dtype
 from argred.compat.names import ResolvedFunction, flatten
 from argred.ir.builder import Builder, Instruction
-from argred.ir.calls import by_address
-from argred.ir.domains import Range, universe
 from argred.ir.expressions import Expr, dependencies, less, maximum, minimum, substitute
-from argred.ordering import Candidate, Comparator
+from argred.ir.ranges import Range
+from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 
 #: The value of each iname at some point of a kernel.
@@ -80,22 +78,6 @@ class Writer(Builder):
         """Register an intrinsic, and return the name to call it by."""
         self.callables = self.callables.set(clbl.name, clbl)
         return ResolvedFunction(clbl.name)
-
-    def keep_better(
-        self, comparator: Comparator, dtypes: Candidate, best: Candidate, new: Candidate, *, ascending: bool = False
-    ) -> None:
-        """Call the step kernel: ``best = new if new wins else best``. *ascending* promises the larger index."""
-        kind: StepKind = "next" if ascending else "step"
-        step, self.callables = add_step(self.callables, comparator, dtypes, self.kernel.target, kind)
-        new = replace(new, found=1) if new.found is True else new  # loopy's bounds check rejects True in a call
-        self.emit(lp.CallInstruction, tuple(map(by_address, best.fields)), step(*best.fields, *new.fields), name="keep")
-
-    def beats(self, comparator: Comparator, dtypes: Candidate, new: Candidate, old: Candidate) -> Expr:
-        """Call the kernel that gives 1 if one real candidate beats another, else 0."""
-        function, self.callables = add_step(self.callables, comparator, dtypes, self.kernel.target, "beats")
-        wins = self.temporary("wins", np.int32)
-        self.emit(lp.CallInstruction, (by_address(wins),), function(*old.fields[:-1], *new.fields[:-1]), name="compare")
-        return wins
 
     def global_barrier(self) -> None:
         if not self.is_serial:

@@ -1,4 +1,4 @@
-"""Every call to isl, the library of integer sets that describes loop domains.
+"""Loop domains: the sets of points that a kernel's loops run over, as the library isl describes them.
 
 loopy 2025.2 holds a domain as an ``islpy.BasicSet``, and its main branch as a ``namedisl.Set``. The public functions
 take and return whichever the installed loopy holds, and compute on the islpy set inside.
@@ -7,15 +7,16 @@ take and return whichever the installed loopy holds, and compute on the islpy se
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import islpy as isl
+import pymbolic.primitives as p
 from loopy import LoopKernel, symbolic
 from loopy.diagnostic import ExpressionToAffineConversionError
 from loopy.isl_helpers import static_max_of_pw_aff, static_min_of_pw_aff
-from pymbolic import var
 
-from argred.compat.expressions import Expr
+from argred.compat.expressions import Expr, substitute
 from argred.errors import ArgredError
 
 #: A set of integer points, in the form that the installed loopy holds.
@@ -130,7 +131,7 @@ def no_assumptions() -> Domain:
 def interval(iname: str, stop: Expr) -> Domain | None:
     """Make the domain ``0 <= iname < stop``, or return *None* if isl cannot express that."""
     space = _unwrap(universe([iname], symbolic.get_dependencies(stop)))
-    variable, bound = _affine(space, var(iname)), _affine(space, stop)
+    variable, bound = _affine(space, p.Variable(iname)), _affine(space, stop)
     if bound is None:
         return None
     pieces = (variable.nonneg_set() & variable.lt_set(bound)).get_basic_sets() or [isl.BasicSet.empty(space.space)]
@@ -160,7 +161,7 @@ def project_out(domain: Domain, names: Iterable[str]) -> Domain:
     return _wrap(points)
 
 
-def as_parameters(domain: Domain, names: Collection[str]) -> Domain:
+def _as_parameters(domain: Domain, names: Collection[str]) -> Domain:
     """Turn those of the domain's inames that are in *names* into parameters."""
     points = _unwrap(domain)
     for name in inames_of(points):
@@ -180,11 +181,11 @@ def bind(domain: Domain, name: str, value: Expr) -> Domain | None:
     """Replace a parameter by an expression, or return *None* if that is not quasi-affine."""
     points = _unwrap(with_parameters(rename(domain, {name: "@"}), symbolic.get_dependencies(value)))
     function = _affine(points, value)
-    equal = [] if function is None else function.eq_set(_affine(points, var("@"))).get_basic_sets()
+    equal = [] if function is None else function.eq_set(_affine(points, p.Variable("@"))).get_basic_sets()
     return project_out(points & equal[0], ["@"]) if len(equal) == 1 else None
 
 
-def filter_constraints(domain: Domain, keep: Callable[[frozenset[str]], object]) -> Domain:
+def _filtered(domain: Domain, keep: Callable[[frozenset[str]], object]) -> Domain:
     """Drop each constraint unless *keep* accepts the names that it involves."""
     points = _unwrap(domain)
     result = isl.BasicSet.universe(points.space)
@@ -192,11 +193,6 @@ def filter_constraints(domain: Domain, keep: Callable[[frozenset[str]], object])
         if keep(names):
             result &= isl.BasicSet.from_constraint(constraint)
     return _wrap(result)
-
-
-def meet(a: Domain, b: Domain) -> Domain:
-    """Intersect two domains that have the same inames and parameters."""
-    return a & b
 
 
 def intersect(domains: Sequence[Domain]) -> Domain:
@@ -211,8 +207,46 @@ def intersect(domains: Sequence[Domain]) -> Domain:
     return _wrap(result)
 
 
-def where(domain: Domain, condition: Expr) -> Domain:
-    """Narrow a domain by a condition if isl can express it. Only :func:`is_within` takes the result."""
+def forget(domain: Domain, gone: Collection[str]) -> Domain:
+    """Remove inames with every constraint on them. The rest may grow, or become unbounded."""
+    return project_out(_filtered(domain, set(gone).isdisjoint), gone)
+
+
+def without(domain: Domain, gone: Collection[str]) -> Domain:
+    """Project inames out, but keep the other loops alive for sizes at which those are empty."""
+    if set(gone).isdisjoint(inames_of(domain)):
+        return domain
+    projection = project_out(domain, gone)
+    return forget(domain, gone) & _filtered(projection, set(inames_of(projection)).intersection)
+
+
+def inner_domains(kernel: LoopKernel, inner: Collection[str], outer: Collection[str]) -> list[Domain]:
+    """Return the domains of the loops *inner*, for one iteration of the loops *outer*."""
+    result = []
+    for domain in kernel.domains:
+        if not set(inner).isdisjoint(inames_of(domain)):
+            domain = project_out(domain, fixed_parameters(kernel))
+            domain = without(domain, [n for n in inames_of(domain) if n not in inner and n not in outer])
+            own = _filtered(domain, set(inner).intersection)
+            sizes_only = _filtered(domain, set(inames_of(domain)).isdisjoint)
+            domain = _as_parameters(own & sizes_only, outer)
+            result.append(project_out(domain, set(parameters_of(domain)).difference(constrained_parameters(domain))))
+    return result
+
+
+def iterations(kernel: LoopKernel, inames: Collection[str], overrides: Sequence[Domain] = ()) -> Domain:
+    """Return the points at which a statement in the loops *inames* runs, under the kernel's assumptions."""
+    domains = list(overrides) or [d for d in kernel.domains if not set(inames).isdisjoint(inames_of(d))]
+    result = intersect([*domains, kernel.assumptions])
+    return project_out(result, [name for name in inames_of(result) if name not in inames])
+
+
+def where_holds(domain: Domain, condition: Expr) -> Domain:
+    """Narrow a domain by as much of a condition as isl can express. Only :func:`is_within` takes the result."""
+    if isinstance(condition, p.LogicalAnd):
+        return reduce(where_holds, condition.children, domain)
+    if not isinstance(condition, p.Comparison | p.LogicalOr | p.LogicalNot):
+        return domain
     points = _unwrap(domain)
     holds = _from_expr(symbolic.isl_set_from_expr, points, condition)
     return domain if holds is None else _wrap(holds & points)
@@ -227,12 +261,18 @@ def is_within(domain: Domain, index: Expr, length: Expr) -> bool | None:
     return bool((position.nonneg_set() & position.lt_set(bound)) >= points)
 
 
-def has_point(domain: Domain, nonzero: Expr, zeros: Iterable[Expr]) -> bool:
-    """Tell whether *zeros* can all be 0 at a point where *nonzero* is not. Those that are not affine always can."""
-    points = _unwrap(domain)
-    found = _affine(points, nonzero).non_zero_set() & points
-    for expr in zeros:
-        if (function := _affine(points, expr)) is not None:
+def may_collide(a: Domain, a_index: Sequence[Expr], b: Domain, b_index: Sequence[Expr], iname: str) -> bool:
+    """Tell whether points of *a* and *b* that differ in *iname* can give the same index.
+
+    An entry that is *None* or not affine matches any.
+    """
+    primed = {name: p.Variable(f"{name}'") for name in inames_of(b)}
+    gaps = [x - substitute(y, primed) for x, y in zip(a_index, b_index, strict=True) if x is not None and y is not None]
+    pairs = intersect([a, rename(b, {name: new.name for name, new in primed.items()})])
+    points = _unwrap(with_parameters(pairs, symbolic.get_dependencies(tuple(gaps))))
+    found = _affine(points, p.Variable(iname) - primed[iname]).non_zero_set() & points
+    for gap in gaps:
+        if (function := _affine(points, gap)) is not None:
             found &= function.zero_set()
     return not found.is_empty()
 
@@ -290,14 +330,21 @@ def _extremes(domain: Domain) -> tuple[Any, Any]:
     return points.dim_min(0).coalesce(), points.dim_max(0).coalesce()
 
 
-def first_and_last(domain: Domain) -> tuple[Expr, Expr]:
-    """Return the least and the greatest value of a domain's one iname."""
-    first, last = map(_wrap, _extremes(domain))
-    return symbolic.pw_aff_to_expr(first), symbolic.pw_aff_to_expr(last)
+def loop_over(domain: Domain, iname: str) -> tuple[Expr, Expr, Expr]:
+    """For a loop inside all other inames of the domain, return whether it runs, and its first and last value."""
+    domain = _as_parameters(domain, set(inames_of(domain)) - {iname})
+    if domain.is_empty():
+        return False, 0, -1
+    first, last = (symbolic.pw_aff_to_expr(_wrap(bound)) for bound in _extremes(domain))
+    return as_condition(project_out(domain, [iname])), first, last
 
 
 def start_and_length(domain: Domain) -> list[Expr] | None:
-    """Return the start and the length of a domain's one iname, or *None* if one of them has several cases."""
+    """Return the start and the length of a domain's one iname, or *None* if it has gaps, no end or several cases."""
+    if domain.is_empty():
+        return [0, 0]
+    if not is_bounded(domain) or has_stride(domain):
+        return None
     first, last = ([value for _, value in bound.get_pieces()] for bound in _extremes(domain))
     if len(first) > 1 or len(last) > 1:
         return None
