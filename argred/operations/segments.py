@@ -144,7 +144,7 @@ class BestOfSegments(Operation):
     def example(cls, name: str, inputs: Inputs, axis: int | None, k: int) -> Self:
         """All elements of the shape, in *k* segments."""
         vector = inputs._replace(shape=(prod(inputs.shape),))
-        return cls.checked(name, vector, np.broadcast_to(0, k + 1), False, "first", None)
+        return cls.over(name, name.removeprefix("segment_"), vector, None, "first", None, False, k)
 
     def example_inputs(self, machine: Machine, dtype: np.dtype) -> list[ArraySpec]:
         return [(self.shape, dtype), ((self.n_segments + 1,), INDEX)]
