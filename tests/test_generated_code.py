@@ -105,6 +105,22 @@ def test_variable_that_only_a_macro_reads_is_kept(queue):
     assert run(knl, queue, a=np.float32([2, 1]))["out"] == [6]
 
 
+@pytest.mark.parametrize("reduces", ["caller", "callee"])
+def test_merged_kernel_agrees_with_its_caller_on_the_arguments(queue, reduces):
+    args = [lp.ValueArg("n", np.int32), lp.GlobalArg("x, y", np.float32, shape="n")]
+
+    def make(role, domain, text):
+        if role == reduces:
+            text += "\n<> v, <> ix = argmin(j, x[j], j)"
+            return argred.make_kernel([domain, "{[j]: 0<=j<n}"], text, args, name=role)
+        return lp.make_kernel(domain, text, args, name=role, lang_version=(2018, 2))
+
+    callee = make("callee", "{[k]: 0<=k<n}", "y[k] = 2*x[k]")
+    caller = make("caller", "{[k,l]: 0<=k,l<n}", "[k]: y[k] = callee(n, [l]: x[l])")
+    knl = lp.merge([caller, callee]).with_entrypoints("caller")
+    assert run(knl, queue, x=np.float32([2, 1]))["y"].tolist() == [4, 2]
+
+
 INPUTS = {"f": "f4", "g": "f4", "d": "f8", "b": "i1", "c": "u1", "s": "i4", "u": "u4", "w": "i8"}
 #: The type of each target, and its value. A capital is an array's lane, and l the number of that lane.
 VECTOR_STATEMENTS = [

@@ -130,7 +130,7 @@ class DeviceCode(Mixin):
     def emit_multiple_assignment(self, codegen_state: Any, insn: Any) -> Any:
         code = super().emit_multiple_assignment(codegen_state, insn)
         callee = getattr(codegen_state.callables_table[insn.expression.function.name], "subkernel", None)
-        if callee and (idle := _idle_sizes(callee)):
+        if callee and (idle := _idle_sizes(callee, codegen_state.callables_table)):
             call = code.expr.expr
             kept = (value for arg, value in zip(callee.args, call.parameters, strict=True) if arg.name not in idle)
             code = cgen.ExpressionStatement(codegen_state.expression_to_code_mapper.printed(call.function(*kept)))
@@ -155,7 +155,7 @@ class DeviceCode(Mixin):
             partial(CFamilyASTBuilder.get_function_declaration, self) if is_cuda else super().get_function_declaration
         )
         preambles, wrapper = declare(codegen_state, codegen_result, schedule_index)
-        function, idle = _function_in(wrapper), _idle_sizes(codegen_state.kernel)
+        function, idle = _function_in(wrapper), _idle_sizes(codegen_state.kernel, codegen_state.callables_table)
         function.arg_decls = [arg for arg in function.arg_decls if arg.name not in idle]
         return preambles, FunctionDeclarationWrapper(cgen.DeclSpecifier(function, "__device__")) if is_cuda else wrapper
 
@@ -197,8 +197,12 @@ def _function_in(declarator: Any) -> Any:
     return declarator if isinstance(declarator, cgen.FunctionDeclaration) else _function_in(declarator.subdecl)
 
 
-def _idle_sizes(callee: lp.LoopKernel) -> set[str]:
+def _idle_sizes(callee: lp.LoopKernel, callables: Any) -> set[str]:
     """loopy adds an argument for each size in the shape of an array that is passed, also where nothing reads it."""
+    # A call and its callee have to agree, and lp.merge can bring in kernels whose target leaves out nothing.
+    targets = (clbl.subkernel.target for clbl in callables.values() if isinstance(clbl, lp.CallableKernel))
+    if not all(isinstance(target.get_device_ast_builder(), DeviceCode) for target in targets):
+        return set()
     idle = {arg.name for arg in callee.args if arg.name.startswith("_lpy_arg")}
     if idle:
         strides = tuple(getattr(tag, "stride", 0) for a in callee.args for tag in getattr(a, "dim_tags", None) or ())
