@@ -45,7 +45,7 @@ def _paired(results: Sequence[Any]) -> Any:
 
 
 def _run(
-    operation: Operation, inputs: Inputs, a: Any, queue: Any, allocator: Any, wait_for: Any, *, out: Any = None
+    operation: Operation, inputs: Inputs, a: Any, queue: Any, allocator: Any, wait_for: Any, out: Any = None
 ) -> Any:
     if inputs.kind is DASK:
         return _paired(_on_dask(operation.name, queue, allocator, wait_for, out).spread(operation, inputs, a))
@@ -59,7 +59,7 @@ def _arg(
 ) -> Any:  # fmt: skip
     inputs = describe(name, a, order, None if where is True else where)
     operation = BestOfRows.checked(name, inputs, axis, out, keepdims, ties, return_value, order)
-    return _run(operation, inputs, a, queue, allocator, wait_for, out=out)
+    return _run(operation, inputs, a, queue, allocator, wait_for, out)
 
 
 def _running(name: str, a: Any, axis: Any, ties: str, order: Any, *placement: Any) -> Any:

@@ -112,8 +112,8 @@ class Backend(ABC):
         """A buffer with the contents of a contiguous host array."""
 
     @abstractmethod
-    def launch(self, launch: Launch, buffers: Sequence[Buffer]) -> None:
-        """Start a function. An array that it does not touch gets 256 bytes of zeros."""
+    def launch(self, launches: Sequence[Launch], buffers: Sequence[Buffer]) -> None:
+        """Start the functions, one after the other. An array that one does not touch gets 256 bytes of zeros."""
 
     @abstractmethod
     def fetch(self, memory: np.ndarray, buffer: Buffer) -> None:

@@ -42,11 +42,12 @@ class CBackend(Backend):
     def share(self, memory: np.ndarray, *, is_written: bool) -> np.ndarray:
         return memory.reshape(-1).view(np.uint8)
 
-    def launch(self, launch: Launch, buffers: Sequence[np.ndarray]) -> None:
-        arguments: list[Any] = [_UNTOUCHED if value is None else value for value in launch.arguments]
-        for position, number in launch.buffers:
-            arguments[position] = buffers[number].ctypes.data
-        launch.function(*arguments)
+    def launch(self, launches: Sequence[Launch], buffers: Sequence[np.ndarray]) -> None:
+        for launch in launches:
+            arguments: list[Any] = [_UNTOUCHED if value is None else value for value in launch.arguments]
+            for position, number in launch.buffers:
+                arguments[position] = buffers[number].ctypes.data
+            launch.function(*arguments)
 
     def fetch(self, memory: np.ndarray, buffer: np.ndarray) -> None:
         """The buffer is the array's own memory."""

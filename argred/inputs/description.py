@@ -74,10 +74,11 @@ def kind_of(a: Any) -> ArrayKind:
 
 def in_memory(caller: str, x: Any) -> Any:
     """*x* as a device array, or as a NumPy array that keeps its mask. A Dask array is computed."""
-    kind = kind_of(x)
-    if kind is DASK and type(x) is not tuple:
+    if type(x) is np.ndarray or isinstance(x, DeviceArray):
+        return x
+    if type(x) is not tuple and kind_of(x) is DASK:
         return import_module("argred.inputs.dask").computed(caller, x)
-    return x if kind is DEVICE else np.asanyarray(with_inner_masks(x))
+    return np.asanyarray(with_inner_masks(x))
 
 
 def refuse_dask(caller: str, a: Any) -> None:
@@ -159,8 +160,8 @@ def _with_mask(inputs: Inputs, array: Any, *, hides: bool) -> Inputs:
 def _check_where(caller: str, where: Any, shape: Shape) -> None:
     if where.dtype.kind not in "biu":
         raise DtypeError(f"{caller}: where has dtype {where.dtype}. Use bool.")
+    if where.shape == shape:
+        return
     extra = len(shape) - len(where.shape)
-    if where.shape != shape and (
-        extra < 0 or any(n not in (1, m) for n, m in zip(where.shape, shape[extra:], strict=True))
-    ):
+    if extra < 0 or any(n not in (1, m) for n, m in zip(where.shape, shape[extra:], strict=True)):
         raise ArgumentError(f"where has shape {where.shape}, which cannot be broadcast to {shape}.")

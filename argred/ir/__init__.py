@@ -1,1 +1,1 @@
-"""Tools for the IR of loopy: expressions, domains, accesses, calls, and a builder of kernels."""
+"""Tools for the IR of loopy: expressions, ranges, accesses, calls, and a builder of kernels."""

@@ -94,7 +94,7 @@ def _expanded(text: str, formula: Expr, dtypes: tuple[np.dtype, ...], target: An
     functions = FunctionTable(dtypes, target)
     body, dtype = lower_key(formula, dtypes, functions)
     stored = dtype
-    with contextlib.suppress(DtypeError, TypeInferenceFailure):
+    with contextlib.suppress(DtypeError, TypeInferenceFailure, OverflowError):  # the last on loopy's main branch
         stored = _inferred_dtype(formula, FunctionTable(dtypes, lp.PyOpenCLTarget()))
     return ExpandedKey(Converted(dtype, body), constantdict(functions.table), dtype, stored.name)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from math import prod
 from operator import index as as_index
@@ -40,7 +40,7 @@ class Operation(ABC):
     """
 
     name: str  # of the public function
-    spec: ReductionSpec
+    spec: ReductionSpec = field(hash=False)  # for speed: a plan is looked up with the dtypes anyway
     shape: Shape
     axes: tuple[int, ...]  # ascending
     wants_values: bool
@@ -50,7 +50,7 @@ class Operation(ABC):
     @classmethod
     def over(cls, name: str, function: str, inputs: Inputs, axis: Any, ties: str, order: Any, *fields: Any) -> Self:
         """Check the arguments that all operations share. *fields* are *wants_values* and those of the subclass."""
-        check_ties(ties)
+        check_ties(ties)  # before the cache, which cannot hash a list
         if axis is not None and type(axis) is not int:
             several = isinstance(axis, tuple | list)
             if any(isinstance(k, bool | np.bool_) for k in (axis if several else [axis])):

@@ -160,14 +160,16 @@ def backend_for(
     array: Any = None, queue: Queue | None = None, allocator: Any = None, wait_for: Iterable[Event] | None = None
 ) -> Backend:
     """The back end for a call whose first input is *array*. For host data, this waits for the events *wait_for*."""
-    check_queue(queue)
+    if queue is not None:
+        check_queue(queue)
     events = list(wait_for) if wait_for else ()
     if events and not all(isinstance(event, Event) for event in events):
         raise TypeError("wait_for must be a list of pyopencl.Event.")
     if isinstance(array, DeviceArray):
         if (queue := queue or array.queue) is None:
             raise ArgumentError("this array has no queue. Pass queue=, or attach one with its with_queue method.")
-        return tested(OpenCLBackend(queue, allocator or array.allocator, events))
+        on_device = OpenCLBackend(queue, allocator or array.allocator, events)
+        return on_device if on_device.state.is_tested else tested(on_device)
     queue = queue or default_queue()
     backend = _fall_back_on_c("no OpenCL device works") if queue is None else tested(OpenCLBackend(queue))
     for event in events:

@@ -109,14 +109,13 @@ class Plan:
             (prod(shape) * dtype.itemsize, (dtype, shape, dense_strides(shape, unit=dtype.itemsize), 0))
             for shape, dtype in job.results[len(views) - n_inputs :]
         ]
-        self.launches: list[Launch] = []
-        self.pauses: set[int] = set()
+        self.batches: list[list[Launch]] = [[]]  # between two of them, a call on host data waits
         self.without_offset: set[int] = set()  # the buffers that some kernel reads from their start
         self._least: dict[int, tuple[int, str, str]] = {}  # for a buffer: its least size, its name and its kernel's
         planner.recycle(mark := len(planner.scratch_bytes))
         for call in planner.calls:
             if call.follows_pause:
-                self.pauses.add(len(self.launches))
+                self.batches.append([])
             self._add(planner, call, *built(backend, call.recipe))
             planner.recycle(mark)
         self.scratch_bytes = planner.scratch_bytes
@@ -145,7 +144,7 @@ class Plan:
             if groups:
                 arguments = [values[name] if name in program.code.scalars else None for name in source.arguments]
                 buffers = [(k, passed[name]) for k, name in enumerate(source.arguments) if name in passed]
-                self.launches.append(Launch(function, groups, source.group_size, arguments, buffers))
+                self.batches[-1].append(Launch(function, groups, source.group_size, arguments, buffers))
 
     def run(self, backend: Backend, buffers: list[Buffer], *, may_wait: bool) -> None:
         """Launch everything on the *buffers* of the inputs and the results."""
@@ -154,10 +153,10 @@ class Plan:
                 raise _too_short(n_bytes, *need)
         if self.scratch_bytes:
             buffers = buffers + backend.scratch(self.scratch_bytes)
-        for position, launch in enumerate(self.launches):
-            if may_wait and position in self.pauses:
+        for batch in self.batches:
+            if may_wait and batch is not self.batches[0]:
                 backend.wait()
-            backend.launch(launch, buffers)
+            backend.launch(batch, buffers)
 
 
 def plan_for(backend: Backend, job: Job, n_inputs: int, geometries: Sequence[Geometry]) -> Plan:

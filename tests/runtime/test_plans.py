@@ -161,7 +161,8 @@ def test_unwanted_values_all_fall_on_one_real_element(queue):
     own = cl.CommandQueue(queue.context)
     assert_same(argred.argmin(A, 1, queue=own), A.argmin(1))
     (plan,) = state_of(own).plans.values()
-    (program,) = (p for p, functions in state_of(own).builds.values() if plan.launches[0].function in functions)
-    arguments = dict(zip(program.code.functions[0].arguments, plan.launches[0].arguments, strict=True))
-    assert program.code.functions[0].arguments.index("value") not in dict(plan.launches[0].buffers)
+    launch = plan.batches[0][0]
+    (program,) = (p for p, functions in state_of(own).builds.values() if launch.function in functions)
+    arguments = dict(zip(program.code.functions[0].arguments, launch.arguments, strict=True))
+    assert program.code.functions[0].arguments.index("value") not in dict(launch.buffers)
     assert (arguments["value_stride0"], arguments["index_stride0"]) == (0, 1)

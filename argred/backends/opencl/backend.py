@@ -23,7 +23,7 @@ from argred.compat.launching import unchecked_array
 from argred.compat.targets import warn_of_build_options, warn_of_subnormals
 from argred.errors import ArgumentError
 
-_FLAGS, _STATUS = cl.mem_flags, cl.command_execution_status
+_FLAGS, _QUEUED, _COMPLETE = cl.mem_flags, cl.command_execution_status.QUEUED, cl.command_execution_status.COMPLETE
 _SHARED = {False: _FLAGS.USE_HOST_PTR | _FLAGS.READ_ONLY, True: _FLAGS.USE_HOST_PTR | _FLAGS.READ_WRITE}
 _DOUBLE = re.compile(r"\bc?double(?:\d*|_t)\b")
 _SMALL_BYTES = 1 << 23  # scratch up to this size, which is any reduction's partial results, spares the user's allocator
@@ -114,31 +114,30 @@ class OpenCLBackend(DeviceBackend):
     def use(self, arrays: Sequence[Array]) -> tuple[list[Geometry], list[Buffer]]:
         geometries, buffers = [], []
         for array in arrays:
-            if array.context != self.state.context:
+            is_elsewhere = array.queue is not self.queue
+            if is_elsewhere and array.context != self.state.context:
                 raise ArgumentError("the queue and the arrays must belong to one context.")
             if array.events:
                 self._pending += array.events
-                other = None if array.queue is self.queue else array.queue
-                if other is not None and any(e.command_execution_status == _STATUS.QUEUED for e in array.events):
-                    other.flush()  # some drivers start nothing before that
+                if is_elsewhere and array.queue and any(e.command_execution_status == _QUEUED for e in array.events):
+                    array.queue.flush()  # some drivers start nothing before that
             geometries.append((array.dtype, array.shape, array.strides, array.offset))
             buffers.append(array.base_data)
         self._held.append(arrays)
         return geometries, buffers
 
-    def launch(self, launch: Launch, buffers: Sequence[Buffer]) -> None:
-        function, groups, group_size, arguments, places = launch
+    def launch(self, launches: Sequence[Launch], buffers: Sequence[Buffer]) -> None:
         with _launching:
-            kernel = function.kernel
-            if function.arguments is not arguments:
-                function.arguments = None
-                kernel.set_args(*[function.untouched if value is None else value for value in arguments])
-                function.arguments = arguments
-            for position, number in places:
-                kernel.set_arg(position, buffers[number])
-            items = (groups * group_size,)
-            self._last = [cl.enqueue_nd_range_kernel(self.queue, kernel, items, (group_size,), None, self._pending)]
-        self._pending = [] if self.state.in_order else self._last[:]
+            for function, groups, size, arguments, places in launches:
+                kernel = function.kernel
+                if function.arguments is not arguments:
+                    function.arguments = None
+                    kernel.set_args(*[function.untouched if value is None else value for value in arguments])
+                    function.arguments = arguments
+                for position, number in places:
+                    kernel.set_arg(position, buffers[number])
+                event = cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * size,), (size,), None, self._pending)
+                self._last, self._pending = [event], [] if self.state.in_order else [event]
 
     def fetch(self, memory: np.ndarray, buffer: Buffer) -> None:
         cl.enqueue_copy(self.queue, memory, buffer, wait_for=self._last)
@@ -150,11 +149,11 @@ class OpenCLBackend(DeviceBackend):
 
     def is_done(self) -> bool:
         self.queue.flush()
-        return all(event.command_execution_status <= _STATUS.COMPLETE for event in self._last)
+        return all(event.command_execution_status <= _COMPLETE for event in self._last)
 
     def submit(self, buffers: Sequence[Buffer], written: Sequence[Array]) -> None:
         for event in self._last:
-            hold(self.queue, event, (buffers, self._held))
+            hold(self.state, event, (buffers, self._held))
             if self.state.needs_flush:  # or another queue that waits for the event would wait forever
                 self.queue.flush()
             for array in written:

@@ -20,11 +20,12 @@ from pyopencl.array import Array
 from argred.backends.locks import in_child, unlocked_in_child
 from argred.backends.opencl.forks import refuse_after_fork
 
+_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _COMPLETE = cl.command_execution_status.COMPLETE  # a failed command's status is below it
 _PAUSE = 0.02  # seconds between two looks at the events, when no call takes one
 
 _lock = unlocked_in_child(threading.RLock())
-_held: dict[Any, deque[tuple[cl.Event, Any]]] = {}  # by queue, oldest first
+_held: dict[Any, deque[tuple[Any, Any]]] = {}  # events and memory by owner, oldest first
 _watcher: threading.Thread | None = None
 _is_busy = False
 _inherited: list[Any] = []
@@ -57,7 +58,7 @@ def hold(owner: Any, event: cl.Event, memory: Any) -> None:
     with _lock:
         entries = _held.get(owner) or _held.setdefault(owner, deque())
         done = []  # freed outside of the lock, because a driver may take its time
-        while entries and entries[0][0].command_execution_status <= _COMPLETE:
+        while entries and entries[0][0].get_info(_STATUS) <= _COMPLETE:
             done.append(entries.popleft())
         entries.append((event, memory))
         _is_busy = True
@@ -71,7 +72,7 @@ def release_done() -> None:
     done = []
     with _lock:
         for owner, entries in list(_held.items()):
-            while entries and entries[0][0].command_execution_status <= _COMPLETE:
+            while entries and entries[0][0].get_info(_STATUS) <= _COMPLETE:
                 done.append(entries.popleft())
             if not entries:
                 _held.pop(owner, None)
