@@ -111,9 +111,13 @@ def has_masked(array: Any) -> bool:
     return mask is not np.ma.nomask and mask.dtype == bool and any(mask[box].any() for box in pieces(mask))
 
 
-def dense_copy(view: np.ndarray, order: Any = "C") -> np.ndarray:
-    """A copy in the host's byte order. It is made in pieces, between which Ctrl-C gets through."""
-    copy = np.empty_like(view, view.dtype.newbyteorder("="), order)
+def copy_into(target: np.ndarray, view: np.ndarray) -> np.ndarray:
+    """Fill *target* and return it. That is done in pieces, between which Ctrl-C gets through."""
     for box in [...] if view.nbytes <= PIECE_BYTES and map_behind(view) is None else pieces(view):
-        copy[box] = view[box]
-    return copy
+        target[box] = view[box]
+    return target
+
+
+def dense_copy(view: np.ndarray, order: Any = "C") -> np.ndarray:
+    """A copy in the host's byte order."""
+    return copy_into(np.empty_like(view, view.dtype.newbyteorder("="), order), view)

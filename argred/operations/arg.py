@@ -14,7 +14,7 @@ from argred.backends import DeviceArray
 from argred.backends.base import Backend
 from argred.errors import ArgumentError
 from argred.inputs.description import DASK, DEVICE, Inputs
-from argred.inputs.host import has_masked
+from argred.inputs.host import PIECE_BYTES, has_masked
 from argred.inputs.views import View, extent_of
 from argred.operations.base import INDEX, Operation, T
 from argred.operations.kernels import ReductionSpec, numbered
@@ -105,7 +105,7 @@ class BestOfRows(Operation):
     def limits(self, host: Host) -> ChunkLimits:
         work = sum([dtype.itemsize for dtype in self.spec.input_dtypes]) * (4 if self.spec.order else 1)
         size = host.work / (work + _ROW_WORK / self.length)
-        return ChunkLimits(size, host.max_bytes / 8, min(_MERGE_ROWS, host.max_bytes / 64))
+        return ChunkLimits(size, host.max_bytes / 8, min(_MERGE_ROWS, host.max_bytes / 64), copied_bytes=PIECE_BYTES)
 
     def readable(self, host: Host, arrays: Arrays) -> Arrays:
         return [host.readable(x, "K") for x in arrays]  # the kernel is quick in any order of the axes

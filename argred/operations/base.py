@@ -29,6 +29,7 @@ from argred.schedules.table import Machine
 T = TypeVar("T")
 
 INDEX = np.dtype(np.intp)
+_CARRIED_BYTES = 1 << 19  # partial results are merged when they take more, which saves a launch for most chunks
 
 
 @dataclass(frozen=True)
@@ -127,24 +128,30 @@ class Operation(ABC):
         return host.tile(arrays, self.shape, self.axes, self.limits(host))
 
     def cut(self, arrays: Arrays, box: Box) -> Arrays:
-        return [np.broadcast_to(x, self.shape)[box] for x in arrays]
+        return [(x if x.shape == self.shape else np.broadcast_to(x, self.shape))[box] for x in arrays]
 
     def readable(self, host: Host, arrays: Arrays) -> Arrays:
         return list(map(host.readable, arrays))
 
     def advance(self, host: Host, parts: Arrays, box: Box, carried: Any, results: Arrays) -> Any:
-        """Do one box. Where that holds only parts of rows, merge their results with those *carried* so far."""
-        here, rows = self.with_row_as(box, slice(None)), self.with_row_as(self.shape, self.count)
-        targets, chunk = [x.reshape(rows)[here] for x in results], replace(self, shape=shape_of(box))
-        if chunk.length == self.length:
-            host.run(chunk, chunk.readable(host, parts), targets)
+        """Do one box. Where that holds only parts of rows, their partial results are *carried* until the last."""
+        is_last = all(box[k].stop == self.shape[k] for k in self.axes)
+        if is_last and carried is None:
+            chunk = replace(self, shape=shape_of(box))
+            host.run(chunk, chunk.readable(host, parts), self._rows_in(results, box))
             return None
-        best = self.partial_result(host, parts, box)
-        best = best if carried is None else self.on_part(self.shape).merge(host, [carried, best])
-        if all(box[k].stop == self.shape[k] for k in self.axes):
-            for target, source in zip(targets, self.finish(host, best), strict=False):
+        partials = [*(carried or ()), self.partial_result(host, parts, box)]
+        n_bytes = len(partials) * sum([x.nbytes for x in partials[0]])
+        if is_last or (partials[1:] and n_bytes > min(_CARRIED_BYTES, host.max_bytes / 16)):
+            partials = [self.on_part(self.shape).merge(host, partials)]
+        if is_last:
+            for target, source in zip(self._rows_in(results, box), self.finish(host, partials[0]), strict=False):
                 target[...] = source
-        return best
+        return partials
+
+    def _rows_in(self, results: Arrays, box: Box) -> Arrays:
+        shape = self.with_row_as(self.shape, self.count)
+        return [x.reshape(shape)[self.with_row_as(box, slice(None))] for x in results]
 
     # Partial results: indices into the whole rows, and values, each with the axis `result_axis`
 
@@ -226,11 +233,11 @@ def _made(
     return cls(name, spec, shape, tuple(sorted(normalize_axis_tuple(axis, len(shape)))), *fields)
 
 
-def shifted(index: np.ndarray, offset: int) -> np.ndarray:
-    """Add *offset* to the indices in place. -1 stays."""
+def shifted(index: np.ndarray, offset: int, *, may_be_missing: bool = True) -> np.ndarray:
+    """Add *offset* to the indices in place. If some may be missing, -1 stays."""
     if offset:
         index += offset
-        if index.min() < offset:
+        if may_be_missing and index.min() < offset:
             index[index < offset] = -1
     return index
 

@@ -26,6 +26,7 @@ from argred.operations.topk import merge_best_k, merge_bytes, plan_best_k
 from argred.passes.creation import make_kernel
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import ArraySpec, Planner
+from argred.runtime.programs import machine_of
 from argred.schedules.blocking import block_size
 from argred.schedules.pairs import MANY_ROWS
 from argred.schedules.problem import Blocked
@@ -186,9 +187,9 @@ class Nearest(Operation):
             centers = blocks_for(backend, centers, self.key_dtype, on_device=on_device)
         if not on_device:
             points, centers = arrays = [np.asarray(points), np.asarray(on_host(centers))]
-            host = Host(backend, arrays)
-            if centers.ndim == 2 and points.size * self.k and (self.tile(host, arrays) or (0, 0))[1] == self.shape[1]:
-                centers = self._shuffle(host.machine).run(backend, centers, to_device=False)  # once for all chunks
+            tile = self.tile(Host(backend, arrays), arrays) if centers.ndim == 2 and points.size * self.k else None
+            if tile and tile[1] == self.shape[1]:  # each chunk has all centres, so shuffle them only once
+                centers = self._shuffle(machine_of(backend)).run(backend, centers, to_device=False)
         return super().run(backend, [points, centers], given)
 
     @property

@@ -136,9 +136,9 @@ class RowOperation(Operation):
         if len(self.axes) <= 1:
             return super().readable(host, arrays)
         joined = range(self.result_axis, self.result_axis + len(self.axes))
-        return [
-            np.moveaxis(dense_copy(np.moveaxis(x, self.axes, joined)), joined, self.axes)
-            if len(self._along_row([x])) > 1
-            else host.readable(x)
-            for x in (np.broadcast_to(x, self.shape) for x in arrays)
-        ]
+
+        def readable(x: np.ndarray) -> np.ndarray:
+            convert = dense_copy if len(self._along_row([x])) > 1 else host.readable
+            return np.moveaxis(convert(np.moveaxis(x, self.axes, joined)), joined, self.axes)
+
+        return [readable(np.broadcast_to(x, self.shape)) for x in arrays]

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from argred.inputs.description import Inputs
-from argred.inputs.host import Box, shape_of
+from argred.inputs.host import Box, copy_into, shape_of
 from argred.inputs.views import Shape, View, dense_strides
 from argred.operations.base import shifted
 from argred.operations.kernels import key_dtypes
@@ -46,8 +46,8 @@ class RunningBest(RowOperation):
 
     def limits(self, host: Host) -> ChunkLimits:
         size = max([dtype.itemsize for dtype in self.spec.dtypes])
-        # An element takes its place in the file, two copies, and its results once more.
-        return ChunkLimits(min(host.max_bytes / max(size, 8) / 2, host.budget / (4 * size + 8)))
+        # An element takes its place in the file, a copy, and at worst its results twice.
+        return ChunkLimits(min(host.max_bytes / max(size, 8) / 2, host.budget / (3 * size + 8)))
 
     def tile(self, host: Host, arrays: Arrays) -> Shape | None:
         """A box holds a run of consecutive places of each of its rows."""
@@ -62,17 +62,21 @@ class RunningBest(RowOperation):
         """After a row's first box, the best element so far stands in front, at the place just before the box."""
         chunk, axis = replace(self, shape=shape_of(box)), self.result_axis
         first = sum(part.start * step for part, step in zip(box, dense_strides(self.shape, self.axes), strict=True))
-        start = max(first - 1, 0)
-        targets = [x[self.with_row_as(box, slice(start, first + chunk.length))] for x in results]
-        joined = range(axis, axis + len(self.axes))
-        parts = [np.moveaxis(x, self.axes, joined).reshape(chunk.result_shape) for x in chunk.readable(host, parts)]
-        if first:
-            index, *best = (x.take([0], axis) for x in targets)
-            best += [((index < 0) == mask.hides).astype(mask.dtype) for mask in self.spec.masks]
-            parts = [np.concatenate(pair, axis) for pair in zip(best, parts, strict=True)]
-        host.run(replace(self, shape=parts[0].shape, axes=(axis,)), parts, targets)
-        if first:
-            np.copyto(shifted(targets[0], start), index, where=targets[0] == start)
+        targets = [x[self.with_row_as(box, slice(max(first - 1, 0), first + chunk.length))] for x in results]
+        if not first:
+            host.run(chunk, chunk.readable(host, parts), targets)
+            return
+        head, rest = ((*[slice(None)] * axis, place) for place in (slice(1), slice(1, None)))
+        index, *best = (x[head].copy() for x in targets)
+        best += [(index < 0) == mask.hides for mask in self.spec.masks]
+        inputs = [np.empty(targets[0].shape, dtype) for dtype in self.spec.input_dtypes]
+        for longer, part, element in zip(inputs, parts, best, strict=True):
+            moved = np.moveaxis(part, self.axes, range(axis, axis + len(self.axes)))
+            copy_into(longer[rest].reshape(moved.shape), moved)  # splitting an axis never copies
+            longer[head] = element
+        host.run(replace(self, shape=targets[0].shape, axes=(axis,)), inputs, targets)
+        shifted(targets[0], first - 1, may_be_missing=bool(self.spec.masks))
+        np.copyto(targets[0], index, where=targets[0] == first - 1)
 
     @classmethod
     def example(cls, name: str, inputs: Inputs, axis: int | None, k: int) -> Self:

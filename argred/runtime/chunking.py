@@ -14,7 +14,6 @@ import numpy as np
 from argred.backends.base import Backend, NoDoublesError
 from argred.inputs.budget import budget_for, drop_pages, report_progress
 from argred.inputs.host import (
-    PIECE_BYTES,
     Box,
     aligned_empty,
     boxes,
@@ -74,6 +73,7 @@ class ChunkLimits(NamedTuple):
     rows: float = inf
     merged_rows: float = inf  # rows, if the chunk holds only a part of each
     least_length: int = 1  # of such a part
+    copied_bytes: float = inf  # of an input that has to be copied
 
 
 class Host:
@@ -96,14 +96,16 @@ class Host:
         """*view* if a kernel can read it within the bounds, else a copy of its distinct elements."""
         if not self._needs_copy(view) and (view.flags.forc or span(view) <= max(self.max_bytes, view.nbytes)):
             return view
-        distinct = view[(..., *(slice(None if stride else 1) for stride in view.strides))]
+        if 0 not in view.strides:
+            return dense_copy(view, order)
+        distinct = view[tuple(slice(None if stride else 1) for stride in view.strides)]
         return np.broadcast_to(dense_copy(distinct, order), view.shape)
 
     def tile(self, arrays: Arrays, shape: Shape, axes: tuple[int, ...], limits: ChunkLimits) -> Shape | None:
         """A box for *arrays*, which broadcast to *shape*. It follows their strides, so it may cut rows in any way."""
         length, size = prod([shape[k] for k in axes]), limits.size
         for x in filter(self._needs_copy, arrays):
-            size = min(size, min(PIECE_BYTES, self.max_bytes / 2) / x.itemsize if x.size > 1 else inf)
+            size = min(size, min(limits.copied_bytes, self.max_bytes / 2) / x.itemsize if x.size > 1 else inf)
         if prod(shape) <= max(min(size, limits.rows * length), 1) and max(map(footprint, arrays)) <= self.max_bytes:
             return None
         views, kept = [np.broadcast_to(x, shape) for x in arrays], [k for k in range(len(shape)) if k not in axes]

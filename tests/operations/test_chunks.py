@@ -119,6 +119,14 @@ def test_copy_that_joins_axes_is_made_in_pieces(files, monkeypatch):
     assert max(sizes) <= 4 * MIB
 
 
+def test_axes_stay_joined_in_a_converted_copy():
+    """Axes 0 and 2 step through this view as one, and would not in a copy in C order."""
+    a = tricky("f4", (4, 5, 3)).astype(">f4").transpose(1, 0, 2)
+    rows = a.transpose(1, 0, 2).reshape(4, 15)
+    assert_same(argred.cummax(a, (0, 2), ties="last")[1].T, running_oracle(rows, "argmax", "last"))
+    assert_same(argred.topk(a, 4, (0, 2), ties="last")[1].T, sorted_oracle(rows, "argmax", "last")[:, :4])
+
+
 def test_checks_of_a_file_drop_its_pages_as_they_go(files, monkeypatch):
     sizes, drop_pages = [], host.drop_pages
 
