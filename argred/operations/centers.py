@@ -217,7 +217,7 @@ def blocks_for(backend: Backend, centers: Preshuffled, dtype: np.dtype, *, on_de
     block = block_size(machine_of(backend))
 
     def is_in_place(x: Any) -> bool:
-        if isinstance(backend, DeviceBackend) and on_device:
+        if on_device and isinstance(backend, DeviceBackend):
             return backend.holds(x)
         return isinstance(x, np.ndarray) and x.flags.c_contiguous and not x.ctypes.data % LINE_BYTES
 

@@ -200,14 +200,17 @@ class Nearest(Operation):
         """The limits of a chunk, whose size counts the pairs of a point and a centre."""
         d, k, size = self.dimensions, self.k, self.key_dtype.itemsize
         pair = (3 + d) * size / 20 * (3 if self.metric == "cosine" else 1) * (1 if self.wants_one else 4)
-        rows = host.max_bytes / max(16 * d, 32 * k * (k > 1))
+        rows = host.max_bytes / max(8 * d, 32 * k * (k > 1))
         return ChunkLimits(host.work / pair, rows, host.max_bytes / merge_bytes(k, size), 4 * k)
 
     def tile(self, host: Host, arrays: Arrays) -> Shape | None:
         """A chunk has all centres, unless they are too many for the memory or for the fewest points of a launch."""
         (n, m), limits = self.shape, self.limits(host)
-        size = max(self.key_dtype.itemsize, arrays[1].itemsize)
-        rows, length = min(n, limits.rows), min(m, host.max_bytes / (2 * self.dimensions * size))
+        room = host.max_bytes / (2 * self.dimensions)  # for a coordinate, which may be in a file and in a copy
+        rows = min(n, limits.rows, room / arrays[0].itemsize)
+        length = min(m, room / max(self.key_dtype.itemsize, arrays[1].itemsize))
+        if (rows, length) == (n, m) and n * (m + _ROW_PAIRS) <= limits.size:
+            return None
         if length < m or min(rows, _FEW_POINTS) * m > limits.size:
             rows = min(rows, limits.merged_rows)
             length = max(min(length, limits.size / min(rows, _ENOUGH_POINTS)), limits.least_length)

@@ -122,10 +122,11 @@ class BestOfSegments(Operation):
         first, last = first - (carried is not None), self.n_segments if stop == self.length else last
         for low in range(first, last, step):
             high = min(low + step, last)
-            bounds = offsets[low : high + 1].astype(INDEX).clip(start, stop)
-            origin, end = int(bounds[0]), int(bounds[-1])
+            origin, end = max(int(offsets[low]), start), min(int(offsets[high]), stop)
+            bounds = np.subtract(offsets[low : high + 1], origin, dtype=INDEX, casting="unsafe")
+            bounds[0], bounds[-1] = 0, end - origin  # the first and the last segment may reach out of the box
             chunk = replace(self, shape=(end - origin,), n_segments=high - low)
-            inputs = [*(x[origin - start : end - start] for x in elements), bounds - origin]
+            inputs = [*(x[origin - start : end - start] for x in elements), bounds]
             shifted(host.run(chunk, chunk.readable(host, inputs), [x[low:high] for x in results])[0], origin)
 
         def partial(segment: int) -> Arrays:
