@@ -1,4 +1,4 @@
-"""One record for each element type. No other module tells the types apart by name."""
+"""One record for each element type. Schedules, code generation and the rules all read their facts here."""
 
 from __future__ import annotations
 

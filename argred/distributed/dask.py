@@ -63,7 +63,8 @@ def _of_chunk(operation: Operation, floats: Sequence[float | None], box: Box, *c
     real = replace(
         operation, spec=checked_spec(name, spec.function, spec.ties, inputs.dtypes, spec.order, inputs.masks)
     )
-    return _found(real, *real.partial_result(Host(backend_for(), inputs.arrays), inputs.arrays, box))
+    host = Host(backend_for(), inputs.arrays)
+    return _found(real, *real.partial_result(host, inputs.arrays, box, prod(shape_of(box))))
 
 
 def _merge(given: list[_Found | None]) -> _Found | None:

@@ -121,7 +121,10 @@ def describe(caller: str, a: Any, order: Order | None = None, where: Any = None)
         return inputs
     where = _converted(caller, where, inputs.kind)
     _check_where(caller, where, inputs.shape)
-    where = on_host(where) if inputs.kind is HOST else where
+    if inputs.kind is HOST:
+        where = on_host(where)
+    elif isinstance(where, np.ndarray):  # one byte for each element is enough to upload
+        where = np.ma.filled(where, False).astype(bool)
     inputs = _with_mask(inputs, where, hides=False)
     return _with_mask(inputs, where.mask, hides=True) if has_masked(where) else inputs
 

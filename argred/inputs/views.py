@@ -28,7 +28,8 @@ class View(NamedTuple):
         dtype, shape, strides, offset = geometry
         if not dtype.isnative:
             raise DtypeError(f"a device cannot read dtype {dtype.str}. Swap the bytes before the upload.")
-        if any(step % dtype.itemsize for step in (offset, *strides)):
+        used = [step for step, length in zip(strides, shape, strict=True) if length > 1 and 0 not in shape]
+        if any(step % dtype.itemsize for step in (offset, *used)):
             raise ArgumentError(
                 f"a device array with offset {offset} and strides {strides} is not aligned for {dtype}."
             )

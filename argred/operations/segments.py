@@ -12,6 +12,7 @@ import numpy as np
 
 from argred.backends.base import Backend
 from argred.errors import ArgumentError, DtypeError
+from argred.inputs.budget import drop_pages
 from argred.inputs.description import Inputs, on_host
 from argred.inputs.host import Box, footprint, has_masked, pieces
 from argred.inputs.views import Shape, View
@@ -128,6 +129,7 @@ class BestOfSegments(Operation):
             chunk = replace(self, shape=(end - origin,), n_segments=high - low)
             inputs = [*(x[origin - start : end - start] for x in elements), bounds]
             shifted(host.run(chunk, chunk.readable(host, inputs), [x[low:high] for x in results])[0], origin)
+            drop_pages([offsets[low : high + 1]])
 
         def partial(segment: int) -> Arrays:
             index = results[0][[segment]]

@@ -134,10 +134,9 @@ class Host:
     def run_in_chunks(self, job: ChunkedJob, arrays: Arrays, results: Sequence[Any] = (), progress: int = 0) -> Arrays:
         """Run *job* on any arrays, and return its results. The reports of progress add up to *progress*."""
         results = list(results) or [aligned_empty(*spec) for spec in job.results]
-        if not results[0].size:
-            return results
-        if (tile := job.tile(self, arrays)) is None:
-            self.run(job, job.readable(self, arrays), results)
+        if not results[0].size or (tile := job.tile(self, arrays)) is None:
+            if results[0].size:
+                self.run(job, job.readable(self, arrays), results)
             drop_pages((*arrays, *results))
             report_progress(progress)
             return results

@@ -1,4 +1,4 @@
-"""The plan of a call: its launches and its scratch memory. Every kernel that argred launches goes through one.
+"""The plan of a call: its launches and its scratch memory. Every kernel of the array functions goes through one.
 
 Planning takes longer than launching, so a plan is made once for each job and each geometry of its arrays. A kernel
 takes bare pointers, so the plan also checks that each gets the dtype and the amount of memory that it addresses.

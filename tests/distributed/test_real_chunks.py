@@ -212,3 +212,10 @@ def test_masks_inside_a_list_beside_a_dask_array():
     assert_same(argred.argmin(a, where=[where]).compute(), 2)
     with pytest.raises(argred.ArgredError, match="centers has masked elements"):
         argred.nearest(a, [np.ma.masked_equal([5, 1, 3, 4], 1)])
+
+
+def test_chunks_that_run_in_this_thread_report_progress():
+    counts, a = [], np.arange(1000, dtype="f4")
+    with argred.streaming(progress=counts.append):
+        assert argred.argmin(da.from_array(a, 300)).compute(scheduler="sync") == 0
+    assert sum(counts) == a.size

@@ -13,6 +13,7 @@ from support import assert_same, running_oracle, segment_oracle, sorted_oracle, 
 
 import argred
 from argred.inputs import budget, host
+from argred.operations import segments
 
 MIB = 1 << 20
 SHAPE = (1500, 1400)  # 8 MiB
@@ -189,6 +190,24 @@ def test_wrong_offset_is_found_far_into_a_file(files, tmp_path):
     offsets[250_000] = 7
     with argred.streaming(MIB), pytest.raises(ValueError, match="from 249999 to 7, at entry 250000"):
         argred.segment_argmax(files.plain.ravel(), mapped(tmp_path / "offsets", offsets))
+
+
+def test_many_offsets_of_little_data_lose_their_pages_as_they_go(tmp_path, monkeypatch):
+    sizes, offsets = [], mapped(tmp_path / "offsets", np.arange(300_000) // 300)
+    monkeypatch.setattr(segments, "drop_pages", lambda views: sizes.extend(view.nbytes for view in views))
+    a = np.arange(999, dtype="f4")
+    with argred.streaming(MIB):
+        assert_same(argred.segment_argmax(a, offsets, ties="last"), np.where(np.diff(offsets), offsets[:-1], -1))
+    assert sum(sizes) >= offsets.nbytes
+    assert max(sizes) <= MIB
+
+
+def test_progress_adds_up_without_results_too():
+    counts, a = [], np.zeros(10, "f4")
+    with argred.streaming(progress=counts.append):
+        argred.topk(a, 0)
+        argred.segment_argmin(a, [0])
+    assert counts == [10, 10]
 
 
 def test_locked_pages_only_cost_time(files):

@@ -107,6 +107,16 @@ def test_arrays_as_users_have_them(name):
         assert_same(argred.argmin(a, axis), np.argmin(a, axis))
 
 
+@pytest.mark.parametrize("count", [0, 1])
+def test_field_of_so_few_packed_records_that_their_stride_is_never_taken(count):
+    a = field(ties(count, 1))[:, 0]
+    rows = np.zeros(count, [("x", "f4", 70), ("flag", "u1")])["x"]
+    rows[...] = ties(count, 70)
+    assert_same(argred.argmin(rows, 1), rows.argmin(1))
+    assert_same(argred.topk(rows, 1, largest=False)[1], rows.argmin(1)[:, None])
+    assert_same(argred.cummin(a)[1], [0] * count)
+
+
 def test_lists_scalars_and_empty_results():
     assert argred.argmax([False, True, True]) == 1
     result = argred.argmin(np.float32(3))
