@@ -26,7 +26,7 @@ from argred.schedules.family.segments import Segments
 from argred.schedules.table import Machine
 
 _SEGMENT_BYTES = 32  # for the copies of its offset
-_SEGMENT_WORK = 16  # besides that for its elements, which is half of their bytes
+_SEGMENT_WORK = 16  # besides that for its elements, each of which takes as much as it has bytes
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class BestOfSegments(Operation):
     def limits(self, host: Host) -> ChunkLimits:
         """The limits of a chunk. Their rows count the segments of one launch."""
         size = sum([dtype.itemsize for dtype in self.spec.input_dtypes])
-        most = min(host.max_bytes / 2, host.work / 4 if self.spec.order else 2 * host.work) / size
+        most = min(host.max_bytes / 2, host.work / (4 if self.spec.order else 1)) / size
         return ChunkLimits(most, min(host.max_bytes / _SEGMENT_BYTES, host.work / _SEGMENT_WORK))
 
     def tile(self, host: Host, arrays: Arrays) -> Shape | None:

@@ -73,10 +73,9 @@ def test_reductions_take_a_bounded_number_of_elements_at_once(shared, allow):
     allow(400_000)
     for axis in (None, 0, 1):
         assert_same(argred.argmin(a, axis), a.argmin(axis))
-    assert max(shared.read) <= 400_000
     found = argred.segment_argmax(a.ravel(), [0, 1000, a.size], ties="last")
     assert_same(found, [999 - a[0, ::-1].argmax(), a.size - 1 - a.ravel()[::-1].argmax()])
-    assert max(shared.read) <= 800_000  # an element of a segment counts as half of its bytes
+    assert max(shared.read) <= 400_000
     shared.read.clear()
     assert argred.argmin(np.broadcast_to(a[0], a.shape)) == a[0].argmin()
     assert len(shared.read) >= 10

@@ -165,4 +165,5 @@ def test_unwanted_values_all_fall_on_one_real_element(queue):
     (program,) = (p for p, functions in state_of(own).builds.values() if launch.function in functions)
     arguments = dict(zip(program.code.functions[0].arguments, launch.arguments, strict=True))
     assert program.code.functions[0].arguments.index("value") not in dict(launch.buffers)
+    assert isinstance(launch.function.untouched, cl.Buffer)
     assert (arguments["value_stride0"], arguments["index_stride0"]) == (0, 1)

@@ -133,6 +133,11 @@ def test_default_shapes_cover_every_class_of_the_table(kind):
     )
 
 
+def test_planted_answers_of_nearest(queue):
+    backend = OpenCLBackend(queue)
+    assert search.PlantedCall(backend, Workload("nearest", "float32", (37, 101, 3)).operation()).is_right(backend)
+
+
 def test_shapes_file(tmp_path, capsys):
     path = tmp_path / "shapes.csv"
     path.write_text(
