@@ -20,7 +20,7 @@ from loopy.symbolic import get_dependencies
 from loopy.target.c import CFamilyASTBuilder, DTypeRegistryWrapper, FunctionDeclarationWrapper
 
 from argred.compat.c_expressions import ExpressionFixes, Mixin, Subtractions, held_as, language_of, spelling_of
-from argred.compat.c_vectors import vector_statement
+from argred.compat.c_lanes import vector_statement
 from argred.compat.expressions import nodes
 
 MARK = "//instruction"

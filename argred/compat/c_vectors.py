@@ -16,40 +16,13 @@ import pymbolic.primitives as p
 from loopy.codegen import UnvectorizableError
 from loopy.expression import dtype_to_type_context
 from loopy.kernel.array import VectorArrayDimTag
-from loopy.kernel.data import UnrollTag
 from loopy.symbolic import get_dependencies
-from pytools import memoize_on_first_arg
 
 from argred.compat.c_expressions import Macro, held_as, in_parentheses, is_negation, negated, operands, spelling_of
 from argred.compat.expressions import Converted, Expr
 
 _INT = np.dtype(np.int32)
 _LITERAL_TYPES: dict[str, np.dtype] = {"i": _INT, "b": _INT, "f": np.dtype("f"), "d": np.dtype("d")}  # by context
-
-
-class LaneTag(UnrollTag):
-    """Marks an unrolled loop from 0 that holds only assignments. They become vector operations where they can."""
-
-
-def vector_statement(codegen_state: Any, insn: lp.Assignment) -> Any:
-    """The statement for all lanes at the first lane, an empty one at the others, or *None* if each needs its own."""
-    kernel = codegen_state.kernel
-    lane = next((name for name in insn.within_inames if kernel.iname_tags_of_type(name, LaneTag)), None)
-    if lane is None:
-        return None
-    if codegen_state.var_subst_map[lane] != 0:
-        return cgen.Collection([]) if insn.id in _vectorized(kernel) else None
-    try:
-        statement = _Vectorizer(codegen_state, insn, lane).statement()
-    except UnvectorizableError:
-        return None
-    _vectorized(kernel).add(insn.id)
-    return statement
-
-
-@memoize_on_first_arg
-def _vectorized(kernel: lp.LoopKernel) -> set[str]:
-    return set()
 
 
 def _require(condition: object) -> None:
@@ -65,7 +38,7 @@ class _Vector(NamedTuple):
     numbers: tuple[int, ...] = ()
 
 
-class _Vectorizer:
+class Vectorizer:
     def __init__(self, codegen_state: Any, insn: lp.Assignment, lane: str) -> None:
         self.state, self.kernel, self.insn, self.lane = codegen_state, codegen_state.kernel, insn, lane
         self.scalar = codegen_state.expression_to_code_mapper
@@ -198,7 +171,7 @@ class _Vectorizer:
 
     def call(self, function: Any, arguments: tuple[Expr, ...]) -> _Vector:
         if isinstance(function, Macro):
-            inside = _Vectorizer(function.state_inside(self.state), self.insn, self.lane)
+            inside = Vectorizer(function.state_inside(self.state), self.insn, self.lane)
             return inside.vector(function.applied_to(arguments), None)
         _require(function.name_in_target == "fabs")  # the other functions may round otherwise in a vector
         dtype = function.arg_id_to_dtype[0]

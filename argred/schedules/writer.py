@@ -10,7 +10,7 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.compat.c_vectors import LaneTag
+from argred.compat.c_lanes import LaneTag
 from argred.compat.domains import universe
 from argred.compat.expressions import declared_dtype
 from argred.compat.names import ResolvedFunction, flatten

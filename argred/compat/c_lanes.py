@@ -1,0 +1,38 @@
+"""Loops over the lanes of a vector: their tag, and the statement that stands for all of their iterations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cgen
+import loopy as lp
+from loopy.codegen import UnvectorizableError
+from loopy.kernel.data import UnrollTag
+from pytools import memoize_on_first_arg
+
+from argred.compat.c_vectors import Vectorizer
+
+
+class LaneTag(UnrollTag):
+    """Marks an unrolled loop from 0 that holds only assignments. They become vector operations where they can."""
+
+
+def vector_statement(codegen_state: Any, insn: lp.Assignment) -> Any:
+    """The statement for all lanes at the first lane, an empty one at the others, or *None* if each needs its own."""
+    kernel = codegen_state.kernel
+    lane = next((name for name in insn.within_inames if kernel.iname_tags_of_type(name, LaneTag)), None)
+    if lane is None:
+        return None
+    if codegen_state.var_subst_map[lane] != 0:
+        return cgen.Collection([]) if insn.id in _vectorized(kernel) else None
+    try:
+        statement = Vectorizer(codegen_state, insn, lane).statement()
+    except UnvectorizableError:
+        return None
+    _vectorized(kernel).add(insn.id)
+    return statement
+
+
+@memoize_on_first_arg
+def _vectorized(kernel: lp.LoopKernel) -> set[str]:
+    return set()
