@@ -56,7 +56,7 @@ def add_step(
 def _make_step(comparator: Comparator, dtypes: Candidate, target: Any, index_dtype: Any, kind: StepKind) -> Any:
     """The callable for :func:`add_step`. Equal targets may differ in *index_dtype*, so the cache needs it too."""
     verdict = kind == "beats"
-    names = partial(field_names, comparator.n_keys, len(dtypes.indices))
+    names = partial(field_names, comparator.n_keys, len(dtypes.indices), n_payloads=len(dtypes.payloads))
     best, new, out = (names(prefix).map(p.Variable) for prefix in ("best_", "new_", "out_"))
     passed = slice(-1 if verdict else None)
     inputs = [pair for one in (best, new) for pair in zip(one.fields[passed], dtypes.fields, strict=False)]

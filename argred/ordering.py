@@ -23,7 +23,7 @@ FUNCTIONS = ("argmin", "argmax", "nanargmin", "nanargmax")
 
 @dataclass(frozen=True)
 class Candidate:
-    """What is compared, its indices, and whether there is anything here at all.
+    """What is compared, its indices, whether there is anything here at all, and what is carried along.
 
     The fields are expressions, or their types, or their names.
     """
@@ -31,10 +31,12 @@ class Candidate:
     keys: tuple[Any, ...]
     indices: tuple[Any, ...]
     found: Any
+    payloads: tuple[Any, ...] = ()
 
     @classmethod
-    def of(cls, fields: Sequence[Any], n_keys: int) -> Candidate:
-        return cls(tuple(fields[:n_keys]), tuple(fields[n_keys:-1]), fields[-1])
+    def of(cls, fields: Sequence[Any], n_keys: int, n_payloads: int = 0) -> Candidate:
+        split = len(fields) - 1 - n_payloads
+        return cls(tuple(fields[:n_keys]), tuple(fields[n_keys:split]), fields[-1], tuple(fields[split:-1]))
 
     @property
     def value(self) -> Any:
@@ -43,11 +45,11 @@ class Candidate:
 
     @property
     def fields(self) -> tuple[Any, ...]:
-        return (*self.keys, *self.indices, self.found)
+        return (*self.keys, *self.indices, *self.payloads, self.found)
 
     def map(self, function: Callable[..., Any], *others: Candidate) -> Candidate:
         columns = zip(self.fields, *(other.fields for other in others), strict=True)
-        return Candidate.of([function(*column) for column in columns], len(self.keys))
+        return Candidate.of([function(*column) for column in columns], len(self.keys), len(self.payloads))
 
 
 @dataclass(frozen=True)
@@ -188,7 +190,7 @@ class Comparator:
         """The result for no candidate."""
         keys = tuple(dtype.type(0) if self.less else self.worst(dtype) for dtype in dtypes.keys)
         indices = tuple(t.type(np.iinfo(t).max) if t.kind == "u" else -1 for t in dtypes.indices)
-        return Candidate(keys, indices, np.False_)
+        return Candidate(keys, indices, np.False_, tuple(dtype.type(0) for dtype in dtypes.payloads))
 
 
 class Emitter(Protocol):

@@ -77,18 +77,19 @@ class ArgReduction:
         return self.comparator.nothing(self.numpy_dtypes(dtypes)).fields
 
 
-def field_names(n_keys: int, n_indices: int, prefix: str = "") -> Candidate:
+def field_names(n_keys: int, n_indices: int, prefix: str = "", n_payloads: int = 0) -> Candidate:
     """Names for the fields of a candidate, such as ``value``, ``index0``, ``index1`` and ``found``."""
 
     def numbered(name: str, count: int) -> tuple[str, ...]:
         return tuple(f"{prefix}{name}{k if count > 1 else ''}" for k in range(count))
 
-    return Candidate(numbered("value", n_keys), numbered("index", n_indices), f"{prefix}found")
+    keys, indices = numbered("value", n_keys), numbered("index", n_indices)
+    return Candidate(keys, indices, f"{prefix}found", numbered("payload", n_payloads))
 
 
 def declare(b: Builder, prefix: str, dtypes: Candidate, shape: tuple[Expr, ...] = (), **options: Any) -> Candidate:
     """New temporaries for the fields of a candidate."""
-    names = field_names(len(dtypes.keys), len(dtypes.indices), f"{prefix}_")
+    names = field_names(len(dtypes.keys), len(dtypes.indices), f"{prefix}_", len(dtypes.payloads))
     return names.map(lambda name, dtype: b.temporary(name, dtype, shape, **options), dtypes)
 
 
