@@ -7,11 +7,22 @@ from typing import Any
 import loopy as lp
 import pymbolic.primitives as p
 
+from argred.compat import domains
 from argred.compat.callees import BoundCall
-from argred.compat.names import ResolvedFunction, SubArrayRef, flatten
+from argred.compat.names import HardwareConcurrentTag, ResolvedFunction, SubArrayRef, flatten, get_kw_pos_association
 from argred.errors import instruction_error
 from argred.ir.builder import AUXILIARY, Builder, Instruction
-from argred.ir.expressions import Expr, dependencies, expressions_of, nodes, slope, substitute, transform_instructions
+from argred.ir.expressions import (
+    Expr,
+    all_of,
+    choose,
+    dependencies,
+    expressions_of,
+    nodes,
+    slope,
+    substitute,
+    transform_instructions,
+)
 from argred.ir.ranges import Range, are_equal, plain_range
 
 
@@ -133,3 +144,128 @@ def _swept_range(kernel: lp.LoopKernel, insn: Instruction, iname: str) -> Range:
         cure = "Sweep from a fixed start over a fixed length, and shift the subscript"
         raise instruction_error(insn.id, problem, cure)
     return span
+
+
+def is_plain(callee: lp.LoopKernel) -> bool:
+    """Is *callee* only loops and assignments, which mean the same wherever they stand?"""
+    if callee.state >= lp.KernelState.PREPROCESSED:
+        return False
+    if any(iname.tags_of_type(HardwareConcurrentTag) for iname in callee.inames.values()):
+        return False
+    for tv in callee.temporary_variables.values():
+        if tv.base_storage or not (tv.read_only or tv.address_space in (lp.auto, lp.AddressSpace.PRIVATE)):
+            return False
+    return all(map(_is_plain_instruction, callee.instructions))
+
+
+def _is_plain_instruction(insn: Instruction) -> bool:
+    is_ordered = insn.groups or insn.conflicts_with_groups or getattr(insn, "atomicity", ())
+    return isinstance(insn, lp.MultiAssignmentBase | lp.NoOpInstruction) and not is_ordered
+
+
+def fit_for_inlining(
+    kernel: lp.LoopKernel, insn: Instruction, callee: lp.LoopKernel
+) -> tuple[lp.LoopKernel, lp.LoopKernel] | None:
+    """A caller and its callee from ``loopy.merge``, with what loopy's passing of arguments does written out.
+
+    Gives *None* if the arguments of the call *insn* are not simply other names for the caller's variables.
+    """
+    passed = insn.arg_id_to_arg()
+    positions, names = get_kw_pos_association(callee)
+    if passed.keys() != names.keys() or not _is_plain_instruction(insn):
+        return None
+    given = {arg.name: passed[positions[arg.name]] for arg in callee.args}
+    if not all(_is_same_slice(kernel, given[name], passed[position]) for position, name in names.items()):
+        return None
+    callee = _indexed_as(callee, given)
+    if callee is None:
+        return None
+    # A temporary of the callee's is one work-item's, whatever its subscripts come to hold.
+    temporaries = {
+        name: tv.copy(address_space=lp.AddressSpace.PRIVATE) if tv.address_space is lp.auto else tv
+        for name, tv in callee.temporary_variables.items()
+    }
+    kernel = _with_result_types(kernel, callee, given)
+    # The types that a call passes take the place of those that the callee declares.
+    callee = callee.copy(args=[arg.copy(dtype=None) for arg in callee.args], temporary_variables=temporaries)
+    return _with_values_named(kernel, insn, callee), callee
+
+
+def _is_same_slice(kernel: lp.LoopKernel, a: Expr, b: Expr) -> bool:
+    """Are these the same elements? An array that is updated in place stands on both sides of a call."""
+    if a == b:
+        return True
+    if not (isinstance(a, SubArrayRef) and isinstance(b, SubArrayRef)) or len(a.swept_inames) != len(b.swept_inames):
+        return False
+    pairs = list(zip(a.swept_inames, b.swept_inames, strict=True))
+    starts_agree = all(domains.first_value(kernel, x.name) == domains.first_value(kernel, y.name) for x, y in pairs)
+    return starts_agree and substitute(a.subscript, {x.name: y for x, y in pairs}) == b.subscript
+
+
+def _indexed_as(callee: lp.LoopKernel, given: dict[str, Expr]) -> Any:
+    """*callee* with one index for each axis of the slices that it is *given*, or *None* if that cannot be had."""
+    ranks = {name: len(ref.swept_inames) for name, ref in given.items() if isinstance(ref, SubArrayRef)}
+    if any(isinstance(arg, lp.ValueArg) == (arg.name in ranks) for arg in callee.args):
+        return None
+    # loopy passes one element as an array of length 1.
+    callee = _as_scalars(
+        callee, {name for name, rank in ranks.items() if not rank and callee.arg_dict[name].shape == (1,)}
+    )
+    everything = expressions_of(*callee.instructions)
+    for name, rank in ranks.items():
+        subscripts = [node for node in nodes(everything, p.Subscript) if node.aggregate.name == name]
+        is_whole = sum(node.name == name for node in nodes(everything, p.Variable)) > len(subscripts)
+        is_scalar = callee.arg_dict[name].shape in [(), (1,)]
+        if any(len(node.index_tuple) != rank for node in subscripts) or (is_whole and (rank or not is_scalar)):
+            return None
+    return callee
+
+
+def _with_result_types(kernel: lp.LoopKernel, callee: lp.LoopKernel, given: dict[str, Expr]) -> lp.LoopKernel:
+    """Give the untyped variables that a call writes the types that the callee declares for them."""
+    dtypes = {given[arg.name].subscript.aggregate.name: arg.dtype for arg in callee.args if arg.is_output}
+
+    def typed(variable: Any) -> Any:
+        is_result = variable.dtype is None and not getattr(variable, "is_input", False)
+        is_result = is_result and len(kernel.writer_map().get(variable.name, ())) == 1
+        return variable.copy(dtype=dtypes.get(variable.name)) if is_result else variable
+
+    temporaries = {name: typed(tv) for name, tv in kernel.temporary_variables.items()}
+    return kernel.copy(args=list(map(typed, kernel.args)), temporary_variables=temporaries)
+
+
+def _with_values_named(kernel: lp.LoopKernel, insn: Instruction, callee: lp.LoopKernel) -> lp.LoopKernel:
+    """Assign to temporaries the sizes that no domain can hold, and values whose type would depend on their place."""
+    _, names = get_kw_pos_association(callee)
+    scalars = {arg.name for arg in kernel.args if isinstance(arg, lp.ValueArg)} | kernel.all_inames()
+    scalars |= kernel.all_params() - set(insn.assignee_var_names())
+    b = Builder(kernel, replacing=insn)
+    parameters = list(insn.expression.parameters)
+    for position, value in enumerate(parameters):
+        if isinstance(value, SubArrayRef):
+            continue
+        if dependencies(value) <= scalars and domains.interval("@", value) is not None:
+            continue
+        if names[position] in callee.all_params():
+            # The loop's bound is read even where the call's predicates are false.
+            parameters[position] = b.temporary(names[position], b.index_dtype)
+            size = choose(all_of(*sorted(insn.predicates, key=str)), value, 0)
+            b.assign(parameters[position], size, predicates=frozenset())
+        elif not isinstance(value, p.Variable):
+            parameters[position] = b.temporary(names[position], None)
+            b.assign(parameters[position], value)
+    if not b.instructions:
+        return kernel
+    b.emit(lp.CallInstruction, insn.assignees, insn.expression.function(*parameters))
+    return b.finish()
+
+
+def with_settings_of(kernel: lp.LoopKernel, callee: lp.LoopKernel) -> lp.LoopKernel:
+    """*kernel* with what the instructions that it has taken from *callee* rely on."""
+    fields = ("preambles", "preamble_generators", "symbol_manglers")
+    joined: dict[str, Any] = {f: tuple(dict.fromkeys([*getattr(kernel, f), *getattr(callee, f)])) for f in fields}
+    # The callee's assumptions hold only where it is called. Without them, its subscripts may seem out of bounds.
+    is_unchecked = callee.options.enforce_array_accesses_within_bounds == "no_check"
+    if is_unchecked or domains.constrained_parameters(callee.assumptions):
+        joined["options"] = kernel.options.copy(enforce_array_accesses_within_bounds="no_check")
+    return kernel.copy(**joined)

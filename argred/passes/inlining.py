@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import loopy as lp
 import pymbolic.primitives as p
 from constantdict import constantdict
 from pytools import UniqueNameGenerator
+from pytools.graph import compute_topological_order, contains_cycle
 
 from argred.callables import as_kernel_call
 from argred.compat import domains
@@ -19,12 +20,14 @@ from argred.compat.names import (
     MakeTupleCallable,
     ResolvedFunction,
     SubArrayRef,
+    apply_single_writer_dependency_heuristic,
     filter_reachable_callables,
     get_kw_pos_association,
     resolve_callables,
 )
 from argred.errors import ArgredError, instruction_error
 from argred.ir.builder import Builder, Fragment, Instruction
+from argred.ir.calls import fit_for_inlining, is_plain, with_settings_of
 from argred.ir.expressions import Expr, dependencies, substitute, transform, transform_instructions
 from argred.keys.calls import with_keys_written_out
 from argred.passes.creation import rewrite
@@ -54,6 +57,56 @@ def to_step_form(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
         check_parts_are_together(kernel)
     # By way of a callee, each reduction gets domains and temporaries of its own.
     return _inline_all(outline_now(t_unit), lambda clbl: isinstance(clbl, Callee))
+
+
+def to_plain_instructions(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+    """Like :func:`to_step_form`, but the kernels from ``loopy.merge`` are inlined too: no schedule can see into a call.
+
+    Before::
+
+        []: ix[i] = row_min([k]: a[i, k])
+
+    After::
+
+        ix[i] = argmin(j, a[i, j], j)
+
+    A callee stays where it says itself how it is to run, or where its arrays are no plain views of the caller's.
+    """
+    t_unit = to_step_form(t_unit)
+    if not t_unit.entrypoints:
+        return t_unit
+    kernels = {kernel.name: kernel for kernel in kernels_of(t_unit)}
+    calls = {name: _kernel_calls(kernel, kernels) for name, kernel in kernels.items()}
+    graph = {name: set(callees.values()) for name, callees in calls.items()}
+    if contains_cycle(graph):
+        raise ArgredError("the kernels of this unit call each other in a circle. Write the recursion as a loop.")
+    for name in reversed(compute_topological_order(graph)):
+        for insn_id, callee in calls[name].items():
+            if not _kernel_calls(kernels[callee], kernels):
+                kernels[name] = _inline_merged(kernels[name], insn_id, kernels[callee])
+    table = dict(t_unit.callables_table)
+    for name in t_unit.entrypoints:
+        table[name] = table[name].copy(subkernel=kernels[name])
+    return filter_reachable_callables(t_unit.copy(callables_table=constantdict(table)))
+
+
+def _kernel_calls(kernel: lp.LoopKernel, names: Collection[str]) -> dict[str, str]:
+    """For each instruction that calls one of the kernels *names*, which one."""
+    calls = (i for i in kernel.instructions if isinstance(i, lp.CallInstruction) and isinstance(i.expression, p.Call))
+    return {str(i.id): i.expression.function.name for i in calls if i.expression.function.name in names}
+
+
+def _inline_merged(kernel: lp.LoopKernel, insn_id: str, callee: lp.LoopKernel) -> lp.LoopKernel:
+    """*kernel* with *callee* in the place of the call *insn_id*, or as it is if the call has to stay."""
+    if not is_plain(callee) or callee.index_dtype.itemsize > kernel.index_dtype.itemsize:
+        return kernel
+    # loopy would add these dependencies later, when it is no longer clear which instruction is a variable's one writer.
+    caller, callee = (apply_single_writer_dependency_heuristic(lp.expand_subst(k), False) for k in (kernel, callee))
+    fitted = fit_for_inlining(caller, caller.id_to_insn[insn_id], callee)
+    if fitted is None:
+        return kernel
+    caller, callee = fitted
+    return with_settings_of(inline_call(caller, caller.id_to_insn[insn_id], callee), callee)
 
 
 def _inline_all(t_unit: lp.TranslationUnit, wanted: Callable[[Any], bool]) -> lp.TranslationUnit:

@@ -13,7 +13,7 @@ from argred.compat.callees import named_by_types
 from argred.compat.deferred import AwaitingTypes, lacks_types
 from argred.errors import ArgredError
 from argred.passes.creation import check_unit, rewrite, uses_argred
-from argred.passes.inlining import to_step_form
+from argred.passes.inlining import to_plain_instructions
 from argred.passes.lowering import once_types_are_known
 from argred.schedules.assembly import GridArguments, apply_schedule
 from argred.schedules.table import Machine
@@ -42,7 +42,7 @@ def parallelize(
     t_unit = rewrite(t_unit, outline=False)
     if not uses_argred(t_unit):
         return t_unit
-    t_unit = lp.expand_subst(to_step_form(t_unit))
+    t_unit = lp.expand_subst(to_plain_instructions(t_unit))
     for name in sorted(t_unit.entrypoints):
         kernel = t_unit[name]
         if not site_ids(kernel):
