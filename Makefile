@@ -27,6 +27,7 @@ docs: $(VENV)/.test
 
 bench: $(VENV)/.bench
 	@$(OPENCL)
+	$(MEASURE) benchmarks/kernels.py --out build/bench $(BENCH)
 	$(MEASURE) benchmarks/arrays.py --out build/bench $(BENCH)
 	$(MEASURE) benchmarks/nearest.py --out build/bench $(BENCH)
 	$(MEASURE) benchmarks/family.py --out build/bench $(BENCH)

@@ -60,7 +60,7 @@ class Library:
 class Bench:
     """On a CPU the arrays are NumPy's. On a GPU they stay on the device, and results come from a pool."""
 
-    def __init__(self, gpu):
+    def __init__(self, gpu, with_peers=True):
         self.gpu, self.kind = gpu, "gpu" if gpu else "cpu"
         gpus = [d for d in all_devices().values() if d.type & cl.device_type.GPU]
         self.queue = (open_device(gpus[0]) if gpus else "there is no GPU") if gpu else default_queue()
@@ -73,7 +73,12 @@ class Bench:
         if gpu:
             self.ours.upload = lambda a: cl.array.to_device(self.queue, a, allocator=self.pool)
             self.ours.wait, self.ours.download = lambda r: self.queue.finish(), lambda r: r.get()
-        self.peers = list(self._gpu_peers() if gpu else self._cpu_peers())
+        # A kernel's executor takes device arrays and does not wait, on a CPU too.
+        self.kernels = Library("argred", lp, self._shared, lambda r: self.queue.finish(), lambda r: r.get())
+        self.peers = list(self._gpu_peers() if gpu else self._cpu_peers()) if with_peers else []
+
+    def _shared(self, a):
+        return self.wrap(self.ours.upload(a), cl.mem_flags.READ_WRITE)
 
     def _cpu_peers(self):
         yield Library("NumPy", np, lambda a: a, lambda r: r, np.asarray)
@@ -106,18 +111,18 @@ class Bench:
         buffer = cl.Buffer(self.queue.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=a)
         return cl.array.Array(self.queue, a.shape, a.dtype, data=buffer)
 
-    def measure(self, library, call, budget=0.4):
+    def measure(self, library, call, budget=0.4, fetch=True):
         """The time of *call* from launch to finish, and its result on the host."""
-        result = library.download(call())
+        result = library.download(call()) if fetch else None
         return self.scale * median_seconds(lambda: library.wait(call()), budget), result
 
-    def compare(self, contenders, budget=0.2):
+    def compare(self, contenders, budget=0.2, fetch=True):
         """Times and results by name. The contenders take turns, so that a change of load hits all of them."""
         times, results = {name: [] for name, _, _ in contenders}, {}
         for turn in range(5):
             for name, library, call in contenders:
                 if turn == 0 or times[name][0] < self.scale * (0.02 if self.gpu else 0.4):  # a slow one gets one turn
-                    time, results[name] = self.measure(library, call, budget)
+                    time, results[name] = self.measure(library, call, budget, fetch)
                     times[name].append(time)
         return {name: statistics.median(values) for name, values in times.items()}, results
 
