@@ -19,9 +19,11 @@ from loopy.schedule import CallKernel
 from loopy.symbolic import get_dependencies
 from loopy.target.c import CFamilyASTBuilder, DTypeRegistryWrapper, FunctionDeclarationWrapper
 
+from argred.compat.c_bodies import statements_of_function
 from argred.compat.c_expressions import ExpressionFixes, Mixin, Subtractions, held_as, language_of, spelling_of
 from argred.compat.c_lanes import vector_statement
 from argred.compat.expressions import nodes
+from argred.compat.scheduled import ScheduledKernel
 
 MARK = "//instruction"
 
@@ -115,6 +117,17 @@ class DeviceCode(Mixin):
             return self.get_array_arg_declarator(temp_var, is_written)
         return super().get_temporary_arg_decl(temp_var, is_written)
 
+    def get_temporary_decls(self, codegen_state: Any, schedule_index: int) -> Any:
+        """The declarations, and for a scheduled kernel the whole body, for which loopy has no hook of its own."""
+        declarations = super().get_temporary_decls(codegen_state, schedule_index)
+        is_scheduled = isinstance(codegen_state.kernel, ScheduledKernel)
+        body = statements_of_function(codegen_state, schedule_index) if is_scheduled else None
+        if body is None:
+            return declarations
+        # loopy made this state for this one function, and next writes the items up to that index: now none.
+        object.__setattr__(codegen_state, "schedule_index_end", schedule_index)
+        return [*declarations, *body]
+
     def get_temporary_var_declarator(self, codegen_state: Any, temp_var: Any) -> Any:
         return _defining(temp_var.name, super().get_temporary_var_declarator(codegen_state, temp_var))
 
@@ -162,6 +175,8 @@ class DeviceCode(Mixin):
     def get_function_definition(
         self, codegen_state: Any, codegen_result: Any, schedule_index: int, function_decl: Any, function_body: Any
     ) -> Any:
+        is_written = codegen_state.schedule_index_end == schedule_index
+        assert not (is_written and codegen_result.implemented_domains), "loopy has written the body a second time"
         body = function_body if _has_own_c(codegen_state.kernel) else _pruned(function_body, _live_names(function_body))
         return super().get_function_definition(codegen_state, codegen_result, schedule_index, function_decl, body)
 

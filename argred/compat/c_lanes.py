@@ -24,13 +24,19 @@ def vector_statement(codegen_state: Any, insn: lp.Assignment) -> Any:
     if lane is None:
         return None
     if codegen_state.var_subst_map[lane] != 0:
-        return cgen.Collection([]) if insn.id in _vectorized(kernel) else None
+        return cgen.Collection([]) if is_vectorized(kernel, insn) else None
     try:
         statement = Vectorizer(codegen_state, insn, lane).statement()
     except UnvectorizableError:
+        _vectorized(kernel).discard(insn.id)  # an unrolled loop around it brings the statement here again
         return None
     _vectorized(kernel).add(insn.id)
     return statement
+
+
+def is_vectorized(kernel: lp.LoopKernel, insn: Any) -> bool:
+    """Has the first lane of this statement been written as the statement for all lanes?"""
+    return insn.id in _vectorized(kernel)
 
 
 @memoize_on_first_arg

@@ -14,6 +14,7 @@ from argred.compat.c_lanes import LaneTag
 from argred.compat.domains import universe
 from argred.compat.expressions import declared_dtype
 from argred.compat.names import ResolvedFunction, flatten
+from argred.compat.scheduled import as_scheduled
 from argred.ir.builder import Builder, Instruction
 from argred.ir.expressions import Expr, dependencies, less, maximum, minimum, substitute
 from argred.ir.ranges import Range
@@ -142,6 +143,9 @@ class Writer(Builder):
         if width == 1:
             return self.temporary(name, dtype, shape, **options)
         return self.temporary(name, dtype, (*shape, width), dim_tags=",".join([*"c" * len(shape), "vec"]), **options)
+
+    def finish(self, dropping: Collection[str] = ()) -> lp.LoopKernel:
+        return as_scheduled(super().finish(dropping))
 
     def replace_body(self, private: Collection[str]) -> lp.LoopKernel:
         """The kernel with the new statements in the place of all of its own, and of their temporaries *private*."""
