@@ -1,4 +1,4 @@
-"""Reduce a photograph to 64 colours by k-means, with the assignment step as a loopy kernel.
+"""Reduce a photograph to 64 colours by k-means, with a whole iteration as one loopy unit.
 
 The photograph ships with scikit-learn: "china.jpg" by danielbuechele
 (https://www.flickr.com/photos/danielbuechele/), under the licence CC BY 2.0.
@@ -12,13 +12,34 @@ import loopy as lp
 import numpy as np
 from PIL import Image, ImageDraw
 from pyopencl.array import to_device
+from pyopencl.tools import ImmediateAllocator, MemoryPool
 from sklearn.datasets import load_sample_image
 
 import argred
 
 COLOURS, ROUNDS = 64, 12
-DOMAIN = "{[i,j,k]: 0<=i<n and 0<=j<m and 0<=k<3}"
-ASSIGN = "distance[i], label[i] = argmin(j, sum(k, (pixel[i,k] - centre[j,k])**2), j)"
+DOMAINS = [
+    "{[i,j,c]: 0<=i<n and 0<=j<m and 0<=c<3}",
+    "{[h,g]: 0<=h<m and 0<=g<3}",
+    "{[p,f]: 0<=p<n and 0<=f<3}",
+    "{[k,e]: 0<=k<m and 0<=e<3}",
+]
+ITERATION = """
+distance[i], label[i] = argmin(j, sum(c, (pixel[i,c] - centre[j,c])**2), j)  {id=assign}
+count[h] = 0  {id=clear_count}
+total[h,g] = 0  {id=clear_total}
+count[label[p]] = count[label[p]] + 1  {id=add_count, dep=assign:clear_count}
+total[label[p],f] = total[label[p],f] + pixel[p,f]  {id=add_total, dep=assign:clear_total}
+moved[k,e] = total[k,e] / count[k] if count[k] > 0 else centre[k,e]  {dep=add_count:add_total}
+"""
+ARGUMENTS = [
+    lp.GlobalArg("pixel", np.float32, shape="n,3"),
+    lp.GlobalArg("centre", np.float32, shape="m,3"),
+    lp.GlobalArg("label", np.int32, shape="n", is_input=False),
+    lp.GlobalArg("count", np.int32, shape="m", is_input=False),
+    lp.GlobalArg("total", np.float32, shape="m,3", is_input=False),
+    ...,
+]
 CREDIT = "Photograph: danielbuechele, CC BY 2.0"
 
 
@@ -40,6 +61,25 @@ def numpy_distances(pixels, centres):
     return sum((pixels[:, k, None] - centres[:, k]) ** 2 for k in range(3))
 
 
+def numpy_centres(pixels, labels, centres):
+    counts = np.bincount(labels, minlength=COLOURS)[:, None]
+    totals = np.stack([np.bincount(labels, channel, COLOURS) for channel in pixels.T], axis=1)
+    return np.where(counts, totals / np.maximum(counts, 1), centres)
+
+
+def check(pixels, centres, labels, moved):
+    distances = numpy_distances(pixels, centres)
+    if not np.allclose(distances[np.arange(len(pixels)), labels], distances.min(1), rtol=1e-5, atol=0):
+        raise SystemExit("Some pixels did not get their nearest colour.")
+    if not np.allclose(moved, numpy_centres(pixels, labels, centres), rtol=1e-5, atol=0):
+        raise SystemExit("Some colours are not the mean of their pixels.")
+    differing = np.count_nonzero(labels != distances.argmin(1))
+    return (
+        f"All {len(pixels):,} labels match NumPy's ({differing} differ, by rounding in the distances), "
+        f"and so do the {COLOURS} new colours."
+    )
+
+
 def main(picture):
     queue = argred.default_queue()
     if queue is None:
@@ -47,46 +87,40 @@ def main(picture):
     photo = load_sample_image("china.jpg")
     pixels = photo.reshape(-1, 3).astype(np.float32)
 
-    stock = lp.add_dtypes(
-        lp.make_kernel(DOMAIN, ASSIGN, name="assign", lang_version=(2018, 2)), {"pixel,centre": np.float32}
-    )
+    stock = lp.make_kernel(DOMAINS, ITERATION, ARGUMENTS, name="iterate", lang_version=(2018, 2))
     rewritten = argred.rewrite(stock)
     tuned = argred.parallelize(rewritten, queue.device, sizes={"n": len(pixels), "m": COLOURS})
-    show("The kernel", f"{DOMAIN}\n{ASSIGN}")
+    show("The kernel", "\n".join([*DOMAINS, ITERATION.rstrip()]))
     show(
         "Rewritten",
-        "\n".join(f"{', '.join(map(str, i.assignees))} = {i.expression}" for i in rewritten["assign"].instructions),
+        "\n".join(f"{', '.join(map(str, i.assignees))} = {i.expression}" for i in rewritten["iterate"].instructions),
     )
     show("Its OpenCL, before parallelize", argred.generate_code(rewritten))
 
-    on_device = to_device(queue, pixels)
+    on_device, pool = to_device(queue, pixels), MemoryPool(ImmediateAllocator(queue))
 
-    def assigner(t_unit):
+    def runner(t_unit):
         executor = lp.set_options(t_unit, return_dict=True).executor(queue.context)
-        return lambda centres: executor(queue, pixel=on_device, centre=to_device(queue, centres))[1]["label"].get()
+        return lambda centres: executor(queue, pixel=on_device, centre=centres, allocator=pool)[1]
 
-    assign, assign_with_stock = assigner(tuned), assigner(stock)
-    centres = pixels[np.random.default_rng(0).choice(len(pixels), COLOURS, replace=False)]
+    # The centres stay on the device from round to round.
+    iterate, iterate_with_stock = runner(tuned), runner(stock)
+    centres = to_device(queue, pixels[np.random.default_rng(0).choice(len(pixels), COLOURS, replace=False)])
     for _ in range(ROUNDS):
-        labels = assign(centres)
-        counts = np.bincount(labels, minlength=COLOURS)[:, None]
-        totals = np.stack([np.bincount(labels, channel, COLOURS) for channel in pixels.T], axis=1)
-        centres = np.where(counts, totals / np.maximum(counts, 1), centres).astype(np.float32)
+        centres = iterate(centres)["moved"]
 
-    labels, distances = assign(centres), numpy_distances(pixels, centres)
-    if not np.allclose(distances[np.arange(len(pixels)), labels], distances.min(1), rtol=1e-5, atol=0):
-        raise SystemExit("Some pixels did not get their nearest colour.")
-    differing = np.count_nonzero(labels != distances.argmin(1))
-    show("Check", f"All {len(pixels):,} labels match NumPy's ({differing} differ, by rounding in the distances).")
+    last = iterate(centres)
+    before, labels, palette = centres.get(), last["label"].get(), last["moved"].get()
+    show("Check", check(pixels, before, labels, palette))
 
     times = {
-        "argred": milliseconds(lambda: assign(centres)),
-        "stock loopy": milliseconds(lambda: assign_with_stock(centres)),
-        "NumPy": milliseconds(lambda: numpy_distances(pixels, centres).argmin(1)),
+        "argred": milliseconds(lambda: iterate(centres)["moved"].get()),
+        "stock loopy": milliseconds(lambda: iterate_with_stock(centres)["moved"].get()),
+        "NumPy": milliseconds(lambda: numpy_centres(pixels, numpy_distances(pixels, before).argmin(1), before)),
     }
-    show(f"One assignment step on {queue.device.name}", "\n".join(f"{name:12}{t:8.1f} ms" for name, t in times.items()))
+    show(f"One iteration on {queue.device.name}", "\n".join(f"{name:12}{t:8.1f} ms" for name, t in times.items()))
 
-    reduced = centres[labels].round().astype(np.uint8).reshape(photo.shape)
+    reduced = palette[labels].round().astype(np.uint8).reshape(photo.shape)
     image = Image.fromarray(np.pad(np.hstack([photo, reduced]), [(0, 20), (0, 0), (0, 0)]))
     for x, caption in [(0, f"Before. {CREDIT}"), (photo.shape[1], f"After: {COLOURS} colours")]:
         ImageDraw.Draw(image).text((x + 6, photo.shape[0] + 4), caption)

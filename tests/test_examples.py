@@ -17,6 +17,7 @@ from support import output_of
         ("sampling", "match a stable sort"),
         ("classifier", "match the serial loop"),
         ("max_pool", "all 64 indices match NumPy's"),
+        ("farthest_points", "all 32 picks match NumPy's"),
     ],
 )
 @pytest.mark.only_where(holds=lambda name, **_: name not in ("digits", "orderings", "lu", "viterbi"))
@@ -26,7 +27,7 @@ def test_example(name, line):
 
 def test_demo(tmp_path):
     output = output_of("examples/palette.py", tmp_path / "palette.png")
-    for text in ["argred_argmin(", "__kernel", "labels match NumPy's", "stock loopy", "danielbuechele"]:
+    for text in ["argred_argmin(", "__kernel", "labels match NumPy's", "new colours", "stock loopy", "danielbuechele"]:
         assert text in output
     before, after = np.hsplit(np.asarray(Image.open(tmp_path / "palette.png"))[:-20].astype(int), 2)
     assert len(np.unique(after.reshape(-1, 3), axis=0)) <= 64
