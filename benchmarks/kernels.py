@@ -40,6 +40,8 @@ def peer_module(options):
 
 
 def describe(options):
+    if options.gpu and not options.no_peers and peer_module(options).DEVICE != "cuda":
+        raise SystemExit("PyTorch sees no GPU. Install a build for CUDA, or pass --no-peers.")
     return open_bench(options.gpu).describe() + ("no peers" if options.no_peers else peer_module(options).VERSION)
 
 
@@ -161,7 +163,8 @@ def parse_options():
         parser.error("--prepare and --scale take positive numbers")
     package = "torch" if options.gpu else "numba"
     if not options.no_peers and not importlib.util.find_spec(package):
-        parser.error(f"the peers need {package}. Install it, or pass --no-peers")
+        print(f"The peers need {package}. Without it, argred is timed alone and nothing is checked.")
+        options.no_peers = True
     return options
 
 

@@ -14,7 +14,7 @@ torch.set_float32_matmul_precision("highest")
 torch._inductor.config.autotune_local_cache = False
 torch._inductor.config.compile_threads = 1
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-VERSION = f"PyTorch {torch.__version__} on {DEVICE}"
+VERSION = f"PyTorch {torch.__version__}"
 FORMS = defaultdict(list)
 
 
