@@ -95,7 +95,9 @@ class Callee(WithFields, lp.ScalarCallable):
     def with_descrs(self, arg_id_to_descr: Any, clbl_inf_ctx: Any) -> Any:
         check_bindings(clbl_inf_ctx.callables)
         unit = resolve_callables(self._unit(target_in(clbl_inf_ctx)))
-        if self.arg_id_to_dtype is not None:
+        # The inliner and pytato ask for the shapes earlier. The reductions then stay, so that a schedule can find them.
+        is_due = any(kernel.state >= lp.KernelState.PREPROCESSED for kernel in _kernels_in(clbl_inf_ctx.callables))
+        if self.arg_id_to_dtype is not None and is_due:
             unit = self._preprocessed(unit)
         kernel, clbl_inf_ctx = adopt(unit, self.kernel.name, clbl_inf_ctx)
         return self.becomes(kernel, self.arg_id_to_dtype).with_descrs(arg_id_to_descr, clbl_inf_ctx)

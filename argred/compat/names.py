@@ -12,6 +12,7 @@ from loopy.kernel.data import (
     HardwareConcurrentTag,
     IlpBaseTag,
     Iname,
+    InameImplementationTag,
     LocalInameTagBase,
     UnrollTag,
     VectorizeTag,

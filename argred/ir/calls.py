@@ -146,11 +146,13 @@ def _swept_range(kernel: lp.LoopKernel, insn: Instruction, iname: str) -> Range:
     return span
 
 
+def has_hardware_axes(kernel: lp.LoopKernel) -> bool:
+    return any(iname.tags_of_type(HardwareConcurrentTag) for iname in kernel.inames.values())
+
+
 def is_plain(callee: lp.LoopKernel) -> bool:
     """Is *callee* only loops and assignments, which mean the same wherever they stand?"""
-    if callee.state >= lp.KernelState.PREPROCESSED:
-        return False
-    if any(iname.tags_of_type(HardwareConcurrentTag) for iname in callee.inames.values()):
+    if callee.state >= lp.KernelState.PREPROCESSED or has_hardware_axes(callee):
         return False
     for tv in callee.temporary_variables.values():
         if tv.base_storage or not (tv.read_only or tv.address_space in (lp.auto, lp.AddressSpace.PRIVATE)):

@@ -27,11 +27,12 @@ from argred.compat.names import (
 )
 from argred.errors import ArgredError, instruction_error
 from argred.ir.builder import Builder, Fragment, Instruction
-from argred.ir.calls import fit_for_inlining, is_plain, with_settings_of
+from argred.ir.calls import fit_for_inlining, has_hardware_axes, is_plain, with_settings_of
 from argred.ir.expressions import Expr, dependencies, substitute, transform, transform_instructions
 from argred.keys.calls import with_keys_written_out
 from argred.passes.creation import rewrite
 from argred.passes.repairs import check_parts_are_together, has_branching_domains, keep_empty_rows
+from argred.passes.tidying import tidy, with_ids
 
 
 def inline_callees(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
@@ -72,22 +73,26 @@ def to_plain_instructions(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
 
     A callee stays where it says itself how it is to run, or where its arrays are no plain views of the caller's.
     """
+    if contains_cycle(_call_graph(t_unit)):
+        raise ArgredError("the kernels of this unit call each other in a circle. Write the recursion as a loop.")
     t_unit = to_step_form(t_unit)
     if not t_unit.entrypoints:
         return t_unit
     kernels = {kernel.name: kernel for kernel in kernels_of(t_unit)}
-    calls = {name: _kernel_calls(kernel, kernels) for name, kernel in kernels.items()}
-    graph = {name: set(callees.values()) for name, callees in calls.items()}
-    if contains_cycle(graph):
-        raise ArgredError("the kernels of this unit call each other in a circle. Write the recursion as a loop.")
-    for name in reversed(compute_topological_order(graph)):
-        for insn_id, callee in calls[name].items():
+    for name in reversed(compute_topological_order(_call_graph(t_unit))):
+        for insn_id, callee in _kernel_calls(kernels[name], kernels).items():
             if not _kernel_calls(kernels[callee], kernels):
                 kernels[name] = _inline_merged(kernels[name], insn_id, kernels[callee])
     table = dict(t_unit.callables_table)
     for name in t_unit.entrypoints:
-        table[name] = table[name].copy(subkernel=kernels[name])
+        kernel = kernels[name]
+        table[name] = table[name].copy(subkernel=kernel if has_hardware_axes(kernel) else tidy(_written_out(kernel)))
     return filter_reachable_callables(t_unit.copy(callables_table=constantdict(table)))
+
+
+def _call_graph(t_unit: lp.TranslationUnit) -> dict[str, set[str]]:
+    names = {kernel.name for kernel in kernels_of(t_unit)}
+    return {kernel.name: set(_kernel_calls(kernel, names).values()) for kernel in kernels_of(t_unit)}
 
 
 def _kernel_calls(kernel: lp.LoopKernel, names: Collection[str]) -> dict[str, str]:
@@ -96,16 +101,21 @@ def _kernel_calls(kernel: lp.LoopKernel, names: Collection[str]) -> dict[str, st
     return {str(i.id): i.expression.function.name for i in calls if i.expression.function.name in names}
 
 
+def _written_out(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """*kernel* with its rules expanded, and with the dependencies that loopy adds on a variable's only writer."""
+    return apply_single_writer_dependency_heuristic(lp.expand_subst(kernel), warn_if_used=False)
+
+
 def _inline_merged(kernel: lp.LoopKernel, insn_id: str, callee: lp.LoopKernel) -> lp.LoopKernel:
     """*kernel* with *callee* in the place of the call *insn_id*, or as it is if the call has to stay."""
     if not is_plain(callee) or callee.index_dtype.itemsize > kernel.index_dtype.itemsize:
         return kernel
-    # loopy would add these dependencies later, when it is no longer clear which instruction is a variable's one writer.
-    caller, callee = (apply_single_writer_dependency_heuristic(lp.expand_subst(k), False) for k in (kernel, callee))
+    caller, callee = _written_out(kernel), _written_out(callee)
     fitted = fit_for_inlining(caller, caller.id_to_insn[insn_id], callee)
     if fitted is None:
         return kernel
     caller, callee = fitted
+    callee = with_ids(callee, {str(insn.id): f"{insn_id}_{insn.id}" for insn in callee.instructions})
     return with_settings_of(inline_call(caller, caller.id_to_insn[insn_id], callee), callee)
 
 
