@@ -81,7 +81,9 @@ def to_plain_instructions(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
     kernels = {kernel.name: kernel for kernel in kernels_of(t_unit)}
     for name in reversed(compute_topological_order(_call_graph(t_unit))):
         for insn_id, callee in _kernel_calls(kernels[name], kernels).items():
-            if not _kernel_calls(kernels[callee], kernels):
+            # A call to a step is part of a schedule, or of a reduction that loopy has realised.
+            is_step = isinstance(t_unit.callables_table[callee], StepCallable)
+            if not is_step and not _kernel_calls(kernels[callee], kernels):
                 kernels[name] = _inline_merged(kernels[name], insn_id, kernels[callee])
     table = dict(t_unit.callables_table)
     for name in t_unit.entrypoints:
