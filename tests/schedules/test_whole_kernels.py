@@ -1,0 +1,14 @@
+"""Whole drawn kernels, as they are and under ``parallelize``, against plain Python."""
+
+import pytest
+from schedules.drawn_kernels import THEMES, Drawn
+
+
+@pytest.mark.parametrize("theme", THEMES)
+def test_schedule_gives_what_the_serial_loops_give(queue, request, theme):
+    draw, effort = map(request.config.getoption, ["--draw", "--effort"])
+    for example in range(effort):
+        drawn = Drawn(theme, seed=1000 * draw + example)
+        drawn.check(queue, "serial")
+        # A schedule takes seconds to compile, so the kernels take the two in turn.
+        drawn.check(queue, ("cpu", "gpu")[(list(THEMES).index(theme) + draw + example) % 2])
