@@ -26,7 +26,7 @@ from argred.ir.expressions import Expr, expressions_of, truth
 from argred.keys.calls import with_signed_abs
 from argred.mappers import needs_rewriting
 from argred.ordering import Candidate, Comparator, LessKernel
-from argred.sites import ArgReduction, field_names, is_site
+from argred.sites import ArgReduction, field_names, in_places, is_site
 
 StepKind = Literal["step", "next", "beats"]
 
@@ -38,14 +38,20 @@ _KEYWORDS = frozenset(
 
 
 def add_step(
-    callables: Any, comparator: Comparator, dtypes: Candidate, target: Any, kind: StepKind = "step"
+    callables: Any,
+    comparator: Comparator,
+    dtypes: Candidate,
+    target: Any,
+    kind: StepKind = "step",
+    places: Sequence[int] = (),
 ) -> tuple[Expr, Any]:
     """Put the step for these types into a table of callables. Returns its function and the table.
 
     The kind "next" is a step whose new candidate has the larger index. "beats" only says whether the second
-    of two real candidates wins.
+    of two real candidates wins. *places* puts a candidate's fields into another order in the signature.
     """
-    step = _make_step(comparator, dtypes, target, target.index_dtype, kind)
+    moved = () if list(places) == sorted(places) else tuple(places)
+    step = _make_step(comparator, dtypes, target, target.index_dtype, kind, moved)
     name = step.name
     while not isinstance(callables.get(name, step), StepCallable):  # the user's
         name += "_"
@@ -53,21 +59,29 @@ def add_step(
 
 
 @lru_cache(maxsize=256)
-def _make_step(comparator: Comparator, dtypes: Candidate, target: Any, index_dtype: Any, kind: StepKind) -> Any:
+def _make_step(
+    comparator: Comparator, dtypes: Candidate, target: Any, index_dtype: Any, kind: StepKind, places: tuple[int, ...]
+) -> Any:
     """The callable for :func:`add_step`. Equal targets may differ in *index_dtype*, so the cache needs it too."""
     verdict = kind == "beats"
     names = partial(field_names, comparator.n_keys, len(dtypes.indices), n_payloads=len(dtypes.payloads))
     best, new, out = (names(prefix).map(p.Variable) for prefix in ("best_", "new_", "out_"))
-    passed = slice(-1 if verdict else None)
-    inputs = [pair for one in (best, new) for pair in zip(one.fields[passed], dtypes.fields, strict=False)]
+
+    def typed(one: Candidate) -> Sequence[tuple[Any, np.dtype]]:
+        pairs = list(zip(one.fields, dtypes.fields, strict=True))
+        return in_places(pairs, places) if places else pairs
+
+    inputs = [pair for one in (best, new) for pair in typed(one)[: -1 if verdict else None]]
     new_wins = p.Variable("new_wins")
-    outputs = [(new_wins, np.dtype(np.int32))] if verdict else zip(out.fields, dtypes.fields, strict=True)
+    outputs = [(new_wins, np.dtype(np.int32))] if verdict else typed(out)
     args: list[Any] = [lp.ValueArg(variable.name, dtype) for variable, dtype in inputs]
     args += [
         lp.ArrayArg(v.name, dtype, shape=(), address_space=lp.AddressSpace.PRIVATE, is_input=False, is_output=True)
         for v, dtype in outputs
     ]
-    words = [f"argred_{comparator}_{kind}", *(dtype.name for dtype in dtypes.fields[:-1])]
+    words = [f"argred_{comparator}_{kind}", *(dtype.name for dtype in (*dtypes.keys, *dtypes.indices))]
+    if dtypes.payloads:
+        words += ["with", *(dtype.name for dtype in dtypes.payloads), *map(str, places)]
     if not comparator.is_plain:
         words += ["by", f"{comparator.n_keys}_keys", *([comparator.less.callee.name] if comparator.less else [])]
     state = lp.KernelState.INITIAL if comparator.less else lp.KernelState.CALLS_RESOLVED
@@ -135,7 +149,9 @@ def call_step(
     if not is_extended(target):  # then nothing would turn the call into one of a kernel
         problem = "the unit's target was replaced after it was rewritten"
         raise instruction_error(rules.origin, problem, "Pass the unit to argred.rewrite once more")
-    step, callables = add_step(callables, rules.comparator, rules.numpy_dtypes(dtypes), target)
+    # A site whose results hold a call or a reduction gets their types only here, with its fields not yet in order.
+    types, places = rules.settled_dtypes(dtypes)
+    step, callables = add_step(callables, rules.comparator, types, target, places=places)
     return step(_StepMark(best[0], None, p.cse_scope.EVALUATION), *best[1:], *new), callables
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 import loopy as lp
@@ -11,6 +12,7 @@ import numpy as np
 import pymbolic.primitives as p
 from loopy import Reduction
 
+from argred.compat import domains
 from argred.compat.names import SubArrayRef, SumReductionOperation
 from argred.compat.parsing import open_conditional
 from argred.compat.reductions import Combine, CountingSum, ParsedArgOperation, SiteInstruction, StepReduction
@@ -26,6 +28,7 @@ from argred.ir.expressions import (
     is_true,
     negate,
     nodes,
+    substitute,
     transform,
     transform_instructions,
     truth,
@@ -175,18 +178,18 @@ class _Hoister:
         """The site for ``targets = argmin(...)``. It keeps those targets: on a tagged loop, loopy stores no others."""
         reduction = self.normal_form(insn.expression, scope)
         rules = reduction.operation.rules
-        comparator, n_indices = rules.comparator, rules.n_indices
-        function, n_fields = comparator.function, comparator.n_keys + n_indices
+        comparator, n_results = rules.comparator, rules.n_results
+        function, n_fields = comparator.function, comparator.n_keys + n_results
         targets = [self.visit(t.subscript if isinstance(t, SubArrayRef) else t, scope) for t in insn.assignees]
-        if len(targets) != n_fields and (len(targets), n_indices) != (1, 1):
+        if len(targets) != n_fields and (len(targets), n_results) != (1, 1):
             values = "a value" if comparator.n_keys == 1 else f"{comparator.n_keys} keys"
-            problem = f"{function} gives {values} and {n_indices} index(es), but the left side has {len(targets)}"
+            problem = f"{function} gives {values} and {n_results} index(es) or payload(s)"
             cure = f"Assign to {n_fields} targets, as in 'v, ix = {function}(i, a[i], i)'"
-            raise instruction_error(insn.id, f"{problem} target(s)", cure)
+            raise instruction_error(insn.id, f"{problem}, but the left side has {len(targets)} target(s)", cure)
         names = rules.names(f"{function}_")
         if len(targets) == 1:
             targets[:0] = map(self.temporary, names.keys)
-        targets.append(self.temporary(names.found))
+        targets += map(self.temporary, names.fields[n_fields:])
         for k, operand in enumerate(reduction.expr[: comparator.n_keys]):
             key = operand.then if isinstance(operand, p.If) and operand.else_ is np.False_ else operand
             if isinstance(key, p.Call) and key.function.name in self.functions and self.is_used(targets[k]):
@@ -212,18 +215,18 @@ class _Hoister:
         return self.b.temporary(name, None, tags=AUXILIARY)
 
     def visit(self, expr: Expr, scope: _SiteScope) -> Expr:
-        """*expr* with each arg-reduction replaced by the temporary that holds its index."""
+        """*expr* with each arg-reduction replaced by the temporary that holds its index or its payload."""
 
         def replace_node(node: Expr) -> Expr | None:
             if not _has_unrewritten(node):
                 return node
             if _is_unrewritten(node):
-                index, *rest = self.hoist(node, scope)[1].indices
-                if rest:
-                    problem = f"{node.operation} with several indices stands inside an expression"
+                rules, result = self.hoist(node, scope)
+                if rules.n_results > 1:
+                    problem = f"{node.operation} with several indices or payloads stands inside an expression"
                     cure = f"Assign it first, as in 'v, r, c = reduce({node.operation}, (i,j), a[i,j], i, j)'"
                     raise instruction_error(scope.insn.id, problem, cure)
-                return index
+                return result.indices[0]
             if isinstance(node, Reduction):
                 operand = self.visit(node.expr, replace(scope, inames=scope.inames | set(node.inames)))
                 return Reduction(node.operation, node.inames, operand, node.allow_simultaneous)
@@ -252,15 +255,17 @@ class _Hoister:
         self.emit(lp.Assignment, flag, all_of(scope.condition, condition), replace(scope, condition=True), scope.needs)
         return flag
 
-    def hoist(self, parsed: Reduction, scope: _SiteScope) -> tuple[Comparator, Candidate]:
-        """Emit a site for *parsed*, and give its comparator and the temporaries that hold its result."""
+    def hoist(
+        self, parsed: Reduction, scope: _SiteScope, around: tuple[str, ...] = ()
+    ) -> tuple[ArgReduction, Candidate]:
+        """Emit a site for *parsed*, and give its rules and the temporaries that hold its result."""
         # Earlier results may be part of the condition.
         inner = replace(scope, needs=set() if is_true(scope.condition) else set(scope.needs))
-        reduction = self.normal_form(parsed, inner)
+        reduction = self.normal_form(parsed, inner, around)
         rules = reduction.operation.rules
         targets = rules.names(f"{rules.comparator.function}_").map(self.temporary)
         self.emit(SiteInstruction, targets.fields, reduction, scope, inner.needs, ArgResult())
-        return rules.comparator, targets
+        return rules, targets
 
     def emit(self, kind: Any, target: Any, value: Expr, scope: _SiteScope, needs: set[str], *tags: Any) -> None:
         """Emit an instruction in *scope*. It runs after *needs*, and before its user."""
@@ -271,13 +276,16 @@ class _Hoister:
         b.emit(kind, target, value, name=f"{insn.id}_operand", no_sync_with=insn.no_sync_with, tags=all_tags)
         scope.needs.update(b.after)
 
-    def normal_form(self, parsed: Any, scope: _SiteScope) -> Any:
-        """The reduction of ``(*keys, *indices, is_candidate)`` that means the same as *parsed*."""
+    def normal_form(self, parsed: Any, scope: _SiteScope, around: tuple[str, ...] = ()) -> Any:
+        """The reduction of ``(*keys, *results, *positions, is_candidate)`` that means the same as *parsed*.
+
+        If that is the inner half of a reduction that was split, *around* has the inames of the outer half.
+        """
         comparator = Comparator.named(str(parsed.operation), self.ties)
         self.check(parsed, scope)
         inner = replace(scope, inames=scope.inames | set(parsed.inames))
         if _is_unrewritten(parsed.expr):  # left by loopy's split_reduction_inward or _outward
-            comparator, result = self.hoist(parsed.expr, inner)
+            rules, result = self.hoist(parsed.expr, inner, (*around, *parsed.inames))
             fields = result.fields
         else:
             value, *indices = parsed.expr
@@ -297,8 +305,11 @@ class _Hoister:
             # False leaves the type of the other branch as it is, and 0 would widen it.
             guarded = [e if is_true(mask) or not nodes(e, _MAY_FAULT) else p.If(mask, e, np.False_) for e in operands]
             # loopy's bounds check rejects a call that passes True or False.
-            fields = (*guarded, int(mask) if isinstance(mask, bool | np.bool_) else mask)
-        rules = ArgReduction(comparator, len(fields) - 1 - comparator.n_keys, str(scope.insn.id))
+            *guarded, is_candidate = (int(e) if isinstance(e, bool | np.bool_) else e for e in (*guarded, mask))
+            inames = _in_domain_order(self.b.kernel, {*around, *parsed.inames}) if around else parsed.inames
+            positions = _positions(self.b.kernel, inames, indices)
+            fields = (*guarded, *positions, is_candidate)
+            rules = ArgReduction(comparator, len(indices) + len(positions), str(scope.insn.id), 0, len(positions))
         return Reduction(StepReduction(rules, self.combine), parsed.inames, tuple(fields), allow_simultaneous=True)
 
     def keys(self, value: Expr, scope: _SiteScope) -> tuple[tuple[Expr, ...], LessKernel | None]:
@@ -331,6 +342,28 @@ class _Hoister:
                 raise instruction_error(insn_id, problem, "Give the reduction an iname of its own")
         if not parsed.inames:
             raise instruction_error(insn_id, f"{function} runs over no iname", f"Write {function}(i, a[i], i)")
+
+
+def _in_domain_order(kernel: lp.LoopKernel, inames: set[str]) -> list[str]:
+    return [name for domain in kernel.domains for name in domains.inames_of(domain) if name in inames]
+
+
+def _positions(kernel: lp.LoopKernel, inames: Sequence[str], results: Sequence[Expr]) -> list[Expr]:
+    """What tells apart the candidates whose indices tie: the inames, but for those that lead the *results* already.
+
+    The halves of an iname that was split count as that iname, so that the split does not change the winner.
+    """
+    names = list(inames)
+    splits: dict[str, Expr] = {}
+    for rewrite in reversed(kernel.applied_iname_rewrites):
+        for whole, formula in rewrite.items():
+            halves, name = dependencies(formula), str(whole)
+            if len(rewrite) == 1 and len(halves) == 2 and halves <= set(names):
+                names = list(dict.fromkeys(name if other in halves else other for other in names))
+                splits[name] = substitute(formula, splits)
+    positions = [splits.get(name, p.Variable(name)) for name in names]
+    leading = list(takewhile(lambda e: e in positions, results))
+    return [position for position in positions if position not in leading]
 
 
 def _is_call(expr: Expr, name: str) -> bool:

@@ -21,7 +21,7 @@ from argred.compat.kernel import SetAside
 from argred.compat.names import TypeReader
 from argred.compat.reductions import StepReduction
 from argred.dtypes import check_value_dtype
-from argred.errors import instruction_error
+from argred.errors import DtypeError, instruction_error
 from argred.ir.builder import Builder, Fragment, Instruction, inames_used_by
 from argred.ir.expressions import Expr, dependencies, reduction_inames, slope
 from argred.ordering import Candidate, Comparator
@@ -34,34 +34,63 @@ class ArgResult(Tag):
 
 @dataclass(frozen=True)
 class ArgReduction:
-    """What a reduction of ``(*keys, *indices, found)`` computes. *origin* is the instruction that errors name."""
+    """What a reduction of ``(*keys, *indices, *payloads, found)`` computes. Errors name the instruction *origin*.
+
+    The last *n_positions* of the indices are not the user's. They are the reduction's inames, and decide whose payload
+    is kept where the other indices tie. While *n_payloads* is 0, an index of the user's may yet prove to be one.
+    """
 
     comparator: Comparator
     n_indices: int
     origin: str
+    n_payloads: int = 0
+    n_positions: int = 0
 
     def __str__(self) -> str:
         return f"argred_{self.comparator}"
 
     @property
     def n_fields(self) -> int:
-        return self.comparator.n_keys + self.n_indices + 1
+        return self.comparator.n_keys + self.n_indices + self.n_payloads + 1
+
+    @property
+    def n_results(self) -> int:
+        """The indices and the payloads that the user wrote."""
+        return self.n_indices - self.n_positions + self.n_payloads
+
+    def candidate(self, fields: Sequence[Any]) -> Candidate:
+        return Candidate.of(fields, self.comparator.n_keys, self.n_payloads)
 
     def names(self, prefix: str) -> Candidate:
         """Names for variables that hold the result."""
-        return field_names(self.comparator.n_keys, self.n_indices, prefix)
+        names = field_names(self.comparator.n_keys, self.n_indices - self.n_positions, prefix, self.n_payloads)
+        return replace(names, indices=(*names.indices, *_numbered(f"{prefix}position", self.n_positions)))
+
+    def with_payloads(self, dtypes: Sequence[np.dtype]) -> tuple[ArgReduction, list[int]]:
+        """The rules for results of these types, and for each of their fields the place that it has under these."""
+        places = list(range(self.n_fields))
+        n_integers = next((k for k, dtype in enumerate(dtypes) if dtype.kind not in "iu"), self.n_results)
+        if self.n_payloads or n_integers == self.n_results:
+            return self, places
+        if not n_integers + self.n_positions:
+            problem = f"the index of {self.comparator.function} was an integer, and now has type {dtypes[0]}"
+            raise instruction_error(self.origin, problem, "Change its type before the kernel is rewritten")
+        first, stop = self.comparator.n_keys + n_integers, self.comparator.n_keys + self.n_results
+        rules = replace(self, n_indices=n_integers + self.n_positions, n_payloads=stop - first)
+        return rules, [*places[:first], *places[stop:-1], *places[first:stop], places[-1]]
 
     def result_dtypes(self, dtypes: Sequence[Any]) -> tuple[Any, ...]:
         """loopy's types of the result's fields, given those of the operand's, which are checked. *None* is unknown."""
-        fields = Candidate.of(dtypes, self.comparator.n_keys)
+        fields = self.candidate(dtypes)
         for key in fields.keys:
             if key is not None and not (self.comparator.less and key.numpy_dtype in (np.complex64, np.complex128)):
                 check_value_dtype(key.numpy_dtype, f"instruction '{self.origin}'")
-        for index in fields.indices:
-            if index is not None and index.numpy_dtype.kind not in "iu":
-                problem = f"the index of {self.comparator.function} has type {index.numpy_dtype}"
-                cure = f"Write an integer expression after the value, as in {self.comparator.function}(i, a[i], i)"
-                raise instruction_error(self.origin, problem, cure)
+        for result in (*fields.indices, *fields.payloads):
+            if result is not None and result.numpy_dtype.kind not in "biufc":
+                raise DtypeError(
+                    f"instruction '{self.origin}': a payload of {self.comparator.function} has dtype "
+                    f"{result.numpy_dtype}, which is no number. Give each of its components as a payload of its own."
+                )
         return (*dtypes[:-1], lp.to_loopy_type(np.bool_))
 
     def numpy_dtypes(self, dtypes: Sequence[Any]) -> Candidate:
@@ -70,21 +99,33 @@ class ArgReduction:
         if less is not None and less.callee is None:
             cure = "Bind a comparison to it with argred.register_callable_kernel, or name it in orders="
             raise instruction_error(self.origin, f"the ordering '{less.name}' is unknown", cure)
-        return Candidate.of([dtype.numpy_dtype for dtype in self.result_dtypes(dtypes)], self.comparator.n_keys)
+        return self.candidate([dtype.numpy_dtype for dtype in self.result_dtypes(dtypes)])
+
+    def settled_dtypes(self, dtypes: Sequence[Any]) -> tuple[Candidate, list[int]]:
+        """Like :meth:`numpy_dtypes`, with the payloads told apart. It also gives each field's place in the operand."""
+        types = self.numpy_dtypes(dtypes)
+        rules, places = self.with_payloads(types.indices[: self.n_results])
+        return rules.candidate([types.fields[k] for k in places]), places
 
     def neutral_element(self, dtypes: Sequence[Any]) -> tuple[Expr, ...]:
         """The fields of the result for no candidate."""
-        return self.comparator.nothing(self.numpy_dtypes(dtypes)).fields
+        types, places = self.settled_dtypes(dtypes)
+        return in_places(self.comparator.nothing(types).fields, places)
+
+
+def in_places(fields: Sequence[Any], places: Sequence[int]) -> tuple[Any, ...]:
+    """The fields, with each moved to its place."""
+    return tuple(fields[places.index(k)] for k in range(len(fields)))
+
+
+def _numbered(name: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{name}{k if count > 1 else ''}" for k in range(count))
 
 
 def field_names(n_keys: int, n_indices: int, prefix: str = "", n_payloads: int = 0) -> Candidate:
     """Names for the fields of a candidate, such as ``value``, ``index0``, ``index1`` and ``found``."""
-
-    def numbered(name: str, count: int) -> tuple[str, ...]:
-        return tuple(f"{prefix}{name}{k if count > 1 else ''}" for k in range(count))
-
-    keys, indices = numbered("value", n_keys), numbered("index", n_indices)
-    return Candidate(keys, indices, f"{prefix}found", numbered("payload", n_payloads))
+    keys, indices = _numbered(f"{prefix}value", n_keys), _numbered(f"{prefix}index", n_indices)
+    return Candidate(keys, indices, f"{prefix}found", _numbered(f"{prefix}payload", n_payloads))
 
 
 def declare(b: Builder, prefix: str, dtypes: Candidate, shape: tuple[Expr, ...] = (), **options: Any) -> Candidate:
@@ -107,7 +148,7 @@ def site_ids(kernel: lp.LoopKernel) -> list[str]:
 class ReductionSite:
     """An arg-reduction in a kernel, with the instructions that feed it.
 
-    *insn* is ``*keys, *indices, found = reduce(operation, inames, *keys, *indices, is_candidate)``.
+    *insn* is ``*keys, *indices, *payloads, found = reduce(operation, inames, ...)``, with an operand for each target.
     """
 
     kernel: lp.LoopKernel
@@ -132,7 +173,7 @@ class ReductionSite:
     @property
     def operand(self) -> Candidate:
         """The expressions for the candidate of one iteration."""
-        operand = Candidate.of(self.insn.expression.expr, self.comparator.n_keys)
+        operand = self.rules.candidate(self.insn.expression.expr)
         return replace(operand, found=np.bool_(operand.found)) if type(operand.found) is int else operand
 
     @cached_property
@@ -155,6 +196,13 @@ class ReductionSite:
     def scratch(self) -> frozenset[str]:
         """The variables that the feeders write."""
         return frozenset(name for insn in self.feeders for name in insn.assignee_var_names())
+
+    def unread_positions(self) -> set[str]:
+        """The temporaries that receive the winner's positions, unless one of them is needed elsewhere."""
+        kernel, indices = self.kernel, self.rules.candidate(self.insn.assignee_var_names()).indices
+        names = set(indices[len(indices) - self.rules.n_positions :])
+        is_needed = any(name not in kernel.temporary_variables or kernel.reader_map().get(name) for name in names)
+        return set() if is_needed else names
 
     def is_self_contained(self) -> bool:
         """Do the reduction's loops do nothing but compute its result?"""

@@ -3,6 +3,7 @@
 import loopy as lp
 import numpy as np
 import pytest
+from pyopencl import cltypes
 from support import PLAIN, run
 
 import argred
@@ -21,7 +22,7 @@ ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"
         ("v[i], ix[i], w[i] = argmin(j, a[i,j], j)", "3 target.*Assign to 2 targets"),
         ("v, r = reduce(argmin, (i,j), a[i,j], i, j)", "2 target.*Assign to 3 targets"),
         ("r = 1 + reduce(argmin, (i,j), a[i,j], i, j)", "several indices .* Assign it first"),
-        ("ix[i] = argmin(j, a[i,j], 0.5*j)", "has type float.* Write an integer expression"),
+        ("v[i], ix[i] = reduce(argmin, j, a[i,j], j, 0.5*j)", "payload.* 2 target.*Assign to 3 targets"),
         ("ix[i] = argmin(j, 2*where(b[j], a[i,j]), j)", "Make it the whole operand"),
         ("ix[i] = argmin(j, where(b[j], a[i,j], 0), j)", r"Write where\(mask, value\)"),
         ("ix[i] = argmin(q, a[i,q], q)", "no iname. Add it to a domain"),
@@ -36,8 +37,8 @@ def test_wrong_spelling(text, message):
 @pytest.mark.parametrize("form", PLAIN, ids=repr)
 def test_types_that_arrive_late_are_checked_too(form, queue):
     knl = form(ROWS, "ix[i] = argmin(j, a[i,j], label[j]) {id=pick}")
-    a, label = np.ones((2, 3), np.float32), np.arange(3.0)
-    with pytest.raises(argred.ArgredError, match=r"instruction 'pick': the index .* float64"):
+    a, label = np.ones((2, 3), np.float32), np.zeros(3, cltypes.float2)
+    with pytest.raises(TypeError, match=r"instruction 'pick': a payload .* is no number"):
         run(knl, queue, a=a, label=label)
     with pytest.raises(TypeError, match=r"instruction 'pick': .* complex64"):
         run(knl, queue, a=a.astype(np.complex64), label=np.arange(3))

@@ -164,6 +164,6 @@ def _explain(statement: str, error: Exception) -> None:
     except Exception as cause:
         raise ArgredError(
             f"instruction '{statement}': loopy cannot parse this ({cause}). {function} takes an iname, a value and "
-            f"an index, as in 'v, ix = {function}(i, a[i], i)'. For more, write "
+            f"an index, as in 'v, ix = {function}(i, a[i], i)'. For more inames, indices or payloads, write "
             f"'v, r, c = reduce({function}, (i,j), a[i,j], i, j)'."
         ) from error

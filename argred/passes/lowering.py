@@ -28,6 +28,7 @@ from argred.mappers import KeyFormulas, normalize
 from argred.passes import repairs
 from argred.passes.deferral import drop_reservations, isolate, reserve_callees, restore_bounds
 from argred.passes.outlining import expand_to_loop, outline_reductions
+from argred.passes.payloads import settle_amid_transform, settle_known_payloads, settle_payloads
 from argred.passes.splitting import separate_loops
 from argred.sites import ReductionSite, site_ids
 
@@ -48,6 +49,8 @@ def on_rewrite(
     # Refuse a bad type while the operand is still in the kernel that the user wrote. Type inference checks the rest.
     for insn_id in new:
         ReductionSite.of(kernel, insn_id).check_known_dtypes(callables)
+    # Most sites show by now that they have no payload. The passes below then meet no positions.
+    kernel = settle_known_payloads(kernel)
     if outline:
         # A callee gets only its name for now, because loopy's transforms cannot see into one.
         kernel, reserved = reserve_callees(kernel, callables, new, restore=with_callbacks)
@@ -73,6 +76,9 @@ def after_each_transform(before: lp.LoopKernel, kernel: Any, changed: AbstractSe
     # The next transform would fail on the old name of a loop that is set aside.
     if "instructions" in changed or "loop_priority" in changed:
         kernel = repairs.follow_set_aside_loops(kernel)
+    # Types show once the arguments have theirs and the rules are expanded. In the step form no later group would do.
+    if "args" in changed or "substitutions" in changed:
+        kernel = settle_amid_transform(kernel)
     return kernel
 
 
@@ -86,6 +92,8 @@ def once_types_are_known(
     """
     # The types decide the vectors' widths. Other entrypoints may still lack theirs, so this one is taken alone.
     alone = filter_reachable_callables(lp.infer_unknown_types(t_unit.with_entrypoints(name), expect_completion=True))
+    # The schedules take every index for an integer.
+    alone = alone.with_kernel(settle_payloads(alone[name], alone.callables_table))
     # Check the bounds while the subscripts are still affine. The schedule's are not.
     check_bounds(lp.realize_reduction(alone))
     # Write the sites and the loops around them anew, before loopy makes its own loops of them.
@@ -126,6 +134,8 @@ def after_realization(kernel: lp.LoopKernel) -> lp.LoopKernel:
 
 def once_callee_is_typed(kernel: lp.LoopKernel, callables: Any) -> lp.LoopKernel:
     """6. For each outlined callee, at the end of its caller's preprocessing. Group 5 then runs on it."""
+    # The loop compares the indices and not the payloads.
+    kernel = settle_payloads(kernel, callables)
     # Write its loop out only now, because the comparison and the value for "no candidate" depend on the types.
     return expand_to_loop(kernel, callables)
 

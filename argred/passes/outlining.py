@@ -88,14 +88,20 @@ def _outline(draft: CalleeDraft, name: str) -> tuple[lp.LoopKernel, lp.LoopKerne
     site, body, outputs, b = draft.site, draft.body, draft.outputs, draft.builder
     kernel, private = site.kernel, lp.AddressSpace.PRIVATE
     unused = {target.name for target in site.insn.assignees if _is_unread(site, target)}
-    flag = [lp.TemporaryVariable(outputs.pop().name, shape=())] if site.insn.assignee_var_names()[-1] in unused else []
+    unused |= (positions := site.unread_positions())
+    # Unless the caller needs them, the flag and the positions stay in the callee.
+    inside = positions | (unused & {site.insn.assignee_var_names()[-1]})
+    names = site.rules.names(f"{site.comparator.function}_").fields
+    passed = [k for k, target in enumerate(site.insn.assignee_var_names()) if target not in inside]
+    own = [lp.TemporaryVariable(v.name, shape=()) for k, v in enumerate(outputs) if k not in passed]
+    outputs = [outputs[k] for k in passed]
     results = [lp.ArrayArg(v.name, shape=(), address_space=private, is_input=False, is_output=True) for v in outputs]
     # The bounds were checked above, where the ranges of the outer loops are known.
     options = kernel.options.copy(enforce_array_accesses_within_bounds="no_check")
     callee = empty_kernel(name, [*draft.args, *results], like=kernel, options=options).copy(
         instructions=[insn.with_transformed_expressions(draft.in_callee) for insn in body.instructions],
         domains=list(body.domains),
-        temporary_variables={tv.name: tv for tv in (*body.temporaries, *flag)},
+        temporary_variables={tv.name: tv for tv in (*body.temporaries, *own)},
         loop_priority=body.loop_priority,
     )
     callee = _renamed(callee, _readable_names(callee, body, b.fresh_name))
@@ -103,10 +109,10 @@ def _outline(draft: CalleeDraft, name: str) -> tuple[lp.LoopKernel, lp.LoopKerne
     # loopy orders a loop after the writers of its bounds, but knows no such rule for a call.
     for bound in draft.names & kernel.all_params() & kernel.temporary_variables.keys():
         b.after |= kernel.writer_map().get(bound, set())
-    result = [b.temporary(n, None) for n in site.rules.names(f"{site.comparator.function}_").fields[: len(outputs)]]
+    result = [b.temporary(names[k], None) for k in passed]
     call = ResolvedFunction(name)(*draft.parameters)
     b.emit(lp.CallInstruction, tuple(map(by_address, result)), call, name=f"{site.insn.id}_call")
-    for target, value in zip(site.insn.assignees, result, strict=False):
+    for target, value in zip((site.insn.assignees[k] for k in passed), result, strict=True):
         if getattr(target, "name", None) not in unused:
             b.emit(lp.Assignment, target, value, name=f"{site.insn.id}_store")
     caller = b.finish(dropping=[insn.id for insn in site.feeders])
@@ -272,6 +278,7 @@ def expand_to_loop(kernel: lp.LoopKernel, callables: object) -> lp.LoopKernel:
         new, name = site.operand, partial(b.let, "candidate")
         if is_true(new.found) and all(isinstance(index, p.Variable) for index in new.indices):
             new = replace(new, keys=tuple(map(name, new.keys, dtypes.keys)))
+            new = replace(new, payloads=tuple(map(name, new.payloads, dtypes.payloads)))
         else:
             new = new.map(name, dtypes)
         ascending = len(site.inames) == 1 and site.direction(site.inames[0]) > 0

@@ -14,7 +14,7 @@ from argred.errors import ArgredError
 from argred.ir.builder import Builder
 from argred.ir.expressions import expressions_of, nodes
 from argred.mappers import needs_rewriting
-from argred.sites import ArgResult, ReductionSite, declare, is_site, site_ids
+from argred.sites import ArgResult, ReductionSite, is_site, site_ids
 
 Within = str | MatchExpressionBase | None
 
@@ -80,7 +80,7 @@ def _nest(site: ReductionSite, inner: tuple[str, ...]) -> lp.LoopKernel:
     if not inner or not outer:
         return site.kernel
     b, operation = Builder(site.kernel, replacing=site.insn), site.insn.expression.operation
-    partial = declare(b, f"{site.comparator.function}_partial", site.operand.map(lambda _: None))
+    partial = site.rules.names(f"{site.comparator.function}_partial_").map(lambda name: b.temporary(name, None))
     with b.inside(*outer):
         reduction = Reduction(operation, inner, site.insn.expression.expr, allow_simultaneous=True)
         b.emit(SiteInstruction, partial.fields, reduction, name=f"{site.insn.id}_inner", tags=frozenset([ArgResult()]))

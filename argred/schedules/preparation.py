@@ -21,14 +21,14 @@ from argred.ir.expressions import (
     transform,
 )
 from argred.ir.independence import wait_for_bounds
-from argred.ordering import Candidate
+from argred.passes.payloads import settle_payloads
 from argred.passes.repairs import keep_empty_rows
 from argred.sites import site_ids
 
 
 def prepare(kernel: lp.LoopKernel, callables: object) -> lp.LoopKernel:
-    """Make each operand one expression, as far as the temporaries that it reads allow."""
-    kernel = wait_for_bounds(keep_empty_rows(kernel))
+    """Tell payloads from indices, and make each operand one expression, as far as the temporaries in it allow."""
+    kernel = wait_for_bounds(keep_empty_rows(settle_payloads(kernel, callables)))
     for insn_id in site_ids(kernel):
         while (wider := _fuse_one_input(kernel, kernel.id_to_insn[insn_id], callables)) is not None:
             kernel = wider
@@ -55,8 +55,16 @@ def _fuse_one_input(kernel: lp.LoopKernel, site: Instruction, callables: object)
         if expression is None:
             continue
         fused = site.copy(expression=expression)
+        stays = kernel.reader_map()[name] != {site.id} or name in fused.dependency_names() | kernel.all_params()
+        if stays and definition.reduction_inames():
+            # A sum and its copy run in one loop, so the copy cannot wait for the sum.
+            fused = fused.copy(depends_on=site.depends_on - {definition.id} | definition.depends_on)
+            if name in fused.dependency_names() or definition.id in find_recursive_dependencies(
+                kernel, fused.depends_on
+            ):
+                continue
         instructions = [fused if insn is site else insn for insn in kernel.instructions]
-        if kernel.reader_map()[name] != {site.id} or name in fused.dependency_names() | kernel.all_params():
+        if stays:
             return kernel.copy(instructions=instructions)
         kernel = lp.remove_instructions(kernel.copy(instructions=instructions), {definition.id})
         return kernel.copy(temporary_variables={n: tv for n, tv in kernel.temporary_variables.items() if n != name})
@@ -84,9 +92,9 @@ def _inlined(reduction: Expr, name: str, value: Expr, type_of: TypeReader) -> Ex
             return substitute(node, {name: as_index})
         return as_number if node == p.Variable(name) else None
 
-    fields = Candidate.of(reduction.expr, reduction.operation.rules.comparator.n_keys)
-    keys, found = transform((fields.keys, fields.found), replace)
-    operand = (*keys, *substitute(fields.indices, {name: as_index}), found)
+    fields = reduction.operation.rules.candidate(reduction.expr)
+    keys, payloads, found = transform((fields.keys, fields.payloads, fields.found), replace)
+    operand = (*keys, *substitute(fields.indices, {name: as_index}), *payloads, found)
     return Reduction(reduction.operation, reduction.inames, operand, reduction.allow_simultaneous)
 
 

@@ -158,9 +158,10 @@ class Problem:
     def by_position(self) -> Comparator | None:
         """The comparator that breaks ties by the offset in *along*, or *None* if lanes cannot hold the operand."""
         site, direction = self.site, self.site.direction(self.along.iname)
-        if not direction or site.feeders or not is_true(self.contains) or nodes(site.operand.indices, Reduction):
+        if not direction or site.feeders or not is_true(self.contains):
             return None
-        if not site.comparator.is_plain:
+        # The indices and the payloads are evaluated for the lanes' winner alone, by plain substitution.
+        if not site.comparator.is_plain or nodes((site.operand.indices, site.operand.payloads), Reduction):
             return None
         for node in self.sums:
             if not isinstance(node.operation, SumReductionOperation) or nodes(node.expr, Reduction):
@@ -245,9 +246,11 @@ class Problem:
     def accept(self, w: Writer, best: Candidate, at: Bindings, offset: Expr, value: Expr, found: Expr) -> None:
         """Like :meth:`consider`, for a place whose value is known."""
         with w.when(found, "has_winner"):
-            indices = substitute(self.site.operand.indices, self.at_offset(w, at, offset))
+            results = substitute(
+                (*self.site.operand.indices, *self.site.operand.payloads), self.at_offset(w, at, offset)
+            )
             new = declare(w, "winner", self.dtypes)
-            w.assign_all(new.fields, (value, *indices, True))
+            w.assign_all(new.fields, (value, *results, True))
             self.keep_better(w, best, new)
 
 
