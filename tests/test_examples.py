@@ -18,6 +18,7 @@ from support import output_of
         ("classifier", "match the serial loop"),
         ("max_pool", "all 64 indices match NumPy's"),
         ("farthest_points", "all 32 picks match NumPy's"),
+        ("ray_casting", "t, u and v match NumPy's"),
     ],
 )
 @pytest.mark.only_where(holds=lambda name, **_: name not in ("digits", "orderings", "lu", "viterbi"))
