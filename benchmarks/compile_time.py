@@ -1,10 +1,12 @@
-"""The time from a kernel's text to its OpenCL source, beside stock loopy's, with no cache."""
+"""The time from a kernel's text to its OpenCL source, with no cache: beside stock loopy's, and with a schedule."""
 
 import statistics
 import time
+from types import SimpleNamespace
 
 import loopy as lp
 import numpy as np
+import pyopencl as cl
 from harness import report
 
 import argred
@@ -19,8 +21,25 @@ def seconds(make_kernel, count, **options):
     return time.perf_counter() - start
 
 
-def main():
-    lp.set_caching_enabled(False)
+def scheduled_for(kind, units):
+    """Like ``make_kernel``, with the schedule for a device that need not be there."""
+    device = SimpleNamespace(
+        type=kind, name="generic", platform=SimpleNamespace(name="generic"), max_compute_units=units,
+        max_work_group_size=1024, max_work_item_sizes=[1024], local_mem_size=48 * 1024,
+    )  # fmt: skip
+    return lambda *args, **options: argred.parallelize(argred.make_kernel(*args, **options), device)
+
+
+def with_schedules():
+    contenders = [scheduled_for(cl.device_type.CPU, 16), scheduled_for(cl.device_type.GPU, 132)]
+    rows = []
+    for count, rounds in [(1, 5), (2, 3), (4, 1), (8, 1), (16, 1)]:
+        times = [statistics.median(seconds(make, count) for _ in range(rounds)) for make in contenders]
+        rows.append([str(count), *times, *(t / count for t in times)])
+    report(["Reductions", "CPU (s)", "GPU (s)", "CPU (s each)", "GPU (s each)"], rows)
+
+
+def beside_stock():
     contenders = [(lp.make_kernel, {}), (argred.make_kernel, {}), (argred.make_kernel, {"outline": False})]
     rows = []
     for count, rounds in [(1, 21), (10, 5), (30, 3), (100, 1)]:
@@ -29,6 +48,12 @@ def main():
         rows.append([str(count), stock, *ours, *(t / stock for t in ours)])
     header = ["Reductions", "Stock (ms each)", "Outlined", "Step form", "Outlined over stock", "Step form over stock"]
     report(header, rows)
+
+
+def main():
+    lp.set_caching_enabled(False)
+    beside_stock()
+    with_schedules()
 
 
 if __name__ == "__main__":

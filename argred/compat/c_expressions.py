@@ -13,6 +13,7 @@ import pymbolic.primitives as p
 from loopy.expression import dtype_to_type_context
 from loopy.symbolic import Literal, get_start_subscript_from_sar
 from loopy.target.c import CExpression
+from loopy.type_inference import TypeReader
 from pymbolic.mapper.stringifier import PREC_PRODUCT, PREC_SUM, PREC_UNARY
 
 from argred.compat.expressions import Converted, Expr, nodes
@@ -107,7 +108,18 @@ def _is_number(expr: Expr, number: int) -> bool:
 _MINUS, in_parentheses = p.Variable("-"), p.Variable("")
 
 
-class ExpressionFixes(Mixin):
+class _QuickKeys(Mixin):
+    """pymbolic builds and hashes a frozen dictionary for each node that it visits, which takes a third of the time."""
+
+    def get_cache_key(self, expr: Expr, *args: Any, **options: Any) -> Any:
+        return type(expr), expr, args, *options.items()
+
+
+class QuickTypeReader(_QuickKeys, TypeReader):
+    """Finds the type of an expression in a kernel whose variables have theirs."""
+
+
+class ExpressionFixes(_QuickKeys):
     """Mixed into a target's mapper from loopy's expressions to those of C."""
 
     kernel: Any

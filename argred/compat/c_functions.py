@@ -18,9 +18,18 @@ from loopy.kernel.data import UnrollHintTag, VectorizeTag
 from loopy.schedule import CallKernel
 from loopy.symbolic import get_dependencies
 from loopy.target.c import CFamilyASTBuilder, DTypeRegistryWrapper, FunctionDeclarationWrapper
+from loopy.type_inference import TypeReader
 
 from argred.compat.c_bodies import statements_of_function
-from argred.compat.c_expressions import ExpressionFixes, Mixin, Subtractions, held_as, language_of, spelling_of
+from argred.compat.c_expressions import (
+    ExpressionFixes,
+    Mixin,
+    QuickTypeReader,
+    Subtractions,
+    held_as,
+    language_of,
+    spelling_of,
+)
 from argred.compat.c_lanes import vector_statement
 from argred.compat.expressions import nodes
 from argred.compat.scheduled import ScheduledKernel
@@ -99,7 +108,9 @@ class DeviceCode(Mixin):
 
     def get_expression_to_c_expression_mapper(self, codegen_state: Any) -> Any:
         mapper = super().get_expression_to_c_expression_mapper(codegen_state)
-        return mixed_in(ExpressionFixes, mapper.__class__)(codegen_state, mapper.fortran_abi, mapper.type_inf_mapper)
+        types = mapper.type_inf_mapper
+        types = QuickTypeReader(types.kernel, types.callables) if type(types) is TypeReader else types
+        return mixed_in(ExpressionFixes, mapper.__class__)(codegen_state, mapper.fortran_abi, types)
 
     def get_c_expression_to_code_mapper(self) -> Any:
         return mixed_in(Subtractions, super().get_c_expression_to_code_mapper().__class__)()

@@ -69,3 +69,17 @@ def is_same(a: Domain, b: Domain) -> bool:
     """Have these domains the same names in the same order, and the same points?"""
     a, b = _unwrap(a), _unwrap(b)
     return bool(a.get_var_dict() == b.get_var_dict() and a == b)
+
+
+def product_of(a: Domain, b: Domain) -> Domain | None:
+    """The domain over the inames of *a* and then of *b*, if neither depends on the other and islpy holds them."""
+    if not (isinstance(a, isl.BasicSet) and isinstance(b, isl.BasicSet)):
+        return None
+    if not all(_names(x, SET).isdisjoint([*_names(y, SET), *_names(y, PARAM)]) for x, y in ((a, b), (b, a))):
+        return None
+    b = b.align_params(a.get_space())
+    return a.align_params(b.get_space()).flat_product(b)
+
+
+def _names(points: Any, kind: Any) -> set[str]:
+    return {points.get_dim_name(kind, k) for k in range(points.dim(kind))}

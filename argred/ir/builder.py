@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import loopy as lp
@@ -99,6 +100,8 @@ class Builder:
     under its predicates, and what waited for it waits for them.
     """
 
+    temporary_class: type[lp.TemporaryVariable] = lp.TemporaryVariable
+
     def __init__(self, kernel: lp.LoopKernel, replacing: Instruction | None = None) -> None:
         self.kernel = kernel
         self.index_dtype = kernel.index_dtype.numpy_dtype
@@ -121,7 +124,7 @@ class Builder:
         options.setdefault("address_space", lp.AddressSpace.PRIVATE)
         name = self.fresh_name(name)
         dtype = None if dtype is None else to_loopy_type(dtype)
-        self.temporaries[name] = lp.TemporaryVariable(name, dtype, shape, **options)
+        self.temporaries[name] = self.temporary_class(name, dtype, shape, **options)
         return p.Variable(name)
 
     def emit(self, kind: Any, *args: Any, name: str = "argred", **options: Any) -> None:
@@ -161,7 +164,7 @@ class Builder:
 
     def new_iname(self, name: str, stop: Expr, tag: str | None = None) -> str:
         iname = self.fresh_name(name)
-        self.domains.insert(0, domains.interval(iname, stop))
+        self.domains.insert(0, _interval(iname, stop))
         self.inames[iname] = Iname(iname, frozenset(filter(None, [parse_tag(tag)])))
         return iname
 
@@ -266,6 +269,16 @@ class Builder:
             temporary_variables={**kernel.temporary_variables, **self.temporaries},
             loop_priority=kernel.loop_priority | self.loop_priority,
         )
+
+
+def _interval(iname: str, stop: Expr) -> Domain:
+    """Most loops run over one of a few counts, and to rename a domain is quicker than to make it."""
+    return domains.rename(_counted(stop), {"i": iname}) if type(stop) is int else domains.interval(iname, stop)
+
+
+@lru_cache(maxsize=64)
+def _counted(stop: int) -> Domain:
+    return domains.interval("i", stop)
 
 
 def _in_order(outer: frozenset[Expr], inner: frozenset[Expr]) -> frozenset[Expr]:

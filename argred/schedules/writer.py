@@ -14,7 +14,7 @@ from argred.compat.c_lanes import LaneTag
 from argred.compat.domains import universe
 from argred.compat.expressions import declared_dtype
 from argred.compat.names import ResolvedFunction, flatten
-from argred.compat.scheduled import as_scheduled
+from argred.compat.scheduled import ScheduledTemporary, as_scheduled
 from argred.ir.builder import Builder, Instruction
 from argred.ir.expressions import Expr, dependencies, less, maximum, minimum, substitute
 from argred.ir.ranges import Range
@@ -40,6 +40,8 @@ def items(arrays: Candidate, *index: Expr) -> Candidate:
 
 class Writer(Builder):
     """A builder that also collects the callables that its statements call."""
+
+    temporary_class = ScheduledTemporary
 
     def __init__(self, kernel: lp.LoopKernel, callables: Any, replacing: Instruction | None = None) -> None:
         super().__init__(kernel, replacing)
