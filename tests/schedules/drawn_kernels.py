@@ -95,16 +95,24 @@ class Term(NamedTuple):
 
     text: str
     code: str
+    is_wide: bool = False  # loopy subtracts by adding -1 times, which makes an int32 of a narrower integer
+
+    @property
+    def functions(self):
+        """The name of the :class:`Arithmetic` with which the Python form reduces this."""
+        return "wide" if self.is_wide else "plain"
 
 
 def term(text, *parts, code=None):
     """Fill the templates *text* and *code*. A part that is a string is the same in both languages."""
     parts = [Term(part, part) if isinstance(part, str) else part for part in parts]
-    return Term(text.format(*(part.text for part in parts)), (code or text).format(*(part.code for part in parts)))
+    text, code = text.format(*(part.text for part in parts)), (code or text).format(*(part.code for part in parts))
+    return Term(text, code, any(part.is_wide for part in parts))
 
 
 def arithmetic(text, *parts):
-    return term(f"({text})", *parts, code=f"exact({text})")
+    result = term(f"({text})", *parts, code=f"exact({text})")
+    return result._replace(is_wide=result.is_wide or "-" in text)
 
 
 def element(name, subscripts):
@@ -316,8 +324,9 @@ class Program:
             return term("{} != {}", scope.indices[-1].name, self.one_of(*scope.winners).name)
         if self.chance(0.3):
             return term("{} != 0", self.read(scope, "keep", "int8"))
-        other = self.leaf(scope) if self.chance(0.5) else self.one_of("0", "1", "2")
-        return term(f"{{}} {self.one_of('<', '>', '<=', '>=', '==', '!=')} {{}}", self.leaf(scope), other)
+        x, y = self.leaf(scope), self.leaf(scope)
+        y = y if x != y and self.chance(0.5) else self.one_of("0", "1", "2")  # compilers warn of "x < x"
+        return term(f"{{}} {self.one_of('<', '>', '<=', '>=', '==', '!=')} {{}}", x, y)
 
     def over(self, scope, size=None):
         """The loops of a new reduction: the scope inside them, their inames, and a comprehension's clauses."""
@@ -337,7 +346,7 @@ class Program:
         operand = operand or (lambda inner: self.value(inner, depth))
         x = self.read(scope, "factor") if kind == "product" else operand(scope)
         function = {"sum": "total", "min": "least", "max": "most", "product": "product"}[kind]
-        return term(f"reduce({kind}, {{}}, {{}})", over, x, code=f"{function}([{{1}} {{0}}])")
+        return term(f"reduce({kind}, {{}}, {{}})", over, x, code=f"{x.functions}.{function}([{{1}} {{0}}])")
 
     def arg_reduction(self, scope, operand=None, size=None):
         """A tuple of the value and the indices, and the loops for which those are valid subscripts."""
@@ -348,8 +357,9 @@ class Program:
         indices = ", ".join(form.format(j.name) for j in loops)
         if self.chance(0.6 if scope.winners else 0.2):
             mask = self.condition(scope)
-            x, over = Term(f"where({mask.text}, {x.text})", x.code), Term(over.text, f"{over.code} if {mask.code}")
-        code = f"best('{function}', {len(loops)}, [({{1}}, {indices}) {{0}}])"
+            x = x._replace(text=f"where({mask.text}, {x.text})")
+            over = over._replace(code=f"{over.code} if {mask.code}")
+        code = f"{x.functions}.best('{function}', {len(loops)}, [({{1}}, {indices}) {{0}}])"
         found = term(f"reduce({function}, {{}}, {{}}, {indices})", over, x, code=code)
         return found, [j.size if form == "{}" else None for j in loops]
 
@@ -387,6 +397,10 @@ class Program:
         target, value = term("{}", target), term("{}", value)
         self.instruction([target], value.text, f"stored({value.code})" if converts else value.code)
 
+    def assign_winner(self, targets, found):
+        self.instruction(targets, found.text, found.code)
+        self.emit(None, f"{targets[0].code} = stored({targets[0].code})")
+
     def let(self, value):
         self.assign(name := self.temporary(), value)
         self.scope.values.append(Term(name, name))
@@ -412,10 +426,9 @@ class Program:
         """An arg-reduction, with its results stored. Returns the last index, if later statements can use it."""
         found, sizes = self.arg_reduction(self.scope, operand, size)
         if size is None and self.chance(0.4):
-            targets = [self.result(), *(self.result("int32") for _ in sizes)]
-            return self.instruction(targets, *found)
+            return self.assign_winner([self.result(), *(self.result("int32") for _ in sizes)], found)
         value, *indices = self.temporary("top"), *(self.temporary("at", "int32") for _ in sizes)
-        self.instruction([Term(name, name) for name in (value, *indices)], *found)
+        self.assign_winner([Term(name, name) for name in (value, *indices)], found)
         self.scope.values.append(Term(value, value))
         for name in indices:
             self.assign(self.result("int32"), name, converts=False)
@@ -431,7 +444,7 @@ class Program:
             x = term("{}", body())
             self.emit(None, f"{seen}.append(({x.code}, {j.name}))")
         text = f"{function}({j.name}, {x.text}, {j.name})"
-        self.instruction([self.result(), self.result("int32")], text, f"best('{function}', 1, {seen})")
+        self.assign_winner([self.result(), self.result("int32")], Term(text, f"plain.best('{function}', 1, {seen})"))
 
     def update(self, target, x, *others):
         """Combine *x* into *target*, as a reduction would or in one of the *others* ways."""
@@ -837,8 +850,9 @@ class Drawn:
         g, rng = self.g, np.random.default_rng(self.rng.getrandbits(32))
         has_nans = rng.random() < 0.3
         arrays = {name: self.data(name, sizes, rng, has_nans) for name in g.arrays}
-        functions = Arithmetic(g.dtype, g.ties)
-        names = {name: getattr(functions, name) for name in vars(Arithmetic) if not name.startswith("_")}
+        plain = Arithmetic(g.dtype, g.ties)
+        names = {"plain": plain, "wide": plain if plain.dtype.itemsize >= 4 else Arithmetic("int32", g.ties)}
+        names |= {name: getattr(plain, name) for name in ("exact", "stored", "fmin", "fmax")}
         names |= sizes | {name: array.astype(object) for name, array in arrays.items()}
         for name, (_, shape) in g.temporaries.items():
             names[name] = np.full([int(sizes.get(size, size)) for size in shape], None) if shape else None
