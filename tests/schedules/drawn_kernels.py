@@ -16,9 +16,11 @@ import warnings
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+from unittest.mock import patch
 
 import loopy as lp
 import numpy as np
+import pyopencl as cl
 from support import CPU, FUNCTIONS, GPU, nothing, run
 
 import argred
@@ -795,6 +797,22 @@ THEMES = {
 }  # fmt: skip
 
 
+class ShuffledProgram(cl.Program):
+    """A program whose groups run backwards, and whose work-items start from the middle of their group.
+
+    A CPU runs a small grid in order, so a loop that is wrongly spread would else still give the serial result.
+    """
+
+    def __init__(self, context, source):
+        for call, shuffled in [
+            ("get_group_id(N)", "(get_num_groups(N) - 1 - get_group_id(N))"),
+            ("get_local_id(N)", "((get_local_id(N) + get_local_size(N) / 2) % get_local_size(N))"),
+        ]:
+            assert call in source
+            source = source.replace(call, shuffled)
+        super().__init__(context, source)
+
+
 class Drawn:
     """The kernel of a *theme* that has the number *seed*, with hints and cases to run it on."""
 
@@ -895,7 +913,7 @@ class Drawn:
         try:
             t_unit = self.unit() if form == "serial" else argred.parallelize(self.unit(), DEVICES[form], self.hints)
             for sizes, arrays, expected in self.cases:
-                with warnings.catch_warnings():
+                with patch("pyopencl.Program", ShuffledProgram), warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "Unable to generate code to automatically find")  # we pass sizes
                     out = run(t_unit, queue, **sizes, **{name: array.copy() for name, array in arrays.items()})
                 for name, array in expected.items():
