@@ -209,7 +209,7 @@ def _indexed_as(callee: lp.LoopKernel, given: dict[str, Expr]) -> Any:
     ranks = {name: len(ref.swept_inames) for name, ref in given.items() if isinstance(ref, SubArrayRef)}
     if any(isinstance(arg, lp.ValueArg) == (arg.name in ranks) for arg in callee.args):
         return None
-    # loopy passes one element as an array of length 1.
+    # A callee may declare a single element as an array of length 1.
     callee = _as_scalars(
         callee, {name for name, rank in ranks.items() if not rank and callee.arg_dict[name].shape == (1,)}
     )
