@@ -31,6 +31,7 @@ from argred.compat.c_expressions import (
     spelling_of,
 )
 from argred.compat.c_lanes import vector_statement
+from argred.compat.c_vectors import UNALIGNED, WideAccess
 from argred.compat.expressions import nodes
 from argred.compat.scheduled import ScheduledKernel
 
@@ -324,6 +325,8 @@ def _headers(info: Any) -> Iterator[tuple[str, str]]:
         yield "00_argred_headers", "\n".join(_STANDARD_HEADERS)
     if language == "cuda":  # NVRTC has no math.h
         yield "10_argred_inf", "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif"
+    if language == "opencl" and any(WideAccess() in insn.tags for insn in kernel.instructions):
+        yield "10_argred_vector", UNALIGNED
     if language == "opencl" and "barrier" in kernel.all_variable_names():
         # The variable would hide the function from the schedules.
         yield "10_argred_barrier", "static void argred_barrier(cl_mem_fence_flags flags) { barrier(flags); }"
