@@ -22,7 +22,7 @@ from argred.api import (
 from argred.backends.opencl.lifetimes import keep_until_done
 from argred.codegen import generate_code
 from argred.compat.reductions import parse_reduction as _parse_reduction
-from argred.errors import ArgredError
+from argred.errors import ArgredError, SerialScheduleWarning
 from argred.inputs.budget import streaming
 from argred.operations.centers import Preshuffled
 from argred.orders import Order
@@ -32,7 +32,7 @@ from argred.passes.inlining import inline_callees
 from argred.passes.splitting import split_reduction_inward, split_reduction_outward
 from argred.runtime.devices import default_queue
 from argred.runtime.pipelines import pipeline
-from argred.schedules import parallelize
+from argred.schedules import describe_schedule, parallelize
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,6 +42,7 @@ __all__ = [
     "Order",
     "Preshuffled",
     "Report",
+    "SerialScheduleWarning",
     "Unknown",
     "analyze",
     "argmax",
@@ -49,6 +50,7 @@ __all__ = [
     "cummax",
     "cummin",
     "default_queue",
+    "describe_schedule",
     "extract",
     "generate_code",
     "get_argmax_kernel",

@@ -16,6 +16,8 @@ from argred.compat.callees import WithFields
 from argred.dtypes import ElementType, element_type
 from argred.passes.creation import rewrite
 
+_ON_CPU = "defined(__x86_64__) || defined(__aarch64__)"
+
 
 def generate_code(t_unit: lp.TranslationUnit) -> str:
     """The device source of *t_unit*, for its target. Arg-reductions are rewritten first."""
@@ -108,8 +110,23 @@ class Prefetch(Address):
         define = f"#define {self.name}(place)"
         yield (
             f"20_{self.name}",
-            f"#if defined(__x86_64__) || defined(__aarch64__)\n{define} {hint}\n#else\n{define} 0\n#endif",
+            f"#if {_ON_CPU}\n{define} {hint}\n#else\n{define} 0\n#endif",
         )
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         return p.Variable(self.name)(expression_to_code_mapper.address(expression.parameters[0]))
+
+
+class Opaque(lp.ScalarCallable):
+    """``opaque(k)`` is the int32 *k*. On a CPU, the compiler cannot tell that two of these are equal (OpenCL only).
+
+    PoCL can run a kernel wrongly if it sees that work-items branch in the same way before and after a barrier.
+    """
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        dtypes = constantdict(dict.fromkeys((0, -1), to_loopy_type(np.int32)))
+        return self.copy(arg_id_to_dtype=dtypes, name_in_target=self.name), clbl_inf_ctx
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        hidden = f"static int {self.name}(int k) {{ volatile int kept = k; return kept; }}"
+        yield f"20_{self.name}", f"#if {_ON_CPU}\n{hidden}\n#else\n#define {self.name}(k) (k)\n#endif"

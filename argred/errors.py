@@ -1,4 +1,4 @@
-"""The errors that argred raises for a mistake by its user."""
+"""The errors that argred raises for a mistake by its user, and its warning."""
 
 from __future__ import annotations
 
@@ -15,6 +15,10 @@ class DtypeError(ArgredError, TypeError):
 
 class ArgumentError(ArgredError, ValueError):
     """An argument with a value that makes no sense."""
+
+
+class SerialScheduleWarning(UserWarning):
+    """From :func:`parallelize`: the hints say that a loop nest is large, and it stays with one worker."""
 
 
 def instruction_error(insn_id: str | None, problem: str, cure: str) -> ArgredError:

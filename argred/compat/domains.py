@@ -277,6 +277,50 @@ def may_collide(a: Domain, a_index: Sequence[Expr], b: Domain, b_index: Sequence
     return not found.is_empty()
 
 
+def implies(
+    given: Sequence[Expr], cases: Sequence[tuple[Sequence[Expr], Collection[str]]], assumptions: Domain = None
+) -> bool:
+    """Tell whether one of the *cases* is sure to hold for all integers that meet the comparisons *given*.
+
+    A case is some comparisons, and the names in them for which any values will do. What is not affine counts against
+    the claim. With no cases, the claim is that nothing meets the given comparisons.
+    """
+    space = _unwrap(universe([], symbolic.get_dependencies((*given, *(tuple(case) for case, _ in cases)))))
+
+    def sets_of(comparisons: Sequence[Expr]) -> list[Any]:
+        return [_where(space, comparison) for comparison in comparisons]
+
+    left = reduce(isl.Set.intersect, (s for s in sets_of(given) if s is not None), space.to_set())
+    if assumptions is not None:
+        left = left.intersect_params(_unwrap(assumptions).params().to_set())
+    for comparisons, free in cases:
+        sets = sets_of(comparisons)
+        if all(s is not None for s in sets):
+            points = reduce(isl.Set.intersect, sets, space.to_set())
+            for name in set(free).intersection(space.get_var_dict()):
+                points = points.eliminate(*points.get_var_dict()[name], 1)
+            left = left.subtract(points)
+    return bool(left.is_empty())
+
+
+def _where(space: Any, comparison: Expr) -> Any:
+    gap = _affine(space, comparison.left - comparison.right) if isinstance(comparison, p.Comparison) else None
+    if gap is None:
+        return None
+    gap = -gap if "<" in comparison.operator else gap
+    tests = {"==": gap.zero_set, "!=": gap.non_zero_set, "<": gap.pos_set, ">": gap.pos_set}
+    return tests.get(comparison.operator, gap.nonneg_set)()
+
+
+def comparisons_for(kernel: LoopKernel, iname: str, outer: Collection[str]) -> list[Expr]:
+    """List the bounds of a loop inside the loops *outer*. Gaps in its range are left out."""
+    domain = intersect(inner_domains(kernel, [iname], outer))
+    if is_empty(domain):
+        return [p.Comparison(0, ">", 0)]
+    (starts, stops, conditions), name = bounds_of(shadow(domain, iname)), p.Variable(iname)
+    return [*(p.Comparison(e, "<=", name) for e in starts), *(p.Comparison(name, "<", e) for e in stops), *conditions]
+
+
 def allows(assumptions: Domain, sizes: Mapping[str, int]) -> bool:
     points = _unwrap(assumptions)
     for position, name in enumerate(parameters_of(points)):

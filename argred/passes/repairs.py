@@ -155,6 +155,8 @@ def keep_empty_rows(kernel: lp.LoopKernel, *, only_ragged: bool = False) -> lp.L
     rows = {insn.within_inames for insn in kernel.instructions if ArgResult() in insn.tags}
     for outer in sorted(rows, key=lambda inames: (len(inames), sorted(inames))):
         parts = [part for domain in kernel.domains for part in _split_domain(kernel, domain, outer, only_ragged)]
+        if len(parts) == len(kernel.domains):
+            continue
         split = kernel.copy(domains=parts)
         if not has_branching_domains(split):
             kernel = split

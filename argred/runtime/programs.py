@@ -23,7 +23,8 @@ from argred.compat.launching import source_and_functions
 from argred.compat.targets import source_fingerprint
 from argred.schedules import schedule_typed
 from argred.schedules.arithmetic import Formulas
-from argred.schedules.assembly import GridArguments, has_own_grid
+from argred.schedules.assembly import has_own_grid
+from argred.schedules.single import GridArguments
 from argred.schedules.table import Machine
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 
 import loopy as lp
@@ -11,48 +12,108 @@ from constantdict import constantdict
 from argred.backends import Device
 from argred.compat.callees import named_by_types
 from argred.compat.deferred import AwaitingTypes, lacks_types
-from argred.errors import ArgredError
+from argred.errors import ArgredError, SerialScheduleWarning
 from argred.passes.creation import check_unit, rewrite, uses_argred
 from argred.passes.inlining import to_plain_instructions
-from argred.passes.lowering import once_types_are_known
-from argred.schedules.assembly import GridArguments, apply_schedule
+from argred.passes.lowering import once_types_are_known, with_callbacks
+from argred.schedules.assembly import apply_schedule, as_it_stands, describe_kernel, has_own_grid
+from argred.schedules.report import LARGE, NestSchedule, ScheduleDescription, in_users_terms, quoted, with_likely_types
+from argred.schedules.single import GridArguments, hinted_work
 from argred.schedules.table import Machine
 from argred.sites import site_ids
+
+_LONGEST_STATEMENT = 16  # as a multiple of a typical one
 
 
 def parallelize(
     t_unit: lp.TranslationUnit, device: Device, sizes: Mapping[str, int] | None = None
 ) -> lp.TranslationUnit:
-    """Give the arg-reductions of *t_unit*, and the loops around them, the tuned schedule for *device*.
+    """Give the loops and the reductions of *t_unit* a schedule for *device*.
 
     Only loops whose iterations are proven independent are spread, and tagged loops stay as they are.
-    *sizes* maps size parameters to typical values. They are hints: the result is right for any.
+    *sizes* maps size parameters to typical values. They are hints: the result is right for any. If they say that a
+    nest is large and it stays with one worker, there is a :class:`SerialScheduleWarning`.
     """
-    check_unit(t_unit, "parallelize")
+    machine, hints = _checked(t_unit, device, sizes, "parallelize")
+    plain = _plain(t_unit)
+    names = [name for name in sorted(plain.entrypoints) if _is_wanted(plain, name, hints)]
+    if not names:
+        return rewrite(t_unit, outline=False)
+    for name in names:
+        kernel = plain[name]
+        if lacks_types(kernel):
+            nests = _likely_nests(plain, name, machine, hints)
+            waiting = AwaitingTypes(kernel, then=once_types_are_known, arguments=(apply_schedule, machine, hints))
+            plain = plain.copy(callables_table=plain.callables_table.set(name, waiting))
+        else:
+            plain, nests = once_types_are_known(plain, name, describe_kernel, machine, hints, True)
+        for nest in in_users_terms([nest for nest in nests if nest.is_large_and_serial], t_unit[name], kernel):
+            message = f"kernel '{name}': the nest of {quoted(nest.instructions)} stays with one worker: {nest.reason}."
+            warnings.warn(message, SerialScheduleWarning, stacklevel=2)
+    return named_by_types(plain)
+
+
+def describe_schedule(
+    t_unit: lp.TranslationUnit, device: Device, sizes: Mapping[str, int] | None = None
+) -> ScheduleDescription:
+    """What :func:`parallelize` would do with the same arguments. Printed, it has a line for each loop nest.
+
+    Each of its ``nests`` has the ids of its ``instructions``, the bools ``spread`` and ``vectorized``, and a ``reason``
+    with the cause and the cure if one of those is false, else *None*. An input without a type counts as float32, or as
+    int32 if it stands in a subscript.
+    """
+    machine, hints = _checked(t_unit, device, sizes, "describe_schedule")
+    plain = _plain(t_unit)
+    nests: list[NestSchedule] = []
+    for name in sorted(plain.entrypoints):
+        nests += in_users_terms(_nests(plain, name, machine, hints), t_unit[name], plain[name])
+    return ScheduleDescription(tuple(nests))
+
+
+def _plain(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
+    """*t_unit* with its arg-reductions in the step form, and without callees or substitution rules."""
+    t_unit = rewrite(t_unit, outline=False)
+    return lp.expand_subst(to_plain_instructions(t_unit if uses_argred(t_unit) else with_callbacks(t_unit)))
+
+
+def _is_wanted(plain: lp.TranslationUnit, name: str, hints: Mapping[str, int]) -> bool:
+    """A kernel without an arg-reduction is scheduled only if there are hints."""
+    return bool(site_ids(plain[name])) or (bool(hints) and not has_own_grid(plain[name]))
+
+
+def _nests(plain: lp.TranslationUnit, name: str, machine: Machine, hints: Mapping[str, int]) -> list[NestSchedule]:
+    typed = plain.with_kernel(with_likely_types(plain[name]))
+    if has_own_grid(plain[name]) or _is_wanted(plain, name, hints):
+        return once_types_are_known(typed, name, describe_kernel, machine, hints, False)[1]
+    return [as_it_stands(typed, name, machine, hints, "it has no arg-reduction. Pass sizes to have it scheduled")]
+
+
+def _likely_nests(
+    plain: lp.TranslationUnit, name: str, machine: Machine, hints: Mapping[str, int]
+) -> list[NestSchedule]:
+    """The nests of a kernel that still lacks types, if one of them may be large."""
+    if _LONGEST_STATEMENT * hinted_work(plain[name], plain[name].instructions, hints) < LARGE:
+        return []
+    try:
+        return _nests(plain, name, machine, hints)
+    except lp.LoopyError:  # the likely types do not suit it. Any other fault shows at its first call
+        return []
+
+
+def _checked(
+    t_unit: lp.TranslationUnit, device: Device, sizes: Mapping[str, int] | None, function: str
+) -> tuple[Machine, Mapping[str, int]]:
+    check_unit(t_unit, function)
     if t_unit.state >= lp.KernelState.PREPROCESSED:
-        raise ArgredError("this unit is already preprocessed. Call parallelize before that step.")
-    if not hasattr(device, "max_compute_units"):
-        raise ArgredError(f"parallelize takes a pyopencl.Device, such as queue.device, not a {type(device).__name__}.")
-    machine = Machine.of(device)
+        raise ArgredError(f"this unit is already preprocessed. Call {function} before that step.")
+    if not isinstance(device, Machine) and not hasattr(device, "max_compute_units"):
+        raise ArgredError(f"{function} takes a pyopencl.Device, such as queue.device, not a {type(device).__name__}.")
+    machine = device if isinstance(device, Machine) else Machine.of(device)
     if not isinstance(t_unit.target, lp.OpenCLTarget | lp.CudaTarget):
         raise ArgredError(f"{type(t_unit.target).__name__} has no parallel loops. Use an OpenCL or CUDA target.")
     if isinstance(t_unit.target, lp.CudaTarget) and machine.kind == "cpu":
         raise ArgredError(f"a kernel for CUDA cannot run on {machine.name}. Pass a GPU, or use an OpenCL target.")
-    hints = _checked_sizes(t_unit, sizes or {})
-    t_unit = rewrite(t_unit, outline=False)
-    if not uses_argred(t_unit):
-        return t_unit
-    t_unit = lp.expand_subst(to_plain_instructions(t_unit))
-    for name in sorted(t_unit.entrypoints):
-        kernel = t_unit[name]
-        if not site_ids(kernel):
-            continue
-        if lacks_types(kernel):
-            waiting = AwaitingTypes(kernel, then=once_types_are_known, arguments=(apply_schedule, machine, hints))
-            t_unit = t_unit.copy(callables_table=t_unit.callables_table.set(name, waiting))
-        else:
-            t_unit, _ = schedule_typed(t_unit, name, machine, hints)
-    return named_by_types(t_unit)
+    return machine, _checked_sizes(t_unit, sizes or {})
 
 
 def schedule_typed(

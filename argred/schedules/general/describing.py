@@ -1,0 +1,154 @@
+"""Say, for each loop nest of a planned kernel, where its work runs and what keeps it from running wider."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import NamedTuple
+
+from argred.schedules.general.costs import operations_in, refuses_lanes
+from argred.schedules.general.dependence import dependence
+from argred.schedules.general.planning import LaunchPlan, LaunchPlanner
+from argred.schedules.general.staging import Stage, launches_in
+from argred.schedules.general.tree import Body, Loop, loops_in, loops_of, walk, with_body
+from argred.schedules.report import LARGE, SMALL, NestSchedule, quoted
+
+
+class _Portion(NamedTuple):
+    """The work of one statement, by the hints and guesses and by the hints alone, and where it runs."""
+
+    work: int
+    sure_work: int
+    is_spread: bool
+    is_vectorized: bool
+    plan: LaunchPlan
+    loops: Sequence[Loop]
+    on_host: Sequence[Loop]
+
+
+def describe_program(tree: Body, stages: Sequence[Stage], planner: LaunchPlanner) -> list[NestSchedule]:
+    shares = defaultdict(list)
+    for plan, around in launches_in(stages):
+        for origin, share in _shares(plan, around, planner):
+            shares[origin].append(share)
+    nests = _nests(tree)
+    return [_describe(ids, [share for origin in ids for share in shares[origin]], planner) for ids in nests]
+
+
+def _nests(tree: Body) -> list[tuple[str, ...]]:
+    """The instructions of each nest. What stands outside of all loops belongs to the nest before it."""
+    nests: list[dict[str, None]] = []
+    for node in tree:
+        ids = dict.fromkeys(inner.origin for inner, _ in walk([node]) if getattr(inner, "origin", ""))
+        has_loops = bool(loops_in([node]))
+        if has_loops:
+            sharing = [nest for nest in nests if nest.keys() & ids]
+            nests = [nest for nest in nests if nest not in sharing] + [{k: None for n in (*sharing, ids) for k in n}]
+    looping = {origin for nest in nests for origin in nest}
+    rest = dict.fromkeys(n.origin for n, _ in walk(tree) if getattr(n, "origin", "") and n.origin not in looping)
+    return [tuple(nest) for nest in [*nests[:-1], {**nests[-1], **rest} if nests else rest] if nest]
+
+
+def _shares(plan: LaunchPlan, around: Sequence[Loop], planner: LaunchPlanner) -> Iterator[tuple[str, _Portion]]:
+    for node, path in walk(plan.body):
+        if getattr(node, "origin", ""):
+            loops = [*plan.rows, *loops_of(path)]
+            inames, repeats = {loop.iname for loop in loops}, [*around, *loops]
+            if planner.is_gpu:
+                is_spread = is_vectorized = plan.jobs > 1 or not inames.isdisjoint(plan.shared)
+            else:
+                is_spread, is_vectorized = plan.groups > 1, not inames.isdisjoint(plan.wide)
+            amounts = (
+                prod(loop.typical for loop in repeats if counts or not loop.is_guess) for counts in (True, False)
+            )
+            all_work, sure_work = (amount * operations_in(node) for amount in amounts)
+            yield node.origin, _Portion(all_work, sure_work, is_spread, is_vectorized, plan, loops, around)
+
+
+def _describe(ids: tuple[str, ...], shares: Sequence[_Portion], planner: LaunchPlanner) -> NestSchedule:
+    total = sum(share.work for share in shares)
+    serial, scalar = [s for s in shares if not s.is_spread], [s for s in shares if not s.is_vectorized]
+    is_spread, is_vectorized = (2 * sum(share.work for share in rest) < total for rest in (serial, scalar))
+    blocked = [share for share in serial if _dependency(share, planner) and not _has_short_steps(share, planner)]
+    serial_work = sum(share.sure_work for share in blocked)
+    reasons = []
+    if not is_spread or serial_work >= LARGE:
+        reasons.append(_why_serial(max(blocked if serial_work >= LARGE else serial, key=_work_of), planner))
+    if not is_vectorized and not planner.is_gpu:
+        reasons.append(_why_scalar(max(scalar, key=_work_of), planner))
+    reason = "; and ".join(dict.fromkeys(reasons)) or None
+    how = _how(max(shares, key=_work_of), planner)
+    return NestSchedule(ids, is_spread and serial_work < LARGE, is_vectorized, reason, how, serial_work)
+
+
+def _work_of(share: _Portion) -> int:
+    return share.work
+
+
+def _inner_loops(share: _Portion) -> Sequence[Loop]:
+    return share.loops[len(share.plan.rows) :]
+
+
+def _dependency(share: _Portion, planner: LaunchPlanner) -> str | None:
+    """What is wrong with the longest loop around a statement that cannot be spread."""
+    for loop in sorted(_inner_loops(share), key=lambda loop: -loop.typical):
+        shared = dependence(loop, planner.variables)
+        if shared.is_tagged:
+            return f"the loop over '{loop.iname}' is tagged. Leave the tag out"
+        if shared.carried:
+            own = [name for name in shared.carried if name in planner.variables.kernel.all_variable_names()]
+            return (
+                f"the loop over '{loop.iname}' carries a dependency through {quoted(own or shared.carried)}. Let each "
+                "iteration store at its own affine subscripts and read no other's, or write a reduction"
+            )
+        if shared.scatters:
+            names = sorted(name for step in shared.scatters for name in step.writes)
+            return (
+                f"iterations of '{loop.iname}' may update the same element of {quoted(names)}. Declare a shape for it "
+                "that is small beside the loop, or write a reduction for each element"
+            )
+    return None
+
+
+def _has_short_steps(share: _Portion, planner: LaunchPlanner) -> bool:
+    """Is this in a loop that could be spread, but that is too short to pay for a launch?"""
+    loops = [loop for loop in _inner_loops(share) if not loop.is_tiny]
+    free = next((loop for loop in loops if dependence(loop, planner.variables).is_spreadable), None)
+    return free is not None and share.is_vectorized and not planner.is_starved(planner.plan((), (free,)))
+
+
+def _why_serial(share: _Portion, planner: LaunchPlanner) -> str:
+    is_free = bool(share.plan.rows) or (share.loops and dependence(share.loops[0], planner.variables).is_spreadable)
+    cause = None if is_free and not planner.is_starved(share.plan) else _dependency(share, planner)
+    if cause and _has_short_steps(share, planner):
+        steps = next(loop for loop in _inner_loops(share) if not dependence(loop, planner.variables).is_spreadable)
+        return (
+            f"the loop over '{steps.iname}' carries a dependency, and one core does a step of it sooner than a launch "
+            "would start. Put independent problems into a loop around it"
+        )
+    return cause or SMALL
+
+
+def _why_scalar(share: _Portion, planner: LaunchPlanner) -> str:
+    rows = [with_body(row, share.plan.body) for row in share.plan.rows]
+    free = [*rows, *(loop for loop in _inner_loops(share) if dependence(loop, planner.variables).is_spreadable)]
+    refusals = [refuses_lanes(loop, planner.variables) for loop in free if not loop.is_tiny]
+    if refusals and not all(refusals):
+        return "no long loop goes through neighbouring elements. Make the axis of one the contiguous axis of the arrays"
+    return (
+        next(filter(None, refusals), None) or _dependency(share, planner) or "its loops are too short to fill a vector"
+    )
+
+
+def _how(share: _Portion, planner: LaunchPlanner) -> str:
+    plan = share.plan
+    groups = {
+        "the host counts {}": share.on_host,
+        "workers share {}": plan.rows if share.is_spread else (),
+        f"teams of {plan.team} share {{}}": [loop for loop in share.loops if loop.iname in plan.shared],
+        "lanes along {}": [loop for loop in share.loops if loop.iname in plan.wide],
+    }
+    parts = [text.format(", ".join(loop.iname for loop in loops)) for text, loops in groups.items() if loops]
+    tiled = [f"{plan.slots_of(loop)} {loop.iname}" for loop in share.loops if plan.slots_of(loop) > 1]
+    return "; ".join(parts + [f"tiles of {' x '.join(tiled)}"] * bool(tiled))

@@ -1,0 +1,248 @@
+"""Cut a tree into launches, each with enough parallel loops around it to keep the device busy."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.compat import domains
+from argred.ir.expressions import Expr, dependencies, substitute, transform, truth
+from argred.schedules.arithmetic import evaluate, is_known
+from argred.schedules.general import splitting
+from argred.schedules.general.costs import has_long_loops, work
+from argred.schedules.general.dependence import dependence
+from argred.schedules.general.planning import LaunchPlan, LaunchPlanner
+from argred.schedules.general.rewrites import part_around
+from argred.schedules.general.scopes import exposed
+from argred.schedules.general.splitting import array_over, counted, offsets
+from argred.schedules.general.tree import (
+    Assign,
+    Body,
+    Loop,
+    Node,
+    When,
+    mapped,
+    name_of,
+    signed,
+    uses,
+    writes,
+)
+
+Rows = tuple[Loop, ...]
+_UNKNOWN_LENGTH = 64  # stands for an axis of an accumulator for which there is no hint
+
+
+@dataclass(frozen=True)
+class HostLoop:
+    """A sequential loop around launches. Only its range counts, which is affine in the sizes but for being empty."""
+
+    loop: Loop
+    stages: tuple[Stage, ...]
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A launch whose temporaries have no place yet."""
+
+    rows: Rows
+    body: Body
+
+
+Stage = Any  # a HostLoop, or a launch: first a _Draft, and then a LaunchPlan
+
+
+def launches_in(stages: Sequence[Stage], around: Rows = ()) -> Iterator[tuple[Any, Rows]]:
+    """Each launch, with the host's loops around it."""
+    for stage in stages:
+        if isinstance(stage, HostLoop):
+            yield from launches_in(stage.stages, (*around, stage.loop))
+        else:
+            yield stage, around
+
+
+def stage_tree(body: Body, planner: LaunchPlanner) -> list[Stage]:
+    """The plans for *body*, and the host's loops around them."""
+    stager = _Stager(planner)
+    stages = stager.arrange(body, ())
+    return _each_launch(stages, _Passing(stages, stager.homes, planner).finish)
+
+
+def _each_launch(stages: Sequence[Stage], change: Callable[[Any], Any]) -> list[Stage]:
+    return [
+        HostLoop(s.loop, tuple(_each_launch(s.stages, change))) if isinstance(s, HostLoop) else change(s)
+        for s in stages
+    ]
+
+
+class _Stager:
+    def __init__(self, planner: LaunchPlanner) -> None:
+        self.planner, self.variables = planner, planner.variables
+        #: For each temporary, the rows that have a copy of their own.
+        self.homes: dict[str, Rows] = {}
+        self.settled: set[str] = set()  # loops that are as short as cutting makes them
+        self.on_host: set[str] = set()
+
+    def arrange(self, body: Body, rows: Rows) -> list[Stage]:
+        """The launches that run *body* in the parallel loops *rows*."""
+        while len(body) == 1 and isinstance(row := body[0], Loop) and self._suits_rows(row, rows):
+            rows, body = (*rows, row), row.body
+            self.homes.update(dict.fromkeys(row.own, rows))
+        # What passes from one launch to the next needs an array with an element for each row.
+        if not (all(map(self._is_sized, rows)) and self.planner.is_starved(self.planner.plan(rows, body))):
+            return [_Draft(rows, body)]
+        stages: list[Stage] = []
+        small: list[Node] = []
+        waiting = deque(body)
+        while waiting:
+            node = waiting.popleft()
+            plan = self.planner.plan(rows, (node,)) if node.children else None
+            if plan is None or not (self.planner.is_starved(plan) or getattr(node, "is_independent", False)):
+                small.append(node)
+            elif launches := self._launches_of(node, rows):
+                later, first = part_around([node], small[::-1])
+                stages += [_Draft(rows, tuple(first[::-1]))] * bool(first) + launches
+                small = later[::-1]
+            elif pieces := self._cut(node, rows, plan):
+                waiting.extendleft(reversed(pieces))
+            else:
+                small.append(node)
+        return stages + [_Draft(rows, tuple(small))] * bool(small)
+
+    def _is_sized(self, loop: Loop) -> bool:
+        return loop.operands <= self.variables.sizes
+
+    def _is_parallel(self, loop: Loop, rows: Rows) -> bool:
+        """Are the iterations independent, and the same for all rows?"""
+        is_ragged = any(self.homes.get(name) for name in loop.operands) or loop.operands & {r.iname for r in rows}
+        return not is_ragged and dependence(loop, self.variables).is_parallel
+
+    def _suits_rows(self, loop: Loop, rows: Rows) -> bool:
+        # A core would divide to find its place for every few vectors.
+        has_enough = prod(row.typical for row in rows) >= 8 * self.planner.enough
+        stays_inside = not self.planner.is_gpu and has_enough and not has_long_loops(loop.body)
+        return not stays_inside and self._is_parallel(loop, rows)
+
+    def _launches_of(self, node: Node, rows: Rows) -> list[Stage] | None:
+        """The launches of a loop that is parallel, or whose steps are long enough for the host to count them."""
+        if not isinstance(node, Loop):
+            return None
+        if self._is_parallel(node, rows):
+            self.homes.update(dict.fromkeys(node.own, (*rows, node)))
+            return self.arrange(node.body, (*rows, node))
+        if dependence(node, self.variables).is_spreadable or not self._suits_host(node):
+            return None
+        self.homes.update(dict.fromkeys(node.own, rows))
+        self.on_host.add(node.iname)
+        stages = self.arrange(node.body, rows)
+        gains = any(len(draft.rows) > len(rows) for draft, _ in launches_in(stages))
+        is_long = self.planner.is_starved(self.planner.plan(rows, node.body))
+        return [HostLoop(node, tuple(stages))] if gains and is_long else None
+
+    def _suits_host(self, loop: Loop) -> bool:
+        if not isinstance(self.variables.kernel.target, lp.PyOpenCLTarget):  # the others have no host code
+            return False
+        is_known_there = loop.operands <= self.variables.sizes | self.on_host
+        return is_known_there and all(domains.interval("@", e) is not None for e in (loop.start, signed(loop.length)))
+
+    def _cut(self, node: Node, rows: Rows, plan: LaunchPlan) -> list[Node] | None:
+        """Other nodes that do the same, and of which some are parallel loops."""
+        if isinstance(node, When):
+            return self._without_branch(node, rows)
+        if not isinstance(node, Loop) or node.iname in self.settled or node.tag is not None:
+            return None
+        shared, count = dependence(node, self.variables), self.planner.count_parts(plan)
+        if not shared.is_spreadable:
+            pieces = splitting.into_halves(node, rows, self.variables) if self._is_sized(node) else None
+            pieces = pieces or (None if shared.carried or rows else self._with_array_copies(node))
+        elif self._is_sized(node) and node.typical < self._few(count) and has_long_loops(node.body):
+            pieces = splitting.into_iterations(node, rows, self.variables)
+        else:
+            count = min(count, node.typical)
+            pieces = splitting.into_parts(
+                node, counted(f"{node.iname}_part", count, count, self.variables), rows, self.variables
+            )
+            self.settled.update(loop.iname for loop in (node, *pieces[1:]) if isinstance(loop, Loop))
+        for piece in pieces or ():  # new accumulators that stand beside a loop belong to the rows
+            self.homes.update({name: rows for name in piece.writes if name not in self.homes and not piece.children})
+        return pieces
+
+    def _few(self, parts: int) -> int:
+        """With fewer iterations than this, the loops inside them have to be shared as well."""
+        return 4 * self.planner.enough if self.planner.is_gpu else parts
+
+    def _with_array_copies(self, loop: Loop) -> list[Node] | None:
+        shapes = [self.variables[name_of(step.targets[0])].shape for step in dependence(loop, self.variables).scatters]
+        for shape in shapes:
+            if not shape or not isinstance(shape, tuple) or None in shape or dependencies(shape) - self.variables.sizes:
+                return None
+        hinted = [[evaluate(length, self.planner.model.sizes) for length in shape] for shape in shapes]
+        lengths = [[max(n, 1) if is_known(n) else _UNKNOWN_LENGTH for n in shape] for shape in hinted]
+        size = sum(map(prod, lengths))
+        # Each copy has to be cleared and merged.
+        count = min(self.planner.enough, splitting.MAX_COPIED // size, work([loop]) // (4 * size), loop.typical)
+        self.settled.add(loop.iname)
+        return (
+            splitting.with_array_copies(loop, count, lengths, self.variables, interleaved=self.planner.is_gpu)
+            if count > 1
+            else None
+        )
+
+    def _without_branch(self, branch: When, rows: Rows) -> list[Node] | None:
+        """The nodes of *branch*, each under its condition. A loop then has no iterations where that is false."""
+        flag = self.variables.add("is_taken", np.bool_)
+        guarded = [
+            replace(node, length=p.If(flag, node.length, 0), is_exact=False)
+            if isinstance(node, Loop)
+            else When(flag, (node,))
+            for node in branch.body
+        ]
+        self.homes[flag.name] = rows
+        return (
+            [Assign(flag, truth(branch.condition)), *guarded] if any(isinstance(n, Loop) for n in branch.body) else None
+        )
+
+
+class _Passing:
+    """Puts the temporaries that pass from one launch to another into arrays, with an element for each row."""
+
+    def __init__(self, stages: Sequence[Stage], homes: dict[str, Rows], planner: LaunchPlanner) -> None:
+        self.homes, self.planner, variables = homes, planner, planner.variables
+        drafts = list(launches_in(stages))
+        needed = (exposed(d.body, variables).union(*(row.operands for row in d.rows)) for d, _ in drafts)
+        self.kept: dict[str, Expr] = {}
+        for name in sorted(filter(variables.is_scalar, set().union(*needed))):
+            rows = homes.get(name, ())
+            self.kept[name] = array_over(p.Variable(name), "kept", rows, variables)[offsets(rows) or (0,)]
+        users = Counter(name for draft, _ in drafts for name in uses(draft.body))
+        self.widened: dict[str, Expr] = {}
+        for draft, around in drafts:
+            for name in sorted(filter(variables.is_array, uses(draft.body) & homes.keys() - self.widened.keys())):
+                if users[name] > 1 or around or homes[name] != draft.rows or not draft.rows:
+                    shape = (*(row.length for row in homes[name]), *variables[name].shape)
+                    self.widened[name] = variables.like(p.Variable(name), "kept", shape)
+
+    def finish(self, draft: _Draft) -> LaunchPlan:
+        variables, used = self.planner.variables, uses(draft.body)
+        passed = sorted(used & self.kept.keys())
+        stores = [Assign(self.kept[name], p.Variable(name)) for name in passed if name in writes(draft.body)]
+        unset = exposed([*draft.body, *stores], variables)
+        loads = [Assign(p.Variable(name), self.kept[name]) for name in passed if name in unset]
+        body = (*loads, *mapped(draft.body, lambda expr: transform(expr, self._widen)), *stores)
+        rows = []
+        for row in draft.rows:
+            start, length = substitute(row.inputs, self.kept)
+            rows.append(replace(row, start=start, length=length, body=(), own=row.own & used - self.widened.keys()))
+        return self.planner.plan(rows, body)
+
+    def _widen(self, node: Expr) -> Expr | None:
+        if not (isinstance(node, p.Subscript) and name_of(node) in self.widened):
+            return None
+        index = transform(node.index_tuple, self._widen)
+        return self.widened[name_of(node)][(*offsets(self.homes[name_of(node)]), *index)]
