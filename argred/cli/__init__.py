@@ -65,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("tune", _tune, "measure the schedules' parameters on the default device")
     add("-i", "--input", metavar="SHAPES.csv", type=Path, help="the shapes to tune for")
     add("-o", "--output", metavar="TABLE.csv", type=Path, help=f"by default {user_table()}".replace("%", "%%"))
-    add = command("explain", explain.explain, "count a kernel's memory transactions and bank conflicts")
+    add = command("explain", explain.explain, "show a kernel's schedule, transactions and bank conflicts")
     explain.add_arguments(add)
     return parser
 

@@ -1,4 +1,4 @@
-"""``argred explain``: the analysis of a user's kernel, or of one of argred's operations."""
+"""``argred explain``: the schedule and the analysis of a user's kernel, or of one of argred's operations."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import argparse
 import os
 import re
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,13 @@ import numpy as np
 
 from argred.analysis import analyze
 from argred.analysis.hardware import Hardware
+from argred.backends.base import Processor
 from argred.dtypes import NAMES
 from argred.errors import ArgredError, ArgumentError
 from argred.operations import OPERATIONS
+from argred.schedules import describe_schedule
+from argred.schedules.assembly import as_it_stands, has_own_grid
+from argred.schedules.report import SMALL
 from argred.schedules.table import Machine
 from argred.tuning.workloads import Workload
 
@@ -29,7 +34,7 @@ def add_arguments(add: Callable[..., object]) -> None:
     add("--shape", metavar="NxM", help="of the operation's input. For nearest: points, centres and dimensions")
     add("--axis", metavar="N", type=int, help="of the operation")
     add("-k", metavar="N", type=int, default=1, help="of topk or nearest, or the number of segments")
-    add("--gpu", metavar="NAME", default="H200", help="the GPU whose tuning the operation gets (H200)")
+    add("--gpu", metavar="NAME", default="H200", help="the GPU whose tuning the schedule gets (H200)")
     add("--hardware", metavar="PRESET|FILE.yaml", default="nvidia", help="nvidia, nvidia-sectors, amd-gcn or a file")
     add("--group", metavar="X[,Y[,Z]]", default="0", help="the group to follow (0)")
     add("--warp", metavar="N", type=int, default=0, help="the warp to follow (0)")
@@ -43,14 +48,41 @@ def explain(options: argparse.Namespace) -> int:
     hardware = Hardware.load(options.hardware) if is_file else Hardware.preset(options.hardware)
     choice: dict[str, Any] = {"group": _numbers("--group", options.group), "warp": options.warp, "full": options.full}
     launches = _of_operation(options) if options.what in OPERATIONS else [_of_file(options)]
+    gpu = Machine.typical_gpu(options.gpu)
     for number, launch in enumerate(launches, 1):
         if len(launches) > 1:
             print(f"{chr(10) * (number > 1)}Launch {number} of {len(launches)}")
+        # The schedule comes first, as it is also known at sizes that are too large to simulate.
+        is_own = options.what in OPERATIONS
+        for passage in [_launch_schedule(*launch, gpu)] if is_own else _schedules(*launch, gpu):
+            print(passage, end="\n\n")
         report = analyze(*launch, hardware=hardware, **choice)
         print(*[report.source(), ""] * options.source, report, sep="\n")
         if options.plot:
             report.plot(options.plot.with_stem(f"{options.plot.stem}-{number}") if launches[1:] else options.plot)
     return 0
+
+
+def _schedules(t_unit: lp.TranslationUnit, sizes: dict[str, int], gpu: Machine) -> Iterator[str]:
+    """What ``parallelize`` would do with a user's kernel, on *gpu* and on this machine's cores."""
+    machines: dict[str, Any] = {f"a GPU ({gpu.name})": gpu}
+    if not isinstance(t_unit.target, lp.CudaTarget) and not any(has_own_grid(t_unit[n]) for n in t_unit.entrypoints):
+        cores = os.cpu_count() or 1
+        machines[f"a CPU with {cores} core(s)"] = Machine.of(Processor("cpu", "CPU", cores, 1, 0, lp.PyOpenCLTarget))
+    for title, machine in machines.items():
+        try:
+            description = describe_schedule(t_unit, machine, sizes)
+        except lp.LoopyError as error:  # analyze takes more: any target, and a unit that is preprocessed
+            yield f"No schedule from parallelize: {' '.join(str(error).split())}"
+            return
+        if description.nests:
+            yield f"Under parallelize, on {title}:\n{description}"
+
+
+def _launch_schedule(t_unit: lp.TranslationUnit, sizes: dict[str, int], gpu: Machine) -> str:
+    """The line for a launch of an operation. It goes by the kernel's name, as no user wrote its instructions."""
+    (name,) = t_unit.entrypoints
+    return str(replace(as_it_stands(t_unit, name, gpu, sizes, SMALL), instructions=(name,)))
 
 
 def _numbers(option: str, text: str) -> tuple[int, ...]:

@@ -1,10 +1,14 @@
 """``argred explain``."""
 
+import runpy
+
 import pytest
 from PIL import Image
 from support import ROOT
 
+import argred
 from argred.cli import main
+from argred.schedules.table import Machine
 
 TRANSPOSES = str(ROOT / "examples/transpose.py")
 
@@ -55,7 +59,60 @@ def test_dtype_goes_to_the_main_kernel(capsys, tmp_path, name, dtypes, status, t
 
 def test_own_operation(capsys):
     assert main(["explain", "argmin", "--shape", "16384x16384", "--axis", "0", "--source"]) == 0
-    assert "// load a: 2,048 transactions" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "// load a: 2,048 transactions" in output
+    assert output.splitlines()[0].endswith(": spread, vectorized.")
+
+
+NESTS = """
+import argred, loopy as lp
+def make(text, **options):
+    arguments = [lp.GlobalArg("a", "float32", shape="n,m"), lp.GlobalArg("ix", "int32", shape="n+1"), ...]
+    return argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", text, arguments, **options)
+ROWS = "ix[i] = argmin(j, a[i,j], j) {id=pick}"
+rows, for_cuda, for_c = make(ROWS), make(ROWS, target=lp.CudaTarget()), make(ROWS, target=lp.CTarget())
+preprocessed = lp.preprocess_kernel(rows)
+chain = make("ix[i+1] = argmin(j, a[i,j] + ix[i], j) {id=pick}")
+"""
+
+
+@pytest.fixture
+def nests(tmp_path):
+    (tmp_path / "nests.py").write_text(NESTS)
+    return str(tmp_path / "nests.py")
+
+
+@pytest.mark.parametrize(
+    ("name", "n", "m", "cpu_line"),
+    [
+        ("rows", 4096, 512, "pick: spread, vectorized"),
+        ("rows", 2, 3, "pick: one worker"),
+        ("chain", 4096, 2, "carries a dependency through 'ix'"),
+    ],
+)
+def test_schedule_is_described_for_a_gpu_and_a_cpu(capsys, nests, name, n, m, cpu_line):
+    assert main(["explain", f"{nests}:{name}", "-s", f"n={n}", "-s", f"m={m}", "--gpu", "A100"]) == 0
+    gpu, cpu, report = capsys.readouterr().out.split("\n\n", 2)
+    expected = argred.describe_schedule(runpy.run_path(nests)[name], Machine.typical_gpu("A100"), {"n": n, "m": m})
+    assert gpu == f"Under parallelize, on a GPU (A100):\n{expected}"
+    assert cpu.startswith("Under parallelize, on a CPU")
+    assert cpu_line in cpu
+    assert report.startswith("Warp 0")
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("for_cuda", "Under parallelize, on a GPU"),
+        ("for_c", "No schedule from parallelize: "),
+        ("preprocessed", "No schedule from parallelize: this unit is already preprocessed"),
+    ],
+)
+def test_kernel_that_parallelize_refuses_for_a_device_is_still_analysed(capsys, nests, name, start):
+    assert main(["explain", f"{nests}:{name}", "-s", "n=8", "-s", "m=8"]) == 0
+    schedule, report = capsys.readouterr().out.split("\n\n", 1)
+    assert schedule.startswith(start)
+    assert report.startswith("Warp 0")
 
 
 @pytest.mark.parametrize(
