@@ -1,0 +1,96 @@
+"""The general schedule, on kernels as users write them, at sizes far from the hints."""
+
+import re
+from dataclasses import replace
+
+import loopy as lp
+import pytest
+from schedules.users_kernels import (
+    BY_HAND,
+    CHAINS,
+    DEVICES,
+    FLOYD_WARSHALL,
+    FLOYD_WARSHALL_IN_PLACE,
+    HISTOGRAM,
+    MEASURED,
+    SHIFT_IN_PLACE,
+)
+from support import CPU, GPU
+
+import argred
+
+pytestmark = pytest.mark.filterwarnings("error::argred.SerialScheduleWarning")
+both = pytest.mark.parametrize("kind", DEVICES)
+
+
+def is_wide(nest):
+    return nest.spread and nest.vectorized
+
+
+@pytest.mark.either_schedule
+@both
+@pytest.mark.parametrize("name", MEASURED)
+def test_measured_kernel_is_right_at_any_size(queue, name, kind):
+    MEASURED[name].check(queue, DEVICES[kind])
+
+
+@pytest.mark.either_schedule
+@both
+def test_accumulators_by_hand_are_spread_as_reductions(queue, kind):
+    assert is_wide(BY_HAND.nest_of(DEVICES[kind], "add_s"))
+    BY_HAND.check(queue, DEVICES[kind])
+
+
+@pytest.mark.either_schedule
+@both
+def test_scattered_updates_are_spread_and_keep_what_the_arrays_held(queue, kind):
+    assert HISTOGRAM.nest_of(DEVICES[kind], "add").spread
+    HISTOGRAM.check(queue, DEVICES[kind])
+
+
+@pytest.mark.either_schedule
+@both
+def test_row_is_updated_in_place_once(queue, kind):
+    assert is_wide(SHIFT_IN_PLACE.nest_of(DEVICES[kind], "shift"))
+    SHIFT_IN_PLACE.check(queue, DEVICES[kind])
+
+
+@pytest.mark.either_schedule
+@both
+def test_work_inside_a_sequential_loop_is_spread(queue, kind):
+    assert is_wide(FLOYD_WARSHALL.nest_of(DEVICES[kind], "relax"))
+    FLOYD_WARSHALL.check(queue, DEVICES[kind])
+
+
+@pytest.mark.either_schedule
+@both
+@pytest.mark.parametrize(
+    ("case", "insn_id"), [(FLOYD_WARSHALL_IN_PLACE, "relax"), (CHAINS, "step")], ids=["floyd_warshall", "chains"]
+)
+def test_loop_that_carries_a_dependency_keeps_its_order(queue, case, insn_id, kind):
+    with pytest.warns(argred.SerialScheduleWarning, match=f"'{insn_id}'.*carries a dependency"):
+        case.check(queue, DEVICES[kind])
+
+
+@pytest.mark.parametrize("device", [CPU, GPU], ids=["cpu", "gpu"])
+def test_reductions_of_one_range_share_one_pass(device):
+    def loads(case):
+        """Those with one subscript are in one loop, where the compiler merges them."""
+        sizes = {"n": 1, "m": case.hints["m"]}
+        report = argred.analyze(argred.parallelize(case.unit(), device, case.hints), sizes, full=True)
+        return sum({access.text: access.requests for access in report.accesses if access.array == "a"}.values())
+
+    summary = MEASURED["row_summary"]
+    alone = replace(summary, domains="{[i,l]: 0<=i<n and 0<=l<m}", text="total[i] = sum(l, a[i,l])")
+    assert loads(summary) < 1.5 * loads(alone) < loads(MEASURED["softmax"])  # whose sum needs the maximum
+
+
+@pytest.mark.only_where(holds=lambda name: name in ("softmax", "farthest_point", "viterbi"))
+@pytest.mark.parametrize("name", MEASURED)
+def test_source_for_cuda_has_no_word_of_opencl(name):
+    case = MEASURED[name]
+    t_unit = argred.parallelize(case.unit(target=lp.CudaTarget()), DEVICES["gpu"], case.hints)
+    source = argred.generate_code(t_unit)
+    assert "__global__ void" in source
+    assert "threadIdx" in source
+    assert not re.search(r"__kernel|__local|__global |\bbarrier\(|\b[lg]id\(|\bv(load|store)\d|argred_opaque", source)
