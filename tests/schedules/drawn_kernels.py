@@ -911,7 +911,11 @@ class Drawn:
         """Compare the "serial", the "cpu" or the "gpu" form with the Python form, in every case."""
         sizes = None
         try:
-            t_unit = self.unit() if form == "serial" else argred.parallelize(self.unit(), DEVICES[form], self.hints)
+            t_unit = self.unit()
+            if form != "serial":
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", argred.SerialScheduleWarning)  # many carry a dependency
+                    t_unit = argred.parallelize(t_unit, DEVICES[form], self.hints)
             for sizes, arrays, expected in self.cases:
                 with patch("pyopencl.Program", ShuffledProgram), warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "Unable to generate code to automatically find")  # we pass sizes

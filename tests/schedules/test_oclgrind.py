@@ -24,6 +24,12 @@ def test_schedule_is_clean(program, tmp_path):
     assert findings(program, tmp_path) == ""
 
 
+@pytest.mark.only_where(holds=lambda program: program == "teams")
+@pytest.mark.parametrize("program", ["teams", "launches", "lanes", "drawn"])
+def test_general_schedule_is_clean(program, tmp_path):
+    assert findings(program, tmp_path) == ""
+
+
 @pytest.mark.parametrize(("program", "finding"), [("race", "data race"), ("overrun", "Invalid read")])
 def test_check_fails_on_a_faulty_kernel(program, finding, tmp_path):
     assert finding in findings(program, tmp_path)

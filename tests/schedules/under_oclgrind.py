@@ -7,6 +7,8 @@ import loopy as lp
 import numpy as np
 import pyopencl as cl
 from pyopencl.array import to_device
+from schedules import users_kernels
+from schedules.drawn_kernels import Drawn
 from support import (
     CPU,
     GPU,
@@ -67,6 +69,52 @@ def family(device):
         assert (argred.segment_argmin(row, to_device(queue, wrong)).get() == -1).all()
 
 
+def general(*runs):
+    """Each run is a case, a device, the sizes to run it at, and perhaps other hints."""
+    for case, device, sizes, *hints in runs:
+        case = replace(case, hints=dict(zip(case.hints, hints[0], strict=True))) if hints else case
+        # With NaN in vectors of floats, Oclgrind's results differ from those of real devices.
+        (replace(case, with_nan=()) if device is CPU else case).check(queue, device, sizes)
+
+
+MEASURED = users_kernels.MEASURED
+#: Its groups hold several teams, and its teams fold in several rounds. It has few units, so that the grids are small.
+WIDE_GPU = replace(Machine.typical_gpu("H200"), units=1, max_group_size=128)
+
+
+def teams():
+    general(
+        (MEASURED["row_summary"], WIDE_GPU, [(1, 1301), (3, 37)], (2, 4096)),
+        (MEASURED["softmax"], WIDE_GPU, [(1, 1), (7, 131)], (64, 1024)),
+        (MEASURED["chebyshev"], WIDE_GPU, [(37, 35, 3)], (64, 1024, 4)),
+        (users_kernels.SHIFT_IN_PLACE, WIDE_GPU, [(1, 5), (7, 131), (2, 0)], (64, 128)),
+        (MEASURED["dijkstra"], WIDE_GPU, [(19,)]),
+    )
+
+
+def launches():
+    general(
+        (MEASURED["farthest_point"], WIDE_GPU, [(0,), (1301,)]),
+        (users_kernels.HISTOGRAM, WIDE_GPU, [(0, 3), (517, 5)]),
+        (MEASURED["viterbi"], WIDE_GPU, [(1, 5), (3, 37)]),
+    )
+
+
+def lanes():
+    general(
+        (MEASURED["min_plus"], CPU, [(5, 67, 3)]),
+        (MEASURED["column_summary"], CPU, [(1, 1), (131, 5)]),
+        (users_kernels.HISTOGRAM, CPU, [(517, 5)]),
+    )
+
+
+def drawn():
+    for theme, seed in [("dependent", 1), ("private_array", 1), ("steps", 2)]:  # whose hints call for teams
+        kernel = Drawn(theme, seed)
+        kernel.cases = kernel.cases[:3]
+        kernel.check(queue, "gpu")
+
+
 def by_hand():
     knl = argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "v[i], ix[i] = argmin(j, a[i,j], j)", outline=False)
     a = tricky(np.float32, (5, 37))
@@ -84,6 +132,10 @@ def faulty(text):
     "cpu": lambda: arrays(CPU),
     "gpu_family": lambda: family(GPU),
     "cpu_family": lambda: family(CPU),
+    "teams": teams,
+    "launches": launches,
+    "lanes": lanes,
+    "drawn": drawn,
     "by_hand": by_hand,
     "race": lambda: faulty("t[l] = a[l] {id=put}\n out[l] = t[7-l] {dep=put, nosync=put}"),
     "overrun": lambda: faulty("t[l] = a[l+1] {id=put}\n out[l] = t[7-l] {dep=put}"),
