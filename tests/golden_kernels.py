@@ -5,6 +5,7 @@ from pathlib import Path
 
 import loopy as lp
 import numpy as np
+from schedules.users_kernels import DEVICES, MEASURED
 from support import CPU, GPU
 
 import argred
@@ -28,7 +29,17 @@ KERNELS = {
     "gpu.pyopencl.cl": lambda: argred.parallelize(rows(lp.PyOpenCLTarget), GPU, {"n": 2, "m": 2**20}),
     "gpu.cuda.cu": lambda: argred.parallelize(rows(lp.CudaTarget), GPU, {"n": 8, "m": 4096}),
 }
+#: The general schedule: the kernel's name in ``MEASURED``, and the device.
+GENERAL = {"min_plus.cpu.cl": ("min_plus", CPU), "dijkstra.gpu.cl": ("dijkstra", DEVICES["gpu"])}
+
+
+def general(file_name):
+    name, device = GENERAL[file_name]
+    return argred.parallelize(MEASURED[name].unit(name=name), device, MEASURED[name].hints)
+
 
 if __name__ == "__main__":
     for name, make in KERNELS.items():
         Path(sys.argv[1], name).write_text(argred.generate_code(make()) + "\n")
+    for name in GENERAL:
+        Path(sys.argv[1], name).write_text(argred.generate_code(general(name)) + "\n")

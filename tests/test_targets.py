@@ -10,7 +10,8 @@ import loopy as lp
 import numpy as np
 import pyopencl as cl
 import pytest
-from golden_kernels import KERNELS, rows
+from golden_kernels import GENERAL, KERNELS, general, rows
+from schedules.users_kernels import MEASURED
 from support import GPU, ROOT, assert_golden, assert_same, oracle, output_of, run, tricky
 
 import argred
@@ -31,18 +32,28 @@ def expected():
 def test_source_equals_the_golden_files(request, tmp_path):
     folder = GOLDEN if request.config.getoption("--update-golden") else tmp_path
     output_of("tests/golden_kernels.py", folder, PYTHONHASHSEED="0", LOOPY_NO_CACHE="1")  # loopy iterates over sets
-    assert {path.name for path in GOLDEN.iterdir()} == {*KERNELS, "arrays"}
-    for name in KERNELS:
+    assert {path.name for path in GOLDEN.iterdir()} == {*KERNELS, *GENERAL, "arrays"}
+    for name in [*KERNELS, *GENERAL]:
         assert_golden(folder / name, GOLDEN / name)
+
+
+def launcher(queue, name, t_unit):
+    """Runs the golden file *name* with the host code of *t_unit*."""
+    invoker = lp.set_options(t_unit, return_dict=True).executor(queue.context).translation_unit_info().invoker
+    kernels = cl.Program(queue.context, (GOLDEN / name).read_text()).build().all_kernels()
+    by_name = SimpleNamespace(**{k.function_name: k for k in kernels})
+    return lambda **arguments: invoker(by_name, queue, None, None, True, **arguments)[1]
 
 
 @named(".cl")
 def test_opencl_file_runs(queue, expected, name):
-    t_unit = KERNELS[name.replace(".opencl", ".pyopencl")]()
-    invoker = lp.set_options(t_unit, return_dict=True).executor(queue.context).translation_unit_info().invoker
-    kernels = cl.Program(queue.context, (GOLDEN / name).read_text()).build().all_kernels()
-    _, out = invoker(SimpleNamespace(**{k.function_name: k for k in kernels}), queue, None, None, True, a=A, b=B)
+    out = launcher(queue, name, KERNELS[name.replace(".opencl", ".pyopencl")]())(a=A, b=B)
     assert_same((out["v"], out["ix"]), expected)
+
+
+@pytest.mark.parametrize("name", GENERAL)
+def test_file_of_the_general_schedule_runs(queue, name):
+    MEASURED[GENERAL[name][0]].compare(launcher(queue, name, general(name)))
 
 
 def arguments_of(source):
