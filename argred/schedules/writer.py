@@ -90,6 +90,14 @@ class Writer(Builder):
         self.emit(lp.BarrierInstruction, synchronization_kind="local", mem_kind="local", name="meet")
 
     @contextmanager
+    def without_barriers(self) -> Iterator[None]:
+        """Tell loopy that in this block no work-item touches local memory that another one writes."""
+        start = len(self.instructions)
+        yield
+        others = frozenset((str(insn.id), "local") for insn in self.instructions[start:])
+        self.instructions[start:] = [insn.copy(no_sync_with=others) for insn in self.instructions[start:]]
+
+    @contextmanager
     def hardware(self, name: str, count: Expr, tag: str) -> Iterator[Expr]:
         """A loop over a hardware axis. *count* is a number or an argument."""
         if is_known(count) and count == 1:

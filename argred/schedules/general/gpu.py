@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from itertools import groupby
+from math import prod
 from typing import Any, NamedTuple
 
 import loopy as lp
@@ -16,9 +18,11 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.codegen import Opaque
+from argred.compat.names import flatten
 from argred.ir.expressions import Expr, all_of, is_true, less, minimum
 from argred.schedules.arithmetic import bits_for, ceil_div, product
 from argred.schedules.general.costs import has_long_loops
+from argred.schedules.general.places import Place
 from argred.schedules.general.tree import Fold, Loop, Node, loops_in, name_of, uses, writes
 from argred.schedules.general.workers import Worker
 from argred.schedules.teams import Team, work_items
@@ -174,12 +178,18 @@ class GpuWorker(Worker):
         """The work-item that is this member of the team."""
         return self.team.item + product(number - self.team.worker, self.team.spacing)
 
-    def _shared(self, dtypes: Sequence[np.dtype]) -> list[Expr]:
-        """An array in local memory for each of the types. All reductions use the same ones in turn."""
+    def _shared(self, dtypes: Sequence[np.dtype], slots: int = 1) -> list[Expr]:
+        """For each of the types, an array in local memory with so many *slots* for each work-item.
+
+        All reductions use the same ones in turn.
+        """
+        w, length = self.w, slots * self.plan.group_size
         keys = [(dtype, list(dtypes[:k]).count(dtype)) for k, dtype in enumerate(dtypes)]
-        for key in (key for key in keys if key not in self.pool):
-            shape = (self.plan.group_size,)
-            self.pool[key] = self.w.temporary("shared", key[0], shape, address_space=lp.AddressSpace.LOCAL)
+        for key in keys:
+            if key not in self.pool:
+                self.pool[key] = w.temporary("shared", key[0], (length,), address_space=lp.AddressSpace.LOCAL)
+            elif (array := w.temporaries[self.pool[key].name]).shape < (length,):
+                w.temporaries[array.name] = array.copy(shape=(length,))
         return [self.pool[key] for key in keys]
 
     def spread(self, loop: Loop) -> None:
@@ -197,27 +207,43 @@ class GpuWorker(Worker):
         w, tile, team = self.w, self.tile, self.team
         fields = [tile.held[name_of(target)] for target in step.targets]
         axes = frozenset(axis for held in fields for axis in held.axes)
-        (last, results), place, shared = (
-            self.result_of(step, axes),
-            tile.each_slot(axes),
-            self._shared(step.operation.dtypes),
-        )
-        totals, count = [held.at(place) for held in results], self.plan.team
-        w.assign_all(totals, [held.at(place) for held in fields])
-        while count > 1:
-            w.assign_all([array[team.item] for array in shared], totals)
+        last, results = self.result_of(step, axes)
+        # If local memory has room for all slots, they go through each round together. Else each has its own rounds.
+        batch = [axis for axis in tile.axes.values() if axis.iname in axes and axis.slots > 1]
+        batch = batch if prod(axis.slots for axis in batch) <= self.plan.exchanged_slots else []
+        shared = self._shared(step.operation.dtypes, prod(axis.slots for axis in batch))
+        outside = frozenset() if batch else axes
+
+        def exchanged(place: Place, item: Expr) -> list[Expr]:
+            slot = reduce(lambda outer, axis: outer * axis.slots + place.slots[axis.iname], batch, 0)
+            return [array[flatten(slot * self.plan.group_size + item)] for array in shared]
+
+        def fold(first: Expr, count: int, distance: int) -> tuple[list[Expr], Place]:
+            place = tile.each_slot(axes)
+            totals = [held.at(place) for held in results]
+            w.assign_all(totals, exchanged(place, first))
+            if count > 1:
+                with w.loop("other", count - 1, "unr_hint") as other:
+                    partner = first + product(other + 1, distance, team.spacing)
+                    self.merge(step.operation, totals, exchanged(place, partner))
+            return totals, place
+
+        def meet() -> None:
+            tile.each_slot(outside)
             w.local_barrier()
-            is_last = count <= _RADIX // 2
-            remaining = 1 if is_last else max(count // _RADIX, 2)
-            with w.when(self._opaque(is_last or less(team.worker, remaining)), "folds"):
-                first = w.small("member", self._member(0) if is_last else team.item)
-                if is_last:
-                    w.assign_all(totals, [array[first] for array in shared])
-                with w.loop("other", count // remaining - 1, "unr_hint") as other:
-                    partner = first + product(other + 1, remaining, team.spacing)
-                    self.merge(step.operation, totals, [array[partner] for array in shared])
-            w.local_barrier()
-            count = remaining
+
+        place, count = tile.each_slot(axes), self.plan.team
+        w.assign_all(exchanged(place, team.item), [held.at(place) for held in fields])
+        meet()
+        while count > _RADIX // 2:
+            count //= _RADIX
+            with w.when(self._opaque(less(team.worker, count)), "folds"), w.without_barriers():
+                totals, place = fold(team.item, _RADIX, count)
+                w.assign_all(exchanged(place, team.item), totals)
+                tile.each_slot(outside)
+            meet()
+        fold(w.small("member", self._member(0)), count, 1)
+        meet()
         tile.close()
         return last
 

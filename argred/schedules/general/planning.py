@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from math import prod
+from operator import or_
+
+import numpy as np
 
 from argred.ir.expressions import Expr, dependencies
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp
@@ -35,6 +40,7 @@ _GROUP_SIZE, _UNIT_ITEMS = 256, 2048  # work-items in a GPU's group, and in one 
 _STREAM = 1 << 19  # the elements that no core's cache holds
 _FAR = 1 << 22  # the elements that come from memory each time
 _CACHE = 1 << 24  # the bytes that a GPU's last cache is sure to keep
+_LOCAL_BYTES = 44 << 10  # for one group. NVIDIA's compiler takes a few of its 48 KiB for itself
 _LONG = 4096  # a loop that is worth cutting into parts
 
 
@@ -44,7 +50,8 @@ class LaunchPlan:
 
     A CPU's lanes, or a GPU's neighbouring work-items, go along the loops *wide*. If that is a row, it is the last.
     A worker takes as many vectors or iterations of a loop at once as *slots* says. On a GPU, a worker is a team of
-    *team* work-items, which share the loops *shared*. On a CPU, the loops *streams* ask for their memory ahead.
+    *team* work-items, which share the loops *shared* and exchange up to *exchanged_slots* results at once.
+    On a CPU, the loops *streams* ask for their memory ahead.
     """
 
     rows: tuple[Loop, ...]
@@ -56,6 +63,7 @@ class LaunchPlan:
     streams: frozenset[str] = frozenset()
     shared: frozenset[str] = frozenset()
     team: int = 1
+    exchanged_slots: int = 1
     group_size: int = 1
     groups: int = 1
 
@@ -91,7 +99,7 @@ class LaunchPlanner:
     def __init__(self, machine: Machine, variables: Variables, sizes: Mapping[str, int], lanes: int) -> None:
         self.machine, self.variables, self.is_gpu = machine, variables, machine.kind == "gpu"
         self.model = Model(machine.kind, WARP if self.is_gpu else lanes, variables, sizes)
-        self.prices, self.max_group = self.model.prices, 1 << (machine.max_group_size.bit_length() - 1)
+        self.prices = self.model.prices
 
     @property
     def enough(self) -> int:
@@ -242,7 +250,10 @@ class LaunchPlanner:
 
     def _with_teams(self, plan: LaunchPlan) -> LaunchPlan:
         """Give each job as many work-items as it takes to fill a GPU, and as its loops can occupy."""
-        group = min(_GROUP_SIZE, self.max_group)
+        folded, passed = self._exchanged_bytes(plan)
+        local_bytes = min(self.machine.local_bytes, _LOCAL_BYTES)
+        max_group = 1 << (int(clamp(local_bytes // (folded + passed), 1, self.machine.max_group_size)).bit_length() - 1)
+        group = min(_GROUP_SIZE, max_group)
         if plan.has_wide_rows:
             loops = list(self._outermost_spreadable(plan.body))
             is_tiled = any(count > 1 for count in plan.slots.values())
@@ -256,20 +267,28 @@ class LaunchPlanner:
         steps = plan.steps_of(max(loops, key=lambda loop: work([loop])))
         if plan.has_wide_rows:  # neighbouring work-items keep to neighbouring rows
             abreast = min(8, 1 << bits_for(plan.steps_of(plan.rows[-1])))
-            most = min(steps // 2, min(2 * group, self.max_group) // abreast)
+            most = min(steps // 2, min(2 * group, max_group) // abreast)
         else:
             # Rows that are read twice have to stay in the cache, so only a few may be under way at a time.
             for_cache = self.machine.units * _UNIT_ITEMS * self._reread_bytes(loops) // _CACHE
             is_large = plan.jobs < self.machine.units or for_cache > group
-            wanted, most = max(wanted, for_cache), min(max(steps, 4), self.max_group if is_large else group, 2 * group)
+            wanted, most = max(wanted, for_cache), min(max(steps, 4), max_group if is_large else group, 2 * group)
         team = 1 << (int(clamp(wanted, 1, most)).bit_length() - 1)
         shared = frozenset(loop.iname for loop in loops)
-        group = max(group, min(team * abreast, self.max_group)) if plan.has_wide_rows else group
+        group = max(group, min(team * abreast, max_group)) if plan.has_wide_rows else group
         if team > 1 and not self._teams_keep_step(plan, shared):
             team = 1 if plan.has_wide_rows else max(team, min(WARP, group))
             group = group if plan.has_wide_rows else team
         group = max(team, min(group, team << bits_for(plan.jobs)))
+        plan = replace(plan, exchanged_slots=(local_bytes // group - passed) // folded)
         return replace(plan, team=team, group_size=group, shared=shared if team > 1 else frozenset())
+
+    def _exchanged_bytes(self, plan: LaunchPlan) -> tuple[int, int]:
+        """The local memory that a work-item needs for the results of folds, and at most for other values."""
+        steps = (node for node, _ in walk(plan.body) if isinstance(node, Fold))
+        fields = reduce(or_, (Counter(step.operation.dtypes) for step in steps), Counter[np.dtype]())
+        others = {self.variables.dtype(name) for name in writes(plan.body)} - fields.keys()
+        return max(sum(dtype.itemsize for dtype in fields.elements()), 1), sum(dtype.itemsize for dtype in others)
 
     def _reread_bytes(self, loops: Sequence[Loop]) -> int:
         """The most that a job reads in one of the *loops*, of an array that a later one reads too."""
