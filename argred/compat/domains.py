@@ -395,6 +395,15 @@ def start_and_length(domain: Domain) -> list[Expr] | None:
     return [symbolic.aff_to_expr(_wrap(value)) for value in (first[0], last[0] - first[0] + 1)]
 
 
+def fixed_extent(kernel: LoopKernel, iname: str) -> tuple[int, int] | None:
+    """Return the start and the length of a range that covers an iname at all sizes, if there is one."""
+    points = _unwrap(shadow(iterations(kernel, [iname]), iname))
+    points = points.to_set() if isinstance(points, isl.BasicSet) else points
+    points = points.project_out(PARAM, 0, points.dim(PARAM))
+    first, last = points.dim_min_val(0), points.dim_max_val(0)
+    return (first.to_python(), (last - first).to_python() + 1) if first.is_int() and last.is_int() else None
+
+
 def first_value(kernel: LoopKernel, iname: str) -> Expr:
     """Return the least value of an iname. The expression may choose between several cases."""
     return symbolic.pw_aff_to_expr(kernel.get_iname_bounds(iname).lower_bound_pw_aff.coalesce())

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import loopy as lp
+import pymbolic
+import pymbolic.primitives as p
 from loopy.kernel.data import AxisTag, Iname, UnrollTag, VectorizeTag
 from pytools import memoize_method
 
+from argred.compat.expressions import nodes, transform
 from argred.compat.kernel import RewrittenKernel
 from argred.compat.plain_loops import is_same, product_of
 
@@ -118,4 +122,14 @@ class ScheduledTemporary(lp.TemporaryVariable):
             sizes = (*self.shape, *(getattr(tag, "stride", 1) for tag in self.dim_tags or ()))
             if all(type(size) is int and mapper(size) is size for size in sizes):
                 return self
-        return super().map_exprs(mapper)
+        return super().map_exprs(partial(_through_conditions, mapper))
+
+
+def _through_conditions(mapper: Callable[[Any], Any], size: Any) -> Any:
+    """Map a size name by name if it holds a condition. ``fix_parameters`` would ask for that condition's truth."""
+    if not isinstance(size, p.ExpressionNode | tuple) or not nodes(size, p.If):
+        return mapper(size)
+    if isinstance(size, tuple):
+        return tuple(_through_conditions(mapper, length) for length in size)
+    size = transform(size, lambda node: mapper(node) if isinstance(node, p.Variable) else None)
+    return size if nodes(size, p.Variable) else pymbolic.evaluate(size)

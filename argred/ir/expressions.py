@@ -50,6 +50,19 @@ def all_of(*conditions: Expr) -> Expr:
     return p.LogicalAnd(tuple(parts)) if len(parts) > 1 else parts[0] if parts else True
 
 
+def conjuncts(condition: Expr) -> tuple[Expr, ...]:
+    return condition.children if isinstance(condition, p.LogicalAnd) else (condition,)
+
+
+def is_integer_formula(expr: Expr) -> bool:
+    """Is this made of names and whole numbers by ``+``, ``*``, ``//`` and ``%`` alone? A tuple is if its items are."""
+    if isinstance(expr, p.Sum | p.Product | tuple):
+        return all(map(is_integer_formula, expr if isinstance(expr, tuple) else expr.children))
+    if isinstance(expr, p.FloorDiv | p.Remainder):
+        return is_integer_formula((expr.numerator, expr.denominator))
+    return type(expr) is p.Variable or isinstance(expr, int | np.signedinteger)
+
+
 def is_true(expr: Expr) -> bool:
     """Is this the constant true?"""
     return isinstance(expr, bool | np.bool_) and bool(expr)

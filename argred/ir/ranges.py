@@ -42,9 +42,16 @@ def bounding_box(kernel: LoopKernel, inames: Collection[str], outer: Collection[
         if not starts or not stops:
             return None
         start = reduce(maximum, starts)
-        length = maximum(flatten(reduce(minimum, stops) - start), 0)
+        length = maximum(flatten((stop := reduce(minimum, stops)) - start), 0)
+        if any(_is_unsigned(kernel, name) for name in dependencies((start, stop))):  # the difference could wrap around
+            length = p.If(p.Comparison(start, "<", stop), flatten(stop - start), 0)
         ranges.append(Range(name, start, p.If(all_of(*conditions), length, 0) if conditions else length))
     return Box(tuple(ranges), all_of(*domains.conditions_within(domain, shadows.values())))
+
+
+def _is_unsigned(kernel: LoopKernel, name: str) -> bool:
+    dtype = getattr(kernel.arg_dict.get(name) or kernel.temporary_variables.get(name), "dtype", None)
+    return hasattr(dtype, "numpy_dtype") and dtype.numpy_dtype.kind == "u"  # type: ignore[union-attr]
 
 
 def plain_range(kernel: LoopKernel, iname: str, outer: Collection[str] = ()) -> Range | None:

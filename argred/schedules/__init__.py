@@ -30,13 +30,13 @@ def parallelize(
 ) -> lp.TranslationUnit:
     """Give the loops and the reductions of *t_unit* a schedule for *device*.
 
-    Only loops whose iterations are proven independent are spread, and tagged loops stay as they are.
+    Only loops whose iterations are proven independent are spread, and none that is tagged for unrolling.
     *sizes* maps size parameters to typical values. They are hints: the result is right for any. If they say that a
     nest is large and it stays with one worker, there is a :class:`SerialScheduleWarning`.
     """
     machine, hints = _checked(t_unit, device, sizes, "parallelize")
     plain = _plain(t_unit)
-    names = [name for name in sorted(plain.entrypoints) if _is_wanted(plain, name, hints)]
+    names = [name for name in sorted(plain.entrypoints) if _is_wanted(plain, name, sizes)]
     if not names:
         return rewrite(t_unit, outline=False)
     for name in names:
@@ -66,7 +66,9 @@ def describe_schedule(
     plain = _plain(t_unit)
     nests: list[NestSchedule] = []
     for name in sorted(plain.entrypoints):
-        nests += in_users_terms(_nests(plain, name, machine, hints), t_unit[name], plain[name])
+        nests += in_users_terms(
+            _nests(plain, name, machine, None if sizes is None else hints), t_unit[name], plain[name]
+        )
     return ScheduleDescription(tuple(nests))
 
 
@@ -76,16 +78,18 @@ def _plain(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
     return lp.expand_subst(to_plain_instructions(t_unit if uses_argred(t_unit) else with_callbacks(t_unit)))
 
 
-def _is_wanted(plain: lp.TranslationUnit, name: str, hints: Mapping[str, int]) -> bool:
-    """A kernel without an arg-reduction is scheduled only if there are hints."""
-    return bool(site_ids(plain[name])) or (bool(hints) and not has_own_grid(plain[name]))
+def _is_wanted(plain: lp.TranslationUnit, name: str, sizes: Mapping[str, int] | None) -> bool:
+    """A kernel without an arg-reduction is scheduled only if sizes are given, be they empty."""
+    return bool(site_ids(plain[name])) or (sizes is not None and not has_own_grid(plain[name]))
 
 
-def _nests(plain: lp.TranslationUnit, name: str, machine: Machine, hints: Mapping[str, int]) -> list[NestSchedule]:
+def _nests(
+    plain: lp.TranslationUnit, name: str, machine: Machine, hints: Mapping[str, int] | None
+) -> list[NestSchedule]:
     typed = plain.with_kernel(with_likely_types(plain[name]))
     if has_own_grid(plain[name]) or _is_wanted(plain, name, hints):
-        return once_types_are_known(typed, name, describe_kernel, machine, hints, False)[1]
-    return [as_it_stands(typed, name, machine, hints, "it has no arg-reduction. Pass sizes to have it scheduled")]
+        return once_types_are_known(typed, name, describe_kernel, machine, hints or {}, False)[1]
+    return [as_it_stands(typed, name, machine, {}, "it has no arg-reduction. Pass sizes to have it scheduled")]
 
 
 def _likely_nests(
@@ -110,7 +114,8 @@ def _checked(
         raise ArgredError(f"{function} takes a pyopencl.Device, such as queue.device, not a {type(device).__name__}.")
     machine = device if isinstance(device, Machine) else Machine.of(device)
     if not isinstance(t_unit.target, lp.OpenCLTarget | lp.CudaTarget):
-        raise ArgredError(f"{type(t_unit.target).__name__} has no parallel loops. Use an OpenCL or CUDA target.")
+        target = next(cls for cls in type(t_unit.target).__mro__ if not cls.__module__.startswith("argred."))
+        raise ArgredError(f"{target.__name__} has no parallel loops. Use an OpenCL or CUDA target.")
     if isinstance(t_unit.target, lp.CudaTarget) and machine.kind == "cpu":
         raise ArgredError(f"a kernel for CUDA cannot run on {machine.name}. Pass a GPU, or use an OpenCL target.")
     return machine, _checked_sizes(t_unit, sizes or {})

@@ -89,7 +89,8 @@ def ragged_in(loop: Loop) -> Loop | None:
 def refuses_lanes(loop: Loop, variables: Variables) -> str | None:
     """Why a CPU's vectors cannot go along this loop, which is spreadable."""
     if ragged := ragged_in(loop):
-        return f"the range of '{ragged.iname}' changes with '{loop.iname}'. Give all the same range, and mask the rest"
+        inner, outer = (variables.source_of(each.iname) for each in (ragged, loop))
+        return f"the range of '{inner}' changes with '{outer}'. Give all the same range, and mask the rest"
     if not all(has_lanes(node.operation) for node, _ in walk(loop.body) if isinstance(node, Fold)):
         return SEVERAL_KEYS
     for name in sorted(uses(loop.body)):

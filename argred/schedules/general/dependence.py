@@ -5,15 +5,28 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import product
+from functools import cached_property, lru_cache
+from itertools import combinations_with_replacement
 
 import pymbolic.primitives as p
 
 from argred.compat import domains
 from argred.compat.names import flatten
-from argred.ir.expressions import Expr, dependencies, nodes, slope, substitute
-from argred.schedules.general.tree import Body, Fold, Loop, Node, Variables, index_of, loops_of, name_of, signed, walk
+from argred.ir.expressions import Expr, conjuncts, dependencies, is_integer_formula, nodes, slope, substitute
+from argred.schedules.general.tree import (
+    Body,
+    Fold,
+    Loop,
+    Node,
+    Variables,
+    When,
+    index_of,
+    loops_of,
+    name_of,
+    signed,
+    walk,
+    writes,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +37,8 @@ class ArrayUse:
     is_write: bool
     node: Node
     path: Body
+    changing: frozenset[str]  # the names that are written around it
+    variables: Variables
 
     @property
     def name(self) -> str:
@@ -33,9 +48,14 @@ class ArrayUse:
     def index(self) -> tuple[Expr, ...]:
         return index_of(self.place)
 
-    @property
+    @cached_property
     def facts(self) -> list[Expr]:
-        return [fact for loop in loops_of(self.path) for fact in loop.facts]
+        """The comparisons of integers that hold here."""
+        tests = [part for node in self.path if isinstance(node, When) for part in conjuncts(node.condition)]
+        tests = [t for t in tests if isinstance(t, p.Comparison) and is_integer_formula((t.left, t.right))]
+        tests = [test for test in tests if all(map(self.variables.is_signed, dependencies(test)))]
+        bounds = [fact for loop in loops_of(self.path) for fact in loop.facts]
+        return [fact for fact in (*bounds, *tests) if self.changing.isdisjoint(dependencies(fact))]
 
 
 def reads_in(node: Node, variables: Variables) -> list[Expr]:
@@ -46,9 +66,11 @@ def reads_in(node: Node, variables: Variables) -> list[Expr]:
 
 
 def accesses(body: Sequence[Node], variables: Variables) -> Iterator[ArrayUse]:
+    changing = writes(body)
     for node, path in walk(body):
-        yield from (ArrayUse(place, False, node, path) for place in reads_in(node, variables))
-        yield from (ArrayUse(place, True, node, path) for place in node.outputs if variables.is_array(name_of(place)))
+        stores = [place for place in node.outputs if variables.is_array(name_of(place))]
+        yield from (ArrayUse(place, False, node, path, changing, variables) for place in reads_in(node, variables))
+        yield from (ArrayUse(place, True, node, path, changing, variables) for place in stores)
 
 
 @dataclass(frozen=True)
@@ -108,7 +130,9 @@ def _only_folds(step: Fold, name: str) -> bool:
 def _are_apart(loop: Loop, touches: Sequence[ArrayUse]) -> bool:
     """Does no iteration touch an element that another one writes?"""
     distinct = list({(a.place, a.is_write, a.path): a for a in touches}.values())
-    return not any(_may_collide(loop, a, b) for a, b in product(distinct, distinct) if a.is_write)
+    return not any(
+        _may_collide(loop, a, b) for a, b in combinations_with_replacement(distinct, 2) if a.is_write or b.is_write
+    )
 
 
 def _may_collide(loop: Loop, a: ArrayUse, b: ArrayUse) -> bool:
@@ -118,8 +142,10 @@ def _may_collide(loop: Loop, a: ArrayUse, b: ArrayUse) -> bool:
         step = slope(x, loop.iname)
         if step is None or step == 0 or step != slope(y, loop.iname) or inner & dependencies(step):
             continue
-        if x == y and type(step) is int and inner.isdisjoint(dependencies(x)):
-            return False
+        if type(step) is int and inner.isdisjoint(dependencies((x, y))):
+            first, second = (flatten(substitute(index, {loop.iname: 0})) for index in (x, y))
+            if x == y or (type(first) is type(second) is int and (first - second) % step):
+                return False
         if type(step) is not int and all(_stays_in_row(loop, *case, step) for case in [(a, x), (b, y)]):
             return False
     primed = {name: p.Variable(f"{name}'") for name in (loop.iname, *inner)}

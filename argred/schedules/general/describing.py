@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from argred.schedules.general.costs import operations_in, refuses_lanes
+from argred.schedules.general.costs import WARP, operations_in, refuses_lanes
 from argred.schedules.general.dependence import dependence
 from argred.schedules.general.planning import LaunchPlan, LaunchPlanner
-from argred.schedules.general.staging import Stage, launches_in
+from argred.schedules.general.staging import Stage, host_can_count, launches_in
 from argred.schedules.general.tree import Body, Loop, loops_in, loops_of, walk, with_body
 from argred.schedules.report import LARGE, SMALL, NestSchedule, quoted
 
@@ -56,7 +56,8 @@ def _shares(plan: LaunchPlan, around: Sequence[Loop], planner: LaunchPlanner) ->
             loops = [*plan.rows, *loops_of(path)]
             inames, repeats = {loop.iname for loop in loops}, [*around, *loops]
             if planner.is_gpu:
-                is_spread = is_vectorized = plan.jobs > 1 or not inames.isdisjoint(plan.shared)
+                items = plan.jobs * (1 if inames.isdisjoint(plan.shared) else plan.team)
+                is_spread, is_vectorized = items > 1, items >= WARP
             else:
                 is_spread, is_vectorized = plan.groups > 1, not inames.isdisjoint(plan.wide)
             amounts = (
@@ -75,8 +76,8 @@ def _describe(ids: tuple[str, ...], shares: Sequence[_Portion], planner: LaunchP
     reasons = []
     if not is_spread or serial_work >= LARGE:
         reasons.append(_why_serial(max(blocked if serial_work >= LARGE else serial, key=_work_of), planner))
-    if not is_vectorized and not planner.is_gpu:
-        reasons.append(_why_scalar(max(scalar, key=_work_of), planner))
+    if not is_vectorized:
+        reasons.append((_why_serial if planner.is_gpu else _why_scalar)(max(scalar, key=_work_of), planner))
     reason = "; and ".join(dict.fromkeys(reasons)) or None
     how = _how(max(shares, key=_work_of), planner)
     return NestSchedule(ids, is_spread and serial_work < LARGE, is_vectorized, reason, how, serial_work)
@@ -92,23 +93,30 @@ def _inner_loops(share: _Portion) -> Sequence[Loop]:
 
 def _dependency(share: _Portion, planner: LaunchPlanner) -> str | None:
     """What is wrong with the longest loop around a statement that cannot be spread."""
+    variables = planner.variables
     for loop in sorted(_inner_loops(share), key=lambda loop: -loop.typical):
-        shared = dependence(loop, planner.variables)
+        shared, iname = dependence(loop, variables), variables.source_of(loop.iname)
+        names = sorted({variables.source_of(name) for name in shared.carried})
         if shared.is_tagged:
-            return f"the loop over '{loop.iname}' is tagged. Leave the tag out"
-        if shared.carried:
-            own = [name for name in shared.carried if name in planner.variables.kernel.all_variable_names()]
+            return f"the loop over '{iname}' is tagged. Leave the tag out"
+        if names:
+            own = [name for name in names if name in variables.kernel.all_variable_names()]
             return (
-                f"the loop over '{loop.iname}' carries a dependency through {quoted(own or shared.carried)}. Let each "
+                f"the loop over '{iname}' carries a dependency through {quoted(own or names)}. Let each "
                 "iteration store at its own affine subscripts and read no other's, or write a reduction"
             )
-        if shared.scatters:
-            names = sorted(name for step in shared.scatters for name in step.writes)
-            return (
-                f"iterations of '{loop.iname}' may update the same element of {quoted(names)}. Declare a shape for it "
-                "that is small beside the loop, or write a reduction for each element"
-            )
+        if names := sorted({variables.source_of(name) for step in shared.scatters for name in step.writes}):
+            cure = "Write" if share.is_spread else "Declare a shape for it that is small beside the loop, or write"
+            cause = f"iterations of '{iname}' may update the same element of {quoted(names)}"
+            return f"{cause}. {cure} a reduction for each element"
     return None
+
+
+def _steps_around(share: _Portion, planner: LaunchPlanner) -> tuple[Loop, Loop] | None:
+    """A sequential loop around a statement, and a loop between the two that could be spread."""
+    loops = [loop for loop in _inner_loops(share) if not loop.is_tiny]
+    free = next((loop for loop in loops if dependence(loop, planner.variables).is_spreadable), None)
+    return (loops[0], free) if free is not None and free is not loops[0] else None
 
 
 def _has_short_steps(share: _Portion, planner: LaunchPlanner) -> bool:
@@ -121,19 +129,26 @@ def _has_short_steps(share: _Portion, planner: LaunchPlanner) -> bool:
 def _why_serial(share: _Portion, planner: LaunchPlanner) -> str:
     is_free = bool(share.plan.rows) or (share.loops and dependence(share.loops[0], planner.variables).is_spreadable)
     cause = None if is_free and not planner.is_starved(share.plan) else _dependency(share, planner)
-    if cause and _has_short_steps(share, planner):
-        steps = next(loop for loop in _inner_loops(share) if not dependence(loop, planner.variables).is_spreadable)
+    if not cause or not (loops := _steps_around(share, planner)) or loops[0].tag is not None:
+        return cause or SMALL
+    steps = f"the loop over '{planner.variables.source_of(loops[0].iname)}' carries a dependency"
+    if _has_short_steps(share, planner):
         return (
-            f"the loop over '{steps.iname}' carries a dependency, and one core does a step of it sooner than a launch "
-            "would start. Put independent problems into a loop around it"
+            f"{steps}, and one core does a step of it sooner than a launch would start. "
+            "Put independent problems into a loop around it"
         )
-    return cause or SMALL
+    if not host_can_count(loops[0], [loop.iname for loop in share.on_host], planner.variables):
+        return (
+            f"{steps}, and the host cannot launch its steps. "
+            "Use PyOpenCLTarget, and give the loop one lower and one upper bound that are affine in the sizes"
+        )
+    return cause
 
 
 def _why_scalar(share: _Portion, planner: LaunchPlanner) -> str:
-    rows = [with_body(row, share.plan.body) for row in share.plan.rows]
+    rows = [with_body(row, share.plan.body) for row in share.plan.rows if not row.is_independent]
     free = [*rows, *(loop for loop in _inner_loops(share) if dependence(loop, planner.variables).is_spreadable)]
-    refusals = [refuses_lanes(loop, planner.variables) for loop in free if not loop.is_tiny]
+    refusals = [refuses_lanes(loop, planner.variables) for loop in free if loop.typical >= planner.model.width]
     if refusals and not all(refusals):
         return "no long loop goes through neighbouring elements. Make the axis of one the contiguous axis of the arrays"
     return (
@@ -149,6 +164,11 @@ def _how(share: _Portion, planner: LaunchPlanner) -> str:
         f"teams of {plan.team} share {{}}": [loop for loop in share.loops if loop.iname in plan.shared],
         "lanes along {}": [loop for loop in share.loops if loop.iname in plan.wide],
     }
-    parts = [text.format(", ".join(loop.iname for loop in loops)) for text, loops in groups.items() if loops]
-    tiled = [f"{plan.slots_of(loop)} {loop.iname}" for loop in share.loops if plan.slots_of(loop) > 1]
+    name = planner.variables.source_of
+    parts = [
+        text.format(", ".join(dict.fromkeys(name(loop.iname) for loop in loops)))
+        for text, loops in groups.items()
+        if loops
+    ]
+    tiled = [f"{plan.slots_of(loop)} {name(loop.iname)}" for loop in share.loops if plan.slots_of(loop) > 1]
     return "; ".join(parts + [f"tiles of {' x '.join(tiled)}"] * bool(tiled))

@@ -10,7 +10,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.dtypes import element_type
-from argred.ir.expressions import Expr, dependencies, truth
+from argred.ir.expressions import Expr, dependencies, negate, truth
 from argred.ordering import Candidate, Comparator
 
 Kind = Literal["sum", "product", "min", "max", "any", "all"]
@@ -120,6 +120,18 @@ def as_update(
     else:
         is_sound = dtype.kind != "b" and type_of(value if function else term) == dtype
     return (Accumulation(kind, dtype, function if dtype.kind == "f" else None), term) if is_sound else None
+
+
+def as_flagging(target: Expr, value: Expr, dtype: np.dtype) -> tuple[Accumulation, Expr] | None:
+    """:func:`as_update` for a *target* that is 0 or 1, and that *value* may set or clear."""
+    found: tuple[Kind, Expr] | None = None
+    if isinstance(value, p.If) and value.else_ == target and p.is_constant(value.then) and value.then in (0, 1):
+        found = ("any", truth(value.condition)) if value.then else ("all", negate(truth(value.condition)))
+    elif isinstance(value, p.LogicalOr | p.LogicalAnd) and (parts := _split(target, value, str)):
+        found = parts[0], truth(parts[1])
+    if found is None or dtype.kind not in "biu" or not dependencies(target).isdisjoint(dependencies(found[1])):
+        return None
+    return Accumulation(found[0], dtype), found[1]
 
 
 def _split(target: Expr, value: Expr, name_of: Callable[[Expr], str]) -> tuple[Kind, Expr, Expr | None] | None:

@@ -188,8 +188,8 @@ class GpuWorker(Worker):
         for key in keys:
             if key not in self.pool:
                 self.pool[key] = w.temporary("shared", key[0], (length,), address_space=lp.AddressSpace.LOCAL)
-            elif (array := w.temporaries[self.pool[key].name]).shape < (length,):
-                w.temporaries[array.name] = array.copy(shape=(length,))
+            array: Any = w.temporaries[self.pool[key].name]
+            w.temporaries[array.name] = array.copy(shape=max(array.shape, (length,)))
         return [self.pool[key] for key in keys]
 
     def spread(self, loop: Loop) -> None:

@@ -27,6 +27,11 @@ def lane_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.int32) if dtype.kind == "b" else element_type(dtype).lane
 
 
+def far(index: Expr) -> Expr:
+    """An index along an outer axis of a global temporary, which may be longer than any array of the user's."""
+    return index if type(index) is int else Converted(np.dtype(np.int64), index)
+
+
 class Place(NamedTuple):
     """One element of a tile: its slot along each axis that has several, and its lane."""
 
@@ -101,8 +106,8 @@ class Held:
     def at(self, place: Place, index: Sequence[Expr] = ()) -> Expr:
         slots = [place.slots[axis] for axis in self.axes if axis in place.slots]
         if self.has_lanes:
-            return item(self.array, *self.before, *index, *slots, place.lane)
-        return item(self.array, *self.before, *slots, *index, *self.after)
+            return item(self.array, *map(far, self.before), *index, *slots, place.lane)
+        return item(self.array, *map(far, self.before), *slots, *index, *self.after)
 
     def read(self, place: Place, index: Sequence[Expr] = ()) -> Expr:
         element = self.at(place, index)

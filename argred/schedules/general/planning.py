@@ -12,11 +12,12 @@ from operator import or_
 import numpy as np
 
 from argred.ir.expressions import Expr, dependencies
-from argred.schedules.arithmetic import bits_for, ceil_div, clamp
+from argred.schedules.arithmetic import bits_for, ceil_div, clamp, evaluate, is_known
 from argred.schedules.general.costs import WARP, Estimate, Model, has_long_loops, operations_in, ragged_in, work
 from argred.schedules.general.dependence import accesses, dependence
 from argred.schedules.general.packing import is_filling, packed, worth_packing
 from argred.schedules.general.scopes import dependents
+from argred.schedules.general.splitting import MAX_KEPT
 from argred.schedules.general.strips import in_strips, is_descent
 from argred.schedules.general.tree import (
     Body,
@@ -125,11 +126,20 @@ class LaunchPlanner:
         plan = self._with_copies(self._with_lanes(tuple(rows), body, facts), facts)
         plan = self._in_strips(plan) or self._with_slots(plan)
         if not self.is_gpu:
-            most = min(plan.jobs, 16 * self.machine.units)
+            most = min(plan.jobs, 16 * self.machine.units, self._most_workers(plan))
             return replace(plan, groups=int(clamp(plan.time * 8 // self.prices.launch, 1, most)))
         plan = self._with_teams(plan)
-        groups = ceil_div(plan.jobs, plan.group_size // plan.team)
+        groups = ceil_div(min(plan.jobs, self._most_workers(plan)), plan.group_size // plan.team)
         return replace(plan, groups=min(groups, self.machine.units * 4 * _UNIT_ITEMS // plan.group_size))
+
+    def _most_workers(self, plan: LaunchPlan) -> int:
+        """How many workers can have arrays of their own."""
+        shapes = (self.variables[name].shape for name in plan.own)
+        lengths = ([evaluate(length, self.model.sizes) for length in shape] for shape in shapes if shape)
+        tile = prod(plan.slots_of(row) * plan.lanes_of(row) for row in plan.rows)
+        return max(
+            MAX_KEPT // max(tile * sum(prod(filter(is_known, shape)) for shape in lengths), 1), self.machine.units
+        )
 
     def _with_lanes(self, rows: tuple[Loop, ...], body: Body, facts: Sequence[Expr]) -> LaunchPlan:
         """Put the lanes where they cost least: along a row, or along loops inside."""

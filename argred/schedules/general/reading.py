@@ -13,7 +13,7 @@ from loopy import LinearSubscript, Reduction
 from pytools.graph import CycleError, compute_sccs, compute_topological_order
 
 from argred.compat import domains
-from argred.compat.names import SubArrayRef, TypeReader, UnrollTag
+from argred.compat.names import IlpBaseTag, SubArrayRef, TypeReader, UnrollTag, flatten
 from argred.dtypes import element_type
 from argred.ir.builder import AUXILIARY, Instruction
 from argred.ir.expressions import (
@@ -22,16 +22,17 @@ from argred.ir.expressions import (
     all_of,
     dependencies,
     expressions_of,
+    is_condition,
     is_true,
     negate,
     nodes,
     transform,
     truth,
 )
-from argred.ir.ranges import bounding_box
+from argred.ir.ranges import Box, Range, bounding_box
 from argred.schedules.arithmetic import evaluate, is_known
-from argred.schedules.general.folds import KINDS, Accumulation, Choosing, as_update
-from argred.schedules.general.tree import Assign, Body, Fold, Loop, Node, Variables, When, name_of, with_body
+from argred.schedules.general.folds import KINDS, Accumulation, Choosing, as_flagging, as_update
+from argred.schedules.general.tree import Assign, Body, Fold, Loop, Node, Variables, When, name_of, signed, with_body
 from argred.sites import ReductionSite, is_site
 
 #: The lengths that stand for loops without a hint: a lone one, the two outermost, and one further in.
@@ -106,7 +107,9 @@ class _Cutter:
                 f"instruction '{insn.id}' calls a kernel, has several results or has a linear subscript. "
                 "Write it as plain assignments"
             )
-        condition = all_of(*map(truth, sorted(insn.predicates, key=str)))
+        if nodes(tuple(getattr(insn, "assignees", ())), p.Lookup):
+            raise UnreadableError(f"instruction '{insn.id}' stores into a field. Give each field an array of its own")
+        condition = all_of(*map(truth, _plain_scalars(tuple(sorted(insn.predicates, key=str)))))
         piece = _Piece(insn.id, (), insn.within_inames, condition, insn.depends_on)
         first = len(self.pieces)
         if is_site(insn):
@@ -119,13 +122,12 @@ class _Cutter:
         self.pieces.append(replace(piece, statements=statements, condition=condition, needs=needs))
 
     def assignment(self, insn: Instruction, piece: _Piece) -> tuple[Body, Expr]:
-        target, value, condition = insn.assignee, insn.expression, piece.condition
-        target = target.aggregate if isinstance(target, p.Subscript) and not target.index_tuple else target
-        value = transform(value, lambda e: e.aggregate if isinstance(e, p.Subscript) and not e.index_tuple else None)
+        (target, value), condition = _plain_scalars((insn.assignee, insn.expression)), piece.condition
         dtype = self.variables.dtype(name_of(target))
 
         def update_in(expr: Expr) -> tuple[Accumulation, Expr] | None:
-            return as_update(target, expr, dtype, self.type_of, lambda f: self.callables[f.name].name)
+            flagging = as_flagging(target, expr, dtype) if self.is_flag(name_of(target), insn) else None
+            return flagging or as_update(target, expr, dtype, self.type_of, lambda f: self.callables[f.name].name)
 
         update = update_in(value)
         if update is None and not is_true(condition) and (update := update_in(p.If(condition, value, target))):
@@ -137,10 +139,18 @@ class _Cutter:
             operation = replace(operation, function=None)
         return (Fold(operation, (target,), (self.lower(term, piece),), (operation.neutral,), insn.id),), condition
 
+    def other_stores(self, name: str, update: Instruction) -> list[Instruction]:
+        return [self.kernel.id_to_insn[i] for i in self.kernel.writer_map()[name] - {update.id}]
+
+    def is_flag(self, name: str, update: Instruction) -> bool:
+        """Is this a scalar that starts outside of the loop of *update*, and that all others set to 0 or 1?"""
+        others = self.other_stores(name, update) if self.variables.is_scalar(name) else []
+        has_start = any(insn.within_inames < update.within_inames and not insn.predicates for insn in others)
+        return has_start and all(is_condition(insn.expression) or insn.expression in (0, 1) for insn in others)
+
     def stays_a_number(self, name: str, update: Instruction) -> bool:
         """Does this accumulator start as a constant that is not NaN? Then a comparison does what fmin does."""
-        others = [self.kernel.id_to_insn[i] for i in self.kernel.writer_map()[name] - {update.id}]
-        values = [insn.expression for insn in others]
+        values = [insn.expression for insn in self.other_stores(name, update)]
         is_plain = all(
             not dependencies(e) and not nodes(e, p.Call | p.Quotient | p.Sum | p.NaN) and e == e for e in values
         )
@@ -246,7 +256,10 @@ class _Nesting:
         return [[pieces[member] for member in group] for group in order]
 
     def _tangled(self, inames: frozenset[str]) -> UnreadableError:
-        return UnreadableError(f"the loops {', '.join(sorted(inames))} do not nest. Give each nest inames of its own")
+        return UnreadableError(
+            f"the loops over {', '.join(sorted(inames))} do not nest, or their instructions wait for each other. "
+            "Give each nest inames of its own, and check the dependencies"
+        )
 
     def _outermost(self, group: Sequence[_Piece], outer: Mapping[str, int]) -> str:
         """The loop that loopy would put outermost. Where only reductions care, the one that is furthest in memory."""
@@ -262,6 +275,7 @@ class _Nesting:
         if not free - waiting:
             raise self._tangled(remaining)
         choices = sorted(free - waiting - later or free - waiting)
+        choices = [name for name in choices if not kernel.inames[name].tags] or choices
         if all(piece.reduced for piece in group):
             return min(choices, key=lambda name: self._nearness(group, name))
         return choices[0]
@@ -271,12 +285,25 @@ class _Nesting:
         strides = [self.variables.stride(read, iname) for read in nodes(inputs, p.Subscript)]
         return sum(type(step) is int and abs(step) == 1 for step in strides)
 
+    def _of_fixed_length(self, box: Box) -> Box:
+        """A loop that is to be unrolled goes through all values that it can take, and tests each."""
+        (span,), variable = box.ranges, p.Variable(box.ranges[0].iname)
+        if not dependencies(span.length) or (extent := domains.fixed_extent(self.kernel, span.iname)) is None:
+            return box
+        is_inside = all_of(
+            variable.ge(span.start), p.Comparison(flatten(variable - span.start), "<", signed(span.length))
+        )
+        return Box((Range(span.iname, *extent),), all_of(is_inside, box.contains))
+
     def _loop(self, iname: str, group: Sequence[_Piece], outer: Mapping[str, int]) -> Loop:
-        box, tags = bounding_box(self.kernel, [iname], outer), self.kernel.inames[iname].tags
+        box = bounding_box(self.kernel, [iname], outer)
+        tags = {UnrollTag() if isinstance(tag, IlpBaseTag) else tag for tag in self.kernel.inames[iname].tags}
         if box is None:
             raise UnreadableError(f"the loop over '{iname}' has no end. Bound it in its domain")
         if not all(type(tag) is UnrollTag or str(tag).startswith("unr_hint") for tag in tags):
             raise UnreadableError(f"the loop over '{iname}' is tagged. Leave the tag out, or use 'unr'")
+        own = box.ranges
+        box = self._of_fixed_length(box) if UnrollTag() in tags else box
         (span,), values = box.ranges, {**self.sizes, **outer}
         start, length = evaluate(span.start, values), evaluate(span.length, values)
         is_lone = all(piece.within == {iname} for piece in group)
@@ -285,10 +312,17 @@ class _Nesting:
         typical = max(length, 1) if is_known(length) else guess
         body = self.arrange(group, {**outer, iname: (start if is_known(start) else 0) + typical // 2})
         bounds = domains.comparisons_for(self.kernel, iname, outer)
+        if box.ranges != own:
+            bounds = [p.Variable(iname).ge(start), p.Variable(iname).lt(start + length)]
         facts = tuple(fact for fact in bounds if dependencies(fact).isdisjoint(self.variables.temporaries))
         loop = Loop(iname, evaluate(span.start, {}), evaluate(span.length, {}), body, typical, not is_known(length))
         loop = replace(loop, facts=facts, is_exact=len(facts) == len(bounds), tag=next(iter(tags), None))
         return loop if is_true(box.contains) else with_body(loop, [When(box.contains, body)])
+
+
+def _plain_scalars(expr: Expr) -> Expr:
+    """*expr* with ``x`` for each ``x[()]``."""
+    return transform(expr, lambda e: e.aggregate if isinstance(e, p.Subscript) and not e.index_tuple else None)
 
 
 def _append_branch(body: list[Node], branch: When) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,21 @@ import pymbolic.primitives as p
 
 from argred.compat import domains
 from argred.ir.accesses import axes_in_bounds
-from argred.ir.expressions import Converted, Expr, all_of, choose, dependencies, is_true, slope, substitute
+from argred.ir.expressions import (
+    Converted,
+    Expr,
+    all_of,
+    choose,
+    dependencies,
+    is_integer_formula,
+    is_true,
+    slope,
+    substitute,
+    transform,
+)
 from argred.schedules.general.dependence import accesses, dependence
 from argred.schedules.general.folds import Choosing
+from argred.schedules.general.pivots import around_pivot
 from argred.schedules.general.recurrences import with_carried_elements
 from argred.schedules.general.scopes import assign_scopes
 from argred.schedules.general.tree import (
@@ -25,6 +38,7 @@ from argred.schedules.general.tree import (
     When,
     conflicts,
     copies,
+    exchanged,
     index_of,
     loops_in,
     name_of,
@@ -38,6 +52,7 @@ from argred.schedules.general.tree import (
 
 def improve(body: Body, variables: Variables) -> Body:
     """All rewrites, in order."""
+    body = _inline_indices(body, variables)
     # A reduction under a condition then has a loop that holds none.
     body = rebuilt(body, _unswitch)
     # This looks for the statements that start an accumulator right before their loop, so nothing may move earlier.
@@ -48,9 +63,32 @@ def improve(body: Body, variables: Variables) -> Body:
     body = rebuilt(body, lambda node: [_hoist(node, variables)])
     # This follows the hoisting, which it would block, and precedes the fusion, which it helps.
     body = rebuilt(body, lambda node: _promote(node, variables))
+    body = rebuilt(body, lambda node: around_pivot(node, variables))
     body = rebuilt(body, lambda node: with_carried_elements(node, variables))
-    # The last two have made new scalars, which belong to the loops around theirs.
+    # The last three have made new scalars, which belong to the loops around theirs.
     return _fuse(assign_scopes(body, variables), variables)
+
+
+def _inline_indices(body: Body, variables: Variables) -> Body:
+    """Put a formula such as ``k = i*m + j`` into the subscripts after it, where proofs can see it."""
+    stores = Counter(name_of(target) for node, _ in walk(body) for target in node.outputs)
+
+    def visit(nodes: Body, formulas: dict[str, Expr]) -> Iterator[Node]:
+        def inline(expr: Expr) -> Expr:
+            return transform(expr, lambda e: substitute(e, formulas) if isinstance(e, p.Subscript) else None)
+
+        for node in nodes:
+            if node.children:
+                yield with_body(node, list(visit(node.children, formulas)))
+                continue
+            yield node.mapped(inline) if node.operands & formulas.keys() else node
+            if isinstance(node, Assign) and variables.is_scalar(name := name_of(node.target)) and stores[name] == 1:
+                value = substitute(node.value, formulas)
+                is_signed = all(map(variables.is_signed, dependencies(value) | {name}))
+                if is_signed and is_integer_formula(value) and dependencies(value).isdisjoint(stores):
+                    formulas = {**formulas, name: value}
+
+    return tuple(visit(body, {}))
 
 
 def _unswitch(node: Node) -> list[Node]:
@@ -155,8 +193,9 @@ def _drop_unread(body: Body, variables: Variables) -> Body:
     """Remove assignments to scalars that nothing reads, such as a value that the user did not ask for."""
     while True:
         read = reads(body)
-        dead = {n for n, _ in walk(body) if isinstance(n, Assign) and variables.is_scalar(name_of(n.target))}
+        dead: set[Node] = {n for n, _ in walk(body) if isinstance(n, Assign) and variables.is_scalar(name_of(n.target))}
         dead = {node for node in dead if node.writes.isdisjoint(read)}
+        dead |= {node for node, _ in walk(body) if isinstance(node, Loop | When) and not node.body}
         if not dead:
             return body
         body = rebuilt(body, lambda node, dead=dead: [] if node in dead else [node])  # type: ignore[misc]
@@ -182,7 +221,7 @@ def _hoist(node: Node, variables: Variables) -> Node:
         return node
     if node.tag is not None or node.own or dependence(node, variables).is_parallel:
         return node
-    swapped = replace(inner, own=frozenset(), body=(replace(node, own=inner.own, body=inner.body),))
+    swapped = exchanged(node)
     if not dependence(swapped, variables).is_parallel:
         return node
     return with_body(swapped, [_hoist(swapped.body[0], variables)])

@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 
 from argred.compat import domains
 from argred.ir.builder import AUXILIARY
-from argred.ir.expressions import Expr, dependencies, negate, substitute
+from argred.ir.expressions import Expr, conjuncts, dependencies, negate, substitute
 from argred.schedules.general.dependence import ArrayUse, accesses
 from argred.schedules.general.tree import (
     Assign,
@@ -43,7 +43,7 @@ def exposed(body: Sequence[Node], variables: Variables) -> set[str]:
             if isinstance(node, Loop):
                 visit(node.body, dict(written), holding)
             elif isinstance(node, When):
-                parts = node.condition.children if isinstance(node.condition, p.LogicalAnd) else [node.condition]
+                parts = conjuncts(node.condition)
                 visit(node.body, written, holding.union(parts if node.writes.isdisjoint(node.operands) else [node]))
             else:
                 for name in filter(variables.is_scalar, node.writes):

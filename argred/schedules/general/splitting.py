@@ -32,18 +32,20 @@ from argred.schedules.general.tree import (
 _ALIGNED = 64  # elements. Long parts start at a multiple, so that they hold whole vectors
 #: The most elements in all copies of an array that is an accumulator.
 MAX_COPIED = 1 << 22
+#: The most elements that the hints may ask for in other temporaries.
+MAX_KEPT = 1 << 27
 
 
-def counted(name: str, length: Expr, typical: int, variables: Variables) -> Loop:
-    """A new loop from 0, without a body yet."""
-    iname = p.Variable(variables.fresh_name(name))
+def counted(source: Loop, suffix: str, length: Expr, typical: int, variables: Variables) -> Loop:
+    """A new loop from 0 that serves the loop *source*, without a body yet."""
+    iname = p.Variable(variables.fresh_iname(source, suffix))
     return Loop(iname.name, 0, length, (), typical, facts=(iname.ge(0), iname.lt(length)))
 
 
 def into_runs(loop: Loop, size: int, variables: Variables) -> tuple[Loop, Expr, Expr, Body]:
     """A loop over the runs of *size* iterations, the variables for a run's start and length, and what sets those."""
     number = minimum(loop.length, (loop.length - 1) // size + 1)  # this neither overflows, nor needs a cast on the host
-    runs = counted(f"{loop.iname}_run", number, ceil_div(loop.typical, size), variables)
+    runs = counted(loop, "run", number, ceil_div(loop.typical, size), variables)
     first, count = (variables.add(f"{loop.iname}_{name}", variables.index_dtype) for name in ("first", "count"))
     bounds = flatten(loop.start + runs.variable * size), minimum(loop.length - runs.variable * size, size)
     return replace(runs, own=frozenset([first.name, count.name])), first, count, copies((first, count), bounds)
@@ -62,7 +64,7 @@ def _partial_results(
     loop: Loop, outer: Loop, rows: Sequence[Loop], variables: Variables
 ) -> tuple[Loop, Body, Body, Body]:
     """*loop* with new accumulators, what starts those, what stores them for an iteration of *outer*, and the merge."""
-    merge = counted(f"{loop.iname}_merge", outer.length, outer.typical, variables)
+    merge = counted(loop, "merge", outer.length, outer.typical, variables)
     names: dict[str, Expr] = {}
     starts: list[Node] = []
     stores: list[Node] = []
@@ -155,7 +157,7 @@ def with_array_copies(
     steps = dependence(loop, variables).scatters
     shapes = [variables[name_of(step.targets[0])].shape for step in steps]
     room = MAX_COPIED // maximum(sum(prod(shape) for shape in shapes), 1)
-    parts = counted(f"{loop.iname}_part", maximum(minimum(room, most), 1), most, variables)
+    parts = counted(loop, "part", maximum(minimum(room, most), 1), most, variables)
 
     def placed(part: Expr, index: Sequence[Expr]) -> tuple[Expr, ...]:
         return (*index, part) if interleaved else (part, *index)
@@ -173,9 +175,9 @@ def with_array_copies(
             return [replace(node, targets=(copy[placed(parts.variable, node.targets[0].index_tuple)],))]
 
         body = rebuilt(body, redirect)
-        axes = [counted(f"{name}_axis", *pair, variables) for pair in zip(shape, typical, strict=True)]
+        axes = [counted(loop, name, *pair, variables) for pair in zip(shape, typical, strict=True)]
         clearing += _nested(axes, (Assign(copy[placed(parts.variable, offsets(axes))], step.neutral[0], step.origin),))
-        merge, total = counted(f"{loop.iname}_merge", parts.length, most, variables), variables.like(copy, "total")
+        merge, total = counted(loop, "merge", parts.length, most, variables), variables.like(copy, "total")
         adding = replace(step, targets=(total,), terms=(copy[placed(merge.variable, offsets(axes))],))
         result = replace(step, targets=(p.Variable(name)[offsets(axes)],), terms=(total,))
         axes[-1] = replace(axes[-1], own=frozenset([total.name]))
@@ -212,6 +214,8 @@ def into_halves(loop: Loop, rows: Sequence[Loop], variables: Variables) -> list[
         halves = loop.body[:cut], loop.body[cut:]
         passed = conflicts(*halves)
         if passed & blocked or any(map(variables.is_array, passed & loop.own)) or 2 * work(halves[side]) < total:
+            continue
+        if len(passed & loop.own) * prod(each.typical for each in (*rows, loop)) > MAX_KEPT:
             continue
         if dependence(replace(loop, body=halves[side]), variables).is_spreadable:
             return _halves(loop, *halves, rows, variables)

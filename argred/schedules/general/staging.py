@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -27,7 +27,9 @@ from argred.schedules.general.tree import (
     Body,
     Loop,
     Node,
+    Variables,
     When,
+    exchanged,
     mapped,
     name_of,
     signed,
@@ -74,6 +76,14 @@ def stage_tree(body: Body, planner: LaunchPlanner) -> list[Stage]:
     return _each_launch(stages, _Passing(stages, stager.homes, planner).finish)
 
 
+def host_can_count(loop: Loop, around: Collection[str], variables: Variables) -> bool:
+    """Can loopy's host code run this loop, inside its loops *around*?"""
+    if not isinstance(variables.kernel.target, lp.PyOpenCLTarget):  # the others have no host code
+        return False
+    is_known_there = loop.operands <= variables.sizes.union(around)
+    return is_known_there and all(domains.interval("@", e) is not None for e in (loop.start, signed(loop.length)))
+
+
 def _each_launch(stages: Sequence[Stage], change: Callable[[Any], Any]) -> list[Stage]:
     return [
         HostLoop(s.loop, tuple(_each_launch(s.stages, change))) if isinstance(s, HostLoop) else change(s)
@@ -87,6 +97,7 @@ class _Stager:
         #: For each temporary, the rows that have a copy of their own.
         self.homes: dict[str, Rows] = {}
         self.settled: set[str] = set()  # loops that are as short as cutting makes them
+        self.halved: set[str] = set()
         self.on_host: set[str] = set()
 
     def arrange(self, body: Body, rows: Rows) -> list[Stage]:
@@ -105,6 +116,8 @@ class _Stager:
             plan = self.planner.plan(rows, (node,)) if node.children else None
             if plan is None or not (self.planner.is_starved(plan) or getattr(node, "is_independent", False)):
                 small.append(node)
+            elif isinstance(node, Loop) and not rows and self._holds_scatter(node):
+                waiting.extendleft(reversed(self._with_array_copies(exchanged(node)) or [node]))
             elif launches := self._launches_of(node, rows):
                 later, first = part_around([node], small[::-1])
                 stages += [_Draft(rows, tuple(first[::-1]))] * bool(first) + launches
@@ -115,6 +128,15 @@ class _Stager:
                 small.append(node)
         return stages + [_Draft(rows, tuple(small))] * bool(small)
 
+    def _holds_scatter(self, loop: Loop) -> bool:
+        """Is this a few rows around a long loop that updates arrays? Copies of those can only serve all rows."""
+        inner = loop.body[0]
+        if len(loop.body) > 1 or not isinstance(inner, Loop) or loop.own or inner.tag or not self._is_sized(inner):
+            return False
+        shared, is_few = dependence(inner, self.variables), loop.typical < min(self.planner.enough // 3, inner.typical)
+        is_open = is_few and bool(shared.scatters) and not shared.carried and inner.iname not in self.settled
+        return is_open and self._is_parallel(loop, ())
+
     def _is_sized(self, loop: Loop) -> bool:
         return loop.operands <= self.variables.sizes
 
@@ -124,6 +146,8 @@ class _Stager:
         return not is_ragged and dependence(loop, self.variables).is_parallel
 
     def _suits_rows(self, loop: Loop, rows: Rows) -> bool:
+        if not rows and self._holds_scatter(loop):
+            return False
         # A core would divide to find its place for every few vectors.
         has_enough = prod(row.typical for row in rows) >= 8 * self.planner.enough
         stays_inside = not self.planner.is_gpu and has_enough and not has_long_loops(loop.body)
@@ -136,7 +160,7 @@ class _Stager:
         if self._is_parallel(node, rows):
             self.homes.update(dict.fromkeys(node.own, (*rows, node)))
             return self.arrange(node.body, (*rows, node))
-        if dependence(node, self.variables).is_spreadable or not self._suits_host(node):
+        if dependence(node, self.variables).is_spreadable or not host_can_count(node, self.on_host, self.variables):
             return None
         self.homes.update(dict.fromkeys(node.own, rows))
         self.on_host.add(node.iname)
@@ -144,12 +168,6 @@ class _Stager:
         gains = any(len(draft.rows) > len(rows) for draft, _ in launches_in(stages))
         is_long = self.planner.is_starved(self.planner.plan(rows, node.body))
         return [HostLoop(node, tuple(stages))] if gains and is_long else None
-
-    def _suits_host(self, loop: Loop) -> bool:
-        if not isinstance(self.variables.kernel.target, lp.PyOpenCLTarget):  # the others have no host code
-            return False
-        is_known_there = loop.operands <= self.variables.sizes | self.on_host
-        return is_known_there and all(domains.interval("@", e) is not None for e in (loop.start, signed(loop.length)))
 
     def _cut(self, node: Node, rows: Rows, plan: LaunchPlan) -> list[Node] | None:
         """Other nodes that do the same, and of which some are parallel loops."""
@@ -159,14 +177,16 @@ class _Stager:
             return None
         shared, count = dependence(node, self.variables), self.planner.count_parts(plan)
         if not shared.is_spreadable:
-            pieces = splitting.into_halves(node, rows, self.variables) if self._is_sized(node) else None
+            may_halve = self._is_sized(node) and node.iname not in self.halved
+            pieces = splitting.into_halves(node, rows, self.variables) if may_halve else None
+            self.halved.add(node.iname)
             pieces = pieces or (None if shared.carried or rows else self._with_array_copies(node))
         elif self._is_sized(node) and node.typical < self._few(count) and has_long_loops(node.body):
             pieces = splitting.into_iterations(node, rows, self.variables)
         else:
             count = min(count, node.typical)
             pieces = splitting.into_parts(
-                node, counted(f"{node.iname}_part", count, count, self.variables), rows, self.variables
+                node, counted(node, "part", count, count, self.variables), rows, self.variables
             )
             self.settled.update(loop.iname for loop in (node, *pieces[1:]) if isinstance(loop, Loop))
         for piece in pieces or ():  # new accumulators that stand beside a loop belong to the rows
@@ -178,6 +198,7 @@ class _Stager:
         return 4 * self.planner.enough if self.planner.is_gpu else parts
 
     def _with_array_copies(self, loop: Loop) -> list[Node] | None:
+        self.settled.add(loop.iname)
         shapes = [self.variables[name_of(step.targets[0])].shape for step in dependence(loop, self.variables).scatters]
         for shape in shapes:
             if not shape or not isinstance(shape, tuple) or None in shape or dependencies(shape) - self.variables.sizes:
@@ -187,7 +208,6 @@ class _Stager:
         size = sum(map(prod, lengths))
         # Each copy has to be cleared and merged.
         count = min(self.planner.enough, splitting.MAX_COPIED // size, work([loop]) // (4 * size), loop.typical)
-        self.settled.add(loop.iname)
         return (
             splitting.with_array_copies(loop, count, lengths, self.variables, interleaved=self.planner.is_gpu)
             if count > 1

@@ -70,7 +70,7 @@ def in_strips(row: Loop, variables: Variables) -> tuple[Loop, list[Loop]] | None
         unset = exposed([*piece, *stores], variables)
         loads = [Assign(name, place) for name, place in places.items() if name.name in unset]
         loop = replace(row, start=start, length=length, body=(*loads, *piece, *stores), typical=COLUMNS, is_exact=False)
-        iname = variables.fresh_name(row.iname)
+        iname = variables.fresh_iname(row)
         loop = replace(loop, iname=iname, own=uses(piece).intersection(scalars))
         loop = loop.mapped(lambda expr: substitute(expr, {row.iname: p.Variable(iname)}))
         across.append(replace(loop, is_independent=True))

@@ -27,7 +27,7 @@ from argred.ir.expressions import (
     transform,
     truth,
 )
-from argred.schedules.general.places import Axes, Held, Place, TileAxis, lane_type
+from argred.schedules.general.places import Axes, Held, Place, TileAxis, far, lane_type
 from argred.schedules.general.tree import Loop, Variables, name_of
 from argred.schedules.writer import LANEWISE, ROLLED, Writer
 
@@ -142,6 +142,8 @@ class Lockstep:
             if isinstance(node, p.Subscript):
                 index = tuple(flatten(transform(e, lambda inner: visit(inner, True))) for e in node.index_tuple)
                 held = self.held.get(name_of(node))
+                if not held and name_of(node) in self.variables.temporaries:
+                    index = (*map(far, index[:-1]), *index[-1:])
                 return held.read(here, index) if held else p.Subscript(node.aggregate, index)
             if not isinstance(node, p.Variable):
                 return None

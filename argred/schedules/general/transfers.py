@@ -221,7 +221,7 @@ class Transfers(Lockstep):
         A compiler makes whole loads and a few shuffles of that.
         """
         array = self.variables[name_of(read)]
-        if not 1 < size <= _RECORD or wide.left is not None or array.shape[-1] != size:
+        if not 1 < size <= _RECORD or wide.left is not None or not array.shape or array.shape[-1] != size:
             return None
         if array.dim_tags[-1].stride != 1 or self.axes_of(read.index_tuple[-1]) or name_of(read) in self.held:
             return None

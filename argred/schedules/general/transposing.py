@@ -52,7 +52,7 @@ def in_squares(loop: Loop, wide: Loop, width: int, facts: Sequence[Expr], variab
     def copying(place: Expr, *, inward: bool) -> list[Node]:
         if not any(use.place == place and use.is_write != inward for use in touches):
             return []
-        copy = counted(f"{loop.iname}_copy", count, width, variables)
+        copy = counted(loop, "copy", count, width, variables)
         ends = buffers[place][copy.variable], substitute(place, {loop.iname: first + copy.variable})
         return [replace(copy, body=(Assign(*ends[:: 1 if inward else -1]),))]
 

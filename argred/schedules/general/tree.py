@@ -12,6 +12,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.compat.expressions import declared_dtype
+from argred.compat.scheduled import ScheduledTemporary
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, dependencies, maximum, slope, substitute
 from argred.schedules.arithmetic import evaluate
@@ -192,6 +193,12 @@ def with_body(node: Any, body: Sequence[Node]) -> Any:
     return replace(node, body=tuple(body))
 
 
+def exchanged(outer: Loop) -> Loop:
+    """*outer* inside the one loop that makes up its body."""
+    (inner,) = loops_in(outer.body)[:1]
+    return replace(inner, own=frozenset(), body=(replace(outer, own=inner.own, body=inner.body),))
+
+
 def copies(targets: Sequence[Expr], values: Sequence[Expr], origin: str = "") -> Body:
     return tuple(Assign(target, value, origin) for target, value in zip(targets, values, strict=True))
 
@@ -202,6 +209,19 @@ def mapped(body: Sequence[Node], function: Callable[[Expr], Expr]) -> Body:
 
 def renamed(body: Sequence[Node], bindings: Mapping[str, Expr]) -> Body:
     return mapped(body, lambda expr: substitute(expr, bindings))
+
+
+def cloned(body: Sequence[Node], variables: Variables) -> Body:
+    """A copy whose loops have new inames, and new temporaries of their own."""
+
+    def clone(node: Node) -> Body:
+        if not isinstance(node, Loop):
+            return (node,)
+        names = {name: variables.like(p.Variable(name), "again", variables[name].shape) for name in sorted(node.own)}
+        loop = replace(node, iname=variables.fresh_iname(node), own=frozenset(new.name for new in names.values()))
+        return renamed([loop], {**names, node.iname: loop.variable})
+
+    return rebuilt(body, clone)
 
 
 def reads(body: Sequence[Node]) -> frozenset[str]:
@@ -252,12 +272,13 @@ class Variables:
         written = kernel.get_written_variables()
         #: The temporaries that are written. The schedule decides where those live, and keeps them in C order.
         self.temporaries: dict[str, Any] = {
-            name: lp.TemporaryVariable(name, tv.dtype, tv.shape, tags=tv.tags)
+            name: ScheduledTemporary(name, tv.dtype, tv.shape, tags=tv.tags)
             for name, tv in kernel.temporary_variables.items()
             if name in written
         }
         #: The scalar arguments, which alone may decide the shape of a global temporary.
         self.sizes = frozenset(arg.name for arg in kernel.args if isinstance(arg, lp.ValueArg))
+        self._sources: dict[str, str] = {}
 
     def __getitem__(self, name: str) -> Any:
         return self.temporaries.get(name) or self.kernel.get_var_descriptor(name)
@@ -268,6 +289,12 @@ class Variables:
     def is_scalar(self, name: str) -> bool:
         """Is this a temporary that a register can hold?"""
         return name in self.temporaries and self.temporaries[name].shape == ()
+
+    def is_signed(self, name: str) -> bool:
+        """Is this an iname, or another scalar integer that can be negative and does not wrap around early?"""
+        if name in self.sizes or self.is_scalar(name):
+            return self.dtype(name).kind == "i" and self.dtype(name).itemsize >= self.index_dtype.itemsize
+        return self.source_of(name) in self.kernel.all_inames()
 
     def is_array(self, name: str) -> bool:
         """Is this in memory? An argument of shape ``()`` is, unless it is passed by value."""
@@ -285,12 +312,24 @@ class Variables:
 
     def add(self, name: str, dtype: Any, shape: tuple[Expr, ...] = (), **options: Any) -> p.Variable:
         name = self.fresh_name(name)
-        self.temporaries[name] = lp.TemporaryVariable(name, lp.to_loopy_type(dtype), shape, **options)
+        self.temporaries[name] = ScheduledTemporary(name, lp.to_loopy_type(dtype), shape, **options)
         return p.Variable(name)
 
     def like(self, place: Expr, suffix: str, shape: tuple[Expr, ...] = ()) -> p.Variable:
         """A new temporary for the values of *place*."""
-        return self.add(f"{name_of(place)}_{suffix}", element_type(self.dtype(name_of(place))).key, shape)
+        new = self.add(f"{name_of(place)}_{suffix}", element_type(self.dtype(name_of(place))).key, shape)
+        self._sources[new.name] = self.source_of(name_of(place))
+        return new
+
+    def fresh_iname(self, loop: Loop, suffix: str = "") -> str:
+        """An iname for a loop that the schedule derives from *loop*."""
+        iname = self.fresh_name(f"{loop.iname}_{suffix}" if suffix else loop.iname)
+        self._sources[iname] = self.source_of(loop.iname)
+        return iname
+
+    def source_of(self, name: str) -> str:
+        """The user's name for what the schedule has made a copy of."""
+        return self._sources.get(name, name)
 
     def stride(self, read: p.Subscript, iname: str) -> Expr | None:
         """By how many elements a step of *iname* moves *read*, or *None* if that differs from step to step."""

@@ -18,7 +18,7 @@ from argred.compat.c_vectors import MayRound
 from argred.compat.names import flatten
 from argred.dtypes import element_type
 from argred.ir.calls import by_address
-from argred.ir.expressions import Converted, Expr, all_of, dependencies, is_true, less, minimum, truth
+from argred.ir.expressions import Converted, Expr, all_of, conjuncts, dependencies, is_true, less, minimum, truth
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 from argred.schedules.general.costs import has_long_loops
 from argred.schedules.general.dependence import cannot_fault, dependence
@@ -263,7 +263,7 @@ class Worker:
         if isinstance(operation, Accumulation):
             value = operation.combine(target, terms[0])
             value = value if is_true(self.mask) else p.If(self.mask, Converted(held.dtype, value), target)
-            value, real = tile.prepare(value), all_of(*(part for part in _parts(mask) if part is not self.mask))
+            value, real = tile.prepare(value), all_of(*(part for part in conjuncts(mask) if part is not self.mask))
             tile.put(target, value if is_true(real) else p.If(real, Converted(held.dtype, value), target), axes, tags)
         elif tile.wide_among(axes) or (operation.is_full and step.direction):
             wins = tile.temporary("wins", np.bool_, axes)
@@ -300,10 +300,6 @@ class Worker:
         pairs = zip(step.targets, step.operation.dtypes, strict=True)
         names = [self.tile.temporary(f"{name_of(target)}_all", dtype, axes) for target, dtype in pairs]
         return step.of_partial(names), [self.tile.held[name.name] for name in names]
-
-
-def _parts(condition: Expr) -> tuple[Expr, ...]:
-    return condition.children if isinstance(condition, p.LogicalAnd) else (condition,)
 
 
 def _is_rounded_sum(node: Node) -> bool:
