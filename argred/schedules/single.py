@@ -16,7 +16,7 @@ import numpy as np
 from argred.compat.names import IlpBaseTag, VectorizeTag
 from argred.ir.accesses import remove_inames
 from argred.ir.builder import Fragment, Instruction, inames_used_by
-from argred.ir.expressions import Expr, dependencies, substitute
+from argred.ir.expressions import Expr, dependencies, slope, substitute
 from argred.ir.ranges import bounding_box
 from argred.schedules.arithmetic import Formulas, ceil_div, evaluate, is_known, product
 from argred.schedules.blocking import read_through_blocks, wants_blocks
@@ -32,7 +32,7 @@ from argred.schedules.writer import Writer
 from argred.sites import ReductionSite, site_ids
 
 _RAGGED_LENGTH = 1024  # stands for a length that differs from row to row
-_MANY_ROWS = 256  # for each core
+_MANY, _MANY_TERMS = 512, 48  # rows and candidates, and terms of a distance
 _OPERATIONS = 4  # of a typical statement
 _UNKNOWN_TERMS = 64  # stands for the length of a sum for which there is no hint
 
@@ -67,13 +67,25 @@ def is_single(kernel: lp.LoopKernel, callables: Any, machine: Machine, sizes: Ma
     if any(inames_used_by(insn) - rows for insn in task.nest.instructions(kernel) if insn.id != problem.site.insn.id):
         return False
     if problem.sums:
-        # Where the rows are sure to fill the lanes of all cores, it is quicker to give each a lane.
-        n_rows = evaluate(task.shape.rows, sizes)
-        has_many = machine.kind == "cpu" and is_known(n_rows) and n_rows >= _MANY_ROWS * machine.units
-        return wants_blocks(task, sizes) and not has_many
+        return wants_blocks(task, sizes) and _pays_for_blocks(task, machine, sizes)
     # With two sides, as in a[i, k] + b[k, j], each element serves many rows.
-    is_one_sided = not problem.streams or any(rows <= dependencies(stream) for stream in problem.streams)
+    own = [s for s in problem.streams if rows <= dependencies(s) and not _slides(s, rows, problem.along.iname)]
+    is_one_sided = not problem.streams or bool(own)
     return is_one_sided and (problem.by_position is not None or not problem.site.comparator.is_plain)
+
+
+def _pays_for_blocks(task: Task, machine: Machine, sizes: Mapping[str, int]) -> bool:
+    """Is a copy of the candidates in blocks quicker than the general schedule? That has to know the rows' number."""
+    if not is_known(rows := evaluate(task.shape.rows, sizes)):
+        return True
+    length = evaluate(task.shape.length, sizes)
+    is_large = rows >= _MANY and (not is_known(length) or length >= _MANY) and _count_terms(task, sizes) >= _MANY_TERMS
+    return machine.kind == "gpu" and is_large
+
+
+def _slides(read: Expr, rows: frozenset[str], iname: str) -> bool:
+    """Is this a window such as ``a[i + k]``, of which neighbouring rows share most?"""
+    return any(slope(index, iname) == 1 and slope(index, row) == 1 for index in read.index_tuple for row in rows)
 
 
 def describe_nests(
@@ -127,10 +139,13 @@ def _plain_schedule(machine: Machine, dtype: Any, shape: str = "contiguous") -> 
     return kind(machine.tuning("argmin", np.dtype(dtype), shape), machine.units)
 
 
+def _count_terms(task: Task, sizes: Mapping[str, int]) -> int:
+    n_terms = evaluate(task.problem.n_terms, sizes)
+    return n_terms if is_known(n_terms) else _UNKNOWN_TERMS
+
+
 def _pick_schedule(task: Task, machine: Machine, sizes: Mapping[str, int]) -> Schedule:
-    problem = task.problem
-    n_terms = evaluate(problem.n_terms, sizes)
-    n_terms = n_terms if is_known(n_terms) else _UNKNOWN_TERMS
+    problem, n_terms = task.problem, _count_terms(task, sizes)
     if problem.blocked_streams:
         return pairs_schedule(task, machine, sizes, n_terms).for_task(task, n_terms)
     dtype = problem.element_dtype(problem.streams[0]) if problem.streams else problem.dtypes.value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import pymbolic.primitives as p
 
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, dependencies, nodes
-from argred.schedules.arithmetic import evaluate, is_known
+from argred.schedules.arithmetic import ceil_div, evaluate, is_known
 from argred.schedules.general.dependence import dependence, reads_in
 from argred.schedules.general.folds import Choosing, has_lanes
 from argred.schedules.general.packing import worth_packing
@@ -34,6 +34,10 @@ class Prices:
 
 PRICES = {"cpu": Prices(24, 30, 300_000, 24, 256), "gpu": Prices(32, 80, 1500, 32, 320)}
 WARP = 32
+SMALL_TEAM = 8  # the work-items whose neighbouring loads fill a sector of memory
+SHORTEST_SQUARE = 5  # fewer columns are quicker one by one
+_SHORT_FOR_WARP = 512
+_PAST_END = 4  # a load that the end of its loop cuts short
 _IN_SQUARE = 6  # a vector's share of loading and transposing a square
 
 
@@ -137,6 +141,10 @@ class Model:
                 if shared.is_spreadable and self.takes_lanes(node):
                     combining = self.prices.combine * max(len(shared.folds), self.kind == "gpu")
                     spread = self.along(node, facts, may_pack=self.kind == "cpu") + combining
+                    if self.kind == "gpu" and node.typical < _SHORT_FOR_WARP:  # several teams share a warp
+                        steps = ceil_div(node.typical, SMALL_TEAM)
+                        alone = self.along(replace(node, typical=steps * WARP), facts, may_pack=False) + combining
+                        spread = min(spread, alone * SMALL_TEAM // WARP)
                     inner = min(inner, Estimate(spread, frozenset([node.iname])), key=lambda option: option.time)
             time, wide = time + inner.time, wide | inner.wide
         return Estimate(time, wide)
@@ -147,7 +155,12 @@ class Model:
             if isinstance(node, Loop):
                 is_shifted = not lanes.moving.isdisjoint(dependencies(node.start))
                 inner = lanes._replace(moving=lanes.moving | {node.iname}) if is_shifted else lanes
-                has_squares = self.kind == "cpu" and node.typical >= self.width and not has_long_loops(node.body)
+                has_squares = (
+                    self.kind == "cpu"
+                    and node.typical >= SHORTEST_SQUARE
+                    and not node.is_tiny
+                    and not has_long_loops(node.body)
+                )
                 inner = inner._replace(inner=node if has_squares else None)
                 time += node.typical * (self._in_lanes(node.body, inner) + 1)
                 continue
@@ -162,10 +175,13 @@ class Model:
             return 1
         is_direct = moving == {lanes.loop.iname} and name_of(place) not in lanes.loop.inner_own
         step = self.variables.stride(place, lanes.loop.iname) if is_direct else None
-        if step is not None and is_known(step) and step == 1 and not lanes.is_cut:
-            return 1
+        can_pass_end = is_direct and self.variables.can_pass_end(place, lanes.loop.writes)
+        if step is not None and is_known(step) and step == 1:
+            return 1 if not lanes.is_cut else _PAST_END if can_pass_end else self.prices.gather
         if is_direct and lanes.inner and self.variables.crosses(place, lanes.loop, lanes.inner):
-            return _IN_SQUARE + self.prices.gather * (lanes.inner.typical % self.width) // lanes.inner.typical
+            squares, rest = divmod(lanes.inner.typical, self.width)
+            last = _IN_SQUARE * self.width if rest >= SHORTEST_SQUARE and can_pass_end else self.prices.gather * rest
+            return (squares * _IN_SQUARE * self.width + last) // lanes.inner.typical
         # A warp pays for the lines that it touches, and a CPU for each element.
         step = evaluate(step, self.sizes) if step is not None and self.kind == "gpu" else None
         return min(abs(step), self.prices.gather) if step is not None and is_known(step) else self.prices.gather

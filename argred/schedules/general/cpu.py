@@ -10,9 +10,9 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.compat.c_vectors import WideAccess
-from argred.ir.expressions import Converted, Expr, is_true, truth
-from argred.schedules.arithmetic import product, quotient
-from argred.schedules.general.costs import work
+from argred.ir.expressions import Converted, Expr, all_of, is_true, substitute, truth
+from argred.schedules.arithmetic import ceil_div, product, quotient
+from argred.schedules.general.costs import SHORTEST_SQUARE, work
 from argred.schedules.general.folds import Accumulation, FoldOperation
 from argred.schedules.general.packing import is_filling
 from argred.schedules.general.places import Held, Place, TileAxis, lane_type
@@ -26,6 +26,8 @@ _REUSED = 512  # operations for each element of a copy
 
 
 class CpuWorker(Worker):
+    ends_slot_by_slot = True
+
     def write(self) -> None:
         w, groups = self.w, self.plan.groups
         loops = (*(with_body(row, self.plan.body) for row in self.plan.rows), *loops_in(self.plan.body))
@@ -61,7 +63,7 @@ class CpuWorker(Worker):
         """Squares take long to compile, so a copy whose elements serve many times over goes without."""
         ends = [end for end in (copy.target, copy.value) if isinstance(end, p.Subscript)]
         far = [end for end in ends if name_of(end) not in self.tile.held]
-        if len(ends) != 2 or len(far) != 1 or loop.typical < self.plan.width:
+        if len(ends) != 2 or len(far) != 1 or loop.typical < SHORTEST_SQUARE or loop.is_tiny:
             return False
         is_packing = loop in loops_in(wide.body)
         is_slight = is_packing and work(wide.body) > _REUSED * loop.typical
@@ -69,13 +71,32 @@ class CpuWorker(Worker):
 
     def _copy_in_squares(self, loop: Loop, copy: Assign, wide: TileAxis) -> None:
         """Write a copy between memory and the lanes: whole squares, and then the rest."""
-        w, tile, rest = self.w, self.tile, loop.length % wide.width
+        w, tile, width = self.w, self.tile, wide.width
         tile.close()
-        with w.loop(f"{loop.iname}_square", quotient(tile.bind(loop.length), wide.width, 32), ROLLED) as square:
-            first = w.let(loop.iname, tile.bind(loop.start) + square * wide.width, w.index_dtype)
-            copy_square(tile, copy, loop.iname, first, wide)
+        length = w.let(f"{loop.iname}_length", tile.bind(loop.length))
+        done = product(quotient(length, width, 32), width)
+        may_pass = name_of(copy.target) in tile.held and self.variables.can_pass_end(copy.value, tile.written)
+        if may_pass:
+            done = p.If(self._has_last_square(loop, copy.value, wide, length - done), length, done)
+        squared = tile.temporary(f"{loop.iname}_done", w.index_dtype, frozenset())
+        w.assign(tile.bind(squared), done)
+        with w.loop(f"{loop.iname}_square", ceil_div(tile.bind(squared), width, 32), ROLLED) as square:
+            first = w.let(loop.iname, tile.bind(loop.start) + square * width, w.index_dtype)
+            left = w.let(f"{loop.iname}_left", length - square * width) if may_pass else None
+            copy_square(tile, copy, loop.iname, first, wide, left)
         with tile.rolled():
-            super().iterate(replace(loop, start=loop.start + loop.length - rest, length=rest))
+            super().iterate(replace(loop, start=loop.start + squared, length=loop.length - squared))
+
+    def _has_last_square(self, loop: Loop, read: Expr, wide: TileAxis, rest: Expr) -> Expr:
+        """Is the *rest* of a copy worth a square, and does that end inside the buffer for every row of the tile?"""
+        w, tile = self.w, self.tile
+        room = substitute(self.variables.room_after(read), {loop.iname: loop.start + loop.length - 1})
+        fits = w.let("has_room", p.Comparison(rest, ">=", SHORTEST_SQUARE), np.bool_)
+        place = tile.each_slot(tile.axes_of(room))
+        ends = (tile.bind(room, place._replace(lane=lane)) for lane in (0, wide.width - 1))
+        w.assign(fits, all_of(fits, *(p.Comparison(end, ">=", wide.width) for end in ends)))
+        tile.close()
+        return fits
 
     def is_spread(self, loop: Loop) -> bool:
         return loop.iname in self.plan.wide

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from argred.schedules.general.costs import WARP, operations_in, refuses_lanes
 from argred.schedules.general.dependence import dependence
-from argred.schedules.general.planning import LaunchPlan, LaunchPlanner
+from argred.schedules.general.planning import LaunchPlanner
+from argred.schedules.general.plans import LaunchPlan
 from argred.schedules.general.staging import Stage, host_can_count, launches_in
 from argred.schedules.general.tree import Body, Loop, loops_in, loops_of, walk, with_body
 from argred.schedules.report import LARGE, SMALL, NestSchedule, quoted

@@ -98,16 +98,17 @@ class Held:
     array: Expr
     dtype: np.dtype
     axes: tuple[str, ...]
+    slotted: tuple[str, ...]  # those of the axes that have several slots
     scope: Axes
     has_lanes: bool
     before: tuple[Expr, ...] = ()
     after: tuple[Expr, ...] = ()
 
     def at(self, place: Place, index: Sequence[Expr] = ()) -> Expr:
-        slots = [place.slots[axis] for axis in self.axes if axis in place.slots]
+        slots = [place.slots.get(axis, 0) for axis in self.slotted]
         if self.has_lanes:
             return item(self.array, *map(far, self.before), *index, *slots, place.lane)
-        return item(self.array, *map(far, self.before), *slots, *index, *self.after)
+        return item(self.array, *map(far, self.before), *index, *slots, *self.after)
 
     def read(self, place: Place, index: Sequence[Expr] = ()) -> Expr:
         element = self.at(place, index)

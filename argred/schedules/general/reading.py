@@ -109,7 +109,7 @@ class _Cutter:
             )
         if nodes(tuple(getattr(insn, "assignees", ())), p.Lookup):
             raise UnreadableError(f"instruction '{insn.id}' stores into a field. Give each field an array of its own")
-        condition = all_of(*map(truth, _plain_scalars(tuple(sorted(insn.predicates, key=str)))))
+        condition = all_of(*map(truth, _in_one_spelling(tuple(sorted(insn.predicates, key=str)))))
         piece = _Piece(insn.id, (), insn.within_inames, condition, insn.depends_on)
         first = len(self.pieces)
         if is_site(insn):
@@ -122,7 +122,7 @@ class _Cutter:
         self.pieces.append(replace(piece, statements=statements, condition=condition, needs=needs))
 
     def assignment(self, insn: Instruction, piece: _Piece) -> tuple[Body, Expr]:
-        (target, value), condition = _plain_scalars((insn.assignee, insn.expression)), piece.condition
+        (target, value), condition = _in_one_spelling((insn.assignee, insn.expression)), piece.condition
         dtype = self.variables.dtype(name_of(target))
 
         def update_in(expr: Expr) -> tuple[Accumulation, Expr] | None:
@@ -199,8 +199,6 @@ class _Cutter:
             return piece.needs | {earlier.id for earlier in self.pieces[first:]}
 
         def replace_node(node: Expr) -> Expr | None:
-            if isinstance(node, p.Subscript) and not node.index_tuple:
-                return node.aggregate
             if isinstance(node, p.If) and nodes((node.then, node.else_), Reduction):
                 test = self.lower(node.condition, piece)
                 return p.If(test, under(truth(test), node.then), under(negate(truth(test)), node.else_))
@@ -214,7 +212,7 @@ class _Cutter:
             return self.fold(operation, [name], [node.expr], (operation.neutral,), node.inames, piece)[0]
 
         first = len(self.pieces)
-        return transform(expr, replace_node)
+        return _in_one_spelling(transform(expr, replace_node))
 
 
 class _Nesting:
@@ -320,9 +318,15 @@ class _Nesting:
         return loop if is_true(box.contains) else with_body(loop, [When(box.contains, body)])
 
 
-def _plain_scalars(expr: Expr) -> Expr:
-    """*expr* with ``x`` for each ``x[()]``."""
-    return transform(expr, lambda e: e.aggregate if isinstance(e, p.Subscript) and not e.index_tuple else None)
+def _in_one_spelling(expr: Expr) -> Expr:
+    """*expr* with ``x`` for ``x[()]``, and a tuple for each other index, so that equal elements compare equal."""
+
+    def respell(node: Expr) -> Expr | None:
+        if not isinstance(node, p.Subscript):
+            return None
+        return p.Subscript(node.aggregate, _in_one_spelling(node.index_tuple)) if node.index_tuple else node.aggregate
+
+    return transform(expr, respell)
 
 
 def _append_branch(body: list[Node], branch: When) -> None:

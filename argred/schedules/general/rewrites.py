@@ -23,6 +23,7 @@ from argred.ir.expressions import (
     substitute,
     transform,
 )
+from argred.schedules.arithmetic import evaluate, is_known
 from argred.schedules.general.dependence import accesses, dependence
 from argred.schedules.general.folds import Choosing
 from argred.schedules.general.pivots import around_pivot
@@ -202,7 +203,7 @@ def _drop_unread(body: Body, variables: Variables) -> Body:
 
 
 def _hoist(node: Node, variables: Variables) -> Node:
-    """Exchange a loop that is not parallel with a parallel one that makes up its body.
+    """Exchange a loop with a parallel one that makes up its body, unless it is parallel too and takes longer strides.
 
     Before::
 
@@ -219,12 +220,21 @@ def _hoist(node: Node, variables: Variables) -> Node:
     inner = node.children[0] if len(node.children) == 1 else None
     if not (isinstance(node, Loop) and isinstance(inner, Loop)) or inner.operands & (node.writes | {node.iname}):
         return node
-    if node.tag is not None or node.own or dependence(node, variables).is_parallel:
+    if node.tag is not None or node.own:
+        return node
+    if dependence(node, variables).is_parallel and _reach(node, variables) >= _reach(inner, variables):
         return node
     swapped = exchanged(node)
     if not dependence(swapped, variables).is_parallel:
         return node
     return with_body(swapped, [_hoist(swapped.body[0], variables)])
+
+
+def _reach(loop: Loop, variables: Variables) -> int:
+    """How far a step of *loop* moves in memory, over all of its accesses. Each size counts as 64."""
+    places, sizes = {use.place for use in accesses(loop.body, variables)}, dict.fromkeys(variables.sizes, 64)
+    strides = (variables.stride(place, loop.iname) for place in places if index_of(place))
+    return sum(map(abs, filter(is_known, (evaluate(stride, sizes) for stride in strides if stride is not None))))
 
 
 def _promote(node: Node, variables: Variables) -> list[Node]:

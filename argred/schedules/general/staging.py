@@ -18,7 +18,8 @@ from argred.schedules.arithmetic import evaluate, is_known
 from argred.schedules.general import splitting
 from argred.schedules.general.costs import has_long_loops, work
 from argred.schedules.general.dependence import dependence
-from argred.schedules.general.planning import LaunchPlan, LaunchPlanner
+from argred.schedules.general.planning import LaunchPlanner
+from argred.schedules.general.plans import LaunchPlan
 from argred.schedules.general.rewrites import part_around
 from argred.schedules.general.scopes import exposed
 from argred.schedules.general.splitting import array_over, counted, offsets
@@ -32,12 +33,17 @@ from argred.schedules.general.tree import (
     exchanged,
     mapped,
     name_of,
+    renamed,
     signed,
     uses,
     writes,
 )
 
 Rows = tuple[Loop, ...]
+_TILED_PART = 32  # the fewest iterations that pay for a copy of a tile's rows
+_UPDATE = 2
+_FEW_SCALARS = 8
+_HEAVY = 4096  # operations, beside which storing a result costs nothing
 _UNKNOWN_LENGTH = 64  # stands for an axis of an accumulator for which there is no hint
 
 
@@ -85,10 +91,12 @@ def host_can_count(loop: Loop, around: Collection[str], variables: Variables) ->
 
 
 def _each_launch(stages: Sequence[Stage], change: Callable[[Any], Any]) -> list[Stage]:
-    return [
+    """The stages with ``change(launch)`` for each launch, and without those for which that is *None*."""
+    new = (
         HostLoop(s.loop, tuple(_each_launch(s.stages, change))) if isinstance(s, HostLoop) else change(s)
         for s in stages
-    ]
+    )
+    return [stage for stage in new if stage is not None]
 
 
 class _Stager:
@@ -120,13 +128,33 @@ class _Stager:
                 waiting.extendleft(reversed(self._with_array_copies(exchanged(node)) or [node]))
             elif launches := self._launches_of(node, rows):
                 later, first = part_around([node], small[::-1])
-                stages += [_Draft(rows, tuple(first[::-1]))] * bool(first) + launches
-                small = later[::-1]
+                if (repeating := self._each_repeating(first[::-1], node, launches)) is not None:
+                    stages += repeating
+                else:
+                    stores = [other for other in small if any(map(self.variables.is_array, other.writes))]
+                    later, first = part_around([node, *stores], small[::-1])
+                    stages += [_Draft(rows, tuple(first[::-1])), *launches]
+                    small = later[::-1]
             elif pieces := self._cut(node, rows, plan):
                 waiting.extendleft(reversed(pieces))
             else:
                 small.append(node)
         return stages + [_Draft(rows, tuple(small))] * bool(small)
+
+    def _each_repeating(self, setting: Sequence[Node], node: Node, launches: list[Stage]) -> list[Stage] | None:
+        """The *launches* of *node*, if each can set for itself the few scalars that would else take a launch."""
+        if not setting:
+            return launches
+        names = writes(setting)
+        is_cheap = len(setting) <= _FEW_SCALARS and all(isinstance(statement, Assign) for statement in setting)
+        if not (is_cheap and all(map(self.variables.is_scalar, names)) and node.writes.isdisjoint(uses(setting))):
+            return None
+        if names & exposed(setting, self.variables) or not all(isinstance(stage, _Draft) for stage in launches):
+            return None
+        if any(names & row.operands for draft in launches for row in draft.rows):
+            return None
+        new = {name: self.variables.like(p.Variable(name), "again") for name in sorted(names)}
+        return [_Draft(renamed(d.rows, new), renamed((*setting, *d.body), new)) for d in launches]  # type: ignore[arg-type]
 
     def _holds_scatter(self, loop: Loop) -> bool:
         """Is this a few rows around a long loop that updates arrays? Copies of those can only serve all rows."""
@@ -181,7 +209,7 @@ class _Stager:
             pieces = splitting.into_halves(node, rows, self.variables) if may_halve else None
             self.halved.add(node.iname)
             pieces = pieces or (None if shared.carried or rows else self._with_array_copies(node))
-        elif self._is_sized(node) and node.typical < self._few(count) and has_long_loops(node.body):
+        elif self._is_sized(node) and has_long_loops(node.body) and self._keeps_each(node, plan, count):
             pieces = splitting.into_iterations(node, rows, self.variables)
         else:
             count = min(count, node.typical)
@@ -193,9 +221,12 @@ class _Stager:
             self.homes.update({name: rows for name in piece.writes if name not in self.homes and not piece.children})
         return pieces
 
-    def _few(self, parts: int) -> int:
-        """With fewer iterations than this, the loops inside them have to be shared as well."""
-        return 4 * self.planner.enough if self.planner.is_gpu else parts
+    def _keeps_each(self, loop: Loop, plan: LaunchPlan, parts: int) -> bool:
+        """Should each iteration be a row? If they are few, the loops inside them have to be shared as well."""
+        if self.planner.is_gpu:
+            has_tiles = plan.has_wide_rows and plan.is_tiled and plan.is_deep and loop.typical >= _TILED_PART * parts
+            return loop.typical < 4 * self.planner.enough and not has_tiles
+        return loop.typical < parts or (not plan.rows and work(loop.body) >= _HEAVY)
 
     def _with_array_copies(self, loop: Loop) -> list[Node] | None:
         self.settled.add(loop.iname)
@@ -206,8 +237,9 @@ class _Stager:
         hinted = [[evaluate(length, self.planner.model.sizes) for length in shape] for shape in shapes]
         lengths = [[max(n, 1) if is_known(n) else _UNKNOWN_LENGTH for n in shape] for shape in hinted]
         size = sum(map(prod, lengths))
-        # Each copy has to be cleared and merged.
-        count = min(self.planner.enough, splitting.MAX_COPIED // size, work([loop]) // (4 * size), loop.typical)
+        # Each copy has to be cleared and merged. A GPU does that in parallel, but waits for each update of a part.
+        worth = work([loop]) * _UPDATE // size if self.planner.is_gpu else work([loop]) // (4 * size)
+        count = min(self.planner.enough, splitting.MAX_COPIED // size, worth, loop.typical)
         return (
             splitting.with_array_copies(loop, count, lengths, self.variables, interleaved=self.planner.is_gpu)
             if count > 1
@@ -248,8 +280,11 @@ class _Passing:
                     shape = (*(row.length for row in homes[name]), *variables[name].shape)
                     self.widened[name] = variables.like(p.Variable(name), "kept", shape)
 
-    def finish(self, draft: _Draft) -> LaunchPlan:
+    def finish(self, draft: _Draft) -> LaunchPlan | None:
+        """The plan for a launch, unless it only sets scalars that no other one reads."""
         variables, used = self.planner.variables, uses(draft.body)
+        if all(variables.is_scalar(name) and name not in self.kept for name in writes(draft.body)):
+            return None
         passed = sorted(used & self.kept.keys())
         stores = [Assign(self.kept[name], p.Variable(name)) for name in passed if name in writes(draft.body)]
         unset = exposed([*draft.body, *stores], variables)
@@ -259,7 +294,7 @@ class _Passing:
         for row in draft.rows:
             start, length = substitute(row.inputs, self.kept)
             rows.append(replace(row, start=start, length=length, body=(), own=row.own & used - self.widened.keys()))
-        return self.planner.plan(rows, body)
+        return self.planner.plan(rows, body, is_final=True)
 
     def _widen(self, node: Expr) -> Expr | None:
         if not (isinstance(node, p.Subscript) and name_of(node) in self.widened):

@@ -8,6 +8,7 @@ from itertools import groupby
 import pymbolic.primitives as p
 
 from argred.ir.expressions import substitute
+from argred.schedules.arithmetic import ceil_div
 from argred.schedules.general.costs import has_long_loops, moving_with
 from argred.schedules.general.scopes import exposed
 from argred.schedules.general.splitting import into_runs
@@ -23,7 +24,8 @@ from argred.schedules.general.tree import (
     writes,
 )
 
-COLUMNS = 1024  # in a strip
+NARROWEST, _WIDEST = 256, 1024  # columns in a strip
+_UNIT = 32  # two vectors
 _STEPS = 8  # of the loop down the columns, between a load and a store of the accumulators
 
 
@@ -32,8 +34,10 @@ def is_descent(node: Node) -> bool:
     return isinstance(node, Loop) and node.typical >= 4 * _STEPS and not node.tag and not has_long_loops(node.body)
 
 
-def in_strips(row: Loop, variables: Variables) -> tuple[Loop, list[Loop]] | None:
+def in_strips(row: Loop, wanted: int, variables: Variables) -> tuple[Loop, list[Loop]] | None:
     """A loop over strips in the place of the parallel loop *row*, and the loops across a strip that it holds.
+
+    If the row is wide enough, the number of strips is a multiple of *wanted*.
 
     Before::
 
@@ -56,12 +60,14 @@ def in_strips(row: Loop, variables: Variables) -> tuple[Loop, list[Loop]] | None
     bounds = frozenset().union(*(node.operands for node in rest if is_descent(node)))
     if any(map(variables.is_array, row.own)) or bounds & writes(rest):
         return None
-    strips, start, length, setting = into_runs(row, COLUMNS, variables)
+    count = wanted * ceil_div(row.typical, wanted * _WIDEST)
+    columns = max(ceil_div(row.typical, count * _UNIT) * _UNIT, NARROWEST)
+    strips, start, length, setting = into_runs(row, columns, variables)
     inner = frozenset().union(*(loop.own for loop in loops_in(rest)))
     scalars = sorted(filter(variables.is_scalar, writes(rest) - inner))
     pieces = [tuple(nodes) for _, nodes in groupby(rest, lambda node: is_descent(node) and node)]
     passed = set().union(*(exposed(piece, variables) for piece in pieces)).intersection(scalars)
-    kept = {name: variables.like(p.Variable(name), "strip", (COLUMNS,)) for name in sorted(passed)}
+    kept = {name: variables.like(p.Variable(name), "strip", (columns,)) for name in sorted(passed)}
     across: list[Loop] = []
 
     def for_each_column(piece: Body) -> Loop:
@@ -69,7 +75,7 @@ def in_strips(row: Loop, variables: Variables) -> tuple[Loop, list[Loop]] | None
         stores = [Assign(place, name) for name, place in places.items() if name.name in writes(piece)]
         unset = exposed([*piece, *stores], variables)
         loads = [Assign(name, place) for name, place in places.items() if name.name in unset]
-        loop = replace(row, start=start, length=length, body=(*loads, *piece, *stores), typical=COLUMNS, is_exact=False)
+        loop = replace(row, start=start, length=length, body=(*loads, *piece, *stores), typical=columns, is_exact=False)
         iname = variables.fresh_iname(row)
         loop = replace(loop, iname=iname, own=uses(piece).intersection(scalars))
         loop = loop.mapped(lambda expr: substitute(expr, {row.iname: p.Variable(iname)}))
@@ -79,8 +85,8 @@ def in_strips(row: Loop, variables: Variables) -> tuple[Loop, list[Loop]] | None
     body: list[Node] = [*front, *setting]
     for piece in pieces:
         if isinstance(descent := piece[0], Loop) and is_descent(descent):
-            blocks, first, count, bounding = into_runs(descent, _STEPS, variables)
-            steps = replace(descent, start=first, length=count, typical=_STEPS, is_exact=False)
+            blocks, first, taken, bounding = into_runs(descent, _STEPS, variables)
+            steps = replace(descent, start=first, length=taken, typical=_STEPS, is_exact=False)
             body.append(replace(blocks, body=(*bounding, for_each_column((steps,)))))
         else:
             body.append(for_each_column(piece))

@@ -7,7 +7,7 @@ places past its end repeat an iteration of the same tile, and so store what that
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -43,6 +43,9 @@ class Lockstep:
     at: dict[str, Expr] = field(default_factory=dict)  # the inames of the other loops
     facts: tuple[Expr, ...] = ()
     stream: Loop | None = None  # the loop ahead of which whole vectors are asked for
+    #: For arrays whose short rows go into the lanes, how many rows ahead to ask for memory.
+    rows_ahead: Mapping[str, int] = field(default_factory=dict)
+    written: frozenset[str] = frozenset()  # by the launch
     loaded: dict[Expr, Expr] = field(default_factory=dict)
     #: The condition for a store into the kernel's own arrays.
     may_store: Expr = True
@@ -80,12 +83,13 @@ class Lockstep:
         """Declare a temporary with a copy for each place along *axes*. *before* and *after* give further axes."""
         (before, leading), (after, trailing) = options.pop("before", ((), ())), options.pop("after", ((), ()))
         order = tuple(name for name in self.axes if name in axes)
-        slots, wide = tuple(n for name in order if (n := self.axes[name].slots) > 1), self.wide_among(order)
+        slotted, wide = tuple(name for name in order if self.axes[name].slots > 1), self.wide_among(order)
+        slots = tuple(self.axes[name].slots for name in slotted)
         if wide:
             array = self.w.vectors(name, lane_type(dtype), (*leading, *shape, *slots), wide.width, **options)
         else:
-            array = self.w.temporary(name, dtype, (*leading, *slots, *shape, *trailing), **options)
-        return Held(array, dtype, order, frozenset(self.axes), wide is not None, before, after)
+            array = self.w.temporary(name, dtype, (*leading, *shape, *slots, *trailing), **options)
+        return Held(array, dtype, order, slotted, frozenset(self.axes), wide is not None, before, after)
 
     def temporary(self, name: str, dtype: Any, axes: Axes) -> p.Variable:
         """A new variable of the tree."""

@@ -20,7 +20,9 @@ from argred.ir.expressions import (
     choose,
     dependencies,
     is_true,
+    less,
     negate,
+    nodes,
     substitute,
     transform,
     truth,
@@ -28,7 +30,7 @@ from argred.ir.expressions import (
 from argred.schedules.general.dependence import is_in_bounds
 from argred.schedules.general.places import Axes, Place, TileAxis, lane_type
 from argred.schedules.general.tiles import Lockstep
-from argred.schedules.general.tree import index_of, name_of
+from argred.schedules.general.tree import Body, index_of, name_of
 from argred.schedules.writer import LANEWISE, ROLLED
 
 _RECORD = 4  # the most elements in a record that lanes load whole
@@ -117,7 +119,18 @@ class Transfers(Lockstep):
 
     def prepare(self, expr: Expr) -> Expr:
         """Load what *expr* reads from memory into vectors. Those evaluate both sides of a condition."""
-        return self._hoist(expr, ()) if self.wide_among(self.axes_of(expr)) else expr
+        if self.wide_among(self.axes_of(expr)):
+            return self._hoist(expr, ())
+        return transform(expr, lambda node: self.loaded.get(node) if isinstance(node, p.Subscript) else None)
+
+    def load_ahead(self, body: Body, changing: frozenset[str]) -> None:
+        """Load what the statements of *body* read, but for what depends on the names *changing*."""
+        for node in (node for node in body if not node.children):
+            for read in nodes(node.inputs, p.Subscript):
+                is_early = (changing - {name_of(read)}).isdisjoint(dependencies(read)) and read not in self.loaded
+                if is_early and self.axes_of(read) and is_in_bounds(read, self.facts, self.variables):
+                    self.loaded[read] = self._load(read, True)
+        self.close()
 
     def _hoist(self, expr: Expr, conditions: tuple[Expr, ...]) -> Expr:
         def visit(node: Expr) -> Expr | None:
@@ -165,8 +178,11 @@ class Transfers(Lockstep):
         elif wide and step and is_true(guard) and (records := self._records(read, wide, place, step)) is not None:
             self._fill(copy, lambda at: records[step * at.lane + self.bind(read.index_tuple[-1], at)])
         elif wide and is_true(guard) and self.is_rolled and self._follows_axes(read):
+            self.prefetch_rows(read, wide, place)
             self._load_by_loop(copy, read, wide, place)
         else:
+            if wide and is_true(guard):
+                self.prefetch_rows(read, wide, place)
             is_whole = is_alike and not self.wide_among(self.axes_of(read.index_tuple))
             element = self.bind if is_whole else self._by_lane
             self._fill(copy, lambda at: choose(self.bind(guard, at), element(read, at), 0), in_one_go=is_whole)
@@ -185,9 +201,23 @@ class Transfers(Lockstep):
         is_whole = wide.is_whole
         with self.w.when(is_whole, "is_whole"):
             self._fill(copy, lambda at: self._vector_at(read, at, wide))
-        if not is_true(is_whole):
-            with self.w.when(negate(is_whole), "is_cut"):
+        if is_true(is_whole):
+            return
+        room = self.variables.room_after(read) if self.variables.can_pass_end(read, self.written) else None
+        has_room = room is not None and p.Comparison(self.bind(room, slot, is_whole=True), ">=", wide.width - 1)
+        with self.w.when(negate(is_whole), "is_cut"):
+            if room is not None:
+                with self.w.when(has_room, "has_room"):
+                    self._load_past_end(copy, read, wide, slot)
+            with self.w.when(room is None or negate(has_room), "is_at_end"):
                 self._load_by_loop(copy, read, wide, slot)
+
+    def _load_past_end(self, copy: p.Variable, read: Expr, wide: TileAxis, slot: Place) -> None:
+        """Load a whole vector, and put the last element of the loop into the lanes that lie past it."""
+        held = self.held[copy.name]
+        last = self.w.let("last", self.bind(read, slot._replace(lane=wide.width - 1)), lane_type(held.dtype))
+        self._fill(copy, lambda at: self._vector_at(read, at, wide))
+        self._fill(copy, lambda at: p.If(less(Converted(self.w.index_dtype, at.lane), wide.left), held.at(at), last))
 
     def _load_by_loop(self, copy: p.Variable, read: Expr, wide: TileAxis, slot: Place) -> None:
         """Load lane by lane in a real loop, which compiles in a fraction of the time."""
@@ -243,10 +273,28 @@ class Transfers(Lockstep):
         size = self.variables.dtype(name).itemsize
         ahead = _BYTES_AHEAD // (size * vectors) if loop.iname == wide.iname else _STEPS_AHEAD
         later = self.bind(substitute(read, {loop.iname: loop.variable + ahead}), place._replace(lane=0), is_whole=True)
-        with self.w.loop("line", max(size * wide.width // _LINE, 1), "unr_hint") as line:
-            last = flatten(later.index_tuple[-1] + which * wide.width + line * (_LINE // size))
-            asking = self.w.function(Prefetch("argred_prefetch"))(later.aggregate[(*later.index_tuple[:-1], last)])
-            self.w.let("asked", asking, np.uint32)
+        *outer, start = later.index_tuple
+        self._ask_for(later.aggregate[(*outer, start + which * wide.width)], wide.width)
+
+    def prefetch_rows(self, read: p.Subscript, wide: TileAxis, place: Place) -> None:
+        """Where the lanes hold short rows that follow each other, ask for a later tile of those.
+
+        That has a vector's worth of memory for each element of a row, so each read of an element asks for one.
+        """
+        name, index = name_of(read), read.index_tuple
+        axes = [k for k, e in enumerate(index) if wide.iname in dependencies(e)]
+        if name not in self.rows_ahead or len(axes) != 1 or not self._follows_axes(read):
+            return
+        ahead = substitute(read, {wide.iname: p.Variable(wide.iname) + self.rows_ahead[name]})
+        index = self.bind(ahead, place._replace(lane=0), is_whole=True).index_tuple
+        index = (*index[: axes[0] + 1], *(flatten(e * wide.width) for e in index[axes[0] + 1 :]))
+        self._ask_for(read.aggregate[index], wide.width)
+
+    def _ask_for(self, first: p.Subscript, count: int) -> None:
+        size, (*outer, start) = self.variables.dtype(name_of(first)).itemsize, first.index_tuple
+        with self.w.loop("line", max(size * count // _LINE, 1), "unr_hint") as line:
+            place = first.aggregate[(*outer, flatten(start + line * (_LINE // size)))]
+            self.w.let("asked", self.w.function(Prefetch("argred_prefetch"))(place), np.uint32)
 
 
 def _as(dtype: Any, value: Expr) -> Expr:

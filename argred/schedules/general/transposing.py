@@ -10,7 +10,8 @@ import pymbolic.primitives as p
 from argred.compat import domains
 from argred.compat.c_vectors import WideAccess
 from argred.dtypes import element_type
-from argred.ir.expressions import Expr, dependencies, substitute, transform
+from argred.ir.expressions import Expr, dependencies, less, substitute, transform
+from argred.schedules.general.costs import SHORTEST_SQUARE
 from argred.schedules.general.dependence import ArrayUse, accesses, is_in_bounds
 from argred.schedules.general.places import Place, TileAxis
 from argred.schedules.general.splitting import counted, into_runs
@@ -37,11 +38,17 @@ def in_squares(loop: Loop, wide: Loop, width: int, facts: Sequence[Expr], variab
                 out_run[j] = f(a_run[j])
             out[i, run] = out_run[:]
     """
-    if loop.typical < width or loop.tag or not all(inner.is_tiny for inner in loops_in(loop.body)):
+    if (
+        loop.typical < SHORTEST_SQUARE
+        or loop.is_tiny
+        or loop.tag
+        or not all(inner.is_tiny for inner in loops_in(loop.body))
+    ):
         return loop
     touches = list(accesses(loop.body, variables))
     places = [place for place in dict.fromkeys(use.place for use in touches) if variables.crosses(place, wide, loop)]
     places = [place for place in places if _can_copy(place, touches, loop, wide, facts, variables)]
+    places = [place for place in places if loop.typical >= width or variables.can_pass_end(place, wide.writes)]
     if not places:
         return loop
     runs, first, count, bounding = into_runs(loop, width, variables)
@@ -87,8 +94,11 @@ def _may_meet(place: Expr, other: ArrayUse, loop: Loop) -> bool:
     return not domains.implies([*loop.facts, *substitute(loop.facts, primed), *other.facts, *equal], [])
 
 
-def copy_square(tile: Transfers, copy: Assign, iname: str, first: Expr, wide: TileAxis) -> None:
-    """Write as many iterations of a copy as there are lanes, from the value *first* of its *iname* on."""
+def copy_square(tile: Transfers, copy: Assign, iname: str, first: Expr, wide: TileAxis, left: Expr | None) -> None:
+    """Write as many iterations of a copy as there are lanes, from the value *first* of its *iname* on.
+
+    If only so many are *left*, a copy into the lanes reads the whole square and drops the rest.
+    """
     w, width = tile.w, wide.width
     is_inward = name_of(copy.target) in tile.held
     own, far = (copy.target, copy.value) if is_inward else (copy.value, copy.target)
@@ -99,9 +109,12 @@ def copy_square(tile: Transfers, copy: Assign, iname: str, first: Expr, wide: Ti
         return tile.bind(place, Place(slot.slots, lane))
 
     square = w.vectors("square", dtype, (width,), width)
-    with w.loop("row", width, "unr_hint") as row, w.loop("lane", width, LANEWISE) as lane:
-        value = tile.vector_from(bound(far, row, 0), width, dtype) if is_inward else bound(own, lane, row)
-        w.assign(square[row, lane], value, tags=_WIDE)
+    with w.loop("row", width, "unr_hint") as row:
+        tile.at[iname] = first + row
+        tile.prefetch_rows(far, wide, slot)
+        with w.loop("lane", width, LANEWISE) as lane:
+            value = tile.vector_from(bound(far, row, 0), width, dtype) if is_inward else bound(own, lane, row)
+            w.assign(square[row, lane], value, tags=_WIDE)
     for _ in range(width.bit_length() - 1):  # each round deals the even elements of all rows out before the odd ones
         source, square = square, w.vectors("square", dtype, (width,), width)
         with w.loop("pair", width // 2, "unr_hint") as pair:
@@ -110,6 +123,10 @@ def copy_square(tile: Transfers, copy: Assign, iname: str, first: Expr, wide: Ti
                     for side in (0, 1):
                         target = square[parity * width // 2 + pair, side * width // 2 + lane]
                         w.assign(target, source[2 * pair + side, 2 * lane + parity], tags=_WIDE)
-    with w.loop("row", width, "unr_hint") as row, w.loop("lane", width, LANEWISE) as lane:
+    with (
+        w.loop("row", width, "unr_hint") as row,
+        w.when(left is None or less(row, left), "is_wanted"),
+        w.loop("lane", width, LANEWISE) as lane,
+    ):
         w.assign(bound(own, lane, row) if is_inward else bound(far, row, lane), square[row, lane], tags=_WIDE)
     tile.close()

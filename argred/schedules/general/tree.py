@@ -12,13 +12,15 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.compat.expressions import declared_dtype
+from argred.compat.names import flatten
 from argred.compat.scheduled import ScheduledTemporary
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, dependencies, maximum, slope, substitute
 from argred.schedules.arithmetic import evaluate
 from argred.schedules.general.folds import FoldOperation
 
-_TINY = 8  # a loop of at most this fixed length is unrolled, and counts as straight code
+# A loop is unrolled, and counts as straight code, up to this fixed length and this many copies of a statement.
+_TINY, _TINY_NEST = 8, 32
 
 
 def name_of(place: Expr) -> str:
@@ -170,9 +172,15 @@ class Loop(Node):
         """The condition for at least one iteration."""
         return np.bool_(self.length > 0) if type(self.length) is int else p.Comparison(signed(self.length), ">", 0)
 
+    @cached_property
+    def _copies(self) -> int:
+        """How often a statement would stand here if all short loops were unrolled."""
+        is_short = type(self.length) is int and self.length <= _TINY
+        return (self.length if is_short else 1) * max((loop._copies for loop in loops_in(self.body)), default=1)
+
     @property
     def is_tiny(self) -> bool:
-        return type(self.length) is int and self.length <= _TINY
+        return type(self.length) is int and self.length <= _TINY and self._copies <= _TINY_NEST
 
     @cached_property
     def inner_own(self) -> frozenset[str]:
@@ -342,6 +350,22 @@ class Variables:
         if any(size is lp.auto for _, size in moving):
             return None
         return evaluate(sum(step * size for step, size in moving), {})
+
+    def room_after(self, place: Expr) -> Expr | None:
+        """How many elements of its buffer are sure to follow *place*, if the array's declaration tells."""
+        array = self[name_of(place)]
+        strides = [getattr(tag, "stride", lp.auto) for tag in array.dim_tags or ()]
+        if not isinstance(array.shape, tuple) or any(
+            size is None or size is lp.auto for size in (*array.shape, *strides)
+        ):
+            return None
+        return flatten(
+            sum((n - 1 - i) * step for n, i, step in zip(array.shape, index_of(place), strides, strict=True))
+        )
+
+    def can_pass_end(self, place: Expr, written: frozenset[str]) -> bool:
+        """May a load go on past *place*, where there is room? It must not meet what other workers write."""
+        return name_of(place) not in written and self.room_after(place) is not None
 
     def crosses(self, place: Expr, wide: Loop, inner: Loop) -> bool:
         """Is this a plain element of global memory that jumps with *wide*, and goes to its neighbour with *inner*?"""

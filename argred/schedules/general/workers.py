@@ -24,7 +24,7 @@ from argred.schedules.general.costs import has_long_loops
 from argred.schedules.general.dependence import cannot_fault, dependence
 from argred.schedules.general.folds import Accumulation, Choosing, FoldOperation
 from argred.schedules.general.places import Axes, Held, TileAxis
-from argred.schedules.general.planning import LaunchPlan
+from argred.schedules.general.plans import LaunchPlan
 from argred.schedules.general.scopes import dependents
 from argred.schedules.general.transfers import Transfers
 from argred.schedules.general.tree import (
@@ -39,8 +39,9 @@ from argred.schedules.general.tree import (
     name_of,
     uses,
     walk,
+    writes,
 )
-from argred.schedules.writer import Bindings, Writer
+from argred.schedules.writer import ROLLED, Bindings, Writer
 
 _PRIVATE_ELEMENTS = 32  # a longer array of a row's own goes into global memory
 
@@ -48,9 +49,11 @@ _PRIVATE_ELEMENTS = 32  # a longer array of a row's own goes into global memory
 class Worker:
     """Writes a launch. A subclass shares out the rows, and spreads the loops that have lanes or a team."""
 
+    ends_slot_by_slot = False  # or is what remains after the whole steps of a loop one more step?
+
     def __init__(self, w: Writer, variables: Variables, plan: LaunchPlan, at: Bindings) -> None:
         self.w, self.variables, self.plan = w, variables, plan
-        self.tile = Transfers(w, variables, at=dict(at))
+        self.tile = Transfers(w, variables, at=dict(at), rows_ahead=plan.rows_ahead, written=writes(plan.body))
         self.mask: Expr = True
         tiled = (loop for loop in (*plan.rows, *loops_in(plan.body)) if plan.slots_of(loop) * plan.lanes_of(loop) > 1)
         self.moving = {loop.iname: dependents(plan.body, frozenset([loop.iname])) for loop in tiled}
@@ -72,6 +75,9 @@ class Worker:
     def stream_along(self, loop: Loop) -> Loop | None:
         """The loop ahead of which the reads in the body of *loop* ask for their memory, if any."""
         return None
+
+    def begin_step(self, loop: Loop) -> None:
+        """Write what comes before the body of *loop*."""
 
     def serial_tag(self, loop: Loop) -> Any:
         return "unr_hint" if loop.is_tiny else None
@@ -184,15 +190,15 @@ class Worker:
         step = width * workers
         stride, reach = slots * step, (slots - 1) * step + width
 
-        def body(number: Expr, *, is_whole: bool) -> None:
-            offset = product(number, stride)
+        def body(offset: Expr, slots: int, *, is_whole: bool) -> None:
             value = flatten(first + offset)
             tile.at[loop.iname] = value if isinstance(value, p.Variable) else w.let(loop.iname, value)
-            if reach > 1:
+            if slots * width > 1:
                 left = None if is_whole else w.let(f"{loop.iname}_left", mine - offset)
                 tile.open(TileAxis(loop.iname, slots, width, tile.at[loop.iname], step, left))
             with tile.block(*loop.facts, stream=self.stream_along(loop)):
                 self.declare(loop.own, loop.body)
+                self.begin_step(loop)
                 self.run(loop.body)
             tile.axes.pop(loop.iname, None)
 
@@ -204,10 +210,14 @@ class Worker:
         steps = mine if stride == 1 else w.let(f"{loop.iname}_steps", quotient(wide + (stride - covered), stride))
         tag = loop.tag if is_known(steps) and loop.tag else self.serial_tag(loop)
         with w.loop(loop.iname if stride == 1 else f"{loop.iname}_step", steps, tag) as number:
-            body(number, is_whole=is_even or has_last)
-        if has_last:
-            with w.when(less(product(steps, stride), mine), "has_rest"):
-                body(steps, is_whole=False)
+            body(product(number, stride), slots, is_whole=is_even or has_last)
+        done = product(steps, stride)
+        if has_last and slots > 1 and self.ends_slot_by_slot:
+            with w.loop(f"{loop.iname}_rest", quotient(wide - done + (step - 1), step), ROLLED) as number:
+                body(done + product(number, step), 1, is_whole=False)
+        elif has_last:
+            with w.when(less(done, mine), "has_rest"):
+                body(done, slots, is_whole=False)
 
     def _size(self, expr: Expr) -> Expr:
         return expr if is_known(expr) else self.tile.bind(expr)
