@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
 import loopy as lp
@@ -35,6 +35,7 @@ class Processor:
     max_group_size: int
     local_bytes: int
     target: type[lp.TargetBase]
+    native_lanes: int = field(default=16, kw_only=True)  # the floats in a CPU's vector register
 
     @property
     def is_serial(self) -> bool:

@@ -29,4 +29,3 @@ from loopy.symbolic import ResolvedFunction, SubArrayRef, flatten, get_dependenc
 from loopy.tools import LoopyKeyBuilder
 from loopy.translation_unit import resolve_callables
 from loopy.type_inference import TypeReader
-from loopy.types import AtomicType

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import loopy as lp
 
 from argred.compat.callees import kernels_of
-from argred.compat.names import AtomicType, HardwareConcurrentTag
+from argred.compat.names import HardwareConcurrentTag
 from argred.ir.independence import wait_for_bounds
 from argred.passes.repairs import keep_empty_rows
 from argred.schedules.general import PlannedKernel
@@ -125,8 +125,6 @@ def has_own_grid(kernel: lp.LoopKernel) -> bool:
     if _has_axes(kernel):
         return True
     if any(tv.address_space == lp.AddressSpace.LOCAL or tv.base_storage for tv in kernel.temporary_variables.values()):
-        return True
-    if any(isinstance(getattr(arg, "dtype", None), AtomicType) for arg in kernel.args):
         return True
     plain = lp.MultiAssignmentBase | lp.NoOpInstruction
     return any(not isinstance(i, plain) or i.groups or getattr(i, "atomicity", ()) for i in kernel.instructions)

@@ -43,6 +43,7 @@ def kind_of(device: cl.Device) -> str:
 def processor_of(device: cl.Device) -> Processor:
     kind, name = "cpu" if kind_of(device) == "CPU" else "gpu", " ".join(f"{device.platform.name} {device.name}".split())
     limits = (device.max_work_group_size, device.max_work_item_sizes[0], device.local_mem_size // _LOCAL_BYTES_PER_ITEM)
+    size, lanes = max(min(limits), 1), getattr(device, "native_vector_width_float", 16)
     return Processor(
-        kind, name, device.max_compute_units, max(min(limits), 1), device.local_mem_size, lp.PyOpenCLTarget
+        kind, name, device.max_compute_units, size, device.local_mem_size, lp.PyOpenCLTarget, native_lanes=lanes
     )

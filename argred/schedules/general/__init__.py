@@ -1,7 +1,7 @@
 """The schedule for whole kernels: any loops, with any reductions inside, around and beside each other.
 
-The kernel becomes a tree (``reading``), which is rewritten (``rewrites``) and cut into launches (``staging``). Each
-launch gets a plan (``planning``), and a worker writes it as loopy IR again (``cpu``, ``gpu``).
+The kernel becomes a tree (``reading``), which is rewritten (``rewrites``, ``repeats``) and cut into launches
+(``staging``). Each launch gets a plan (``planning``), and a worker writes it as loopy IR again (``cpu``, ``gpu``).
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from argred.schedules.general.cpu import CpuWorker
 from argred.schedules.general.gpu import GpuWorker
 from argred.schedules.general.planning import LaunchPlanner
 from argred.schedules.general.reading import read_kernel
+from argred.schedules.general.repeats import with_kept_results
 from argred.schedules.general.rewrites import improve
 from argred.schedules.general.staging import HostLoop, Stage, launches_in, stage_tree
 from argred.schedules.general.tree import Body, signed, uses
@@ -40,10 +41,8 @@ class PlannedKernel:
     def of(cls, kernel: lp.LoopKernel, callables: Any, machine: Machine, sizes: Mapping[str, int]) -> PlannedKernel:
         """Plan a typed kernel in the step form, or raise :class:`~reading.UnreadableError`."""
         tree, variables = read_kernel(kernel, callables, sizes)
-        tree = improve(tree, variables)
-        planner = LaunchPlanner(
-            machine, variables, sizes, machine.tuning("argmin", np.dtype(np.float32), "contiguous").lanes
-        )
+        planner = LaunchPlanner(machine, variables, sizes)
+        tree, _ = with_kept_results(improve(tree, variables), variables, planner.prices.cached)
         return cls(tree, stage_tree(tree, planner), planner)
 
     def write(self, callables: Any) -> tuple[lp.LoopKernel, Any]:

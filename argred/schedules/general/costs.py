@@ -27,18 +27,23 @@ class Prices:
 
     gather: int  # a vector whose elements lie apart
     combine: int  # the lanes of an accumulator, after their loop
+    choose: int  # the same for an arg-reduction
+    in_square: int  # a vector's share of loading and transposing a square
     launch: int  # the most work that one worker does sooner than another launch would
     registers: int  # the accumulators of 4 bytes that a tile may hold
     unrolled: int  # the instructions in one step of a tile
+    cached: int  # the results for each row of a tile that a worker's cache holds
 
 
-PRICES = {"cpu": Prices(24, 30, 300_000, 24, 256), "gpu": Prices(32, 80, 1500, 32, 320)}
+_WIDE_CPU = Prices(24, combine=30, choose=30, in_square=6, launch=300_000, registers=24, unrolled=256, cached=4096)
+_NARROW_CPU = replace(_WIDE_CPU, gather=12, combine=25, choose=125, in_square=4, registers=9)
+_GPU = Prices(32, combine=80, choose=80, in_square=0, launch=1500, registers=32, unrolled=320, cached=0)
+NARROW = 8  # lanes. A CPU without longer vectors, such as one with AVX2 or NEON, has room for only 16 of these.
 WARP = 32
 SMALL_TEAM = 8  # the work-items whose neighbouring loads fill a sector of memory
 SHORTEST_SQUARE = 5  # fewer columns are quicker one by one
 _SHORT_FOR_WARP = 512
 _PAST_END = 4  # a load that the end of its loop cuts short
-_IN_SQUARE = 6  # a vector's share of loading and transposing a square
 
 
 class Estimate(NamedTuple):
@@ -79,6 +84,7 @@ def has_long_loops(body: Sequence[Node]) -> bool:
     return not all(loop.is_tiny for loop in loops_in(body))
 
 
+@lru_cache(maxsize=512)
 def moving_with(loop: Loop) -> frozenset[str]:
     return dependents(loop.body, frozenset([loop.iname]))
 
@@ -114,8 +120,12 @@ class Model:
     sizes: Mapping[str, int]
 
     @property
+    def is_narrow(self) -> bool:
+        return self.width <= NARROW
+
+    @property
     def prices(self) -> Prices:
-        return PRICES[self.kind]
+        return _GPU if self.kind == "gpu" else _NARROW_CPU if self.is_narrow else _WIDE_CPU
 
     def takes_lanes(self, loop: Loop) -> bool:
         return self.width > 1 and (self.kind == "gpu" or refuses_lanes(loop, self.variables) is None)
@@ -139,7 +149,7 @@ class Model:
             if isinstance(node, Loop):
                 inner, shared = inner._replace(time=node.typical * (inner.time + 1)), dependence(node, self.variables)
                 if shared.is_spreadable and self.takes_lanes(node):
-                    combining = self.prices.combine * max(len(shared.folds), self.kind == "gpu")
+                    combining = self._combining(shared.folds)
                     spread = self.along(node, facts, may_pack=self.kind == "cpu") + combining
                     if self.kind == "gpu" and node.typical < _SHORT_FOR_WARP:  # several teams share a warp
                         steps = ceil_div(node.typical, SMALL_TEAM)
@@ -148,6 +158,12 @@ class Model:
                     inner = min(inner, Estimate(spread, frozenset([node.iname])), key=lambda option: option.time)
             time, wide = time + inner.time, wide | inner.wide
         return Estimate(time, wide)
+
+    def _combining(self, folds: Sequence[Fold]) -> int:
+        """The time after a spread loop. A GPU's team waits at a barrier even if it has nothing to combine."""
+        prices = self.prices
+        time = sum(prices.choose if isinstance(step.operation, Choosing) else prices.combine for step in folds)
+        return time or prices.combine * (self.kind == "gpu")
 
     def _in_lanes(self, body: Sequence[Node], lanes: _Lanes) -> int:
         time = 0
@@ -180,8 +196,9 @@ class Model:
             return 1 if not lanes.is_cut else _PAST_END if can_pass_end else self.prices.gather
         if is_direct and lanes.inner and self.variables.crosses(place, lanes.loop, lanes.inner):
             squares, rest = divmod(lanes.inner.typical, self.width)
-            last = _IN_SQUARE * self.width if rest >= SHORTEST_SQUARE and can_pass_end else self.prices.gather * rest
-            return (squares * _IN_SQUARE * self.width + last) // lanes.inner.typical
+            square = self.prices.in_square * self.width
+            last = square if rest >= SHORTEST_SQUARE and can_pass_end else self.prices.gather * rest
+            return (squares * square + last) // lanes.inner.typical
         # A warp pays for the lines that it touches, and a CPU for each element.
         step = evaluate(step, self.sizes) if step is not None and self.kind == "gpu" else None
         return min(abs(step), self.prices.gather) if step is not None and is_known(step) else self.prices.gather

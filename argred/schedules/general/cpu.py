@@ -10,9 +10,10 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.compat.c_vectors import WideAccess
-from argred.ir.expressions import Converted, Expr, all_of, is_true, substitute, truth
+from argred.ir.expressions import Converted, Expr, all_of, dependencies, is_true, negate, substitute, truth
 from argred.schedules.arithmetic import ceil_div, product, quotient
-from argred.schedules.general.costs import SHORTEST_SQUARE, work
+from argred.schedules.general.costs import SHORTEST_SQUARE, has_long_loops, work
+from argred.schedules.general.dependence import accesses
 from argred.schedules.general.folds import Accumulation, FoldOperation
 from argred.schedules.general.packing import is_filling
 from argred.schedules.general.places import Held, Place, TileAxis, lane_type
@@ -22,6 +23,7 @@ from argred.schedules.general.tree import Assign, Fold, Loop, loops_in, name_of,
 from argred.schedules.general.workers import Worker
 from argred.schedules.writer import LANEWISE, ROLLED
 
+_MANY_SLOTS = 4
 _REUSED = 512  # operations for each element of a copy
 
 
@@ -41,6 +43,27 @@ class CpuWorker(Worker):
 
     def iterate(self, loop: Loop, worker: Expr = 0, workers: int = 1) -> None:
         wide = self.tile.wide_among(self.tile.axes)
+        if wide is None or is_true(wide.is_whole) or wide.slots < _MANY_SLOTS or not self._loads_runs(loop, wide):
+            self._iterate(loop, wide)
+            return
+        # A compiler would test for a whole vector at each load.
+        self.tile.close()
+        with self.w.when(wide.is_whole, "is_whole"), self.tile.block():
+            self.tile.axes[wide.iname] = replace(wide, fills_vector=True)
+            self._iterate(loop, self.tile.axes[wide.iname])
+        self.tile.axes[wide.iname] = wide
+        with self.w.when(negate(wide.is_whole), "is_cut"), self.tile.block():
+            self._iterate(loop, wide)
+
+    def _loads_runs(self, loop: Loop, wide: TileAxis) -> bool:
+        """Is this an innermost loop that loads neighbouring elements of the kernel's arrays into the lanes?"""
+        if loop.is_tiny or has_long_loops(loop.body) or is_filling(loop):
+            return False
+        far = (use.place for use in accesses(loop.body, self.variables) if use.name not in self.tile.held)
+        steps = [self.variables.stride(place, wide.iname) for place in far if wide.iname in dependencies(place)]
+        return bool(steps) and all(type(step) is int and step == 1 for step in steps)
+
+    def _iterate(self, loop: Loop, wide: TileAxis | None) -> None:
         if wide is None or not is_true(self.mask) or loop.iname in self.done or self.plan.slots_of(loop) > 1:
             super().iterate(loop)
             return

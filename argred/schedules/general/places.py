@@ -15,6 +15,7 @@ from argred.ir.expressions import (
     Converted,
     Expr,
     all_of,
+    is_true,
     minimum,
 )
 from argred.schedules.writer import item
@@ -54,6 +55,7 @@ class TileAxis:
     step: Expr
     left: Expr | None
     starts: Expr = None  # then this array has the first value of each slot
+    fills_vector: bool = False  # is *left* known to be at least *width*?
 
     @property
     def flag(self) -> p.Variable:
@@ -72,12 +74,12 @@ class TileAxis:
     @property
     def is_whole(self) -> Expr:
         """Do the vectors end within the loop?"""
-        return self.left is None or p.Comparison(self.left, ">=", self.width)
+        return self.left is None or self.fills_vector or p.Comparison(self.left, ">=", self.width)
 
     def value(self, place: Place, *, is_whole: bool = False) -> Expr:
         if self.width == 1:
             return self.start(place)
-        if is_whole or self.left is None:
+        if is_whole or is_true(self.is_whole):
             return flatten(self.start(place) + place.lane)
         return self.start(place) + minimum(place.lane, self.left - 1)
 

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
+import numpy as np
+
 from argred.ir.expressions import Expr, dependencies
 from argred.schedules.arithmetic import ceil_div, clamp, evaluate, is_known
-from argred.schedules.general.costs import WARP, Estimate, Model, has_long_loops, work
+from argred.schedules.general.costs import NARROW, WARP, Estimate, Model, has_long_loops, work
 from argred.schedules.general.dependence import accesses
 from argred.schedules.general.packing import packed, worth_packing
-from argred.schedules.general.plans import STREAM, LaunchPlan, footprint
+from argred.schedules.general.plans import FAR, STREAM, LaunchPlan, footprint
 from argred.schedules.general.splitting import MAX_KEPT
 from argred.schedules.general.strips import NARROWEST, in_strips, is_descent
 from argred.schedules.general.teams import GROUP_SIZE, UNIT_ITEMS, with_teams
@@ -21,15 +23,16 @@ from argred.schedules.table import Machine
 
 _PART_FILL = 2
 _STRIP_SLOTS = 2
-_FAR = 1 << 22  # the elements that come from memory each time
 _SHORT_ROW = 1024  # bytes
 
 
 class LaunchPlanner:
     """Plans the launches of one kernel."""
 
-    def __init__(self, machine: Machine, variables: Variables, sizes: Mapping[str, int], lanes: int) -> None:
+    def __init__(self, machine: Machine, variables: Variables, sizes: Mapping[str, int]) -> None:
         self.machine, self.variables, self.is_gpu = machine, variables, machine.kind == "gpu"
+        lanes = machine.tuning("argmin", np.dtype(np.float32), "contiguous").lanes
+        lanes = min(lanes, max(machine.native_lanes, NARROW))
         self.model = Model(machine.kind, WARP if self.is_gpu else lanes, variables, sizes)
         self.prices, self.tiler = self.model.prices, Tiler(self.model, self.enough)
 
@@ -130,7 +133,7 @@ class LaunchPlanner:
             return None
         names = {loop.iname for loop in (*plan.rows, hot) if not loop.is_independent}
         streams = [use.place for use in accesses(hot.body, self.variables) if names <= dependencies(use.index)]
-        if not any(footprint(place, [*plan.rows, hot]) >= _FAR for place in streams):
+        if not any(footprint(place, [*plan.rows, hot]) >= FAR for place in streams):
             return None
         wanted = ceil_div(self.enough, prod(outer.typical for outer in plan.rows[:-1]))
         if (result := in_strips(row, wanted, self.variables)) is None:

@@ -11,9 +11,9 @@ from argred.schedules.arithmetic import ceil_div
 from argred.schedules.general.costs import has_long_loops
 from argred.schedules.general.tree import Body, Loop, Variables, loops_in, reads, writes
 
-#: The elements that no core's cache holds.
-STREAM = 1 << 19
-_HEAVY = 36_000_000
+#: The elements that no core's own cache holds, and those that come from memory each time.
+STREAM, FAR = 1 << 19, 1 << 22
+_HEAVY = 36_000_000  # vector instructions
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ class Transfers(Lockstep):
             with self.w.when(wide.is_whole, "is_whole"):
                 write(True)
                 self.close()
-        if has_vectors and wide.left is None:
+        if has_vectors and is_true(wide.is_whole):
             return
         self.close()
         with self.w.when(not has_vectors or negate(wide.is_whole), "is_cut"), self.rolled():
