@@ -145,15 +145,17 @@ def in_work_group(t_unit, iname="j", size=4):
     return argred.split_reduction_outward(t_unit, f"{iname}_inner")
 
 
-def stand_in(kind, group_size):
+def stand_in(kind, group_size, lanes=16):
     """Describes a device to ``parallelize``, so that any real one can run either schedule."""
     return SimpleNamespace(
         type=kind, name="stand-in", platform=SimpleNamespace(name="tests"), max_compute_units=2,
         max_work_group_size=group_size, max_work_item_sizes=[group_size], local_mem_size=32768,
+        native_vector_width_float=lanes,
     )  # fmt: skip
 
 
 CPU, GPU = stand_in(cl.device_type.CPU, 1), stand_in(cl.device_type.GPU, 32)
+NARROW_CPU = stand_in(cl.device_type.CPU, 1, lanes=8)
 
 
 class Form:

@@ -21,7 +21,7 @@ from unittest.mock import patch
 import loopy as lp
 import numpy as np
 import pyopencl as cl
-from support import CPU, FUNCTIONS, GPU, nothing, run
+from support import CPU, FUNCTIONS, GPU, NARROW_CPU, nothing, run
 
 import argred
 
@@ -35,7 +35,9 @@ HINTS = [
     {"n": 2**24, "m": 2**8, "d": 2},
     {"n": 2**12, "m": 2**11, "d": 64},
 ]
-DEVICES = {"cpu": CPU, "gpu": GPU}
+#: With these, the results of an inner sum are kept for the next pass, unless m is far above its hint.
+LONG_SUMS = [{"n": n, "m": m, "d": 128} for n, m in [(2**14, 16), (2**12, 2**9), (2, 2**16), (40, 24)]]
+DEVICES = {"cpu": CPU, "gpu": GPU, "narrow": NARROW_CPU}
 LARGEST = 2**17  # no value passes this, so that float32 also holds what a reordered loop adds up on its way
 MOST_STEPS = 30_000  # of the Python form, at one set of sizes
 
@@ -555,6 +557,27 @@ def distances(g):
     return None
 
 
+def repeats(g):
+    """Several passes over distances, of which most are the same ones again."""
+    seeds = [g.rng.random(), g.rng.random()]
+
+    def distance(scope):
+        with patch.object(g, "rng", random.Random(seeds[g.chance(0.15)])):
+            return g.distance(scope)
+
+    def excess(scope):
+        return arithmetic("{} - {}", distance(scope), g.scope.values[-1])
+
+    with g.loop("n"):
+        g.pick(distance, "m")
+        for _ in range(g.one_of(1, 2)):
+            if g.chance(0.6):
+                g.pick(excess, "m")
+            else:
+                g.let(g.reduction(g.scope, operand=excess, size="m"))
+        g.store(g.scope.values[-1])
+
+
 def min_plus(g):
     """A product of matrices, in which an arg-reduction takes the place of the sum."""
 
@@ -792,7 +815,7 @@ THEMES = {
     theme.__name__: theme
     for theme in (
         beside, nested, dependent, distances, min_plus, by_hand, scatter, store_then_reduce, private_array, guarded,
-        ragged, stages, sweeps, steps, carried_by_array, carried_by_temporary, free,
+        ragged, stages, sweeps, steps, carried_by_array, carried_by_temporary, free, repeats,
     )
 }  # fmt: skip
 
@@ -828,7 +851,7 @@ class Drawn:
                     g.pick()
             self.priorities = g.priorities if g.is_ordered or rng.random() < 0.3 else []
             self.cases = [case for sizes in self.draw_sizes() if (case := self.case(sizes))]
-        self.hints = rng.choice(HINTS)
+        self.hints = rng.choice(LONG_SUMS if theme == "repeats" else HINTS)
 
     def draw_sizes(self):
         """All sizes 1, then each size in turn as the large one, then any, and then one size 0."""
@@ -908,7 +931,7 @@ class Drawn:
         return "\n".join([heading, *self.domains(), *g.lines])
 
     def check(self, queue, form):
-        """Compare the "serial", the "cpu" or the "gpu" form with the Python form, in every case."""
+        """Compare the "serial" form, or that for one of the DEVICES, with the Python form, in every case."""
         sizes = None
         try:
             t_unit = self.unit()

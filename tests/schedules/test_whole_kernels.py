@@ -1,7 +1,7 @@
 """Whole drawn kernels, as they are and under ``parallelize``, against plain Python."""
 
 import pytest
-from schedules.drawn_kernels import THEMES, Drawn
+from schedules.drawn_kernels import DEVICES, THEMES, Drawn
 
 
 @pytest.mark.parametrize("theme", THEMES)
@@ -10,5 +10,5 @@ def test_schedule_gives_what_the_serial_loops_give(queue, request, theme):
     for example in range(effort):
         drawn = Drawn(theme, seed=1000 * draw + example)
         drawn.check(queue, "serial")
-        # A schedule takes seconds to compile, so the kernels take the two in turn.
-        drawn.check(queue, ("cpu", "gpu")[(list(THEMES).index(theme) + draw + example) % 2])
+        # A schedule takes seconds to compile, so the kernels take the devices in turn.
+        drawn.check(queue, list(DEVICES)[(list(THEMES).index(theme) + draw + example) % len(DEVICES)])

@@ -15,7 +15,6 @@ from argred.ir.expressions import (
     Converted,
     Expr,
     all_of,
-    is_true,
     minimum,
 )
 from argred.schedules.writer import item
@@ -79,7 +78,7 @@ class TileAxis:
     def value(self, place: Place, *, is_whole: bool = False) -> Expr:
         if self.width == 1:
             return self.start(place)
-        if is_whole or is_true(self.is_whole):
+        if is_whole or self.left is None or self.fills_vector:
             return flatten(self.start(place) + place.lane)
         return self.start(place) + minimum(place.lane, self.left - 1)
 
