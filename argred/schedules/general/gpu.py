@@ -28,7 +28,6 @@ from argred.schedules.general.workers import Worker
 from argred.schedules.teams import Team, work_items
 from argred.schedules.writer import ROLLED
 
-_UNROLLED = 2
 _RADIX = 8  # the results that a member folds in one round
 
 
@@ -93,7 +92,7 @@ class GpuWorker(Worker):
         if self.is_together or has_long_loops(loop.body):
             return super().serial_tag(loop) or ROLLED
         slots = self.plan.slots_of(loop) * np.prod([axis.slots for axis in self.tile.axes.values()], dtype=int)
-        return super().serial_tag(loop) or f"unr_hint.{max(8 // int(slots), 1 if self.is_spread(loop) else _UNROLLED)}"
+        return super().serial_tag(loop) or f"unr_hint.{max(8 // int(slots), 1 if self.is_spread(loop) else 2)}"
 
     def begin_step(self, loop: Loop) -> None:
         """Start all loads of an innermost step at once. NVIDIA's compiler would wait for each in turn."""

@@ -109,7 +109,9 @@ class Held:
         slots = [place.slots.get(axis, 0) for axis in self.slotted]
         if self.has_lanes:
             return item(self.array, *map(far, self.before), *index, *slots, place.lane)
-        return item(self.array, *map(far, self.before), *index, *slots, *self.after)
+        # Lanes may go along the array's own axes, which then have to be the last.
+        inner = (*index, *slots, *self.after) if self.after else (*slots, *index)
+        return item(self.array, *map(far, self.before), *inner)
 
     def read(self, place: Place, index: Sequence[Expr] = ()) -> Expr:
         element = self.at(place, index)

@@ -32,6 +32,7 @@ from argred.schedules.general.tree import (
 )
 
 _WORTH_CACHE, _WORTH_MEMORY = 40, 256  # the operations that take longer than a store and a load
+_LAST_CACHE = 1 << 23  # results
 _SPARE = 2  # there is room for a loop that is so many times longer than its hint
 
 
@@ -78,10 +79,11 @@ def with_kept_results(body: Body, variables: Variables, cached: int, rows: int =
         is_open = second.node not in changes and (first.node in kept or first.node not in changes)
         if not (is_same and is_open and first.given.isdisjoint(writes(nodes[start : end + 1]))):
             continue
-        length, amount = first.loop.typical, work([first.node])
-        if amount < (_WORTH_CACHE if length <= cached else _WORTH_MEMORY):
+        length = first.loop.typical
+        is_cached = length <= cached or rows * length <= _LAST_CACHE
+        if work([first.node]) < (_WORTH_CACHE if is_cached else _WORTH_MEMORY):
             continue
-        if length > cached and rows * length > MAX_KEPT:
+        if not is_cached and rows * length > MAX_KEPT:
             continue
         room, fits = minimum(first.loop.length, _SPARE * length), p.Comparison(first.loop.length, "<=", _SPARE * length)
         if first.node not in kept:

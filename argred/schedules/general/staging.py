@@ -41,7 +41,7 @@ from argred.schedules.general.tree import (
 
 Rows = tuple[Loop, ...]
 _TILED_PART = 32  # the fewest iterations that pay for a copy of a tile's rows
-_UPDATE = 2
+_UPDATE = 2  # a GPU's update of a copy takes as long as clearing and merging so many elements
 _FEW_SCALARS = 8
 _HEAVY = 4096  # operations, beside which storing a result costs nothing
 _UNKNOWN_LENGTH = 64  # stands for an axis of an accumulator for which there is no hint
@@ -274,10 +274,15 @@ class _Passing:
             self.kept[name] = array_over(p.Variable(name), "kept", rows, variables)[offsets(rows) or (0,)]
         users = Counter(name for draft, _ in drafts for name in uses(draft.body))
         self.widened: dict[str, Expr] = {}
+        self.rows_last: set[str] = set()  # the arrays of which lanes read neighbouring rows' elements
         for draft, around in drafts:
             for name in sorted(filter(variables.is_array, uses(draft.body) & homes.keys() - self.widened.keys())):
                 if users[name] > 1 or around or homes[name] != draft.rows or not draft.rows:
-                    shape = (*(row.length for row in homes[name]), *variables[name].shape)
+                    busiest = max((d for d, _ in drafts if name in uses(d.body)), key=lambda d: work(d.body))
+                    plan = planner.plan(busiest.rows, busiest.body, is_final=True)
+                    if plan.wide.intersection(row.iname for row in homes[name]):
+                        self.rows_last.add(name)
+                    shape = self._ordered(name, [row.length for row in homes[name]], variables[name].shape)
                     self.widened[name] = variables.like(p.Variable(name), "kept", shape)
 
     def finish(self, draft: _Draft) -> LaunchPlan | None:
@@ -300,4 +305,7 @@ class _Passing:
         if not (isinstance(node, p.Subscript) and name_of(node) in self.widened):
             return None
         index = transform(node.index_tuple, self._widen)
-        return self.widened[name_of(node)][(*offsets(self.homes[name_of(node)]), *index)]
+        return self.widened[name_of(node)][self._ordered(name_of(node), offsets(self.homes[name_of(node)]), index)]
+
+    def _ordered(self, name: str, rows: Sequence[Expr], own: Sequence[Expr]) -> tuple[Expr, ...]:
+        return (*own, *rows) if name in self.rows_last else (*rows, *own)

@@ -15,14 +15,15 @@ from argred.schedules.general.costs import SMALL_TEAM, WARP, work
 from argred.schedules.general.dependence import dependence
 from argred.schedules.general.plans import LaunchPlan
 from argred.schedules.general.scopes import dependents
-from argred.schedules.general.tree import Body, Fold, Loop, Variables, loops_in, walk, writes
+from argred.schedules.general.tree import Body, Fold, Loop, Variables, loops_in, loops_of, walk, writes
 from argred.schedules.table import Machine
 
 GROUP_SIZE, UNIT_ITEMS = 256, 2048  # work-items in a usual group, and in one compute unit
 _CACHE = 1 << 24  # the bytes that the last cache is sure to keep
 _LOCAL_BYTES = 44 << 10  # for one group. NVIDIA's compiler takes a few of its 48 KiB for itself
-_TILED_SHARE = 2
-_STEPS_EACH = 4  # with fewer, combining the results costs a work-item more than its share of the loop
+_TILED_SHARE = 2  # so many times fewer work-items fit into a compute unit if each holds a tile
+# With fewer steps, combining the results costs a work-item more than its share of the loop.
+_STEPS_EACH, _STEPS_FOR_TILE = 4, 16
 
 
 def with_teams(plan: LaunchPlan, machine: Machine, variables: Variables) -> LaunchPlan:
@@ -37,10 +38,10 @@ def with_teams(plan: LaunchPlan, machine: Machine, variables: Variables) -> Laun
     if not loops:  # small groups give each compute unit some of a few jobs
         return replace(plan, group_size=min(group, max(1 << bits_for(plan.jobs // machine.units), WARP)))
 
-    # A tile of rows takes so many registers that fewer work-items fit into a compute unit.
     has_tile = plan.has_wide_rows and (plan.is_tiled or plan.is_deep)
     wanted = machine.units * UNIT_ITEMS // (_TILED_SHARE if has_tile else 1) // plan.jobs
-    steps, shared = plan.steps_of(max(loops, key=lambda loop: work([loop]))), frozenset(loop.iname for loop in loops)
+    hot = max(loops, key=lambda loop: work([loop]))
+    steps, shared = plan.steps_of(hot), frozenset(loop.iname for loop in loops)
     if plan.has_wide_rows:
         # With a whole warp abreast, what all rows read is loaded once for it.
         abreast = WARP if plan.is_tiled and plan.is_heavy else SMALL_TEAM
@@ -53,6 +54,9 @@ def with_teams(plan: LaunchPlan, machine: Machine, variables: Variables) -> Laun
         for_cache = machine.units * UNIT_ITEMS * _reread_bytes(loops, variables) // _CACHE
         most = largest if plan.jobs < machine.units or for_cache > group else group
         least = clamp(steps // _STEPS_EACH, SMALL_TEAM, WARP)
+        around = next(loops_of(path) for node, path in walk(plan.body) if node is hot)
+        if sum(plan.slots_of(loop) > 1 for loop in (*plan.rows, *around)) > 1:  # a whole tile of results to combine
+            least, most = SMALL_TEAM, min(most, max(hot.typical // _STEPS_FOR_TILE, SMALL_TEAM))
         team = _round_down(clamp(max(wanted, for_cache, least), 1, min(max(steps, 4), most)))
         if team > 1 and not _teams_keep_step(plan, shared, variables):
             group = team = max(team, min(WARP, group))

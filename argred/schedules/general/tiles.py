@@ -88,7 +88,8 @@ class Lockstep:
         if wide:
             array = self.w.vectors(name, lane_type(dtype), (*leading, *shape, *slots), wide.width, **options)
         else:
-            array = self.w.temporary(name, dtype, (*leading, *shape, *slots, *trailing), **options)
+            inner = (*shape, *slots, *trailing) if trailing else (*slots, *shape)
+            array = self.w.temporary(name, dtype, (*leading, *inner), **options)
         return Held(array, dtype, order, slotted, frozenset(self.axes), wide is not None, before, after)
 
     def temporary(self, name: str, dtype: Any, axes: Axes) -> p.Variable:

@@ -88,7 +88,9 @@ class Tiler:
             around = prod(wider[other.iname] for other in path[:-1])
             fits = wider != slots and self._fits(path, wider) and not (has_streams and around > _STREAMS)
             fits = fits and (claims[loop].rank < _LAST or around * wider[hot.iname] <= _LOADS)
-            if fits and (loop not in path[: len(plan.rows)] or self._leaves_workers(replace(plan, slots=wider), path)):
+            if fits and loop in path[: len(plan.rows)]:
+                fits = self._leaves_workers(replace(plan, slots=wider), path, is_read_once=bool(once))
+            if fits:
                 slots = wider
             else:
                 del claims[loop]
@@ -151,7 +153,7 @@ class Tiler:
         far = (use for use in moving if use.name not in wide.inner_own)
         return any(type(variables.stride(use.place, wide.iname)) is not int for use in far)
 
-    def _leaves_workers(self, plan: LaunchPlan, path: Sequence[Loop]) -> bool:
+    def _leaves_workers(self, plan: LaunchPlan, path: Sequence[Loop], *, is_read_once: bool) -> bool:
         """Are there enough tiles of rows, with what a team or a cut into parts can add?"""
         inner = [loop for loop in path[len(plan.rows) :] if dependence(loop, self.model.variables).is_spreadable]
         is_gpu, is_outermost = self.model.kind == "gpu", bool(inner) and inner[0] is path[len(plan.rows)]
@@ -159,7 +161,9 @@ class Tiler:
             return True
         if is_outermost and is_gpu and plan.is_heavy and (not plan.may_be_cut or inner[0].typical >= _SHORTEST_CUT):
             return True
-        team = min(plan.steps_of(inner[0]) // 4, WARP) if is_gpu and inner else 1
+        # Where each element serves once, a tile of rows is not worth the larger teams.
+        shared = [loop for loop in inner if loop.iname in plan.wide and not is_read_once] or inner
+        team = min(plan.steps_of(shared[0]) // 4, WARP) if is_gpu and inner else 1
         return plan.jobs * max(team, 1) >= self.enough
 
 
