@@ -42,7 +42,8 @@ NARROW = 8  # lanes. A CPU without longer vectors, such as one with AVX2 or NEON
 WARP = 32
 SMALL_TEAM = 8  # the work-items whose neighbouring loads fill a sector of memory
 SHORTEST_SQUARE = 5  # fewer columns are quicker one by one
-_SHORT_FOR_WARP = 512
+SHORT_ROW = 1024  # bytes
+_SHORT_FOR_WARP = 512  # a shorter loop may be better off with a small team
 _PAST_END = 4  # a load that the end of its loop cuts short
 
 
@@ -196,7 +197,9 @@ class Model:
             return 1 if not lanes.is_cut else _PAST_END if can_pass_end else self.prices.gather
         if is_direct and lanes.inner and self.variables.crosses(place, lanes.loop, lanes.inner):
             squares, rest = divmod(lanes.inner.typical, self.width)
-            square = self.prices.in_square * self.width
+            # Each long row is a stream of its own, and a core cannot follow one for every lane.
+            apart = evaluate((step or 0) * self.variables.dtype(name_of(place)).itemsize, self.sizes)
+            square = self.prices.in_square * self.width * (2 if is_known(apart) and apart > SHORT_ROW else 1)
             last = square if rest >= SHORTEST_SQUARE and can_pass_end else self.prices.gather * rest
             return (squares * square + last) // lanes.inner.typical
         # A warp pays for the lines that it touches, and a CPU for each element.

@@ -38,7 +38,7 @@ def describe_program(tree: Body, stages: Sequence[Stage], planner: LaunchPlanner
 
 
 def _nests(tree: Body) -> list[tuple[str, ...]]:
-    """The instructions of each nest. What stands outside of all loops belongs to the nest before it."""
+    """The instructions of each nest. What stands outside of all loops is counted with the last nest."""
     nests: list[dict[str, None]] = []
     for node in tree:
         ids = dict.fromkeys(inner.origin for inner, _ in walk([node]) if getattr(inner, "origin", ""))

@@ -10,7 +10,7 @@ import numpy as np
 
 from argred.ir.expressions import Expr, dependencies
 from argred.schedules.arithmetic import ceil_div, clamp, evaluate, is_known
-from argred.schedules.general.costs import NARROW, WARP, Estimate, Model, has_long_loops, work
+from argred.schedules.general.costs import NARROW, SHORT_ROW, WARP, Estimate, Model, has_long_loops, work
 from argred.schedules.general.dependence import accesses
 from argred.schedules.general.packing import packed, worth_packing
 from argred.schedules.general.plans import FAR, STREAM, LaunchPlan, footprint
@@ -23,7 +23,6 @@ from argred.schedules.table import Machine
 
 _PART_FILL = 2
 _STRIP_SLOTS = 2
-_SHORT_ROW = 1024  # bytes
 
 
 class LaunchPlanner:
@@ -83,8 +82,8 @@ class LaunchPlanner:
                 continue
             step = self.variables.stride(use.place, wide.iname)
             size = evaluate((step or 0) * self.variables.dtype(use.name).itemsize, self.model.sizes)
-            if step != 1 and is_known(size) and 0 < size <= _SHORT_ROW:
-                yield use.name, max(_SHORT_ROW * 4 // size, plan.slots_of(wide) * plan.width)
+            if step != 1 and is_known(size) and 0 < size <= SHORT_ROW:
+                yield use.name, max(SHORT_ROW * 4 // size, plan.slots_of(wide) * plan.width)
 
     def _most_workers(self, plan: LaunchPlan) -> int:
         """How many workers can have arrays of their own."""

@@ -109,7 +109,10 @@ class _Stager:
         self.on_host: set[str] = set()
 
     def arrange(self, body: Body, rows: Rows) -> list[Stage]:
-        """The launches that run *body* in the parallel loops *rows*."""
+        """The launches that run *body* in the parallel loops *rows*.
+
+        This ends, because a cut leaves only loops that are parallel, innermost, settled or halved.
+        """
         while len(body) == 1 and isinstance(row := body[0], Loop) and self._suits_rows(row, rows):
             rows, body = (*rows, row), row.body
             self.homes.update(dict.fromkeys(row.own, rows))
