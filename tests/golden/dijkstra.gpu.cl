@@ -10,6 +10,7 @@
 #pragma clang diagnostic ignored "-Wpsabi"
 #endif
 #endif
+#define ARGRED_VECTOR(space, type, place) (((space struct __attribute__((packed)) { type lanes; } *) (place))->lanes)
 #if defined(__x86_64__) || defined(__aarch64__)
 static int argred_opaque(int k) { volatile int kept = k; return kept; }
 #else
@@ -49,6 +50,8 @@ __kernel void __attribute__ ((reqd_work_group_size(512, 1, 1))) dijkstra(__globa
   float argmin_value;
   int before_new[4];
   int before_new_0[4];
+  int before_tile[4];
+  int before_tile_0[4];
   float best;
   int best_index;
   int best_index_j;
@@ -59,6 +62,12 @@ __kernel void __attribute__ ((reqd_work_group_size(512, 1, 1))) dijkstra(__globa
   float best_j_mine;
   float dist_new[4];
   float dist_new_0[4];
+  float dist_tile[4];
+  float dist_tile_0[4];
+  float dist_tile_1[4];
+  float dist_tile_2[4];
+  int done_tile[4];
+  int done_tile_0[4];
   int folds;
   int folds_0;
   int folds_1;
@@ -150,10 +159,16 @@ __kernel void __attribute__ ((reqd_work_group_size(512, 1, 1))) dijkstra(__globa
       __attribute__((opencl_unroll_hint))
       for (int j_slot = 0; j_slot <= 3; ++j_slot)
       {
-        term[j_slot] = ((done[512 * j_slot + j] == 0) ? dist[512 * j_slot + j] : (float) (false));
-        term_0[j_slot] = (int) (j + j_slot * 512);
-        term_1[j_slot] = done[512 * j_slot + j] == 0;
-        argred_argmin_next_float32_int32(best_j_mine, best_index_j_mine, found_j_mine, term[j_slot], term_0[j_slot], term_1[j_slot], &(best_j_mine), &(best_index_j_mine), &(found_j_mine));
+        done_tile[j_slot] = done[512 * j_slot + j];
+        dist_tile[j_slot] = dist[512 * j_slot + j];
+      }
+      __attribute__((opencl_unroll_hint))
+      for (int j_slot_0 = 0; j_slot_0 <= 3; ++j_slot_0)
+      {
+        term[j_slot_0] = ((done_tile[j_slot_0] == 0) ? dist_tile[j_slot_0] : (float) (false));
+        term_0[j_slot_0] = (int) (j + j_slot_0 * 512);
+        term_1[j_slot_0] = done_tile[j_slot_0] == 0;
+        argred_argmin_next_float32_int32(best_j_mine, best_index_j_mine, found_j_mine, term[j_slot_0], term_0[j_slot_0], term_1[j_slot_0], &(best_j_mine), &(best_index_j_mine), &(found_j_mine));
       }
     }
     has_rest = (int) (j_steps * 2048 < j_count);
@@ -162,68 +177,76 @@ __kernel void __attribute__ ((reqd_work_group_size(512, 1, 1))) dijkstra(__globa
       j_0 = j_first + j_steps * 2048;
       j_left = j_count - j_steps * 2048;
       __attribute__((opencl_unroll_hint))
-      for (int j_slot_0 = 0; j_slot_0 <= 3; ++j_slot_0)
-        j_start[j_slot_0] = j_0 + ((j_slot_0 * 512 < j_left) ? j_slot_0 * 512 : 0);
-      __attribute__((opencl_unroll_hint))
       for (int j_slot_1 = 0; j_slot_1 <= 3; ++j_slot_1)
+        j_start[j_slot_1] = j_0 + ((j_slot_1 * 512 < j_left) ? j_slot_1 * 512 : 0);
+      __attribute__((opencl_unroll_hint))
+      for (int j_slot_2 = 0; j_slot_2 <= 3; ++j_slot_2)
       {
-        term_2[j_slot_1] = ((done[j_start[j_slot_1]] == 0) ? dist[j_start[j_slot_1]] : (float) (false));
-        term_3[j_slot_1] = (int) (j_start[j_slot_1]);
-        term_4[j_slot_1] = done[j_start[j_slot_1]] == 0;
-        is_candidate = (int) (j_slot_1 * 512 < j_left);
+        done_tile_0[j_slot_2] = done[j_start[j_slot_2]];
+        dist_tile_0[j_slot_2] = dist[j_start[j_slot_2]];
+      }
+      __attribute__((opencl_unroll_hint))
+      for (int j_slot_3 = 0; j_slot_3 <= 3; ++j_slot_3)
+      {
+        term_2[j_slot_3] = ((done_tile_0[j_slot_3] == 0) ? dist_tile_0[j_slot_3] : (float) (false));
+        term_3[j_slot_3] = (int) (j_start[j_slot_3]);
+        term_4[j_slot_3] = done_tile_0[j_slot_3] == 0;
+        is_candidate = (int) (j_slot_3 * 512 < j_left);
         if (is_candidate > 0)
-          argred_argmin_next_float32_int32(best_j_mine, best_index_j_mine, found_j_mine, term_2[j_slot_1], term_3[j_slot_1], term_4[j_slot_1], &(best_j_mine), &(best_index_j_mine), &(found_j_mine));
+          argred_argmin_next_float32_int32(best_j_mine, best_index_j_mine, found_j_mine, term_2[j_slot_3], term_3[j_slot_3], term_4[j_slot_3], &(best_j_mine), &(best_index_j_mine), &(found_j_mine));
       }
     }
-    best_j_all = best_j_mine;
-    best_index_j_all = best_index_j_mine;
-    found_j_all = found_j_mine;
-    shared[item_0] = best_j_all;
-    shared_0[item_0] = best_index_j_all;
-    shared_1[item_0] = found_j_all;
+    shared[item_0] = best_j_mine;
+    shared_0[item_0] = best_index_j_mine;
+    shared_1[item_0] = found_j_mine;
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_0 */;
     folds = (int) (argred_opaque(((low < 64) ? 1 : 0)) != 0);
     if (folds > 0)
     {
+      best_j_all = shared[item_0];
+      best_index_j_all = shared_0[item_0];
+      found_j_all = shared_1[item_0];
       __attribute__((opencl_unroll_hint))
       for (int other = 0; other <= 6; ++other)
         argred_argmin_step_float32_int32(best_j_all, best_index_j_all, found_j_all, shared[64 + 64 * other + item_0], shared_0[64 + 64 * other + item_0], shared_1[64 + 64 * other + item_0], &(best_j_all), &(best_index_j_all), &(found_j_all));
+      shared[item_0] = best_j_all;
+      shared_0[item_0] = best_index_j_all;
+      shared_1[item_0] = found_j_all;
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_1 */;
-    shared[item_0] = best_j_all;
-    shared_0[item_0] = best_index_j_all;
-    shared_1[item_0] = found_j_all;
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_2 */;
     folds_0 = (int) (argred_opaque(((low < 8) ? 1 : 0)) != 0);
     if (folds_0 > 0)
     {
+      best_j_all = shared[item_0];
+      best_index_j_all = shared_0[item_0];
+      found_j_all = shared_1[item_0];
       __attribute__((opencl_unroll_hint))
       for (int other_0 = 0; other_0 <= 6; ++other_0)
         argred_argmin_step_float32_int32(best_j_all, best_index_j_all, found_j_all, shared[8 + 8 * other_0 + item_0], shared_0[8 + 8 * other_0 + item_0], shared_1[8 + 8 * other_0 + item_0], &(best_j_all), &(best_index_j_all), &(found_j_all));
+      shared[item_0] = best_j_all;
+      shared_0[item_0] = best_index_j_all;
+      shared_1[item_0] = found_j_all;
     }
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_3 */;
-    shared[item_0] = best_j_all;
-    shared_0[item_0] = best_index_j_all;
-    shared_1[item_0] = found_j_all;
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_4 */;
-    folds_1 = (int) (argred_opaque(((low < 2) ? 1 : 0)) != 0);
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_2 */;
+    folds_1 = (int) (argred_opaque(((low < 1) ? 1 : 0)) != 0);
     if (folds_1 > 0)
     {
+      best_j_all = shared[item_0];
+      best_index_j_all = shared_0[item_0];
+      found_j_all = shared_1[item_0];
       __attribute__((opencl_unroll_hint))
-      for (int other_1 = 0; other_1 <= 2; ++other_1)
-        argred_argmin_step_float32_int32(best_j_all, best_index_j_all, found_j_all, shared[2 + 2 * other_1 + item_0], shared_0[2 + 2 * other_1 + item_0], shared_1[2 + 2 * other_1 + item_0], &(best_j_all), &(best_index_j_all), &(found_j_all));
+      for (int other_1 = 0; other_1 <= 6; ++other_1)
+        argred_argmin_step_float32_int32(best_j_all, best_index_j_all, found_j_all, shared[1 + other_1 + item_0], shared_0[1 + other_1 + item_0], shared_1[1 + other_1 + item_0], &(best_j_all), &(best_index_j_all), &(found_j_all));
+      shared[item_0] = best_j_all;
+      shared_0[item_0] = best_index_j_all;
+      shared_1[item_0] = found_j_all;
     }
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_5 */;
-    shared[item_0] = best_j_all;
-    shared_0[item_0] = best_index_j_all;
-    shared_1[item_0] = found_j_all;
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_6 */;
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_3 */;
     member = item_0 - low;
     best_j_all = shared[member];
     best_index_j_all = shared_0[member];
     found_j_all = shared_1[member];
-    argred_argmin_step_float32_int32(best_j_all, best_index_j_all, found_j_all, shared[1 + member], shared_0[1 + member], shared_1[1 + member], &(best_j_all), &(best_index_j_all), &(found_j_all));
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_7 */;
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_4 */;
     argred_argmin_step_float32_int32(best_j, best_index_j, found_j, best_j_all, best_index_j_all, found_j_all, &(best_j), &(best_index_j), &(found_j));
     best = best_j;
     best_index = best_index_j;
@@ -231,7 +254,7 @@ __kernel void __attribute__ ((reqd_work_group_size(512, 1, 1))) dijkstra(__globa
     argmin_index = best_index;
     reached = argmin_value;
     u = argmin_index;
-    barrier(CLK_GLOBAL_MEM_FENCE) /* Barrier inserted due to meet_8 */;
+    barrier(CLK_GLOBAL_MEM_FENCE) /* Barrier inserted due to meet_5 */;
     is_leader = (int) (argred_opaque(((low < 1) ? 1 : 0)) != 0);
     if (is_leader > 0)
       done[u] = 1;
@@ -247,18 +270,24 @@ __kernel void __attribute__ ((reqd_work_group_size(512, 1, 1))) dijkstra(__globa
       __attribute__((opencl_unroll_hint))
       for (int k_slot = 0; k_slot <= 3; ++k_slot)
       {
-        through[k_slot] = reached + w[n * u + 512 * k_slot + k];
-        before_new[k_slot] = ((through[k_slot] < dist[512 * k_slot + k]) ? u : before[512 * k_slot + k]);
+        dist_tile_1[k_slot] = dist[512 * k_slot + k];
+        before_tile[k_slot] = before[512 * k_slot + k];
       }
       __attribute__((opencl_unroll_hint))
       for (int k_slot_0 = 0; k_slot_0 <= 3; ++k_slot_0)
       {
-        before[512 * k_slot_0 + k] = before_new[k_slot_0];
-        dist_new[k_slot_0] = fmin(dist[512 * k_slot_0 + k], through[k_slot_0]);
+        through[k_slot_0] = reached + w[n * u + 512 * k_slot_0 + k];
+        before_new[k_slot_0] = ((through[k_slot_0] < dist_tile_1[k_slot_0]) ? u : before_tile[k_slot_0]);
       }
       __attribute__((opencl_unroll_hint))
       for (int k_slot_1 = 0; k_slot_1 <= 3; ++k_slot_1)
-        dist[512 * k_slot_1 + k] = dist_new[k_slot_1];
+      {
+        before[512 * k_slot_1 + k] = before_new[k_slot_1];
+        dist_new[k_slot_1] = fmin(dist_tile_1[k_slot_1], through[k_slot_1]);
+      }
+      __attribute__((opencl_unroll_hint))
+      for (int k_slot_2 = 0; k_slot_2 <= 3; ++k_slot_2)
+        dist[512 * k_slot_2 + k] = dist_new[k_slot_2];
     }
     has_rest_0 = (int) (k_steps * 2048 < k_count);
     if (has_rest_0 > 0)
@@ -266,25 +295,31 @@ __kernel void __attribute__ ((reqd_work_group_size(512, 1, 1))) dijkstra(__globa
       k_0 = k_first + k_steps * 2048;
       k_left = k_count - k_steps * 2048;
       __attribute__((opencl_unroll_hint))
-      for (int k_slot_2 = 0; k_slot_2 <= 3; ++k_slot_2)
-        k_start[k_slot_2] = k_0 + ((k_slot_2 * 512 < k_left) ? k_slot_2 * 512 : 0);
-      __attribute__((opencl_unroll_hint))
       for (int k_slot_3 = 0; k_slot_3 <= 3; ++k_slot_3)
-      {
-        through_0[k_slot_3] = reached + w[n * u + k_start[k_slot_3]];
-        before_new_0[k_slot_3] = ((through_0[k_slot_3] < dist[k_start[k_slot_3]]) ? u : before[k_start[k_slot_3]]);
-      }
+        k_start[k_slot_3] = k_0 + ((k_slot_3 * 512 < k_left) ? k_slot_3 * 512 : 0);
       __attribute__((opencl_unroll_hint))
       for (int k_slot_4 = 0; k_slot_4 <= 3; ++k_slot_4)
       {
-        before[k_start[k_slot_4]] = before_new_0[k_slot_4];
-        dist_new_0[k_slot_4] = fmin(dist[k_start[k_slot_4]], through_0[k_slot_4]);
+        dist_tile_2[k_slot_4] = dist[k_start[k_slot_4]];
+        before_tile_0[k_slot_4] = before[k_start[k_slot_4]];
       }
       __attribute__((opencl_unroll_hint))
       for (int k_slot_5 = 0; k_slot_5 <= 3; ++k_slot_5)
-        dist[k_start[k_slot_5]] = dist_new_0[k_slot_5];
+      {
+        through_0[k_slot_5] = reached + w[n * u + k_start[k_slot_5]];
+        before_new_0[k_slot_5] = ((through_0[k_slot_5] < dist_tile_2[k_slot_5]) ? u : before_tile_0[k_slot_5]);
+      }
+      __attribute__((opencl_unroll_hint))
+      for (int k_slot_6 = 0; k_slot_6 <= 3; ++k_slot_6)
+      {
+        before[k_start[k_slot_6]] = before_new_0[k_slot_6];
+        dist_new_0[k_slot_6] = fmin(dist_tile_2[k_slot_6], through_0[k_slot_6]);
+      }
+      __attribute__((opencl_unroll_hint))
+      for (int k_slot_7 = 0; k_slot_7 <= 3; ++k_slot_7)
+        dist[k_start[k_slot_7]] = dist_new_0[k_slot_7];
     }
-    barrier(CLK_GLOBAL_MEM_FENCE) /* Barrier inserted due to meet_9 */;
+    barrier(CLK_GLOBAL_MEM_FENCE) /* Barrier inserted due to meet_6 */;
   }
-  barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_10 */;
+  barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_7 */;
 }

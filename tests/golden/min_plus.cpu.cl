@@ -23,12 +23,14 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) min_plus(__global 
   int16 best_index_k[8];
   float16 best_k[8];
   long first_job;
+  int has_room;
   int i;
   int i_left;
   long i_length;
   int i_offset;
   int i_start[2];
   long i_tiles;
+  int is_at_end;
   int is_cut;
   int is_cut_0;
   int is_cut_1;
@@ -48,6 +50,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) min_plus(__global 
   long job_share;
   long jobs;
   int k_count;
+  float last;
   int n_job_step;
   int n_k;
   long outer;
@@ -106,10 +109,21 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) min_plus(__global 
         is_cut = (int) (!(j_left >= 16));
         if (is_cut > 0)
         {
-          __attribute__((opencl_unroll_hint(1)))
-          for (int lane_2 = 0; lane_2 <= 15; ++lane_2)
-            b_lanes[lane_2] = b[m * k + j_start[j_slot_1] + ((lane_2 < j_left - 1) ? lane_2 : j_left - 1)];
-          b_tile[j_slot_1] = ARGRED_VECTOR(__private, float16, &(b_lanes[0]));
+          has_room = (int) ((inner - 1 - k) * m + m - 1 + -1 * (int) (j_start[j_slot_1]) >= 15);
+          if (has_room > 0)
+          {
+            last = b[m * k + j_start[j_slot_1] + ((15 < j_left - 1) ? 15 : j_left - 1)];
+            b_tile[j_slot_1] = ARGRED_VECTOR(__global, float16, &(b[m * k + j_start[j_slot_1]]));
+            b_tile[j_slot_1] = (((int16) (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15) < (int16) (j_left)) ? b_tile[j_slot_1] : (float16) (last));
+          }
+          is_at_end = (int) (!((inner - 1 - k) * m + m - 1 + -1 * (int) (j_start[j_slot_1]) >= 15));
+          if (is_at_end > 0)
+          {
+            __attribute__((opencl_unroll_hint(1)))
+            for (int lane_4 = 0; lane_4 <= 15; ++lane_4)
+              b_lanes[lane_4] = b[m * k + j_start[j_slot_1] + ((lane_4 < j_left - 1) ? lane_4 : j_left - 1)];
+            b_tile[j_slot_1] = ARGRED_VECTOR(__private, float16, &(b_lanes[0]));
+          }
         }
       }
       __attribute__((opencl_unroll_hint))
@@ -167,8 +181,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) min_plus(__global 
         {
           ARGRED_VECTOR(__private, float16, &(v_lanes[0])) = v_new[j_slot_6 + 4 * i_slot_5];
           __attribute__((opencl_unroll_hint(1)))
-          for (int lane_15 = 0; lane_15 <= 15; ++lane_15)
-            v[m * i_start[i_slot_5] + j_start[j_slot_6] + ((lane_15 < j_left - 1) ? lane_15 : j_left - 1)] = v_lanes[lane_15];
+          for (int lane_17 = 0; lane_17 <= 15; ++lane_17)
+            v[m * i_start[i_slot_5] + j_start[j_slot_6] + ((lane_17 < j_left - 1) ? lane_17 : j_left - 1)] = v_lanes[lane_17];
         }
       }
     }
@@ -201,8 +215,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) min_plus(__global 
         {
           ARGRED_VECTOR(__private, int16, &(ix_lanes[0])) = ix_new[j_slot_9 + 4 * i_slot_8];
           __attribute__((opencl_unroll_hint(1)))
-          for (int lane_19 = 0; lane_19 <= 15; ++lane_19)
-            ix[m * i_start[i_slot_8] + j_start[j_slot_9] + ((lane_19 < j_left - 1) ? lane_19 : j_left - 1)] = ix_lanes[lane_19];
+          for (int lane_21 = 0; lane_21 <= 15; ++lane_21)
+            ix[m * i_start[i_slot_8] + j_start[j_slot_9] + ((lane_21 < j_left - 1) ? lane_21 : j_left - 1)] = ix_lanes[lane_21];
         }
       }
     }
