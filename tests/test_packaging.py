@@ -39,7 +39,17 @@ def test_manual_builds_without_warnings(tmp_path):
     assert "parallelize" in (tmp_path / "reference.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.rst", "docs/family.rst", "docs/orderings.rst"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/tutorial.rst",
+        "docs/family.rst",
+        "docs/orderings.rst",
+        "docs/schedules.rst",
+        "docs/pytato.rst",
+    ],
+)
 def test_sessions_in_the_manual_run(page):
     text = re.sub(r"(?m)^```.*$", "", (ROOT / page).read_text(encoding="utf-8"))
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
