@@ -143,14 +143,18 @@ def test_bounds_are_checked_before_the_subscripts_stop_being_affine():
         argred.parallelize(knl, GPU)
 
 
-@both
-def test_users_own_distance_gets_the_tiling(queue, device):
+@pytest.mark.parametrize(
+    ("device", "sizes"),
+    [(CPU, None), (GPU, None), (GPU, {"n": 4096, "m": 4096, "d": 64})],
+    ids=["cpu", "gpu", "large_on_a_gpu"],
+)
+def test_users_own_distance_gets_the_tiling(queue, device, sizes):
     knl = argred.make_kernel(
         "{[i,j,k]: 0<=i<n and 0<=j<m and 0<=k<d}",
         "v[i], ix[i] = argmax(j, where(keep[j], sum(k, w[k]*abs(x[i,k] - c[k,j]))), j)",
         [lp.GlobalArg("x,c,w", np.float32, shape=lp.auto), lp.GlobalArg("keep", bool, shape=lp.auto), ...],
     )
-    knl = argred.parallelize(knl, device)
+    knl = argred.parallelize(knl, device, sizes)
     assert "c_blocks" in knl.default_entrypoint.temporary_variables
     rng = np.random.default_rng(0)
     for n, m, d in [(37, 70, 5), (1, 3000, 19), (3, 0, 2)]:
@@ -158,3 +162,24 @@ def test_users_own_distance_gets_the_tiling(queue, device):
         keep = rng.random(m) < 0.5
         out = run(knl, queue, x=x, c=c, w=w, keep=keep)
         assert_same((out["v"], out["ix"]), oracle((w * abs(x[:, None] - c.T)).sum(-1), "argmax", mask=keep))
+
+
+@pytest.mark.parametrize(
+    ("device", "sizes", "has_blocks"),
+    [
+        (CPU, {"m": 4096, "d": 128}, True),
+        (CPU, {"n": 100, "m": 4096, "d": 128}, False),
+        (CPU, {"n": 4096, "m": 4096, "d": 128}, False),
+        (GPU, {"n": 4096, "m": 4096, "d": 128}, True),
+        (GPU, {"n": 4096}, True),
+        (GPU, {"n": 100, "m": 4096, "d": 128}, False),
+        (GPU, {"n": 4096, "m": 100, "d": 128}, False),
+        (GPU, {"n": 4096, "m": 4096, "d": 3}, False),
+    ],
+)
+def test_distance_with_a_hint_for_its_rows_gets_blocks_only_if_large_on_a_gpu(device, sizes, has_blocks):
+    text = "ix[i] = argmin(j, sum(k, abs(a[i,k] - c[j,k])), j)"
+    knl = lp.add_dtypes(typed("{[i,j,k]: 0<=i<n and 0<=j<m and 0<=k<d}", text), {"c": np.float32})
+    description = argred.describe_schedule(knl, device, sizes)
+    assert ("tiles of rows by candidates" in str(description)) == has_blocks
+    assert all(nest.spread and nest.vectorized for nest in description.nests)
