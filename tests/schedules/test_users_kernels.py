@@ -6,6 +6,7 @@ from dataclasses import replace
 import loopy as lp
 import pytest
 from schedules.users_kernels import (
+    BESIDE_THE_PIVOT,
     BY_HAND,
     CHAINS,
     DEVICES,
@@ -64,8 +65,15 @@ def test_work_inside_a_sequential_loop_is_spread(queue, kind):
 
 @pytest.mark.either_schedule
 @both
+def test_update_in_place_is_spread_around_its_pivot(queue, kind):
+    assert is_wide(FLOYD_WARSHALL_IN_PLACE.nest_of(DEVICES[kind], "relax"))
+    FLOYD_WARSHALL_IN_PLACE.check(queue, DEVICES[kind])
+
+
+@pytest.mark.either_schedule
+@both
 @pytest.mark.parametrize(
-    ("case", "insn_id"), [(FLOYD_WARSHALL_IN_PLACE, "relax"), (CHAINS, "step")], ids=["floyd_warshall", "chains"]
+    ("case", "insn_id"), [(BESIDE_THE_PIVOT, "relax"), (CHAINS, "step")], ids=["beside_the_pivot", "chains"]
 )
 def test_loop_that_carries_a_dependency_keeps_its_order(queue, case, insn_id, kind):
     with pytest.warns(argred.SerialScheduleWarning, match=f"'{insn_id}'.*carries a dependency"):

@@ -254,9 +254,9 @@ FLOYD_WARSHALL = Case(
 )
 
 
-def in_place(d):
+def in_place(d, toll=lambda d, i, j: 0):
     for k, i, j in np.ndindex(len(d), *d.shape):
-        d[i, j] = min(d[i, j], d[i, k] + d[k, j])
+        d[i, j] = min(d[i, j], d[i, k] + d[k, j] + toll(d, i, j))
     return {"d": d}
 
 
@@ -264,10 +264,18 @@ def in_place(d):
 FLOYD_WARSHALL_IN_PLACE = replace(
     FLOYD_WARSHALL,
     text="d[i,j] = fmin(d[i,j], d[i,k] + d[k,j]) {id=relax}",
+    hints={"n": 2048},  # the rows on each side of the pivot have to pay for a launch of their own
     oracle=in_place,
-    sizes=[(1,), (2,), (7,), (19,)],
+    sizes=[(1,), (2,), (7,), (19,), (35,)],
     args=(lp.GlobalArg("d", np.float32, shape="n,n"),),
     prepare=None,
+)
+#: It has the same pivots, but the iterations on either side of them still read what others write.
+BESIDE_THE_PIVOT = replace(
+    FLOYD_WARSHALL_IN_PLACE,
+    text="d[i,j] = fmin(d[i,j], d[i,k] + d[k,j] + d[i//2,j//2]) {id=relax}",
+    oracle=lambda d: in_place(d, toll=lambda d, i, j: d[i // 2, j // 2]),
+    sizes=[(1,), (2,), (7,), (19,)],
 )
 
 
