@@ -15,6 +15,8 @@ from schedules.users_kernels import (
     HISTOGRAM,
     MEASURED,
     SHIFT_IN_PLACE,
+    SHORT_ROWS,
+    TEXTBOOK_DIJKSTRA,
 )
 from support import CPU, GPU
 
@@ -56,6 +58,15 @@ def test_row_is_updated_in_place_once(queue, kind):
     SHIFT_IN_PLACE.check(queue, DEVICES[kind])
 
 
+@pytest.mark.parametrize(
+    ("kind", "m", "how"), [("cpu", 12, "lanes along i"), ("gpu", 40, "teams of 8 share j")], ids=["cpu", "gpu"]
+)
+def test_rows_shorter_than_a_vector_or_a_warp(queue, kind, m, how):
+    case = replace(SHORT_ROWS, hints={"n": 2**20, "m": m})
+    assert how in str(case.nest_of(DEVICES[kind], "pick"))
+    case.check(queue, DEVICES[kind])
+
+
 @pytest.mark.either_schedule
 @both
 def test_work_inside_a_sequential_loop_is_spread(queue, kind):
@@ -72,6 +83,13 @@ def test_update_in_place_is_spread_around_its_pivot(queue, kind):
 
 @pytest.mark.either_schedule
 @both
+def test_update_under_a_condition_is_vectorized_around_its_pivot(queue, kind):
+    assert TEXTBOOK_DIJKSTRA.nest_of(DEVICES[kind], "relax").vectorized
+    TEXTBOOK_DIJKSTRA.check(queue, DEVICES[kind])
+
+
+@pytest.mark.either_schedule
+@both
 @pytest.mark.parametrize(
     ("case", "insn_id"), [(BESIDE_THE_PIVOT, "relax"), (CHAINS, "step")], ids=["beside_the_pivot", "chains"]
 )
@@ -80,17 +98,27 @@ def test_loop_that_carries_a_dependency_keeps_its_order(queue, case, insn_id, ki
         case.check(queue, DEVICES[kind])
 
 
+def loads(case, device):
+    """Those with one subscript are in one loop, where the compiler merges them."""
+    sizes = {name: size if name == "m" else 1 for name, size in case.hints.items()}
+    report = argred.analyze(argred.parallelize(case.unit(), device, case.hints), sizes, full=True)
+    return sum({access.text: access.requests for access in report.accesses if access.array == "a"}.values())
+
+
 @pytest.mark.parametrize("device", [CPU, GPU], ids=["cpu", "gpu"])
 def test_reductions_of_one_range_share_one_pass(device):
-    def loads(case):
-        """Those with one subscript are in one loop, where the compiler merges them."""
-        sizes = {"n": 1, "m": case.hints["m"]}
-        report = argred.analyze(argred.parallelize(case.unit(), device, case.hints), sizes, full=True)
-        return sum({access.text: access.requests for access in report.accesses if access.array == "a"}.values())
-
     summary = MEASURED["row_summary"]
     alone = replace(summary, domains="{[i,l]: 0<=i<n and 0<=l<m}", text="total[i] = sum(l, a[i,l])")
-    assert loads(summary) < 1.5 * loads(alone) < loads(MEASURED["softmax"])  # whose sum needs the maximum
+    twice = MEASURED["softmax"]  # whose sum needs the maximum
+    assert loads(summary, device) < 1.5 * loads(alone, device) < loads(twice, device)
+
+
+@pytest.mark.parametrize("device", [CPU, GPU], ids=["cpu", "gpu"])
+def test_reductions_of_a_flat_array_share_one_pass(device):
+    flat = replace(MEASURED["row_summary"], hints={"m": 2**24}, args=())
+    alone = replace(flat, domains="{[k]: 0<=k<m}", text="total = sum(k, a[k])")
+    two = replace(flat, domains="{[j,k]: 0<=j,k<m}", text="ix = argmin(j, a[j], j)\n total = sum(k, a[k])")
+    assert loads(two, device) < 1.5 * loads(alone, device)
 
 
 @pytest.mark.only_where(holds=lambda name: name in ("softmax", "farthest_point", "viterbi"))

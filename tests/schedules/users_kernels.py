@@ -62,7 +62,7 @@ class Case:
                 inputs = self.inputs(at, has_nan)
                 with np.errstate(all="ignore"):
                     expected = self.oracle(**{name: a.copy() for name, a in inputs.items()})
-                out = launch(**at, **inputs)
+                out = launch(**at | inputs)
                 for name, array in expected.items():
                     assert out[name].shape == np.shape(array)
                     tolerance, place = 1e-5 * (name in self.rounded), f"{name} at {at}, {has_nan=}"
@@ -278,6 +278,26 @@ BESIDE_THE_PIVOT = replace(
     sizes=[(1,), (2,), (7,), (19,)],
 )
 
+#: Each iteration reads dist[u], which one of them may write.
+TEXTBOOK_DIJKSTRA = replace(
+    MEASURED["dijkstra"],
+    text="""
+    dist[i] = 0 if i == 0 else inf {id=start_dist}
+    before[i] = -1 {id=start_before}
+    done[i] = 0 {id=start_done}
+    for step
+      <> u = argmin(j, where(done[j] == 0, dist[j]), j) {id=pick, dep=start_*}
+      done[u] = 1 {id=close, dep=pick}
+      for k
+        if done[k] == 0 and dist[u] + w[u,k] < dist[k]
+          before[k] = u {id=link, dep=close}
+          dist[k] = dist[u] + w[u,k] {id=relax, dep=link}
+        end
+      end
+    end
+    """,
+)
+
 
 def accumulated(a):
     return {
@@ -402,4 +422,45 @@ CHAINS = Case(
     [(1, 1), (5, 15), (67, 131), (1031, 3)],
     (lp.GlobalArg("ix", np.int32, shape="n+1", is_input=False),),
     "k,l",
+)
+
+
+def short_rows(a, b):
+    return {"ix": arg(np.argmin, a - b), "total": a.sum(1)}
+
+
+#: A row is shorter than a CPU's vector, or than a GPU's warp. A whole load reaches into the rows after it.
+SHORT_ROWS = Case(
+    "{[i,j,k]: 0<=i<n and 0<=j,k<m}",
+    "for i\n ix[i] = argmin(j, a[i,j] - b[j], j) {id=pick}\n total[i] = sum(k, a[i,k])\n end",
+    {"n": 2**16, "m": 12},
+    {"a": "n,m", "b": "m"},
+    short_rows,
+    [(n, m) for n in (1, 16, 67) for m in (*range(18), 21, 37, 67)],
+    with_nan=("a",),
+)
+
+
+def many_fields(a, b):
+    winner = np.take_along_axis(b, a.argmin(1)[:, None], 1)[:, 0]
+    return {f"out{k}": winner + k for k in FIELDS} | {"total": a.sum(1)}
+
+
+FIELDS = range(12)
+OUTPUTS, PAYLOADS = (", ".join(map(text.format, FIELDS)) for text in ("out{}[i]", "b[i,j] + {}"))
+#: The results of the largest group would take more local memory than a GPU has.
+MANY_FIELDS = Case(
+    "{[i,j,k]: 0<=i<n and 0<=j,k<m}",
+    f"""
+    for i
+      <> low, {OUTPUTS} = reduce(argmin, j, a[i,j], {PAYLOADS}) {{id=pick}}
+      total[i] = sum(k, a[i,k])
+    end
+    """,
+    {"n": 64, "m": 2**13},
+    {"a": "n,m", "b": "n,m"},
+    many_fields,
+    [(1, 1), (3, 517)],
+    (lp.GlobalArg("b", np.float64, shape="n,m"),),
+    prepare=lambda _, given: {"b": given["b"].astype(np.float64)},
 )
