@@ -2,12 +2,13 @@
 
 import re
 import warnings
+from dataclasses import replace
 
 import loopy as lp
 import numpy as np
 import pytest
 from pymbolic import evaluate
-from schedules.users_kernels import DEVICES, MEASURED
+from schedules.users_kernels import DEVICES, FLOYD_WARSHALL, FLOYD_WARSHALL_IN_PLACE, MEASURED
 from support import CPU, GPU
 
 import argred
@@ -44,6 +45,12 @@ def nest_of(insn_id, *arguments):
     return nest
 
 
+def loops_named_in(nest):
+    return {
+        name for names in re.findall(r"(?:share|along|counts) ([\w, ]+)[;)]", str(nest)) for name in names.split(", ")
+    }
+
+
 def state(nest):
     assert type(nest.spread) is type(nest.vectorized) is bool
     assert (nest.reason is None) == (nest.spread and nest.vectorized)
@@ -70,6 +77,7 @@ def test_measured_kernel_has_all_its_ids_and_a_wide_nest(name, kind):
     reducing = [nest for nest in nests if any(written.id_to_insn[i].reduction_inames() for i in nest.instructions)]
     # One core does a step of Dijkstra's algorithm sooner than others could join it.
     assert set(map(state, reducing)) == {((name, kind) != ("dijkstra", "cpu"), True)}
+    assert all(loops_named_in(nest) <= written.all_inames() for nest in nests)
 
 
 @both
@@ -89,6 +97,34 @@ def test_carried_dependency_is_named_with_its_cure(device, dtype):
     assert state(nest) == (False, False)
     assert "store" in nest.instructions
     assert re.search(r"'[ij]' carries a dependency through 'level'\. .*write a reduction", nest.reason)
+
+
+@both
+def test_reason_names_the_users_array_and_not_the_scalar_that_carries_its_element(device):
+    t_unit = argred.make_kernel("{[i]: 1<=i<n}", "s[i] = a[i] - s[i-1] {id=step}")
+    assert nest_of("step", t_unit, device, {"n": 2**24}).reason.startswith(
+        "the loop over 'i' carries a dependency through 's'. "
+    )
+
+
+@both
+def test_parts_of_a_loop_around_its_pivot_keep_its_name(device):
+    assert loops_named_in(FLOYD_WARSHALL_IN_PLACE.nest_of(device, "relax")) == {"i", "j", "k"}
+
+
+@pytest.mark.parametrize(
+    ("domain", "target"),
+    [(FLOYD_WARSHALL.domains, lp.OpenCLTarget), ("{[k,i,j]: 0<=k,i,j<n and k<500}", lp.PyOpenCLTarget)],
+    ids=["no_host_code", "two_upper_bounds"],
+)
+def test_steps_that_the_host_cannot_launch_are_named_with_their_cure(domain, target):
+    nest = nest_of("relax", replace(FLOYD_WARSHALL, domains=domain).unit(target=target()), CPU, {"n": 1024})
+    assert re.search(r"'k' carries a dependency, and the host cannot launch its steps\. Use PyOpenCL", nest.reason)
+
+
+@pytest.mark.parametrize(("n", "expected"), [(1, (False, False)), (31, (True, False)), (32, (True, True))])
+def test_gpu_is_vectorized_from_a_whole_warp_on(n, expected):
+    assert state(nest_of("double", kernel("out[i] = 2*a[i,0] {id=double}"), GPU, {"n": n})) == expected
 
 
 @both
@@ -133,6 +169,13 @@ def test_kernel_without_an_arg_reduction_asks_for_sizes(device):
     nest = nest_of("add", kernel(SUMS), device)
     assert state(nest) == (False, False)
     assert "no arg-reduction. Pass sizes" in nest.reason
+
+
+@both
+def test_empty_sizes_count_as_given(device):
+    t_unit = kernel(SUMS)
+    assert state(nest_of("add", t_unit, device, {})) == (True, True)
+    assert grid(argred.parallelize(t_unit, device, {}), LARGE) != (1, 1)
 
 
 @both
