@@ -108,6 +108,31 @@ def lanes():
     )
 
 
+def short_rows():
+    """The last rows of a buffer leave no room for a whole load. Some sizes leave just enough, or one element less."""
+    case = users_kernels.SHORT_ROWS
+    general(
+        (case, CPU, [(1, 5), (3, 12), (16, 15), (17, 5), (17, 7), (17, 8), (18, 5), (35, 12), (16, 21), (33, 1)]),
+        (case, CPU, [(1, 1), (1, 15), (2, 8), (3, 5), (4, 4), (9, 12), (2, 17)], (2**16, 128)),  # lanes within a row
+    )
+
+
+def small_teams():
+    case = replace(users_kernels.SHORT_ROWS, hints={"n": 2**16, "m": 64})
+    assert "teams of 8" in str(case.nest_of(WIDE_GPU, "pick"))
+    general(
+        (case, WIDE_GPU, [(1, 1), (3, 12), (67, 37)]),
+        (users_kernels.MANY_FIELDS, replace(WIDE_GPU, local_bytes=8 << 10), [(1, 1), (2, 301)]),
+    )
+
+
+def pivots():
+    general(
+        (users_kernels.FLOYD_WARSHALL_IN_PLACE, WIDE_GPU, [(1,), (5,)]),
+        (users_kernels.TEXTBOOK_DIJKSTRA, WIDE_GPU, [(11,)]),
+    )
+
+
 def drawn():
     for theme, seed in [("dependent", 1), ("private_array", 1), ("steps", 2)]:  # whose hints call for teams
         kernel = Drawn(theme, seed)
@@ -135,6 +160,9 @@ def faulty(text):
     "teams": teams,
     "launches": launches,
     "lanes": lanes,
+    "short_rows": short_rows,
+    "small_teams": small_teams,
+    "pivots": pivots,
     "drawn": drawn,
     "by_hand": by_hand,
     "race": lambda: faulty("t[l] = a[l] {id=put}\n out[l] = t[7-l] {dep=put, nosync=put}"),
