@@ -319,6 +319,11 @@ def test_arrays_of_all_workers_stay_within_the_budget(kind):
     assert MAX_KEPT // 4 < elements_of_all_workers(kind, 2**19) <= MAX_KEPT
 
 
+def test_tile_of_rows_shrinks_until_their_arrays_are_within_the_budget():
+    """The budget has room for 64 rows, and there are two cores."""
+    assert elements_of_all_workers("cpu", MAX_KEPT // 64) <= MAX_KEPT
+
+
 @pytest.mark.filterwarnings("ignore::argred.SerialScheduleWarning")
 @pytest.mark.parametrize(("n", "is_kept"), [(MAX_KEPT, True), (MAX_KEPT + 1, False)])
 def test_loop_is_parted_only_if_what_passes_is_within_the_budget(n, is_kept):
