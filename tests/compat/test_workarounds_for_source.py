@@ -29,6 +29,14 @@ def test_float16_has_no_type_in_the_source():
         line("out[i] = a[i]", np.float16)
 
 
+@workaround("_shared_if_written")
+def test_array_that_work_items_pass_across_a_barrier_is_restrict():
+    text = STAGES.replace("<> t", "t").replace("gbarrier {", "lbarrier {mem_kind=global, ")
+    text = text.replace("{dep=wait}", "{dep=wait, nosync=fill@global}")
+    t_unit = lp.tag_inames(kernel("{[i,j]: 0<=i,j<8}", text), {"i": "l.0", "j": "l.0"})
+    assert re.search(r"__restrict__ t\b.*barrier\(CLK_GLOBAL_MEM_FENCE", source(t_unit), re.DOTALL)
+
+
 @workaround("_Widening")
 def test_math_function_takes_no_float16():
     with pytest.raises(lp.LoopyError, match="sin does not support type float16"):

@@ -41,7 +41,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(512, 1, 1))) dijkstra(__global float const *__restrict__ w, __global float *__restrict__ dist, __global int *__restrict__ before, __global int *__restrict__ done, int const n)
+__kernel void __attribute__ ((reqd_work_group_size(512, 1, 1))) dijkstra(__global float const *__restrict__ w, __global float *dist, __global int *before, __global int *done, int const n)
 {
   long ahead;
   long ahead_0;
