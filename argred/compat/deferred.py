@@ -153,7 +153,11 @@ class AwaitingTypes(WithFields, lp.CallableKernel):
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         kernel = self.subkernel
         if lacks_types(kernel):
-            return super().with_types(arg_id_to_dtype, clbl_inf_ctx)
+            inferred, context = super().with_types(arg_id_to_dtype, clbl_inf_ctx)
+            if lacks_types(inferred.subkernel):
+                return inferred, context
+            # An array that is read after it is written counts as an input, and gets its type from the writer.
+            kernel = kernel.copy(args=inferred.subkernel.args)
         table = constantdict({**clbl_inf_ctx.callables, kernel.name: lp.CallableKernel(kernel)})
         unit = lp.TranslationUnit(table, kernel.target, frozenset([kernel.name]))
         unit, _ = self.then(unit, kernel.name, *self.arguments)
