@@ -117,8 +117,10 @@ def test_parts_of_a_loop_around_its_pivot_keep_its_name(device):
     [(FLOYD_WARSHALL.domains, lp.OpenCLTarget), ("{[k,i,j]: 0<=k,i,j<n and k<500}", lp.PyOpenCLTarget)],
     ids=["no_host_code", "two_upper_bounds"],
 )
-def test_steps_that_the_host_cannot_launch_are_named_with_their_cure(domain, target):
-    nest = nest_of("relax", replace(FLOYD_WARSHALL, domains=domain).unit(target=target()), CPU, {"n": 1024})
+@both
+def test_steps_that_the_host_cannot_launch_are_named_with_their_cure(domain, target, device):
+    nest = nest_of("relax", replace(FLOYD_WARSHALL, domains=domain).unit(target=target()), device, {"n": 1024})
+    assert not nest.spread
     assert re.search(r"'k' carries a dependency, and the host cannot launch its steps\. Use PyOpenCL", nest.reason)
 
 

@@ -15,6 +15,8 @@ from argred.schedules.general.staging import Stage, host_can_count, launches_in
 from argred.schedules.general.tree import Body, Loop, loops_in, loops_of, walk, with_body
 from argred.schedules.report import LARGE, SMALL, NestSchedule, quoted
 
+_SHORT = "its loops are too short to fill a vector"
+
 
 class _Portion(NamedTuple):
     """The work of one statement, by the hints and guesses and by the hints alone, and where it runs."""
@@ -65,7 +67,10 @@ def _shares(plan: LaunchPlan, around: Sequence[Loop], planner: LaunchPlanner) ->
                 prod(loop.typical for loop in repeats if counts or not loop.is_guess) for counts in (True, False)
             )
             all_work, sure_work = (amount * operations_in(node) for amount in amounts)
-            yield node.origin, _Portion(all_work, sure_work, is_spread, is_vectorized, plan, loops, around)
+            share = _Portion(all_work, sure_work, is_spread, is_vectorized, plan, loops, around)
+            # One group of a GPU counts as one worker, if each step of a sequential loop has work for many.
+            is_confined = plan.groups == 1 and _steps_around(share, planner) and not _has_short_steps(share, planner)
+            yield node.origin, share._replace(is_spread=False) if is_confined else share
 
 
 def _describe(ids: tuple[str, ...], shares: Sequence[_Portion], planner: LaunchPlanner) -> NestSchedule:
@@ -78,7 +83,8 @@ def _describe(ids: tuple[str, ...], shares: Sequence[_Portion], planner: LaunchP
     if not is_spread or serial_work >= LARGE:
         reasons.append(_why_serial(max(blocked if serial_work >= LARGE else serial, key=_work_of), planner))
     if not is_vectorized:
-        reasons.append((_why_serial if planner.is_gpu else _why_scalar)(max(scalar, key=_work_of), planner))
+        why = (_why_serial if planner.is_gpu else _why_scalar)(max(scalar, key=_work_of), planner)
+        reasons.append(_SHORT if is_spread and why == SMALL else why)
     reason = "; and ".join(dict.fromkeys(reasons)) or None
     how = _how(max(shares, key=_work_of), planner)
     return NestSchedule(ids, is_spread and serial_work < LARGE, is_vectorized, reason, how, serial_work)
@@ -152,9 +158,7 @@ def _why_scalar(share: _Portion, planner: LaunchPlanner) -> str:
     refusals = [refuses_lanes(loop, planner.variables) for loop in free if loop.typical >= planner.model.width]
     if refusals and not all(refusals):
         return "no long loop goes through neighbouring elements. Make the axis of one the contiguous axis of the arrays"
-    return (
-        next(filter(None, refusals), None) or _dependency(share, planner) or "its loops are too short to fill a vector"
-    )
+    return next(filter(None, refusals), None) or _dependency(share, planner) or _SHORT
 
 
 def _how(share: _Portion, planner: LaunchPlanner) -> str:
