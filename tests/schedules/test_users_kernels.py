@@ -18,7 +18,7 @@ from schedules.users_kernels import (
     SHORT_ROWS,
     TEXTBOOK_DIJKSTRA,
 )
-from support import CPU, GPU
+from support import CPU, GPU, NARROW_CPU
 
 import argred
 
@@ -35,6 +35,15 @@ def is_wide(nest):
 @pytest.mark.parametrize("name", MEASURED)
 def test_measured_kernel_is_right_at_any_size(queue, name, kind):
     MEASURED[name].check(queue, DEVICES[kind])
+
+
+@pytest.mark.parametrize("name", ["chebyshev", "viterbi"])
+def test_cpu_with_short_vectors_gets_eight_lanes(queue, name):
+    case = MEASURED[name]
+    source = argred.generate_code(argred.parallelize(case.unit(), NARROW_CPU, case.hints))
+    assert "float8" in source
+    assert "float16" not in source
+    case.check(queue, NARROW_CPU)
 
 
 @pytest.mark.either_schedule
@@ -119,6 +128,27 @@ def test_reductions_of_a_flat_array_share_one_pass(device):
     alone = replace(flat, domains="{[k]: 0<=k<m}", text="total = sum(k, a[k])")
     two = replace(flat, domains="{[j,k]: 0<=j,k<m}", text="ix = argmin(j, a[j], j)\n total = sum(k, a[k])")
     assert loads(two, device) < 1.5 * loads(alone, device)
+
+
+def source_with_total(target):
+    """loopy takes the array between these two for an input, which has no type."""
+    text = "total[i] = sum(j, a[i,j])\n ix[i] = argmin(k, abs(a[i,k] - total[i]), k)"
+    t_unit = argred.make_kernel("{[i,j,k]: 0<=i<n and 0<=j,k<m}", text, target=target())
+    return argred.generate_code(
+        argred.parallelize(lp.add_dtypes(t_unit, {"a": "float32"}), GPU, {"n": 4096, "m": 4096})
+    )
+
+
+def test_schedule_does_not_wait_for_a_type_that_loopy_infers():
+    assert "reqd_work_group_size(32, 1, 1)" in source_with_total(lp.PyOpenCLTarget)
+
+
+@pytest.mark.parametrize("target", [lp.PyOpenCLTarget, lp.CudaTarget])
+def test_array_that_a_team_passes_across_a_barrier_is_not_restrict(target):
+    """NVIDIA's compiler would load it ahead of the barrier. PoCL does not, so only the source shows it."""
+    source = source_with_total(target)
+    assert re.search(r"float \*total\b", source)
+    assert re.search(r"__restrict__ a\b", source)
 
 
 @pytest.mark.only_where(holds=lambda name: name in ("softmax", "farthest_point", "viterbi"))

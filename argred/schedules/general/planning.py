@@ -18,7 +18,7 @@ from argred.schedules.general.splitting import MAX_KEPT
 from argred.schedules.general.strips import NARROWEST, in_strips, is_descent
 from argred.schedules.general.teams import GROUP_SIZE, UNIT_ITEMS, with_teams
 from argred.schedules.general.tiling import Tiler
-from argred.schedules.general.tree import Body, Loop, Node, Variables, loops_of, with_body
+from argred.schedules.general.tree import Body, Loop, Node, Variables, loops_in, loops_of, with_body
 from argred.schedules.table import Machine
 
 _PART_FILL = 2
@@ -61,7 +61,7 @@ class LaunchPlanner:
         facts = [fact for row in rows for fact in row.facts]
         plan = self._with_copies(self._with_lanes(tuple(rows), body, facts), facts)
         plan = replace(plan, may_be_cut=not is_final)
-        plan = self._in_strips(plan) or self.tiler.with_slots(plan)
+        plan = self._in_strips(plan) or self._within_budget(self.tiler.with_slots(plan))
         if not self.is_gpu:
             most = min(plan.jobs, 16 * self.machine.units, self._most_workers(plan))
             return replace(
@@ -85,20 +85,28 @@ class LaunchPlanner:
             if step != 1 and is_known(size) and 0 < size <= SHORT_ROW:
                 yield use.name, max(SHORT_ROW * 4 // size, plan.slots_of(wide) * plan.width)
 
-    def _most_workers(self, plan: LaunchPlan) -> int:
-        """How many workers can have arrays of their own."""
-        shapes = (self.variables[name].shape for name in plan.own)
+    def _most_rows(self, rows: Sequence[Loop], body: Body) -> int:
+        """How many rows can have arrays of their own at one time."""
+        shapes = (self.variables[name].shape for loop in (*rows, *loops_in(body)) for name in loop.own)
         lengths = ([evaluate(length, self.model.sizes) for length in shape] for shape in shapes if shape)
-        tile = prod(plan.slots_of(row) * plan.lanes_of(row) for row in plan.rows)
-        return max(
-            MAX_KEPT // max(tile * sum(prod(filter(is_known, shape)) for shape in lengths), 1), self.machine.units
-        )
+        return MAX_KEPT // max(sum(prod(filter(is_known, shape)) for shape in lengths), 1)
+
+    def _most_workers(self, plan: LaunchPlan) -> int:
+        return max(self._most_rows(plan.rows, plan.body) // plan.rows_in_tile, self.machine.units)
+
+    def _within_budget(self, plan: LaunchPlan) -> LaunchPlan:
+        """Halve a tile of rows until each compute unit has room for one."""
+        while plan.is_tiled and plan.rows_in_tile * self.machine.units > self._most_rows(plan.rows, plan.body):
+            widest = max(plan.rows, key=plan.slots_of)
+            plan = replace(plan, slots={**plan.slots, widest.iname: plan.slots_of(widest) // 2})
+        return plan
 
     def _with_lanes(self, rows: tuple[Loop, ...], body: Body, facts: Sequence[Expr]) -> LaunchPlan:
         """Put the lanes where they cost least: along a row, or along loops inside."""
         count, inside = prod(row.typical for row in rows), self.model.best(body, facts)
         options = [(inside._replace(time=count * inside.time), rows)]
-        for row in reversed(rows):
+        has_room = self.is_gpu or self._most_rows(rows, body) >= self.model.width * self.machine.units
+        for row in reversed(rows if has_room else ()):
             whole = replace(row, body=body, own=frozenset().union(*(other.own for other in rows)))
             if self.model.takes_lanes(whole):
                 time = self.model.along(whole, facts) * count // row.typical

@@ -56,6 +56,10 @@ class LaunchPlan:
         return ceil_div(loop.typical, self.slots_of(loop) * self.lanes_of(loop))
 
     @property
+    def rows_in_tile(self) -> int:
+        return prod(self.slots_of(row) * self.lanes_of(row) for row in self.rows)
+
+    @property
     def is_tiled(self) -> bool:
         """Does a worker keep several rows' results in its registers?"""
         return any(self.slots_of(row) > 1 for row in self.rows)
