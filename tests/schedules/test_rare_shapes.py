@@ -363,3 +363,30 @@ def test_results_of_a_team_fit_into_local_memory(local_bytes):
         sum({"char": 1, "int": 4, "float": 4, "double": 8}[t] * int(n) for t, n in arrays) for arrays in launches
     )
     assert local_bytes // 4 < most <= local_bytes
+
+
+def test_function_that_decides_a_winner_in_a_later_launch_is_exact(queue):
+    """The two rows are neighbouring floats, which the exp of a vector would put into another order."""
+    text = "b[i,j] = exp(a[i,j])\n ix[s] = argmax(r, b[r,s], r)"
+    t_unit = argred.make_kernel("{[i,j,r,s]: 0<=i,r<n and 0<=j,s<m}", text, [floats("a,b", "n,m"), ...])
+    low = np.random.default_rng(0).uniform(0, 0.5, 4000).astype(np.float32)
+    a = np.stack([low, np.nextafter(low, np.float32(1))])
+    scheduled = argred.parallelize(t_unit, DEVICES["cpu"], {"n": 2000, "m": 2000})
+    serial, spread = (run(each, queue, a=a, b=np.zeros_like(a)) for each in (t_unit, scheduled))
+    np.testing.assert_array_equal(spread["ix"], serial["b"].argmax(0))
+
+
+@pytest.mark.parametrize(("row", "reads_on"), [("i", True), ("(i + 5) % 1024", False)])
+def test_short_rows_are_read_past_their_end_only_if_they_lie_evenly_apart(row, reads_on):
+    """Else a lane in the middle may hold the last row of the buffer."""
+    text = f"ix[i] = argmin(j, max(c, abs(x[{row},c] - y[j,c])), j)"
+    args = [floats("x", "1024,13"), floats("y", "m,13"), ...]
+    t_unit = argred.make_kernel("{[i,j,c]: 0<=i<1024 and 0<=j<m and 0<=c<13}", text, args)
+    assert ("has_room" in argred.generate_code(argred.parallelize(t_unit, DEVICES["cpu"], {"m": 32}))) == reads_on
+
+
+def test_instruction_outside_of_all_loops_is_in_one_nest():
+    text = "<> p = argmin(j, a[j], j) {id=first}\n o = argmin(k, where(k != p, a[k]), k) {id=second}"
+    t_unit = argred.make_kernel("{[j,k]: 0<=j,k<n}", text, [floats("a", "n"), ...])
+    nests = argred.describe_schedule(t_unit, DEVICES["cpu"], LONG).nests
+    assert [nest.instructions for nest in nests] == [("first",), ("second",)]

@@ -6,7 +6,7 @@ import loopy as lp
 import numpy as np
 import pytest
 from schedules.users_kernels import DEVICES, Case, squared
-from support import CPU, GPU
+from support import CPU, GPU, run
 
 import argred
 
@@ -73,3 +73,34 @@ def test_operand_that_changes_between_the_passes_is_read_again(queue):
     """
     case = replace(TWO_PASSES, text=text, oracle=oracle, args=(lp.GlobalArg("x", np.float32, "n,dim"),))
     case.check(queue, CPU)
+
+
+def in_sweeps(x, y, steps):
+    y, total = y.copy(), np.zeros(len(x) + 1)
+    for t in range(steps):
+        total[t:-1] = excess(x[t:], y)["total"]
+        y += total[0] > 0
+    return total
+
+
+@both
+def test_rows_inside_the_hosts_loop_keep_their_results_in_the_workers_memory(queue, kind):
+    """Their number changes from step to step, so no array could have an element for each."""
+    text = TWO_PASSES.text.replace("j)\n", "j) {id=pick, dep=*}\n").replace("- least)", "- least) {id=add, dep=*pick}")
+    t_unit = argred.make_kernel(
+        ["{[t]: 0<=t<steps}", "{[i]: t<=i<n}", "{[j,k,l,c,e,f]: 0<=j,k,l<m and 0<=c,e,f<dim}"],
+        f"for t\n {text}\n y[l,f] = y[l,f] + (1 if total[0] > 0 else 0) {{dep=add}}\n end",
+        [
+            lp.GlobalArg("x", np.float32, "n,dim"),
+            lp.GlobalArg("y", np.float32, "m,dim"),
+            lp.GlobalArg("total", np.float32, "n+1"),
+            lp.GlobalArg("ix", np.int32, "n"),
+            ...,
+        ],
+    )
+    hints = {"steps": 10, "n": 2**16, "m": 64, "dim": 128}
+    assert "the host counts t" in str(argred.describe_schedule(t_unit, DEVICES[kind], hints))
+    given = TWO_PASSES.inputs({"n": 50, "m": 9, "dim": 7}, has_nan=False)
+    expected = in_sweeps(**given, steps=3)
+    out = run(argred.parallelize(t_unit, DEVICES[kind], hints), queue, **given, steps=3, total=np.zeros(51, np.float32))
+    np.testing.assert_array_equal(out["total"], expected)

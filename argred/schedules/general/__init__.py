@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import loopy as lp
@@ -23,6 +24,7 @@ from argred.schedules.general.planning import LaunchPlanner
 from argred.schedules.general.reading import read_kernel
 from argred.schedules.general.repeats import with_kept_results
 from argred.schedules.general.rewrites import improve
+from argred.schedules.general.scopes import deciding_winners
 from argred.schedules.general.staging import HostLoop, Stage, launches_in, stage_tree
 from argred.schedules.general.tree import Body, signed, uses
 from argred.schedules.table import Machine
@@ -80,4 +82,9 @@ class PlannedKernel:
                     self._write_stages(w, stage.stages, {**at, loop.iname: value})
                     w.global_barrier()
             else:
-                (GpuWorker if self.planner.is_gpu else CpuWorker)(w, self.planner.variables, stage, at).write()
+                worker = GpuWorker if self.planner.is_gpu else CpuWorker
+                worker(w, self.planner.variables, stage, at, self._exact).write()
+
+    @cached_property
+    def _exact(self) -> frozenset[str]:
+        return deciding_winners(self.tree, self.planner.variables)

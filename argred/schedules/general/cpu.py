@@ -99,6 +99,8 @@ class CpuWorker(Worker):
         length = w.let(f"{loop.iname}_length", tile.bind(loop.length))
         done = product(quotient(length, width, 32), width)
         may_pass = name_of(copy.target) in tile.held and self.variables.can_pass_end(copy.value, tile.written)
+        # Only if the rows lie evenly apart is the first or the last of them nearest to the buffer's end.
+        may_pass = may_pass and self.variables.stride(copy.value, wide.iname) is not None
         if may_pass:
             done = p.If(self._has_last_square(loop, copy.value, wide, length - done), length, done)
         squared = tile.temporary(f"{loop.iname}_done", w.index_dtype, frozenset())

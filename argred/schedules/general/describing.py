@@ -40,17 +40,20 @@ def describe_program(tree: Body, stages: Sequence[Stage], planner: LaunchPlanner
 
 
 def _nests(tree: Body) -> list[tuple[str, ...]]:
-    """The instructions of each nest. What stands outside of all loops is counted with the last nest."""
+    """The instructions of each nest. What stands outside of all loops joins the nest before it, or the first."""
+    origins = [
+        dict.fromkeys(inner.origin for inner, _ in walk([node]) if getattr(inner, "origin", "")) for node in tree
+    ]
+    looping = {origin for node, ids in zip(tree, origins, strict=True) if loops_in([node]) for origin in ids}
     nests: list[dict[str, None]] = []
-    for node in tree:
-        ids = dict.fromkeys(inner.origin for inner, _ in walk([node]) if getattr(inner, "origin", ""))
-        has_loops = bool(loops_in([node]))
-        if has_loops:
+    early: dict[str, None] = {}
+    for node, ids in zip(tree, origins, strict=True):
+        if loops_in([node]):
             sharing = [nest for nest in nests if nest.keys() & ids]
             nests = [nest for nest in nests if nest not in sharing] + [{k: None for n in (*sharing, ids) for k in n}]
-    looping = {origin for nest in nests for origin in nest}
-    rest = dict.fromkeys(n.origin for n, _ in walk(tree) if getattr(n, "origin", "") and n.origin not in looping)
-    return [tuple(nest) for nest in [*nests[:-1], {**nests[-1], **rest} if nests else rest] if nest]
+        else:
+            (nests[-1] if nests else early).update(dict.fromkeys(origin for origin in ids if origin not in looping))
+    return [tuple(nest) for nest in ([early | nests[0], *nests[1:]] if nests else [early]) if nest]
 
 
 def _shares(plan: LaunchPlan, around: Sequence[Loop], planner: LaunchPlanner) -> Iterator[tuple[str, _Portion]]:

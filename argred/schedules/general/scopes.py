@@ -12,6 +12,7 @@ from argred.compat import domains
 from argred.ir.builder import AUXILIARY
 from argred.ir.expressions import Expr, conjuncts, dependencies, negate, substitute
 from argred.schedules.general.dependence import ArrayUse, accesses
+from argred.schedules.general.folds import Choosing
 from argred.schedules.general.tree import (
     Assign,
     Body,
@@ -142,3 +143,21 @@ def dependents(body: Sequence[Node], roots: frozenset[str]) -> frozenset[str]:
     ):
         found |= new
     return frozenset(found)
+
+
+def is_rounded_sum(node: Node) -> bool:
+    return isinstance(node, Fold) and not node.operation.is_idempotent and node.operation.dtypes[0].kind == "f"
+
+
+def deciding_winners(body: Sequence[Node], variables: Variables) -> frozenset[str]:
+    """The user's names for what arg-reductions' operands are made of, short of a sum that is rounded in its own way."""
+
+    def sources(*names: frozenset[str]) -> frozenset[str]:
+        return frozenset(variables.source_of(name) for some in names for name in some)
+
+    steps = [(node, path) for node, path in walk(body) if node.outputs and not is_rounded_sum(node)]
+    found = sources(*(n.writes for n, _ in steps if isinstance(n, Fold) and isinstance(n.operation, Choosing)))
+    flows = [(sources(node.writes), sources(*(outer.operands for outer in (*path, node)))) for node, path in steps]
+    while (wider := found.union(*(read for written, read in flows if written & found))) != found:
+        found = wider
+    return found

@@ -79,7 +79,7 @@ def stage_tree(body: Body, planner: LaunchPlanner) -> list[Stage]:
     """The plans for *body*, and the host's loops around them."""
     stager = _Stager(planner)
     stages = stager.arrange(body, ())
-    return _each_launch(stages, _Passing(stages, stager.homes, planner).finish)
+    return _each_launch(stages, _Passing(stages, stager).finish)
 
 
 def host_can_count(loop: Loop, around: Collection[str], variables: Variables) -> bool:
@@ -106,7 +106,8 @@ class _Stager:
         self.homes: dict[str, Rows] = {}
         self.settled: set[str] = set()  # loops that are as short as cutting makes them
         self.halved: set[str] = set()
-        self.on_host: set[str] = set()
+        #: For each of the host's loops, the temporaries that live at least as long as one of its steps.
+        self.on_host: dict[str, frozenset[str]] = {}
 
     def arrange(self, body: Body, rows: Rows) -> list[Stage]:
         """The launches that run *body* in the parallel loops *rows*.
@@ -193,12 +194,17 @@ class _Stager:
             return self.arrange(node.body, (*rows, node))
         if dependence(node, self.variables).is_spreadable or not host_can_count(node, self.on_host, self.variables):
             return None
+        homes = dict(self.homes)
         self.homes.update(dict.fromkeys(node.own, rows))
-        self.on_host.add(node.iname)
+        self.on_host[node.iname] = frozenset(self.homes)
         stages = self.arrange(node.body, rows)
         gains = any(len(draft.rows) > len(rows) for draft, _ in launches_in(stages))
         is_long = self.planner.is_starved(self.planner.plan(rows, node.body))
-        return [HostLoop(node, tuple(stages))] if gains and is_long else None
+        if gains and is_long:
+            return [HostLoop(node, tuple(stages))]
+        self.homes = homes
+        del self.on_host[node.iname]
+        return None
 
     def _cut(self, node: Node, rows: Rows, plan: LaunchPlan) -> list[Node] | None:
         """Other nodes that do the same, and of which some are parallel loops."""
@@ -267,8 +273,9 @@ class _Stager:
 class _Passing:
     """Puts the temporaries that pass from one launch to another into arrays, with an element for each row."""
 
-    def __init__(self, stages: Sequence[Stage], homes: dict[str, Rows], planner: LaunchPlanner) -> None:
-        self.homes, self.planner, variables = homes, planner, planner.variables
+    def __init__(self, stages: Sequence[Stage], stager: _Stager) -> None:
+        homes, planner, variables = stager.homes, stager.planner, stager.variables
+        self.homes, self.planner = homes, planner
         drafts = list(launches_in(stages))
         needed = (exposed(d.body, variables).union(*(row.operands for row in d.rows)) for d, _ in drafts)
         self.kept: dict[str, Expr] = {}
@@ -280,7 +287,8 @@ class _Passing:
         self.rows_last: set[str] = set()  # the arrays of which lanes read neighbouring rows' elements
         for draft, around in drafts:
             for name in sorted(filter(variables.is_array, uses(draft.body) & homes.keys() - self.widened.keys())):
-                if users[name] > 1 or around or homes[name] != draft.rows or not draft.rows:
+                outlasts = any(name in stager.on_host[loop.iname] for loop in around)
+                if users[name] > 1 or outlasts or homes[name] != draft.rows or not draft.rows:
                     busiest = max((d for d, _ in drafts if name in uses(d.body)), key=lambda d: work(d.body))
                     plan = planner.plan(busiest.rows, busiest.body, is_final=True)
                     if plan.wide.intersection(row.iname for row in homes[name]):

@@ -25,7 +25,7 @@ from argred.schedules.general.dependence import cannot_fault, dependence
 from argred.schedules.general.folds import Accumulation, Choosing, FoldOperation
 from argred.schedules.general.places import Axes, Held, TileAxis
 from argred.schedules.general.plans import LaunchPlan
-from argred.schedules.general.scopes import dependents
+from argred.schedules.general.scopes import dependents, is_rounded_sum
 from argred.schedules.general.transfers import Transfers
 from argred.schedules.general.tree import (
     Assign,
@@ -38,7 +38,6 @@ from argred.schedules.general.tree import (
     loops_in,
     name_of,
     uses,
-    walk,
     writes,
 )
 from argred.schedules.writer import ROLLED, Bindings, Writer
@@ -47,12 +46,15 @@ _PRIVATE_ELEMENTS = 32  # a longer array of a row's own goes into global memory
 
 
 class Worker:
-    """Writes a launch. A subclass shares out the rows, and spreads the loops that have lanes or a team."""
+    """Writes a launch. A subclass shares out the rows, and spreads the loops that have lanes or a team.
+
+    The variables *exact*, and their copies, must get the very values that the serial kernel gives them.
+    """
 
     ends_slot_by_slot = False  # or is what remains after the whole steps of a loop one more step?
 
-    def __init__(self, w: Writer, variables: Variables, plan: LaunchPlan, at: Bindings) -> None:
-        self.w, self.variables, self.plan = w, variables, plan
+    def __init__(self, w: Writer, variables: Variables, plan: LaunchPlan, at: Bindings, exact: frozenset[str]) -> None:
+        self.w, self.variables, self.plan, self.exact = w, variables, plan, exact
         self.tile = Transfers(w, variables, at=dict(at), rows_ahead=plan.rows_ahead, written=writes(plan.body))
         self.mask: Expr = True
         tiled = (loop for loop in (*plan.rows, *loops_in(plan.body)) if plan.slots_of(loop) * plan.lanes_of(loop) > 1)
@@ -153,21 +155,9 @@ class Worker:
         elif isinstance(node, Loop):
             self.iterate(node)
 
-    @cached_property
-    def _exact(self) -> frozenset[str]:
-        """The variables that an arg-reduction's operand is made of, short of a sum that is rounded in its own way."""
-        steps = [(node, path) for node, path in walk(self.plan.body) if node.outputs and not _is_rounded_sum(node)]
-        found = {
-            name for n, _ in steps if isinstance(n, Fold) and isinstance(n.operation, Choosing) for name in n.writes
-        }
-        while True:
-            sources = (outer.operands for node, path in steps if node.writes & found for outer in (*path, node))
-            if (wider := found.union(*sources)) == found:
-                return frozenset(found)
-            found = wider
-
     def _tags(self, node: Node) -> list[Any]:
-        return [MayRound()] if _is_rounded_sum(node) or node.writes.isdisjoint(self._exact) else []
+        is_free = self.exact.isdisjoint(map(self.variables.source_of, node.writes))
+        return [MayRound()] if is_free or is_rounded_sum(node) else []
 
     def _branch(self, branch: When) -> None:
         tile, outer = self.tile, self.mask
@@ -310,7 +300,3 @@ class Worker:
         pairs = zip(step.targets, step.operation.dtypes, strict=True)
         names = [self.tile.temporary(f"{name_of(target)}_all", dtype, axes) for target, dtype in pairs]
         return step.of_partial(names), [self.tile.held[name.name] for name in names]
-
-
-def _is_rounded_sum(node: Node) -> bool:
-    return isinstance(node, Fold) and not node.operation.is_idempotent and node.operation.dtypes[0].kind == "f"
