@@ -36,7 +36,10 @@ def functions_in(source):
     """The name, the parameters and the body of each."""
     found = re.findall(r"(\w+)\(([^()\n]*)\)\n(\{\n.*?\n\})", source, re.DOTALL)
     assert found
-    return [(name, [part.split()[-1] for part in parameters.split(",")], body) for name, parameters, body in found]
+    return [
+        (name, [part.split()[-1].lstrip("*") for part in parameters.split(",")], body)
+        for name, parameters, body in found
+    ]
 
 
 @every_file

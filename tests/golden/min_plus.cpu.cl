@@ -152,14 +152,14 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) min_plus(__global 
           is_cut_0 = (int) (!(j_left >= 16));
           if (is_cut_0 > 0)
           {
-            has_room = (int) ((inner - 1 - k_0) * m + m - 1 + -1 * (int) (j_start[j_slot_4]) >= 15);
+            has_room = (int) (k_0 * m + (int) (j_start[j_slot_4]) <= (inner - 1) * m + m - 16);
             if (has_room > 0)
             {
               last = b[m * k_0 + j_start[j_slot_4] + ((15 < j_left - 1) ? 15 : j_left - 1)];
               b_tile_0[j_slot_4] = ARGRED_VECTOR(__global, float16, &(b[m * k_0 + j_start[j_slot_4]]));
               b_tile_0[j_slot_4] = (((int16) (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15) < (int16) (j_left)) ? b_tile_0[j_slot_4] : (float16) (last));
             }
-            is_at_end = (int) (!((inner - 1 - k_0) * m + m - 1 + -1 * (int) (j_start[j_slot_4]) >= 15));
+            is_at_end = (int) (!(k_0 * m + (int) (j_start[j_slot_4]) <= (inner - 1) * m + m - 16));
             if (is_at_end > 0)
             {
               __attribute__((opencl_unroll_hint(1)))

@@ -115,11 +115,11 @@ class CpuWorker(Worker):
     def _has_last_square(self, loop: Loop, read: Expr, wide: TileAxis, rest: Expr) -> Expr:
         """Is the *rest* of a copy worth a square, and does that end inside the buffer for every row of the tile?"""
         w, tile = self.w, self.tile
-        room = substitute(self.variables.room_after(read), {loop.iname: loop.start + loop.length - 1})
+        room = substitute(self.variables.has_room(read, wide.width), {loop.iname: loop.start + loop.length - 1})
         fits = w.let("has_room", p.Comparison(rest, ">=", SHORTEST_SQUARE), np.bool_)
         place = tile.each_slot(tile.axes_of(room))
         ends = (tile.bind(room, place._replace(lane=lane)) for lane in (0, wide.width - 1))
-        w.assign(fits, all_of(fits, *(p.Comparison(end, ">=", wide.width) for end in ends)))
+        w.assign(fits, all_of(fits, *ends))
         tile.close()
         return fits
 

@@ -203,8 +203,9 @@ class Transfers(Lockstep):
             self._fill(copy, lambda at: self._vector_at(read, at, wide))
         if is_true(is_whole):
             return
-        room = self.variables.room_after(read) if self.variables.can_pass_end(read, self.written) else None
-        has_room = room is not None and p.Comparison(self.bind(room, slot, is_whole=True), ">=", wide.width - 1)
+        may_pass = self.variables.can_pass_end(read, self.written)
+        room = self.variables.has_room(read, wide.width - 1) if may_pass else None
+        has_room = room is not None and self.bind(room, slot, is_whole=True)
         with self.w.when(negate(is_whole), "is_cut"):
             if room is not None:
                 with self.w.when(has_room, "has_room"):

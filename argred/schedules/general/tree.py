@@ -351,21 +351,23 @@ class Variables:
             return None
         return evaluate(sum(step * size for step, size in moving), {})
 
-    def room_after(self, place: Expr) -> Expr | None:
-        """How many elements of its buffer are sure to follow *place*, if the array's declaration tells."""
+    def has_room(self, place: Expr, count: int) -> Expr | None:
+        """The condition that *count* elements of its buffer follow *place*, if the array's declaration tells."""
         array = self[name_of(place)]
         strides = [getattr(tag, "stride", lp.auto) for tag in array.dim_tags or ()]
         if not isinstance(array.shape, tuple) or any(
             size is None or size is lp.auto for size in (*array.shape, *strides)
         ):
             return None
-        return flatten(
-            sum((n - 1 - i) * step for n, i, step in zip(array.shape, index_of(place), strides, strict=True))
+        here, last = (
+            sum(i * step for i, step in zip(index, strides, strict=True))
+            for index in (index_of(place), [n - 1 for n in array.shape])
         )
+        return p.Comparison(flatten(here), "<=", flatten(last - count))
 
     def can_pass_end(self, place: Expr, written: frozenset[str]) -> bool:
         """May a load go on past *place*, where there is room? It must not meet what other workers write."""
-        return name_of(place) not in written and self.room_after(place) is not None
+        return name_of(place) not in written and self.has_room(place, 0) is not None
 
     def crosses(self, place: Expr, wide: Loop, inner: Loop) -> bool:
         """Is this a plain element of global memory that jumps with *wide*, and goes to its neighbour with *inner*?"""
