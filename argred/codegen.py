@@ -130,3 +130,14 @@ class Opaque(lp.ScalarCallable):
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
         hidden = f"static int {self.name}(int k) {{ volatile int kept = k; return kept; }}"
         yield f"20_{self.name}", f"#if {_ON_CPU}\n{hidden}\n#else\n#define {self.name}(k) (k)\n#endif"
+
+
+class OpaqueCount(Opaque):
+    """The same for NVIDIA's compiler, which else works out a loop's length in a way that its assembler gets wrong.
+
+    It writes ``min(a, b - 1, c)`` as ``~max(~a, -b, ~c)``, and on Hopper, a maximum of three drops that minus sign.
+    """
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        hidden = f'static int {self.name}(int k) {{ asm("mov.b32 %0, %0;" : "+r"(k)); return k; }}'
+        yield f"20_{self.name}", f"#ifdef __NV_CL_C_VERSION\n{hidden}\n#else\n#define {self.name}(k) (k)\n#endif"

@@ -16,7 +16,7 @@ from pymbolic.mapper import Mapper
 from argred.analysis import values as v
 from argred.analysis.slicing import SlicedKernel
 from argred.analysis.values import Threads, Value
-from argred.codegen import Address, VectorLoad
+from argred.codegen import Address, Opaque, VectorLoad
 from argred.ir.expressions import Expr
 
 
@@ -121,6 +121,8 @@ class Evaluator(Mapper, ABC):
             return self.read(expr.parameters[0], threads, function.width)
         if isinstance(function, Address):
             return self.byte_address(expr.parameters[0], threads)
+        if isinstance(function, Opaque):
+            return self.value(expr.parameters[0], threads)
         return self._apply(getattr(function, "name", None), expr.parameters, threads)
 
     def map_sum(self, expr: Expr, threads: Threads) -> Value:

@@ -390,3 +390,15 @@ def test_instruction_outside_of_all_loops_is_in_one_nest():
     t_unit = argred.make_kernel("{[j,k]: 0<=j,k<n}", text, [floats("a", "n"), ...])
     nests = argred.describe_schedule(t_unit, DEVICES["cpu"], LONG).nests
     assert [nest.instructions for nest in nests] == [("first",), ("second",)]
+
+
+def test_length_of_a_ragged_loop_is_hidden_from_nvidias_compiler(queue):
+    """Its assembler can get such a length wrong. With other drivers, only the source shows the cure."""
+    text = "out[i] = product(j, a[i,j])\n ix[i] = argmin(k, a[i,k], k)"
+    t_unit = argred.make_kernel(
+        ["{[i,k]: 0<=i<n and 0<=k<m}", "{[j]: 0<=j<m and j<i}"], text, [floats("a", "n,m"), ...]
+    )
+    t_unit = argred.parallelize(t_unit, DEVICES["gpu"], {"n": 2**16, "m": 8})
+    assert re.search(r"j_count = .*argred_count\(", argred.generate_code(t_unit))
+    a = np.random.default_rng(0).integers(1, 3, (17, 9)).astype(np.float32)
+    np.testing.assert_array_equal(run(t_unit, queue, a=a)["out"], [row[:i].prod() for i, row in enumerate(a)])

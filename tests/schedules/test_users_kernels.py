@@ -1,6 +1,7 @@
 """The general schedule, on kernels as users write them, at sizes far from the hints."""
 
 import re
+import warnings
 from dataclasses import replace
 
 import loopy as lp
@@ -128,6 +129,7 @@ def test_reductions_of_a_flat_array_share_one_pass(device):
     alone = replace(flat, domains="{[k]: 0<=k<m}", text="total = sum(k, a[k])")
     two = replace(flat, domains="{[j,k]: 0<=j,k<m}", text="ix = argmin(j, a[j], j)\n total = sum(k, a[k])")
     assert loads(two, device) < 1.5 * loads(alone, device)
+    assert "depends on data" not in str(argred.analyze(argred.parallelize(two.unit(), device, two.hints), two.hints))
 
 
 def source_with_total(target):
@@ -155,8 +157,12 @@ def test_array_that_a_team_passes_across_a_barrier_is_not_restrict(target):
 @pytest.mark.parametrize("name", MEASURED)
 def test_source_for_cuda_has_no_word_of_opencl(name):
     case = MEASURED[name]
-    t_unit = argred.parallelize(case.unit(target=lp.CudaTarget()), DEVICES["gpu"], case.hints)
+    with warnings.catch_warnings():  # without host code, one group runs the steps of a sequential loop
+        warnings.filterwarnings("ignore", ".*the host cannot launch its steps", argred.SerialScheduleWarning)
+        t_unit = argred.parallelize(case.unit(target=lp.CudaTarget()), DEVICES["gpu"], case.hints)
     source = argred.generate_code(t_unit)
     assert "__global__ void" in source
     assert "threadIdx" in source
-    assert not re.search(r"__kernel|__local|__global |\bbarrier\(|\b[lg]id\(|\bv(load|store)\d|argred_opaque", source)
+    assert not re.search(
+        r"__kernel|__local|__global |\bbarrier\(|\b[lg]id\(|\bv(load|store)\d|argred_(opaque|count)", source
+    )

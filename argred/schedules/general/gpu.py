@@ -17,13 +17,13 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import Opaque
+from argred.codegen import Opaque, OpaqueCount
 from argred.compat.names import flatten
-from argred.ir.expressions import Expr, all_of, is_true, less, minimum
+from argred.ir.expressions import Converted, Expr, all_of, is_true, less, minimum, nodes
 from argred.schedules.arithmetic import bits_for, ceil_div, product
 from argred.schedules.general.costs import has_long_loops
 from argred.schedules.general.places import Place
-from argred.schedules.general.tree import Fold, Loop, Node, loops_in, name_of, uses, writes
+from argred.schedules.general.tree import Fold, Loop, Node, loops_in, name_of, signed, uses, writes
 from argred.schedules.general.workers import Worker
 from argred.schedules.teams import Team, work_items
 from argred.schedules.writer import ROLLED
@@ -93,6 +93,13 @@ class GpuWorker(Worker):
             return super().serial_tag(loop) or ROLLED
         slots = self.plan.slots_of(loop) * np.prod([axis.slots for axis in self.tile.axes.values()], dtype=int)
         return super().serial_tag(loop) or f"unr_hint.{max(8 // int(slots), 1 if self.is_spread(loop) else 2)}"
+
+    def length_of(self, loop: Loop) -> Expr:
+        length, w = super().length_of(loop), self.w
+        is_plain = loop.operands <= self.variables.sizes and not nodes(signed(loop.length), p.If | p.Min | p.Max)
+        if is_plain or w.index_dtype != np.int32 or not isinstance(w.kernel.target, lp.OpenCLTarget):
+            return length
+        return w.function(OpaqueCount("argred_count"))(Converted(w.index_dtype, length))
 
     def begin_step(self, loop: Loop) -> None:
         """Start all loads of an innermost step at once. NVIDIA's compiler would wait for each in turn."""

@@ -176,7 +176,7 @@ class Worker:
         w, tile, slots, width = self.w, self.tile, self.plan.slots_of(loop), self.plan.lanes_of(loop)
         tile.close()
         first = w.let(f"{loop.iname}_first", self._size(loop.start) + worker)
-        mine = w.let(f"{loop.iname}_count", self._size(loop.length) - worker)
+        mine = w.let(f"{loop.iname}_count", self.length_of(loop) - worker)
         step = width * workers
         stride, reach = slots * step, (slots - 1) * step + width
 
@@ -208,6 +208,9 @@ class Worker:
         elif has_last:
             with w.when(less(done, mine), "has_rest"):
                 body(done, slots, is_whole=False)
+
+    def length_of(self, loop: Loop) -> Expr:
+        return self._size(loop.length)
 
     def _size(self, expr: Expr) -> Expr:
         return expr if is_known(expr) else self.tile.bind(expr)
