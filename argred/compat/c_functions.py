@@ -7,17 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import takewhile
 from typing import Any
 
 import cgen
 import loopy as lp
 import pymbolic.primitives as p
-from cgen.cuda import CudaRestrictPointer
 from loopy.codegen.control import generate_code_for_sched_index
 from loopy.expression import dtype_to_type_context
 from loopy.kernel.data import UnrollHintTag, VectorizeTag
-from loopy.schedule import Barrier, CallKernel, ReturnFromKernel
+from loopy.schedule import CallKernel
 from loopy.symbolic import get_dependencies
 from loopy.target.c import CFamilyASTBuilder, DTypeRegistryWrapper, FunctionDeclarationWrapper
 from loopy.type_inference import TypeReader
@@ -33,6 +31,7 @@ from argred.compat.c_expressions import (
     spelling_of,
 )
 from argred.compat.c_lanes import vector_statement
+from argred.compat.c_pointers import with_sound_pointers
 from argred.compat.c_vectors import UNALIGNED, WideAccess
 from argred.compat.expressions import nodes
 from argred.compat.scheduled import ScheduledKernel
@@ -177,9 +176,8 @@ class DeviceCode(Mixin):
     def get_function_declaration(self, codegen_state: Any, codegen_result: Any, schedule_index: int) -> Any:
         if codegen_state.is_entrypoint:
             preambles, wrapper = super().get_function_declaration(codegen_state, codegen_result, schedule_index)
-            if _meets_in_global_memory(codegen_state.kernel, schedule_index):
-                function = _function_in(wrapper)
-                function.arg_decls = list(map(_shared_if_written, function.arg_decls))
+            function = _function_in(wrapper)
+            function.arg_decls = with_sound_pointers(function.arg_decls, codegen_state.kernel, schedule_index)
             return preambles, wrapper
         is_cuda = isinstance(self.target, lp.CudaTarget)  # loopy declares a callee __global__, like its caller
         declare = (
@@ -224,19 +222,6 @@ def source_and_arguments(t_unit: lp.TranslationUnit) -> tuple[str, dict[str, tup
             old, new = (f" {program.name}({', '.join(arg.inline() for arg in args)})" for args in (declared, kept))
             source, arguments[program.name] = source.replace(old, new), tuple(arg.name for arg in kept)
     return source, arguments
-
-
-def _meets_in_global_memory(kernel: Any, schedule_index: int) -> bool:
-    """Does the function that starts there have a barrier, across which work-items pass values in global memory?"""
-    items = takewhile(lambda item: not isinstance(item, ReturnFromKernel), kernel.linearization[schedule_index:])
-    return any(isinstance(item, Barrier) and item.mem_kind == "global" for item in items)
-
-
-def _shared_if_written(argument: Any) -> Any:
-    """``restrict`` also promises that no other work-item writes, so NVIDIA's compiler loads ahead of a barrier."""
-    return (
-        cgen.Pointer(argument.subdecl) if isinstance(argument, cgen.RestrictPointer | CudaRestrictPointer) else argument
-    )
 
 
 def _function_in(declarator: Any) -> Any:

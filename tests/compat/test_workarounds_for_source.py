@@ -29,7 +29,7 @@ def test_float16_has_no_type_in_the_source():
         line("out[i] = a[i]", np.float16)
 
 
-@workaround("_shared_if_written")
+@workaround("with_sound_pointers")
 def test_array_that_work_items_pass_across_a_barrier_is_restrict():
     text = STAGES.replace("<> t", "t").replace("gbarrier {", "lbarrier {mem_kind=global, ")
     text = text.replace("{dep=wait}", "{dep=wait, nosync=fill@global}")
