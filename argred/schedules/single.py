@@ -200,6 +200,8 @@ def _place_temporaries(kernel: lp.LoopKernel, nests: Sequence[Nest]) -> lp.LoopK
 def _spread_rows(w: Writer, nest: Nest, schedule: Schedule, sizes: Mapping[str, int]) -> None:
     body = Fragment.cut(w.kernel, nest.instructions(w.kernel), nest.row_inames, nest.private)
     if not nest.rows.ranges:
+        if all(insn.predicates for insn in nest.instructions(w.kernel)):
+            w.let("started", 0, np.int32)  # loopy would have the host test what all statements of a launch share
         w.paste(body, {})
         return
     rows = product(*(span.length for span in nest.rows.ranges))

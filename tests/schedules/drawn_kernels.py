@@ -24,6 +24,7 @@ import pyopencl as cl
 from support import CPU, FUNCTIONS, GPU, NARROW_CPU, nothing, run
 
 import argred
+from argred.schedules.table import Machine
 
 DTYPES = ["float32", "float32", "float32", "float64", "int32", "int64", "int8", "uint8", "int16"]
 SIZES = [1, 2, 3, 5, 15, 16, 17, 31, 32, 33, 63, 64, 65, 130, 515]
@@ -37,7 +38,7 @@ HINTS = [
 ]
 #: With these, the results of an inner sum are kept for the next pass, unless m is far above its hint.
 LONG_SUMS = [{"n": n, "m": m, "d": 128} for n, m in [(2**14, 16), (2**12, 2**9), (2, 2**16), (40, 24)]]
-DEVICES = {"cpu": CPU, "gpu": GPU, "narrow": NARROW_CPU}
+DEVICES = {"cpu": CPU, "gpu": GPU, "narrow": NARROW_CPU, "h200": Machine.typical_gpu("H200")}
 LARGEST = 2**17  # no value passes this, so that float32 also holds what a reordered loop adds up on its way
 MOST_STEPS = 30_000  # of the Python form, at one set of sizes
 

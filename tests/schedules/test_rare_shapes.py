@@ -12,7 +12,7 @@ from pymbolic import evaluate
 from pyopencl.array import to_device
 from pyopencl.tools import get_or_register_dtype
 from schedules.users_kernels import DEVICES, HISTOGRAM, MANY_FIELDS, Case
-from support import assert_same, run
+from support import GPU, assert_same, run
 
 import argred
 from argred.schedules.general.splitting import MAX_KEPT
@@ -402,3 +402,48 @@ def test_length_of_a_ragged_loop_is_hidden_from_nvidias_compiler(queue):
     assert re.search(r"j_count = .*argred_count\(", argred.generate_code(t_unit))
     a = np.random.default_rng(0).integers(1, 3, (17, 9)).astype(np.float32)
     np.testing.assert_array_equal(run(t_unit, queue, a=a)["out"], [row[:i].prod() for i, row in enumerate(a)])
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "out[i] = a[i] if keep[i] > 0 else best[i]",
+        "<> own = a[i]\n out[i] = 2*best[i] if keep[i] > 0 else 2*own",
+        "if keep[i] > 0\n out[i] = a[i] {id=kept}\n else\n out[i] = best[i] {dep=kept}\n end",
+    ],
+    ids=["expression", "temporary", "statements"],
+)
+def test_input_that_is_chosen_beside_a_result_is_not_restrict(choice):
+    """NVIDIA's compiler would read both through its cache for constant data."""
+    text = f"for i\n best[i], ix[i] = argmin(j, b[i,j], j)\n {choice}\n end"
+    t_unit = argred.make_kernel(ROWS, text, [floats("a,keep,best", "n"), floats("b", "n,m"), ...])
+    for unit in (t_unit, argred.parallelize(t_unit, DEVICES["gpu"], LARGE)):
+        source = argred.generate_code(unit)
+        assert re.search(r"float const \*a\b", source)
+        assert re.search(r"__restrict__ keep\b", source)
+
+
+def test_condition_around_a_whole_launch_is_tested_on_the_device(queue):
+    text = "if flag > 0\n note = 7 {id=note}\n end\n ix[i] = argmin(j, a[i,j], j)"
+    t_unit = argred.make_kernel(ROWS, text, [floats("flag,note", (), is_input=True), floats("a", "n,m"), ...])
+    t_unit = argred.parallelize(t_unit, DEVICES["gpu"], LARGE)
+    for flag, note in [(1, 7), (0, 3)]:
+        given = {"flag": np.array(flag, np.float32), "note": np.array(3, np.float32), "a": np.eye(3, dtype=np.float32)}
+        assert run(t_unit, queue, **given)["note"] == note
+
+
+def test_halves_of_a_loop_in_one_launch_are_planned_apart(queue):
+    """The first half is spread. The second keeps the last value, and so its order."""
+    text = """
+    last = 1 {id=start}
+    for i
+      <> t = a[i] {id=read}
+      last = t {id=keep, dep=start:read}
+    end
+    out = last {id=store, dep=keep}
+    ix = argmax(j, out, j) {dep=store}
+    """
+    args = [floats("a", "n"), floats("out", (), is_input=False), lp.TemporaryVariable("last", np.float32, ()), ...]
+    t_unit = argred.make_kernel("{[i,j]: 0<=i,j<n}", text, args)
+    a = np.arange(1, 18, dtype=np.float32)
+    assert run(argred.parallelize(t_unit, GPU, {"n": 4096}), queue, a=a)["out"] == a[-1]

@@ -228,4 +228,6 @@ def _halves(loop: Loop, head: Body, tail: Body, rows: Sequence[Loop], variables:
     again = {name.name: variables.like(name, "again") for name in passed}
     head, tail = head + copies(kept, passed), copies(list(again.values()), kept) + renamed(tail, again)
     own = loop.own.union(name.name for name in again.values())
-    return [replace(loop, body=half, own=own & uses(half)) for half in (head, tail)]
+    first, second = (replace(loop, body=half, own=own & uses(half)) for half in (head, tail))
+    iname = variables.fresh_iname(loop)  # a plan tells its loops apart by their inames
+    return [first, *renamed([replace(second, iname=iname)], {loop.iname: p.Variable(iname)})]

@@ -31,6 +31,7 @@ from argred.schedules.general.tree import (
     Variables,
     When,
     exchanged,
+    loops_in,
     mapped,
     name_of,
     renamed,
@@ -216,7 +217,7 @@ class _Stager:
         if not shared.is_spreadable:
             may_halve = self._is_sized(node) and node.iname not in self.halved
             pieces = splitting.into_halves(node, rows, self.variables) if may_halve else None
-            self.halved.add(node.iname)
+            self.halved.update(loop.iname for loop in (node, *(pieces or ())) if isinstance(loop, Loop))
             pieces = pieces or (None if shared.carried or rows else self._with_array_copies(node))
         elif self._is_sized(node) and has_long_loops(node.body) and self._keeps_each(node, plan, count):
             pieces = splitting.into_iterations(node, rows, self.variables)
@@ -310,6 +311,8 @@ class _Passing:
         for row in draft.rows:
             start, length = substitute(row.inputs, self.kept)
             rows.append(replace(row, start=start, length=length, body=(), own=row.own & used - self.widened.keys()))
+        inames = [loop.iname for loop in (*rows, *loops_in(body))]
+        assert len(set(inames)) == len(inames), "two loops of one name would share their part of the plan"
         return self.planner.plan(rows, body, is_final=True)
 
     def _widen(self, node: Expr) -> Expr | None:
