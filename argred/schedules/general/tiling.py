@@ -78,6 +78,11 @@ class Tiler:
         # Each slot of the loops around is then a stream from memory. Those of the outermost loop are the longest.
         has_streams = is_cpu and hot.iname in plan.wide and any(footprint(load, path) >= FAR for load in once)
 
+        if has_streams and self.model.is_narrow and plan.rows and claims.keys() == {hot} and hot.typical >= _LONG:
+            row = path[len(plan.rows) - 1]
+            if row.iname not in plan.slots and not ragged_in(row):  # one stream alone stays below memory's speed
+                claims[row] = _Claim(2)
+
         def turn(loop: Loop) -> tuple[int, ...]:
             claim = claims[loop]
             return (path.index(loop),) if has_streams else (claim.rank, slots[loop.iname], not claim.spares_memory)
