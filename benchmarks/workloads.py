@@ -23,12 +23,15 @@ class Workload:
     gpu_target: float | None = None
     args: list = field(default_factory=list)  # those whose shape loopy cannot infer
     loop_order: str | None = None
+    assumptions: str = ""  # loopy's main branch needs them for a constant subscript
     tolerance: float = 1e-4
     # (inputs, one result, another) -> the rows in which rounding may decide the first of the compared outputs
     near_tie: Callable | None = None
 
     def kernel(self, inputs):
-        t_unit = argred.make_kernel(self.domains, self.text, [*self.args, ...], name=self.name)
+        t_unit = argred.make_kernel(
+            self.domains, self.text, [*self.args, ...], name=self.name, assumptions=self.assumptions
+        )
         if self.loop_order:
             t_unit = lp.prioritize_loops(t_unit, self.loop_order)
         return lp.add_dtypes(t_unit, {name: a.dtype for name, a in inputs.items()})
@@ -316,6 +319,7 @@ TIME_WARPING = Workload(
     ("back", "cost"),
     args=[lp.GlobalArg("cost", np.float32, shape="batch,n+1,m+1", is_input=False)],
     loop_order="i,j",
+    assumptions="n>=0 and m>=0",
 )
 
 
@@ -414,6 +418,7 @@ VITERBI = Workload(
         lp.GlobalArg("back", np.int32, shape="steps-1,states", is_input=False),
     ],
     loop_order="t,s",
+    assumptions="steps>0",
 )
 
 WORKLOADS = {

@@ -36,7 +36,7 @@ def kernel(text, dtype=np.float32, **options):
     inames = [name for name in "ijk" if re.search(rf"\b{name}\b", text)]
     domains = [f"{{[{name}]: 0<={name}<{'n' if name == 'i' else 'm'}}}" for name in inames]
     args = [lp.GlobalArg("a", dtype, shape="n,m"), lp.ValueArg("n,m", np.int32), ...]
-    t_unit = argred.make_kernel(domains, text, args, **options)
+    t_unit = argred.make_kernel(domains, text, args, assumptions="n>0" * (text is SMOOTH), **options)
     return lp.prioritize_loops(t_unit, "i,j") if text is SMOOTH else t_unit
 
 

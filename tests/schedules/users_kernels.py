@@ -34,12 +34,13 @@ class Case:
     sizes: list  # each in the order of the hints
     args: tuple = ()
     loop_order: str | None = None
+    assumptions: str = ""
     with_nan: tuple = ()  # the inputs that get some, in a second run
     rounded: tuple = ()  # the outputs that are not exact
     prepare: Callable | None = None  # (sizes, inputs) -> the inputs to replace
 
     def unit(self, **options):
-        t_unit = argred.make_kernel(self.domains, self.text, [*self.args, ...], **options)
+        t_unit = argred.make_kernel(self.domains, self.text, [*self.args, ...], assumptions=self.assumptions, **options)
         t_unit = lp.prioritize_loops(t_unit, self.loop_order) if self.loop_order else t_unit
         untyped = [name for name in self.shapes if t_unit.default_entrypoint.arg_dict[name].dtype is None]
         return lp.add_dtypes(t_unit, dict.fromkeys(untyped, np.float32))
@@ -84,7 +85,9 @@ class Case:
 def workload(name, shapes, oracle, sizes, **options):
     """A kernel of the benchmarks, with the sizes at which it is measured as its hints."""
     w = WORKLOADS[name]
-    return Case(w.domains, w.text, w.sizes, shapes, oracle, sizes, tuple(w.args), w.loop_order, **options)
+    return Case(
+        w.domains, w.text, w.sizes, shapes, oracle, sizes, tuple(w.args), w.loop_order, w.assumptions, **options
+    )
 
 
 def arg(function, a):
@@ -422,6 +425,7 @@ CHAINS = Case(
     [(1, 1), (5, 15), (67, 131), (1031, 3)],
     (lp.GlobalArg("ix", np.int32, shape="n+1", is_input=False),),
     "k,l",
+    assumptions="n>=0",
 )
 
 
