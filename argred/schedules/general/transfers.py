@@ -97,7 +97,8 @@ class Transfers(Lockstep):
         if has_vectors and is_true(wide.is_whole):
             return
         self.close()
-        with self.w.when(not has_vectors or negate(wide.is_whole), "is_cut"), self.rolled():
+        is_by_lane = negate(wide.is_whole) if has_vectors else self._holds_anywhere(mask, wide)
+        with self.w.when(is_by_lane, "is_cut"), self.rolled():
             if not has_vectors or not self.held[value.name].has_lanes:
                 write(False)
                 return
@@ -107,6 +108,19 @@ class Transfers(Lockstep):
                 self.w.assign(lanes[place.lane], held.at(place), tags=_WIDE)
             with self.w.loop("lane", wide.width, ROLLED) as lane:
                 self.w.assign(self.target_at(target, slot._replace(lane=lane)), lanes[lane])
+
+    def _holds_anywhere(self, mask: Expr, wide: TileAxis) -> Expr:
+        """Is *mask* true anywhere in the tile? Where updates are rare, this one test spares one for each lane."""
+        if not self.wide_among(axes := self.axes_of(mask)):
+            return True
+        w = self.w
+        found = w.vectors("found", np.int32, (), wide.width)
+        with w.loop("lane", wide.width, LANEWISE) as lane:
+            w.assign(found[lane], 0, tags=_WIDE)
+        with self.each_place(axes) as place:
+            w.assign(found[place.lane], p.If(self.bind(mask, place), 1, found[place.lane]), tags=_WIDE)
+        self.close()
+        return p.Comparison(p.BitwiseOr(tuple(found[lane] for lane in range(wide.width))), "!=", 0)
 
     def _stride(self, place: Expr, wide: TileAxis) -> int | None:
         """How many elements of global memory lie between those of neighbouring lanes, if that is a fixed number."""
