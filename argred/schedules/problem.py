@@ -122,10 +122,13 @@ class Problem:
         ]
         return len(moving) == 1 and all(f is not None and f is not lp.auto and flatten(f) == 1 for f in moving[0])
 
-    def nearness(self, iname: str) -> int:
-        """How well a loop over *iname* follows memory: the bytes of the streams whose fastest axis it indexes."""
+    def nearness(self, iname: str, row: str | None = None) -> int:
+        """How well a loop over *iname* follows memory: the bytes of the streams whose fastest axis it indexes.
+
+        Given a *row*, only the streams that move with it count. The others stay in the cache.
+        """
         total = 0
-        for stream in self.streams:
+        for stream in (stream for stream in self.streams if row is None or row in dependencies(stream)):
             tags = self.kernel.get_var_descriptor(stream.aggregate.name).dim_tags or ()
             fastest = next((k for k, tag in enumerate(tags) if getattr(tag, "stride", None) == 1), -1)
             if stream.index_tuple and iname in dependencies(stream.index_tuple[fastest]):

@@ -91,8 +91,10 @@ class Task:
     @property
     def is_strided(self) -> bool:
         """Do neighbours in memory belong to different rows?"""
-        along = self.problem.nearness(self.problem.along.iname)
-        return bool(self.rows) and self.problem.nearness(self.rows[-1].iname) > along
+        if not self.rows:
+            return False
+        problem, row = self.problem, self.rows[-1].iname
+        return problem.nearness(row, row) > problem.nearness(problem.along.iname, row)
 
     @property
     def rows_share_loops(self) -> bool:

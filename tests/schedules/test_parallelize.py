@@ -183,3 +183,11 @@ def test_distance_with_a_hint_for_its_rows_gets_blocks_only_if_large_on_a_gpu(de
     description = argred.describe_schedule(knl, device, sizes)
     assert ("tiles of rows by candidates" in str(description)) == has_blocks
     assert all(nest.spread and nest.vectorized for nest in description.nests)
+
+
+def test_vector_beside_a_matrix_does_not_turn_the_lanes_across_its_rows():
+    t_unit = argred.make_kernel("{[j,k]: 0<=j,k<1024}", "ix[j] = argmin(k, a[k] + b[k,j], k)")
+    report = argred.analyze(argred.parallelize(lp.add_dtypes(t_unit, {"a,b": np.float32}), GPU), {}, full=True)
+    loads = [access for access in report.accesses if access.array == "b" and access.ideal is not None]
+    assert loads
+    assert [access.count for access in loads] == [access.ideal for access in loads]
