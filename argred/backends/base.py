@@ -124,6 +124,10 @@ class Backend(ABC):
     def wait(self) -> None:
         """Wait for the launches so far."""
 
+    def abandon(self, buffers: Sequence[Buffer]) -> None:
+        """End a call on host data that has failed. Its *buffers* outlive its launches."""
+        self.wait()
+
 
 class DeviceBackend(Backend):
     """A back end with a kind of array of its own. A call on such arrays never makes the host wait."""
@@ -147,6 +151,10 @@ class DeviceBackend(Backend):
     @abstractmethod
     def submit(self, buffers: Sequence[Buffer], written: Sequence[Any]) -> None:
         """End the call. All its memory stays until the launches are done, and the arrays *written* wait for them."""
+
+    def abandon(self, buffers: Sequence[Buffer]) -> None:
+        self.submit(buffers, ())  # a second Ctrl-C may cut the wait short
+        self.wait()
 
     @abstractmethod
     def wrap(self, buffer: Buffer, geometry: Geometry) -> Any:

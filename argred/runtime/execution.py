@@ -61,7 +61,7 @@ def run_on_host(backend: Backend, job: Job, inputs: Sequence[np.ndarray], given:
         for result, buffer in zip(results, buffers[n_inputs:], strict=True):
             if result.size:
                 backend.fetch(result, buffer)
-    except BaseException:  # also Ctrl-C: the arrays must outlive the kernels
-        backend.wait()
+    except BaseException:  # also Ctrl-C
+        backend.abandon(buffers)
         raise
     return results

@@ -1,5 +1,7 @@
 """A call on host data hands the device only so much work at once, so that Ctrl-C gets through."""
 
+import gc
+import weakref
 from collections import Counter
 from dataclasses import replace
 
@@ -133,6 +135,29 @@ def test_waves_give_the_same_results_and_stop_at_ctrl_c(monkeypatch, allow, cpu_
     with pytest.raises(KeyboardInterrupt):
         argred.topk(a, 203, ties="last", queue=cpu_queue)
     assert counts["launch"] == 1
+
+
+def test_arrays_outlive_their_kernels_when_ctrl_c_comes_twice(monkeypatch, cpu_queue):
+    queue = cl.CommandQueue(cpu_queue.context)
+    a = np.arange(5000, dtype="f4")
+    assert argred.argmax(a, queue=queue) == 4999
+    alive, gate = weakref.ref(a), cl.UserEvent(queue.context)
+    cl.enqueue_barrier(queue, [gate])
+
+    def interrupted(*args, **options):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cl, "enqueue_copy", interrupted)
+        patch.setattr(cl, "wait_for_events", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            argred.argmax(a, queue=queue)
+    del a
+    gc.collect()
+    was_kept = alive() is not None
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    queue.finish()
+    assert was_kept
 
 
 def test_one_launch_still_counts_beyond_32_bits(queue):
