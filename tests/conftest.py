@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from support import CPU, GPU, posing_as
 
 from argred import default_queue
-from argred.backends.c import CBackend
+from argred.backends.c.backend import CBackend
 from argred.backends.opencl.backend import OpenCLBackend
 from argred.runtime import devices
 from argred.runtime.chunking import Host

@@ -18,7 +18,7 @@ import numpy as np
 
 from argred.backends import Device, DeviceArray, DriverError, Event, Queue, download
 from argred.backends.base import Backend, DeviceBackend
-from argred.backends.c import CBackend
+from argred.backends.c.backend import CBackend
 from argred.backends.locks import unlocked_in_child
 from argred.backends.opencl.backend import OpenCLBackend
 from argred.backends.opencl.devices import all_devices, chosen_device, kind_of

@@ -1,0 +1,155 @@
+"""Find the C compiler, and turn source into a loaded library."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from argred.backends.c.libraries import in_new_folder, loaded, store, stored
+from argred.backends.c.processor import host_chip
+from argred.errors import ArgredError
+
+GET_A_COMPILER = "Install gcc or clang, or run: pip install 'argred[cc]'"
+
+_NAMES = ("cc", "gcc", "clang")
+_OPTIONS = ("-std=gnu11", "-O2", "-fPIC", "-shared", "-w", "-fno-strict-aliasing", "-fno-math-errno")
+#: Needs what every kernel needs: the C library's headers, vector types and a linker.
+_PROBE = (
+    "#include <math.h>\n#include <stdint.h>\ntypedef int32_t lanes __attribute__((vector_size(16)));\nlanes probe;\n"
+)
+
+
+class CompilerError(ArgredError):
+    """There is no C compiler, or it has failed."""
+
+
+class Compiler(NamedTuple):
+    """A command that compiles C. Its *stamp* changes with its version, and is known without running it."""
+
+    command: tuple[str, ...]
+    stamp: tuple[tuple[str, int, int], ...]
+    options: tuple[str, ...] = ()  # those for this CPU
+
+    @classmethod
+    def of(cls, words: Sequence[str]) -> Compiler:
+        programs = [os.path.realpath(path) for path in map(shutil.which, words) if path]  # two in "ccache gcc"
+        stamp = tuple((path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in programs)
+        return cls((os.path.abspath(shutil.which(words[0]) or words[0]), *words[1:]), stamp)
+
+    def __str__(self) -> str:
+        return shlex.join(self.command)
+
+    def key(self, *what: object) -> str:
+        """Names in the cache what this compiler makes for this CPU and this C library."""
+        return repr((*self, _OPTIONS, host_chip(), platform.system(), platform.libc_ver(), what))
+
+    def build(self, source: str, options: Sequence[str] = ()) -> tuple[ctypes.CDLL, bytes]:
+        """The library, and the content of its file."""
+        try:
+            content = in_new_folder(partial(self._compile, source, options))
+            return loaded(content), content
+        except OSError as error:
+            raise CompilerError(f"the C compiler {self} built no library that loads: {error}") from error
+
+    def _compile(self, source: str, options: Sequence[str], folder: Path) -> bytes:
+        code, library, log = (folder / name for name in ("kernel.c", "kernel.so", "log"))
+        code.write_text(source, "utf-8")
+        command = [*self.command, *_OPTIONS, *self.options, str(code), *options, "-o", str(library), "-lm"]
+        # No pipe, and close_fds=False for the same reason: a child that another thread forks would keep it open.
+        with log.open("wb") as output:
+            status = subprocess.call(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, close_fds=False,
+                env={**os.environ, "TMPDIR": str(folder)},
+            )  # fmt: skip
+        if status:
+            lines = log.read_text(errors="replace").replace(f"{folder}{os.sep}", "").strip().splitlines()
+            raise OSError(next((line for line in lines if "error" in line), f"{''.join(lines[:1])} (status {status})"))
+        return library.read_bytes()
+
+
+def _native_options(command: Sequence[str]) -> list[tuple[str, ...]]:
+    """Ways to ask for this CPU's instructions, of which the last asks for nothing."""
+    chip = host_chip()
+    if not chip.features or any(word.startswith(("-march=", "-mcpu=")) for word in command):
+        return [()]  # the cache could not tell an unknown CPU from another
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        return [("-march=native", *["-mprefer-vector-width=512"] * (chip.lanes == 16)), ("-march=native",), ()]
+    return [("-mcpu=native",), ("-march=native",), ()]
+
+
+def _tested(compiler: Compiler) -> Compiler:
+    """*compiler* with the first options for this CPU that it accepts. Raises if it builds nothing."""
+    key = compiler.key("options", choices := _native_options(compiler.command))
+    if (known := stored(key)) is not None:
+        return compiler._replace(options=tuple(known.decode().split()))
+    for options in dict.fromkeys(choices):
+        try:
+            compiler.build(_PROBE, options)
+        except CompilerError:
+            if not options:
+                raise
+        else:
+            break
+    store(key, " ".join(options).encode())
+    return compiler._replace(options=options)
+
+
+def _installed() -> Iterator[list[str]]:
+    yield from ([name] for name in _NAMES if shutil.which(name))
+    if (package := find_spec("ziglang")) and package.origin:
+        yield [str(Path(package.origin).with_name("zig")), "cc"]
+
+
+@lru_cache(maxsize=8)
+def _search(choice: str, path: str | None) -> Compiler | str:
+    """The compiler, or what is wrong. The result depends on *path*, which is ``PATH``."""
+    problems = []
+    try:
+        words = shlex.split(choice)
+    except ValueError as error:
+        return f"CC={choice} is no command: {error}"
+    if words and not shutil.which(words[0]):
+        return f"CC={choice} names no program"
+    for command in [words] if words else _installed():
+        try:
+            return _tested(Compiler.of(command))
+        except CompilerError as error:
+            problems.append(f"CC={choice} does not work: {error}" if words else str(error))
+    return problems[0] if problems else "there is no C compiler"
+
+
+def find_compiler() -> Compiler | str:
+    """The compiler that ``CC`` names, else the first installed one that works. Without one, what is wrong."""
+    return _search(os.environ.get("CC", ""), os.environ.get("PATH"))
+
+
+def host_compiler() -> Compiler:
+    """Like :func:`find_compiler`, but raises if there is none."""
+    if isinstance(found := find_compiler(), str):
+        raise CompilerError(f"{found}. {'Correct CC, or unset it' if found.startswith('CC=') else GET_A_COMPILER}.")
+    return found
+
+
+def load_library(source: str, options: Sequence[str] = ()) -> ctypes.CDLL:
+    """Build C *source* for this CPU, with further *options* for the compiler, or take it from the cache."""
+    return _library(host_compiler(), source, tuple(options))
+
+
+@lru_cache(maxsize=512)
+def _library(compiler: Compiler, source: str, options: tuple[str, ...]) -> ctypes.CDLL:
+    if content := stored(key := compiler.key(source, options)):
+        with suppress(OSError):  # it may need a library that only the machine that built it has
+            return loaded(content)
+    library, content = compiler.build(source, options)
+    store(key, content)
+    return library
