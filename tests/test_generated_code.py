@@ -79,7 +79,8 @@ def test_no_two_sizes_that_the_host_computes_are_always_equal(device):
     samples = [{"n": n, "m": m, "pitch": m + 3} for n in (1, 3, 40, 1000, 10**6) for m in (5, 1000, 10**7, 2**31)]
     for values in samples:
         grid.add_to(values)
-    for names in source_and_arguments(lp.linearize(lp.preprocess_kernel(t_unit)))[1].values():
+    t_unit = lp.linearize(lp.preprocess_kernel(t_unit))
+    for names in source_and_arguments(t_unit, lp.generate_code_v2(t_unit))[1].values():
         sizes = {name: tuple(values[name] for values in samples) for name in names if name in samples[0]}
         assert [(a, b) for a, b in combinations(sizes, 2) if sizes[a] == sizes[b]] == []
 

@@ -207,12 +207,12 @@ class EveryStage(Mixin):
         return generate_code_for_sched_index(codegen_state, following[0]) if following else None
 
 
-def source_and_arguments(t_unit: lp.TranslationUnit) -> tuple[str, dict[str, tuple[str, ...]]]:
-    """The device source of a linearised unit, for a caller that launches it without loopy's executor.
+def source_and_arguments(t_unit: lp.TranslationUnit, code: Any) -> tuple[str, dict[str, tuple[str, ...]]]:
+    """The device source in a linearised unit's *code*, for a caller that launches it without loopy's executor.
 
     Each stage takes only the arguments that it uses. Their names come too, by the name of the stage.
     """
-    code, stages = lp.generate_code_v2(t_unit), t_unit.default_entrypoint.linearization or ()
+    stages = t_unit.default_entrypoint.linearization or ()
     source, arguments = code.device_code(), {}
     for program in code.device_programs:
         if any(isinstance(item, CallKernel) and item.kernel_name == program.name for item in stages):

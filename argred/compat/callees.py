@@ -117,7 +117,7 @@ class StepCallable:
     """The base of the callables that :func:`step_callable` makes."""
 
 
-class _FinishedStep(StepCallable, lp.CallableKernel):
+class FinishedStep(StepCallable, lp.CallableKernel):
     """A step that has its types and shapes. loopy would copy it for each call, and then mix up the copies' names."""
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
@@ -149,7 +149,7 @@ def step_callable(kernel: lp.LoopKernel, helper: Callee | None = None) -> Any:
         return step._typed(kernel.target)
     _, names = get_kw_pos_association(kernel)
     result = ArrayArgDescriptor((), lp.AddressSpace.PRIVATE, ())
-    return _FinishedStep(
+    return FinishedStep(
         kernel,
         constantdict({position: kernel.arg_dict[name].dtype for position, name in names.items()}),
         constantdict({position: result if position < 0 else ValueArgDescriptor() for position in names}),

@@ -102,7 +102,9 @@ class _Transformer(UncachedIdentityMapper):
 
     def __call__(self, expr: Expr) -> Expr:
         result = self.replace(expr)
-        return super().__call__(expr) if result is None else result
+        if result is not None:
+            return result
+        return expr if type(expr) is p.Variable or type(expr) is int else super().__call__(expr)
 
     rec = __call__
 
@@ -112,6 +114,17 @@ class _Collector(UncachedWalkMapper):
         super().__init__()
         self.kind = kind
         self.found: list[Any] = []
+
+    def __call__(self, expr: Expr) -> None:
+        # Most nodes are leaves, and pymbolic takes five calls to find that out of a number.
+        if type(expr) is p.Variable or type(expr) is int:
+            self.visit(expr)
+        elif type(expr) is tuple:
+            self.map_tuple(expr)
+        else:
+            super().__call__(expr)
+
+    rec = __call__
 
     def visit(self, expr: Expr) -> bool:
         if isinstance(expr, self.kind):

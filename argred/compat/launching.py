@@ -9,6 +9,7 @@ from loopy.schedule import CallKernel, get_insn_ids_for_block_at
 from pyopencl.array import Array
 
 from argred.compat.c_functions import source_and_arguments
+from argred.compat.shortcuts import generate_code
 
 
 class DeviceFunction(NamedTuple):
@@ -23,7 +24,7 @@ class DeviceFunction(NamedTuple):
 def source_and_functions(t_unit: lp.TranslationUnit) -> tuple[str, tuple[DeviceFunction, ...]]:
     """The source of a linearised unit whose grids have one axis, and its functions in the order in which they run."""
     kernel: Any = t_unit.default_entrypoint
-    (source, arguments), functions = source_and_arguments(t_unit), []
+    (source, arguments), functions = source_and_arguments(t_unit, generate_code(t_unit)), []
     for position, call in enumerate(kernel.linearization):
         if isinstance(call, CallKernel):
             ids, name = get_insn_ids_for_block_at(kernel.linearization, position), call.kernel_name

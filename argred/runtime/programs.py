@@ -19,6 +19,7 @@ from pytools.persistent_dict import PersistentDict
 
 from argred.backends.base import Backend, Code
 from argred.backends.locks import building
+from argred.compat import shortcuts
 from argred.compat.launching import source_and_functions
 from argred.compat.targets import source_fingerprint
 from argred.schedules import schedule_typed
@@ -58,15 +59,21 @@ def machine_of(backend: Backend) -> Machine:
 _machine_with_table = lru_cache(maxsize=32)(Machine.of)
 
 
+def scheduled(recipe: Recipe, machine: Machine) -> tuple[lp.TranslationUnit, list[GridArguments]]:
+    """The recipe's kernel under the machine's schedule."""
+    t_unit, grids = recipe.make(machine.target()), list[GridArguments]()
+    (name,) = t_unit.entrypoints
+    if not (machine.is_serial or has_own_grid(t_unit[name])):
+        t_unit, grids = schedule_typed(t_unit, name, machine, None)
+    return t_unit, grids
+
+
 @lru_cache(maxsize=4)
 def linearized(recipe: Recipe, machine: Machine) -> tuple[lp.TranslationUnit, list[GridArguments]]:
-    """The recipe's kernel under the machine's schedule, ready for code generation."""
+    """The scheduled kernel, ready for code generation."""
     with building:
-        t_unit, grids = recipe.make(machine.target()), list[GridArguments]()
-        (name,) = t_unit.entrypoints
-        if not (machine.is_serial or has_own_grid(t_unit[name])):
-            t_unit, grids = schedule_typed(t_unit, name, machine, None)
-        return lp.linearize(lp.preprocess_kernel(t_unit)), grids
+        t_unit, grids = scheduled(recipe, machine)
+        return shortcuts.linearize(shortcuts.preprocess(t_unit)), grids
 
 
 def _generate(recipe: Recipe, machine: Machine) -> Program:
