@@ -26,7 +26,7 @@ def generate_code(t_unit: lp.TranslationUnit) -> str:
 
 @dataclass(frozen=True, init=False)
 class VectorLoad(WithFields, lp.ScalarCallable):
-    """``x[lane] = load(a[i])`` under a ``vec`` iname reads ``a[i : i + width]`` at once (OpenCL only).
+    """``x[lane] = load(a[i])`` under a ``vec`` iname reads ``a[i : i + width]`` at once (OpenCL and C).
 
     With *aligned*, the address must be a multiple of the vector's size in bytes.
     """
@@ -68,7 +68,7 @@ class VectorLoad(WithFields, lp.ScalarCallable):
 
 
 class LaneLoad(VectorLoad):
-    """``load(a[i])`` reads one element of global memory by an instruction of its own (OpenCL only).
+    """``load(a[i])`` reads one element of global memory by an instruction of its own (OpenCL and C).
 
     With AVX-512, LLVM would join the loads of a vector's lanes into gathers, which take twice as long on AMD's CPUs.
     """
@@ -76,7 +76,8 @@ class LaneLoad(VectorLoad):
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         (element,) = expression.parameters
         name = target.dtype_to_typename(expression_to_code_mapper.infer_type(element))
-        return p.Variable(f"*(__global {name} const volatile *) ")(expression_to_code_mapper.address(element))
+        space = "__global " * isinstance(target, lp.OpenCLTarget)
+        return p.Variable(f"*({space}{name} const volatile *) ")(expression_to_code_mapper.address(element))
 
 
 class BitCount(lp.ScalarCallable):
@@ -103,15 +104,15 @@ class Address(lp.ScalarCallable):
 
 
 class Prefetch(Address):
-    """``prefetch(a[i])`` asks a CPU for that element's line, and gives 0. It may lie past the end (OpenCL only)."""
+    """``prefetch(a[i])`` asks a CPU for that element's line, and gives 0. It may lie past the end (OpenCL and C)."""
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
         hint = "(__builtin_prefetch((void const *) (size_t) (place)), 0)"
         define = f"#define {self.name}(place)"
-        yield (
-            f"20_{self.name}",
-            f"#if {_ON_CPU}\n{define} {hint}\n#else\n{define} 0\n#endif",
-        )
+        if isinstance(target, lp.OpenCLTarget):
+            yield f"20_{self.name}", f"#if {_ON_CPU}\n{define} {hint}\n#else\n{define} 0\n#endif"
+        else:
+            yield f"20_{self.name}", f"{define} {hint.replace('size_t', 'uintptr_t')}"
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         return p.Variable(self.name)(expression_to_code_mapper.address(expression.parameters[0]))

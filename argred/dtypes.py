@@ -46,11 +46,33 @@ _BOOL, _INT8, _FLOAT16, _FLOAT32, _FLOAT64 = map(np.dtype, ("bool", "int8", "flo
 _INFINITIES = np.float32(-np.inf), np.float32(np.inf)
 _AS_BYTE = Spelling("(*(char const *) {address} != 0)")  # a compiler takes for granted that a bool is 0 or 1
 _WIDEN, _ASSIGN = "(float) ({element})", "{element} = {value}"
+_TRUTHS = "(-({type}) (ARGRED_VECTOR({type}, {address}) != 0))"  # in a vector, true is -1
+# gcc converts a vector of float16 lane by lane.
+_HALVES = """\
+#if defined(__clang__) && !defined(__FLT16_MAX__)
+#define _Float16 __fp16
+#elif !defined(__FLT16_MAX__)
+#error argred: float16 needs gcc 12 or clang
+#endif
+#define ARGRED_RUN(type, n, place) ARGRED_VECTOR(type __attribute__((vector_size(2 * n))), place)
+#if defined(__clang__) || !defined(__F16C__)
+#define ARGRED_HALVES(type, n, place) __builtin_convertvector(ARGRED_RUN(_Float16, n, place), type)
+#else
+#define ARGRED_HALVES(type, n, place) ARGRED_HALVES_##n(type, place)
+#define ARGRED_HALVES_2(type, place) __builtin_convertvector(ARGRED_RUN(_Float16, 2, place), type)
+#define ARGRED_HALVES_4(type, place) __builtin_convertvector(ARGRED_RUN(_Float16, 4, place), type)
+#define ARGRED_HALVES_8(type, place) __builtin_ia32_vcvtph2ps256(ARGRED_RUN(short, 8, place))
+#ifdef __AVX512F__
+#define ARGRED_HALVES_16(type, place) __builtin_ia32_vcvtph2ps512_mask(ARGRED_RUN(short, 16, place), (type) {0}, -1, 4)
+#else
+#define ARGRED_HALVES_16(type, place) __builtin_convertvector(ARGRED_RUN(_Float16, 16, place), type)
+#endif
+#endif"""
 
 _RECORDS = (
     ElementType(
         _BOOL, _BOOL, _INT8, (np.False_, np.True_), is_truth=True,
-        spellings={"opencl": Spelling("({element} != 0)"), "cuda": _AS_BYTE, "c": _AS_BYTE},
+        spellings={"opencl": Spelling("({element} != 0)"), "cuda": _AS_BYTE, "c": _AS_BYTE._replace(lanes=_TRUTHS)},
         vector_load="-(vload{width}(0, {address}) != (char) 0)",  # in a vector, true is -1
         # Four bytes at a time: a carry marks each that is not 0.
         from_words="as_char{width}(({words}) (((((bits & 0x7f7f7f7fu) + 0x7f7f7f7fu) | bits) >> 7) & 0x01010101u))",
@@ -61,7 +83,7 @@ _RECORDS = (
         spellings={
             "opencl": Spelling("vload_half(0, {address})", "vstore_half({value}, 0, {address})", "half"),
             "cuda": Spelling(_WIDEN, _ASSIGN, "__half", "cuda_fp16.h"),
-            "c": Spelling(_WIDEN, _ASSIGN, "_Float16"),
+            "c": Spelling(_WIDEN, _ASSIGN, "_Float16", None, "ARGRED_HALVES({type}, {width}, {address})", _HALVES),
         },
         vector_load="vload_half{width}(0, {address})",
         from_words="vload_half{width}(0, (half const *) &bits)",

@@ -37,11 +37,6 @@ class Processor:
     target: type[lp.TargetBase]
     native_lanes: int = field(default=16, kw_only=True)  # the floats in a CPU's vector register
 
-    @property
-    def is_serial(self) -> bool:
-        """Does the target lack both threads and vectors?"""
-        return issubclass(self.target, lp.CTarget)
-
 
 class Code(NamedTuple):
     """A kernel's generated source, its functions, and the types of their scalar and array arguments by name."""
@@ -50,6 +45,7 @@ class Code(NamedTuple):
     functions: tuple[DeviceFunction, ...]
     scalars: Mapping[str, np.dtype]
     arrays: Mapping[str, np.dtype]
+    may_fuse: bool = False  # may the compiler round a product and a sum as one?
 
 
 class Launch(NamedTuple):

@@ -137,6 +137,8 @@ def _guarded(state: Any, items: Sequence[_Item], loops: tuple[str, ...], first: 
 
 
 def _code(state: Any, item: _Item, loops: tuple[str, ...]) -> list[Any]:
+    if isinstance(item.insn, lp.Assignment) and state.vectorization_info and state.target.register_bytes:
+        return [state.ast_builder.emit_assignment(state, item.insn)]  # loopy would refuse what OpenCL lacks
     if item.insn is not None:
         return [next(generate for kind, generate in _GENERATORS if isinstance(item.insn, kind))(state, item.insn)]
     if isinstance(item.entry, Barrier):

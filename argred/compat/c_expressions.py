@@ -33,6 +33,8 @@ class Spelling(NamedTuple):
     store: str | None = None  # of ``{value}``
     name: str | None = None
     header: str | None = None
+    lanes: str = ""  # in C, a register of the ``{type}`` with ``{width}`` lanes, read at ``{address}``
+    definitions: str = ""  # of what that needs
 
 
 _SPELLINGS: dict[Any, Mapping[str, Spelling]] = {}
@@ -128,6 +130,10 @@ class ExpressionFixes(_QuickKeys):
         """The array element itself, without its spelling."""
         parent: Any = super()
         return parent.map_subscript(expr, None) if isinstance(expr, p.Subscript) else parent.map_variable(expr, None)
+
+    def whole_vector(self, expr: Expr) -> Expr:
+        """The vector of which *expr* is a lane."""
+        return self.element(expr).aggregate
 
     def address(self, expr: Expr, element: Expr = None) -> Expr:
         element = self.element(expr) if element is None else element

@@ -21,6 +21,7 @@ from loopy.target.c import CFamilyASTBuilder, DTypeRegistryWrapper, FunctionDecl
 from loopy.type_inference import TypeReader
 
 from argred.compat.c_bodies import statements_of_function
+from argred.compat.c_dialects import UNALIGNED
 from argred.compat.c_expressions import (
     ExpressionFixes,
     Mixin,
@@ -32,7 +33,7 @@ from argred.compat.c_expressions import (
 )
 from argred.compat.c_lanes import vector_statement
 from argred.compat.c_pointers import with_sound_pointers
-from argred.compat.c_vectors import UNALIGNED, WideAccess
+from argred.compat.c_vectors import WideAccess
 from argred.compat.expressions import nodes
 from argred.compat.scheduled import ScheduledKernel
 
@@ -94,6 +95,7 @@ class DeviceCode(Mixin):
     """
 
     target: Any
+    expression_fixes: Any = ExpressionFixes
 
     @property
     def known_callables(self) -> Any:
@@ -112,7 +114,7 @@ class DeviceCode(Mixin):
         mapper = super().get_expression_to_c_expression_mapper(codegen_state)
         types = mapper.type_inf_mapper
         types = QuickTypeReader(types.kernel, types.callables) if type(types) is TypeReader else types
-        return mixed_in(ExpressionFixes, mapper.__class__)(codegen_state, mapper.fortran_abi, types)
+        return mixed_in(self.expression_fixes, mapper.__class__)(codegen_state, mapper.fortran_abi, types)
 
     def get_c_expression_to_code_mapper(self) -> Any:
         return mixed_in(Subtractions, super().get_c_expression_to_code_mapper().__class__)()
@@ -171,20 +173,26 @@ class DeviceCode(Mixin):
             code = cgen.Statement(to_c.fill_in(spelling.store, insn.assignee, value=value).s)
         else:
             code = vector_statement(codegen_state, insn) or super().emit_assignment(codegen_state, insn)
-        return self._marked(codegen_state, insn, _defining(name if _is_private(kernel, insn) else None, code))
+        return self.finished(codegen_state, insn, code)
+
+    def finished(self, codegen_state: Any, insn: Any, code: Any) -> Any:
+        """The *code* of an assignment, with its mark and with the name that it defines."""
+        name = insn.assignee_name if _is_private(codegen_state.kernel, insn) else None
+        return self._marked(codegen_state, insn, _defining(name, code))
 
     def get_function_declaration(self, codegen_state: Any, codegen_result: Any, schedule_index: int) -> Any:
         if codegen_state.is_entrypoint:
             preambles, wrapper = super().get_function_declaration(codegen_state, codegen_result, schedule_index)
-            function = _function_in(wrapper)
-            function.arg_decls = with_sound_pointers(function.arg_decls, codegen_state.kernel, schedule_index)
+            function = function_in(wrapper)
+            if not self.target.register_bytes:
+                function.arg_decls = with_sound_pointers(function.arg_decls, codegen_state.kernel, schedule_index)
             return preambles, wrapper
         is_cuda = isinstance(self.target, lp.CudaTarget)  # loopy declares a callee __global__, like its caller
         declare = (
             partial(CFamilyASTBuilder.get_function_declaration, self) if is_cuda else super().get_function_declaration
         )
         preambles, wrapper = declare(codegen_state, codegen_result, schedule_index)
-        function, idle = _function_in(wrapper), _idle_sizes(codegen_state.kernel, codegen_state.callables_table)
+        function, idle = function_in(wrapper), _idle_sizes(codegen_state.kernel, codegen_state.callables_table)
         function.arg_decls = [arg for arg in function.arg_decls if arg.name not in idle]
         return preambles, FunctionDeclarationWrapper(cgen.DeclSpecifier(function, "__device__")) if is_cuda else wrapper
 
@@ -193,7 +201,7 @@ class DeviceCode(Mixin):
     ) -> Any:
         is_written = codegen_state.schedule_index_end == schedule_index
         assert not (is_written and codegen_result.implemented_domains), "loopy has written the body a second time"
-        body = function_body if _has_own_c(codegen_state.kernel) else _pruned(function_body, _live_names(function_body))
+        body = function_body if _has_own_c(codegen_state.kernel) else _pruned(function_body, live_names(function_body))
         return super().get_function_definition(codegen_state, codegen_result, schedule_index, function_decl, body)
 
 
@@ -217,15 +225,15 @@ def source_and_arguments(t_unit: lp.TranslationUnit, code: Any) -> tuple[str, di
     for program in code.device_programs:
         if any(isinstance(item, CallKernel) and item.kernel_name == program.name for item in stages):
             definition = program.ast.contents[-1] if isinstance(program.ast, cgen.Collection) else program.ast
-            declared, used = _function_in(definition.fdecl).arg_decls, _live_names(definition.body)
+            declared, used = function_in(definition.fdecl).arg_decls, live_names(definition.body)
             kept = [arg for arg in declared if arg.name in used]
             old, new = (f" {program.name}({', '.join(arg.inline() for arg in args)})" for args in (declared, kept))
             source, arguments[program.name] = source.replace(old, new), tuple(arg.name for arg in kept)
     return source, arguments
 
 
-def _function_in(declarator: Any) -> Any:
-    return declarator if isinstance(declarator, cgen.FunctionDeclaration) else _function_in(declarator.subdecl)
+def function_in(declarator: Any) -> Any:
+    return declarator if isinstance(declarator, cgen.FunctionDeclaration) else function_in(declarator.subdecl)
 
 
 def _idle_sizes(callee: lp.LoopKernel, callables: Any) -> set[str]:
@@ -257,7 +265,8 @@ def _is_private(kernel: lp.LoopKernel, insn: Any) -> bool:
 
 
 def _defining(name: str | None, statement: Any) -> Any:
-    statement.defines = name
+    for part in (statement, *getattr(statement, "contents", ())):
+        part.defines = name
     return statement
 
 
@@ -276,7 +285,7 @@ def _statements(node: Any) -> Iterator[Any]:
         yield from _statements(part)
 
 
-def _live_names(body: Any) -> set[str]:
+def live_names(body: Any) -> set[str]:
     """The words of the statements that have an effect, and of those that these need."""
     needs: defaultdict[str | None, set[str]] = defaultdict(set)
     for statement in _statements(body):

@@ -10,6 +10,7 @@ from loopy.codegen import UnvectorizableError
 from loopy.kernel.data import UnrollTag
 from pytools import memoize_on_first_arg
 
+from argred.compat.c_dialects import require
 from argred.compat.c_vectors import Vectorizer
 
 
@@ -26,7 +27,10 @@ def vector_statement(codegen_state: Any, insn: lp.Assignment) -> Any:
     if codegen_state.var_subst_map[lane] != 0:
         return cgen.Collection([]) if is_vectorized(kernel, insn) else None
     try:
-        statement = Vectorizer(codegen_state, insn, lane).statement()
+        for other in map(kernel.id_to_insn.get, kernel.iname_to_insns()[lane] - {insn.id}):
+            for writer, reader in ((insn, other), (other, insn)):
+                require(reader.read_dependency_names().isdisjoint(writer.assignee_var_names()))
+        statement = Vectorizer(codegen_state, insn, lane, kernel.get_constant_iname_length(lane)).statement()
     except UnvectorizableError:
         _vectorized(kernel).discard(insn.id)  # an unrolled loop around it brings the statement here again
         return None

@@ -6,8 +6,9 @@ import ctypes
 import hashlib
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,12 @@ import numpy as np
 from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
 from loopy.symbolic import SubArrayRef
 from loopy.target import DummyHostASTBuilder
-from loopy.target.c.c_execution import CExecutor, _KernelInfo
+from loopy.target.c.c_execution import CCompiler, CExecutor, _KernelInfo
 from pytools import memoize_method
 
 from argred.compat.c_expressions import held_as
 from argred.compat.c_functions import MARK, DeviceCode, EveryStage, HeldTypes, blank_instance, mixed_in
+from argred.compat.c_threads import EntryCode, StageCode
 from argred.compat.expressions import declared_dtype
 from argred.errors import ArgredError, DtypeError, instruction_error
 
@@ -45,6 +47,13 @@ def with_extended_target(t_unit: lp.TranslationUnit, **settings: Any) -> lp.Tran
     target = blank_instance(Extension, _plain_class(target))
     vars(target).update(Extension.__getstate__(t_unit.target), index_dtype=index_dtype, **settings)
     return t_unit.copy(target=target)
+
+
+def with_threads(t_unit: lp.TranslationUnit, register_bytes: int, **settings: Any) -> lp.TranslationUnit:
+    """*t_unit*, whose target is one for C, with groups and with vectors for registers of this size."""
+    if getattr(t_unit.target, "fortran_abi", False):
+        raise ArgredError("a target with fortran_abi=True cannot have threads. Call the plain C function.")
+    return with_extended_target(t_unit, register_bytes=register_bytes, **settings)
 
 
 def is_extended(target: object) -> bool:
@@ -115,6 +124,11 @@ class Extension:
     marks_instructions = False  # with a comment in the source
     #: Gets each kernel in the last step of preprocessing. It is a function of a module, so that it pickles.
     repair: Callable[[lp.LoopKernel], lp.LoopKernel] | None = None
+    #: The size of a vector register. With one, a C target has vectors, and groups for threads to share.
+    register_bytes = 0
+    writes_entry = True  # the function that runs all stages of such a kernel
+    #: Makes a callable of such a kernel's source, its name, the compiler's options and the most groups in a stage.
+    builder: Callable[[str, str, Sequence[str], float], Any] | None = None
     index_dtype: Any  # of the entrypoints: loopy wants the same in callees, and hands them only the target
 
     def __getstate__(self: Any) -> dict[str, Any]:
@@ -131,6 +145,7 @@ class Extension:
     def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
         self.base.update_persistent_hash(self, key_hash, key_builder)
         key_builder.rec(key_hash, (source_fingerprint(), self.marks_instructions, self.repair))
+        key_builder.rec(key_hash, (self.register_bytes, self.writes_entry))
 
     def preprocess(self, kernel: lp.LoopKernel) -> Any:
         return self.base.preprocess(self, self.repair(kernel) if self.repair else kernel)
@@ -139,9 +154,20 @@ class Extension:
         return HeldTypes(self.base.get_dtype_registry(self))
 
     def get_device_ast_builder(self) -> Any:
-        return mixed_in(DeviceCode, self.base.get_device_ast_builder(self).__class__)(self)
+        mixin = StageCode if self.register_bytes else DeviceCode
+        return mixed_in(mixin, self.base.get_device_ast_builder(self).__class__)(self)
+
+    def vector_dtype(self, base: Any, count: int) -> Any:
+        if self.register_bytes:  # loopy asks for its size alone
+            return lp.to_loopy_type(np.dtype([("lanes", base.numpy_dtype, count)]))
+        return self.base.vector_dtype(self, base, count)
+
+    def split_kernel_at_global_barriers(self) -> bool:
+        return bool(self.register_bytes or self.base.split_kernel_at_global_barriers(self))
 
     def get_host_ast_builder(self) -> Any:
+        if self.register_bytes:
+            return mixed_in(EntryCode, self.base.get_device_ast_builder(self).__class__)(self)
         builder = self.base.get_host_ast_builder(self)
         return mixed_in(EveryStage, builder.__class__)(self) if isinstance(builder, DummyHostASTBuilder) else builder
 
@@ -192,18 +218,44 @@ class _CExecutor(CExecutor):
     def translation_unit_info(self, arg_to_dtype: Any = None) -> Any:
         t_unit = self.get_typed_and_scheduled_translation_unit(arg_to_dtype)
         kernel, code = t_unit[self.entrypoint], lp.generate_code_v2(t_unit)
-        library = self.compiler.build(kernel.name, code.device_code(), extra_build_options=kernel.options.build_options)
-        function = getattr(library, kernel.name)
-        function.restype = None
         # The function's signature may have another order than the one in which loopy passes the arguments.
-        passed = get_kernel_arg_info(kernel).passed_names
-        declared = list(map(kernel.get_var_descriptor, get_subkernel_arg_info(kernel, kernel.name).passed_names))
+        names = passed = get_kernel_arg_info(kernel).passed_names
+        source, options = code.device_code(), kernel.options.build_options
+        target: Any = t_unit.target
+        if target.register_bytes:
+            function = target.builder(
+                source, kernel.name, _options_for(self.compiler, options), _most_groups(t_unit, kernel)
+            )
+        else:
+            function = getattr(self.compiler.build(kernel.name, source, extra_build_options=options), kernel.name)
+            function.restype, names = None, get_subkernel_arg_info(kernel, kernel.name).passed_names
+        declared = list(map(kernel.get_var_descriptor, names))
 
         def call(*args: Any) -> None:
             values = dict(zip(passed, args, strict=True))
             function(*(_as_c_argument(arg, values[arg.name]) for arg in declared))
 
         return _KernelInfo(t_unit, [call], self.get_invoker(t_unit, self.entrypoint, code))  # type: ignore[list-item]
+
+
+def _most_groups(t_unit: lp.TranslationUnit, kernel: lp.LoopKernel) -> float:
+    """The groups of the widest stage."""
+    ids = frozenset(insn.id for insn in kernel.instructions)
+    groups, _ = kernel.get_grid_sizes_for_insn_ids_as_exprs(ids, t_unit.callables_table)
+    return next((count if type(count) is int else inf for count in groups), 1)
+
+
+def _options_for(compiler: Any, options: Any) -> list[str]:
+    """A kernel's build options, and the macros, headers and libraries that the user has given loopy's *compiler*."""
+    words, usual = options.split() if isinstance(options, str) else list(options or ()), _usual_toolchain()
+    for name, flag in (("defines", "-D"), ("include_dirs", "-I"), ("library_dirs", "-L"), ("libraries", "-l")):
+        words += [flag + word for word in getattr(compiler.toolchain, name) if word not in getattr(usual, name)]
+    return words
+
+
+@cache
+def _usual_toolchain() -> Any:
+    return CCompiler().toolchain
 
 
 def _as_c_argument(arg: Any, value: Any) -> Any:

@@ -83,7 +83,7 @@ class Shuffle:
         check_fits("the centres", prod(blocks.shape) * self.dtype.itemsize, planner.max_bytes)
         if source.dtype == self.dtype:  # as integers, which no device rounds or quietens
             source, blocks = (view._replace(dtype=np.dtype(f"u{self.dtype.itemsize}")) for view in (source, blocks))
-        tag = None if planner.machine.is_serial else lane_tag(planner.machine)
+        tag = lane_tag(planner.machine)
         kernel = _ShuffleKernel(source.dtype, _block_of(source), blocks.dtype, self.block, tag)
         planner.call(kernel, {"m": self.shape[0], "d": self.dimensions}, {"source": source, "blocks": blocks})
 

@@ -40,7 +40,7 @@ Arrays = list[np.ndarray]
 
 def launch_work(machine: Machine) -> float:
     """The work that a call on host data may launch at once. Python sees Ctrl-C only when that is done."""
-    return CORE_WORK * machine.units * (1 / 4 if machine.is_serial else _GPU_UNIT if machine.kind == "gpu" else 1)
+    return CORE_WORK * machine.units * (_GPU_UNIT if machine.kind == "gpu" else 1)
 
 
 class ChunkedJob(Job, Protocol):

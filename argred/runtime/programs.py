@@ -20,8 +20,9 @@ from pytools.persistent_dict import PersistentDict
 from argred.backends.base import Backend, Code
 from argred.backends.locks import building
 from argred.compat import shortcuts
+from argred.compat.c_vectors import MayFuse
 from argred.compat.launching import source_and_functions
-from argred.compat.targets import source_fingerprint
+from argred.compat.targets import source_fingerprint, with_threads
 from argred.schedules import schedule_typed
 from argred.schedules.arithmetic import Formulas
 from argred.schedules.assembly import has_own_grid
@@ -63,8 +64,10 @@ def scheduled(recipe: Recipe, machine: Machine) -> tuple[lp.TranslationUnit, lis
     """The recipe's kernel under the machine's schedule."""
     t_unit, grids = recipe.make(machine.target()), list[GridArguments]()
     (name,) = t_unit.entrypoints
-    if not (machine.is_serial or has_own_grid(t_unit[name])):
+    if not has_own_grid(t_unit[name]):
         t_unit, grids = schedule_typed(t_unit, name, machine, None)
+    if isinstance(t_unit.target, lp.CTarget):
+        t_unit = with_threads(t_unit, 4 * machine.native_lanes, writes_entry=False)
     return t_unit, grids
 
 
@@ -82,10 +85,11 @@ def _generate(recipe: Recipe, machine: Machine) -> Program:
     arrays = [arg for arg in kernel.args if not isinstance(arg, lp.ValueArg)]
     scalars = {arg.name: arg.dtype.numpy_dtype for arg in kernel.args if arg not in arrays}
     text, functions = source_and_functions(t_unit)
+    may_fuse = MayFuse() in kernel.tags
     in_memory = (tv for tv in kernel.temporary_variables.values() if tv.address_space == lp.AddressSpace.GLOBAL)
     return Program(
         kernel.name,
-        Code(text, functions, scalars, {arg.name: arg.dtype.numpy_dtype for arg in arrays}),
+        Code(text, functions, scalars, {arg.name: arg.dtype.numpy_dtype for arg in arrays}, may_fuse),
         grids,
         Formulas(*(function.groups for function in functions)),
         {a.name: Formulas(a.offset, *a.shape, *(tag.stride for tag in a.dim_tags)) for a in arrays if a.shape},

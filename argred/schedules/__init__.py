@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import loopy as lp
 import numpy as np
 from constantdict import constantdict
 
 from argred.backends import Device
+from argred.backends.base import Processor
+from argred.backends.c.entries import entry_function
+from argred.backends.c.processor import host_processor
 from argred.compat.callees import named_by_types
 from argred.compat.deferred import AwaitingTypes, lacks_types
+from argred.compat.targets import with_threads
 from argred.errors import ArgredError, SerialScheduleWarning
 from argred.passes.creation import check_unit, rewrite, uses_argred
 from argred.passes.inlining import to_plain_instructions
@@ -26,10 +31,11 @@ _LONGEST_STATEMENT = 16  # as a multiple of a typical one
 
 
 def parallelize(
-    t_unit: lp.TranslationUnit, device: Device, sizes: Mapping[str, int] | None = None
+    t_unit: lp.TranslationUnit, device: Device | str, sizes: Mapping[str, int] | None = None
 ) -> lp.TranslationUnit:
     """Give the loops and the reductions of *t_unit* a schedule for *device*.
 
+    That is a :class:`pyopencl.Device`, or for a C target ``"cpu"``, which stands for this machine's.
     Only loops whose iterations are proven independent are spread, and none that is tagged for unrolling.
     *sizes* maps size parameters to typical values. They are hints: the result is right for any. If they say that a
     nest is large and it stays with one worker, there is a :class:`SerialScheduleWarning`.
@@ -39,6 +45,8 @@ def parallelize(
     names = [name for name in sorted(plain.entrypoints) if _is_wanted(plain, name, sizes)]
     if not names:
         return rewrite(t_unit, outline=False)
+    if isinstance(plain.target, lp.CTarget):
+        plain = with_threads(plain, 4 * machine.native_lanes, builder=entry_function)
     for name in names:
         kernel = plain[name]
         if lacks_types(kernel):
@@ -54,7 +62,7 @@ def parallelize(
 
 
 def describe_schedule(
-    t_unit: lp.TranslationUnit, device: Device, sizes: Mapping[str, int] | None = None
+    t_unit: lp.TranslationUnit, device: Device | str, sizes: Mapping[str, int] | None = None
 ) -> ScheduleDescription:
     """What :func:`parallelize` would do with the same arguments. Printed, it has a line for each loop nest.
 
@@ -105,17 +113,23 @@ def _likely_nests(
 
 
 def _checked(
-    t_unit: lp.TranslationUnit, device: Device, sizes: Mapping[str, int] | None, function: str
+    t_unit: lp.TranslationUnit, device: Device | str, sizes: Mapping[str, int] | None, function: str
 ) -> tuple[Machine, Mapping[str, int]]:
     check_unit(t_unit, function)
     if t_unit.state >= lp.KernelState.PREPROCESSED:
         raise ArgredError(f"this unit is already preprocessed. Call {function} before that step.")
-    if not isinstance(device, Machine) and not hasattr(device, "max_compute_units"):
-        raise ArgredError(f"{function} takes a pyopencl.Device, such as queue.device, not a {type(device).__name__}.")
-    machine = device if isinstance(device, Machine) else Machine.of(device)
-    if not isinstance(t_unit.target, lp.OpenCLTarget | lp.CudaTarget):
-        target = next(cls for cls in type(t_unit.target).__mro__ if not cls.__module__.startswith("argred."))
-        raise ArgredError(f"{target.__name__} has no parallel loops. Use an OpenCL or CUDA target.")
+    target = next(cls for cls in type(t_unit.target).__mro__ if not cls.__module__.startswith("argred.")).__name__
+    if not isinstance(t_unit.target, lp.OpenCLTarget | lp.CudaTarget | lp.CTarget):
+        raise ArgredError(f"{target} has no parallel loops. Use an OpenCL, CUDA or C target.")
+    place: Any = host_processor() if isinstance(device, str) and device == "cpu" else device
+    if not (isinstance(place, Processor) or hasattr(place, "max_compute_units")):
+        given = repr(device) if isinstance(device, str) else f"a {type(device).__name__}"
+        raise ArgredError(f"{function} takes a pyopencl.Device, such as queue.device, or 'cpu', not {given}.")
+    machine = place if isinstance(place, Machine) else Machine.of(place)
+    if isinstance(t_unit.target, lp.CTarget) and not issubclass(machine.target, lp.CTarget):
+        raise ArgredError(f"{target} has no parallel loops on an OpenCL device. Pass 'cpu', or use an OpenCL target.")
+    if issubclass(machine.target, lp.CTarget) and not isinstance(t_unit.target, lp.CTarget):
+        raise ArgredError(f"'cpu' is for CTarget and ExecutableCTarget. For {target}, pass a pyopencl.Device.")
     if isinstance(t_unit.target, lp.CudaTarget) and machine.kind == "cpu":
         raise ArgredError(f"a kernel for CUDA cannot run on {machine.name}. Pass a GPU, or use an OpenCL target.")
     return machine, _checked_sizes(t_unit, sizes or {})

@@ -121,7 +121,7 @@ class CpuSchedule(Schedule):
         """Reduce a part of one row, whose neighbouring elements fill the lanes."""
         width, unroll = self.tuning.lanes, self.tuning.unroll
         with _each_segment(w, problem, at, share) as at:
-            has_vectors = problem.by_position is not None and not w.is_serial and less(width - 1, share.count)
+            has_vectors = problem.by_position is not None and less(width - 1, share.count)
             if has_vectors is not True:
                 with w.loop("offset", choose(has_vectors, 0, share.count)) as offset:
                     problem.consider(w, best, at, share.first + offset)

@@ -46,8 +46,6 @@ class Writer(Builder):
     def __init__(self, kernel: lp.LoopKernel, callables: Any, replacing: Instruction | None = None) -> None:
         super().__init__(kernel, replacing)
         self.callables = callables
-        #: The C target has neither vectors nor hardware axes.
-        self.is_serial = isinstance(kernel.target, lp.CTarget)
         #: Scalar arguments that the host computes, in order: each with its type and its formula.
         self.arguments: dict[str, tuple[Any, Expr]] = {}
 
@@ -83,8 +81,7 @@ class Writer(Builder):
         return ResolvedFunction(clbl.name)
 
     def global_barrier(self) -> None:
-        if not self.is_serial:
-            self.emit(lp.BarrierInstruction, synchronization_kind="global", mem_kind="global", name="next_stage")
+        self.emit(lp.BarrierInstruction, synchronization_kind="global", mem_kind="global", name="next_stage")
 
     def local_barrier(self) -> None:
         self.emit(lp.BarrierInstruction, synchronization_kind="local", mem_kind="local", name="meet")
@@ -102,10 +99,6 @@ class Writer(Builder):
         """A loop over a hardware axis. *count* is a number or an argument."""
         if is_known(count) and count == 1:
             yield 0
-            return
-        if self.is_serial:
-            with self.loop(name, count) as iname:
-                yield iname
             return
         iname = self.new_iname(name, count, tag)
         saved = self.within

@@ -6,12 +6,15 @@ import ctypes
 import shutil
 from collections.abc import Sequence
 from math import inf
+from struct import Struct
 from typing import Any
 
-import loopy as lp
 import numpy as np
 
 from argred.backends.base import Backend, BackendState, Code, Launch, Memo, Processor
+from argred.backends.c.compiler import load_library
+from argred.backends.c.processor import host_processor
+from argred.backends.c.threads import spread
 
 _UNTOUCHED = ctypes.create_string_buffer(256)
 
@@ -26,13 +29,16 @@ class CBackend(Backend):
         return shutil.which("gcc") is not None  # the one that loopy's C target calls
 
     def processor(self) -> Processor:
-        return Processor("cpu", "C", 1, 1, 0, lp.ExecutableCTarget)
+        return host_processor()
 
     def build(self, code: Code) -> list[Any]:
-        library = lp.ExecutableCTarget().compiler.build(code.functions[0].name, code.text)
-        types = {name: np.ctypeslib.as_ctypes_type(dtype) for name, dtype in code.scalars.items()}
+        library = load_library(code.text, [f"-ffp-contract={'fast' if code.may_fuse else 'off'}"])
+        letters = {name: dtype.char for name, dtype in code.scalars.items()}
         return [
-            ctypes.CFUNCTYPE(None, *(types.get(name, ctypes.c_void_p) for name in f.arguments))((f.name, library))
+            (
+                ctypes.cast(library[f.name], ctypes.c_void_p).value,
+                Struct("".join(letters.get(n, "P") for n in f.arguments)),
+            )
             for f in code.functions
         ]
 
@@ -44,10 +50,13 @@ class CBackend(Backend):
 
     def launch(self, launches: Sequence[Launch], buffers: Sequence[np.ndarray]) -> None:
         for launch in launches:
-            arguments: list[Any] = [_UNTOUCHED if value is None else value for value in launch.arguments]
+            arguments: list[Any] = [
+                ctypes.addressof(_UNTOUCHED) if value is None else value for value in launch.arguments
+            ]
             for position, number in launch.buffers:
                 arguments[position] = buffers[number].ctypes.data
-            launch.function(*arguments)
+            address, layout = launch.function
+            spread(address, layout.pack(*arguments), launch.groups)
 
     def fetch(self, memory: np.ndarray, buffer: np.ndarray) -> None:
         """The buffer is the array's own memory."""

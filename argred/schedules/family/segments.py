@@ -124,7 +124,7 @@ class _SegmentStages:
             is_done = w.temporary("is_done", np.int8, (width,))
             with w.loop("k", width) as k:
                 w.assign(is_done[k], 0)
-            if self.problem.by_position is not None and not w.is_serial:
+            if self.problem.by_position is not None:
                 with w.when(all_of(less(0, number), less(number + width - 1, last)), "is_full"):
                     done = self._reduce_short_segments(number, base, stop, is_done)
                     w.assign(count, choose(less(done, width), count, 0))

@@ -101,7 +101,7 @@ class Select(RowKernel):
         keys = [w.temporary("key", dtype, (self.window,)) for dtype in problem.dtypes.keys]
         # The flags are as wide as the lanes of the screen, which spares it a conversion.
         masks = [] if is_true(problem.site.operand.found) else [w.temporary("is_unmasked", np.int32, (self.window,))]
-        if problem.by_position is None or w.is_serial:
+        if problem.by_position is None:
             with w.loop("e", self.window) as e:
                 new = w.read_clamped(at, low + e)
                 w.assign_all([array[e] for array in keys + masks], [*new.keys, *[new.found] * len(masks)])

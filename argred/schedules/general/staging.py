@@ -85,7 +85,7 @@ def stage_tree(body: Body, planner: LaunchPlanner) -> list[Stage]:
 
 def host_can_count(loop: Loop, around: Collection[str], variables: Variables) -> bool:
     """Can loopy's host code run this loop, inside its loops *around*?"""
-    if not isinstance(variables.kernel.target, lp.PyOpenCLTarget):  # the others have no host code
+    if not isinstance(variables.kernel.target, lp.PyOpenCLTarget | lp.CTarget):  # the others have no host code
         return False
     is_known_there = loop.operands <= variables.sizes.union(around)
     return is_known_there and all(domains.interval("@", e) is not None for e in (loop.start, signed(loop.length)))
