@@ -12,8 +12,10 @@ import numpy as np
 import pyopencl as cl
 
 import argred
+from argred.backends.base import Processor
 from argred.backends.opencl.queues import state_of
 from argred.compat.domains import namedisl
+from argred.schedules.table import Machine
 
 ROOT = Path(__file__).parent.parent
 ON_LOOPY_MAIN = namedisl is not None  # which has the version number of the last release
@@ -156,6 +158,15 @@ def stand_in(kind, group_size, lanes=16):
 
 CPU, GPU = stand_in(cl.device_type.CPU, 1), stand_in(cl.device_type.GPU, 32)
 NARROW_CPU = stand_in(cl.device_type.CPU, 1, lanes=8)
+
+
+def native(lanes):
+    """Describes a CPU for the C targets, whose registers hold so many floats. Any real one can run its code."""
+    return Machine.of(Processor("cpu", "native C stand-in", 2, 1, 0, lp.ExecutableCTarget, native_lanes=lanes))
+
+
+def target_for(device):
+    return lp.ExecutableCTarget() if getattr(device, "target", None) is lp.ExecutableCTarget else lp.PyOpenCLTarget()
 
 
 class Form:

@@ -63,12 +63,20 @@ def macro(codegen_state: Any, name: str) -> Expr:
     return p.Variable(name)
 
 
-def register_type(codegen_state: Any, dtype: np.dtype, lanes: int) -> str:
-    """Define the type of so many *lanes*, and return its name."""
-    name, scalar = f"argred_{_short(dtype, lanes)}", _scalar_type(codegen_state, dtype)
-    define(
-        codegen_state, f"11_{name}", f"typedef {scalar} {name} __attribute__((vector_size({lanes * dtype.itemsize})));"
-    )
+def vector_name(dtype: np.dtype, lanes: int) -> str:
+    return f"argred_{_short(dtype, lanes)}"
+
+
+def vector_type(codegen_state: Any, dtype: np.dtype, lanes: int) -> str:
+    """Define the type of so many *lanes*, which is a register or an array of those, and return its name."""
+    name, size = vector_name(dtype, lanes), lanes_in_register(codegen_state.target, dtype, lanes)
+    if size < lanes:
+        define(
+            codegen_state, f"11b_{name}", f"typedef {vector_type(codegen_state, dtype, size)} {name}[{lanes // size}];"
+        )
+    else:
+        attribute = f"__attribute__((vector_size({lanes * dtype.itemsize})))"
+        define(codegen_state, f"11a_{name}", f"typedef {_scalar_type(codegen_state, dtype)} {name} {attribute};")
     return name
 
 
@@ -89,7 +97,7 @@ class RegisterDialect(Dialect):
         return lanes_in_register(self.state.kernel.target, dtype, width or self.width)
 
     def _type(self, dtype: np.dtype, lanes: int = 0) -> str:
-        return register_type(self.state, dtype, lanes or self._lanes(dtype))
+        return vector_type(self.state, dtype, lanes or self._lanes(dtype))
 
     def _text(self, code: Expr) -> str:
         return str(self.scalar.printed(code))

@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import Any
 
 import cgen
-import numpy as np
 import pymbolic.primitives as p
 from loopy.codegen import UnvectorizableError
 from loopy.codegen.result import GeneratedProgram
@@ -19,7 +18,7 @@ from pytools import memoize_on_first_arg
 
 from argred.compat.c_expressions import ExpressionFixes, spelling_of
 from argred.compat.c_functions import DeviceCode, function_in, live_names
-from argred.compat.c_registers import define, definitions, lanes_in_register, macro, register_type
+from argred.compat.c_registers import define, definitions, lanes_in_register, macro, vector_name, vector_type
 from argred.compat.c_vectors import Vectorizer, holds_vectors
 from argred.compat.expressions import Expr, declared_dtype
 
@@ -90,22 +89,15 @@ class StageCode(DeviceCode):
     expression_fixes = _RegisterAccess
 
     def preamble_generators(self) -> Any:
-        return [*super().preamble_generators(), _spellings, definitions]
+        return [*super().preamble_generators(), _types, definitions]
 
     def add_vector_access(self, access_expr: Expr, index: int) -> Expr:
         return p.Subscript(access_expr, index)
 
-    def get_temporary_var_declarator(self, codegen_state: Any, temp_var: Any) -> Any:
-        if not holds_vectors(temp_var):
-            return super().get_temporary_var_declarator(codegen_state, temp_var)
-        (*shape, width), dtype = temp_var.shape, declared_dtype(temp_var)
-        size = lanes_in_register(self.target, dtype, width)
-        counts = [int(np.prod(shape))] * bool(shape) + [width // size] * (size < width)
-        declarator = cgen.Value(register_type(codegen_state, dtype, size), temp_var.name)
-        for count in counts:
-            declarator = cgen.ArrayOf(declarator, count)
-        declarator.defines = temp_var.name
-        return declarator
+    def get_array_base_declarator(self, ary: Any) -> Any:
+        if not holds_vectors(ary):
+            return super().get_array_base_declarator(ary)
+        return cgen.Value(vector_name(declared_dtype(ary), ary.shape[-1]), ary.name)
 
     def emit_assignment(self, codegen_state: Any, insn: Any) -> Any:
         if (loop := codegen_state.vectorization_info) is None:
@@ -175,8 +167,10 @@ class StageCode(DeviceCode):
         ])  # fmt: skip
 
 
-def _spellings(info: Any) -> Any:
+def _types(info: Any) -> Any:
     for variable in (*info.kernel.args, *info.kernel.temporary_variables.values()):
+        if holds_vectors(variable):
+            vector_type(info.codegen_state, declared_dtype(variable), variable.shape[-1])
         if (spelling := spelling_of(variable, info.kernel.target)) and spelling.definitions:
             yield f"10_argred_{variable.dtype.numpy_dtype.name}", spelling.definitions
 

@@ -201,11 +201,10 @@ def fold_square(w: Writer, tracker: Tracker) -> Expr:
     with w.loop("pair", width - 1, "unr_hint") as pair:
         types = (tracker.dtype, tracker.ticket_dtype)
         even, odd, out = ([w.vectors(name, t, (), width) for t in types] for name in ("even", "odd", "folded"))
-        for side in (0, 1):
-            with w.loop("lane", width // 2, LANEWISE) as lane:
-                for parity, vectors in enumerate((even, odd)):
-                    sources = [array[2 * pair + side, 2 * lane + parity] for array in arrays]
-                    w.assign_all([vector[side * width // 2 + lane] for vector in vectors], sources)
+        with w.loop("lane", width, LANEWISE) as lane:
+            for parity, vectors in enumerate((even, odd)):
+                sources = [array[2 * pair + lane // (width // 2), (2 * lane + parity) % width] for array in arrays]
+                w.assign_all([vector[lane] for vector in vectors], sources)
         _compete(w, tracker.comparator, tracker.dtype, even, odd, out, width, tracker.problem.may_skip)
         with w.lanes(width) as (lane,):
             w.assign_all([array[width + pair, lane] for array in arrays], [vector[lane] for vector in out])

@@ -21,9 +21,11 @@ from unittest.mock import patch
 import loopy as lp
 import numpy as np
 import pyopencl as cl
-from support import CPU, FUNCTIONS, GPU, NARROW_CPU, nothing, run
+from support import CPU, FUNCTIONS, GPU, NARROW_CPU, native, nothing, run, target_for
 
 import argred
+from argred.backends.c.compiler import load_library
+from argred.compat.targets import with_extended_target
 from argred.schedules.table import Machine
 
 DTYPES = ["float32", "float32", "float32", "float64", "int32", "int64", "int8", "uint8", "int16"]
@@ -39,6 +41,8 @@ HINTS = [
 #: With these, the results of an inner sum are kept for the next pass, unless m is far above its hint.
 LONG_SUMS = [{"n": n, "m": m, "d": 128} for n, m in [(2**14, 16), (2**12, 2**9), (2, 2**16), (40, 24)]]
 DEVICES = {"cpu": CPU, "gpu": GPU, "narrow": NARROW_CPU, "h200": Machine.typical_gpu("H200")}
+#: For the C targets, with registers as on Arm, with AVX2 and with AVX-512.
+NATIVE = {f"c{lanes}": native(lanes) for lanes in (4, 8, 16)}
 LARGEST = 2**17  # no value passes this, so that float32 also holds what a reordered loop adds up on its way
 MOST_STEPS = 30_000  # of the Python form, at one set of sizes
 
@@ -837,6 +841,13 @@ class ShuffledProgram(cl.Program):
         super().__init__(context, source)
 
 
+def built_backwards(source, name, options, most_groups):
+    """The same for C: its function as it stands in the source, but with the groups from the last to the first."""
+    forwards = "k = 0; k < groups; ++k"
+    assert forwards in source
+    return load_library(source.replace(forwards, "k = groups - 1; k >= 0; --k"), ["-ffp-contract=off"])[name]
+
+
 class Drawn:
     """The kernel of a *theme* that has the number *seed*, with hints and cases to run it on."""
 
@@ -912,7 +923,7 @@ class Drawn:
         shared = [f"{{[{', '.join(plain)}]: {' and '.join(map(g.domains.get, plain))}}}"] if plain else []
         return [*shared, *own] if len(own) == 1 else [*own, *shared]
 
-    def unit(self, **options):
+    def unit(self, target=None, **options):
         """The kernel as ``argred.make_kernel`` gives it."""
         g = self.g
         args = [lp.ValueArg("n, m, d", np.int32)]
@@ -921,7 +932,7 @@ class Drawn:
         for name, (dtype, shape) in g.temporaries.items():
             space = lp.AddressSpace.GLOBAL if "".join(shape).isalpha() else lp.auto
             args.append(lp.TemporaryVariable(name, np.dtype(dtype), ",".join(shape) or (), space))
-        t_unit = lp.make_kernel(self.domains(), "\n".join(g.lines), args, lang_version=(2018, 2))
+        t_unit = lp.make_kernel(self.domains(), "\n".join(g.lines), args, lang_version=(2018, 2), target=target)
         for pair in self.priorities:
             t_unit = lp.prioritize_loops(t_unit, pair)
         return argred.rewrite(t_unit, ties=g.ties, **options)
@@ -932,14 +943,16 @@ class Drawn:
         return "\n".join([heading, *self.domains(), *g.lines])
 
     def check(self, queue, form):
-        """Compare the "serial" form, or that for one of the DEVICES, with the Python form, in every case."""
+        """Compare the "serial" form, or that for one of the devices, with the Python form, in every case."""
         sizes = None
         try:
-            t_unit = self.unit()
+            device = (DEVICES | NATIVE).get(form)
+            t_unit = self.unit(target_for(device))
             if form != "serial":
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore", argred.SerialScheduleWarning)  # many carry a dependency
-                    t_unit = argred.parallelize(t_unit, DEVICES[form], self.hints)
+                    t_unit = argred.parallelize(t_unit, device, self.hints)
+                    t_unit = with_extended_target(t_unit, builder=built_backwards) if form in NATIVE else t_unit
             for sizes, arrays, expected in self.cases:
                 with patch("pyopencl.Program", ShuffledProgram), warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "Unable to generate code to automatically find")  # we pass sizes
@@ -955,7 +968,8 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1, help="the number of seeds for each theme")
     parser.add_argument("--themes", nargs="+", choices=THEMES, default=list(THEMES))
-    parser.add_argument("--forms", nargs="+", choices=["serial", *DEVICES], default=["serial", *DEVICES])
+    forms = ["serial", *DEVICES, *NATIVE]
+    parser.add_argument("--forms", nargs="+", choices=forms, default=forms)
     options, queue, n_checks, n_failures = parser.parse_args(), argred.default_queue(), 0, 0
     for seed in range(options.first, options.first + options.count):
         for drawn in (Drawn(theme, seed) for theme in options.themes):

@@ -19,7 +19,7 @@ from schedules.users_kernels import (
     SHORT_ROWS,
     TEXTBOOK_DIJKSTRA,
 )
-from support import CPU, GPU, NARROW_CPU
+from support import CPU, GPU, NARROW_CPU, native
 
 import argred
 
@@ -36,6 +36,17 @@ def is_wide(nest):
 @pytest.mark.parametrize("name", MEASURED)
 def test_measured_kernel_is_right_at_any_size(queue, name, kind):
     MEASURED[name].check(queue, DEVICES[kind])
+
+
+@pytest.mark.parametrize("name", MEASURED)
+def test_measured_kernel_is_right_in_c(name):
+    MEASURED[name].check(None, native((8, 16, 4)[list(MEASURED).index(name) % 3]))
+
+
+@pytest.mark.parametrize("case", [FLOYD_WARSHALL, FLOYD_WARSHALL_IN_PLACE], ids=["copied", "in_place"])
+def test_c_runs_the_loops_around_its_stages(case):
+    assert is_wide(case.nest_of(native(8), "relax"))
+    case.check(None, native(8))
 
 
 @pytest.mark.parametrize("name", ["chebyshev", "viterbi"])

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import loopy as lp
 import numpy as np
 from schedules.drawn_kernels import ShuffledProgram
-from support import CPU, ROOT, inf, nan, run
+from support import CPU, ROOT, inf, nan, run, target_for
 
 import argred
 from argred.schedules.table import Machine
@@ -71,13 +71,13 @@ class Case:
 
     def check(self, queue, device, sizes=None):
         """Schedule the kernel once, and run it with its work-items out of order."""
-        t_unit = argred.parallelize(self.unit(), device, self.hints)
+        t_unit = argred.parallelize(self.unit(target=target_for(device)), device, self.hints)
         with patch("pyopencl.Program", ShuffledProgram), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Unable to generate code to automatically find")  # we pass sizes
             self.compare(lambda **arguments: run(t_unit, queue, **arguments), sizes)
 
     def nest_of(self, device, insn_id):
-        nests = argred.describe_schedule(self.unit(), device, self.hints).nests
+        nests = argred.describe_schedule(self.unit(target=target_for(device)), device, self.hints).nests
         (nest,) = (nest for nest in nests if insn_id in nest.instructions)
         return nest
 

@@ -119,10 +119,9 @@ def copy_square(tile: Transfers, copy: Assign, iname: str, first: Expr, wide: Ti
         source, square = square, w.vectors("square", dtype, (width,), width)
         with w.loop("pair", width // 2, "unr_hint") as pair:
             for parity in (0, 1):
-                with w.loop("lane", width // 2, LANEWISE) as lane:
-                    for side in (0, 1):
-                        target = square[parity * width // 2 + pair, side * width // 2 + lane]
-                        w.assign(target, source[2 * pair + side, 2 * lane + parity], tags=_WIDE)
+                with w.loop("lane", width, LANEWISE) as lane:
+                    value = source[2 * pair + lane // (width // 2), (2 * lane + parity) % width]
+                    w.assign(square[parity * width // 2 + pair, lane], value, tags=_WIDE)
     with (
         w.loop("row", width, "unr_hint") as row,
         w.when(left is None or less(row, left), "is_wanted"),

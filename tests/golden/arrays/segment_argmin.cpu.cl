@@ -255,14 +255,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
       __attribute__((opencl_unroll_hint))
       for (int pair = 0; pair <= 14; ++pair)
       {
-        even.lo = lane_value[2 * pair].even;
-        even_0.lo = lane_ticket[2 * pair].even;
-        odd.lo = lane_value[2 * pair].odd;
-        odd_0.lo = lane_ticket[2 * pair].odd;
-        even.hi = lane_value[1 + 2 * pair].even;
-        even_0.hi = lane_ticket[1 + 2 * pair].even;
-        odd.hi = lane_value[1 + 2 * pair].odd;
-        odd_0.hi = lane_ticket[1 + 2 * pair].odd;
+        even = (float16) (lane_value[2 * pair].even, lane_value[1 + 2 * pair].even);
+        even_0 = (int16) (lane_ticket[2 * pair].even, lane_ticket[1 + 2 * pair].even);
+        odd = (float16) (lane_value[2 * pair].odd, lane_value[1 + 2 * pair].odd);
+        odd_0 = (int16) (lane_ticket[2 * pair].odd, lane_ticket[1 + 2 * pair].odd);
         wins_0 = -1;
         no_0 = 0;
         wins_0 = ((odd_0 > even_0) ? ((even == even) ? ((odd >= even) ? no_0 : wins_0) : no_0) : ((odd == odd) ? ((even >= odd) ? wins_0 : no_0) : wins_0));
