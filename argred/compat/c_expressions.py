@@ -14,7 +14,7 @@ from loopy.expression import dtype_to_type_context
 from loopy.symbolic import Literal, get_start_subscript_from_sar
 from loopy.target.c import CExpression
 from loopy.type_inference import TypeReader
-from pymbolic.mapper.stringifier import PREC_PRODUCT, PREC_SUM, PREC_UNARY
+from pymbolic.mapper.stringifier import PREC_NONE, PREC_PRODUCT, PREC_SUM, PREC_UNARY
 
 from argred.compat.expressions import Converted, Expr, nodes
 
@@ -275,6 +275,14 @@ class ExpressionFixes(_QuickKeys):
 
 class Subtractions(Mixin):
     """Mixed into the printer, which would write ``a - b - 1`` as ``a + -1 * b + -1``."""
+
+    _last: tuple[Expr, int, str] = (None, 0, "")
+
+    def __call__(self, expr: Expr, prec: int = PREC_NONE) -> str:
+        # Each expression of a statement has a printer to itself, and is printed for each search for dead code.
+        if expr is not self._last[0] or prec != self._last[1]:
+            self._last = expr, prec, super().__call__(expr, prec)
+        return self._last[2]
 
     def map_product(self, expr: Expr, enclosing_prec: int) -> str:
         if not is_negation(expr) or _has_minus(expr.children[1]):

@@ -17,7 +17,7 @@ from loopy.expression import dtype_to_type_context
 from loopy.kernel.data import UnrollHintTag, VectorizeTag
 from loopy.schedule import CallKernel
 from loopy.symbolic import get_dependencies
-from loopy.target.c import CFamilyASTBuilder, DTypeRegistryWrapper, FunctionDeclarationWrapper
+from loopy.target.c import CFamilyASTBuilder, DTypeRegistryWrapper, FunctionDeclarationWrapper, c99_preamble_generator
 from loopy.type_inference import TypeReader
 
 from argred.compat.c_bodies import statements_of_function
@@ -324,6 +324,8 @@ def _pruned(node: Any, live: set[str]) -> Any:
 
 def _without_standard_headers(generator: Any, info: Any) -> Iterator[tuple[str, str]]:
     """loopy includes them up to three times, and behind its integer power, which needs them."""
+    if generator is c99_preamble_generator and not any(dtype.is_complex() for dtype in info.seen_dtypes):
+        return  # it would search all statements for a reason to include one
     for tag, text in generator(info):
         if not all(line.strip() in ("", *_STANDARD_HEADERS) for line in text.splitlines()):
             yield tag, text

@@ -16,6 +16,7 @@ import numpy as np
 import pymbolic.primitives as p
 from loopy.codegen import SeenFunction
 from loopy.symbolic import Literal
+from pytools import memoize_on_first_arg
 
 from argred.compat.c_dialects import Dialect, Lane, Vector, combined, mask_type, math_name
 from argred.compat.c_expressions import spelling_of
@@ -69,8 +70,11 @@ def vector_name(dtype: np.dtype, lanes: int) -> str:
 
 def vector_type(codegen_state: Any, dtype: np.dtype, lanes: int) -> str:
     """Define the type of so many *lanes*, which is a register or an array of those, and return its name."""
-    name, size = vector_name(dtype, lanes), lanes_in_register(codegen_state.target, dtype, lanes)
-    if size < lanes:
+    name, defined = vector_name(dtype, lanes), _defined_types(codegen_state.var_name_generator)
+    if name in defined:
+        return name
+    defined.add(name)
+    if (size := lanes_in_register(codegen_state.target, dtype, lanes)) < lanes:
         define(
             codegen_state, f"11b_{name}", f"typedef {vector_type(codegen_state, dtype, size)} {name}[{lanes // size}];"
         )
@@ -78,6 +82,12 @@ def vector_type(codegen_state: Any, dtype: np.dtype, lanes: int) -> str:
         attribute = f"__attribute__((vector_size({lanes * dtype.itemsize})))"
         define(codegen_state, f"11a_{name}", f"typedef {_scalar_type(codegen_state, dtype)} {name} {attribute};")
     return name
+
+
+@memoize_on_first_arg
+def _defined_types(var_name_generator: Any) -> set[str]:
+    """The generator is the one object that all states of a kernel share."""
+    return set()
 
 
 def _short(dtype: np.dtype, lanes: int) -> str:

@@ -15,6 +15,7 @@ import pymbolic.primitives as p
 from loopy.expression import dtype_to_type_context
 from loopy.kernel.array import VectorArrayDimTag
 from loopy.symbolic import get_dependencies
+from pytools import memoize_on_first_arg
 from pytools.tag import Tag, tag_dataclass
 
 from argred.compat.c_dialects import Dialect, Lane, OpenCLDialect, Vector, combined, mask_type, math_name, require
@@ -48,6 +49,12 @@ class MayFuse(Tag):
 
 def holds_vectors(array: Any) -> bool:
     return bool(getattr(array, "dim_tags", None)) and isinstance(array.dim_tags[-1], VectorArrayDimTag)
+
+
+@memoize_on_first_arg
+def _fixed_vectors(kernel: lp.LoopKernel) -> dict[Any, Expr]:
+    """The code for each vector with constant subscripts. Most statements name several, and loopy is slow to map one."""
+    return {}
 
 
 class Vectorizer:
@@ -118,8 +125,16 @@ class Vectorizer:
         require(all(type(number) is int and 0 <= number < width for number in numbers))
         moves = self.varies(tuple(outer))
         rows = [tuple(self.at_lane(e, k) for e in outer) if moves else tuple(outer) for k in every]
-        wholes = {row: self.scalar.whole_vector(expr.aggregate[(*row, 0)]) for row in dict.fromkeys(rows)}
+        wholes = {row: self._whole_vector(expr.aggregate, row) for row in dict.fromkeys(rows)}
         return [Lane(wholes[row], width, number) for row, number in zip(rows, numbers, strict=True)]
+
+    def _whole_vector(self, array: Expr, row: tuple[Expr, ...]) -> Expr:
+        if not all(type(index) is int for index in row):
+            return self.scalar.whole_vector(array[(*row, 0)])
+        known = _fixed_vectors(self.kernel)
+        if (array, row) not in known:
+            known[array, row] = self.scalar.whole_vector(array[(*row, 0)])
+        return known[array, row]
 
     def is_run(self, expr: Expr) -> bool:
         """Does *expr* pick consecutive elements from a plain array?"""
