@@ -45,7 +45,6 @@ class Code(NamedTuple):
     functions: tuple[DeviceFunction, ...]
     scalars: Mapping[str, np.dtype]
     arrays: Mapping[str, np.dtype]
-    may_fuse: bool = False  # may the compiler round a product and a sum as one?
 
 
 class Launch(NamedTuple):

@@ -38,6 +38,8 @@ _MACROS = {
     ],
 }
 _LANE_NAMES = "abc"
+_IN_GLIBC = ("exp", "log", "sin", "cos", "pow")
+_GLIBC_VARIANTS = {16: ("b", "__SSE2__"), 32: ("d", "__AVX2__"), 64: ("e", "__AVX512F__")}  # by a register's bytes
 _EXTREMES = {"min": "<", "fmin": "<", "max": ">", "fmax": ">"}
 
 
@@ -134,10 +136,13 @@ class RegisterDialect(Dialect):
     ) -> Vector:
         """A function whose lane ``k`` is *lane*. gcc has no other way to say it that becomes one instruction."""
         count, result = self._lanes(dtype), self._type(dtype)
-        body = f"{result} r; for (int k = 0; k < {count}; ++k) r[k] = {lane}; return r;"
+        body = self._by_lane(dtype, lane)
         kinds = [self._type(argument.dtype) for argument in arguments]
         function = self._function(f"{name}_{_short(dtype, count)}", result, kinds, body, in_clang)
         return combined(function, *arguments)._replace(dtype=dtype)
+
+    def _by_lane(self, dtype: np.dtype, lane: str) -> str:
+        return f"{self._type(dtype)} r; for (int k = 0; k < {self._lanes(dtype)}; ++k) r[k] = {lane}; return r;"
 
     def _braces(self, dtype: np.dtype, scalars: Sequence[str]) -> str:
         return f"({self._type(dtype, len(scalars))}) {{{', '.join(scalars)}}}"
@@ -201,6 +206,8 @@ class RegisterDialect(Dialect):
 
     def call(self, function: Any, arguments: Sequence[Vector], dtype: np.dtype) -> Vector:
         name, operator = function.name_in_target, _EXTREMES.get(math_name(function))
+        if math_name(function) in _IN_GLIBC and self._lanes(dtype) * dtype.itemsize in _GLIBC_VARIANTS:
+            return self._from_glibc(name, arguments, dtype)
         if operator is None:
             lanes = ", ".join(f"{letter}[k]" for letter in _LANE_NAMES[: len(arguments)])
             return self._lanewise(name, dtype, arguments, f"{name}({lanes})")
@@ -211,6 +218,18 @@ class RegisterDialect(Dialect):
         (choice,) = self.select(self.compare(b, "!=", b), a, self.extreme(a, operator, b)).parts
         name = f"the_{name}_{_short(dtype, self._lanes(dtype))}"  # it sorts behind the functions that it calls
         return combined(self._function(name, own, [own, own], f"return {self._text(choice)};"), *arguments)
+
+    def _from_glibc(self, name: str, arguments: Sequence[Vector], dtype: np.dtype) -> Vector:
+        """Call glibc's vector form of a function, which ``-lm`` brings. Elsewhere, each lane has a call of its own."""
+        own, count, letters = self._type(dtype), self._lanes(dtype), _LANE_NAMES[: len(arguments)]
+        variant, feature = _GLIBC_VARIANTS[count * dtype.itemsize]
+        symbol, kinds = f"_ZGV{variant}N{count}{'v' * len(letters)}_{name}", [own] * len(letters)
+        wide = (
+            f"extern {own} {symbol}({', '.join(kinds)}) __attribute__((const)); return {symbol}({', '.join(letters)});"
+        )
+        plain = self._by_lane(dtype, f"{name}({', '.join(f'{letter}[k]' for letter in letters)})")
+        when = f"defined(__GLIBC__) && defined(__x86_64__) && defined({feature}) && !{_CLANG}"  # zig's clang lacks it
+        return combined(self._function(f"{name}_{_short(dtype, count)}", own, kinds, plain, wide, when), *arguments)
 
     def _in_registers(self, lanes: Sequence[Lane], dtype: np.dtype) -> list[Lane]:
         """The same lanes, each as one of a register."""

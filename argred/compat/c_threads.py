@@ -19,6 +19,7 @@ from pytools import memoize_on_first_arg
 from argred.compat.c_expressions import ExpressionFixes, spelling_of
 from argred.compat.c_functions import DeviceCode, function_in, live_names
 from argred.compat.c_registers import define, definitions, lanes_in_register, macro, vector_name, vector_type
+from argred.compat.c_sums import with_fused_sums
 from argred.compat.c_vectors import Vectorizer, holds_vectors
 from argred.compat.expressions import Expr, declared_dtype
 
@@ -100,6 +101,7 @@ class StageCode(DeviceCode):
         return cgen.Value(vector_name(declared_dtype(ary), ary.shape[-1]), ary.name)
 
     def emit_assignment(self, codegen_state: Any, insn: Any) -> Any:
+        codegen_state, insn = with_fused_sums(codegen_state, insn)
         if (loop := codegen_state.vectorization_info) is None:
             return super().emit_assignment(codegen_state, insn)
         scalar = codegen_state.copy(vectorization_info=None)

@@ -28,7 +28,7 @@ _LITERAL_TYPES: dict[str, np.dtype] = {"i": _INT, "b": _INT, "f": np.dtype("f"),
 _CONDITION = p.Comparison | p.LogicalAnd | p.LogicalOr | p.LogicalNot
 _BITWISE = p.BitwiseAnd | p.BitwiseOr | p.BitwiseXor
 #: The functions that give the same bits in a vector, and those that may round in another way there.
-_EXACT = frozenset(["fabs", "abs", "sqrt", "fmin", "fmax", "min", "max", "floor", "ceil", "copysign"])
+_EXACT = frozenset(["fabs", "abs", "sqrt", "fmin", "fmax", "min", "max", "floor", "ceil", "copysign", "argred_fma"])
 _ROUNDED = frozenset("exp log log10 sin cos tan asin acos atan atan2 sinh cosh tanh erf erfc pow".split())  # noqa: SIM905
 
 
@@ -40,11 +40,6 @@ class WideAccess(Tag):
 @tag_dataclass
 class MayRound(Tag):
     """Marks a statement that may call the vector form of a function such as ``exp``, whose last bit can differ."""
-
-
-@tag_dataclass
-class MayFuse(Tag):
-    """Marks a kernel in which C may round a product and a sum as one, as OpenCL does in every kernel."""
 
 
 def holds_vectors(array: Any) -> bool:

@@ -11,7 +11,6 @@ import loopy as lp
 import numpy as np
 
 from argred.backends.base import Backend
-from argred.compat.c_vectors import MayFuse
 from argred.compat.names import parse
 from argred.errors import ArgumentError
 from argred.inputs.description import HOST, Inputs, on_host
@@ -86,7 +85,7 @@ class _Search:
             assumptions=f"n < {MANY_ROWS}" if self.few_points else "",
             name=f"nearest_{self.metric}", target=target, index_dtype=np.int64, ties=self.ties, outline=False,
         )  # fmt: skip
-        return lp.expand_subst(knl.with_kernel(knl.default_entrypoint.tagged(MayFuse())))
+        return lp.expand_subst(knl)
 
     def report(self, key: Expr) -> Expr:
         return substitute(parse(METRICS[self.metric][2]), {"best": key})

@@ -20,7 +20,6 @@ from pytools.persistent_dict import PersistentDict
 from argred.backends.base import Backend, Code
 from argred.backends.locks import building
 from argred.compat import shortcuts
-from argred.compat.c_vectors import MayFuse
 from argred.compat.launching import source_and_functions
 from argred.compat.targets import source_fingerprint, with_threads
 from argred.schedules import schedule_typed
@@ -85,11 +84,10 @@ def _generate(recipe: Recipe, machine: Machine) -> Program:
     arrays = [arg for arg in kernel.args if not isinstance(arg, lp.ValueArg)]
     scalars = {arg.name: arg.dtype.numpy_dtype for arg in kernel.args if arg not in arrays}
     text, functions = source_and_functions(t_unit)
-    may_fuse = MayFuse() in kernel.tags
     in_memory = (tv for tv in kernel.temporary_variables.values() if tv.address_space == lp.AddressSpace.GLOBAL)
     return Program(
         kernel.name,
-        Code(text, functions, scalars, {arg.name: arg.dtype.numpy_dtype for arg in arrays}, may_fuse),
+        Code(text, functions, scalars, {arg.name: arg.dtype.numpy_dtype for arg in arrays}),
         grids,
         Formulas(*(function.groups for function in functions)),
         {a.name: Formulas(a.offset, *a.shape, *(tag.stride for tag in a.dim_tags)) for a in arrays if a.shape},

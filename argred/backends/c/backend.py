@@ -32,7 +32,7 @@ class CBackend(Backend):
         return host_processor()
 
     def build(self, code: Code) -> list[Any]:
-        library = load_library(code.text, [f"-ffp-contract={'fast' if code.may_fuse else 'off'}"])
+        library = load_library(code.text, ["-ffp-contract=off"])
         letters = {name: dtype.char for name, dtype in code.scalars.items()}
         return [
             (
