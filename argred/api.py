@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from argred.backends import Allocator, Queue
 from argred.errors import ArgumentError
 from argred.inputs.description import DASK, Elements, Inputs, describe, in_memory, kind_of, refuse_dask
 from argred.operations import BestOfRows, BestOfSegments, Nearest, Operation, RunningBest, TopK
 from argred.operations.centers import Preshuffled, array_behind, check_centers, preshuffled
+from argred.operations.repeats import Call, call_key, remember, repeated
 from argred.operations.signatures import (
     ArgFunction,
     Array,
@@ -45,27 +48,41 @@ def _paired(results: Sequence[Any]) -> Any:
 
 
 def _run(
-    operation: Operation, inputs: Inputs, a: Any, queue: Any, allocator: Any, wait_for: Any, out: Any = None
-) -> Any:
+    operation: Operation, inputs: Inputs, a: Any, queue: Any, allocator: Any, wait_for: Any, out: Any = None,
+    call: Call | None = None,
+) -> Any:  # fmt: skip
     if inputs.kind is DASK:
         return _paired(_on_dask(operation.name, queue, allocator, wait_for, out).spread(operation, inputs, a))
     backend = backend_for(inputs.arrays[0], queue, allocator, wait_for)
-    return _paired(operation.run(backend, inputs.arrays, () if out is None else [out]))
+    results = operation.run(backend, inputs.arrays, () if out is None else [out])
+    if call is not None:
+        remember(call, backend, operation, a)
+    return _paired(results)
 
 
 def _arg(
     name: str, a: Any, axis: Any, out: Any, keepdims: Any, where: Any, ties: str, return_value: Any, order: Any,
     queue: Any, allocator: Any, wait_for: Any,
 ) -> Any:  # fmt: skip
+    call = None
+    if out is None and where is None and queue is None and wait_for is None and type(a) is np.ndarray:
+        call = call_key(a, axis, ties, order, name, not keepdims, not return_value)
+        if results := repeated(call, a):
+            return _paired(results)
     inputs = describe(name, a, order, None if where is True else where)
     operation = BestOfRows.checked(name, inputs, axis, out, keepdims, ties, return_value, order)
-    return _run(operation, inputs, a, queue, allocator, wait_for, out)
+    return _run(operation, inputs, a, queue, allocator, wait_for, out, call)
 
 
-def _running(name: str, a: Any, axis: Any, ties: str, order: Any, *placement: Any) -> Any:
+def _running(name: str, a: Any, axis: Any, ties: str, order: Any, queue: Any, allocator: Any, wait_for: Any) -> Any:
+    call = None
+    if queue is None and wait_for is None and type(a) is np.ndarray:
+        call = call_key(a, axis, ties, order, name)
+        if results := repeated(call, a):
+            return _paired(results)
     refuse_dask(name, a)
     inputs = describe(name, a, order)
-    return _run(RunningBest.checked(name, inputs, axis, ties, order), inputs, a, *placement)
+    return _run(RunningBest.checked(name, inputs, axis, ties, order), inputs, a, queue, allocator, wait_for, None, call)
 
 
 def _segmented(name: str, a: Any, offsets: Any, return_value: Any, ties: str, order: Any, *placement: Any) -> Any:
@@ -93,8 +110,8 @@ def argmin(
     :arg return_value: return ``(values, indices)``.
     :arg order: an :class:`Order` that ranks the elements. If it has several operands, *a* is a tuple of arrays or
         scalars that broadcast against each other, and the values come as a tuple too.
-    :arg queue: by default, that of a device array. Host data goes to the device that ``PYOPENCL_CTX``
-        names, else to a CPU.
+    :arg queue: by default, that of a device array. Host data without one runs as native C, unless
+        ``PYOPENCL_CTX`` names a device.
     :arg allocator: for results on the device. By default, that of *a*.
     :arg wait_for: events to wait for, besides those of the arrays.
     :raises ValueError: for host data with no candidate in some slice. A device array gets -1 there.
@@ -142,8 +159,13 @@ def topk(
     NaN ranks first either way. *k* is anything from 0 to the axis's length. The other arguments are those of
     :func:`argmin`.
     """
+    call = None
+    if queue is None and wait_for is None and type(a) is np.ndarray and type(k) is int:
+        call = call_key(a, axis, ties, order, "topk", k, not largest)
+        if results := repeated(call, a):
+            return _paired(results)
     inputs = describe("topk", a, order)
-    return _run(TopK.checked(inputs, k, axis, largest, ties, order), inputs, a, queue, allocator, wait_for)
+    return _run(TopK.checked(inputs, k, axis, largest, ties, order), inputs, a, queue, allocator, wait_for, None, call)
 
 
 @typed_as(ScanFunction)

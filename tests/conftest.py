@@ -15,6 +15,8 @@ from argred.runtime import devices
 from argred.runtime.chunking import Host
 from argred.schedules.table import Machine
 
+SCHEDULED = {"any_queue", "cpu_queue", "gpu_queue", "place"}  # fixtures that say where a test runs
+
 os.environ["ARGRED_TUNING"] = os.devnull  # not the table of whoever runs the tests
 settings.register_profile(
     "argred", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -37,9 +39,15 @@ def pytest_configure(config):
     gc.set_threshold(50_000)
 
 
+def pytest_generate_tests(metafunc):
+    if "each_backend" in metafunc.fixturenames and not SCHEDULED.intersection(metafunc.fixturenames):
+        metafunc.parametrize("each_backend", ["opencl", "c"], indirect=True)
+
+
 def is_quick(item):
     """Does ``--quick`` run this case? That depends on the case alone, and not on which others there are."""
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    parameters = dict(item.callspec.params) if hasattr(item, "callspec") else {}
+    parameters.pop("each_backend", None)
     if (marker := item.get_closest_marker("only_where")) and not marker.kwargs["holds"](**parameters):
         return False
     kinds = {"cpu", "gpu"}.intersection(map(str, parameters.values()))
@@ -85,8 +93,39 @@ def any_queue(request):
 @pytest.fixture
 def in_c(monkeypatch):
     """Host data goes to the C back end."""
-    monkeypatch.setattr(devices, "default_queue", lambda: None)
-    monkeypatch.setattr(devices, "_fall_back_on_c", lambda _: CBackend())
+    monkeypatch.setenv("ARGRED_BACKEND", "c")
+
+
+@pytest.fixture
+def in_opencl(monkeypatch):
+    """Host data goes to OpenCL."""
+    monkeypatch.setenv("ARGRED_BACKEND", "opencl")
+
+
+@pytest.fixture
+def each_backend(request):
+    """Runs a test with host data on OpenCL and again in C, unless it takes a queue for a schedule."""
+    name = getattr(request, "param", "opencl")
+    request.getfixturevalue(f"in_{name}")
+    return name
+
+
+@pytest.fixture
+def by_default(monkeypatch):
+    """Nothing in the environment says where host data goes, or on how many threads."""
+    for name in ("ARGRED_BACKEND", "PYOPENCL_CTX", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def forget_plans():
+    """For a test that changes the limits of a chunk, which a call in C looks at only the first time."""
+
+    def forget():
+        devices.backend_named("c").state.plans.clear()
+
+    yield forget
+    forget()
 
 
 @pytest.fixture(params=["cpu", "gpu", "c"])
@@ -96,7 +135,7 @@ def place(request):
 
 
 @pytest.fixture
-def small_buffers(monkeypatch):
+def small_buffers(monkeypatch, forget_plans):
     """Sets the most bytes that one array of a chunk of host data may span."""
 
     def limit(n_bytes):
@@ -105,6 +144,7 @@ def small_buffers(monkeypatch):
             self.max_bytes = n_bytes
 
         monkeypatch.setattr(Host, "__init__", limited)
+        forget_plans()
 
     original = Host.__init__
     return limit
@@ -113,11 +153,12 @@ def small_buffers(monkeypatch):
 @pytest.fixture
 def shared(monkeypatch):
     """The bytes of each block of host memory that a kernel is given to read, and of each that it writes."""
-    sizes, share = {False: [], True: []}, OpenCLBackend.share
+    sizes, shares = {False: [], True: []}, {kind: kind.share for kind in (OpenCLBackend, CBackend)}
 
     def recording(self, memory, *, is_written):
         sizes[is_written].append(memory.nbytes)
-        return share(self, memory, is_written=is_written)
+        return shares[type(self)](self, memory, is_written=is_written)
 
-    monkeypatch.setattr(OpenCLBackend, "share", recording)
+    for kind in shares:
+        monkeypatch.setattr(kind, "share", recording)
     return SimpleNamespace(read=sizes[False], written=sizes[True])

@@ -113,6 +113,6 @@ with warnings.catch_warnings(record=True) as caught:
     print(argred.nearest(a[:1], argred.preshuffle([[0, 0, 0], [3, 1, 2]])))
 print(*(f"{w.filename}: {w.message}" for w in caught if w.category is RuntimeWarning), sep="\\n")
 """
-    result, warning = output_of("-c", program, PYOPENCL_CTX="").splitlines()
+    result, warning = output_of("-c", program, PYOPENCL_CTX="", ARGRED_BACKEND="").splitlines()
     assert result == "3 [1 1] [1]"
-    assert warning.startswith("<string>: no OpenCL device works")
+    assert not warning

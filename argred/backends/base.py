@@ -15,6 +15,8 @@ from argred.errors import DtypeError
 
 T = TypeVar("T")
 
+LINE_BYTES = 128  # host memory that starts at a multiple of this suits every driver and every vector load
+
 #: Memory that a kernel can address, in whatever form its back end has for that.
 Buffer = Any
 #: An array without its memory: the dtype, the shape, and in bytes the strides and the offset in its buffer.
@@ -55,6 +57,7 @@ class Launch(NamedTuple):
     group_size: int
     arguments: list[int | None]  # None stands for an array
     buffers: list[tuple[int, int]]  # for each array that is touched, its place among the arguments and its buffer
+    n_bytes: int  # that it may address in those
 
 
 class Memo(dict[Hashable, Any]):
@@ -86,6 +89,8 @@ class Backend(ABC):
     """Runs the kernels of one call on one processor, each after the one before it. It is cheap to make."""
 
     state: BackendState
+    #: Might the driver copy host memory that does not start a line?
+    wants_whole_lines = False
 
     @property
     def has_doubles(self) -> bool:
@@ -99,6 +104,10 @@ class Backend(ABC):
     def build(self, code: Code) -> list[Any]:
         """Compile the source, and return each of its functions. Raises :class:`NoDoublesError`."""
 
+    def prepare(self, launch: Launch) -> Any:
+        """What a plan keeps of a launch, and passes to :meth:`launch`."""
+        return launch
+
     @abstractmethod
     def scratch(self, sizes: Sequence[int]) -> list[Buffer]:
         """Buffers of so many bytes at least, for this call alone."""
@@ -108,7 +117,7 @@ class Backend(ABC):
         """A buffer with the contents of a contiguous host array."""
 
     @abstractmethod
-    def launch(self, launches: Sequence[Launch], buffers: Sequence[Buffer]) -> None:
+    def launch(self, launches: Sequence[Any], buffers: Sequence[Buffer]) -> None:
         """Start the functions, one after the other. An array that one does not touch gets 256 bytes of zeros."""
 
     @abstractmethod
@@ -118,6 +127,10 @@ class Backend(ABC):
     @abstractmethod
     def wait(self) -> None:
         """Wait for the launches so far."""
+
+    @abstractmethod
+    def sibling(self) -> Self:
+        """A back end for the same device and arrays, with a state of its own. Neither waits for the other."""
 
     def abandon(self, buffers: Sequence[Buffer]) -> None:
         """End a call on host data that has failed. Its *buffers* outlive its launches."""
@@ -158,7 +171,3 @@ class DeviceBackend(Backend):
     @abstractmethod
     def is_done(self) -> bool:
         """Are the launches done? This does not wait."""
-
-    @abstractmethod
-    def sibling(self) -> Self:
-        """A back end for the same device and arrays, with a state of its own. Neither waits for the other."""

@@ -15,12 +15,22 @@ from tqdm import tqdm
 
 import argred
 from argred.backends import DriverError
-from argred.backends.opencl.backend import OpenCLBackend
+from argred.backends.c.compiler import cure_for, find_compiler
+from argred.backends.c.processor import host_processor
 from argred.backends.opencl.devices import all_devices, kind_of
 from argred.cli import explain
 from argred.errors import ArgredError
 from argred.files.access import regular_file, replacing
-from argred.runtime.devices import GET_A_DRIVER, default_queue, faults, open_device
+from argred.runtime.devices import (
+    A_DRIVER,
+    BACKENDS,
+    backend_for,
+    backend_named,
+    default_queue,
+    faults,
+    native_backend,
+    open_device,
+)
 from argred.runtime.programs import machine_of
 from argred.schedules.table import user_table
 from argred.tuning.search import tune
@@ -52,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser.add_argument
 
-    command("devices", _devices, "list the OpenCL devices, and test each")
+    command("devices", _devices, "list the C back end and the OpenCL devices, and test each")
     for name, which in (("argmin", "smallest"), ("argmax", "largest")):
         add = command(name, _reduce, f"find the {which} element of an array")
         add("file", metavar="FILE.npy", type=Path)
@@ -62,7 +72,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--memory", metavar="SIZE", type=_size, help=text)
         text = "show a bar on standard error (by default on a terminal)"
         add("--progress", action=argparse.BooleanOptionalAction, help=text)
-    add = command("tune", _tune, "measure the schedules' parameters on the default device")
+    add = command("tune", _tune, "measure the schedules' parameters where host data runs")
+    add("--backend", choices=BACKENDS, help="tune this back end, whichever host data runs on")
     add("-i", "--input", metavar="SHAPES.csv", type=Path, help="the shapes to tune for")
     add("-o", "--output", metavar="TABLE.csv", type=Path, help=f"by default {user_table()}".replace("%", "%%"))
     add = command("explain", explain.explain, "show a kernel's schedule, transactions and bank conflicts")
@@ -77,7 +88,19 @@ def _size(text: str) -> int:
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
 
 
+def _native_line() -> str:
+    processor, compiler = host_processor(), find_compiler()
+    if isinstance(compiler, str):
+        return f"c    {processor.name} (CPU)  does not work: {compiler}. {cure_for(compiler)}."
+    threads, use = (
+        f"{processor.units} thread{'s' * (processor.units > 1)}",
+        ", takes host data" * bool(native_backend()),
+    )
+    return f"c    {processor.name} (CPU, {threads}, {compiler})  works{use}"
+
+
 def _devices(options: argparse.Namespace) -> int:
+    print(_native_line())
     devices, default, problem = all_devices(), None, None
     try:
         default = default_queue()
@@ -92,16 +115,13 @@ def _devices(options: argparse.Namespace) -> int:
         state += ", default" * (choice == chosen)
         print(f"{choice}  {device.name.strip()} ({kind_of(device)}, {device.platform.name})  {state}")
     if default is None:
-        raise problem or ArgredError(f"no OpenCL device works. {GET_A_DRIVER}.")
+        raise problem or ArgredError(f"no OpenCL device works. Install {A_DRIVER}.")
     return 0
 
 
 def _tune(options: argparse.Namespace) -> int:
     workloads, path = options.input and read_workloads(options.input), options.output or user_table()
-    queue = default_queue()
-    if queue is None:
-        raise ArgredError("no OpenCL device works, so there is nothing to tune. Run 'argred devices'.")
-    backend = OpenCLBackend(queue)
+    backend = backend_named(options.backend) if options.backend else backend_for()
     tune(backend, workloads or default_workloads(machine_of(backend).kind), path)
     hint = "" if path.resolve() == user_table().resolve() else " To use it, set ARGRED_TUNING to its path."
     print(f"Wrote {path}.{hint}")

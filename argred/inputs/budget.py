@@ -26,7 +26,8 @@ class Settings(NamedTuple):
     progress: Callable[[int], Any] | None = None
 
 
-settings: ContextVar[Settings] = ContextVar("argred_streaming", default=Settings())  # noqa: B039  (it is immutable)
+NO_SETTINGS = Settings()
+settings: ContextVar[Settings] = ContextVar("argred_streaming", default=NO_SETTINGS)
 
 
 @contextmanager

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from argred.backends.base import LINE_BYTES
 from argred.inputs.budget import budget_for, drop_pages, map_behind
 from argred.inputs.views import Shape
 
 #: A rectangular part of an array.
 Box = tuple[slice, ...]
 
-LINE_BYTES = 128  # host memory that starts at a multiple of this suits every driver and every vector load
 PIECE_BYTES = 1 << 22  # what NumPy copies or checks at a time
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
+from operator import itemgetter
 from typing import Any, Self
 
 import loopy as lp
@@ -25,6 +27,8 @@ from argred.runtime.plans import Planner
 
 _MERGE_ROWS = 1 << 17  # the most rows whose partial results are held at once
 _ROW_WORK = 16  # for a result. An element takes as much as it has bytes
+
+_as_scalar = itemgetter(())
 
 
 class OutError(ArgumentError, TypeError):
@@ -69,13 +73,13 @@ class BestOfRows(Operation):
         if has_masked(out) and out.hardmask:
             raise ArgumentError("out has a hard mask, which would keep indices out. Call its soften_mask first.")
 
-    @property
+    @cached_property
     def _may_lack_candidates(self) -> bool:
         spec = self.spec
         return bool(spec.masks) or (self.name.startswith("nan") and bool(spec.order or spec.dtypes[0].kind == "f"))
 
     def check_found(self, index: np.ndarray) -> None:
-        if self._may_lack_candidates and index.size and index.min() < 0:
+        if self._may_lack_candidates and index.size and (index.item() if index.size == 1 else index.min()) < 0:
             masked = f"A slice with only masked{' or NaN' * self.name.startswith('nan')} elements"
             problem = masked if self.spec.masks else "All-NaN slice"
             raise ArgumentError(f"{problem} encountered: {self.name} has no candidate there.")
@@ -95,12 +99,18 @@ class BestOfRows(Operation):
     def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
         if not isinstance(arrays[0], np.ndarray):
             return run_on_device(backend, self, arrays, given)
+        if not given:
+            return super().run(backend, arrays)
         # `out` has to stay untouched if the call fails.
         direct = [x for x in given if not self._may_lack_candidates and _can_take_indices(x, arrays)]
         index, *values = super().run(backend, arrays, [*direct, *[np.empty(*x) for x in self.results[len(direct) :]]])
         for out in given[len(direct) :]:
             out[...] = index
-        return [given[0] if given else index[()], *[value[()] for value in values]]
+        return [given[0], *values]
+
+    def delivered(self, results: Arrays) -> list[Any]:
+        self.check_found(results[0])
+        return results if results[0].ndim else list(map(_as_scalar, results))
 
     def limits(self, host: Host) -> ChunkLimits:
         work = sum([dtype.itemsize for dtype in self.spec.input_dtypes]) * (4 if self.spec.order else 1)

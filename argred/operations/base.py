@@ -24,6 +24,7 @@ from argred.orders import Order
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.execution import run_on_device
 from argred.runtime.plans import ArraySpec, Planner
+from argred.runtime.replays import replay_for
 from argred.schedules.table import Machine
 
 T = TypeVar("T")
@@ -109,7 +110,12 @@ class Operation(ABC):
         """The results, of the same kind as the first input. Some may go to the arrays *given*."""
         if not isinstance(arrays[0], np.ndarray):
             return run_on_device(backend, self, arrays, given)
-        results = Host(backend, arrays).run_in_chunks(self, arrays, given, self.n_elements)
+        replay = None if given else replay_for(backend, self, arrays)
+        results = replay.run(arrays) if replay else None
+        return self.delivered(results or Host(backend, arrays).run_in_chunks(self, arrays, given, self.n_elements))
+
+    def delivered(self, results: Arrays) -> list[Any]:
+        """The results on the host as the user gets them, once they are checked."""
         self.check_found(results[0])
         return results
 

@@ -11,11 +11,11 @@ import loopy as lp
 import numpy as np
 
 from argred.backends import DeviceArray
-from argred.backends.base import Backend, DeviceBackend
+from argred.backends.base import LINE_BYTES, Backend, DeviceBackend
 from argred.dtypes import check_value_dtype
 from argred.errors import ArgumentError
 from argred.inputs.description import on_host
-from argred.inputs.host import LINE_BYTES, Box, even_step, has_masked, pieces, shape_of
+from argred.inputs.host import Box, even_step, has_masked, pieces, shape_of
 from argred.inputs.views import Shape, View
 from argred.operations.centers_file import read_blocks, write_blocks
 from argred.operations.kernels import plain_kernel, strided_arguments

@@ -27,6 +27,7 @@ from argred.passes.creation import make_kernel
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import ArraySpec, Planner
 from argred.runtime.programs import machine_of
+from argred.runtime.replays import replay_for
 from argred.schedules.blocking import block_size
 from argred.schedules.pairs import MANY_ROWS
 from argred.schedules.problem import Blocked
@@ -187,7 +188,15 @@ class Nearest(Operation):
             centers = blocks_for(backend, centers, self.key_dtype, on_device=on_device)
         if not on_device:
             points, centers = arrays = [np.asarray(points), np.asarray(on_host(centers))]
-            tile = self.tile(Host(backend, arrays), arrays) if centers.ndim == 2 and points.size * self.k else None
+            may_be_cut = centers.ndim == 2 and points.size * self.k
+            if (
+                may_be_cut
+                and not given
+                and (replay := replay_for(backend, self, arrays))
+                and (found := replay.run(arrays))
+            ):
+                return found
+            tile = self.tile(Host(backend, arrays), arrays) if may_be_cut else None
             if tile and tile[1] == self.shape[1]:  # each chunk has all centres, so shuffle them only once
                 centers = self._shuffle(machine_of(backend)).run(backend, centers, to_device=False)
         return super().run(backend, [points, centers], given)

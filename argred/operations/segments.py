@@ -90,7 +90,7 @@ class BestOfSegments(Operation):
                 self._check_offsets(offsets)
             return super().run(backend, arrays, given)
         offsets = np.asarray(on_host(offsets))
-        index, *values = super().run(backend, [*elements, offsets])
+        index, *values = super().run(backend, [*elements, offsets], given)
         # Wrong offsets give -1 everywhere, so right ones seldom need the slower look on the host.
         if not (index.size and (index[0] >= 0 or index[index.size // 2] >= 0 or index[-1] >= 0)):
             self._check_offsets(offsets)

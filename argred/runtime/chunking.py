@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from argred.backends.base import Backend, NoDoublesError
+from argred.backends.c.compiler import NoHalvesError
 from argred.inputs.budget import budget_for, drop_pages, report_progress
 from argred.inputs.host import (
     Box,
@@ -25,7 +26,7 @@ from argred.inputs.host import (
     span,
 )
 from argred.inputs.views import Shape
-from argred.runtime.devices import backend_with_doubles
+from argred.runtime.devices import backend_with_doubles, backend_with_halves
 from argred.runtime.execution import run_on_host
 from argred.runtime.plans import Job
 from argred.runtime.programs import machine_of
@@ -126,6 +127,8 @@ class Host:
             results = run_on_host(self.backend, job, arrays, dense)
         except NoDoublesError:
             results = run_on_host(backend_with_doubles(), job, arrays, dense)
+        except NoHalvesError as error:
+            results = run_on_host(backend_with_halves(error), job, arrays, dense)
         for target, result in zip(targets, results, strict=False):
             if target is not result:
                 target[...] = result

@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from inspect import currentframe
 from traceback import walk_stack
 from typing import Any, TypeVar
@@ -17,9 +17,12 @@ import loopy as lp
 import numpy as np
 
 from argred.backends import Device, DeviceArray, DriverError, Event, Queue, download
-from argred.backends.base import Backend, DeviceBackend
+from argred.backends.base import Backend, DeviceBackend, Memo, NoDoublesError
 from argred.backends.c.backend import CBackend
-from argred.backends.locks import unlocked_in_child
+from argred.backends.c.compiler import NoHalvesError, cure_for, find_compiler, host_compiler
+from argred.backends.c.processor import host_processor
+from argred.backends.environment import watcher
+from argred.backends.locks import in_child, unlocked_in_child
 from argred.backends.opencl.backend import OpenCLBackend
 from argred.backends.opencl.devices import all_devices, chosen_device, kind_of
 from argred.backends.opencl.forks import refuse_after_fork
@@ -29,7 +32,8 @@ from argred.passes.creation import make_kernel
 from argred.runtime.execution import run_on_device
 from argred.runtime.plans import Planner
 
-GET_A_DRIVER = "Install a driver such as PoCL (Debian's pocl-opencl-icd, or without root conda-forge's pocl-cpu)"
+BACKENDS = ("c", "opencl")
+A_DRIVER = "a driver such as PoCL (Debian's pocl-opencl-icd, or without root conda-forge's pocl-cpu)"
 CUTS_LOOPS = "it cuts long loops short"
 
 _STEPS, _FACTOR = 70_000, 1_664_525  # Mesa's llvmpipe leaves a loop after 65,535 steps
@@ -125,7 +129,7 @@ def open_device(device: Device) -> Queue | str:
 
 
 def default_queue() -> Queue | None:
-    """The OpenCL queue that host data goes to, or *None* if no device works.
+    """The OpenCL queue that argred would pick, or *None* if no device works.
 
     Its device is the one that ``PYOPENCL_CTX`` names, else a CPU, else any other.
     """
@@ -170,29 +174,85 @@ def backend_for(
             raise ArgumentError("this array has no queue. Pass queue=, or attach one with its with_queue method.")
         on_device = OpenCLBackend(queue, allocator or array.allocator, events)
         return on_device if on_device.state.is_tested else tested(on_device)
-    queue = queue or default_queue()
-    backend = _fall_back_on_c("no OpenCL device works") if queue is None else tested(OpenCLBackend(queue))
+    backend = _host_backend(queue)
     for event in events:
         event.wait()
     return backend
+
+
+def forced_backend() -> str:
+    """One of :data:`BACKENDS`, as ``ARGRED_BACKEND`` says, or nothing."""
+    name = os.environ.get("ARGRED_BACKEND", "")
+    if (known := name.strip().lower()) not in ("", *BACKENDS):
+        raise ArgumentError(f"ARGRED_BACKEND={name} names no back end. Use {' or '.join(BACKENDS)}, or unset it.")
+    return known
+
+
+def backend_named(name: str) -> Backend:
+    """The back end of this name, on its default device."""
+    if name == "c":
+        return _c_backend(host_compiler(), host_processor())
+    if (queue := default_queue()) is None:
+        raise ArgredError(f"the back end opencl was asked for, and no OpenCL device works. Install {A_DRIVER}.")
+    return tested(OpenCLBackend(queue))
+
+
+_c_backend = lru_cache(maxsize=8)(CBackend)  # each keeps its plans
+_environment = watcher("ARGRED_BACKEND", "PYOPENCL_CTX", "CC", "OMP_NUM_THREADS")
+_native = Memo(8)
+in_child(_native.clear)  # a worker often takes other cores than its parent
+
+
+def native_backend() -> Backend | None:
+    """The C back end, if host data without a queue goes there. This leaves OpenCL alone, so it works after a fork."""
+    backend: Backend | None = _native.get(key := _environment())
+    if backend is None:
+        forced = forced_backend()
+        if forced == "c" or not (forced or os.environ.get("PYOPENCL_CTX") or isinstance(find_compiler(), str)):
+            backend = _native.keep(key, backend_named("c"))
+    return backend
+
+
+def _host_backend(queue: Queue | None) -> Backend:
+    if queue is not None:
+        if forced_backend() != "c":
+            return tested(OpenCLBackend(queue))
+        _warn_once("ARGRED_BACKEND=c sends host data to the C back end, so queue= is ignored for it.")
+    if (native := native_backend()) is not None:
+        return native
+    if forced_backend() or os.environ.get("PYOPENCL_CTX"):
+        return backend_named("opencl")
+    problem = str(find_compiler())
+    if default_queue() is None:
+        raise ArgredError(f"{problem}, and no OpenCL device works. {cure_for(problem)}. Or install {A_DRIVER}.")
+    if problem.startswith("CC="):
+        _warn_once(f"{problem}, so host data runs on OpenCL. {cure_for(problem)}.")
+    return backend_named("opencl")
 
 
 def backend_with_doubles() -> Backend:
     """The back end for host data that needs float64, where its own device has none."""
     with _choosing:
         queue = _first_sound(device for device in all_devices().values() if device.double_fp_config)
-    return _fall_back_on_c("no OpenCL device that works has float64") if queue is None else backend_for(None, queue)
+    if queue is not None:
+        return tested(OpenCLBackend(queue))
+    problem = "no OpenCL device that works has float64"
+    if forced_backend() == "opencl":
+        raise NoDoublesError(f"{problem}. Use float32, or unset ARGRED_BACKEND.")
+    if isinstance(found := find_compiler(), str):
+        raise ArgredError(f"{problem}, and {found}. {cure_for(found)}.")
+    _warn_once(f"{problem}, so argred runs such host data on the C back end.")
+    return backend_named("c")
+
+
+def backend_with_halves(error: NoHalvesError) -> Backend:
+    """The back end for host data in float16, where the C compiler has none. Without one, this raises *error*."""
+    if forced_backend() or default_queue() is None:
+        raise error
+    return backend_named("opencl")
 
 
 @cache
-def _fall_back_on_c(reason: str) -> Backend:
-    if not CBackend.has_compiler():
-        raise ArgredError(f"{reason}, and there is no C compiler. {GET_A_DRIVER}, or gcc.")
+def _warn_once(message: str) -> None:
     is_ours = [str(frame.f_globals.get("__name__")).startswith("argred.") for frame, _ in walk_stack(currentframe())]
-    warnings.warn(
-        f"{reason}, so argred runs on one core through loopy's C target. {GET_A_DRIVER}, and check with "
-        "'argred devices'.",
-        RuntimeWarning,
-        stacklevel=1 + [*is_ours, False].index(False),  # the user's call
-    )
-    return CBackend()
+    warnings.warn(message, RuntimeWarning, stacklevel=1 + [*is_ours, False].index(False))  # the user's call

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from argred.backends.base import Backend
+from argred.backends.base import LINE_BYTES, Backend
 from argred.errors import ArgumentError
-from argred.inputs.host import LINE_BYTES, aligned_empty, memory_behind
+from argred.inputs.host import aligned_empty, memory_behind
 from argred.runtime.plans import Job, check_fits, plan_for
 
 _WORTH_SHARING = 1 << 22  # bytes
@@ -51,8 +51,7 @@ def run_on_host(backend: Backend, job: Job, inputs: Sequence[np.ndarray], given:
         if block.nbytes >= min(_WORTH_SHARING, backend.state.max_bytes):
             check_fits("one row", block.nbytes, backend.state.max_bytes)
             has_room = k < n_inputs and block.nbytes + LINE_BYTES <= backend.state.max_bytes
-            if has_room and backend.state.shares_memory and k not in plan.without_offset:
-                # Intel's CPU runtime copies memory that does not start a line.
+            if has_room and backend.wants_whole_lines and backend.state.shares_memory and k not in plan.without_offset:
                 memory[k] = memory_behind(arrays[k], from_line_start=True)
                 plan = current_plan()
     buffers = [backend.share(block, is_written=k >= n_inputs) for k, (block, _) in enumerate(memory)]

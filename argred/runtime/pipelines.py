@@ -55,7 +55,7 @@ def pipeline(
         a dict, which runs on the host. A stage sees the batch and all earlier outputs, by name.
     :arg batches: dicts of arrays and scalars.
     :arg depth: how many batches may be on the device at once, each in its own set of buffers.
-    :arg queue: for the kernels. By default, the device that host data goes to.
+    :arg queue: for the kernels. By default, :func:`default_queue`.
     :arg dump: a folder in which every stage's outputs are saved, as ``BATCH-STAGE-NAME.npy``.
     """
     if not isinstance(stages, list | tuple) or not stages:

@@ -109,21 +109,23 @@ class Plan:
             (prod(shape) * dtype.itemsize, (dtype, shape, dense_strides(shape, unit=dtype.itemsize), 0))
             for shape, dtype in job.results[len(views) - n_inputs :]
         ]
-        self.batches: list[list[Launch]] = [[]]  # between two of them, a call on host data waits
+        self.batches: list[list[Any]] = [[]]  # between two of them, a call on host data waits
         self.without_offset: set[int] = set()  # the buffers that some kernel reads from their start
         self._least: dict[int, tuple[int, str, str]] = {}  # for a buffer: its least size, its name and its kernel's
         planner.recycle(mark := len(planner.scratch_bytes))
         for call in planner.calls:
             if call.follows_pause:
                 self.batches.append([])
-            self._add(planner, call, *built(backend, call.recipe))
+            self._add(backend, planner, call, *built(backend, call.recipe))
             planner.recycle(mark)
         self.scratch_bytes = planner.scratch_bytes
         for number, n_bytes in enumerate([*(n_bytes for n_bytes, _ in self.results), *self.scratch_bytes], len(views)):
             if (need := self._least.pop(number, None)) and n_bytes < need[0]:
                 raise _too_short(n_bytes, *need)
 
-    def _add(self, planner: Planner, call: KernelCall, program: Program, functions: list[Any]) -> None:
+    def _add(
+        self, backend: Backend, planner: Planner, call: KernelCall, program: Program, functions: list[Any]
+    ) -> None:
         values, numbers = call.scalars, {}
         for name, view in call.arrays.items():
             if name in program.code.arrays and view.buffer is not None:
@@ -144,7 +146,15 @@ class Plan:
             if groups:
                 arguments = [values[name] if name in program.code.scalars else None for name in source.arguments]
                 buffers = [(k, passed[name]) for k, name in enumerate(source.arguments) if name in passed]
-                self.batches[-1].append(Launch(function, groups, source.group_size, arguments, buffers))
+                n_bytes = sum(numbers[name][1] for name in source.arguments if name in passed)
+                launch = Launch(function, groups, source.group_size, arguments, buffers, n_bytes)
+                self.batches[-1].append(backend.prepare(launch))
+
+    def check_sizes(self, sizes: Sequence[int]) -> None:
+        """Raise unless inputs and results of so many bytes hold what the kernels address."""
+        for number, need in self._least.items():
+            if sizes[number] < need[0]:
+                raise _too_short(sizes[number], *need)
 
     def run(self, backend: Backend, buffers: list[Buffer], *, may_wait: bool) -> None:
         """Launch everything on the *buffers* of the inputs and the results."""

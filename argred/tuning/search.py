@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from argred.backends import DriverError, download
-from argred.backends.base import DeviceBackend
+from argred.backends import DriverError
+from argred.backends.base import Backend, DeviceBackend
 from argred.errors import ArgredError
+from argred.inputs.description import on_host
 from argred.operations.base import Operation
 from argred.runtime.programs import machine_of
 from argred.schedules.table import KEYS, Machine, Row, read_table
@@ -45,7 +46,7 @@ _HOPELESS = 1.9
 _WORTH = 0.97  # a smaller gain is taken for noise
 
 
-def tune(backend: DeviceBackend, workloads: Sequence[Workload], path: Path) -> None:
+def tune(backend: Backend, workloads: Sequence[Workload], path: Path) -> None:
     """Tune for *workloads*, and save each gain at once. Those of one class share a row, and are tuned together."""
     machine, classes = machine_of(backend), dict[tuple[str, str, str], list[Workload]]()
     for workload in workloads:
@@ -68,21 +69,26 @@ def tune(backend: DeviceBackend, workloads: Sequence[Workload], path: Path) -> N
             _RowTuner(backend, machine, key, members).improve(space, path, progress.update)
 
 
-class PlantedCall:
-    """An operation with inputs on the device, whose right indices are known because they are planted."""
+def _placed(backend: Backend, array: np.ndarray) -> Any:
+    return backend.upload(array) if isinstance(backend, DeviceBackend) else array
 
-    def __init__(self, backend: DeviceBackend, operation: Operation) -> None:
+
+class PlantedCall:
+    """An operation with inputs in the back end's memory, whose right indices are known because they are planted."""
+
+    def __init__(self, backend: Backend, operation: Operation) -> None:
         arrays, expected = operation.planted(np.random.default_rng(0))
         self.operation, self.expected = operation, expected.reshape(operation.result_shape)
-        self.arrays = list(map(backend.upload, arrays))
-        self.results = [backend.upload(np.zeros(*spec)) for spec in operation.results]
+        self.arrays = [_placed(backend, x) for x in arrays]
+        self.results = [_placed(backend, np.zeros(*spec)) for spec in operation.results]
 
-    def is_right(self, backend: DeviceBackend) -> bool:
+    def is_right(self, backend: Backend) -> bool:
         # An earlier candidate's result must not pass for this one's.
-        index = backend.upload(np.full(self.expected.shape, -2, np.intp))
-        return np.array_equal(download(self.operation.run(backend, self.arrays, [index])[0]), self.expected)
+        index = _placed(backend, np.full(self.expected.shape, -2, np.intp))
+        found = self.operation.run(backend, self.arrays, [index, *self.results[1:]])[0]
+        return np.array_equal(on_host(found), self.expected)
 
-    def seconds(self, backend: DeviceBackend) -> float:
+    def seconds(self, backend: Backend) -> float:
         start = time.perf_counter()
         self.operation.run(backend, self.arrays, self.results)
         backend.wait()
@@ -93,7 +99,7 @@ class _RowTuner:
     """Tunes the row of the table with this *key*."""
 
     def __init__(
-        self, backend: DeviceBackend, machine: Machine, key: tuple[str, str, str], workloads: Sequence[Workload]
+        self, backend: Backend, machine: Machine, key: tuple[str, str, str], workloads: Sequence[Workload]
     ) -> None:
         self.backend, self.machine, self.key, self.workloads = backend.sibling(), machine, key, workloads
         self.timed = [PlantedCall(self.backend, workload.operation()) for workload in workloads]
@@ -117,12 +123,12 @@ class _RowTuner:
     def _machine_with(self, values: dict[str, int]) -> Machine:
         return replace(self.machine, rows=(*self.machine.rows, Row("any", "any", *self.key, tuple(values.items()))))
 
-    def _backend_with(self, values: dict[str, int]) -> DeviceBackend:
+    def _backend_with(self, values: dict[str, int]) -> Backend:
         backend = self.backend.sibling()
         backend.state.machine = self._machine_with(values)
         return backend
 
-    def _is_right(self, backend: DeviceBackend) -> bool:
+    def _is_right(self, backend: Backend) -> bool:
         return all(sample.is_right(backend) for sample in self.checked)
 
     def _is_hopeless(self, candidate: dict[str, int], best: dict[str, int]) -> bool:

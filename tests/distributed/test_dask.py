@@ -13,6 +13,8 @@ from support import assert_same, nan, oracle, sorted_oracle, tricky
 
 import argred
 
+pytestmark = pytest.mark.usefixtures("each_backend")
+
 A = tricky(np.float32, (23, 31))
 CHUNKS = [-1, (5, 7), ((1, 0, 22), (0, 30, 1)), (23, 2)]
 

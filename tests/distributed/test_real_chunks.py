@@ -12,6 +12,8 @@ from support import assert_same, nan, oracle, output_of, ranked
 
 import argred
 
+pytestmark = pytest.mark.usefixtures("each_backend")
+
 
 @pytest.fixture(autouse=True)
 def in_this_thread():

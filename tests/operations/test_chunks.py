@@ -15,6 +15,8 @@ import argred
 from argred.inputs import budget, host
 from argred.operations import segments
 
+pytestmark = pytest.mark.usefixtures("each_backend")
+
 MIB = 1 << 20
 SHAPE = (1500, 1400)  # 8 MiB
 

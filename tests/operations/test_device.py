@@ -9,6 +9,8 @@ from support import assert_same, inf, nan, oracle, tricky
 
 import argred
 
+pytestmark = pytest.mark.usefixtures("in_opencl")
+
 A = tricky(np.float32, (37, 70))
 
 

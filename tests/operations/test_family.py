@@ -18,6 +18,8 @@ from argred.schedules.family.base import KernelConfig
 from argred.schedules.family.selection import Select
 from argred.schedules.table import Machine
 
+pytestmark = pytest.mark.usefixtures("each_backend")
+
 CASES = [(dtype, ("argmin", "argmax")[k // 2 % 2], ("first", "last")[k % 3 == 1]) for k, dtype in enumerate(DTYPES)]
 LENGTHS = st.sampled_from([1, 2, 7, 15, 16, 17, 63, 64, 65, 257, 480, 481, 1000, 4097, 9001])
 

@@ -11,6 +11,8 @@ import argred
 from argred.operations import arg
 from argred.runtime import programs
 
+pytestmark = pytest.mark.usefixtures("each_backend")
+
 
 def along(a, axis, function="argmin", ties="first", mask=True):
     """The oracle, for any axes."""

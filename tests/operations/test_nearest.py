@@ -9,6 +9,8 @@ from support import ROOT, assert_same, nan, oracle
 
 import argred
 
+pytestmark = pytest.mark.usefixtures("each_backend")
+
 
 def grid(n, d, seed=0, dtype=np.float32):
     """Small whole numbers, so that the distances are exact and often equal."""

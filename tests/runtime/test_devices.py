@@ -17,6 +17,8 @@ from argred.compat import targets
 from argred.operations.nearest import Nearest
 from argred.runtime import devices
 
+pytestmark = pytest.mark.usefixtures("in_opencl")
+
 A = np.random.default_rng(0).permutation(120).astype(np.float32).reshape(40, 3)
 
 
@@ -28,7 +30,7 @@ def afresh(monkeypatch, queue):
     monkeypatch.setattr(cl, "choose_devices", lambda **_: [queue.device])
     for name, value in [
         ("faults", {}),
-        *((n, cache(getattr(devices, n).__wrapped__)) for n in ("open_device", "_default_queue", "_fall_back_on_c")),
+        *((n, cache(getattr(devices, n).__wrapped__)) for n in ("open_device", "_default_queue", "_warn_once")),
     ]:
         for module in (devices, cli):
             if hasattr(module, name):
@@ -89,7 +91,11 @@ def test_device_without_float64_takes_float32_and_passes_on_host_data(afresh, mo
     fine, whole = 1 + A.astype(float) * 1e-12, A.astype(np.int32)
     with pytest.raises(TypeError, match="cannot compute with dtype float64"):
         argred.argmin(to_device(afresh, fine), 1)
-    with pytest.warns(RuntimeWarning, match="has float64, so argred runs on one core"):
+    with pytest.raises(TypeError, match=r"has float64\. Use float32, or unset ARGRED_BACKEND"):
+        argred.argmin(fine, 1, queue=afresh)
+    monkeypatch.delenv("ARGRED_BACKEND")
+    monkeypatch.setenv("PYOPENCL_CTX", "0:0")
+    with pytest.warns(RuntimeWarning, match="has float64, so argred runs such host data on the C back end"):
         assert_same(argred.argmin(fine, 1, queue=afresh), A.argmin(1))
     assert_same(argred.cummin(fine)[1], running_oracle(A))
     assert_same(argred.nearest(whole, whole), np.arange(40))
@@ -187,11 +193,17 @@ def test_large_host_data_is_shared_from_the_start_of_a_line(queue, monkeypatch, 
 
 def test_no_driver_and_no_compiler_gets_one_line_with_the_ways_out(tmp_path):
     np.save(tmp_path / "a.npy", A)
-    program = "import pyopencl as cl, argred.cli; cl.get_platforms = list; exit(argred.cli.main(['argmin', 'a.npy']))"
-    process = python("-c", program, cwd=tmp_path, PATH=str(tmp_path), PYOPENCL_CTX="")
+    program = """if True:
+        import sys, pyopencl as cl, argred.cli
+        cl.get_platforms, sys.modules["ziglang"] = list, None
+        exit(argred.cli.main(["argmin", "a.npy"]))
+    """
+    process = python("-c", program, cwd=tmp_path, PATH=str(tmp_path), PYOPENCL_CTX="", ARGRED_BACKEND="", CC="")
     (line,) = process.stderr.splitlines()
     assert process.returncode == 1
-    assert re.search("no C compiler.*pocl-opencl-icd.*without root conda-forge's pocl-cpu", line)
+    assert re.search(
+        r"no C compiler.*gcc or clang.*argred\[cc\].*pocl-opencl-icd.*without root conda-forge's pocl-cpu", line
+    )
 
 
 @pytest.mark.parametrize("k", [1, 2])

@@ -3,6 +3,8 @@
 import pytest
 from support import output_of
 
+pytestmark = pytest.mark.usefixtures("in_opencl")
+
 # Each child prints how its calls end. The alarm ends one that hangs.
 START = """
 import os, signal, sys, threading, numpy as np, pyopencl as cl, pyopencl.array

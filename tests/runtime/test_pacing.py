@@ -18,17 +18,20 @@ from argred.runtime.devices import backend_for
 from argred.schedules.table import Machine
 from argred.tuning.workloads import Workload
 
+pytestmark = pytest.mark.usefixtures("in_opencl")
+
 
 def planned(machine, *workload):
     return [(call.recipe, call.scalars) for call in Workload(*workload).kernel_calls(machine)]
 
 
 @pytest.fixture
-def allow(monkeypatch):
+def allow(monkeypatch, forget_plans):
     """Sets the work of one launch, whatever the number of cores. Tests that use it take shapes of their own."""
 
     def set_work(work):
         monkeypatch.setattr(chunking, "CORE_WORK", work / chunking.Host(backend_for()).work * chunking.CORE_WORK)
+        forget_plans()
 
     return set_work
 
@@ -48,11 +51,11 @@ def searches(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("metric", "k", "is_serial"),
+    ("metric", "k", "is_in_c"),
     [("sqeuclidean", 1, False), ("euclidean", 3, False), ("cosine", 1, False), ("dot", 2, True)],
 )
-def test_nearest_in_short_launches_keeps_its_bits(request, allow, searches, metric, k, is_serial):
-    if is_serial:
+def test_nearest_in_short_launches_keeps_its_bits(request, allow, searches, metric, k, is_in_c):
+    if is_in_c:
         request.getfixturevalue("in_c")
     rng, cases = np.random.default_rng(0), []
     for n, m in [(9000, 40), (3, 60_001), (700, 700)]:
@@ -60,7 +63,7 @@ def test_nearest_in_short_launches_keeps_its_bits(request, allow, searches, metr
         c[m // 2 :], x[1, 0] = c[: m - m // 2], nan
         c[:, 1:] *= m < 999  # many keys differ by less than their square roots can show
         cases.append((x, c, argred.nearest(x, c, k, metric=metric, return_value=True)))
-    assert len(searches) == len(cases)
+    assert len(searches) == (0 if is_in_c else len(cases))  # in C, a call of one piece is a replay
     allow(200_000)
     for x, c, expected in cases:
         for centres in (c, argred.preshuffle(c)):
@@ -70,7 +73,7 @@ def test_nearest_in_short_launches_keeps_its_bits(request, allow, searches, metr
             assert max(searches) < 1_100_000
 
 
-def test_reductions_take_a_bounded_number_of_elements_at_once(shared, allow):
+def test_reductions_take_a_bounded_number_of_elements_at_once(each_backend, shared, allow):
     a = np.random.default_rng(0).integers(0, 999, (1000, 1000)).astype("f4")
     allow(400_000)
     for axis in (None, 0, 1):

@@ -16,6 +16,8 @@ from argred.operations.kernels import ReductionSpec
 from argred.runtime.devices import backend_for
 from argred.runtime.execution import run_on_host
 
+pytestmark = pytest.mark.usefixtures("in_opencl")
+
 A = np.random.default_rng(0).permutation(120).astype(np.float32).reshape(40, 3)
 OFFSETS = np.array([0, 7, 40])
 SPEC = ReductionSpec("argmin", "first", (A.dtype,))
@@ -29,10 +31,8 @@ CALLS = {
 }
 
 
-@pytest.fixture(params=["opencl", "c"])
-def backend(request):
-    if request.param == "c":
-        request.getfixturevalue("in_c")
+@pytest.fixture
+def backend(each_backend):
     return backend_for()
 
 

@@ -14,6 +14,8 @@ from support import assert_same, oracle, running_oracle, segment_oracle, sorted_
 
 import argred
 
+pytestmark = pytest.mark.usefixtures("in_opencl")
+
 DATA = np.random.default_rng(0).permutation(70_000).astype(np.float32).reshape(2, -1)
 OFFSETS, CENTERS = np.array([0, 7, 7, 35_000]), DATA[:, :8].reshape(8, 2).copy()
 DISTANCES = ((DATA.reshape(-1, 2)[:50, None].astype(float) - CENTERS) ** 2).sum(-1)

@@ -6,6 +6,8 @@ from support import assert_same, python, sorted_oracle
 
 import argred
 
+pytestmark = pytest.mark.usefixtures("each_backend")
+
 MIB = 1 << 20
 PEAK = """if True:
     import re, sys

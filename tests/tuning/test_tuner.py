@@ -7,6 +7,7 @@ from support import assert_same, running_oracle, segment_oracle, sorted_oracle
 from argred.backends.opencl.backend import OpenCLBackend
 from argred.cli import main
 from argred.operations import BestOfRows
+from argred.runtime.devices import backend_for
 from argred.runtime.programs import machine_of
 from argred.schedules.table import SHAPE_CLASSES, read_table
 from argred.tuning import search
@@ -14,9 +15,9 @@ from argred.tuning.workloads import Workload, default_workloads, read_workloads
 
 
 @pytest.fixture
-def tune(tmp_path, monkeypatch, queue):
+def tune(tmp_path, monkeypatch, each_backend):
     """Tunes for a contiguous shape. The only other candidate, 24 for short_row, takes half the time."""
-    kind, table = machine_of(OpenCLBackend(queue)).kind, tmp_path / "table.csv"
+    kind, table = machine_of(backend_for()).kind, tmp_path / "table.csv"
     monkeypatch.setitem(search.CANDIDATES, (kind, "argmin", "contiguous"), {"short_row": (24,)})
     monkeypatch.setattr(search.PlantedCall, "seconds", lambda _, backend: 1 if short_row(backend) == 24 else 2)
     (tmp_path / "shapes.csv").write_text("operation,dtype,shape,axis\nargmin,float32,50x300,-1\nargmin,float32,9x9,0\n")
@@ -108,14 +109,14 @@ def test_planted_answers_are_those_of_the_oracle(workload):
 @pytest.mark.parametrize(
     "line", ["topk,float32,9x3000,,5", "cummin,float32,9x3000,,", "segment_argmin,float32,9000,,40"]
 )
-def test_top_k_scans_and_segments_are_tuned(queue, tmp_path, monkeypatch, line):
+def test_top_k_scans_and_segments_are_tuned(each_backend, tmp_path, monkeypatch, line):
     """The one other candidate takes half the time."""
     operation, table = line.partition(",")[0], tmp_path / "table.csv"
 
     def group_bytes(backend):
         return machine_of(backend).tuning(operation, np.dtype(np.float32), "contiguous").group_bytes
 
-    key = (machine_of(OpenCLBackend(queue)).kind, operation, "contiguous")
+    key = (machine_of(backend_for()).kind, operation, "contiguous")
     monkeypatch.setitem(search.CANDIDATES, key, {"group_bytes": (4096,)})
     monkeypatch.setattr(search.PlantedCall, "seconds", lambda _, backend: 1 if group_bytes(backend) == 4096 else 2)
     (tmp_path / "shapes.csv").write_text(f"operation,dtype,shape,axis,k\n{line}\n")
@@ -133,8 +134,8 @@ def test_default_shapes_cover_every_class_of_the_table(kind):
     )
 
 
-def test_planted_answers_of_nearest(queue):
-    backend = OpenCLBackend(queue)
+def test_planted_answers_of_nearest(each_backend):
+    backend = backend_for()
     assert search.PlantedCall(backend, Workload("nearest", "float32", (37, 101, 3)).operation()).is_right(backend)
 
 

@@ -1,62 +1,56 @@
-"""The C back end: loopy's C target, on one core."""
+"""The C back end: kernels as functions of a library, on the host's own memory and threads."""
 
 from __future__ import annotations
 
 import ctypes
-import shutil
 from collections.abc import Sequence
 from math import inf
-from struct import Struct
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from argred.backends.base import Backend, BackendState, Code, Launch, Memo, Processor
-from argred.backends.c.compiler import load_library
-from argred.backends.c.processor import host_processor
-from argred.backends.c.threads import spread
-
-_UNTOUCHED = ctypes.create_string_buffer(256)
+from argred.backends.base import LINE_BYTES, Backend, BackendState, Code, Launch, Memo, Processor
+from argred.backends.c.compiler import Compiler, library_from
+from argred.backends.c.launches import UNTOUCHED, CFunction, CLaunch, address_of
 
 
 class CBackend(Backend):
-    """Runs kernels as C functions. Its buffers are the bytes of NumPy arrays, and a launch returns when it is done."""
+    """Its buffers are the bytes of NumPy arrays. A launch returns when it is done, so all calls can share one."""
 
-    state = BackendState("C", Memo(512), shares_memory=True, max_bytes=inf)
+    def __init__(self, compiler: Compiler, processor: Processor, builds: Memo | None = None) -> None:
+        self.compiler, self._processor = compiler, processor
+        self.state = BackendState(compiler, Memo(512) if builds is None else builds, shares_memory=True, max_bytes=inf)
 
-    @staticmethod
-    def has_compiler() -> bool:
-        return shutil.which("gcc") is not None  # the one that loopy's C target calls
+    def sibling(self) -> Self:
+        return type(self)(self.compiler, self._processor, self.state.builds)
 
     def processor(self) -> Processor:
-        return host_processor()
+        return self._processor
 
-    def build(self, code: Code) -> list[Any]:
-        library = load_library(code.text, ["-ffp-contract=off"])
-        letters = {name: dtype.char for name, dtype in code.scalars.items()}
+    def build(self, code: Code) -> list[CFunction]:
+        library = library_from(self.compiler, code.text, ("-ffp-contract=off",))
         return [
-            (
-                ctypes.cast(library[f.name], ctypes.c_void_p).value,
-                Struct("".join(letters.get(n, "P") for n in f.arguments)),
+            CFunction(
+                ctypes.cast(library[function.name], ctypes.c_void_p).value or 0,
+                "".join(code.scalars[name].char for name in function.arguments if name in code.scalars),
             )
-            for f in code.functions
+            for function in code.functions
         ]
 
+    def prepare(self, launch: Launch) -> CLaunch:
+        return CLaunch(launch)
+
     def scratch(self, sizes: Sequence[int]) -> list[np.ndarray]:
-        return [np.empty(n_bytes, np.uint8) for n_bytes in sizes]
+        blocks = [np.empty(n_bytes + LINE_BYTES, np.uint8) for n_bytes in sizes]
+        return [block[-address_of(block) % LINE_BYTES :] for block in blocks]
 
     def share(self, memory: np.ndarray, *, is_written: bool) -> np.ndarray:
         return memory.reshape(-1).view(np.uint8)
 
-    def launch(self, launches: Sequence[Launch], buffers: Sequence[np.ndarray]) -> None:
+    def launch(self, launches: Sequence[Any], buffers: Sequence[np.ndarray]) -> None:
+        addresses = [*map(address_of, buffers), UNTOUCHED]
         for launch in launches:
-            arguments: list[Any] = [
-                ctypes.addressof(_UNTOUCHED) if value is None else value for value in launch.arguments
-            ]
-            for position, number in launch.buffers:
-                arguments[position] = buffers[number].ctypes.data
-            address, layout = launch.function
-            spread(address, layout.pack(*arguments), launch.groups)
+            launch.run(addresses)
 
     def fetch(self, memory: np.ndarray, buffer: np.ndarray) -> None:
         """The buffer is the array's own memory."""

@@ -17,12 +17,21 @@ from typing import NamedTuple
 
 from argred.backends.c.libraries import in_new_folder, loaded, store, stored
 from argred.backends.c.processor import host_chip
-from argred.errors import ArgredError
+from argred.errors import ArgredError, DtypeError
 
-GET_A_COMPILER = "Install gcc or clang, or run: pip install 'argred[cc]'"
-
+_EXTRA = "argred's extra cc (pip install 'argred[cc]')"
+_NO_HALVES = "argred: float16 needs"  # from an #error in the source
 _NAMES = ("cc", "gcc", "clang")
-_OPTIONS = ("-std=gnu11", "-O2", "-fPIC", "-shared", "-w", "-fno-strict-aliasing", "-fno-math-errno")
+_OPTIONS = (
+    "-std=gnu11",
+    "-O2",
+    "-ftree-vectorize",
+    "-fPIC",
+    "-shared",
+    "-w",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+)
 #: Needs what every kernel needs: the C library's headers, vector types and a linker.
 _PROBE = (
     "#include <math.h>\n#include <stdint.h>\ntypedef int32_t lanes __attribute__((vector_size(16)));\nlanes probe;\n"
@@ -31,6 +40,10 @@ _PROBE = (
 
 class CompilerError(ArgredError):
     """There is no C compiler, or it has failed."""
+
+
+class NoHalvesError(CompilerError, DtypeError):
+    """A kernel has float16, and the compiler has no such type."""
 
 
 class Compiler(NamedTuple):
@@ -59,7 +72,8 @@ class Compiler(NamedTuple):
             content = in_new_folder(partial(self._compile, source, options))
             return loaded(content), content
         except OSError as error:
-            raise CompilerError(f"the C compiler {self} built no library that loads: {error}") from error
+            kind = NoHalvesError if _NO_HALVES in str(error) else CompilerError
+            raise kind(f"the C compiler {self} built no library that loads: {error}") from error
 
     def _compile(self, source: str, options: Sequence[str], folder: Path) -> bytes:
         code, library, log = (folder / name for name in ("kernel.c", "kernel.so", "log"))
@@ -73,7 +87,7 @@ class Compiler(NamedTuple):
             )  # fmt: skip
         if status:
             lines = log.read_text(errors="replace").replace(f"{folder}{os.sep}", "").strip().splitlines()
-            raise OSError(next((line for line in lines if "error" in line), f"{''.join(lines[:1])} (status {status})"))
+            raise OSError(next((line for line in lines if "error" in line), [*lines, f"exit status {status}"][0]))
         return library.read_bytes()
 
 
@@ -133,23 +147,45 @@ def find_compiler() -> Compiler | str:
     return _search(os.environ.get("CC", ""), os.environ.get("PATH"))
 
 
+def cure_for(problem: str) -> str:
+    if problem.startswith("CC="):
+        return "Correct CC, or unset it"
+    return f"Install gcc or clang, or without root {_EXTRA}"
+
+
 def host_compiler() -> Compiler:
     """Like :func:`find_compiler`, but raises if there is none."""
     if isinstance(found := find_compiler(), str):
-        raise CompilerError(f"{found}. {'Correct CC, or unset it' if found.startswith('CC=') else GET_A_COMPILER}.")
+        raise CompilerError(f"{found}. {cure_for(found)}.")
     return found
 
 
 def load_library(source: str, options: Sequence[str] = ()) -> ctypes.CDLL:
     """Build C *source* for this CPU, with further *options* for the compiler, or take it from the cache."""
-    return _library(host_compiler(), source, tuple(options))
+    return library_from(host_compiler(), source, tuple(options))
+
+
+def library_from(compiler: Compiler, source: str, options: tuple[str, ...]) -> ctypes.CDLL:
+    """A library stays loaded until the process ends, so the addresses of its functions stay good."""
+    if (library := _built(compiler, source, options)) is not None:
+        return library
+    for words in () if os.environ.get("CC", "").strip() else _installed():
+        with suppress(CompilerError):
+            if (library := _built(_tested(Compiler.of(words)), source, options)) is not None:
+                return library
+    raise NoHalvesError(f"the C compiler {compiler} has no float16. Use gcc 12 or later, clang, or {_EXTRA}.")
 
 
 @lru_cache(maxsize=512)
-def _library(compiler: Compiler, source: str, options: tuple[str, ...]) -> ctypes.CDLL:
-    if content := stored(key := compiler.key(source, options)):
+def _built(compiler: Compiler, source: str, options: tuple[str, ...]) -> ctypes.CDLL | None:
+    """The library, or *None* if the compiler lacks float16. The cache remembers that too, by an empty entry."""
+    if (content := stored(key := compiler.key(source, options))) is not None:
         with suppress(OSError):  # it may need a library that only the machine that built it has
-            return loaded(content)
-    library, content = compiler.build(source, options)
+            return loaded(content) if content else None
+    try:
+        library, content = compiler.build(source, options)
+    except NoHalvesError:
+        store(key, b"")
+        return None
     store(key, content)
     return library

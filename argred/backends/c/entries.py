@@ -1,4 +1,4 @@
-"""Call a user's kernel that ``parallelize`` has given threads. Its C function hands each stage back to be spread."""
+"""Call a user's kernel that ``parallelize`` has given threads. Its C function leads each stage on the board."""
 
 from __future__ import annotations
 
@@ -7,51 +7,37 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from argred.backends.base import Memo
 from argred.backends.c.compiler import load_library
-from argred.backends.c.threads import spread
+from argred.backends.c.threads import crew, helpers_for
 
+_MOST_HELPERS = 1 << 16
 
-class _Call(threading.local):
-    """What has gone wrong in this thread's call. No exception can pass through the C function."""
-
-    error: BaseException | None = None
-
-
-_call = _Call()
-
-
-def _spread_stage(function: int, arguments: int, groups: int) -> None:
-    try:
-        if _call.error is None and groups > 0:
-            spread(function, arguments, groups)
-    except BaseException as error:  # also Ctrl-C. The later stages are skipped
-        _call.error = error
-
-
-def _lack_memory() -> None:
-    _call.error = MemoryError("there is no room for the kernel's temporaries.")
-
-
-_HOOKS = {
-    "argred_spread": ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(_spread_stage),
-    "argred_no_memory": ctypes.CFUNCTYPE(None)(_lack_memory),
-}
+_lacking_memory: set[int] = set()  # the threads whose call has failed. No exception can pass through the C function
+_NO_MEMORY = ctypes.CFUNCTYPE(None)(lambda: _lacking_memory.add(threading.get_ident()))
 
 
 def entry_function(source: str, name: str, options: Sequence[str], most_groups: float) -> Callable[..., None]:
     """Build *source*, and return its function *name*, which takes arguments of ctypes."""
-    library = load_library(source, ["-DARGRED_HOOKS", "-ffp-contract=off", *options])
-    for hook, callback in _HOOKS.items():
+    library, team = load_library(source, ["-DARGRED_HOOKS", "-ffp-contract=off", *options]), crew()
+    for hook, target in (("argred_spread", team.board.lead), ("argred_no_memory", _NO_MEMORY)):
         if hasattr(library, hook):
-            ctypes.c_void_p.in_dll(library, hook).value = ctypes.cast(callback, ctypes.c_void_p).value
-    function = library[name]
+            ctypes.c_void_p.in_dll(library, hook).value = ctypes.cast(target, ctypes.c_void_p).value
+    function, most = library[name], int(min(max(most_groups - 1, 0), _MOST_HELPERS))
     function.restype = None
+    worth = Memo(256)  # by the scalar arguments, the helpers that the last such call was worth
 
     def call(*arguments: Any) -> None:
-        _call.error = None
-        function(*arguments)
-        if (error := _call.error) is not None:
-            _call.error = None
-            raise error
+        sizes = tuple([x.value for x in arguments if type(x) is not ctypes.c_void_p])
+        helpers = worth.get(sizes, most)
+        try:
+            seconds = team.attend(helpers, function, *arguments)
+        finally:
+            lacks_memory = threading.get_ident() in _lacking_memory
+            _lacking_memory.discard(threading.get_ident())
+        if lacks_memory:
+            raise MemoryError("there is no room for the kernel's temporaries.")
+        # Helpers make a large call look small, so one that had them keeps them unless it was very short.
+        worth.keep(sizes, most if helpers_for(seconds) else 0)
 
     return call

@@ -67,7 +67,7 @@ def host_processor() -> Processor:
     """The CPU that this process runs on, with a unit for each thread that it may use now."""
     chip = host_chip()
     name = " ".join([PLATFORM, *chip.name.split()])
-    return Processor("cpu", name, thread_count(allowed_cores()), 1, 0, lp.ExecutableCTarget, native_lanes=chip.lanes)
+    return Processor("cpu", name, thread_count(allowed_cores()), 1, 0, lp.CTarget, native_lanes=chip.lanes)
 
 
 def allowed_cores() -> set[int]:

@@ -44,6 +44,7 @@ class OpenCLBackend(DeviceBackend):
     """One call on *queue*. Its results come from *allocator*, and its first launch waits for the events *wait_for*."""
 
     state: QueueState
+    wants_whole_lines = True  # Intel's CPU runtime does
 
     def __init__(self, queue: cl.CommandQueue, allocator: Any = None, wait_for: Sequence[cl.Event] = ()) -> None:
         self.queue, self.allocator, self.state = queue, allocator, state_of(queue)
@@ -128,7 +129,7 @@ class OpenCLBackend(DeviceBackend):
 
     def launch(self, launches: Sequence[Launch], buffers: Sequence[Buffer]) -> None:
         with _launching:
-            for function, groups, size, arguments, places in launches:
+            for function, groups, size, arguments, places, _ in launches:
                 kernel = function.kernel
                 if function.arguments is not arguments:
                     function.arguments = None

@@ -1,0 +1,88 @@
+"""Repeat a call on host arrays in a few microseconds.
+
+Where one plan does a whole job on the C back end, all that its checks and its planning found depends on the layout of
+the inputs alone. A replay keeps that, and looks only at what a layout does not tell: where the arrays lie.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from argred.backends.base import LINE_BYTES, Backend
+from argred.backends.c.backend import CBackend
+from argred.backends.c.compiler import NoHalvesError
+from argred.backends.c.launches import UNTOUCHED, address_of
+from argred.inputs.budget import NO_SETTINGS, map_behind, settings
+from argred.inputs.host import aligned_empty, is_addressable, memory_behind
+from argred.runtime.chunking import Arrays, ChunkedJob, Host
+from argred.runtime.plans import plan_for
+
+_WORTH_ALIGNING = 1 << 16  # bytes of a result
+
+
+class Replay:
+    """The launches of a job, for inputs with the dtypes, the shapes and the strides of *arrays*."""
+
+    def __init__(self, backend: CBackend, job: ChunkedJob, arrays: Arrays) -> None:
+        memory = list(map(memory_behind, arrays))
+        geometries = [(x.dtype, x.shape, x.strides, offset) for x, (_, offset) in zip(arrays, memory, strict=True)]
+        plan = plan_for(backend, job, len(arrays), geometries)
+        plan.check_sizes([block.nbytes for block, _ in memory])
+        self.inputs = [(offset, x.dtype.alignment) for x, (_, offset) in zip(arrays, memory, strict=True)]
+        self.results = [
+            (np.empty if n_bytes < _WORTH_ALIGNING else aligned_empty, shape, dtype)
+            for n_bytes, (dtype, shape, _, _) in plan.results
+        ]
+        *self.scratch_starts, self.scratch_bytes = accumulate(
+            (n_bytes + -n_bytes % LINE_BYTES for n_bytes in plan.scratch_bytes), initial=0
+        )
+        self.launches = [launch.run for batch in plan.batches for launch in batch]
+
+    def run(self, arrays: Sequence[np.ndarray]) -> Arrays | None:
+        """The results, or *None* if this call needs more: it has a budget, or an array is unaligned or in a file."""
+        if settings.get() is not NO_SETTINGS:
+            return None
+        addresses, results = [], []
+        for k, (offset, alignment) in enumerate(self.inputs):
+            address = address_of(array := arrays[k])
+            if address % alignment or (array.base is not None and map_behind(array) is not None):
+                return None
+            addresses.append(address - offset)
+        for empty, shape, dtype in self.results:
+            results.append(array := empty(shape, dtype))
+            addresses.append(address_of(array))
+        if self.scratch_bytes:
+            address = address_of(scratch := np.empty(self.scratch_bytes + LINE_BYTES, np.uint8))  # noqa: F841
+            address += -address % LINE_BYTES
+            for start in self.scratch_starts:
+                addresses.append(address + start)
+        addresses.append(UNTOUCHED)
+        for launch in self.launches:
+            launch(addresses)
+        return results
+
+
+def replay_for(backend: Backend, job: ChunkedJob, arrays: Arrays) -> Replay | None:
+    """The replay for arrays like these, if one plan can do all of *job* on them as they are."""
+    if not isinstance(backend, CBackend):
+        return None
+    plans, key = backend.state.plans, (job, *[(x.dtype, x.shape, x.strides) for x in arrays])
+    if (replay := plans.get(key)) is None:
+        if settings.get() is not NO_SETTINGS or any(map(map_behind, arrays)) or not all(map(is_addressable, arrays)):
+            return None  # and the next arrays with this layout may be different
+        try:
+            replay = plans.keep(key, _takes_one_plan(Host(backend), job, arrays) and Replay(backend, job, arrays))
+        except NoHalvesError:
+            replay = plans.keep(key, False)
+    return replay if isinstance(replay, Replay) else None
+
+
+def _takes_one_plan(host: Host, job: ChunkedJob, arrays: Arrays) -> bool:
+    if 0 in job.results[0][0] or job.tile(host, arrays) is not None:
+        return False
+    return all(
+        x.__array_interface__ == y.__array_interface__ for x, y in zip(arrays, job.readable(host, arrays), strict=True)
+    )
