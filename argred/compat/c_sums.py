@@ -12,6 +12,7 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
+from loopy.kernel.function_interface import ValueArgDescriptor
 from loopy.symbolic import ResolvedFunction
 
 from argred.compat.c_expressions import is_negation, operands
@@ -40,7 +41,8 @@ def with_fused_sums(codegen_state: Any, insn: lp.Assignment) -> tuple[Any, lp.As
     lines = _IS_QUICK, f"{head} __builtin_{name}(a, b, c)", "#else", f"{head} ((a) * (b) + (c))", "#endif"
     define(codegen_state, f"10_{function}", *lines)
     dtypes = constantdict(dict.fromkeys(range(-1, 3), variable.dtype))
-    table = {**codegen_state.callables_table, function: lp.ScalarCallable(function, dtypes, name_in_target=function)}
+    scalars = constantdict(dict.fromkeys(dtypes, ValueArgDescriptor()))
+    table = {**codegen_state.callables_table, function: lp.ScalarCallable(function, dtypes, scalars, function)}
     return codegen_state.copy(callables_table=table), insn.copy(expression=transform(insn.expression, fused))
 
 
