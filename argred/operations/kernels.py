@@ -133,6 +133,15 @@ class RowReduction:
         return spec.kernel("", target, domains, text, [*args, lp.ValueArg(shape, np.int64)])
 
 
+@lru_cache(maxsize=1024)
+def fits_lanes(rows: RowReduction) -> bool:
+    """Can a vector hold the elements of this reduction? Those of an order can be too many or too complex."""
+    if rows.spec.order is None:
+        return True
+    with building:
+        return typed_problem(rows, lp.PyOpenCLTarget())[1].by_position is not None
+
+
 @dataclass(frozen=True)
 class Take:
     """Picks from each row of an array the elements at some indices. An index of -1 gives *filler*."""

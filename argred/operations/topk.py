@@ -13,12 +13,14 @@ import numpy as np
 from argred.inputs.description import Inputs, Mask
 from argred.inputs.views import Shape, View
 from argred.operations.base import INDEX, as_k, check_k
-from argred.operations.kernels import ReductionSpec, RowReduction, Take, key_dtypes
+from argred.operations.kernels import ReductionSpec, RowReduction, Take, fits_lanes, key_dtypes
 from argred.operations.reduce import plan_reduce
 from argred.operations.rows import RowBatch, RowOperation, result_arguments
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import bits_for, ceil_div
+from argred.schedules.family.base import KernelConfig
+from argred.schedules.family.insertion import Insert
 from argred.schedules.family.selection import Select
 from argred.schedules.family.sorting import ALL, LEADERS, LISTED, MEMBERS, Listing, MergeRuns, Sort, tile_bits
 
@@ -106,6 +108,8 @@ def plan_best_k(planner: Planner, rows: RowBatch, index: View, value: View | Non
     """Fill *index* and *value*, which have k entries for each row."""
     k, machine, length = index.shape[-1], planner.machine, rows.length
     config = rows.config(machine, "topk", copies=2)
+    if not config.is_gpu and _plan_in_lanes(planner, rows, config, index, value):
+        return
     select, sort = Select(rows.source, config), Sort(rows.source, config)
     members = 1 << isqrt(length // k).bit_length() - 1
     is_dense = all(abs(view.strides[-1]) <= 1 for view in rows.by_row.values())
@@ -138,6 +142,20 @@ def plan_best_k(planner: Planner, rows: RowBatch, index: View, value: View | Non
             _plan_sort(planner, batch, sort, listing, _plan_leaders(planner, batch, listing), listed)
             last = listing._replace(mode=MEMBERS, entries=k * members + length % members)
         _plan_sort(planner, batch, sort, last, listed, *results)
+
+
+def _plan_in_lanes(planner: Planner, rows: RowBatch, config: KernelConfig, index: View, value: View | None) -> bool:
+    """Plan a row in each lane of a CPU, if that can be done and is the quickest way."""
+    k, machine, (sizes, results) = index.shape[-1], planner.machine, result_arguments(index, value)
+    insert = Insert(rows.source, config, max(min(config.tuning.lanes, machine.native_lanes), 2))
+    if not isinstance(rows.source, RowReduction) or not fits_lanes(rows.source) or rows.row_shape[-1] < insert.width:
+        return False
+    if not insert.suits(prod(rows.row_shape), rows.length, k, machine.units):
+        return False
+    work = max(insert.work(rows.length, k) / 2, 4 * rows.length) + _MOVE_WORK * k
+    plan = insert.plan(rows.row_shape, rows.length, k, rows.units(machine, work))
+    rows.call_in_waves(planner, insert, {**plan, **sizes}, results, work)
+    return True
 
 
 def _plan_leaders(planner: Planner, rows: RowBatch, listing: Listing) -> View:
