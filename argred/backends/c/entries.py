@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from argred.backends.base import Memo
+from argred.backends.c.board import MOST_HELPERS
 from argred.backends.c.compiler import load_library
 from argred.backends.c.threads import crew, helpers_for
-
-_MOST_HELPERS = 1 << 16
 
 _lacking_memory: set[int] = set()  # the threads whose call has failed. No exception can pass through the C function
 _NO_MEMORY = ctypes.CFUNCTYPE(None)(lambda: _lacking_memory.add(threading.get_ident()))
@@ -23,7 +22,7 @@ def entry_function(source: str, name: str, options: Sequence[str], most_groups: 
     for hook, target in (("argred_spread", team.board.lead), ("argred_no_memory", _NO_MEMORY)):
         if hasattr(library, hook):
             ctypes.c_void_p.in_dll(library, hook).value = ctypes.cast(target, ctypes.c_void_p).value
-    function, most = library[name], int(min(max(most_groups - 1, 0), _MOST_HELPERS))
+    function, most = library[name], int(min(max(most_groups - 1, 0), MOST_HELPERS))
     function.restype = None
     worth = Memo(256)  # by the scalar arguments, the helpers that the last such call was worth
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 import subprocess
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from itertools import takewhile
@@ -73,6 +76,10 @@ def host_processor() -> Processor:
 def allowed_cores() -> set[int]:
     """The cores that the calling thread may run on."""
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+#: The number of the core that the calling thread is on, or -1.
+current_core: Callable[[], int] = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else lambda: -1
 
 
 def thread_count(cores: set[int]) -> int:
