@@ -139,6 +139,9 @@ class Operation(ABC):
     def readable(self, host: Host, arrays: Arrays) -> Arrays:
         return list(map(host.readable, arrays))
 
+    def reads_in_place(self, arrays: Arrays) -> bool:
+        return True
+
     def advance(self, host: Host, parts: Arrays, box: Box, carried: Any, results: Arrays) -> Any:
         """Do one box. Where that holds only parts of rows, their partial results are *carried* until the last."""
         is_last = all(box[k].stop == self.shape[k] for k in self.axes)

@@ -131,6 +131,9 @@ class RowOperation(Operation):
         if self.spec.order:  # the kernels know only the keys
             take_values(planner, self.spec, inputs, index, values)
 
+    def reads_in_place(self, arrays: Arrays) -> bool:
+        return len(self._along_row([np.broadcast_to(x, self.shape) for x in arrays])) <= 1
+
     def readable(self, host: Host, arrays: Arrays) -> Arrays:
         """Also copies an input whose axes along a row do not step through memory as one."""
         if len(self.axes) <= 1:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Protocol
 
 import numpy as np
 
@@ -23,10 +24,17 @@ from argred.runtime.plans import plan_for
 _WORTH_ALIGNING = 1 << 16  # bytes of a result
 
 
+class ReplayedJob(ChunkedJob, Protocol):
+    """A job whose calls may be replayed."""
+
+    def reads_in_place(self, arrays: Arrays) -> bool:
+        """Does the plan take these inputs without a copy, given that a kernel can address them?"""
+
+
 class Replay:
     """The launches of a job, for inputs with the dtypes, the shapes and the strides of *arrays*."""
 
-    def __init__(self, backend: CBackend, job: ChunkedJob, arrays: Arrays) -> None:
+    def __init__(self, backend: CBackend, job: ReplayedJob, arrays: Arrays) -> None:
         memory = list(map(memory_behind, arrays))
         geometries = [(x.dtype, x.shape, x.strides, offset) for x, (_, offset) in zip(arrays, memory, strict=True)]
         plan = plan_for(backend, job, len(arrays), geometries)
@@ -65,7 +73,7 @@ class Replay:
         return results
 
 
-def replay_for(backend: Backend, job: ChunkedJob, arrays: Arrays) -> Replay | None:
+def replay_for(backend: Backend, job: ReplayedJob, arrays: Arrays) -> Replay | None:
     """The replay for arrays like these, if one plan can do all of *job* on them as they are."""
     if not isinstance(backend, CBackend):
         return None
@@ -80,9 +88,5 @@ def replay_for(backend: Backend, job: ChunkedJob, arrays: Arrays) -> Replay | No
     return replay if isinstance(replay, Replay) else None
 
 
-def _takes_one_plan(host: Host, job: ChunkedJob, arrays: Arrays) -> bool:
-    if 0 in job.results[0][0] or job.tile(host, arrays) is not None:
-        return False
-    return all(
-        x.__array_interface__ == y.__array_interface__ for x, y in zip(arrays, job.readable(host, arrays), strict=True)
-    )
+def _takes_one_plan(host: Host, job: ReplayedJob, arrays: Arrays) -> bool:
+    return 0 not in job.results[0][0] and job.reads_in_place(arrays) and job.tile(host, arrays) is None
