@@ -60,7 +60,9 @@ _HALVES = """\
 #else
 #define ARGRED_HALVES(type, n, place) ARGRED_HALVES_##n(type, place)
 #define ARGRED_HALVES_2(type, place) __builtin_convertvector(ARGRED_RUN(_Float16, 2, place), type)
-#define ARGRED_HALVES_4(type, place) __builtin_convertvector(ARGRED_RUN(_Float16, 4, place), type)
+typedef short argred_halves __attribute__((vector_size(16)));
+#define ARGRED_LOW(place) (argred_halves) (int64_t __attribute__((vector_size(16)))) {ARGRED_VECTOR(int64_t, place)}
+#define ARGRED_HALVES_4(type, place) __builtin_ia32_vcvtph2ps(ARGRED_LOW(place))
 #define ARGRED_HALVES_8(type, place) __builtin_ia32_vcvtph2ps256(ARGRED_RUN(short, 8, place))
 #ifdef __AVX512F__
 #define ARGRED_HALVES_16(type, place) __builtin_ia32_vcvtph2ps512_mask(ARGRED_RUN(short, 16, place), (type) {0}, -1, 4)

@@ -180,6 +180,9 @@ class RegisterDialect(Dialect):
         """A function that converts so many lanes as are *wanted*. gcc does this better than its own built-in."""
         body = f"return {self._braces(dtype, [f'a[{first + k}]' for k in range(wanted)])};"
         name = f"{_short(dtype, wanted)}_of_{_short(old, given)}" + f"_from_{first}" * bool(first)
+        if first and given == 2 * wanted:  # unless they come straight from memory: then it reads them one by one
+            both = f"{_scalar_type(self.state, dtype)} __attribute__((vector_size({given * dtype.itemsize})))"
+            body = f"{both} r = __builtin_convertvector(a, {both}); return (({self._type(dtype, wanted)} *) &r)[1];"
         return self._function(name, self._type(dtype, wanted), [self._type(old, given)], body)
 
     def compare(self, left: Vector, operator: str, right: Vector) -> Vector:
