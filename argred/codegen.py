@@ -142,3 +142,28 @@ class OpaqueCount(Opaque):
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
         hidden = f'static int {self.name}(int k) {{ asm("mov.b32 %0, %0;" : "+r"(k)); return k; }}'
         yield f"20_{self.name}", f"#ifdef __NV_CL_C_VERSION\n{hidden}\n#else\n#define {self.name}(k) (k)\n#endif"
+
+
+class Peek(lp.ScalarCallable):
+    """``peek(flags[i])`` reads an int32 in global memory that other groups may :class:`Post` to at the same time."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        dtypes = constantdict(dict.fromkeys((0, -1), to_loopy_type(np.int32)))
+        return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
+        address = expression_to_code_mapper.address(expression.parameters[0])
+        if isinstance(target, lp.OpenCLTarget):
+            return p.Variable("atomic_or")(address, 0)
+        return p.Variable("__atomic_load_n")(address, p.Variable("__ATOMIC_RELAXED"))
+
+
+class Post(Peek):
+    """``flags[i] = post(k)``, as a call instruction, stores *k* where other groups may :class:`Peek`."""
+
+    def emit_call_insn(self, insn: Any, target: Any, expression_to_code_mapper: Any) -> Any:
+        address = expression_to_code_mapper.address(insn.assignees[0])
+        value = expression_to_code_mapper.rec(insn.expression.parameters[0], "i")
+        if isinstance(target, lp.OpenCLTarget):
+            return p.Variable("atomic_xchg")(address, value), False
+        return p.Variable("__atomic_store_n")(address, value, p.Variable("__ATOMIC_RELAXED")), False

@@ -92,6 +92,11 @@ class Comparator:
         """Is there one number to compare, which a SIMD lane can hold?"""
         return self.n_keys == 1 and self.less is None
 
+    @property
+    def of_numbers(self) -> Comparator:
+        """The same rules for numbers. A NaN is not admitted, and beats nothing."""
+        return replace(self, skip_nan=True)
+
     def __str__(self) -> str:
         return self.function + ("_last" if self.last_tie else "")
 
@@ -160,7 +165,7 @@ class Comparator:
         in_full = choose(self.replaces(a, b, dtypes, emitter, ascending=False), 1, 0)
         if not self.is_plain:
             return in_full
-        numbers = replace(self, skip_nan=True)
+        numbers = self.of_numbers
         ahead, behind = (numbers.better(x.value, y.value, dtypes.value, True, False) for x, y in [(a, b), (b, a)])
         return choose(p.LogicalOr((ahead, behind)), choose(ahead, 1, 0), in_full)
 
@@ -185,6 +190,14 @@ class Comparator:
         extremes = element_type(dtype).extremes
         assert extremes is not None
         return extremes[0 if self.largest else 1]
+
+    def is_unbeatable(self, value: Expr, dtype: np.dtype) -> Expr:
+        """The condition that no value is better than the admitted *value*, which is held as in a lane."""
+        record = element_type(dtype)
+        if record.has_nan and not self.skip_nan:
+            return negate(_is_number(value, record.lane))
+        ideal = replace(self, largest=not self.largest).worst(dtype)
+        return self.better(int(ideal) if record.is_truth else ideal, value, record.lane, False, True)
 
     def nothing(self, dtypes: Candidate) -> Candidate:
         """The result for no candidate."""

@@ -11,16 +11,19 @@ from typing import Any, Self
 
 import loopy as lp
 import numpy as np
+from pymbolic import evaluate
+from pymbolic.primitives import Variable
 
 from argred.backends import DeviceArray
 from argred.backends.base import Backend
 from argred.errors import ArgumentError
 from argred.inputs.description import DASK, DEVICE, Inputs
-from argred.inputs.host import PIECE_BYTES, has_masked
+from argred.inputs.host import PIECE_BYTES, Box, has_masked
 from argred.inputs.views import View, extent_of
 from argred.operations.base import INDEX, Operation, T
 from argred.operations.kernels import ReductionSpec, numbered
 from argred.operations.reduce import plan_reduce
+from argred.ordering import Comparator
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.execution import run_on_device
 from argred.runtime.plans import Planner
@@ -119,6 +122,14 @@ class BestOfRows(Operation):
 
     def readable(self, host: Host, arrays: Arrays) -> Arrays:
         return [host.readable(x, "K") for x in arrays]  # the kernel is quick in any order of the axes
+
+    def is_settled(self, partial: Arrays, box: Box) -> bool:
+        spec, (index, value, *_) = self.spec, partial
+        if spec.order or spec.ties == "last" or index.size != 1:
+            return False
+        first = np.ravel_multi_index([box[k].start for k in self.axes], [self.shape[k] for k in self.axes])
+        rule = Comparator.named(spec.function, spec.ties).is_unbeatable(Variable("x"), value.dtype)
+        return bool(0 <= index.item() < first and evaluate(rule, {"x": value.item()}))
 
     def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
         return merge_winners(host, self.spec, partials)

@@ -149,14 +149,19 @@ class Operation(ABC):
             chunk = replace(self, shape=shape_of(box))
             host.run(chunk, chunk.readable(host, parts), self._rows_in(results, box))
             return None
-        partials = [*(carried or ()), self.partial_result(host, parts, box)]
+        is_settled = carried and self.is_settled(carried[-1], box)
+        partials = carried if is_settled else [*(carried or ()), self.partial_result(host, parts, box)]
         n_bytes = len(partials) * sum([x.nbytes for x in partials[0]])
-        if is_last or (partials[1:] and n_bytes > min(_CARRIED_BYTES, host.max_bytes / 16)):
+        if partials[1:] and (is_last or n_bytes > min(_CARRIED_BYTES, host.max_bytes / 16)):
             partials = [self.on_part(self.shape).merge(host, partials)]
         if is_last:
             for target, source in zip(self._rows_in(results, box), self.finish(host, partials[0]), strict=False):
                 target[...] = source
         return partials
+
+    def is_settled(self, partial: Arrays, box: Box) -> bool:
+        """Can nothing in *box* change this partial result for its rows?"""
+        return False
 
     def _rows_in(self, results: Arrays, box: Box) -> Arrays:
         shape = self.with_row_as(self.shape, self.count)

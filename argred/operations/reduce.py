@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import inf
+from dataclasses import dataclass, replace
+from math import inf, prod
 from typing import Any
 
 import loopy as lp
@@ -12,8 +12,12 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.inputs.views import Dimension, View, dense_strides, merge_dimensions
-from argred.operations.kernels import ReductionSpec, numbered
+from argred.operations.kernels import ReductionSpec, key_dtypes, numbered
+from argred.orders import key_count
 from argred.runtime.plans import Planner
+from argred.schedules.paths import Arrangement, Path, choose_path, registers_of
+from argred.schedules.stages import NestShape
+from argred.schedules.table import Machine
 
 
 @dataclass(frozen=True)
@@ -26,27 +30,37 @@ class Reduce:
     n_reduced: int
     innermost: int  # the dimension with the smallest step in memory
     unit: tuple[bool, ...]  # for each input, whether that step is one element
-    backwards: bool  # the innermost dimension is reduced, and its indices fall as the addresses rise
+    backwards: int | None  # a reduced dimension whose indices fall as the addresses rise
+    path: Path | None = None  # on a CPU
+    unit_results: bool = False  # the kernel may take for granted that the last rows' results are neighbours
+    pitch: int = 0  # and, unless this is 0, that all inputs have this step between those rows
 
     def make(self, target: Any) -> lp.TranslationUnit:
         spec, rows, every = self.spec, range(self.n_rows), range(self.n_rows + self.n_reduced)
         reduced, by_distance = every[self.n_rows :], sorted(every, key=lambda k: k == self.innermost)
 
-        def array(name: str, like: str, dtype: np.dtype, dimensions: Any, *, unit: bool = False, **options: Any) -> Any:
-            strides = tuple(1 if unit and k == self.innermost else p.Variable(f"{like}_stride{k}") for k in dimensions)
+        def array(name: str, like: str, dtype: np.dtype, dimensions: Any, unit: bool, **options: Any) -> Any:
+            strides: list[Any] = [p.Variable(f"{like}_stride{k}") for k in dimensions]
+            if unit:
+                strides[-1] = 1
+            if like in inputs and self.path == Path("columns"):  # which asks for one pitch
+                strides[-2] = p.Variable(f"a_stride{dimensions[-2]}")
+            if like in inputs and self.pitch:
+                strides[self.n_rows - 1] = self.pitch
             shape, offset = tuple(p.Variable(f"n{k}") for k in dimensions), p.Variable(f"{like}_start")
-            return lp.GlobalArg(name, dtype, shape=shape, strides=strides, offset=offset, **options)
+            return lp.GlobalArg(name, dtype, shape=shape, strides=tuple(strides), offset=offset, **options)
 
         def turned(k: int, index: str) -> str:
-            return f"n{k} - 1 - {index}" if self.backwards and k == self.innermost else index
+            return f"n{k} - 1 - {index}" if k == self.backwards else index
 
         here, row = (",".join(f"i{k}" for k in dimensions) for dimensions in (by_distance, rows))
         inputs, values = numbered("a", len(self.unit)), numbered("value", len(spec.dtypes))
-        arrays = [
-            array(a, a, t, by_distance, unit=u) for a, t, u in zip(inputs, spec.input_dtypes, self.unit, strict=True)
+        arrays = [array(a, a, t, by_distance, u) for a, t, u in zip(inputs, spec.input_dtypes, self.unit, strict=True)]
+        arrays.append(array("index", "index", self.index_dtype, rows, self.unit_results, is_input=False))
+        arrays += [
+            array(v, "value", t, rows, self.unit_results, is_input=False)
+            for v, t in zip(values, spec.dtypes, strict=True)
         ]
-        arrays.append(array("index", "index", self.index_dtype, rows, is_input=False))
-        arrays += [array(v, "value", t, rows, is_input=False) for v, t in zip(values, spec.dtypes, strict=True)]
         operand = spec.operand([f"{name}[{here}]" for name in inputs])
         indices = ", ".join(turned(k, f"i{k}") for k in reduced)
         inames, targets = (", ".join(f"{prefix}{k}" for k in reduced) for prefix in ("i", "<> at"))
@@ -66,7 +80,8 @@ class Reduce:
         for arg in arrays:
             scalars += [v.name for v in (*(t.stride for t in arg.dim_tags), arg.offset) if isinstance(v, p.Variable)]
         args = [*arrays, *(lp.ValueArg(name, np.int64) for name in dict.fromkeys(scalars))]
-        return spec.kernel("", target, [f"{{[i{k}]: 0 <= i{k} < n{k}}}" for k in every], "\n".join(text), args)
+        t_unit = spec.kernel("", target, [f"{{[i{k}]: 0 <= i{k} < n{k}}}" for k in every], "\n".join(text), args)
+        return t_unit.with_kernel(t_unit.default_entrypoint.tagged(self.path)) if self.path else t_unit
 
 
 def plan_reduce(
@@ -90,21 +105,45 @@ def plan_reduce(
     every = [*rows, *reduced]
     innermost = len(rows) - 1 if in_rows else len(rows) + reduced.index(min(reversed(reduced), key=_step))
 
-    length, steps = every[innermost]
-    is_turned = steps[0] < 0  # a kernel goes up through memory
-    if is_turned:
-        every[innermost] = Dimension(length, (*(-step for step in steps[:-1]), steps[-1]))
+    # A kernel goes up through memory. A CPU may read across the rows of a narrow matrix, so there that holds for both.
+    is_cpu = planner.machine.kind == "cpu"
+    turned = [d for d in (innermost, *[len(every) - 1] * (is_cpu and in_rows)) if every[d].strides[0] < 0]
+    shifts = [sum(every[d].strides[k] * (every[d].length - 1) for d in turned) for k in range(len(views))]
+    for d in turned:
+        length, steps = every[d]
+        every[d] = Dimension(length, (*(-step for step in steps[:-1]), steps[-1]))
     for k, (name, view) in enumerate(views.items()):
-        own = every if k < len(inputs) else every[: len(rows)]
-        start = view.start + is_turned * steps[k] * (length - 1)
+        own, start = every if k < len(inputs) else every[: len(rows)], view.start + shifts[k]
         views[name] = View(
             view.buffer, view.dtype, tuple(d.length for d in own), tuple(d.strides[k] for d in own), start
         )
     sizes = {f"n{k}": d.length for k, d in enumerate(every)} | {"wants_value": int(bool(values))}
     sizes |= {f"count_stride{k}": d.strides[-1] for k, d in enumerate(every)}
     unit = tuple(step == 1 for step in every[innermost].strides[: len(inputs)])
-    kernel = Reduce(spec, index.dtype, len(rows), len(reduced), innermost, unit, is_turned and not in_rows)
+    backwards = next((d for d in turned if d >= len(rows)), None)
+    kernel = Reduce(spec, index.dtype, len(rows), len(reduced), innermost, unit, backwards)
+    if is_cpu:
+        kernel = _for_cpu(kernel, planner.machine, every, bool(values))
     planner.call(kernel, sizes, views)
+
+
+def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants_values: bool) -> Reduce:
+    """*kernel* with only the path that these dimensions take."""
+    spec, rows, reduced = kernel.spec, every[: kernel.n_rows], every[kernel.n_rows :]
+    if key_count(spec.order) > 1:
+        return kernel
+    is_strided, n_inputs = kernel.innermost < kernel.n_rows, len(kernel.unit)
+    along = reduced[-1] if is_strided else every[kernel.innermost]
+    outer, candidates = prod(d.length for d in rows[:-1]), prod(d.length for d in reduced)
+    shape = NestShape(outer, rows[-1].length, candidates // along.length if candidates else 1, along.length)
+    pitches = (along if is_strided else rows[-1]).strides[:n_inputs]
+    pitch, is_unit = pitches[0] if len(set(pitches)) == 1 else 0, all(kernel.unit)
+    layout = Arrangement(is_strided, is_unit, is_unit and (pitch > 0 if is_strided else 0 not in pitches), pitch)
+    tuning = machine.tuning("argmin", spec.dtypes[0], "strided" if is_strided else "contiguous")
+    path = choose_path(tuning, registers_of(machine, tuning, machine.target), key_dtypes(spec)[0], shape, layout)
+    steps = rows[-1].strides[n_inputs:-1][: None if wants_values else 1]
+    unit_results = path.name in ("short", "transposed", "interleaved") and set(steps) == {1}
+    return replace(kernel, path=path, unit_results=unit_results, pitch=pitch if path.name == "interleaved" else 0)
 
 
 def _step(dimension: Dimension) -> float:

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 
 from argred.dtypes import element_type
-from argred.ir.expressions import Expr, all_of, choose, is_true, less, maximum, minimum, negate, substitute
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate, nodes, substitute
 from argred.ordering import Candidate
-from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
+from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
+from argred.schedules.margins import loads_vectors
 from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.problem import Problem
-from argred.schedules.stages import Destination, Grid, Let, NestShape, RowTile, Schedule, Task
+from argred.schedules.registers import Registers
+from argred.schedules.screening import Race, Screen
+from argred.schedules.stages import Destination, Grid, Let, NestShape, Rows, RowTile, Schedule, Task
 from argred.schedules.tracker import Tracker
-from argred.schedules.writer import LANEWISE, Bindings, Writer, items
+from argred.schedules.writer import Bindings, Writer, items
 
+_CHAINS = 4  # the registers that take turns as the minimum so far, to hide its latency
+#: The least row whose parts tell each other when to stop, which takes a launch more. In C that is a plain call.
+_RACE_BYTES, _RACE_BYTES_IN_C = 1 << 24, 1 << 20
+_RACE_ROWS = 64  # more rows have few parts each
 _MAX_STEPS = 1 << 24  # in a block, so that an offset in it has 32 bits
 
 
@@ -30,8 +40,12 @@ class Share(NamedTuple):
     count: Expr
 
 
+@dataclass(frozen=True)
 class CpuSchedule(Schedule):
     """Each core takes consecutive rows, or a part of them, and fills its lanes along a row or across several."""
+
+    registers: Registers = field(default_factory=Registers)
+    has_long_rows: bool = False
 
     def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
         """Do the lanes hold neighbouring rows, and not neighbours in one row?"""
@@ -61,6 +75,7 @@ class CpuSchedule(Schedule):
             yield row
 
     def reduce_parts(self, w: Writer, task: Task, typical: NestShape, grid: Grid, partials: Candidate | None) -> None:
+        flags, has_race = self._open_race(w, task, typical, grid) if partials else (None, False)
         with w.hardware("group", grid.groups, "g.0") as group:
             shape, typical = self.measure(w, task, typical)
             problem, parts = task.problem, self.parts(shape, typical, grid, w.size)
@@ -72,21 +87,42 @@ class CpuSchedule(Schedule):
             is_flat = is_known(part_groups) and part_groups == 1
             part_group = 0 if is_flat else w.size("part_group", quotient(group, row_groups))
             row_group = w.size("row_group", group - product(part_group, row_groups))
-            with w.my_block("part", parts, part_group, part_groups) as part:
+            with w.my_block("part", parts, part_group, part_groups) as turn:
+                is_turned = flags and problem.by_position and problem.by_position.last_tie
+                part = w.size("part", parts - 1 - turn) if is_turned else turn
                 share = self.share_of(w, problem, {}, part, parts) if problem.is_uniform else None
                 if across is not False and share is not None:
                     tiles = self.count_tiles(shape, True)
                     with w.when(across, "across"), w.my_block("tile", tiles, row_group, row_groups) as tile:
                         rows, first = destination.open_tile(w, shape, tile, self.tuning.tile_rows)
-                        self.reduce_tile(w, problem, rows, share)
+                        self.reduce_tile(w, task, rows, share)
                         destination.deliver_tile(w, rows, first, part)
                 if across is not True:
                     is_along = across is False or negate(across)
                     with w.when(is_along, "along"), w.my_block("row", shape.rows, row_group, row_groups) as row:
                         best = problem.start(w)
                         with task.enter_row(w, row) as at:
-                            self.along(w, problem, at, best, share or self.share_of(w, problem, at, part, parts))
+                            race = flags and Race(has_race, flags[row], turn)
+                            self.along(w, problem, at, best, share or self.share_of(w, problem, at, part, parts), race)
                         destination.deliver(w, row, part, best, {span.iname: at[span.iname] for span in task.rows})
+
+    def _open_race(self, w: Writer, task: Task, typical: NestShape, grid: Grid) -> tuple[Expr, Expr]:
+        """If the rows are worth it, a stage that resets a :class:`Race`'s flag for each. Also, whether it is on."""
+        problem = task.problem
+        is_decided_by_host = bool(w.arguments)  # which then skips the launch
+        if not (self.has_long_rows and self.screens(problem) and problem.is_uniform and not problem.segments):
+            return None, False
+        is_c = isinstance(w.kernel.target, lp.CTarget)
+        is_long = less((_RACE_BYTES_IN_C if is_c else _RACE_BYTES) // self.element_bytes - 1, typical.length)
+        if not (is_decided_by_host or (is_c and is_long is True)):
+            return None, False
+        flags = w.temporary("settled_by", np.int32, (_RACE_ROWS,), address_space=lp.AddressSpace.GLOBAL)
+        is_on = all_of(is_long, less(task.shape.rows, _RACE_ROWS + 1), less(0, grid.capacity))
+        groups = w.size("races", choose(is_on, 1, 0)) if is_decided_by_host else 1
+        with w.hardware("group", groups, "g.0"), w.loop("row", _RACE_ROWS) as row:
+            w.assign(flags[row], np.int32(np.iinfo(np.int32).max))
+        w.global_barrier()
+        return flags, less(0, groups) if is_decided_by_host else is_on
 
     def merge_parts(self, w: Writer, task: Task, typical: NestShape, grid: Grid, partials: Candidate) -> None:
         with w.hardware("group", grid.merge_groups, "g.0") as group:
@@ -117,9 +153,12 @@ class CpuSchedule(Schedule):
         self.along(w, problem, {}, best, self.share_of(w, problem, {}, 0, 1))
         return best
 
-    def along(self, w: Writer, problem: Problem, at: Bindings, best: Candidate, share: Share) -> None:
+    def along(
+        self, w: Writer, problem: Problem, at: Bindings, best: Candidate, share: Share, race: Race | None = None
+    ) -> None:
         """Reduce a part of one row, whose neighbouring elements fill the lanes."""
-        width, unroll = self.tuning.lanes, self.tuning.unroll
+        dtype, is_screened = element_type(problem.dtypes.value).lane, self.screens(problem)
+        width = self.registers.lanes(dtype, _CHAINS) if is_screened and _is_one_run(problem) else self.tuning.lanes
         with _each_segment(w, problem, at, share) as at:
             has_vectors = problem.by_position is not None and less(width - 1, share.count)
             if has_vectors is not True:
@@ -127,71 +166,105 @@ class CpuSchedule(Schedule):
                     problem.consider(w, best, at, share.first + offset)
             if has_vectors is False:
                 return
-            tracker = Tracker(w, problem, element_type(problem.dtypes.value).lane, (), width)
-            # Keeping tickets costs most for bytes and beside the test for NaN. A first look at the values
-            # alone rules out most blocks, and leaves the others in the cache.
-            is_screened = is_true(problem.site.operand.found) and (tracker.dtype.itemsize == 1 or problem.may_skip)
-            blocks = each_block(w, share, tracker, unroll, width, 256 if is_screened else _MAX_STEPS)
-            with w.when(has_vectors, "has_vectors"), blocks as (first, count):
-                # A short last vector is moved back over the one before it: seeing an element twice does no harm.
-                start = w.size("start", minimum(first, share.first + share.count - width))
-                last = w.size("last", first + count - width - start)
-                origin = w.size("origin", substitute(problem.along.start, at) + start)
+            with w.when(has_vectors, "has_vectors"):
+                if is_screened:
+                    unroll = clamp(_CHAINS * self.registers.n_bytes // (width * dtype.itemsize), 1, _CHAINS)
+                    Screen(w, problem, at, share.first, share.count, width, unroll * self.tuning.unroll).reduce(
+                        best, race
+                    )
+                else:
+                    self._track_along(w, Tracker(w, problem, dtype, (), width), at, best, share)
 
-                def read(step: Expr) -> tuple[Expr, Expr | None]:
-                    def place(u: Expr) -> Expr:
-                        return origin + minimum((step * unroll + u) * width, last)
+    def screens(self, problem: Problem) -> bool:
+        """Is it quicker to evaluate some of the operand twice than to keep tickets for all of it?"""
+        if problem.by_position is None or problem.sums:
+            return False
+        if problem.dtypes.value.itemsize == 1 or problem.may_skip:  # where tickets cost most
+            return True
+        operand = problem.site.operand
+        return self.has_long_rows and _is_one_run(problem) and not nodes((operand.value, operand.found), p.Call)
 
-                    tile = CpuTile(w, problem, at, [Axis(problem.along.iname, unroll, place, width)])
-                    return tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
+    def _track_along(self, w: Writer, tracker: Tracker, at: Bindings, best: Candidate, share: Share) -> None:
+        problem, width, unroll = tracker.problem, tracker.width, self.tuning.unroll
+        with each_block(w, share, tracker, unroll, width) as (first, count):
+            # A short last vector is moved back over the one before it: seeing an element twice does no harm.
+            start = w.size("start", minimum(first, share.first + share.count - width))
+            last = w.size("last", first + count - width - start)
+            origin = w.size("origin", substitute(problem.along.start, at) + start)
+            steps = w.size("steps", ceil_div(count, width * unroll))
+            tracker.reset(())
+            with w.loop("step", steps) as step:
+                axis = Axis(
+                    problem.along.iname, unroll, lambda u: origin + minimum((step * unroll + u) * width, last), width
+                )
+                tile = CpuTile(w, problem, at, [axis])
+                values, flags = tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
+                with w.loop("u", unroll, "unr_hint") as u:
+                    tracker.update((), values, flags, (u,), step * unroll + u)
+            value, offset = tracker.fold((), last)
+            problem.accept(w, best, at, start + offset, value, tracker.holds(offset))
 
-                steps = w.size("steps", ceil_div(count, width * unroll))
-                with w.when(not is_screened or tracker.may_win(best, steps, unroll, read), "may_win"):
-                    tracker.reset(())
-                    with w.loop("step", steps) as step:
-                        values, flags = read(step)
-                        with w.loop("u", unroll, "unr_hint") as u:
-                            tracker.update((), values, flags, (u,), step * unroll + u)
-                    value, offset = tracker.fold((), last)
-                    problem.accept(w, best, at, start + offset, value, tracker.holds(offset))
-
-    def reduce_tile(self, w: Writer, problem: Problem, rows: RowTile, share: Share) -> None:
+    def reduce_tile(self, w: Writer, task: Task, rows: RowTile, share: Share) -> None:
         """Reduce a part of a tile of rows, with one row in each lane."""
-        width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
-        n_vectors = w.size("vectors", ceil_div(rows.count, width)) if size > width else 1
+        problem = task.problem
         with _each_segment(w, problem, rows.at, share) as at:
-            tracker = Tracker(w, problem, element_type(problem.dtypes.value).lane, (size // width,), width)
-            with each_block(w, share, tracker, unroll, 1) as (first, count):
-                with w.loop("v", n_vectors) as v:
-                    tracker.reset((v,))
-                with w.loop("step", ceil_div(count, unroll)) as step, w.loop("v", n_vectors) as v:
-                    row = w.size("row", rows.first + minimum(v * width, rows.count - width))
-
-                    def ticket(u: Expr) -> Expr:
-                        return minimum(step * unroll + u, count - 1)
-
-                    steps = Axis(problem.along.iname, unroll, lambda u: problem.along.start + first + ticket(u))
-                    tile = CpuTile(w, problem, at, [steps, Axis(rows.iname, 1, lambda _: row, width)])
-                    values, flags = tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
-                    with w.loop("u", unroll, "unr_hint") as u:
-                        tracker.update((v,), values, flags, (u, 0), ticket(u))
-                values, tickets = _unpack(w, tracker, n_vectors, size)
+            tracker = self.tile_tracker(w, problem, self.tuning.tile_rows)
+            with each_block(w, share, tracker, self.tuning.unroll, 1) as (first, count):
+                values, tickets = self.track_rows(
+                    w, tracker, Rows(at, rows.iname, rows.first, rows.count), first, count
+                )
+                others = w.size("others", maximum(tracker.width - rows.count, 0))
                 with rows.each(w, at) as (r, here, best):
-                    # The last vector may have been moved back.
-                    moved = choose(less(r, (n_vectors - 1) * width), 0, n_vectors * width - rows.count)
-                    lane = w.size("lane", r + moved)
-                    problem.accept(w, best, here, first + tickets[lane], values[lane], tracker.holds(tickets[lane]))
+                    ticket = tickets[others + r]
+                    problem.accept(w, best, here, first + ticket, values[others + r], tracker.holds(ticket))
+
+    def tile_tracker(self, w: Writer, problem: Problem, size: int) -> Tracker:
+        width = self.tuning.lanes
+        return Tracker(w, problem, element_type(problem.dtypes.value).lane, (size // width,), width)
+
+    def track_rows(self, w: Writer, tracker: Tracker, rows: Rows, first: Expr, count: Expr) -> tuple[Expr, Expr]:
+        """Arrays of each row's best value among *count* offsets from *first* on, and of its place among those.
+
+        The last vector is moved back. If it is the only one, the arrays start with the rows that it covers too.
+        """
+        problem, width, unroll, (most,) = tracker.problem, tracker.width, self.tuning.unroll, tracker.shape
+        n_vectors = w.size("vectors", ceil_div(rows.count, width)) if most > 1 else 1
+        with w.loop("v", n_vectors) as v:
+            tracker.reset((v,))
+        with w.loop("step", ceil_div(count, unroll)) as step, w.loop("v", n_vectors) as v:
+            row = w.size("row", rows.first + minimum(v * width, rows.count - width))
+
+            def ticket(u: Expr) -> Expr:
+                return minimum(step * unroll + u, count - 1)
+
+            steps = Axis(problem.along.iname, unroll, lambda u: problem.along.start + first + ticket(u))
+            tile = CpuTile(w, problem, rows.at, [steps, Axis(rows.iname, 1, lambda _: row, width)])
+            values, flags = tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
+            with w.loop("u", unroll, "unr_hint") as u:
+                tracker.update((v,), values, flags, (u, 0), ticket(u))
+        arrays = tracker.plain_arrays(most * width)
+        with w.loop("v", n_vectors) as v:
+            tracker.copy_out((v,), arrays, w.size("r", clamp(v * width, 0, rows.count - width)))
+        return arrays
 
 
-def _unpack(w: Writer, tracker: Tracker, n_vectors: Expr, size: int) -> tuple[Expr, Expr]:
-    """Copy the lanes into plain arrays, which a variable can index."""
-    values = w.temporary("row_value", tracker.dtype, (size,))
-    tickets = w.temporary("row_ticket", tracker.ticket_dtype, (size,))
-    with w.loop("v", n_vectors) as v:
-        for target, source in ((values, tracker.values), (tickets, tracker.tickets)):
-            with w.lanes(tracker.width, LANEWISE) as (lane,):
-                w.assign(target[v * tracker.width + lane], source[v, lane])
-    return values, tickets
+class Along(CpuSchedule):
+    """The lanes always hold neighbours in one row."""
+
+    def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
+        return False
+
+
+class Across(CpuSchedule):
+    """The lanes always hold neighbouring rows. It is right only if those fill a vector."""
+
+    def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
+        return True
+
+
+def _is_one_run(problem: Problem) -> bool:
+    """Are all rows equally long, and read by loads of whole vectors from end to end?"""
+    return problem.is_uniform and not problem.segments and loads_vectors(problem, problem.along.iname)
 
 
 @contextmanager
@@ -201,10 +274,8 @@ def _each_segment(w: Writer, problem: Problem, at: Bindings, share: Share) -> It
 
 
 @contextmanager
-def each_block(
-    w: Writer, share: Share, tracker: Tracker, unroll: int, stride: int, most: int = _MAX_STEPS
-) -> Iterator[tuple[Expr, Expr]]:
+def each_block(w: Writer, share: Share, tracker: Tracker, unroll: int, stride: int) -> Iterator[tuple[Expr, Expr]]:
     """Cut the offsets into blocks that are short enough for their tickets to fit into a lane."""
-    size = min(np.iinfo(tracker.ticket_dtype).max + 1, most) // unroll * unroll * stride
+    size = min(np.iinfo(tracker.ticket_dtype).max + 1, _MAX_STEPS) // unroll * unroll * stride
     with w.loop("block", ceil_div(share.count, size)) as block:
         yield w.size("first", share.first + block * size), w.size("count", minimum(size, share.count - block * size))

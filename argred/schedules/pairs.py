@@ -49,8 +49,8 @@ class CpuPairs(CpuSchedule):
         vectors = w.size("vectors", ceil_div(problem.along.length, self.tuning.lanes))
         return Share(0, 1, *w.block_of("vector", vectors, part, parts))
 
-    def reduce_tile(self, w: Writer, problem: Problem, rows: RowTile, share: Share) -> None:
-        width, unroll, size = self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
+    def reduce_tile(self, w: Writer, task: Task, rows: RowTile, share: Share) -> None:
+        problem, width, unroll, size = task.problem, self.tuning.lanes, self.tuning.unroll, self.tuning.tile_rows
         tracker = Tracker(w, problem, element_type(problem.dtypes.value).lane, (size,), width)
         with each_block(w, share, tracker, unroll, 1) as (first, count):
             with w.loop("r", size, "unr_hint") as r:

@@ -24,6 +24,7 @@ from argred.schedules.cpu import CpuSchedule
 from argred.schedules.gpu import GpuSchedule
 from argred.schedules.nests import Nest, find_nests
 from argred.schedules.pairs import pairs_schedule
+from argred.schedules.paths import cpu_schedule
 from argred.schedules.problem import Problem
 from argred.schedules.report import NO_ROWS, SEVERAL_KEYS, SMALL, NestSchedule
 from argred.schedules.stages import Grid, NestShape, Schedule, Task
@@ -134,9 +135,9 @@ def _typical_shape(task: Task, sizes: Mapping[str, int]) -> NestShape:
     return typical if task.problem.is_uniform else typical._replace(segments=1, length=_RAGGED_LENGTH)
 
 
-def _plain_schedule(machine: Machine, dtype: Any, shape: str = "contiguous") -> Schedule:
+def _plain_schedule(machine: Machine, dtype: Any) -> Schedule:
     kind = CpuSchedule if machine.kind == "cpu" else GpuSchedule
-    return kind(machine.tuning("argmin", np.dtype(dtype), shape), machine.units)
+    return kind(machine.tuning("argmin", np.dtype(dtype), "contiguous"), machine.units)
 
 
 def _count_terms(task: Task, sizes: Mapping[str, int]) -> int:
@@ -149,7 +150,10 @@ def _pick_schedule(task: Task, machine: Machine, sizes: Mapping[str, int]) -> Sc
     if problem.blocked_streams:
         return pairs_schedule(task, machine, sizes, n_terms).for_task(task, n_terms)
     dtype = problem.element_dtype(problem.streams[0]) if problem.streams else problem.dtypes.value
-    return _plain_schedule(machine, dtype, "strided" if task.is_strided else "contiguous").for_task(task, n_terms)
+    tuning = machine.tuning("argmin", dtype, "strided" if task.is_strided else "contiguous")
+    is_cpu = machine.kind == "cpu"
+    schedule = cpu_schedule(task, machine, tuning, sizes) if is_cpu else GpuSchedule(tuning, machine.units)
+    return schedule.for_task(task, n_terms)
 
 
 def spread_nests(

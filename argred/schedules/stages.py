@@ -64,6 +64,7 @@ class Task:
     nest: Nest
     problem: Problem
     prologue: tuple[Instruction, ...]
+    is_swapped: bool = False  # the last two of the rows' loops change places
 
     @classmethod
     def of(cls, kernel: lp.LoopKernel, nest: Nest, callables: Any) -> Task | None:
@@ -86,7 +87,8 @@ class Task:
     @cached_property
     def rows(self) -> tuple[Range, ...]:
         """The row loops. The one along which memory is contiguous comes last."""
-        return tuple(sorted(self.nest.rows.ranges, key=lambda span: self.problem.nearness(span.iname)))
+        rows = sorted(self.nest.rows.ranges, key=lambda span: self.problem.nearness(span.iname))
+        return (*rows[:-2], *rows[:-3:-1]) if self.is_swapped else tuple(rows)
 
     @property
     def is_strided(self) -> bool:
@@ -125,10 +127,11 @@ class Task:
     def finish_row(self, w: Writer, at: Bindings, best: Candidate) -> None:
         """Run the whole nest, with *best* in the place of the reduction."""
         with w.when(substitute(self.nest.rows.contains, at), "is_row"):
-            w.paste(self._with_result, {**at, **dict(zip(self.problem.placeholders, best.fields, strict=True))})
+            w.paste(self.with_result, {**at, **dict(zip(self.problem.placeholders, best.fields, strict=True))})
 
     @cached_property
-    def _with_result(self) -> Fragment:
+    def with_result(self) -> Fragment:
+        """One row of the nest, with the problem's placeholders in the place of the reduction."""
         site = self.problem.site
         gone = {site.insn.id, *(insn.id for insn in site.feeders)}
         stores = [
@@ -146,8 +149,28 @@ class Task:
         return self._fragment([*stores, *rest])
 
 
+class Rows(NamedTuple):
+    """A tile of *count* neighbouring rows, from the value *first* of *iname* on."""
+
+    at: Bindings
+    iname: str
+    first: Expr
+    count: Expr
+
+
+def rows_of_tile(w: Writer, task: Task, shape: NestShape, tile: Expr, size: int) -> tuple[Rows, Expr]:
+    """The tile with this number, and the number of its first row."""
+    ranges = task.rows
+    per_outer = w.size("tiles_per_outer", maximum(ceil_div(shape.inner, size), 1))
+    outer = w.size("outer", quotient(tile, per_outer)) if len(ranges) > 1 else 0
+    low = w.size("low", (tile - product(outer, per_outer)) * size)
+    first = w.size("first_row", ranges[-1].start + low)
+    count = w.size("tile_rows", minimum(size, shape.inner - low))
+    return Rows(w.point(ranges[:-1], outer, {}), ranges[-1].iname, first, count), product(outer, shape.inner) + low
+
+
 class RowTile(NamedTuple):
-    """A tile of *count* neighbouring rows, from the value *first* of *iname* on, with each one's best candidate."""
+    """:class:`Rows` with each one's best candidate."""
 
     at: Bindings
     iname: str
@@ -193,16 +216,11 @@ class Destination:
 
     def open_tile(self, w: Writer, shape: NestShape, tile: Expr, size: int) -> tuple[RowTile, Expr]:
         """The tile with this number, with no candidates yet, and the number of its first row."""
-        ranges, problem = self.task.rows, self.task.problem
-        per_outer = w.size("tiles_per_outer", maximum(ceil_div(shape.inner, size), 1))
-        outer = w.size("outer", quotient(tile, per_outer)) if len(ranges) > 1 else 0
-        low = w.size("low", (tile - product(outer, per_outer)) * size)
-        first = w.size("first_row", ranges[-1].start + low)
-        count = w.size("tile_rows", minimum(size, shape.inner - low))
-        rows = RowTile(w.point(ranges[:-1], outer, {}), ranges[-1].iname, first, count, problem.start(w, (size,)))
-        with w.loop("r", size if size <= 16 else count) as r:
+        problem, (plain, number) = self.task.problem, rows_of_tile(w, self.task, shape, tile, size)
+        rows = RowTile(*plain, problem.start(w, (size,)))
+        with w.loop("r", size if size <= 16 else rows.count) as r:
             problem.clear(w, items(rows.bests, r))
-        return rows, product(outer, shape.inner) + low
+        return rows, number
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,12 @@ def widened(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.itemsize >= 4 else np.dtype(np.int32)
 
 
+def if_candidate(order: Comparator, dtype: np.dtype, value: Expr, flag: Expr, zero: Expr, yes: Expr, no: Expr) -> Expr:
+    """*yes* if *value* is admitted, and its *flag* is *None* or not *zero*."""
+    outcome = choose(order.admits(value, dtype), yes, no)
+    return outcome if flag is None else choose(p.Comparison(flag, "!=", zero), outcome, no)
+
+
 class Tracker:
     """An array of *shape* vectors that hold each lane's best value so far, and its ticket.
 
@@ -36,7 +42,7 @@ class Tracker:
 
     def __init__(self, w: Writer, problem: Problem, dtype: np.dtype, shape: tuple[int, ...], width: int) -> None:
         assert problem.by_position is not None
-        self.w, self.problem, self.width, self.comparator = w, problem, width, problem.by_position
+        self.w, self.problem, self.shape, self.width, self.comparator = w, problem, shape, width, problem.by_position
         self.dtype, self.ticket_dtype = dtype, same_width_integer(dtype) if width > 1 else np.dtype(np.int32)
         self.values = w.vectors("lane_value", dtype, shape, width)
         self.tickets = w.vectors("lane_ticket", self.ticket_dtype, shape, width)
@@ -50,8 +56,7 @@ class Tracker:
             self.w.assign(item(self.tickets, *slot, *lane), -1 if self.problem.may_skip else first_ticket)
 
     def _if_candidate(self, value: Expr, flag: Expr | None, yes: Expr, no: Expr) -> Expr:
-        outcome = choose(self.comparator.admits(value, self.dtype), yes, no)
-        return outcome if flag is None else choose(p.Comparison(flag, "!=", self.zero), outcome, no)
+        return if_candidate(self.comparator, self.dtype, value, flag, self.zero, yes, no)
 
     def _if_wins(self, value: Expr, flag: Expr | None, place: Index, yes: Expr, no: Expr) -> Expr:
         outcome = self.comparator.displaces(value, item(self.values, *place), self.dtype, yes, no)
@@ -67,12 +72,21 @@ class Tracker:
         with w.lanes(self.width) as lane:
             new, flag = item(values, *source, *lane), None if flags is None else item(flags, *source, *lane)
             value, held = item(self.values, *slot, *lane), item(self.tickets, *slot, *lane)
-            wins = _decide(w, partial(self._if_wins, new, flag, slot + lane), self.ticket_dtype, lane, self.width)
+            if lane and self.dtype.kind in "iu" and not self.problem.may_skip:
+                # Equal integers have the same bits, so the minimum will do. x86 has no "less" for unsigned ones.
+                top = w.vectors("top", self.dtype, (), self.width)[lane]
+                w.assign(top, self.comparator.better(new, value, self.dtype, new, value))
+                wins = p.Comparison(top, "==", new) if self.comparator.last_tie else p.Comparison(top, "!=", value)
+            else:
+                wins = _decide(w, partial(self._if_wins, new, flag, slot + lane), self.ticket_dtype, lane, self.width)
+                top = p.If(wins, new, value)
             if lane:
                 tickets = w.vectors("tickets", self.ticket_dtype, (), self.width)[lane]
                 w.assign(tickets, ticket)
                 ticket = tickets if lane_numbers is None else tickets + lane_numbers[lane]
-            w.assign_all((value, held), (p.If(wins, new, value), p.If(wins, ticket, held)))
+            updates = [(value, top), (held, p.If(wins, ticket, held))]
+            for target, update in updates if isinstance(top, p.If) else updates[::-1]:  # `wins` may read `value`
+                w.assign(target, update)
 
     def update_with_best(self, values: Expr, flags: Expr | None, row: Expr, count: int, ticket: Expr) -> None:
         """Offer the best of ``values[row, :count]`` under one ticket, which saves a select for each element."""
@@ -98,28 +112,16 @@ class Tracker:
         with self.w.loop("element", count - given, "unr_hint") as element:
             self.update((), values, flags, (0, element + given), first_ticket + element + given)
 
-    def may_win(self, best: Candidate, steps: Expr, unroll: int, read: Callable[[Expr], tuple[Expr, Expr]]) -> Expr:
-        """Look at the values alone, which *read* gives for each step. Can one of them displace *best*?"""
-        w, order, dtype = self.w, self.comparator, self.dtype
-        answer = w.let("is_promising", True, np.bool_)
-        with w.when(best.found, "has_best"):
-            self.reset(())
-            with w.loop("step", steps, "unr_hint.4") as step:
-                values, _ = read(step)
-                with w.loop("u", unroll, "unr_hint") as u, w.lanes(self.width) as lane:
-                    new, top = values[(u, *lane)], self.values[lane]
-                    w.assign(top, self._if_candidate(new, None, order.better(new, top, dtype, new, top), top))
-            peak, width = self.values, self.width
-            while width := width // 2:
-                wider, peak = peak, w.vectors("peak", dtype, (), width)
-                with w.lanes(width, LANEWISE) as lane:
-                    low, high = wider[sum(lane)], wider[width + sum(lane)]
-                    w.assign(item(peak, *lane), order.better(high, low, dtype, high, low))
-            if self.problem.segments:  # an equal value may have the better index
-                w.assign(answer, order.better(best.value, peak, dtype, False, True))
-            else:
-                w.assign(answer, order.displaces(peak, best.value, dtype, True, False))
-        return answer
+    def plain_arrays(self, size: int) -> tuple[Expr, Expr]:
+        """Arrays for values and tickets, which a variable can index."""
+        w = self.w
+        return w.temporary("row_value", self.dtype, (size,)), w.temporary("row_ticket", self.ticket_dtype, (size,))
+
+    def copy_out(self, slot: Index, arrays: tuple[Expr, Expr], first: Expr) -> None:
+        """Copy the lanes of *slot* into :meth:`plain_arrays`, from the index *first* on."""
+        with self.w.lanes(self.width, LANEWISE) as (lane,):
+            sources = (item(vectors, *slot, lane) for vectors in (self.values, self.tickets))
+            self.w.assign_all([array[first + lane] for array in arrays], sources)
 
     def holds(self, ticket: Expr) -> Expr:
         """The condition for *ticket* to stand for a candidate."""
@@ -168,11 +170,11 @@ def _halve(
     with w.lanes(width, LANEWISE) as lane:
         for first, half in ((0, low), (width, high)):
             w.assign_all([item(v, *lane) for v in half], [v[first + sum(lane)] for v in (values, offsets)])
-    _compete(w, comparator, dtype, low, high, out, width, may_skip)
+    compete(w, comparator, dtype, low, high, out, width, may_skip)
     return out[0], out[1]
 
 
-def _compete(
+def compete(
     w: Writer, comparator: Comparator, dtype: np.dtype, low: Any, high: Any, out: Any, width: int, may_skip: bool
 ) -> None:
     """Put each lane's winner of *low* and *high* into *out*. Each is a vector of values and one of offsets."""
@@ -205,7 +207,7 @@ def fold_square(w: Writer, tracker: Tracker) -> Expr:
             for parity, vectors in enumerate((even, odd)):
                 sources = [array[2 * pair + lane // (width // 2), (2 * lane + parity) % width] for array in arrays]
                 w.assign_all([vector[lane] for vector in vectors], sources)
-        _compete(w, tracker.comparator, tracker.dtype, even, odd, out, width, tracker.problem.may_skip)
+        compete(w, tracker.comparator, tracker.dtype, even, odd, out, width, tracker.problem.may_skip)
         with w.lanes(width) as (lane,):
             w.assign_all([array[width + pair, lane] for array in arrays], [vector[lane] for vector in out])
     return out[1]

@@ -27,6 +27,9 @@ def assert_same_source(t_unit):
     [
         Workload("nanargmin", "float16", (64, 4096), 1),
         Workload("argmax", "int8", (4096, 64), 0),
+        Workload("argmin", "uint8", (4096, 3), 1),
+        Workload("argmax", "float32", (4096, 19), 1),
+        Workload("argmin", "float32", (4096, 5), 0),
         Workload("topk", "float64", (8, 4096), 1, 8),
         Workload("cummin", "float32", (8, 4096), 1),
         Workload("segment_argmin", "int32", (4096,), None, 16),

@@ -13,7 +13,7 @@ import argred
 @pytest.fixture(scope="module")
 def t_unit():
     knl = argred.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "ix[i] = argmin(j, a[i,j] - b[j], j)")
-    return argred.parallelize(lp.add_dtypes(knl, {"a,b": np.float32}), CPU, {"m": 5})
+    return argred.parallelize(lp.add_dtypes(knl, {"a,b": np.float32}), CPU)
 
 
 def test_lanes_of_different_rows_are_read_one_by_one(queue, t_unit):

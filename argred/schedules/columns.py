@@ -1,0 +1,106 @@
+"""The CPU schedule for a few long rows that are interleaved in memory, as the columns of a narrow matrix are.
+
+One load covers several offsets of all rows. With 3 rows and 8 lanes, those hold::
+
+    a[j, 0]  a[j, 1]  a[j, 2]  a[j+1, 0]  a[j+1, 1]  a[j+1, 2]  and two that are ignored
+
+The lanes of one row meet only at the end of a block, so the number of rows needs no kernel of its own.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from argred.dtypes import element_type
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
+from argred.schedules.arithmetic import ceil_div, quotient
+from argred.schedules.cpu import CpuSchedule, Share
+from argred.schedules.margins import AHEAD_BYTES, common_pitch, prefetch, room
+from argred.schedules.operand import Axis, Tile
+from argred.schedules.registers import Registers
+from argred.schedules.stages import NestShape, RowTile, Task
+from argred.schedules.tracker import Tracker, compete
+from argred.schedules.writer import LANEWISE, ROLLED, Writer
+
+_MAX_OFFSETS = 1 << 30  # in a block
+
+
+def lanes_for_columns(registers: Registers, dtype: np.dtype) -> tuple[np.dtype, int]:
+    """The type and the number of the lanes. With bytes for tickets, a block would end before its fold has paid."""
+    lane = element_type(dtype).lane
+    lane = np.dtype(np.int16) if lane.itemsize == 1 else lane
+    return lane, min(max(registers.lanes(lane, 4), 16), registers.most_lanes)
+
+
+@dataclass(frozen=True)
+class Columns(CpuSchedule):
+    """Its tile has as many rows as there are lanes."""
+
+    def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
+        return True
+
+    def reduce_tile(self, w: Writer, task: Task, rows: RowTile, share: Share) -> None:
+        problem, along = task.problem, task.problem.along
+        dtype, width = lanes_for_columns(self.registers, problem.dtypes.value)
+        pitch = w.size("pitch", common_pitch(problem, rows.iname, along.iname))
+        forward = w.size("forward", maximum(pitch, 1))
+        fit = w.size("fit", quotient(width - w.size("widest", minimum(task.shape.inner, width)), forward) + 1)
+        depth = w.size("depth", maximum(minimum(fit, share.count), 1))  # the offsets in one vector
+        end = {**rows.at, rows.iname: rows.first, along.iname: along.start + share.first + share.count - depth}
+        lacking = w.size("lacking", width - 1 - room(w, problem, task.rows, rows.iname, end))
+        usable = w.let("usable", share.count, np.int64)
+        with w.when(less(0, lacking), "is_near_the_end"):
+            w.assign(usable, usable - ceil_div(lacking, forward))
+        w.assign(usable, choose(all_of(less(0, pitch), less(depth - 1, usable)), usable, 0))
+
+        lead = w.size("lead", quotient(AHEAD_BYTES // problem.element_bytes, minimum(forward, width)))
+        tracker = Tracker(w, problem, dtype, (), width)
+        size = min(np.iinfo(tracker.ticket_dtype).max + 1, _MAX_OFFSETS)
+        with w.loop("block", ceil_div(usable, size), ROLLED) as block:
+            # A short last vector is moved back over the one before it: seeing an element twice does no harm.
+            skipped = w.size("skipped", minimum(w.size("block_start", block) * size, usable - depth))
+            first, last = (
+                w.size("first", share.first + skipped),
+                w.size("last", minimum(usable - skipped, size) - depth),
+            )
+            tracker.reset(())
+            with w.loop("step", ceil_div(last, depth) + 1, ROLLED) as step:
+                offset = w.size("offset", minimum(step * depth, last))
+                ahead = {along.iname: along.start + first + offset + lead, rows.iname: rows.first}
+                prefetch(w, problem, rows.at | ahead, rows.iname, width)
+                axes = [
+                    Axis(along.iname, 1, lambda _: along.start + first + offset),
+                    Axis(rows.iname, 1, lambda _: rows.first, width),
+                ]
+                values, flags = Tile(w, problem, rows.at, axes).evaluate(dtype, tracker.ticket_dtype, as_vectors=True)
+                tracker.update((), values, flags, (0, 0), offset)
+            values, tickets = _fold_rows(w, tracker, depth, forward)
+            with rows.each(w, rows.at, ROLLED) as (r, at, best):
+                problem.accept(w, best, at, first + tickets[r], values[r], tracker.holds(tickets[r]))
+        with w.loop("offset", share.count - usable, ROLLED) as offset, rows.each(w, rows.at, ROLLED) as (_, at, best):
+            problem.consider(w, best, at, share.first + usable + offset)
+
+
+def _fold_rows(w: Writer, tracker: Tracker, depth: Expr, pitch: Expr) -> tuple[Expr, Expr]:
+    """Plain arrays that start with each row's best value and its offset. A shift by any number goes through memory."""
+    width, arrays = tracker.width, tracker.plain_arrays(2 * tracker.width)
+    own, dtypes = (tracker.values, tracker.tickets), (tracker.dtype, tracker.ticket_dtype)
+    for first in (0, width):
+        tracker.copy_out((), arrays, first)
+    left = w.let("left", depth, np.int64)
+    with w.loop("round", (width - 1).bit_length(), ROLLED), w.when(less(1, left), "folds"):
+        half = w.size("pairs", left >> 1)
+        shift, later = w.size("shift", half * pitch), w.let("later", half, tracker.ticket_dtype)
+        high, out = ([w.vectors(name, dtype, (), width) for dtype in dtypes] for name in ("high", "folded"))
+        with w.lanes(width, LANEWISE) as (lane,):
+            w.assign_all([vector[lane] for vector in high], [array[shift + lane] for array in arrays])
+        with w.lanes(width, LANEWISE) as (lane,):
+            w.assign(high[1][lane], choose(tracker.holds(high[1][lane]), high[1][lane] + later, high[1][lane]))
+        compete(w, tracker.comparator, tracker.dtype, own, high, out, width, tracker.problem.may_skip)
+        with w.lanes(width) as (lane,):
+            w.assign_all([vector[lane] for vector in own], [vector[lane] for vector in out])
+        tracker.copy_out((), arrays, 0)
+        w.assign(left, left - half)
+    return arrays

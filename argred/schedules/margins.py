@@ -1,0 +1,84 @@
+"""When a load may run on past the end of a row: what lies between two elements of an array is in its buffer too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.codegen import Prefetch
+from argred.compat.names import flatten
+from argred.ir.expressions import Expr, dependencies, maximum, minimum, nodes, slope, substitute, transform
+from argred.ir.ranges import Range
+from argred.schedules.problem import Problem
+from argred.schedules.writer import Bindings, Writer
+
+_LINE_BYTES = 64
+#: How far ahead to :func:`prefetch`.
+AHEAD_BYTES = 2048
+
+
+def pitch(problem: Problem, read: p.Subscript, iname: str) -> Expr | None:
+    """The elements by which *read* moves with a step of *iname*, or *None* if that varies."""
+    tags = problem.kernel.get_var_descriptor(read.aggregate.name).dim_tags or ()
+    slopes = [slope(index, iname) for index in read.index_tuple]
+    if any(factor is None for factor in slopes):
+        return None
+    step = flatten(sum(factor * tag.stride for factor, tag in zip(slopes, tags, strict=True)))
+    return (
+        step if dependencies(step) <= problem.kernel.arg_dict.keys() - problem.kernel.get_written_variables() else None
+    )
+
+
+def reads_along(problem: Problem, iname: str) -> list[p.Subscript]:
+    return list(dict.fromkeys(a.subscript for a in problem.accesses if iname in dependencies(a.subscript)))
+
+
+def loads_vectors(problem: Problem, iname: str) -> bool:
+    """Does one load fill the lanes along *iname*, for every array that moves with it?"""
+    reads = reads_along(problem, iname)
+    return not problem.sums and all(read in problem.hoistable and problem.is_contiguous(read, iname) for read in reads)
+
+
+def may_run_on(problem: Problem, rows: Sequence[Range], iname: str) -> bool:
+    """Can the operand be evaluated for lanes past the last value of *iname*, wherever there is :func:`room`?"""
+    reads, operand = reads_along(problem, iname), problem.site.operand
+    if (
+        not reads
+        or not loads_vectors(problem, iname)
+        or nodes((operand.value, operand.found), p.FloorDiv | p.Remainder)
+    ):
+        return False  # a stray element could be a divisor of 0
+    return all(pitch(problem, read, span.iname) is not None for read in reads for span in (*rows, problem.along))
+
+
+def common_pitch(problem: Problem, iname: str, other: str) -> Expr | None:
+    """The step in *iname* that is as good as one in *other*, if the operand cannot tell these apart."""
+    reads, operand = reads_along(problem, iname), problem.site.operand
+    rest = transform((operand.value, operand.found), lambda e: 0 if isinstance(e, p.Subscript) and e in reads else None)
+    pitches = {pitch(problem, read, other) for read in reads}
+    return pitches.pop() if len(pitches) == 1 and dependencies(rest).isdisjoint((iname, other)) else None
+
+
+def room(w: Writer, problem: Problem, rows: Sequence[Range], iname: str, at: Bindings) -> Expr:
+    """How many elements follow those at the point *at*, at least, in the arrays that move with *iname*."""
+
+    def behind(read: p.Subscript, span: Range) -> Expr:
+        step = w.size("pitch", pitch(problem, read, span.iname))
+        return w.size("reach", maximum(step, 0) * (span.length - 1)) - step * (at[span.iname] - span.start)
+
+    loops = (*rows, problem.along)
+    rooms = (w.size("room", sum(behind(read, span) for span in loops)) for read in reads_along(problem, iname))
+    return reduce(lambda a, b: w.size("room", minimum(a, b)), rooms)
+
+
+def prefetch(w: Writer, problem: Problem, at: Bindings, iname: str, count: int) -> None:
+    """Ask for *count* elements from the point *at* on along *iname*, which may lie anywhere."""
+    for read in reads_along(problem, iname):
+        if read in problem.hoistable and problem.is_contiguous(read, iname):
+            per_line = _LINE_BYTES // problem.element_dtype(read).itemsize
+            with w.loop("line", -(-count // per_line), "unr_hint") as line:
+                place = substitute(read, {**at, iname: at[iname] + line * per_line})
+                w.let("hint", w.function(Prefetch("argred_prefetch"))(place), np.uint32)

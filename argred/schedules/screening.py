@@ -1,0 +1,197 @@
+"""A long row on a CPU: find the best block by its values alone, and then the place in that block.
+
+Before::
+
+    v, ix = argmin(j, a[j], j)
+
+After::
+
+    for block, until nothing can beat top
+        peak = min(a[block])
+        top, winner = (peak, block) if peak < top
+    end
+    ix = the first j in winner with a[j] == top
+
+Where the last tie wins, the row is read from its end. So what is met first always wins a tie, and all offsets here
+count in the order of reading.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.codegen import Peek, Post
+from argred.dtypes import element_type
+from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum, negate, substitute
+from argred.ordering import Candidate
+from argred.schedules.arithmetic import ceil_div
+from argred.schedules.margins import AHEAD_BYTES, prefetch
+from argred.schedules.operand import Axis, CpuTile
+from argred.schedules.problem import Problem
+from argred.schedules.tracker import if_candidate, same_width_integer
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer, item
+
+_BLOCK_BYTES = 2048  # the winning block is read twice, and every block ends in a fold
+_BLOCK_VECTORS = 120  # so that a byte can number them
+_STRETCH = 32  # the blocks between two looks at the other parts of the row
+
+
+class Race(NamedTuple):
+    """The parts of a row that workers read at the same time. This one is number *turn* in the order of reading.
+
+    If the race *is_on*, *flag* is the turn of a part that holds an unbeatable value, or greater than all turns. Later
+    parts lose to that one whatever they have seen, so the result does not depend on when they stop.
+    """
+
+    is_on: Expr
+    flag: Expr
+    turn: Expr
+
+
+class Screen:
+    """Reduces the *count* offsets from *first* on, which fill at least one vector of *width* lanes."""
+
+    def __init__(
+        self, w: Writer, problem: Problem, at: Bindings, first: Expr, count: Expr, width: int, unroll: int
+    ) -> None:
+        assert problem.by_position is not None
+        self.w, self.problem, self.at, self.order = w, problem, at, problem.by_position
+        self.first, self.count, self.width, self.unroll = first, count, width, unroll
+        self.dtype = element_type(problem.dtypes.value).lane
+        self.mark_dtype = same_width_integer(self.dtype)
+        vectors = min(_BLOCK_BYTES // (width * self.dtype.itemsize), _BLOCK_VECTORS)
+        self.block_size = max(vectors // unroll, 1) * unroll * width
+        # A short last vector is moved back over the one before it: seeing an element twice does no harm.
+        self.last = w.size("last", count - width)
+        self.origin = w.size("origin", substitute(problem.along.start, at) + first)
+        ahead = AHEAD_BYTES // problem.element_bytes
+        if self.order.last_tie:  # after a short row comes the one behind it
+            ahead = choose(less(count, 8 * ahead), maximum(count, ahead), -ahead)
+        self.ahead = w.size("ahead", self.origin + ahead)
+        self.worst, self.zero = self.order.worst(problem.dtypes.value), w.let("zero", 0, self.mark_dtype)
+
+    def reduce(self, best: Candidate, race: Race | None) -> None:
+        w, order, dtype = self.w, self.order, self.dtype
+        top, winner = w.let("top", self.worst, dtype), w.let("winner", 0, np.int64)
+        is_over, is_lost = w.let("is_over", False, np.bool_), w.let("is_lost", False, np.bool_)
+        blocks = w.size("blocks", ceil_div(self.count, self.block_size))
+        # loopy cannot leave a loop, so whole stretches of blocks are skipped.
+        with w.loop("stretch", ceil_div(blocks, _STRETCH), ROLLED) as stretch:
+            if race:
+                with w.when(all_of(race.is_on, negate(is_over)), "looks_around"):
+                    w.assign(is_lost, less(w.function(Peek("argred_peek"))(race.flag), race.turn))
+                    w.assign(is_over, is_lost)
+            here = w.size("first_block", Converted(np.int64, stretch) * _STRETCH)
+            with (
+                w.loop("block", choose(is_over, 0, minimum(blocks - here, _STRETCH)), ROLLED) as block,
+                w.when(negate(is_over), "goes_on"),
+            ):
+                peak = self._peak(w.size("start", (here + block) * self.block_size))
+                leads = w.let("leads", order.better(peak, top, dtype, True, False), np.bool_)
+                w.assign_all((top, winner), (p.If(leads, peak, top), p.If(leads, here + block, winner)))
+                w.assign(is_over, order.is_unbeatable(top, self.problem.dtypes.value))
+        if race:
+            with w.when(all_of(race.is_on, is_over, negate(is_lost)), "settles"):
+                post = w.function(Post("argred_post"))(w.small("turn", race.turn))
+                w.emit(lp.CallInstruction, (race.flag,), post, name="post")
+        suspects: Expr = 1
+        if self.problem.may_skip:  # a block without a candidate has the worst value too, so any block may be the one
+            suspects = choose(order.better(top, w.let("worst", self.worst, dtype), dtype, True, False), 1, blocks)
+        with w.loop("suspect", choose(is_lost, 0, suspects) if race else suspects, ROLLED) as suspect:
+            offset = self._find(top, w.size("start", (winner + suspect) * self.block_size))
+            self.problem.consider(w, best, self.at, self.first + self._turned(offset, self.count - 1))
+
+    def _turned(self, offset: Expr, last: Expr) -> Expr:
+        return last - offset if self.order.last_tie else offset
+
+    def _read(self, count: int, offset: Callable[[Expr], Expr]) -> tuple[Expr, Expr | None]:
+        def start(u: Expr) -> Expr:
+            return self.origin + self._turned(minimum(offset(u), self.last), self.last)
+
+        tile = CpuTile(self.w, self.problem, self.at, [Axis(self.problem.along.iname, count, start, self.width)])
+        return tile.evaluate(self.dtype, self.mark_dtype, as_vectors=True)
+
+    def _if_candidate(self, value: Expr, flags: Expr | None, place: tuple[Expr, ...], yes: Expr, no: Expr) -> Expr:
+        return if_candidate(self.order, self.dtype, value, flags and flags[place], self.zero, yes, no)
+
+    def _peak(self, start: Expr) -> Expr:
+        """The best value of the block at *start*. Numbers and NaN are kept apart, which takes half the instructions."""
+        w, width, unroll, dtype, numbers = self.w, self.width, self.unroll, self.dtype, self.order.of_numbers
+        has_marks = element_type(dtype).has_nan and not self.order.skip_nan
+        peaks, marks = w.vectors("peaks", dtype, (unroll,), width), w.vectors("marks", self.mark_dtype, (), width)
+        yes, no = (w.vectors(name, self.mark_dtype, (), width) for name in ("yes", "no"))
+        with w.loop("u", unroll, "unr_hint") as u, w.lanes(width) as (lane,):
+            w.assign(peaks[u, lane], self.worst)
+        if has_marks:
+            with w.lanes(width) as (lane,):
+                w.assign_all((marks[lane], yes[lane], no[lane]), (0, -1, 0))
+        steps = ceil_div(minimum(self.count - start, self.block_size), width * unroll)
+        with w.loop("step", steps, ROLLED) as step:
+            here = w.size("here", start + step * unroll * width)
+            iname = self.problem.along.iname
+            prefetch(
+                w, self.problem, {**self.at, iname: self.ahead + self._turned(here, self.last)}, iname, unroll * width
+            )
+            values, flags = self._read(unroll, lambda u: here + u * width)
+            with w.loop("u", unroll, "unr_hint") as u:
+                with w.lanes(width) as (lane,):
+                    new, peak = values[u, lane], peaks[u, lane]
+                    if flags:
+                        w.assign(new, p.If(p.Comparison(flags[u, lane], "!=", self.zero), new, peak))
+                    w.assign(peak, numbers.better(new, peak, dtype, new, peak))
+                if has_marks:
+                    with w.lanes(width, LANEWISE) as (lane,):
+                        mark = p.If(numbers.admits(values[u, lane], dtype), no[lane], yes[lane])
+                        w.assign(marks[lane], marks[lane] + mark)  # gcc would make a blend of an `or`
+
+        def better(a: Expr, b: Expr) -> Expr:
+            return numbers.better(a, b, dtype, a, b)
+
+        joined = w.vectors("peak", dtype, (), width)
+        with w.lanes(width) as (lane,):
+            w.assign(joined[lane], peaks[0, lane])
+            for u in range(1, unroll):
+                w.assign(joined[lane], better(peaks[u, lane], joined[lane]))
+        peak = _fold(w, joined, dtype, width, better)
+        if has_marks:
+            any_mark = _fold(w, marks, self.mark_dtype, width, lambda a, b: p.BitwiseOr((a, b)))
+            w.assign(peak, p.If(less(any_mark, 0), p.NaN(dtype.type), peak))
+        return peak
+
+    def _find(self, top: Expr, start: Expr) -> Expr:
+        """The offset of the first candidate as good as *top* in the block at *start*, or else of any element."""
+        w, width, dtype = self.w, self.width, self.dtype
+        steps = w.size("steps", ceil_div(minimum(self.count - start, self.block_size), width))
+        wanted = w.vectors("wanted", dtype, (), width)
+        tickets, ticket, back = (w.vectors(name, self.mark_dtype, (), width) for name in ("tickets", "ticket", "back"))
+        none = w.let("none", steps, self.mark_dtype)
+        with w.lanes(width) as (lane,):
+            w.assign_all((wanted[lane], tickets[lane], ticket[lane], back[lane]), (top, none, none, -1))
+        with w.loop("step", steps, ROLLED) as step:
+            values, flags = self._read(1, lambda _: start + (steps - 1 - step) * width)
+            with w.lanes(width) as (lane,):
+                new, held = values[0, lane], tickets[lane]
+                w.assign(ticket[lane], ticket[lane] + back[lane])
+                outcome = self.order.better(wanted[lane], new, dtype, held, ticket[lane])
+                w.assign(held, self._if_candidate(new, flags, (0, lane), outcome, held))
+        place_dtype = np.dtype(np.int16) if dtype.itemsize == 1 else self.mark_dtype
+        places = w.vectors("places", place_dtype, (), width)
+        with w.lanes(width, LANEWISE) as (lane,):
+            w.assign(places[lane], tickets[lane] * width + self._turned(lane, width - 1))
+        place = w.size("place", _fold(w, places, place_dtype, width, minimum))
+        rank = w.size("rank", p.BitwiseAnd((place, width - 1)))
+        return w.size("offset", minimum(start + place - rank, self.last) + rank)
+
+
+def _fold(w: Writer, vector: Expr, dtype: np.dtype, width: int, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+    """Combine all lanes, by halves."""
+    while width := width // 2:
+        wider, vector = vector, w.vectors("folded", dtype, (), width)
+        with w.lanes(width, LANEWISE) as lane:
+            w.assign(item(vector, *lane), combine(wider[width + sum(lane)], wider[sum(lane)]))
+    return vector

@@ -1,0 +1,255 @@
+"""The CPU schedules for many short rows. A lane holds a whole row, so its winner goes straight into the results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from argred.compat.expressions import declared_dtype
+from argred.compat.names import flatten
+from argred.dtypes import element_type
+from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum, substitute
+from argred.ordering import Candidate
+from argred.schedules.arithmetic import ceil_div, product, quotient
+from argred.schedules.cpu import CpuSchedule
+from argred.schedules.margins import AHEAD_BYTES, common_pitch, may_run_on, prefetch, room
+from argred.schedules.operand import Axis, Tile
+from argred.schedules.registers import Registers
+from argred.schedules.stages import Grid, Let, NestShape, Rows, Task, rows_of_tile
+from argred.schedules.stores import finish_rows
+from argred.schedules.tracker import Tracker, same_width_integer
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
+
+_Vectors = tuple[Expr, Expr | None]  # arrays of values, and of flags if there is a mask
+
+_TILE_ROWS = 256
+_PIECE_BYTES = 16  # x86 shuffles cheaply only within such a piece of a register
+
+
+def longest_row(dtype: np.dtype) -> int:
+    """The most elements that the tickets beside lanes of *dtype* can count."""
+    return min(int(np.iinfo(same_width_integer(dtype)).max) + 1, 1 << 30)
+
+
+def piece_length(dtype: np.dtype, width: int) -> int:
+    """The elements that are loaded from a row at once."""
+    return min(_PIECE_BYTES // dtype.itemsize, width)
+
+
+def rows_at_once(registers: Registers, dtype: np.dtype) -> int:
+    """The lanes for rows that are transposed. Wide elements get two registers, to hide the latency of an update."""
+    return min(registers.lanes(dtype, 2 if dtype.itemsize >= 4 else 1), 32)
+
+
+@dataclass(frozen=True)
+class ShortRows(CpuSchedule):
+    """Fills the lanes with neighbouring rows as they are: by one load if they are neighbours in memory too."""
+
+    def count_parts(self, shape: NestShape, typical: NestShape, groups: Expr, let: Let) -> Expr:
+        return 1
+
+    def grid(self, shape: NestShape) -> Grid:
+        return Grid(super().grid(shape).groups, 0, 0)
+
+    def width(self, dtype: np.dtype) -> int:
+        return self.tuning.lanes
+
+    @property
+    def tile_rows(self) -> int:
+        return max(self.tuning.tile_rows, _TILE_ROWS)
+
+    def emit(self, w: Writer, task: Task, typical: NestShape, grid: Grid) -> None:
+        problem, size = task.problem, self.tile_rows
+        dtype = element_type(problem.dtypes.value).lane
+        with w.hardware("group", grid.groups, "g.0") as group:
+            shape, _ = self.measure(w, task, typical)
+            with w.my_block("tile", product(shape.outer, ceil_div(shape.inner, size)), group, grid.groups) as tile:
+                rows, _ = rows_of_tile(w, task, shape, self.tile_at(w, shape, tile), size)
+                fits = all_of(less(0, shape.length), less(shape.length - 1, longest_row(dtype)))
+                usable = self.count_usable(w, task, rows, shape.length)
+                usable = w.size("in_lanes", choose(all_of(fits, less(self.width(dtype) - 1, usable)), usable, 0))
+                with w.when(less(0, usable), "has_vectors"):
+                    self._finish(w, task, rows._replace(count=usable), shape.length)
+                with w.loop("r", rows.count - usable, ROLLED) as r:
+                    at, best = {**rows.at, rows.iname: w.let(rows.iname, rows.first + usable + r)}, problem.start(w)
+                    with w.loop("offset", shape.length, ROLLED) as offset:
+                        problem.consider(w, best, at, offset)
+                    task.finish_row(w, at, best)
+
+    def tile_at(self, w: Writer, shape: NestShape, turn: Expr) -> Expr:
+        return turn
+
+    def count_usable(self, w: Writer, task: Task, rows: Rows, length: Expr) -> Expr:
+        """How many of the first rows :meth:`find_winners` can read."""
+        return rows.count
+
+    def find_winners(self, w: Writer, task: Task, rows: Rows, length: Expr) -> tuple[Tracker, Expr, Expr]:
+        """A tracker, and plain arrays with its value and its ticket for each row."""
+        tracker = self.tile_tracker(w, task.problem, self.tile_rows)
+        return tracker, *self.track_rows(w, tracker, rows, 0, length)
+
+    def _finish(self, w: Writer, task: Task, rows: Rows, length: Expr) -> None:
+        problem, operand = task.problem, task.problem.site.operand
+        tracker, values, tickets = self.find_winners(w, task, rows, length)
+        blanks = problem.site.comparator.nothing(problem.dtypes).fields[1:-1]
+
+        def winner(at: Bindings, r: Expr) -> Candidate:
+            found, place = tracker.holds(tickets[r]), Converted(w.index_dtype, tickets[r])
+            at = {**at, problem.along.iname: flatten(problem.along.start + place)}
+            results = substitute((*operand.indices, *operand.payloads), at)
+            chosen = (choose(found, result, blank) for result, blank in zip(results, blanks, strict=True))
+            return Candidate.of((values[r], *chosen, np.True_ if found is True else found), 1, len(operand.payloads))
+
+        finish_rows(w, task, rows, min(tracker.width, 16), winner)
+
+
+@dataclass(frozen=True)
+class BatchedRows(ShortRows):
+    """Where the innermost loop over rows is too short for a vector, fills the lanes along the loop around it."""
+
+    @property
+    def tile_rows(self) -> int:
+        return _TILE_ROWS
+
+    def emit(self, w: Writer, task: Task, typical: NestShape, grid: Grid) -> None:
+        super().emit(w, replace(task, is_swapped=True), typical, grid)
+
+    def tile_at(self, w: Writer, shape: NestShape, turn: Expr) -> Expr:
+        """Tiles that share cache lines follow each other."""
+        block = w.size("block", quotient(turn, shape.outer))
+        return w.size("tile", (turn - block * shape.outer) * ceil_div(shape.inner, self.tile_rows) + block)
+
+
+@dataclass(frozen=True)
+class TransposedRows(ShortRows):
+    """Loads a piece of each row, and transposes those. A last piece moves back, or runs on if it is the only one."""
+
+    def width(self, dtype: np.dtype) -> int:
+        return rows_at_once(self.registers, dtype)
+
+    @property
+    def tile_rows(self) -> int:
+        return _TILE_ROWS
+
+    def span(self, task: Task) -> int:
+        """The elements that are read of a row at once."""
+        dtype = element_type(task.problem.dtypes.value).lane
+        return piece_length(dtype, self.width(dtype))
+
+    def count_usable(self, w: Writer, task: Task, rows: Rows, length: Expr) -> Expr:
+        problem, along, span = task.problem, task.problem.along, self.span(task)
+        if not may_run_on(problem, task.rows, along.iname):
+            return choose(less(length, span), 0, rows.count)
+
+        def has_room(r: Expr) -> Expr:
+            at = {**rows.at, rows.iname: rows.first + r, along.iname: along.start}
+            return less(span - 2, room(w, problem, task.rows, along.iname, at))
+
+        but_the_last = w.size("but_the_last", maximum(rows.count - span, 1))
+        usable = choose(has_room(rows.count - 1), rows.count, choose(has_room(but_the_last - 1), but_the_last, 0))
+        return w.size("usable", choose(has_room(0), usable, 0))
+
+    def find_winners(self, w: Writer, task: Task, rows: Rows, length: Expr) -> tuple[Tracker, Expr, Expr]:
+        problem, dtype = task.problem, element_type(task.problem.dtypes.value).lane
+        width, span, along = self.width(dtype), self.span(task), problem.along.iname
+        tracker = Tracker(w, problem, dtype, (), width)
+        results, offsets = tracker.plain_arrays(self.tile_rows), w.vectors("offsets", tracker.ticket_dtype, (), width)
+        last, lead = w.size("last", maximum(length - span, 0)), AHEAD_BYTES // problem.element_bytes
+        with w.loop("v", ceil_div(rows.count, width), ROLLED) as v:
+            r = w.size("r", minimum(v * width, rows.count - width))
+            tracker.reset(())
+            with w.loop("piece", self.count_pieces(task, length), ROLLED) as step:
+                offset = w.small("offset", minimum(step * span, last))
+                # The next rows are asked for in the order of memory, in which they are not read.
+                ahead = {rows.iname: rows.first + r + width, along: step * span * width + lead}
+                prefetch(w, problem, rows.at | ahead, along, span * width)
+                values, flags = self.columns(w, task, tracker, rows._replace(first=rows.first + r), offset)
+                with w.lanes(width, LANEWISE) as (lane,):
+                    w.assign(offsets[lane], offset)
+                with w.loop("c", span, "unr_hint") as c, w.when(less(c, length), "is_in_row"):
+                    tracker.update((), values, flags, (c,), c, offsets)
+            tracker.copy_out((), results, r)
+        return tracker, *results
+
+    def count_pieces(self, task: Task, length: Expr) -> Expr:
+        return ceil_div(length, self.span(task))
+
+    def columns(self, w: Writer, task: Task, tracker: Tracker, rows: Rows, offset: Expr) -> _Vectors:
+        """Arrays of the values and the flags, in which vector ``c`` has the element ``offset + c`` of each row."""
+        side = self.span(task)
+        values, flags = _pieces(w, tracker, rows, side, lambda k: (k, offset))
+        return _transposed(w, values, side, tracker.width), flags and _transposed(w, flags, side, tracker.width)
+
+
+@dataclass(frozen=True)
+class InterleavedRows(TransposedRows):
+    """For rows that lie a constant few elements apart, such as pixels. One piece then holds several."""
+
+    def span(self, task: Task) -> int:
+        return int(common_pitch(task.problem, task.problem.along.iname, task.rows[-1].iname) or 0)
+
+    def count_usable(self, w: Writer, task: Task, rows: Rows, length: Expr) -> Expr:
+        return choose(less(self.span(task), length), 0, super().count_usable(w, task, rows, length))
+
+    def count_pieces(self, task: Task, length: Expr) -> Expr:
+        return 1
+
+    def columns(self, w: Writer, task: Task, tracker: Tracker, rows: Rows, offset: Expr) -> _Vectors:
+        pitch, width, side = self.span(task), tracker.width, piece_length(tracker.dtype, tracker.width)
+
+        def apart(vectors: Expr) -> Expr:
+            columns = w.vectors("columns", _dtype_of(w, vectors), (pitch,), width)
+            with w.lanes(width, LANEWISE) as (lane,):
+                for c in range(pitch):
+                    place = lane % side * pitch + c
+                    w.assign(columns[c, lane], vectors[place // side, lane // side * side + place % side])
+            return columns
+
+        values, flags = _pieces(w, tracker, rows, pitch, lambda k: (0, k * side))
+        return apart(values), flags and apart(flags)
+
+
+def _dtype_of(w: Writer, vectors: Expr) -> np.dtype:
+    return declared_dtype(w.temporaries[vectors.name])
+
+
+def _pieces(
+    w: Writer, tracker: Tracker, rows: Rows, count: int, place: Callable[[Expr], tuple[Expr, Expr]]
+) -> _Vectors:
+    """*count* vectors that are put together from pieces, each for as many rows as it has lanes.
+
+    In vector ``k``, a piece starts at the row among those, and the offset in it, that ``place(k)`` gives.
+    """
+    problem, width, side = tracker.problem, tracker.width, piece_length(tracker.dtype, tracker.width)
+    dtypes = (tracker.dtype, tracker.ticket_dtype)
+    joined = [w.vectors("joined", dtype, (count,), width) for dtype in dtypes]
+    with w.loop("k", count, "unr_hint") as k:
+        row, offset = place(k)
+        across = Axis(rows.iname, width // side, lambda slot: rows.first + slot * side + row)
+        along = Axis(problem.along.iname, 1, lambda _: problem.along.start + offset, side)
+        values, flags = Tile(w, problem, rows.at, [across, along]).evaluate(*dtypes, as_vectors=True)
+        with w.lanes(width, LANEWISE) as (lane,):
+            for vectors, pieces in zip(joined, filter(None, (values, flags)), strict=False):
+                w.assign(vectors[k, lane], pieces[lane // side, 0, lane % side])
+    return joined[0], flags and joined[1]
+
+
+def _transposed(w: Writer, vectors: Expr, side: int, width: int) -> Expr:
+    """*side* vectors hold squares next to each other. Transpose each, by interleaving its halves again and again."""
+    half, dtype = side // 2, _dtype_of(w, vectors)
+    for _ in range(half.bit_length()):
+        pair, before, vectors = (
+            w.vectors("pair", dtype, (2,), width),
+            vectors,
+            w.vectors("mixed", dtype, (side,), width),
+        )
+        with w.loop("k", half, "unr_hint") as k:
+            with w.lanes(width) as (lane,):
+                w.assign_all((pair[0, lane], pair[1, lane]), (before[k, lane], before[half + k, lane]))
+            with w.lanes(width, LANEWISE) as (lane,):
+                for high in (0, 1):
+                    source = lane // side * side + high * half + lane % side // 2
+                    w.assign(vectors[2 * k + high, lane], pair[lane % 2, source])
+    return vectors

@@ -1,0 +1,89 @@
+"""Finish many rows at once, with a loop for each of the nest's results, which on a CPU can then store vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from graphlib import TopologicalSorter
+from typing import NamedTuple
+
+import loopy as lp
+import pymbolic.primitives as p
+
+from argred.compat.c_expressions import spelling_of
+from argred.compat.expressions import declared_dtype
+from argred.ir.expressions import Converted, Expr, all_of, dependencies, minimum, nodes, substitute
+from argred.ordering import Candidate
+from argred.schedules.arithmetic import ceil_div
+from argred.schedules.stages import Rows, Task
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
+from argred.sites import declare
+
+_MOST_NODES = 64  # in a result's formula, which repeats the temporaries that it reads
+
+
+class _Store(NamedTuple):
+    """``if condition: target = value``, in terms of the inames and the placeholders for the reduction's result."""
+
+    condition: Expr
+    target: Expr
+    value: Expr
+
+
+def _as_stores(task: Task) -> list[_Store] | None:
+    """What the nest does with the winner, if it only stores formulas of that, which may be repeated in any order."""
+    kernel, fragment = task.problem.kernel, task.with_result
+    by_id = {insn.id: insn for insn in fragment.instructions}
+    if fragment.domains or not all(isinstance(insn, lp.Assignment) for insn in by_id.values()):
+        return None
+    written = [name for insn in by_id.values() for name in insn.assignee_var_names()]
+    if len(set(written)) < len(written):
+        return None
+    known: Bindings = {}
+    stores = []
+    for insn_id in TopologicalSorter({name: sorted(insn.depends_on) for name, insn in by_id.items()}).static_order():
+        insn = by_id[insn_id]
+        (name,), condition = insn.assignee_var_names(), all_of(*sorted(insn.predicates, key=str))
+        condition, value = substitute((condition, insn.expression), known)
+        index = substitute(getattr(insn.assignee, "index_tuple", ()), known)
+        if not dependencies((condition, index, value)).isdisjoint(written):
+            return None
+        if len(nodes(value, p.ExpressionNode)) > _MOST_NODES or nodes(value, p.Call):
+            return None
+        if name in task.nest.private:
+            if insn.predicates or isinstance(insn.assignee, p.Subscript):
+                return None
+            known[name] = Converted(declared_dtype(kernel.temporary_variables[name]), value)
+        elif dependencies((condition, index)).isdisjoint(task.problem.placeholders) and index != ():
+            stores.append(_Store(condition, p.Subscript(insn.assignee.aggregate, index), value))
+        else:
+            return None
+    return stores
+
+
+def finish_rows(w: Writer, task: Task, rows: Rows, width: int, winner: Callable[[Bindings, Expr], Candidate]) -> None:
+    """Finish *rows*, which are at least *width*. *winner* gives the formulas for the best candidate of row ``r``."""
+    problem, stores = task.problem, _as_stores(task)
+    if stores is None or any(rows.iname in dependencies(store.condition) for store in stores):
+        with w.loop("r", rows.count) as r:
+            at, best = {**rows.at, rows.iname: w.let(rows.iname, rows.first + r)}, declare(w, "best", problem.dtypes)
+            w.assign_all(best.fields, winner(at, r).fields)
+            task.finish_row(w, at, best)
+        return
+
+    def assign(store: _Store, row: Expr, r: Expr) -> None:
+        at = {**rows.at, rows.iname: row}
+        fields = winner(at, r).map(lambda field, dtype: Converted(dtype, field), problem.dtypes).fields
+        w.assign(*substitute(store[1:], at | dict(zip(problem.placeholders, fields, strict=True))))
+
+    for store in stores:
+        is_plain = not spelling_of(w.kernel.get_var_descriptor(store.target.aggregate.name), w.kernel.target)
+        with w.when(substitute(store.condition, rows.at), "stores"):
+            if is_plain and problem.is_contiguous(store.target, rows.iname) and not nodes(store.value, p.Subscript):
+                with w.loop("v", ceil_div(rows.count, width), ROLLED) as v:
+                    r = w.size("r", minimum(v * width, rows.count - width))
+                    row = w.let(rows.iname, rows.first + r)
+                    with w.lanes(width, LANEWISE) as (lane,):
+                        assign(store, row + lane, r + lane)
+            else:
+                with w.loop("r", rows.count) as r:
+                    assign(store, w.let(rows.iname, rows.first + r), r)

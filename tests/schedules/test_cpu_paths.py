@@ -1,0 +1,192 @@
+"""The CPU's paths for one reduction, at the ends of their vectors, blocks and tiles, and of their input."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import loopy as lp
+import numpy as np
+import pytest
+from schedules.fenced import fenced
+from support import CPU, assert_same, nan, output_of, run, sorted_oracle
+
+import argred
+from argred.runtime.devices import backend_named
+from argred.runtime.plans import Planner
+from argred.runtime.programs import machine_of
+
+
+class Case(NamedTuple):
+    """Calls that take one kernel. The last axis of each array has so many unused elements as *gap* says."""
+
+    path: str
+    function: str
+    ties: str
+    dtype: str
+    shapes: list
+    axis: int
+    gap: int = 0
+    is_masked: bool = False
+
+    def __str__(self):
+        return "-".join([self.path, self.function, self.ties, self.dtype, *["masked"] * self.is_masked])
+
+
+def around(*sizes):
+    return [size + step for size in sizes for step in (-1, 0, 1)]
+
+
+ROWS = around(33, 64, 256, 288)
+LONG = [(3, n) for n in around(512, 1024, 1920, 2048, 4096, 16384, 65536)] + [(1, n) for n in around(16, 32, 64, 128)]
+NARROW = [(n, c) for n in (257, 300, 1001) for c in range(2, 17)] + [(n, 3) for n in around(2, 32768)[1:]]
+CASES = [
+    Case("along", "argmin", "first", "f4", [*LONG, (2, 700_001)], 1),
+    Case("along", "argmax", "last", "u1", [*LONG, (1, 3_000_001)], 1),
+    Case("along", "argmax", "last", "f8", LONG, 1, is_masked=True),
+    Case("along", "nanargmin", "first", "f2", LONG, 1),
+    Case("transposed", "argmin", "first", "f4", [(n, m) for n in ROWS for m in (4, 5, 8, 19)] + [(40, 256)], 1),
+    Case("transposed", "argmax", "last", "u1", [(n, m) for n in ROWS[1:] for m in (2, 15, 16, 17, 127, 128)], 1, 3),
+    Case("transposed", "nanargmax", "last", "f2", [(n, m) for n in ROWS for m in (2, 3, 7)], 1, 5, is_masked=True),
+    Case("interleaved", "argmax", "first", "u1", [(n, 3) for n in ROWS], 1),
+    Case("interleaved", "argmin", "last", "i2", [(n, 3) for n in ROWS], 1, 1, is_masked=True),
+    Case("short", "argmin", "first", "f4", [(m, n) for n in around(17, 1024, 1040) for m in (2, 5)], 0),
+    Case("batched", "argmax", "last", "i4", [(b, m, 3) for b in around(17, 256) for m in (2, 7)], 1),
+    Case("columns", "argmin", "first", "f4", NARROW, 0),
+    Case("columns", "argmax", "last", "i1", NARROW, 0, 1),
+    Case("columns", "nanargmin", "last", "f8", [(3, n, c) for n in (2, 9, 70) for c in (2, 7)], 1, 20, is_masked=True),
+    Case("across", "argmax", "first", "i1", [(n, c) for n in around(256) for c in (65, 1025, 1040)], 0),
+]
+
+
+def samples(dtype, shape, rng):
+    """A winner anywhere, many ties, values that nothing beats, and only values that beat nothing."""
+    limits = np.iinfo(dtype) if np.dtype(dtype).kind in "iu" else None
+    special = np.array([limits.min, limits.max] if limits else [-np.inf, np.inf, nan, 0.0, -0.0], dtype)
+    plain = rng.integers(2, 100, shape).astype(dtype)
+    for base, rate in [(plain, 3 / max(shape)), (plain, 0.3), *((np.full_like(plain, x), 1e-4) for x in special[:2])]:
+        rare = np.r_[special, np.array([1, 101], dtype)][rng.permutation(len(special) + 2)[:2]]
+        yield np.where(rng.random(shape) < rate, rng.choice(rare, shape), base)
+
+
+def expected(a, axis, function, ties, mask=True):
+    a, mask = (np.moveaxis(x, axis, -1) for x in np.broadcast_arrays(a, mask & ((a == a) | ("nan" not in function))))
+    order = sorted_oracle(a, function, ties)
+    index = np.take_along_axis(order, np.take_along_axis(mask, order, -1).argmax(-1)[..., None], -1)
+    return np.take_along_axis(a, index, -1)[..., 0], index[..., 0]
+
+
+def with_gap(a, gap, filler, at_end):
+    wide = np.concatenate([a, np.full((*a.shape[:-1], gap), filler, a.dtype)], -1)
+    memory = fenced(wide.ravel()[: wide.size - gap], at_end=at_end)
+    return np.lib.stride_tricks.as_strided(memory, a.shape, wide.strides)
+
+
+@pytest.fixture
+def recipes(monkeypatch, forget_plans):
+    taken, call = set(), Planner.call
+    monkeypatch.setattr(Planner, "call", lambda self, recipe, *rest: taken.add(recipe) or call(self, recipe, *rest))
+    return taken
+
+
+def check(case, **options):
+    rng = np.random.default_rng(0)
+    for shape in case.shapes:
+        for k, a in enumerate(samples(case.dtype, shape, rng)):
+            mask = rng.random(shape) < 0.7 if case.is_masked else np.ones(shape, bool)
+            sure = rng.integers(shape[case.axis])  # each row has a candidate
+            a.swapaxes(0, case.axis)[sure] = np.nan_to_num(a.swapaxes(0, case.axis)[sure], False, 5, np.inf, -np.inf)
+            mask.swapaxes(0, case.axis)[sure] = True
+            where = {"where": with_gap(mask, case.gap, True, k != 1)} if case.is_masked else {}
+            given = with_gap(a, case.gap, 127 if "max" in case.function else -127, k != 1)
+            result = getattr(argred, case.function)(
+                given, case.axis, ties=case.ties, return_value=True, **where, **options
+            )
+            for actual, right in zip(result, expected(a, case.axis, case.function, case.ties, mask), strict=True):
+                assert_same(actual, right)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_path_is_right_in_c(case, in_c, recipes):
+    check(case)
+    assert case.path in {recipe.path.name for recipe in recipes}
+
+
+@pytest.mark.only_where(holds=lambda case: not case.is_masked)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_path_is_right_in_opencl(case, cpu_queue):
+    check(case, queue=cpu_queue)
+
+
+@pytest.mark.parametrize("lanes", [4, 16])
+@pytest.mark.parametrize("case", [CASES[k] for k in (1, 4, 7, 12)], ids=str)
+def test_path_is_right_with_the_registers_of_other_cpus(case, lanes, in_c, monkeypatch, forget_plans):
+    backend = backend_named("c")
+    monkeypatch.setattr(backend.state, "machine", replace(machine_of(backend), native_lanes=lanes))
+    check(case)
+
+
+def test_new_lengths_and_numbers_of_columns_need_no_new_kernel(in_c, recipes):
+    a = np.random.default_rng(0).random(1 << 16, np.float32)
+    for m in range(4, 101):
+        rows = a[: 500 * m].reshape(500, m)
+        assert_same(argred.argmin(rows, 1), rows.argmin(1))
+        assert_same(argred.argmin(rows[:, :16], 0), rows[:, :16].argmin(0))
+    assert sorted(recipe.path.name for recipe in recipes) == ["columns", "transposed"]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_reversed_narrow_matrix(axis, in_c):
+    for a in samples("f4", (700, 5), np.random.default_rng(0)):
+        for at_end in (False, True):
+            view = fenced(a, at_end=at_end)[::-1, ::-1]
+            assert_same(argred.argmax(view, axis), view.argmax(axis))
+
+
+def test_reduction_stops_at_a_value_that_nothing_can_beat():
+    assert output_of("tests/schedules/fenced.py", ARGRED_BACKEND="c", OMP_NUM_THREADS="1") == "done\n"
+
+
+@pytest.mark.parametrize("ties", ["first", "last"])
+def test_parts_that_race_give_the_right_tie(ties, each_backend):
+    rng = np.random.default_rng(0)
+    for count in [0, 1, 2, 40] * 3:
+        a, places = np.zeros(17 << 20, bool), np.sort(rng.integers(17 << 20, size=count))
+        a[places] = True
+        assert argred.argmax(a, ties=ties) == (places if count else range(len(a)))[-(ties == "last")]
+
+
+def test_later_chunk_with_earlier_indices_is_not_skipped(in_c, small_buffers):
+    small_buffers(1 << 12)
+    a = np.zeros((300, 100), bool, order="F")
+    a[200, 0] = a[3, 99] = True
+    assert argred.argmax(a) == a.argmax()
+
+
+@pytest.mark.parametrize(
+    ("operand", "hints", "mark"),
+    [
+        ("a[i,j] - b[j]", {"m": 9}, "mixed"),
+        ("a[i,j] // c[i,j]", {"m": 9}, "mixed"),  # what lies behind a row may be no divisor
+        ("a[j,i]", {"n": 3}, "depth"),
+        ("a[j,i] + j", {"n": 3}, "candidate"),  # the lanes would hold different values of j
+        ("a[i,j]", {"n": 1, "m": 1 << 23}, "settled_by"),
+    ],
+)
+def test_users_kernel_takes_the_path_of_its_hints_and_is_right_for_other_sizes(operand, hints, mark, queue):
+    in_c = mark != "mixed"
+    knl = argred.make_kernel(
+        "{[i,j]: 0<=i<n and 0<=j<m}",
+        f"v[i], ix[i] = argmin(j, {operand}, j)",
+        assumptions="n, m > 0",
+        target=lp.ExecutableCTarget() if in_c else None,
+    )
+    names = [name for name in "abc" if f"{name}[" in operand]
+    t_unit = argred.parallelize(lp.add_dtypes(knl, dict.fromkeys(names, np.int32)), "cpu" if in_c else CPU, hints)
+    assert mark in argred.generate_code(t_unit)
+    rng = np.random.default_rng(0)
+    for n, m in [(1, 1), (3, 2), (17, 3), (16, 4), (300, 9), (3, 70_000), (37, 41), (70, 300)]:
+        a, b, c = (rng.integers(1, 9, shape, np.int32) for shape in [(n, m), m, (n, m)])
+        values = {"-": a - b, "//": a // c, "+": a + np.arange(m), "": a}["".join(operand.split()[1:2])]
+        arrays = {"a": a.T.copy() if "a[j,i]" in operand else a, "b": b, "c": c}
+        results = run(t_unit, queue, **{name: arrays[name] for name in names})
+        assert_same(results["ix"], values.argmin(1))
+        assert_same(results["v"], values.min(1))
