@@ -204,7 +204,10 @@ def test_compiler_from_pip_stands_in(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert answer() == 42
-    assert zig.runs()
+    assert all("-nostdlib" in run for run in zig.runs())
+    needs_libgcc = "int answer(void) { __int128 volatile x = 84, y = 2; return __divti3(x, y); }"
+    assert answer(f'__int128 __divti3(__int128, __int128) __attribute__((visibility("hidden")));{needs_libgcc}') == 42
+    assert "-nostdlib" not in zig.runs()[-1]
 
 
 def test_host_data_runs_on_opencl_without_a_compiler(tmp_path, monkeypatch, queue):

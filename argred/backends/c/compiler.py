@@ -21,6 +21,7 @@ from argred.errors import ArgredError, DtypeError
 
 _EXTRA = "argred's extra cc (pip install 'argred[cc]')"
 _NO_HALVES = "argred: float16 needs"  # from an #error in the source
+_ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 _NAMES = ("cc", "gcc", "clang")
 _OPTIONS = (
     "-std=gnu11",
@@ -68,22 +69,28 @@ class Compiler(NamedTuple):
 
     def build(self, source: str, options: Sequence[str] = ()) -> tuple[ctypes.CDLL, bytes]:
         """The library, and the content of its file."""
+        if Path(self.command[0]).name == "zig":
+            # zig would first build its runtime libraries, for 5 s. Few kernels need more than Python has loaded.
+            with suppress(OSError):
+                content = in_new_folder(partial(self._compile, source, [*options, "-nostdlib"], _ZIG_CACHES))
+                return loaded(content), content
         try:
-            content = in_new_folder(partial(self._compile, source, options))
+            content = in_new_folder(partial(self._compile, source, [*options, "-lm"], ()))
             return loaded(content), content
         except OSError as error:
             kind = NoHalvesError if _NO_HALVES in str(error) else CompilerError
             raise kind(f"the C compiler {self} built no library that loads: {error}") from error
 
-    def _compile(self, source: str, options: Sequence[str], folder: Path) -> bytes:
+    def _compile(self, source: str, options: Sequence[str], variables: Sequence[str], folder: Path) -> bytes:
+        """Run the compiler in *folder*, which is also the value of these environment *variables*."""
         code, library, log = (folder / name for name in ("kernel.c", "kernel.so", "log"))
         code.write_text(source, "utf-8")
-        command = [*self.command, *_OPTIONS, *self.options, str(code), *options, "-o", str(library), "-lm"]
+        command = [*self.command, *_OPTIONS, *self.options, str(code), *options, "-o", str(library)]
         # No pipe, and close_fds=False for the same reason: a child that another thread forks would keep it open.
         with log.open("wb") as output:
             status = subprocess.call(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, close_fds=False,
-                env={**os.environ, "TMPDIR": str(folder)},
+                env={**os.environ, **dict.fromkeys(["TMPDIR", *variables], str(folder))},
             )  # fmt: skip
         if status:
             lines = log.read_text(errors="replace").replace(f"{folder}{os.sep}", "").strip().splitlines()
