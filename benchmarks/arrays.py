@@ -1,37 +1,50 @@
-"""The arg functions beside each installed peer and the read limit. Writes a table and a plot."""
+"""The arg functions beside each installed peer and the read limit. Writes a table and plots."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 
 import loopy as lp
 import numpy as np
-from harness import Bench, options_parser, random_array, report
+from harness import Bench, Library, installed, options_parser, random_array, report
 
 import argred
+
+LARGE = 2**26  # bytes. Less may stay in a cache, and is not held against the read limit
+COLOURS = {"argred": "#d1495b", "OpenCL": "#edae49", "NumPy": "#30638e", "Numba": "#4c956c", "PyTorch": "#8d99ae"}
+COLOURS |= {"CuPy": "#30638e", "JAX": "#edae49"}
 
 
 @dataclass
 class Case:
     name: str
     shape: tuple
-    target: float  # our time over NumPy's on a CPU, and over the best peer's on a GPU
+    target: float | None  # our time over that of *against* on a CPU, and over the best peer's on a GPU
     axis: int | None = None
     dtype: type = np.float32
     function: str = "argmin"
+    against: str = "NumPy"  # a peer, NumPy's "nanargmin", or our own "flat" argmin of the same bytes
+    unbeatable: object = None  # a value near the start, at which the reduction can stop
 
 
 CPU_CASES = [
+    Case("100 elements", (100,), 2.0, against="nanargmin"),
+    Case("Flat, 256 KB", (2**16,), 4.0),
+    Case("Flat, 4 MB", (2**20,), 1.0),
+    Case("Flat, 16 MB", (2**22,), 0.8),
     Case("Flat", (2**26,), 0.85),
     Case("Flat float64", (2**25,), 0.85, dtype=np.float64),
     Case("Flat int8", (2**28,), 1.0, dtype=np.int8),
-    Case("512 x 131072, axis 1", (512, 131072), 0.85, 1),
-    Case("2^22 x 16, axis 1", (2**22, 16), 0.25, 1),
-    Case("8192 x 8192, axis 0", (8192, 8192), 0.2, 0),
-    Case("2^22 x 16, axis 0", (2**22, 16), 0.2, 0),
-    Case("64 x 1024 x 1024, axis 1", (64, 1024, 1024), 0.2, 1),
     Case("Flat nanargmin", (2**26,), 0.2, function="nanargmin"),
+    Case("Flat, an early NaN", (2**26,), None, unbeatable=np.nan),
+    Case("Flat bool argmax, an early true", (2**28,), None, dtype=bool, function="argmax", unbeatable=True),
     Case("Fused abs(a - b)", (2**25,), 0.3, function="fused"),
+    Case("512 x 131072, axis 1", (512, 131072), 0.85, 1),
+    *(Case(f"Rows of {n}, 128 MB", (2**25 // n, n), 0.6, 1, against="Numba") for n in (2, 3, 5, 8, 16, 33, 100)),
+    Case("uint8 pixels, 48 MB", (4096, 4096, 3), 0.5, 2, np.uint8, against="Numba"),
+    *(Case(f"{n} columns, axis 0, 128 MB", (2**25 // n, n), 1.3, 0, against="flat") for n in (2, 3, 7, 16)),
+    Case("8192 x 8192, axis 0", (8192, 8192), 0.2, 0),
+    Case("64 x 1024 x 1024, axis 1", (64, 1024, 1024), 0.2, 1),
 ]
 GPU_CASES = [
     Case("Flat", (2**28,), 1.0),
@@ -47,88 +60,139 @@ GPU_CASES = [
     Case("256 x 1024 x 1024, axis 1", (256, 1024, 1024), 0.9, 1),
     Case("Fused abs(a - b)", (2**27,), 0.45, function="fused"),
 ]
+SIZES = [100, 300, 1000, *(2**k for k in range(12, 27, 2))]
 flat_data = lru_cache(maxsize=2)(random_array)
 
 
-def fused(bench, a, b):
+def libraries_of(bench):
+    """argred, its OpenCL back end if that is not the one in use, and the peers."""
+    on_host = partial(Library, upload=lambda a: a, wait=lambda r: r, download=np.asarray)
+    others = [on_host("OpenCL", argred)] if bench.native and bench.queue else []
+    if not bench.gpu and (loops := installed("numba_arrays")):
+        return [bench.ours, *others, *bench.peers, on_host("Numba", loops)]
+    return [bench.ours, *others, *bench.peers]
+
+
+def inputs_of(case):
+    if case.unbeatable is not None:
+        a = np.full(case.shape, 0, case.dtype)  # unlike zeros, it has pages of its own
+        a[1000] = case.unbeatable
+        return [a]
+    seeds = range(2 if case.function == "fused" else 1)
+    return [flat_data(prod(case.shape), case.dtype, seed).reshape(case.shape) for seed in seeds]
+
+
+def fused(bench, a, b, native):
     """A user's own kernel, through ``parallelize`` and loopy's executor."""
-    knl = argred.make_kernel("{[i]: 0<=i<n}", "ix = argmin(i, abs(a[i] - b[i]), i)")
-    knl = argred.parallelize(lp.add_dtypes(knl, {"a,b": np.float32}), bench.device, sizes={"n": a.size})
-    executor, a, b = knl.executor(bench.queue.context), bench.wrap(a), bench.wrap(b)
+    knl = lp.add_dtypes(argred.make_kernel("{[i]: 0<=i<n}", "ix = argmin(i, abs(a[i] - b[i]), i)"), {"a,b": np.float32})
+    if native:
+        executor = bench.launcher(bench.parallelized(knl, {"n": a.size}))
+        return lambda: executor(a=a, b=b)[1][0]
+    executor = argred.parallelize(knl, bench.device, {"n": a.size}).executor(bench.queue.context)
+    a, b = bench.wrap(a), bench.wrap(b)
     return lambda: executor(bench.queue, a=a, b=b, allocator=bench.pool, out_host=not bench.gpu)[1][0]
 
 
 def contender(bench, library, case, inputs):
     arrays, module = [library.upload(a) for a in inputs], library.module
-    if case.function != "fused":
+    if case.unbeatable is not None and module not in (argred, np):  # the others have no NaN rule, or take no bools
+        return None
+    if case.function != "fused" or library.name == "Numba":
         function = getattr(module, case.function, None)
-        return function and (lambda: function(arrays[0], case.axis))
-    if library is bench.ours:
-        return fused(bench, *arrays)
+        placement = {"queue": bench.queue} if library.name == "OpenCL" else {}
+        return function and partial(function, arrays[0], case.axis, **placement)
+    if module is argred:
+        return fused(bench, *arrays, bench.native and library is bench.ours)
     return lambda: module.argmin(module.abs(arrays[0] - arrays[1]))
 
 
-def run_case(bench, case):
-    seeds = range(2 if case.function == "fused" else 1)
-    inputs = [flat_data(prod(case.shape), case.dtype, seed).reshape(case.shape) for seed in seeds]
-    calls = [(library.name, library, contender(bench, library, case, inputs)) for library in [bench.ours, *bench.peers]]
-    times, results = bench.compare([entry for entry in calls if entry[2]], 0.05 if bench.gpu else 0.2)
+def run_case(bench, libraries, case, budget):
+    """The times by name, and the limit."""
+    inputs = inputs_of(case)
+    calls = [(library.name, library, contender(bench, library, case, inputs)) for library in libraries]
+    if function := {"nanargmin": np.nanargmin, "flat": argred.argmin}.get(case.against):
+        calls.append((case.against, bench.ours, partial(function, inputs[0])))
+    times, results = bench.compare([entry for entry in calls if entry[2]], budget)
     if len(results) == 1:
         results["NumPy"] = contender(Bench(False), Bench(False).peers[0], case, inputs)()
     for name, result in results.items():
-        if not np.array_equal(result, results["argred"]):
+        if not np.array_equal(result, inputs[0].argmin() if name == "flat" else results["argred"]):
             raise SystemExit(f"{case.name}: argred and {name} disagree")
-    return times, bench.limit(inputs, results["argred"].size)
+    has_limit = bench.gpu or (sum(a.nbytes for a in inputs) + 8 * results["argred"].size >= LARGE)
+    return times, bench.limit(inputs, results["argred"].size) if has_limit and case.unbeatable is None else None
 
 
-def plot(bench, cases, measured, path):
+def figure_of(height):
     from matplotlib.figure import Figure  # noqa: PLC0415  (the table needs no matplotlib)
 
-    libraries = [bench.ours, *bench.peers]
-    figure = Figure(figsize=(7.5, 1.2 + 0.42 * len(cases)), layout="constrained")
-    axes, height = figure.subplots(), 0.8 / len(libraries)
-    for k, (library, colour) in enumerate(zip(libraries, ["#d1495b", "#30638e", "#8d99ae", "#edae49"], strict=False)):
-        widths = [times.get(library.name, np.nan) for times, _ in measured]
-        axes.barh(np.arange(len(cases)) + (k + 0.5) * height - 0.4, widths, height, label=library.name, color=colour)
+    return Figure(figsize=(7.5, height), layout="constrained")
+
+
+def plot_cases(bench, names, cases, measured, path):
+    figure = figure_of(1.2 + 0.42 * len(cases))
+    axes, height = figure.subplots(), 0.8 / len(names)
+    for k, name in enumerate(names):
+        widths = [times.get(name, np.nan) for times, _ in measured]
+        axes.barh(np.arange(len(cases)) + (k + 0.5) * height - 0.4, widths, height, label=name, color=COLOURS[name])
     limits = [limit or np.nan for _, limit in measured]
     axes.plot(limits, range(len(cases)), "k|", markersize=22, label="read limit")
-    axes.set(xscale="log", xlabel=f"time ({bench.unit}), lower is better", title=f"argmin on {bench.device.name}")
+    axes.set(xscale="log", xlabel=f"time ({bench.unit}), lower is better", title=f"argmin on {bench.name}")
     axes.set_yticks(range(len(cases)), [case.name for case in cases])
     axes.invert_yaxis()
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(loc="outside lower center", ncols=6, frameon=False)
     figure.savefig(path, dpi=110)
+
+
+def plot_sizes(bench, names, times, path):
+    figure = figure_of(4.5)
+    axes = figure.subplots()
+    for name in names:
+        axes.loglog(SIZES, [1e3 * row[name] for row in times], "o-", label=name, color=COLOURS[name], markersize=4)
+    axes.set(xlabel="float32 elements", ylabel="time (µs), lower is better", title=f"Flat argmin on {bench.name}")
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def compare_cases(bench, libraries, cases, out):
+    names, rows, measured = [library.name for library in libraries], [], []
+    for case in cases:
+        times, limit = run_case(bench, libraries, case, 0.05)
+        ours, peers = times["argred"], [t for name, t in times.items() if name != "argred"]
+        peer = min(peers, default=None) if bench.gpu else times.get(case.against)
+        ratio = [peer and ours / peer] if bench.gpu else [case.against, peer and ours / peer]
+        rows.append([case.name, *map(times.get, names), limit, *ratio, case.target, limit and ours / limit])
+        measured.append((times, limit))
+        print(f"{case.name}: {ours:.3g} {bench.unit}", flush=True)
+    ratio = ["Over best peer"] if bench.gpu else ["Against", "Ratio"]
+    header = [f"Work ({bench.unit})", *names, "Limit", *ratio, "Target", "Over limit"]
+    print(f"\n{bench.describe()}\n")
+    report(header, rows, out and out / f"{bench.kind}.csv")
+    if out and bench.gpu:
+        plot_cases(bench, names, cases, measured, out / "gpu.png")
+
+
+def compare_sizes(bench, libraries, out):
+    names = [library.name for library in libraries]
+    times = [run_case(bench, libraries, Case(f"{n} elements", (n,), None), 0.02)[0] for n in SIZES]
+    rows = [[str(n), *(1e3 * row[name] for name in names)] for n, row in zip(SIZES, times, strict=True)]
+    print()
+    report(["Elements (µs)", *names], rows)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        plot_sizes(bench, names, times, out / "cpu.png")
 
 
 def main():
     parser = options_parser(__doc__)
-    parser.add_argument("--only", default="", help="run the cases whose name has this text")
+    parser.add_argument("--only", default="", help="run the cases whose name has this text, or 'sizes' for the plot")
     options = parser.parse_args()
     bench = Bench(options.gpu)
-    cases = [case for case in (GPU_CASES if options.gpu else CPU_CASES) if options.only in case.name]
-    names, rows, measured = [library.name for library in [bench.ours, *bench.peers]], [], []
-    for case in cases:
-        times, limit = run_case(bench, case)
-        peer = (
-            min((t for name, t in times.items() if name != "argred"), default=None) if options.gpu else times["NumPy"]
-        )
-        ours = times["argred"]
-        rows.append(
-            [case.name, *map(times.get, names), limit, peer and ours / peer, case.target, limit and ours / limit]
-        )
-        measured.append((times, limit))
-        print(f"{case.name}: {ours:.1f} {bench.unit}", flush=True)
-    header = [
-        f"Work ({bench.unit})",
-        *names,
-        "Limit",
-        "Over best peer" if options.gpu else "Over NumPy",
-        "Target",
-        "Over limit",
-    ]
-    print(f"\n{bench.describe()}\n")
-    report(header, rows, options.out and options.out / f"{bench.kind}.csv")
-    if options.out:
-        plot(bench, cases, measured, options.out / f"{bench.kind}.png")
+    libraries = libraries_of(bench)
+    if cases := [case for case in (GPU_CASES if options.gpu else CPU_CASES) if options.only in case.name]:
+        compare_cases(bench, libraries, cases, options.out)
+    if not options.gpu and options.only in ("", "sizes"):
+        compare_sizes(bench, libraries, options.out)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The time from a kernel's text to its OpenCL source, with no cache: beside stock loopy's, and with a schedule."""
 
+import argparse
 import statistics
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import loopy as lp
@@ -30,16 +32,20 @@ def scheduled_for(kind, units):
     return lambda *args, **options: argred.parallelize(argred.make_kernel(*args, **options), device)
 
 
-def with_schedules():
+def with_schedules(out):
     contenders = [scheduled_for(cl.device_type.CPU, 16), scheduled_for(cl.device_type.GPU, 132)]
     rows = []
     for count, rounds in [(1, 5), (2, 3), (4, 1), (8, 1), (16, 1)]:
         times = [statistics.median(seconds(make, count) for _ in range(rounds)) for make in contenders]
         rows.append([str(count), *times, *(t / count for t in times)])
-    report(["Reductions", "CPU (s)", "GPU (s)", "CPU (s each)", "GPU (s each)"], rows)
+    report(
+        ["Reductions", "CPU (s)", "GPU (s)", "CPU (s each)", "GPU (s each)"],
+        rows,
+        out and out / "compile-scheduled.csv",
+    )
 
 
-def beside_stock():
+def beside_stock(out):
     contenders = [(lp.make_kernel, {}), (argred.make_kernel, {}), (argred.make_kernel, {"outline": False})]
     rows = []
     for count, rounds in [(1, 21), (10, 5), (30, 3), (100, 1)]:
@@ -47,13 +53,16 @@ def beside_stock():
         stock, *ours = (1e3 * statistics.median(times) / count for times in zip(*samples, strict=True))
         rows.append([str(count), stock, *ours, *(t / stock for t in ours)])
     header = ["Reductions", "Stock (ms each)", "Outlined", "Step form", "Outlined over stock", "Step form over stock"]
-    report(header, rows)
+    report(header, rows, out and out / "compile-plain.csv")
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, help="a folder for the results")
+    out = parser.parse_args().out
     lp.set_caching_enabled(False)
-    beside_stock()
-    with_schedules()
+    beside_stock(out)
+    with_schedules(out)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ class Family:
     def __init__(self, bench, only):
         self.bench, self.only, self.rows = bench, only, []
         self.torch = next((peer for peer in bench.peers if peer.name == "PyTorch"), None)
-        self.budget = 0.05 if bench.gpu else 0.2
+        self.budget = 0.05 if bench.gpu else 0.08
 
     def wanted(self, name):
         return any(part in name for part in self.only.split("|"))
@@ -66,7 +66,9 @@ def main():
 
     family.against_torch("Top 8 of rows of 131072", rows, 0.25 if gpu else 0.4, *top(8))
     family.against_torch("Top 8, flat", flat, None, *top(8))
-    family.against_torch("Top 8 of rows of 128, 1/4 of the data", some.reshape(-1, 128), None, *top(8))
+    for k, length in [(2, 8), (4, 32), (8, 128), (32, 128), (10, 1000)]:
+        short = some.reshape(-1)[: some.size // length * length].reshape(-1, length)
+        family.against_torch(f"Top {k} of rows of {length}, 1/4 of the data", short, no_cliff, *top(k))
     family.against_torch("Top 8, axis 0, 1/4 of the data", some.reshape(4096, -1), None, *top(8, 0))
     rising = np.sort(some)
     for order, a in [("random", some), ("rising", rising), ("falling", rising[:, ::-1].copy())]:

@@ -8,7 +8,8 @@ import statistics
 import time
 import warnings
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from math import floor, log10
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,10 @@ import pyopencl as cl
 import pyopencl.array
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
+import argred
+from argred.backends.c.backend import CBackend
 from argred.backends.opencl.devices import all_devices
-from argred.runtime.devices import default_queue, open_device
+from argred.runtime.devices import backend_for, default_queue, open_device
 
 warnings.simplefilter("ignore", lp.diagnostic.ParameterFinderWarning)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -58,23 +61,31 @@ class Library:
 
 
 class Bench:
-    """On a CPU the arrays are NumPy's. On a GPU they stay on the device, and results come from a pool."""
+    """On a CPU the arrays are NumPy's. On a GPU they stay on the device, and results come from a pool.
+
+    A CPU is measured on the back end that host data goes to, which ``ARGRED_BACKEND`` can change.
+    """
 
     def __init__(self, gpu, with_peers=True):
         self.gpu, self.kind = gpu, "gpu" if gpu else "cpu"
         gpus = [d for d in all_devices().values() if d.type & cl.device_type.GPU]
         self.queue = (open_device(gpus[0]) if gpus else "there is no GPU") if gpu else default_queue()
-        if not isinstance(self.queue, cl.CommandQueue):
+        self.native = not gpu and isinstance(backend_for(), CBackend)
+        if not (self.native or isinstance(self.queue, cl.CommandQueue)):
             raise SystemExit(f"No device to measure: {self.queue or 'run argred devices'}")
-        self.device = self.queue.device
-        self.pool = MemoryPool(ImmediateAllocator(self.queue))
+        self.device = self.queue and self.queue.device
+        self.name = backend_for().processor().name if self.native else self.device.name
+        self.pool = self.queue and MemoryPool(ImmediateAllocator(self.queue))
+        self.placement = {} if self.native else {"queue": self.queue}
         self.unit, self.scale = ("µs", 1e6) if gpu else ("ms", 1e3)
-        self.ours = Library("argred", importlib.import_module("argred"), lambda a: a, lambda r: r, np.asarray)
+        self.ours = Library("argred", argred, lambda a: a, lambda r: r, np.asarray)
         if gpu:
             self.ours.upload = lambda a: cl.array.to_device(self.queue, a, allocator=self.pool)
             self.ours.wait, self.ours.download = lambda r: self.queue.finish(), lambda r: r.get()
         # A kernel's executor takes device arrays and does not wait, on a CPU too.
         self.kernels = Library("argred", lp, self._shared, lambda r: self.queue.finish(), lambda r: r.get())
+        if self.native:
+            self.kernels = Library("argred", lp, lambda a: a, lambda r: r, np.array)
         self.peers = list(self._gpu_peers() if gpu else self._cpu_peers()) if with_peers else []
 
     def _shared(self, a):
@@ -99,10 +110,21 @@ class Bench:
         versions = [
             f"{p.name} {importlib.import_module(p.module.__name__.split('.')[0]).__version__}" for p in self.peers
         ]
-        device = self.device
-        return f"{device.name}, {device.max_compute_units} compute units, driver {device.driver_version}; " + ", ".join(
-            versions
-        )
+        if self.native:
+            return f"{self.name}, {backend_for().processor().units} threads; {', '.join(versions)}"
+        units, driver = self.device.max_compute_units, self.device.driver_version
+        return f"{self.name}, {units} compute units, OpenCL driver {driver}; {', '.join(versions)}"
+
+    def parallelized(self, t_unit, sizes):
+        if self.native:
+            return argred.parallelize(t_unit.copy(target=lp.ExecutableCTarget()), "cpu", sizes)
+        return argred.parallelize(t_unit, self.device, sizes)
+
+    def launcher(self, t_unit):
+        """loopy's executor for a unit from :meth:`parallelized`. It takes the arguments by name."""
+        if self.native:
+            return t_unit.executor()
+        return partial(t_unit.executor(self.queue.context), self.queue, allocator=self.pool)
 
     def wrap(self, a, access=cl.mem_flags.READ_ONLY):
         """A device array for loopy's executor. On a CPU it is the NumPy array's own memory."""
@@ -113,21 +135,24 @@ class Bench:
 
     def measure(self, library, call, budget=0.4, fetch=True):
         """The time of *call* from launch to finish, and its result on the host."""
-        result = library.download(call()) if fetch else None
-        return self.scale * median_seconds(lambda: library.wait(call()), budget), result
+        seconds = median_seconds(lambda: library.wait(call()), budget)
+        return self.scale * seconds, library.download(call()) if fetch else None
 
     def compare(self, contenders, budget=0.2, fetch=True):
         """Times and results by name. The contenders take turns, so that a change of load hits all of them."""
         times, results = {name: [] for name, _, _ in contenders}, {}
         for turn in range(5):
             for name, library, call in contenders:
-                if turn == 0 or times[name][0] < self.scale * (0.02 if self.gpu else 0.4):  # a slow one gets one turn
-                    time, results[name] = self.measure(library, call, budget, fetch)
+                if turn == 0 or times[name][0] < self.scale * (0.02 if self.gpu else 0.15):  # a slow one gets one turn
+                    time, result = self.measure(library, call, budget, fetch and turn == 0)
+                    results.setdefault(name, result)
                     times[name].append(time)
         return {name: statistics.median(values) for name, values in times.items()}, results
 
     def limit(self, inputs, n_results):
         """The time to sum the bytes of *inputs* and to fill an array of results: the best of several grids."""
+        if self.queue is None:  # the kernel is written for OpenCL
+            return None
         n_bytes, times = sum(a.nbytes for a in inputs), []
         data = self._words(n_bytes)
         for groups, items, streams in [(u, 256, 4) for u in (8, 32)] if self.gpu else [(4, 1, s) for s in (1, 2, 4)]:
@@ -198,18 +223,19 @@ def _read_kernel(context, groups, items, streams, width, gpu):
 
 def random_array(shape, dtype, seed=0):
     rng = np.random.default_rng(seed)
-    if np.dtype(dtype).kind == "i":
-        return rng.integers(-100, 100, shape, dtype)
+    if np.dtype(dtype).kind in "iu":
+        low = max(np.iinfo(dtype).min, -100)
+        return rng.integers(low, low + 200, shape, dtype)
     return rng.random(shape, np.float64 if dtype == np.float64 else np.float32).astype(dtype, copy=False)
 
 
 def report(header, rows, path=None):
-    """Print a table, and save it as CSV."""
+    """Print a table, and save it as CSV for the manual, which has no use for the targets."""
 
     def cell(x):
-        return (
-            "" if x is None else x if isinstance(x, str) else f"{x:.{3 if x < 0.1 else 2 if x < 10 else int(x < 100)}f}"
-        )
+        if x is None or isinstance(x, str):
+            return x or ""
+        return f"{x:.{1 - floor(log10(x)) if 0 < x < 0.1 else 2 if x < 10 else int(x < 100)}f}"
 
     lines = [header, *([cell(x) for x in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -218,7 +244,9 @@ def report(header, rows, path=None):
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file, lineterminator="\n").writerows(lines)
+            csv.writer(file, lineterminator="\n").writerows(
+                [text for text, title in zip(line, header, strict=True) if title != "Target"] for line in lines
+            )
 
 
 def options_parser(description):

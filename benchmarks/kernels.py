@@ -11,8 +11,6 @@ from functools import cache, partial
 from harness import Bench, options_parser, report
 from workloads import WORKLOADS
 
-import argred
-
 SLOW = 0.1  # A call that takes more seconds than this is timed once.
 
 
@@ -57,13 +55,13 @@ def fetched(workload, library, call):
 
 
 def our_call(bench, workload, sizes, t_unit=None):
-    """The scheduled unit, the seconds that it took to make, and a call on device arrays that returns them by name."""
+    """The scheduled unit, the seconds that it took to make, and a call that returns its arrays by name."""
     inputs, outputs = workload.data(sizes)
     arrays = {name: bench.kernels.upload(a) for name, a in (inputs | outputs).items()}
     start = time.perf_counter()
     if t_unit is None:
-        t_unit = argred.parallelize(workload.kernel(inputs), bench.device, sizes=sizes)
-    launch = partial(t_unit.executor(bench.queue.context), bench.queue, allocator=bench.pool, **arrays, **sizes)
+        t_unit = bench.parallelized(workload.kernel(inputs), sizes)
+    launch = partial(bench.launcher(t_unit), **arrays, **sizes)
 
     def call():
         launch()

@@ -1,23 +1,16 @@
-"""What a call costs besides its kernel: host time, start-up time and memory."""
+"""What a call costs besides its kernel: host time and memory."""
 
-import argparse
 import statistics
 import subprocess
 import sys
 import time
 
 import numpy as np
-from harness import Bench
+from harness import Bench, options_parser, report
 from pyopencl.array import to_device
 
 import argred
 
-FIRST_CALL = """
-import time, numpy as np, argred
-start = time.perf_counter()
-assert argred.argmin(np.float32([3, 1, 2])) == 1
-print(time.perf_counter() - start)
-"""
 # Linux only: it resets the peak of the resident memory, and reads it after the call.
 MEMORY = """
 import re, numpy as np, argred
@@ -30,7 +23,7 @@ open("/proc/self/clear_refs", "w").write("5")
 before = status("VmRSS")
 result = call(a)
 assert not result.any()
-print((status("VmHWM") - before - result.nbytes) / 1e6)
+print(round(max(status("VmHWM") - before - result.nbytes, 0) / 1e6, 1))
 """
 MEMORY_CASES = [
     ("argred.argmin(a)", "f4", -1, 2**26),
@@ -46,23 +39,24 @@ def in_new_process(program):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gpu", action="store_true", help="measure only the host time, on the first GPU")
-    bench = Bench(parser.parse_args().gpu)
-    for name, allocator in [("with a pool", bench.pool), ("without a pool", None)]:
+    options = options_parser(f"{__doc__} On a GPU, only the first.").parse_args()
+    bench, rows = Bench(options.gpu, with_peers=False), []
+    for name, allocator in [("with a pool", bench.pool), ("without a pool", None)] if bench.queue else []:
         a, times = to_device(bench.queue, np.ones(1000, np.float32), allocator=allocator), []
         for _ in range(1000):
             start = time.perf_counter()
             result = argred.argmin(a)
             times.append(time.perf_counter() - start)
             assert result.get() == 0
-        print(f"Host time of a warm call on a device array, {name}: {1e6 * statistics.median(times):.0f} µs")
-    if bench.gpu:
-        return
-    print(f"First call with a warm disk cache: {statistics.median(in_new_process(FIRST_CALL) for _ in range(5)):.2f} s")
-    for call, dtype, shape, size in MEMORY_CASES:
-        extra = [in_new_process(MEMORY.format(call=call, dtype=dtype, shape=shape, size=n * size)) for n in (1, 10)]
-        print(f"Extra MB for {call}, {dtype} {shape}: {extra[0]:.1f}, and {extra[1]:.1f} at ten times the size")
+        rows.append([f"A warm call on a small OpenCL array, {name}", 1e6 * statistics.median(times)])
+    report(["Work", "Host time (µs)"], rows, options.out and options.out / f"overheads-{bench.kind}.csv")
+    if not bench.gpu:
+        rows = []
+        for call, dtype, shape, size in MEMORY_CASES:
+            programs = (MEMORY.format(call=call, dtype=dtype, shape=shape, size=n * size) for n in (1, 10))
+            rows.append([f"{call}, {dtype}, shape {shape}", f"{4 * size >> 20}", *map(in_new_process, programs)])
+        header = ["Call", "Input (MB)", "Extra memory (MB)", "With ten times the input"]
+        report(header, rows, options.out and options.out / "memory-cpu.csv")
 
 
 if __name__ == "__main__":

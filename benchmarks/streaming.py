@@ -25,11 +25,11 @@ def measure(bench, path, budget):
     file.flat[winner] = -1
     del file
     with argred.streaming(MIB):  # compiles
-        argred.argmin(block[:MIB], queue=bench.queue)
+        argred.argmin(block[:MIB], **bench.placement)
     Path("/proc/self/clear_refs").write_text("5")
     before, start = peak_memory(), time.perf_counter()
     with argred.streaming(budget):
-        if argred.argmin(np.load(path, mmap_mode="r"), queue=bench.queue) != winner:
+        if argred.argmin(np.load(path, mmap_mode="r"), **bench.placement) != winner:
             raise SystemExit("wrong result")
     return [str(10 * budget // MIB), str(budget // MIB), (peak_memory() - before) / MIB, time.perf_counter() - start]
 
@@ -61,11 +61,11 @@ def as_vector(a):
 def growth(bench, operation, view, budget):
     """Of the peak resident memory beyond the results, in MiB, in a call that compiles nothing."""
     with argred.streaming(budget):
-        operation(view, queue=bench.queue)
+        operation(view, **bench.placement)
         ctypes.CDLL(None).malloc_trim(0)  # or memory that the first call freed would hide what the second takes
         Path("/proc/self/clear_refs").write_text("5")
         before = peak_memory()
-        results = operation(view, queue=bench.queue)
+        results = operation(view, **bench.placement)
     return (peak_memory() - before - sum(x.nbytes for x in results)) / MIB
 
 
