@@ -124,7 +124,7 @@ def plan_reduce(
     kernel = Reduce(spec, index.dtype, len(rows), len(reduced), innermost, unit, backwards)
     if is_cpu:
         kernel = _for_cpu(kernel, planner.machine, every, bool(values))
-    planner.call(kernel, sizes, views)
+    planner.call(kernel, sizes, views, steps=inf if spec.order else prod(shape))
 
 
 def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants_values: bool) -> Reduce:
