@@ -17,6 +17,7 @@ import numpy as np
 from argred.analysis import analyze
 from argred.analysis.hardware import Hardware
 from argred.backends.base import Processor
+from argred.backends.c.processor import host_processor
 from argred.dtypes import NAMES
 from argred.errors import ArgredError, ArgumentError
 from argred.operations import OPERATIONS
@@ -67,8 +68,10 @@ def _schedules(t_unit: lp.TranslationUnit, sizes: dict[str, int], gpu: Machine) 
     """What ``parallelize`` would do with a user's kernel, on *gpu* and on this machine's cores."""
     machines: dict[str, Any] = {f"a GPU ({gpu.name})": gpu}
     if not isinstance(t_unit.target, lp.CudaTarget) and not any(has_own_grid(t_unit[n]) for n in t_unit.entrypoints):
-        cores = os.cpu_count() or 1
-        machines[f"a CPU with {cores} core(s)"] = Machine.of(Processor("cpu", "CPU", cores, 1, 0, lp.PyOpenCLTarget))
+        cpu = host_processor()
+        if not isinstance(t_unit.target, lp.CTarget):
+            cpu = Processor("cpu", "CPU", cpu.units, 1, 0, lp.PyOpenCLTarget)
+        machines[f"a CPU with {cpu.units} core(s)"] = Machine.of(cpu)
     for title, machine in machines.items():
         try:
             description = describe_schedule(t_unit, machine, sizes)

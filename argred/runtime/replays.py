@@ -16,8 +16,9 @@ from argred.backends.base import LINE_BYTES, Backend
 from argred.backends.c.backend import CBackend
 from argred.backends.c.compiler import NoHalvesError
 from argred.backends.c.launches import UNTOUCHED, address_of
+from argred.inputs.blocks import result_array
 from argred.inputs.budget import NO_SETTINGS, map_behind, settings
-from argred.inputs.host import aligned_empty, is_addressable, memory_behind
+from argred.inputs.host import is_addressable, memory_behind
 from argred.runtime.chunking import Arrays, ChunkedJob, Host
 from argred.runtime.plans import plan_for
 
@@ -41,7 +42,7 @@ class Replay:
         plan.check_sizes([block.nbytes for block, _ in memory])
         self.inputs = [(offset, x.dtype.alignment) for x, (_, offset) in zip(arrays, memory, strict=True)]
         self.results = [
-            (np.empty if n_bytes < _WORTH_ALIGNING else aligned_empty, shape, dtype)
+            (np.empty if n_bytes < _WORTH_ALIGNING else result_array, shape, dtype)
             for n_bytes, (dtype, shape, _, _) in plan.results
         ]
         *self.scratch_starts, self.scratch_bytes = accumulate(

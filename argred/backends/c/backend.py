@@ -25,6 +25,7 @@ class CBackend(Backend):
         self.compiler, self._processor = compiler, processor
         self.has_drafts = processor.units > 1  # on one core the two compilers would only take turns
         self.state = BackendState(compiler, Memo(512) if builds is None else builds, shares_memory=True, max_bytes=inf)
+        self.state.plans.capacity *= 8  # a call has three entries, and a new plan takes as long as sixty small calls
 
     def sibling(self) -> Self:
         return type(self)(self.compiler, self._processor, self.state.builds)
