@@ -95,6 +95,20 @@ def test_library_is_built_anew_for_another(cc, monkeypatch, change):
     assert len(cc.runs()) > before
 
 
+def test_library_with_a_header_of_the_users_is_not_kept(tmp_path):
+    for value in (1, 2):
+        (tmp_path / "mine.h").write_text(f"#define MINE {value}\n")
+        assert answer("#include <mine.h>\nint answer(void) { return MINE; }", [f"-I{tmp_path}"]) == value
+
+
+@pytest.mark.parametrize("option", ["-ffast-math", "-Ofast", "-ffinite-math-only"])
+def test_fast_math_in_cc_is_overruled(monkeypatch, option):
+    """With it, loading a library would also make the whole process take subnormal numbers for zero."""
+    monkeypatch.setenv("CC", f"gcc {option}")
+    assert answer("int answer(void) { float volatile zero = 0; float x = zero / zero; return x != x; }") == 1
+    assert np.finfo(np.float32).smallest_subnormal * np.float32(2) > 0
+
+
 def test_unknown_cpu_gets_no_instructions_of_its_own(cc, monkeypatch):
     """Another that shares the cache might lack them."""
     monkeypatch.setattr(compiler, "host_chip", lambda: processor.Chip("x86_64", ("x86_64",), ()))

@@ -24,15 +24,10 @@ _NO_HALVES = "argred: float16 needs"  # from an #error in the source
 _ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 _NAMES = ("cc", "gcc", "clang")
 _OPTIONS = (
-    "-std=gnu11",
-    "-O2",
-    "-ftree-vectorize",
-    "-fPIC",
-    "-shared",
-    "-w",
-    "-fno-strict-aliasing",
-    "-fno-math-errno",
-)
+    "-std=gnu11", "-O2", "-fPIC", "-shared", "-w", "-fno-strict-aliasing",
+    "-ftree-vectorize",  # part of -O2 only from gcc 12
+    "-fno-fast-math", "-fno-finite-math-only", "-fno-math-errno",  # whatever CC holds, NaN has to be seen
+)  # fmt: skip
 #: Needs what every kernel needs: the C library's headers, vector types and a linker.
 _PROBE = (
     "#include <math.h>\n#include <stdint.h>\ntypedef int32_t lanes __attribute__((vector_size(16)));\nlanes probe;\n"
@@ -113,7 +108,7 @@ def _tested(compiler: Compiler) -> Compiler:
     key = compiler.key("options", choices := _native_options(compiler.command))
     if (known := stored(key)) is not None:
         return compiler._replace(options=tuple(known.decode().split()))
-    for options in dict.fromkeys(choices):
+    for options in (choices[0], *choices):  # the best gets two tries, or one mishap would slow all later kernels
         try:
             compiler.build(_PROBE, options)
         except CompilerError:
@@ -186,6 +181,8 @@ def library_from(compiler: Compiler, source: str, options: tuple[str, ...]) -> c
 @lru_cache(maxsize=512)
 def _built(compiler: Compiler, source: str, options: tuple[str, ...]) -> ctypes.CDLL | None:
     """The library, or *None* if the compiler lacks float16. The cache remembers that too, by an empty entry."""
+    if '#include "' in source or any(option.startswith(("-I", "-i", "-L")) for option in options):
+        return compiler.build(source, options)[0]  # the cache would not notice a change in the user's own files
     if (content := stored(key := compiler.key(source, options))) is not None:
         with suppress(OSError):  # it may need a library that only the machine that built it has
             return loaded(content) if content else None
