@@ -35,6 +35,10 @@ class Reduce:
     unit_results: bool = False  # the kernel may take for granted that the last rows' results are neighbours
     pitch: int = 0  # and, unless this is 0, that all inputs have this step between those rows
 
+    @property
+    def suits_any_cores(self) -> bool:
+        return self.path is not None
+
     def make(self, target: Any) -> lp.TranslationUnit:
         spec, rows, every = self.spec, range(self.n_rows), range(self.n_rows + self.n_reduced)
         reduced, by_distance = every[self.n_rows :], sorted(every, key=lambda k: k == self.innermost)

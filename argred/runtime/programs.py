@@ -11,6 +11,7 @@ import pickle
 import sqlite3
 import zlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -28,9 +29,14 @@ from argred.schedules.assembly import has_own_grid
 from argred.schedules.single import GridArguments
 from argred.schedules.table import Machine
 
+_ANY_CORES = 1 << 12  # more than any CPU has, so that it bounds nothing
+
 
 class Recipe(Protocol):
-    """Says how to make a kernel, without making it. It is hashable, and its ``repr`` tells it from every other."""
+    """Says how to make a kernel, without making it. It is hashable, and its ``repr`` tells it from every other.
+
+    A true attribute ``suits_any_cores`` says that on a CPU only the kernel's arguments depend on the number of cores.
+    """
 
     def __hash__(self) -> int: ...
 
@@ -113,6 +119,10 @@ def _from_disk(key: str, generate: Callable[[], Program]) -> Program:
 
 @lru_cache(maxsize=512)
 def _program(recipe: Recipe, machine: Machine) -> Program:
+    # The number of threads changes with the affinity, and in Dask's workers.
+    if machine.kind == "cpu" and machine.units != _ANY_CORES and getattr(recipe, "suits_any_cores", False):
+        program = _program(recipe, replace(machine, units=_ANY_CORES))
+        return program._replace(grids=[grid.for_units(machine.units) for grid in program.grids])
     return _from_disk(repr((recipe, machine, source_fingerprint(), lp.VERSION)), lambda: _generate(recipe, machine))
 
 

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -50,6 +52,12 @@ class GridArguments:
             depth[name] = 1 + max((depth.get(read, 0) for read in dependencies(formula)), default=0)
             rounds[depth[name]][name] = formula
         self._rounds = [(list(batch), Formulas(*batch.values())) for batch in rounds.values()]
+
+    def for_units(self, units: int) -> GridArguments:
+        """The same for a device with so many compute units."""
+        other = copy(self)
+        other._schedule = replace(self._schedule, units=units)
+        return other
 
     def add_to(self, values: dict[str, int]) -> None:
         """Add the arguments to *values*, which has the sizes of the problem."""

@@ -7,6 +7,7 @@ import pytest
 from stock import kernel
 from support import CPU, GPU
 
+from argred.backends.c.processor import host_processor
 from argred.compat import shortcuts
 from argred.compat.targets import with_extended_target
 from argred.runtime.programs import scheduled
@@ -21,7 +22,7 @@ def assert_same_source(t_unit):
         assert short.device_code() == lp.generate_code_v2(t_unit).device_code()
 
 
-@pytest.mark.parametrize("device", [CPU, GPU], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("device", [host_processor(), CPU, GPU], ids=["c", "cpu", "gpu"])
 @pytest.mark.parametrize(
     "workload",
     [

@@ -5,6 +5,7 @@ import sqlite3
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import loopy as lp
@@ -16,8 +17,11 @@ from pytools.persistent_dict import PersistentDict
 from support import assert_same
 
 import argred
+from argred.backends.c.processor import host_processor
 from argred.backends.opencl import queues
 from argred.runtime import programs
+from argred.schedules.table import Machine
+from argred.tuning.workloads import Workload
 
 A = np.random.default_rng(0).permutation(70_000).astype(np.float32).reshape(2, -1)
 SOURCE = np.random.default_rng(0).bytes(2000)
@@ -58,6 +62,34 @@ def test_unusable_database_is_passed_over(database, damage):
         database.write_bytes(contents[damage])
     assert programs._from_disk("key", lambda: SOURCE) == SOURCE
     assert programs._from_disk("another", lambda: b"new") == b"new"
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        Workload("argmin", "float32", (1 << 24,)),
+        Workload("argmax", "int16", (1 << 20, 5), 0),
+        Workload("argmax", "float64", (1 << 12, 1 << 10), 0),
+        Workload("argmin", "uint8", (1 << 22, 3), 1),
+        Workload("cummin", "float32", (8, 4096), 1),
+    ],
+    ids=str,
+)
+def test_one_program_serves_any_number_of_cores(workload):
+    def launches(program, call):
+        values = dict(call.scalars)
+        for grid in program.grids:
+            grid.add_to(values)
+        return program.code.text, values, program.groups(values)
+
+    codes = []
+    for units in (1, 24):
+        machine = replace(Machine.of(host_processor()), units=units)
+        call = workload.kernel_calls(machine)[0]
+        shared = programs._program(call.recipe, machine)
+        assert launches(shared, call) == launches(programs._generate(call.recipe, machine), call)
+        codes.append(shared.code)
+    assert codes[0] is codes[1]
 
 
 def top(a, queue):

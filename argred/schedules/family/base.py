@@ -81,6 +81,8 @@ class RowKernel(ABC):
     source: RowSource
     config: KernelConfig
 
+    suits_any_cores = True
+
     @abstractmethod
     def write(self, w: RowWriter) -> None:
         """Emit the body."""
