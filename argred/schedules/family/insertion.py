@@ -62,7 +62,7 @@ class Insert(RowKernel):
 
     def write(self, w: RowWriter) -> None:
         *outer, inner = w.ranges
-        per_outer = w.size("tiles_per_outer", ceil_div(inner.length, self.width))
+        per_outer = ceil_div(inner.length, self.width)
         tiles = product(*(span.length for span in outer), per_outer)
         with w.grid_in_waves() as (group, _), w.my_block("tile", tiles, group, w.scalar("groups")) as tile:
             number = w.size("outer", quotient(tile, per_outer)) if outer else 0
