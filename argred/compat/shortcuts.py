@@ -26,7 +26,7 @@ from loopy.schedule import (
 from loopy.schedule.device_mapping import map_schedule_onto_host_or_device
 from loopy.translation_unit import resolve_callables
 
-from argred.compat.callees import FinishedStep
+from argred.compat.callees import Callee, FinishedStep
 from argred.compat.expressions import expressions_of, nodes
 from argred.compat.scheduled import ScheduledKernel
 
@@ -64,10 +64,12 @@ def _statements_with_functions(kernel: lp.LoopKernel, callables: Mapping[Any, An
         found = nodes(expressions_of(insn), p.Call | lp.Reduction)
         if not insn.depends_on_is_final or any(isinstance(node, lp.Reduction) for node in found):
             return None
-        if not isinstance(insn, lp.CallInstruction):
-            calling += [insn] if found else []
-        elif len(found) > 1 or not isinstance(callables.get(insn.expression.function.name), FinishedStep):
+        called = [callables.get(call.function.name) for call in found]
+        if len(called) == 1 and isinstance(called[0], FinishedStep):
+            continue
+        if any(isinstance(clbl, lp.CallableKernel | Callee) for clbl in called):
             return None
+        calling += [insn] if called else []
     return calling
 
 

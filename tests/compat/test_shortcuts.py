@@ -10,6 +10,7 @@ from support import CPU, GPU
 from argred.backends.c.processor import host_processor
 from argred.compat import shortcuts
 from argred.compat.targets import with_extended_target
+from argred.ordering import FUNCTIONS
 from argred.runtime.programs import scheduled
 from argred.schedules.table import Machine
 from argred.schedules.writer import Writer
@@ -26,6 +27,7 @@ def assert_same_source(t_unit):
 @pytest.mark.parametrize(
     "workload",
     [
+        Workload("argmin", "float32", (1 << 23,)),
         Workload("nanargmin", "float16", (64, 4096), 1),
         Workload("argmax", "int8", (4096, 64), 0),
         Workload("argmin", "uint8", (4096, 3), 1),
@@ -38,8 +40,10 @@ def assert_same_source(t_unit):
     ],
     ids=str,
 )
-def test_array_function_passes_loopys_checks_and_gets_its_source(workload, device):
+def test_array_function_passes_loopys_checks_and_gets_its_source(workload, device, monkeypatch):
     machine = Machine.of(device)
+    if workload.function in FUNCTIONS:  # their first calls depend on the short way
+        monkeypatch.setattr(shortcuts, "_preprocess_uncached", pytest.fail)
     for recipe in {call.recipe for call in workload.kernel_calls(machine)}:
         assert_same_source(scheduled(recipe, machine)[0])
 
