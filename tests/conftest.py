@@ -11,14 +11,13 @@ from support import CPU, GPU, posing_as
 from argred import default_queue
 from argred.backends.c.backend import CBackend
 from argred.backends.opencl.backend import OpenCLBackend
-from argred.runtime import devices, plans
+from argred.runtime import devices
 from argred.runtime.chunking import Host
 from argred.schedules.table import Machine
 
 SCHEDULED = {"any_queue", "cpu_queue", "gpu_queue", "place"}  # fixtures that say where a test runs
 
 os.environ["ARGRED_TUNING"] = os.devnull  # not the table of whoever runs the tests
-plans._LIGHT_STEPS = -1  # most tests call a kernel once, and must reach its optimised code and not a draft
 settings.register_profile(
     "argred", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -91,8 +91,6 @@ class Backend(ABC):
     state: BackendState
     #: Might the driver copy host memory that does not start a line?
     wants_whole_lines = False
-    #: Does :meth:`build_draft` differ from :meth:`build`?
-    has_drafts = False
 
     @property
     def has_doubles(self) -> bool:
@@ -105,10 +103,6 @@ class Backend(ABC):
     @abstractmethod
     def build(self, code: Code) -> list[Any]:
         """Compile the source, and return each of its functions. Raises :class:`NoDoublesError`."""
-
-    def build_draft(self, code: Code) -> list[Any]:
-        """Like :meth:`build`, for so little work that a quick compilation matters more than a quick first launch."""
-        return self.build(code)
 
     def prepare(self, launch: Launch) -> Any:
         """What a plan keeps of a launch, and passes to :meth:`launch`."""

@@ -128,7 +128,7 @@ def plan_reduce(
     kernel = Reduce(spec, index.dtype, len(rows), len(reduced), innermost, unit, backwards)
     if is_cpu:
         kernel = _for_cpu(kernel, planner.machine, every, bool(values))
-    planner.call(kernel, sizes, views, steps=inf if spec.order else prod(shape))
+    planner.call(kernel, sizes, views)
 
 
 def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants_values: bool) -> Reduce:

@@ -21,8 +21,6 @@ from argred.schedules.table import Machine
 #: The shape and the dtype of an array that is still to be made.
 ArraySpec = tuple[Shape, np.dtype]
 
-_LIGHT_STEPS = 1 << 22
-
 
 class Job(Protocol):
     """Work that one plan does. It is hashable, and holds no arrays."""
@@ -44,7 +42,6 @@ class KernelCall(NamedTuple):
     scalars: dict[str, int]
     arrays: Mapping[str, View]
     follows_pause: bool  # does a call on host data wait here, and so see Ctrl-C?
-    is_light: bool = False  # would it be over in a moment, even without the compiler's optimisation?
 
 
 class Planner:
@@ -73,19 +70,16 @@ class Planner:
         """Later scratch arrays may use the memory of those that were made after :meth:`mark` gave this."""
         self._in_use = mark
 
-    def call(
-        self, recipe: Recipe, sizes: Mapping[str, int], arrays: Mapping[str, View], load: float = 0, steps: float = inf
-    ) -> None:
+    def call(self, recipe: Recipe, sizes: Mapping[str, int], arrays: Mapping[str, View], load: float = 0) -> None:
         """Add a kernel. It takes the offset and the strides of an array ``a`` as ``a_start``, ``a_stride0`` and so on.
 
-        *load* is its share of the work that a call on host data may launch before it waits. *steps* is the number of
-        its comparisons, for a kernel that does nothing else. The compiler's options cannot change such a result.
+        *load* is its share of the work that a call on host data may launch before it waits.
         """
         scalars = {f"{name}_start": view.start for name, view in arrays.items()}
         scalars |= {f"{name}_stride{k}": step for name, view in arrays.items() for k, step in enumerate(view.strides)}
         pauses = self._load + load > 1
         self._load = load if pauses else self._load + load
-        self.calls.append(KernelCall(recipe, scalars | dict(sizes), arrays, pauses, steps <= _LIGHT_STEPS))
+        self.calls.append(KernelCall(recipe, scalars | dict(sizes), arrays, pauses))
 
 
 def check_fits(purpose: str, n_bytes: int, max_bytes: float) -> None:
@@ -122,7 +116,7 @@ class Plan:
         for call in planner.calls:
             if call.follows_pause:
                 self.batches.append([])
-            self._add(backend, planner, call, *built(backend, call.recipe, is_light=call.is_light))
+            self._add(backend, planner, call, *built(backend, call.recipe))
             planner.recycle(mark)
         self.scratch_bytes = planner.scratch_bytes
         for number, n_bytes in enumerate([*(n_bytes for n_bytes, _ in self.results), *self.scratch_bytes], len(views)):

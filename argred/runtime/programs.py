@@ -126,13 +126,12 @@ def _program(recipe: Recipe, machine: Machine) -> Program:
     return _from_disk(repr((recipe, machine, source_fingerprint(), lp.VERSION)), lambda: _generate(recipe, machine))
 
 
-def built(backend: Backend, recipe: Recipe, *, is_light: bool = False) -> tuple[Program, list[Any]]:
-    """The recipe's program, and its functions as the back end has compiled them. A light call may get a draft."""
+def built(backend: Backend, recipe: Recipe) -> tuple[Program, list[Any]]:
+    """The recipe's program, and its functions as the back end has compiled them."""
     machine, builds = machine_of(backend), backend.state.builds
-    is_draft = is_light and backend.has_drafts
     with building:
-        key = (recipe, machine, backend.state.device, is_draft)
+        key = (recipe, machine, backend.state.device)
         if (found := builds.get(key)) is None:
             program = _program(recipe, machine)
-            found = builds.keep(key, (program, (backend.build_draft if is_draft else backend.build)(program.code)))
+            found = builds.keep(key, (program, backend.build(program.code)))
     return found

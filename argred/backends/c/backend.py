@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from functools import partial
 from math import inf
 from typing import Any, Self
 
 import numpy as np
 
 from argred.backends.base import LINE_BYTES, Backend, BackendState, Code, Launch, Memo, Processor
-from argred.backends.c import drafts
-from argred.backends.c.compiler import Compiler
+from argred.backends.c.compiler import Compiler, library_from
 from argred.backends.c.launches import UNTOUCHED, CFunction, CLaunch, address_of
-
-_OPTIONS = ("-ffp-contract=off",)
 
 
 class CBackend(Backend):
@@ -23,7 +19,6 @@ class CBackend(Backend):
 
     def __init__(self, compiler: Compiler, processor: Processor, builds: Memo | None = None) -> None:
         self.compiler, self._processor = compiler, processor
-        self.has_drafts = processor.units > 1  # on one core the two compilers would only take turns
         self.state = BackendState(compiler, Memo(512) if builds is None else builds, shares_memory=True, max_bytes=inf)
         self.state.plans.capacity *= 8  # a call has three entries, and a new plan takes as long as sixty small calls
 
@@ -34,17 +29,14 @@ class CBackend(Backend):
         return self._processor
 
     def build(self, code: Code) -> list[CFunction]:
-        return _functions_in(drafts.finished(self.compiler, code.text, _OPTIONS), code)
-
-    def build_draft(self, code: Code) -> list[CFunction]:
-        build = (self.compiler, code.text, _OPTIONS)
-        if (library := drafts.draft(*build)) is None:
-            return self.build(code)
-
-        def successor(position: int, wait: bool) -> int | None:
-            return self.build(code)[position].address if wait or not drafts.is_underway(*build) else None
-
-        return [f._replace(successor=partial(successor, k)) for k, f in enumerate(_functions_in(library, code))]
+        library = library_from(self.compiler, code.text, ("-ffp-contract=off",))
+        return [
+            CFunction(
+                ctypes.cast(library[function.name], ctypes.c_void_p).value or 0,
+                "".join(code.scalars[name].char for name in function.arguments if name in code.scalars),
+            )
+            for function in code.functions
+        ]
 
     def prepare(self, launch: Launch) -> CLaunch:
         return CLaunch(launch)
@@ -66,13 +58,3 @@ class CBackend(Backend):
 
     def wait(self) -> None:
         """Every launch is done already."""
-
-
-def _functions_in(library: ctypes.CDLL, code: Code) -> list[CFunction]:
-    return [
-        CFunction(
-            ctypes.cast(library[function.name], ctypes.c_void_p).value or 0,
-            "".join(code.scalars[name].char for name in function.arguments if name in code.scalars),
-        )
-        for function in code.functions
-    ]

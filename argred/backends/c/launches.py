@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -36,16 +36,13 @@ class CFunction(NamedTuple):
 
     address: int
     scalar_codes: str
-    #: For a draft. Gives the optimised function's address, or *None* if that is not ready and it may not wait.
-    successor: Callable[[bool], int | None] | None = None
 
 
 class CLaunch:
     """Runs a launch on the buffers at some addresses, with as many threads as its last runs were worth."""
 
     def __init__(self, launch: Launch) -> None:
-        (self.address, codes, self.successor), numbers = launch.function, dict(launch.buffers)
-        self.has_run = False
+        (self.address, codes), numbers = launch.function, dict(launch.buffers)
         n_arrays = len(launch.arguments) - len(codes)
         self.function, self.groups = _SIGNATURE(self.address), launch.groups
         self.helpers = self.last_worth = launch.groups - 1 if launch.n_bytes > _SMALL_BYTES else 0
@@ -55,15 +52,7 @@ class CLaunch:
         # For a single item, itemgetter gives no tuple.
         self.pick: Any = itemgetter(*picked) if picked[1:] else lambda addresses: [addresses[k] for k in picked]
 
-    def _leave_draft(self, successor: Callable[[bool], int | None]) -> None:
-        """Only the first run may be a draft's, so that one call is enough to warm up a benchmark."""
-        if address := successor(self.has_run):
-            self.address, self.function, self.successor = address, _SIGNATURE(address), None
-        self.has_run = True
-
     def run(self, addresses: Sequence[int]) -> None:
-        if successor := self.successor:
-            self._leave_draft(successor)
         arguments = self.pack(*self.pick(addresses), self.scalars)
         if self.groups == 1:
             self.function(arguments, 0)
