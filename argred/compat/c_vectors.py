@@ -177,6 +177,9 @@ class Vectorizer:
         lane = self.lane_type(dtype)
         if self._is_narrow(dtype):
             return self.wrapped(expr, lane)
+        is_flag = isinstance(expr, p.If) and all(type(e) is int and abs(e) < 2 for e in (expr.then, expr.else_))
+        if is_flag and lane.kind == "i" and lane.itemsize == 8 and not self.dialect.narrows:  # not by way of int32
+            return self.chosen(expr, self.dialect.literal(lane, expr.then), self.dialect.literal(lane, expr.else_))
         return self.convert(self.needed(expr, self.context(dtype), dtype), lane)
 
     def _is_narrow(self, dtype: Any) -> bool:

@@ -22,7 +22,7 @@ from argred.schedules.blocking import plain_span
 from argred.schedules.problem import Problem
 from argred.schedules.table import Machine, Tuning
 from argred.schedules.teams import Team, work_items
-from argred.schedules.writer import ROLLED, Bindings, Writer
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 from argred.sites import ReductionSite, site_ids
 
 _BYTES_PER_ITEM = 20  # of local memory, for a team's tree and its scan, besides their keys
@@ -240,6 +240,15 @@ class RowWriter(Writer):
         if self.config.is_gpu:
             return p.If(less(0, wins), a, b)
         return b + p.BitwiseAnd((a - b, self.scalar("opaque_zero", np.int32) - wins))
+
+    def or_of_lanes(self, vector: Expr, dtype: Any, width: int) -> Expr:
+        """The bits that are set in any lane of a *vector* of integers."""
+        while width > 2:
+            width, wider = width // 2, vector
+            vector = self.vectors("either", dtype, (), width)
+            with self.lanes(width, LANEWISE) as (lane,):
+                self.assign(vector[lane], p.BitwiseOr((wider[lane], wider[width + lane])))
+        return p.BitwiseOr((vector[0], vector[1]))
 
     def bisect(self, low: Expr, high: Expr, steps: Expr, dtype: Any, is_too_low: Callable[[Expr], Expr]) -> Expr:
         """The first number from *low* up to *high* that is not too low. ``2**steps`` must exceed ``high - low``."""

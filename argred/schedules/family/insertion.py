@@ -26,16 +26,6 @@ _MAX_K = 256  # the lists stay in the first cache
 _LOAD, _ENTRY, _TREE = 10, 3, 250
 
 
-def any_lane(w: RowWriter, flags: Expr, dtype: np.dtype, width: int) -> Expr:
-    """The condition that a lane of the vector *flags* is not 0."""
-    while width > 2:
-        width, wider = width // 2, flags
-        flags = w.vectors("either", dtype, (), width)
-        with w.lanes(width, LANEWISE) as (lane,):
-            w.assign(flags[lane], p.BitwiseOr((wider[lane], wider[width + lane])))
-    return p.Comparison(p.BitwiseOr((flags[0], flags[1])), "!=", 0)
-
-
 @dataclass(frozen=True)
 class Insert(RowKernel):
     """Stores the best k of each row, best first. The last of the rows' axes has *width* rows at least."""
@@ -50,7 +40,7 @@ class Insert(RowKernel):
         """Is this quicker than a tree for *rows* in any order, and not much slower for sorted ones?"""
         busy = min(length, k * self.width)  # until there, some lane takes almost every element
         usual = (length * _LOAD + _ENTRY * k * busy * (1 + log(length / busy))) / self.width
-        tree, sorted_tree = (length + _TREE * n * (1 + log(length / n)) for n in (k, min(length, 1024)))
+        tree, sorted_tree = (length / 2 + _TREE * n * (1 + log(length / n)) for n in (k, min(length, 1024)))
         idle = max(units * self.width / rows, 1) if rows * length > 1 << 16 else 1
         return k <= _MAX_K and length < 1 << 30 and idle * usual < tree and self.work(length, k) < 2 * sorted_tree
 
@@ -119,7 +109,7 @@ class _Lists:
         with w.when(less(k * width, position), "is_late"):  # earlier, the test would mostly pass
             self._copy(old, (), self.entries, (k - 1,))
             self._decide(wins, new, old)
-            w.assign(may_enter, any_lane(w, wins, self.position_dtype, width))
+            w.assign(may_enter, p.Comparison(w.or_of_lanes(wins, self.position_dtype, width), "!=", 0))
         with w.when(may_enter, "enters"):
             # What is carried down is the new element until it has found its place, and then the entry before.
             self._copy(carried, (), new, ())

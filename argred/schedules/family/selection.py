@@ -7,7 +7,8 @@ pass over the lanes shows.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import gcd
 
@@ -15,19 +16,23 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.codegen import BitCount
+from argred.compat.c_vectors import WideAccess
 from argred.dtypes import element_type
-from argred.ir.expressions import Expr, all_of, choose, is_true, less, maximum, minimum, truth
+from argred.ir.expressions import Converted, Expr, all_of, choose, is_true, less, maximum, minimum, negate, truth
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
 from argred.schedules.family.base import RowKernel, RowWriter
 from argred.schedules.operand import Axis, Tile
-from argred.schedules.writer import ROLLED, Bindings
+from argred.schedules.tracker import same_width_integer
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings
 
 _MAX_K = 4096  # the tree is on the stack
 _BLOCK = 2048  # elements that are read in sequence
 
 #: Gives the element with some number in a window, under the position that it is told.
 _Window = Callable[[Expr, Expr], Candidate]
+_Hits = Iterator[tuple[_Window, Expr]]
+_WIDE = frozenset([WideAccess()])
 
 
 @dataclass(frozen=True)
@@ -82,11 +87,10 @@ class Select(RowKernel):
         width, root = self.config.tuning.lanes, tree.node(1)
         end = ceil_div(w.length, width) * width if w.problem.blocked_streams else w.length
         low = w.position("low", minimum(low, end - self.window))
-        element = self._load_window(w, at, low)
         # The root's position lies outside of the range, so for ties any one inside stands for all of them.
-        hits = self._screen(w, element, w.position("anywhere", first), root)
-        count = w.function(BitCount("argred_bit_count"))
-        with w.when(p.Comparison(hits, "!=", np.uint64(0)), "has_hits"), w.loop("hit", count(hits), ROLLED):
+        anywhere, count = w.position("anywhere", first), w.function(BitCount("argred_bit_count"))
+        screen = self._screen if w.problem.by_position is None else self._screen_in_lanes
+        with screen(w, at, low, anywhere, root) as (element, hits), w.loop("hit", count(hits), ROLLED):
             below = w.let("below", hits - 1, np.uint64)
             e = w.small("e", count(p.BitwiseXor((hits, below))) - 1)
             new = element(e, w.position("position", low + e))
@@ -95,44 +99,75 @@ class Select(RowKernel):
             with w.when(all_of(is_inside, less(0, w.outranks(new, root))), "enters"):
                 tree.replace_root(new)
 
-    def _load_window(self, w: RowWriter, at: Bindings, low: Expr) -> _Window:
-        """Read the window at *low* into private arrays, by whole vectors if lanes can hold the operand."""
-        problem, width = w.problem, self.config.tuning.lanes
+    def _window_arrays(self, w: RowWriter) -> tuple[list[Expr], _Window]:
+        """Private arrays for the keys of a window and for its mask, if there is one, and the way to read them."""
+        problem = w.problem
         keys = [w.temporary("key", dtype, (self.window,)) for dtype in problem.dtypes.keys]
-        # The flags are as wide as the lanes of the screen, which spares it a conversion.
         masks = [] if is_true(problem.site.operand.found) else [w.temporary("is_unmasked", np.int32, (self.window,))]
-        if problem.by_position is None:
-            with w.loop("e", self.window) as e:
-                new = w.read_clamped(at, low + e)
-                w.assign_all([array[e] for array in keys + masks], [*new.keys, *[new.found] * len(masks)])
-        else:
-            axis = Axis(problem.along.iname, self.window // width, lambda u: low + u * width, width)
-            lane_dtype = element_type(problem.dtypes.value).lane
-            tiles = Tile(w, problem, at, [axis]).evaluate(lane_dtype, np.int32, as_vectors=False)
-            with w.loop("u", axis.count, "unr_hint") as u, w.lanes(width, "unr_hint") as (lane,):
-                for array, tile in zip(keys + masks, (t for t in tiles if t is not None), strict=False):
-                    w.assign(array[u * width + lane], tile[u, lane])
 
         def element(e: Expr, position: Expr) -> Candidate:
             new = Candidate(tuple(key[e] for key in keys), (position,), all_of(*(truth(mask[e]) for mask in masks)))
             return replace(new, found=w.is_admitted(new))
 
-        return element
+        return keys + masks, element
 
-    def _screen(self, w: RowWriter, element: _Window, position: Expr, root: Candidate) -> Expr:
-        """An integer with a bit for each element of the window, which is set if that beats *root*."""
-        halves, size = [w.let("hits", 0, np.uint32) for _ in range(2)], self.window // 2  # narrow, for more lanes
-        with w.loop("e", size) as e:
-            for half, offset in zip(halves, (0, size), strict=True):
-                new = element(offset + e, position)
-                if w.comparator.is_plain:  # one expression, which the compiler vectorises
-                    wins = w.comparator.beats(new, root, w.problem.dtypes.value, 1, 0)
-                    if w.may_skip:  # it does worse with nested conditionals
-                        wins = p.BitwiseAnd((p.BitwiseOr((wins, choose(root.found, 0, 1))), choose(new.found, 1, 0)))
-                else:
-                    wins = w.outranks(new, root)
-                w.assign(half, p.BitwiseOr((half, w.let("hit", wins, np.uint32) << w.small("bit", e))))
-        return w.let("hits", p.BitwiseOr((halves[0], w.let("upper", halves[1], np.uint64) << size)), np.uint64)
+    @contextmanager
+    def _screen(self, w: RowWriter, at: Bindings, low: Expr, position: Expr, root: Candidate) -> _Hits:
+        """Read the window at *low*. If some of its elements beat *root*, run the block with a bit for each of those."""
+        (arrays, element), hits = self._window_arrays(w), w.let("hits", 0, np.uint64)
+        with w.loop("e", self.window) as e:
+            new = w.read_clamped(at, low + e)
+            w.assign_all([array[e] for array in arrays], [*new.keys, new.found][: len(arrays)])
+            hit = w.let("hit", w.outranks(element(e, position), root), np.uint64)
+            w.assign(hits, p.BitwiseOr((hits, hit << w.small("bit", e))))
+        with w.when(p.Comparison(hits, "!=", np.uint64(0)), "has_hits"):
+            yield element, hits
+
+    @contextmanager
+    def _screen_in_lanes(self, w: RowWriter, at: Bindings, low: Expr, position: Expr, root: Candidate) -> _Hits:
+        """The same in vectors."""
+        width, dtype = self.config.tuning.lanes, element_type(w.problem.dtypes.value).lane
+        count, flag_dtype = self.window // width, same_width_integer(dtype)
+        axis = Axis(w.problem.along.iname, count, lambda u: low + u * width, width)
+        values, flags = Tile(w, w.problem, at, [axis]).evaluate(dtype, flag_dtype, as_vectors=True)
+        wins, either = (w.vectors(name, flag_dtype, shape, width) for name, shape in (("wins", (count,)), ("any", ())))
+        root = Candidate((w.let("bar", root.value, dtype),), (w.position("barred", root.indices[0]),), root.found)
+        is_open = w.let("is_open", negate(root.found), np.bool_) if w.may_skip else False
+        with w.lanes(width) as (lane,):
+            w.assign(either[lane], 0)
+        with w.loop("u", count, "unr_hint") as u:
+            with w.lanes(width, LANEWISE) as (lane,):
+                value = values[u, lane]
+                test = w.comparator.beats(Candidate((value,), (position,), True), root, dtype, True, False)
+                is_in = all_of(flags is None or truth(flags[u, lane]), w.comparator.admits(value, dtype))
+                test = all_of(is_in, p.LogicalOr((is_open, test))) if w.may_skip else test
+                w.assign(wins[u, lane], p.If(test, -1, 0), tags=_WIDE)
+            with w.lanes(width, LANEWISE) as (lane,):
+                w.assign(either[lane], p.BitwiseOr((either[lane], wins[u, lane])))
+        with w.when(p.Comparison(w.or_of_lanes(either, flag_dtype, width), "!=", 0), "has_hits"):
+            arrays, element = self._window_arrays(w)
+            with w.loop("u", count, "unr_hint") as u:
+                for array, tile in zip(arrays, [values] if flags is None else [values, flags], strict=True):
+                    with w.lanes(width, LANEWISE) as (lane,):
+                        w.assign(array[u * width + lane], tile[u, lane], tags=_WIDE)
+            yield element, self._as_bits(w, wins)
+
+    def _as_bits(self, w: RowWriter, wins: Expr) -> Expr:
+        """An integer with a bit for each lane of the window's vectors *wins*, which is set if that is -1."""
+        width, words = self.config.tuning.lanes, []
+        own = w.vectors("lane_bit", np.int32, (), width)
+        with w.lanes(width, LANEWISE) as (lane,):
+            w.assign(own[lane], p.LeftShift(1, lane), tags=_WIDE)
+        for first in range(0, self.window, 32):
+            bits = w.vectors("bits", np.uint32, (), width)
+            with w.lanes(width, LANEWISE) as (lane,):
+                starts = range(first, min(first + 32, self.window), width)
+                own_bits = (Converted(np.uint32, p.BitwiseAnd((wins[e // width, lane], own[lane]))) for e in starts)
+                parts = tuple(x << e - first if e > first else x for x, e in zip(own_bits, starts, strict=True))
+                w.assign(bits[lane], p.BitwiseOr(parts) if parts[1:] else parts[0])
+            word = w.let("word", w.or_of_lanes(bits, np.uint32, width), np.uint64)
+            words.append(word << first if first else word)
+        return w.let("hits", p.BitwiseOr(tuple(words)) if words[1:] else words[0], np.uint64)
 
 
 class _LoserTree:
