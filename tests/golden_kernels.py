@@ -6,7 +6,7 @@ from pathlib import Path
 import loopy as lp
 import numpy as np
 from schedules.users_kernels import DEVICES, MEASURED
-from support import CPU, GPU
+from support import CPU, GPU, native, target_for
 
 import argred
 
@@ -26,16 +26,21 @@ KERNELS = {
     **{f"outlined.{name}": lambda target=target: rows(target) for name, target in TARGETS.items()},
     **{f"step.{name}": lambda target=target: rows(target, outline=False) for name, target in TARGETS.items()},
     "cpu.pyopencl.cl": lambda: argred.parallelize(rows(lp.PyOpenCLTarget), CPU, {"n": 2, "m": 2**20}),
+    "cpu.c.c": lambda: argred.parallelize(rows(lp.CTarget), native(8), {"n": 2, "m": 2**20}),
     "gpu.pyopencl.cl": lambda: argred.parallelize(rows(lp.PyOpenCLTarget), GPU, {"n": 2, "m": 2**20}),
     "gpu.cuda.cu": lambda: argred.parallelize(rows(lp.CudaTarget), GPU, {"n": 8, "m": 4096}),
 }
 #: The general schedule: the kernel's name in ``MEASURED``, and the device.
-GENERAL = {"min_plus.cpu.cl": ("min_plus", CPU), "dijkstra.gpu.cl": ("dijkstra", DEVICES["gpu"])}
+GENERAL = {
+    "min_plus.cpu.cl": ("min_plus", CPU),
+    "softmax.cpu.c": ("softmax", native(8)),
+    "dijkstra.gpu.cl": ("dijkstra", DEVICES["gpu"]),
+}
 
 
 def general(file_name):
     name, device = GENERAL[file_name]
-    return argred.parallelize(MEASURED[name].unit(name=name), device, MEASURED[name].hints)
+    return argred.parallelize(MEASURED[name].unit(name=name, target=target_for(device)), device, MEASURED[name].hints)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The oracle, which is a plain loop, and ways to run a kernel under every schedule."""
 
 import os
+import shutil
 import subprocess
 import sys
 from itertools import pairwise
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import loopy as lp
 import numpy as np
 import pyopencl as cl
+import pytest
 
 import argred
 from argred.backends.base import Processor
@@ -22,6 +24,14 @@ ON_LOOPY_MAIN = namedisl is not None  # which has the version number of the last
 DTYPES = [np.dtype(t) for t in "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()]  # noqa: SIM905
 FUNCTIONS = ["argmin", "argmax", "nanargmin", "nanargmax"]
 nan, inf = np.nan, np.inf
+#: Where ``CI`` is set, a missing compiler is a failure.
+every_compiler = pytest.mark.parametrize(
+    "compiler",
+    [
+        pytest.param(name, marks=pytest.mark.skipif(not (shutil.which(name) or os.environ.get("CI")), reason="missing"))
+        for name in ("gcc", "clang")
+    ],
+)
 
 
 def posing_as(machine, queue):
@@ -166,7 +176,7 @@ def native(lanes):
 
 
 def target_for(device):
-    return lp.ExecutableCTarget() if getattr(device, "target", None) is lp.ExecutableCTarget else lp.PyOpenCLTarget()
+    return C_TARGET if getattr(device, "target", None) is lp.ExecutableCTarget else lp.PyOpenCLTarget()
 
 
 class Form:
@@ -182,12 +192,19 @@ class Form:
         return self.transform(argred.make_kernel(*args, **self.options, **kwargs))
 
     def rewrite(self, t_unit, **kwargs):
-        return self.transform(argred.rewrite(t_unit, **self.options, **kwargs))
+        options = dict(self.options)
+        t_unit = t_unit.copy(target=options.pop("target")) if "target" in options else t_unit
+        return self.transform(argred.rewrite(t_unit, **options, **kwargs))
 
 
+C_TARGET = lp.ExecutableCTarget()  # making one runs gcc
 #: These take any kernel. A tuned one takes seconds to compile.
 PLAIN = [Form("outlined"), Form("step", outline=False)]
-TUNED = [Form("cpu", lambda k: argred.parallelize(k, CPU)), Form("gpu", lambda k: argred.parallelize(k, GPU))]
+TUNED = [
+    Form("cpu", lambda k: argred.parallelize(k, CPU)),
+    Form("gpu", lambda k: argred.parallelize(k, GPU)),
+    Form("native", lambda k: argred.parallelize(k, "cpu"), target=C_TARGET),
+]
 FORMS = [*PLAIN, *TUNED]
 #: These take a kernel with one reduction, over j.
 UNTUNED = [

@@ -8,11 +8,12 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 import pytest
-from support import CPU, GPU, ROOT, run
+from support import C_TARGET, CPU, GPU, ROOT, assert_same, every_compiler, run
 
 import argred
+from argred.backends.c.entries import entry_function
 from argred.compat.c_functions import source_and_arguments
-from argred.compat.targets import with_extended_target
+from argred.compat.targets import with_extended_target, with_threads
 from argred.ir.expressions import Converted, transform
 from argred.passes.inlining import to_step_form
 from argred.schedules import schedule_typed
@@ -144,7 +145,7 @@ def held(expr):
     return Converted(dtype, *expr.parameters) if dtype else None
 
 
-def lanewise_kernel(statements, tag):
+def lanewise_kernel(statements, tag, target=None):
     lanes = [f"l{k}" for k in range(len(statements))]
     text = [f"{name}_lanes[lane] = {name}[i, lane] {{id=load_{name}}}" for name in INPUTS]
     for lane, (_, value) in zip(lanes, statements, strict=True):
@@ -156,19 +157,24 @@ def lanewise_kernel(statements, tag):
         args.append(lp.GlobalArg(name, dtype, shape=(8, 16)))
         args.append(lp.TemporaryVariable(f"{name}_lanes", dtype, (16,), lp.AddressSpace.PRIVATE, dim_tags="vec"))
     domains = ["{[i]: 0<=i<8}", *(f"{{[{lane}]: 0<={lane}<16}}" for lane in ("lane", *lanes))]
-    knl = lp.make_kernel(domains, ["for i", *text, "end"], args, lang_version=(2018, 2))
+    knl = lp.make_kernel(domains, ["for i", *text, "end"], args, lang_version=(2018, 2), target=target)
     main = knl.default_entrypoint
     instructions = [insn.copy(expression=transform(insn.expression, held)) for insn in main.instructions]
     knl = knl.with_kernel(main.copy(instructions=instructions))
     return lp.tag_inames(knl, {"lane": "unr", **dict.fromkeys(lanes, tag)})
 
 
-@pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")  # of wide vectors
-def test_vector_operations_give_the_bits_of_loopys_scalar_code(queue):
-    rng, statements = np.random.default_rng(0), VECTOR_STATEMENTS + SCALAR_STATEMENTS
+def lane_data():
+    rng = np.random.default_rng(0)
     data = {name: rng.integers(0, 256, 1024, np.uint8).view(t)[:128].reshape(8, 16) for name, t in INPUTS.items()}
     data |= {name: rng.standard_normal((8, 16)).astype(INPUTS[name]) for name in "fgd"}
     data["f"][0, :3], data["w"] = (-0.0, 0.0, 1e-30), data["w"] >> 2
+    return data
+
+
+@pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")  # of wide vectors
+def test_vector_operations_give_the_bits_of_loopys_scalar_code(queue):
+    statements, data = VECTOR_STATEMENTS + SCALAR_STATEMENTS, lane_data()
     knl = with_extended_target(lanewise_kernel(statements, LANEWISE))
     source = lp.generate_code_v2(knl).device_code()
     assert source.count("vstore16(") == len(VECTOR_STATEMENTS)
@@ -179,3 +185,32 @@ def test_vector_operations_give_the_bits_of_loopys_scalar_code(queue):
             vector, scalar, loopys = (out[f"out_l{k}"].tobytes() for out in outs)
             assert vector == scalar, value
             assert scalar == loopys or re.search(r"^F - F\*G|held|byte", value), value  # loopy's text differs there
+
+
+#: C has code of its own for these: narrow arithmetic, each kind of conversion, extremes, and permutations.
+C_STATEMENTS = [
+    ("u1", "B*C + 7"), ("i2", "B*C - S"), ("i1", "(B ^ C) if B < 3 else (C >> 2)"), ("u1", "C if C < 200 else 300"),
+    ("i1", "W"), ("i2", "U"), ("i4", "W"), ("f4", "D"), ("f4", "W"), ("f8", "C"), ("f4", "B"), ("i8", "F*1000"),
+    ("i2", "D*100"), ("u8", "U"), ("i8", "B"), ("i8", "-1 if F < G else 0"), ("i4", "(S >> 3) + (C << 9)"),
+    ("f4", "F if F < G else G"), ("f4", "G if F > G else F"), ("f8", "F if F < D else D"), ("i1", "B if B > C else C"),
+    ("f4", "fmin(F, G)"), ("f8", "fmax(D, F)"), ("i4", "abs(S >> 1)"), ("f4", "sqrt(abs(F)) + floor(G)"),
+    ("f4", "f_lanes[15 - l]"), ("f8", "d_lanes[(5*l + 3) % 16]"), ("i1", "b_lanes[l // 2]"), ("i8", "w_lanes[l % 3]"),
+]  # fmt: skip
+
+
+@every_compiler
+@pytest.mark.parametrize("register_bytes", [16, 32, 64])
+def test_vectors_in_c_give_the_bits_of_scalar_code(monkeypatch, compiler, register_bytes):
+    monkeypatch.setenv("CC", compiler)
+    statements, data = VECTOR_STATEMENTS + C_STATEMENTS + SCALAR_STATEMENTS, lane_data()
+    data["g"][1, :3] = np.nan
+    vectors, scalars = (
+        with_threads(lanewise_kernel(statements, tag, C_TARGET), register_bytes, builder=entry_function)
+        for tag in (LANEWISE, "unr")
+    )
+    stored = set(re.findall(r"ARGRED_VECTOR\(\w+, &\(out_l(\d+)\[", lp.generate_code_v2(vectors).device_code()))
+    assert stored >= set(map(str, range(len(VECTOR_STATEMENTS + C_STATEMENTS))))
+    for count in (0, 5):
+        outs = [run(knl, None, **data, size=7, count=count) for knl in (vectors, scalars)]
+        for k in range(len(statements)):
+            assert_same(*(out[f"out_l{k}"] for out in outs))

@@ -12,7 +12,7 @@ import argred
 
 ROWS, TERMS = "{[i,j]: 0<=i<n and 0<=j<m}", "{[c]: 0<=c<d}"
 every_schedule = pytest.mark.parametrize("form", SCHEDULES, ids=repr)
-every_opencl_form = pytest.mark.parametrize("form", [*PLAIN, *TUNED], ids=repr)
+every_opencl_form = pytest.mark.parametrize("form", [*PLAIN, *TUNED[:2]], ids=repr)
 
 
 def reduced(form, queue, text, function="argmin", **arrays):
@@ -212,7 +212,7 @@ def check_operand(queue, form, rng):
 
 SHORT_ROWS = [
     Form(f"{form}_short", lambda k, d=d: argred.parallelize(k, d, {"n": 2**20, "m": 17}))
-    for form, d in zip(TUNED, (CPU, GPU), strict=True)
+    for form, d in zip(TUNED[:2], (CPU, GPU), strict=True)
 ]
 
 

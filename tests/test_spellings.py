@@ -309,7 +309,7 @@ def test_float16_is_computed_in_float32(form, queue):
     assert (out["v"], out["ix"]) == (250_000, 2)
 
 
-@every_form
+@pytest.mark.parametrize("form", [form for form in FORMS if "target" not in form.options], ids=repr)
 def test_offsets_and_other_layouts(form, queue):
     knl = form(
         ROWS,

@@ -17,7 +17,13 @@ from loopy.expression import dtype_to_type_context
 from loopy.kernel.data import UnrollHintTag, VectorizeTag
 from loopy.schedule import CallKernel
 from loopy.symbolic import get_dependencies
-from loopy.target.c import CFamilyASTBuilder, DTypeRegistryWrapper, FunctionDeclarationWrapper, c99_preamble_generator
+from loopy.target.c import (
+    CFamilyASTBuilder,
+    CMathCallable,
+    DTypeRegistryWrapper,
+    FunctionDeclarationWrapper,
+    c99_preamble_generator,
+)
 from loopy.type_inference import TypeReader
 
 from argred.compat.c_bodies import statements_of_function
@@ -32,6 +38,7 @@ from argred.compat.c_expressions import (
     spelling_of,
 )
 from argred.compat.c_lanes import vector_statement
+from argred.compat.c_math import CMath
 from argred.compat.c_pointers import with_sound_pointers
 from argred.compat.c_vectors import WideAccess
 from argred.compat.expressions import nodes
@@ -99,7 +106,11 @@ class DeviceCode(Mixin):
 
     @property
     def known_callables(self) -> Any:
-        return {name: _Widening(name, clbl) for name, clbl in super().known_callables.items()}
+        is_c = language_of(self.target) == "c"
+        return {
+            name: CMath(name) if is_c and type(clbl) is CMathCallable else _Widening(name, clbl)
+            for name, clbl in super().known_callables.items()
+        }
 
     def symbol_manglers(self) -> Any:
         return [partial(_unless_variable, mangler) for mangler in super().symbol_manglers()]

@@ -78,8 +78,6 @@ class FunctionTable:
             raise DtypeError(f"{problem}.") from error
         if typed is None or -1 not in typed.arg_id_to_dtype:
             raise DtypeError(f"{problem}.")
-        if name in ("abs", "real", "imag") and dtypes[0].is_complex():  # for C, loopy calls some of these complex
-            typed = typed.copy(arg_id_to_dtype=constantdict({0: dtypes[0], -1: np.finfo(dtypes[0].numpy_dtype).dtype}))
         return self._add("_".join(["argred", name, *(t.numpy_dtype.name for t in dtypes.values())]), typed, arguments)
 
     def intrinsic(self, name: str, dtype: np.dtype, arguments: Sequence[Expr]) -> Expr:

@@ -129,7 +129,7 @@ def _checked(
     if isinstance(t_unit.target, lp.CTarget) and not issubclass(machine.target, lp.CTarget):
         raise ArgredError(f"{target} has no parallel loops on an OpenCL device. Pass 'cpu', or use an OpenCL target.")
     if issubclass(machine.target, lp.CTarget) and not isinstance(t_unit.target, lp.CTarget):
-        raise ArgredError(f"'cpu' is for CTarget and ExecutableCTarget. For {target}, pass a pyopencl.Device.")
+        raise ArgredError(f"for {target}, {function} takes a pyopencl.Device. 'cpu' is for the C targets.")
     if isinstance(t_unit.target, lp.CudaTarget) and machine.kind == "cpu":
         raise ArgredError(f"a kernel for CUDA cannot run on {machine.name}. Pass a GPU, or use an OpenCL target.")
     return machine, _checked_sizes(t_unit, sizes or {})

@@ -37,6 +37,18 @@ def test_array_that_work_items_pass_across_a_barrier_is_restrict():
     assert re.search(r"__restrict__ t\b.*barrier\(CLK_GLOBAL_MEM_FENCE", source(t_unit), re.DOTALL)
 
 
+@workaround("CMath")
+def test_c_has_no_abs_of_an_integer():
+    with pytest.raises(lp.LoopyError, match="abs does not support"):
+        source(lp.add_dtypes(lp.make_kernel("{:}", "out = abs(a)", target=lp.CTarget()), {"a": np.int32}))
+
+
+@workaround("CMath")
+def test_real_part_is_complex_in_c():
+    t_unit = lp.add_dtypes(lp.make_kernel("{:}", "out = real(a)", target=lp.CTarget()), {"a": np.complex64})
+    assert lp.infer_unknown_types(t_unit).default_entrypoint.arg_dict["out"].dtype.is_complex()
+
+
 @workaround("_Widening")
 def test_math_function_takes_no_float16():
     with pytest.raises(lp.LoopyError, match="sin does not support type float16"):

@@ -1,6 +1,7 @@
 """Top-k, the scans and the segments, against a stable sort and plain loops."""
 
 import re
+from itertools import product
 from types import SimpleNamespace
 
 import loopy as lp
@@ -15,6 +16,7 @@ from support import CPU, DTYPES, assert_same, nothing, running_oracle, segment_o
 import argred
 from argred import Order
 from argred.schedules.family.base import KernelConfig
+from argred.schedules.family.insertion import Insert
 from argred.schedules.family.selection import Select
 from argred.schedules.table import Machine
 
@@ -71,6 +73,32 @@ def test_topk_is_the_start_of_a_stable_sort(place, drawn, dtype, function, ties)
     @drawn(st.integers(1, 5), LENGTHS, st.sampled_from([1, 2, 3, 8, 33, 300, 9999]), st.integers(0, 99))
     def _(rows, length, k, number):
         check_topk(data(dtype, rows, length, number), min(k, length), function, ties, queue=place)
+
+
+@pytest.mark.parametrize(("dtype", "function", "ties"), CASES, ids=str)
+def test_topk_with_a_row_in_each_lane(monkeypatch, dtype, function, ties):
+    plans, plan = [], Insert.plan
+    monkeypatch.setattr(Insert, "plan", lambda *arguments: plans.append(arguments) or plan(*arguments))
+    cases = list(product([(16, 1), (17, 2), (47, 9), (33, 131), (200, 700)], [1, 2, 7, 131]))
+    for number, ((rows, length), k) in enumerate(cases):
+        check_topk(data(dtype, rows, length + 2, number)[:, 1:-1], min(k, length), function, ties)
+    assert len(plans) >= 12
+
+
+def test_lanes_of_topk_take_masks_orders_and_any_axis():
+    rng = np.random.default_rng(0)
+    a = data(np.dtype("f4"), 3 * 90, 21, 0).reshape(3, 90, 21)
+    check_topk(a[::-1], 5, "argmin", axis=1)
+    b = rng.integers(-9, 9, (37, 150)).astype("i2")
+    check_topk(b, 4, ties="last", keys=abs(b), order=Order("abs(x)"))
+    hidden = rng.random(b.shape) < rng.random((37, 1))
+    hidden[:, rng.choice(150, 4, replace=False)] = False
+    assert_same(
+        argred.topk(np.ma.array(b, mask=hidden), 4)[1], sorted_oracle(np.where(hidden, -99, b), "argmax")[:, :4]
+    )
+    hidden[20, 3:] = True
+    with pytest.raises(ValueError, match="too many elements are masked"):
+        argred.topk(np.ma.array(b, mask=hidden), 4)
 
 
 @each_dtype(1)
