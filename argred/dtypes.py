@@ -47,7 +47,7 @@ _INFINITIES = np.float32(-np.inf), np.float32(np.inf)
 _AS_BYTE = Spelling("(*(char const *) {address} != 0)")  # a compiler takes for granted that a bool is 0 or 1
 _WIDEN, _ASSIGN = "(float) ({element})", "{element} = {value}"
 _TRUTHS = "(-({type}) (ARGRED_VECTOR({type}, {address}) != 0))"  # in a vector, true is -1
-# gcc converts a vector of float16 lane by lane.
+# gcc converts a vector of float16 lane by lane. So does an old clang, once it has narrowed a comparison to that type.
 _HALVES = """\
 #if defined(__clang__) && !defined(__FLT16_MAX__)
 #define _Float16 __fp16
@@ -55,15 +55,16 @@ _HALVES = """\
 #error argred: float16 needs gcc 12 or clang
 #endif
 #define ARGRED_RUN(type, n, place) ARGRED_VECTOR(type __attribute__((vector_size(2 * n))), place)
-#if defined(__clang__) || !defined(__F16C__)
+#if !defined(__F16C__) || __clang_major__ >= 16
 #define ARGRED_HALVES(type, n, place) __builtin_convertvector(ARGRED_RUN(_Float16, n, place), type)
 #else
 #define ARGRED_HALVES(type, n, place) ARGRED_HALVES_##n(type, place)
 #define ARGRED_HALVES_2(type, place) __builtin_convertvector(ARGRED_RUN(_Float16, 2, place), type)
+#define ARGRED_OPAQUE(type, value) ({ type argred_lanes = value; __asm__("" : "+x"(argred_lanes)); argred_lanes; })
 typedef short argred_halves __attribute__((vector_size(16)));
 #define ARGRED_LOW(place) (argred_halves) (int64_t __attribute__((vector_size(16)))) {ARGRED_VECTOR(int64_t, place)}
-#define ARGRED_HALVES_4(type, place) __builtin_ia32_vcvtph2ps(ARGRED_LOW(place))
-#define ARGRED_HALVES_8(type, place) __builtin_ia32_vcvtph2ps256(ARGRED_RUN(short, 8, place))
+#define ARGRED_HALVES_4(type, place) ARGRED_OPAQUE(type, __builtin_ia32_vcvtph2ps(ARGRED_LOW(place)))
+#define ARGRED_HALVES_8(type, place) ARGRED_OPAQUE(type, __builtin_ia32_vcvtph2ps256(ARGRED_RUN(short, 8, place)))
 #ifdef __AVX512F__
 #define ARGRED_HALVES_16(type, place) __builtin_ia32_vcvtph2ps512_mask(ARGRED_RUN(short, 16, place), (type) {0}, -1, 4)
 #else

@@ -229,6 +229,8 @@ class ExpressionFixes(_QuickKeys):
         if given != wanted:
             return self.rec(expr.child, context, wanted)
         code = self.rec(expr.child, context)
+        if type(code) is int and wanted.numpy_dtype == np.int32:
+            return code
         if wanted.numpy_dtype.kind not in "iuf":
             return in_parentheses(code)
         return p.Variable(f"({self.kernel.target.dtype_to_typename(wanted)}) ")(code)

@@ -29,6 +29,13 @@ _PACKED = "struct __attribute__((packed, may_alias)) { type lanes; }"
 _MACROS = {
     "ARGRED_INLINE": ["#define ARGRED_INLINE static inline __attribute__((always_inline, unused))"],
     "ARGRED_VECTOR": [f"#define ARGRED_VECTOR(type, place) ((({_PACKED} *) (place))->lanes)"],
+    "ARGRED_LANES": [
+        f"#if {_CLANG}",
+        "#define ARGRED_LANES",
+        "#else",
+        '#define ARGRED_LANES _Pragma("GCC unroll 1")',
+        "#endif",
+    ],
     "ARGRED_SHUFFLE": [
         f"#if {_CLANG}",
         "#define ARGRED_SHUFFLE(mask, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)",
@@ -142,7 +149,9 @@ class RegisterDialect(Dialect):
         return combined(function, *arguments)._replace(dtype=dtype)
 
     def _by_lane(self, dtype: np.dtype, lane: str) -> str:
-        return f"{self._type(dtype)} r; for (int k = 0; k < {self._lanes(dtype)}; ++k) r[k] = {lane}; return r;"
+        # With -O3, gcc would unroll the loop before it looks for vectors.
+        loop = f"{macro(self.state, 'ARGRED_LANES')} for (int k = 0; k < {self._lanes(dtype)}; ++k)"
+        return f"{self._type(dtype)} r; {loop} r[k] = {lane}; return r;"
 
     def _braces(self, dtype: np.dtype, scalars: Sequence[str]) -> str:
         return f"({self._type(dtype, len(scalars))}) {{{', '.join(scalars)}}}"

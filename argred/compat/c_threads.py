@@ -50,7 +50,7 @@ _MEMORY = (
     "#endif",
     "static char *argred_allocate(double size) { return size < (double) PTRDIFF_MAX ? malloc((size_t) size) : 0; }",
     "static void argred_free(char *memory) { free(memory); }",
-    f"static void *argred_aligned(char *place) {{ return place + (0 - (uintptr_t) place) % {_LINE}; }}",
+    f"static void *argred_aligned(char *place) {{ return place + {_LINE} - (uintptr_t) place % {_LINE}; }}",
 )
 
 

@@ -329,7 +329,9 @@ class Vectorizer:
         if is_negation(expr):
             operand = self.vector(expr.children[1], context)
             if context == "i" or self.scalar.infer_type(expr.children[1]).numpy_dtype.kind == "f":
-                return combined(negated, self.balanced(operand, operand)[0])
+                is_call = not self.dialect.narrows and isinstance(operand.parts[0], p.Call)  # C fuses nothing
+                minus = (lambda code: p.Product((-1, code))) if is_call else negated
+                return combined(minus, self.balanced(operand, operand)[0])
         # loopy prints a + (b + c) without the parentheses, so C adds a and b first, in their type.
         children = operands(expr)
         result, *rest = (self.vector(child, context) for child in children)

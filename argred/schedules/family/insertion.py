@@ -48,7 +48,8 @@ class Insert(RowKernel):
         """The scalar arguments, for a CPU with *units* cores."""
         tuning, tiles = self.config.tuning, product(*row_shape[:-1], ceil_div(row_shape[-1], self.width))
         worth = int(tiles * self.width * self.work(length, k)) * 4 // tuning.group_bytes
-        return {"kept": k, "groups": clamp(worth, 1, min(tiles, units * tuning.groups_per_unit))}
+        groups = clamp(worth, 1, min(tiles, units * tuning.groups_per_unit))
+        return {"kept": k, "groups": groups, "opaque_zero": 0}
 
     def write(self, w: RowWriter) -> None:
         *outer, inner = w.ranges
@@ -116,10 +117,12 @@ class _Lists:
             with w.loop("place", minimum(position, k), ROLLED) as place:
                 self._copy(old, (), self.entries, (place,))
                 self._decide(wins, new, old)
+                # LLVM would see that an entry may stay, and make masked stores, which take AMD's CPUs long.
+                target = w.small("target", place + w.scalar("opaque_zero", np.int32))
                 with w.lanes(width) as lane:
                     moves = less(wins[lane], 0)
                     for entry, before, own in zip(self.entries, carried, old, strict=True):
-                        w.assign(entry[(place, *lane)], p.If(moves, before[lane], own[lane]))
+                        w.assign(entry[(target, *lane)], p.If(moves, before[lane], own[lane]))
                         w.assign(before[lane], p.If(moves, own[lane], before[lane]))
             with w.when(less(position, k), "grows"):
                 self._copy(self.entries, (position,), carried, ())

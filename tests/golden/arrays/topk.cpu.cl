@@ -15,6 +15,7 @@
 #pragma clang diagnostic ignored "-Wpsabi"
 #endif
 #endif
+#define ARGRED_VECTOR(space, type, place) (((space struct __attribute__((packed)) { type lanes; } *) (place))->lanes)
 
 static void argred_argmax_beats_float32_int32(float const best_value, int const best_index, float const new_value, int const new_index, int *__restrict__ new_wins);
 static void argred_argmax_beats_float32_int32(float const best_value, int const best_index, float const new_value, int const new_index, int *__restrict__ new_wins)
@@ -25,24 +26,32 @@ static void argred_argmax_beats_float32_int32(float const best_value, int const 
 __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_float32(__global float const *__restrict__ a, long const n0, long const length, long const parts, long const part_length, int const kept, long const first_group, long const groups, long const blocks, long const leap, int const depth, int const opaque_zero, __global long *__restrict__ listed, long const a_start, long const a_stride0)
 {
   float16 a_tile[4];
+  int16 any;
   int anywhere;
+  float bar;
+  int barred;
   ulong below;
-  int bit;
-  int bit_0;
+  uint16 bits;
+  uint16 bits_0;
   long block;
   int candidate_index;
   float candidate_value;
-  int e_0;
+  int e;
+  int8 either;
+  int4 either_0;
+  int2 either_1;
+  uint8 either_2;
+  uint4 either_3;
+  uint2 either_4;
+  uint8 either_5;
+  uint4 either_6;
+  uint2 either_7;
   int enters;
   long first;
   long first_job;
   long group_0;
   int has_hits;
-  uint hit;
-  uint hit_0;
-  uint hits;
-  uint hits_0;
-  ulong hits_1;
+  ulong hits;
   int i0_0;
   int j_0;
   int j_start[4];
@@ -51,6 +60,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   long job_share;
   long jobs;
   float key[64];
+  int16 lane_bit;
   int leaf_of[8192];
   int left;
   long low;
@@ -72,12 +82,13 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   long stop;
   float tree[8192];
   int tree_0[8192];
-  ulong upper;
   int v;
-  float values[64];
   int wins;
-  int wins_0;
+  int16 wins_0[4];
   int wins_1;
+  int wins_2;
+  ulong word;
+  ulong word_0;
   int worse;
   int worse_0;
 
@@ -127,53 +138,57 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
       {
         low = start + window * 64;
         low_0 = (int) (((low < length - 64) ? low : length - 64));
+        anywhere = (int) (((low < first + kept) ? first + kept : low));
         __attribute__((opencl_unroll_hint))
         for (int j_slot = 0; j_slot <= 3; ++j_slot)
           j_start[j_slot] = low_0 + j_slot * 16;
         __attribute__((opencl_unroll_hint))
         for (int j_slot_0 = 0; j_slot_0 <= 3; ++j_slot_0)
           a_tile[j_slot_0] = vload16(0, &(a[a_start + a_stride0 * i0_0 + j_start[j_slot_0]]));
-        __attribute__((opencl_unroll_hint))
-        for (int j_slot_1 = 0; j_slot_1 <= 3; ++j_slot_1)
-          vstore16(a_tile[j_slot_1], 0, &(values[16 * j_slot_1]));
+        bar = tree[1];
+        barred = tree_0[1];
+        any = 0;
         __attribute__((opencl_unroll_hint))
         for (int u = 0; u <= 3; ++u)
         {
-          __attribute__((opencl_unroll_hint))
-          for (int lane_1 = 0; lane_1 <= 15; ++lane_1)
-            key[lane_1 + 16 * u] = values[lane_1 + 16 * u];
+          wins_0[u] = (((anywhere > barred) ? ((int16) (((bar == bar) ? -1 : 0))) & (~(a_tile[u] <= (float16) (bar))) : (~(a_tile[u] == a_tile[u])) | ((float16) (bar) <= a_tile[u])) ? (int16) (-1) : (int16) (0));
+          any = ((any) | (wins_0[u]));
         }
-        anywhere = (int) (((low < first + kept) ? first + kept : low));
-        hits = 0U;
-        hits_0 = 0U;
-        for (int e = 0; e <= 31; ++e)
-        {
-          hit = (uint) (((anywhere > tree_0[1]) ? ((tree[1] == tree[1]) ? ((key[e] <= tree[1]) ? 0 : 1) : 0) : ((key[e] == key[e]) ? ((tree[1] <= key[e]) ? 1 : 0) : 1)));
-          bit = e;
-          hits = (uint) (hits | hit << bit);
-          hit_0 = (uint) (((anywhere > tree_0[1]) ? ((tree[1] == tree[1]) ? ((key[32 + e] <= tree[1]) ? 0 : 1) : 0) : ((key[32 + e] == key[32 + e]) ? ((tree[1] <= key[32 + e]) ? 1 : 0) : 1)));
-          bit_0 = e;
-          hits_0 = (uint) (hits_0 | hit_0 << bit_0);
-        }
-        upper = (ulong) (hits_0);
-        hits_1 = (ulong) (hits | upper << 32);
-        has_hits = (int) (hits_1 != 0ul);
+        either = ((any.lo) | (any.hi));
+        either_0 = ((either.lo) | (either.hi));
+        either_1 = ((either_0.lo) | (either_0.hi));
+        has_hits = (int) ((either_1.s0 | either_1.s1) != 0);
         if (has_hits > 0)
         {
-          n_hit = popcount(hits_1);
+          __attribute__((opencl_unroll_hint))
+          for (int u_0 = 0; u_0 <= 3; ++u_0)
+            ARGRED_VECTOR(__private, float16, &(key[16 * u_0])) = a_tile[u_0];
+          lane_bit = (int16) (1 << 0, 1 << 1, 1 << 2, 1 << 3, 1 << 4, 1 << 5, 1 << 6, 1 << 7, 1 << 8, 1 << 9, 1 << 10, 1 << 11, 1 << 12, 1 << 13, 1 << 14, 1 << 15);
+          bits = ((convert_uint16(((wins_0[0]) & (lane_bit)))) | (((convert_uint16(((wins_0[1]) & (lane_bit)))) << 16)));
+          either_2 = ((bits.lo) | (bits.hi));
+          either_3 = ((either_2.lo) | (either_2.hi));
+          either_4 = ((either_3.lo) | (either_3.hi));
+          word = (ulong) (either_4.s0 | either_4.s1);
+          bits_0 = ((convert_uint16(((wins_0[2]) & (lane_bit)))) | (((convert_uint16(((wins_0[3]) & (lane_bit)))) << 16)));
+          either_5 = ((bits_0.lo) | (bits_0.hi));
+          either_6 = ((either_5.lo) | (either_5.hi));
+          either_7 = ((either_6.lo) | (either_6.hi));
+          word_0 = (ulong) (either_7.s0 | either_7.s1);
+          hits = (ulong) (word | word_0 << 32);
+          n_hit = popcount(hits);
           __attribute__((opencl_unroll_hint(1)))
-          for (int hit_1 = 0; hit_1 < n_hit; ++hit_1)
+          for (int hit = 0; hit < n_hit; ++hit)
           {
-            below = (ulong) (hits_1 - 1);
-            e_0 = popcount(hits_1 ^ below) - 1;
-            position = low_0 + e_0;
-            hits_1 = hits_1 & below;
-            argred_argmax_beats_float32_int32(tree[1], tree_0[1], key[e_0], position, &(wins_0));
-            enters = (int) (((low < first + kept) ? first + kept : low) - 1 < position && position < ((low + 64 < stop) ? low + 64 : stop) && 0 < wins_0);
+            below = (ulong) (hits - 1);
+            e = popcount(hits ^ below) - 1;
+            position = low_0 + e;
+            hits = hits & below;
+            argred_argmax_beats_float32_int32(tree[1], tree_0[1], key[e], position, &(wins_1));
+            enters = (int) (((low < first + kept) ? first + kept : low) - 1 < position && position < ((low + 64 < stop) ? low + 64 : stop) && 0 < wins_1);
             if (enters > 0)
             {
               v = leaf_of[1];
-              tree[v] = key[e_0];
+              tree[v] = key[e];
               tree_0[v] = position;
               leaf_of[v] = v;
               worse_0 = v;
@@ -182,8 +197,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
               for (int level = 0; level < n_level; ++level)
               {
                 other = v ^ 1;
-                argred_argmax_beats_float32_int32(tree[other], tree_0[other], tree[worse_0], tree_0[worse_0], &(wins_1));
-                worse_0 = worse_0 + (other - worse_0 & opaque_zero - wins_1);
+                argred_argmax_beats_float32_int32(tree[other], tree_0[other], tree[worse_0], tree_0[worse_0], &(wins_2));
+                worse_0 = worse_0 + (other - worse_0 & opaque_zero - wins_2);
                 v = v >> 1;
                 tree[v] = tree[worse_0];
                 tree_0[v] = tree_0[worse_0];
