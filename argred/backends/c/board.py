@@ -159,7 +159,8 @@ def _source() -> str:
     t_unit = lp.merge(kernels).with_entrypoints(frozenset(["lead", "help"]))
     for name in _INTRINSICS:
         t_unit = lp.register_callable(t_unit, name, _BoardIntrinsic(name))
-    return str(lp.generate_code_v2(t_unit).device_code())
+    with lp.CacheMode(False):  # loopy raises where it cannot write to its caches
+        return str(lp.generate_code_v2(t_unit).device_code())
 
 
 def _from_python(name: str, result: Any, *arguments: Any) -> Any:
