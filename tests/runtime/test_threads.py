@@ -1,5 +1,6 @@
 """The threads of the C back end. No test waits for a time: groups that need each other wait until they have met."""
 
+import ctypes
 import os
 import signal
 import threading
@@ -13,7 +14,9 @@ from meetings import Meeting
 from support import assert_same, output_of
 
 import argred
-from argred.backends.c import processor, threads
+from argred.backends.base import Launch
+from argred.backends.c import launches, processor, threads
+from argred.backends.c.compiler import load_library
 
 pytestmark = pytest.mark.usefixtures("by_default")
 
@@ -178,6 +181,20 @@ print(argred.argmin(A) == A.argmin(), threading.active_count(), threading.stack_
 print(Meeting(3, of=3, stack=1 << 20).hold().most_at_once)
 """
     assert output_of("-c", START + program).split() == ["1", "True", "3", "65536", "3"]
+
+
+@pytest.mark.parametrize(("n_bytes", "expected"), [(100, [0, 0, 0, 0, 0, 7, 0]), (1 << 20, [7, 0, 7, 7, 7, 7, 7])])
+def test_helpers_follow_the_last_two_runs(monkeypatch, n_bytes, expected):
+    worths, asked = iter([0, 0, 9, 0, 9, 9, 0]), []
+    monkeypatch.setattr(launches, "helpers_for", lambda seconds: next(worths))
+    function = launches.CFunction(
+        ctypes.cast(load_library("void idle(void *a, long group) {}").idle, ctypes.c_void_p).value, ""
+    )
+    launch = launches.CLaunch(Launch(function, 8, 1, [], [], n_bytes))
+    for _ in expected:
+        launch.run([])
+        asked.append(launch.helpers)
+    assert asked == expected
 
 
 def test_process_that_can_start_no_thread_works_alone():

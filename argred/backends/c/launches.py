@@ -45,7 +45,10 @@ class CLaunch:
         (self.address, codes), numbers = launch.function, dict(launch.buffers)
         n_arrays = len(launch.arguments) - len(codes)
         self.function, self.groups = _SIGNATURE(self.address), launch.groups
-        self.helpers = self.last_worth = launch.groups - 1 if launch.n_bytes > _SMALL_BYTES else 0
+        is_small = launch.n_bytes <= _SMALL_BYTES
+        self.helpers = self.last_worth = 0 if is_small else launch.groups - 1
+        # One run can mislead: a page fault makes a small launch look long, and an early stop a large one short.
+        self.of_two = min if is_small else max
         self.scalars = struct.pack(f"@{codes}", *launch.arguments[n_arrays:])
         self.pack = struct.Struct(f"@{n_arrays}P{len(self.scalars)}s").pack
         picked = [numbers.get(k, -1) for k in range(n_arrays)]
@@ -64,6 +67,5 @@ class CLaunch:
             start = perf_counter()
             team.board.lead(self.address, arguments, self.groups)
             seconds = perf_counter() - start
-        # It takes two long runs to call for more helpers, since a page fault or another process can make one.
         worth = min(helpers_for(seconds * self.groups / (team.board.entries[OWN] or 1)), self.groups - 1)
-        self.helpers, self.last_worth = min(worth, self.last_worth), worth
+        self.helpers, self.last_worth = self.of_two(worth, self.last_worth), worth
