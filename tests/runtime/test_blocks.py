@@ -22,6 +22,7 @@ def spare(monkeypatch):
 
 
 def test_result_is_overwritten_only_after_its_last_view(each_backend, spare):
+    argred.argmin(A, 1, np.empty(len(A), np.intp))  # a build leaves cycles, which would keep a result
     first = argred.argmin(A, 1)
     address, view = first.ctypes.data, memoryview(first[5:].reshape(-1, 5).T)
     del first

@@ -92,8 +92,10 @@ def test_many_callers_lose_no_group(cores):
     assert all((meeting.runs == 1).all() for meeting in meetings)
 
 
-def test_ctrl_c_waits_for_the_groups(cores):
+def test_ctrl_c_waits_for_the_groups(cores, request):
     """They use memory that the exception would free."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     cores(2)
     meeting = Meeting(6, of=3)
 
