@@ -146,7 +146,7 @@ def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants
     tuning = machine.tuning("argmin", spec.dtypes[0], "strided" if is_strided else "contiguous")
     path = choose_path(tuning, registers_of(machine, tuning, machine.target), key_dtypes(spec)[0], shape, layout)
     steps = rows[-1].strides[n_inputs:-1][: None if wants_values else 1]
-    unit_results = path.name in ("short", "transposed", "interleaved") and set(steps) == {1}
+    unit_results = path.is_whole and not path.is_swapped and set(steps) == {1}
     return replace(kernel, path=path, unit_results=unit_results, pitch=pitch if path.name == "interleaved" else 0)
 
 

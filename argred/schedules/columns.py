@@ -21,17 +21,13 @@ from argred.schedules.margins import AHEAD_BYTES, common_pitch, prefetch, room
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.registers import Registers
 from argred.schedules.stages import NestShape, RowTile, Task
-from argred.schedules.tracker import Tracker, compete
+from argred.schedules.tracker import Tracker, at_least_short, compete, count_tickets
 from argred.schedules.writer import LANEWISE, ROLLED, Writer
 
-_MAX_OFFSETS = 1 << 30  # in a block
 
-
-def lanes_for_columns(registers: Registers, dtype: np.dtype) -> tuple[np.dtype, int]:
-    """The type and the number of the lanes. With bytes for tickets, a block would end before its fold has paid."""
-    lane = element_type(dtype).lane
-    lane = np.dtype(np.int16) if lane.itemsize == 1 else lane
-    return lane, min(max(registers.lanes(lane, 4), 16), registers.most_lanes)
+def lanes_for_columns(registers: Registers, dtype: np.dtype) -> int:
+    """The lanes for keys of *dtype*."""
+    return min(max(registers.lanes(at_least_short(element_type(dtype).lane), 4), 16), registers.most_lanes)
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,7 @@ class Columns(CpuSchedule):
 
     def reduce_tile(self, w: Writer, task: Task, rows: RowTile, share: Share) -> None:
         problem, along = task.problem, task.problem.along
-        dtype, width = lanes_for_columns(self.registers, problem.dtypes.value)
+        dtype, width = element_type(problem.dtypes.value).lane, self.tuning.tile_rows
         pitch = w.size("pitch", common_pitch(problem, rows.iname, along.iname))
         forward = w.size("forward", maximum(pitch, 1))
         fit = w.size("fit", quotient(width - w.size("widest", minimum(task.shape.inner, width)), forward) + 1)
@@ -56,26 +52,29 @@ class Columns(CpuSchedule):
         w.assign(usable, choose(all_of(less(0, pitch), less(depth - 1, usable)), usable, 0))
 
         lead = w.size("lead", quotient(AHEAD_BYTES // problem.element_bytes, minimum(forward, width)))
-        tracker = Tracker(w, problem, dtype, (), width)
-        size = min(np.iinfo(tracker.ticket_dtype).max + 1, _MAX_OFFSETS)
+        tracker = Tracker(w, problem, at_least_short(dtype), (), width)
+        narrow = tracker.stand_in()
+        size = count_tickets(tracker.dtype)
         with w.loop("block", ceil_div(usable, size), ROLLED) as block:
             # A short last vector is moved back over the one before it: seeing an element twice does no harm.
             skipped = w.size("skipped", minimum(w.size("block_start", block) * size, usable - depth))
-            first, last = (
-                w.size("first", share.first + skipped),
-                w.size("last", minimum(usable - skipped, size) - depth),
-            )
-            tracker.reset(())
-            with w.loop("step", ceil_div(last, depth) + 1, ROLLED) as step:
-                offset = w.size("offset", minimum(step * depth, last))
+            first = w.size("first", share.first + skipped)
+            last, stride = w.small("last", minimum(usable - skipped, size) - depth), w.small("stride", depth)
+
+            def offset_of(first_step: Expr, step: Expr) -> Expr:
+                return minimum((first_step + step) * stride, last)
+
+            steps = w.size("steps", ceil_div(last, depth) + 1)
+            with tracker.in_laps(narrow, steps, count_tickets(dtype), offset_of) as (first_step, step):
+                offset = w.size("offset", offset_of(first_step, step))
                 ahead = {along.iname: along.start + first + offset + lead, rows.iname: rows.first}
                 prefetch(w, problem, rows.at | ahead, rows.iname, width)
                 axes = [
                     Axis(along.iname, 1, lambda _: along.start + first + offset),
                     Axis(rows.iname, 1, lambda _: rows.first, width),
                 ]
-                values, flags = Tile(w, problem, rows.at, axes).evaluate(dtype, tracker.ticket_dtype, as_vectors=True)
-                tracker.update((), values, flags, (0, 0), offset)
+                values, flags = Tile(w, problem, rows.at, axes).evaluate(dtype, narrow.ticket_dtype, as_vectors=True)
+                narrow.update((), values, flags, (0, 0), offset if narrow is tracker else step)
             values, tickets = _fold_rows(w, tracker, depth, forward)
             with rows.each(w, rows.at, ROLLED) as (r, at, best):
                 problem.accept(w, best, at, first + tickets[r], values[r], tracker.holds(tickets[r]))

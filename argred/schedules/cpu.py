@@ -15,13 +15,13 @@ from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate, nodes, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
-from argred.schedules.margins import loads_vectors
+from argred.schedules.margins import AHEAD_BYTES, loads_vectors, prefetch
 from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.problem import Problem
 from argred.schedules.registers import Registers
 from argred.schedules.screening import Race, Screen
 from argred.schedules.stages import Destination, Grid, Let, NestShape, Rows, RowTile, Schedule, Task
-from argred.schedules.tracker import Tracker
+from argred.schedules.tracker import Tracker, at_least_short, count_tickets
 from argred.schedules.writer import Bindings, Writer, items
 
 _CHAINS = 4  # the registers that take turns as the minimum so far, to hide its latency
@@ -46,6 +46,7 @@ class CpuSchedule(Schedule):
 
     registers: Registers = field(default_factory=Registers)
     has_long_rows: bool = False
+    prefetches = True  # the offsets ahead, in :meth:`track_rows`
 
     def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
         """Do the lanes hold neighbouring rows, and not neighbours in one row?"""
@@ -208,7 +209,8 @@ class CpuSchedule(Schedule):
         """Reduce a part of a tile of rows, with one row in each lane."""
         problem = task.problem
         with _each_segment(w, problem, rows.at, share) as at:
-            tracker = self.tile_tracker(w, problem, self.tuning.tile_rows)
+            dtype, width = at_least_short(element_type(problem.dtypes.value).lane), self.tuning.lanes
+            tracker = Tracker(w, problem, dtype, (self.tuning.tile_rows // width,), width)
             with each_block(w, share, tracker, self.tuning.unroll, 1) as (first, count):
                 values, tickets = self.track_rows(
                     w, tracker, Rows(at, rows.iname, rows.first, rows.count), first, count
@@ -218,10 +220,6 @@ class CpuSchedule(Schedule):
                     ticket = tickets[others + r]
                     problem.accept(w, best, here, first + ticket, values[others + r], tracker.holds(ticket))
 
-    def tile_tracker(self, w: Writer, problem: Problem, size: int) -> Tracker:
-        width = self.tuning.lanes
-        return Tracker(w, problem, element_type(problem.dtypes.value).lane, (size // width,), width)
-
     def track_rows(self, w: Writer, tracker: Tracker, rows: Rows, first: Expr, count: Expr) -> tuple[Expr, Expr]:
         """Arrays of each row's best value among *count* offsets from *first* on, and of its place among those.
 
@@ -229,19 +227,27 @@ class CpuSchedule(Schedule):
         """
         problem, width, unroll, (most,) = tracker.problem, tracker.width, self.tuning.unroll, tracker.shape
         n_vectors = w.size("vectors", ceil_div(rows.count, width)) if most > 1 else 1
-        with w.loop("v", n_vectors) as v:
-            tracker.reset((v,))
-        with w.loop("step", ceil_div(count, unroll)) as step, w.loop("v", n_vectors) as v:
+        narrow, along = tracker.stand_in(), problem.along
+        lead = w.size("lead", maximum(quotient(AHEAD_BYTES // problem.element_bytes, rows.count), unroll))
+        steps, lap = w.size("steps", ceil_div(count, unroll)), count_tickets(narrow.dtype) // unroll
+        laps = tracker.in_laps(narrow, steps, lap, lambda first_step, own: first_step * unroll + own, n_vectors)
+        with laps as (first_step, step), w.loop("v", n_vectors) as v:
             row = w.size("row", rows.first + minimum(v * width, rows.count - width))
+            skipped = product(first_step, unroll)
 
             def ticket(u: Expr) -> Expr:
-                return minimum(step * unroll + u, count - 1)
+                return minimum(step * unroll + u, count - skipped - 1)
 
-            steps = Axis(problem.along.iname, unroll, lambda u: problem.along.start + first + ticket(u))
-            tile = CpuTile(w, problem, rows.at, [steps, Axis(rows.iname, 1, lambda _: row, width)])
-            values, flags = tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
+            if self.prefetches:
+                with w.loop("u", unroll, "unr_hint") as u:
+                    offset = first + skipped + step * unroll + u + lead
+                    ahead = {along.iname: along.start + offset, rows.iname: row}
+                    prefetch(w, problem, rows.at | ahead, rows.iname, width)
+            offsets = Axis(along.iname, unroll, lambda u: along.start + first + skipped + ticket(u))
+            tile = CpuTile(w, problem, rows.at, [offsets, Axis(rows.iname, 1, lambda _: row, width)])
+            values, flags = tile.evaluate(narrow.dtype, narrow.ticket_dtype, as_vectors=True)
             with w.loop("u", unroll, "unr_hint") as u:
-                tracker.update((v,), values, flags, (u, 0), ticket(u))
+                narrow.update((v,), values, flags, (u, 0), ticket(u))
         arrays = tracker.plain_arrays(most * width)
         with w.loop("v", n_vectors) as v:
             tracker.copy_out((v,), arrays, w.size("r", clamp(v * width, 0, rows.count - width)))

@@ -17,24 +17,23 @@ from argred.schedules.cpu import Across, Along, CpuSchedule
 from argred.schedules.margins import common_pitch, loads_vectors, may_run_on, pitch, reads_along
 from argred.schedules.registers import Registers
 from argred.schedules.short_rows import (
-    BatchedRows,
     InterleavedRows,
+    LongerRows,
     ShortRows,
     TransposedRows,
-    longest_row,
     piece_length,
     rows_at_once,
 )
 from argred.schedules.stages import NestShape, Task
 from argred.schedules.table import Machine, Tuning
+from argred.schedules.tracker import count_tickets
 
 _MANY = 1 << 20  # stands for a number of rows for which there is no hint
-_SHORT = 4  # rows are transposed up to so many times the length at which they are worth gathering
 _SMALL_BATCH = 160  # elements, which take as long to gather as the lanes of a few columns take to fold
 _CLOSE = 4  # the greatest pitch that is worth a kernel of its own
 _SCHEDULES: dict[str, type[CpuSchedule]] = {
     "along": Along, "across": Across, "columns": Columns,
-    "short": ShortRows, "batched": BatchedRows, "transposed": TransposedRows, "interleaved": InterleavedRows,
+    "short": ShortRows, "transposed": TransposedRows, "longer": LongerRows, "interleaved": InterleavedRows,
 }  # fmt: skip
 
 
@@ -43,6 +42,13 @@ class Path(Tag):
     """Names the schedule for a kernel's reduction on a CPU."""
 
     name: str
+    is_swapped: bool = False  # the lanes go along the last but one of the rows' loops
+    is_wide: bool = False  # narrow elements get more lanes than the table says, to fill a register
+
+    @property
+    def is_whole(self) -> bool:
+        """Does a lane reduce a whole row, so that results can be stored as vectors?"""
+        return issubclass(_SCHEDULES[self.name], ShortRows)
 
 
 class Arrangement(NamedTuple):
@@ -60,39 +66,66 @@ def registers_of(machine: Machine, tuning: Tuning, target: type[lp.TargetBase]) 
 
 def choose_path(tuning: Tuning, registers: Registers, dtype: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
     """The path for keys of *dtype*, and a *shape* of plain numbers."""
-    lane, fills_lanes, is_one_run = element_type(dtype).lane, shape.inner >= tuning.lanes, shape.segments == 1
-    is_short = is_one_run and shape.length <= min(_SHORT * tuning.short_row, longest_row(lane))
-    is_small_batch = shape.outer >= tuning.lanes and shape.inner * shape.length <= _SMALL_BATCH
-    if is_short and is_small_batch and not fills_lanes:
-        return Path("batched")
-    if layout.is_strided:
-        if fills_lanes and is_short and shape.length <= 2 * tuning.short_row:
-            return Path("short")
-        if is_one_run and layout.runs_on and shape.inner <= lanes_for_columns(registers, dtype)[1]:
-            return Path("columns")
-        return Path("across" if fills_lanes else "along")
+    if shape.segments != 1:
+        is_across = shape.inner >= tuning.lanes and (layout.is_strided or shape.length < tuning.short_row)
+        return Path("across" if is_across else "along")
+    choose = _for_columns if layout.is_strided else _for_rows
+    return choose(tuning, registers, element_type(dtype).lane, shape, layout)
+
+
+def _for_columns(tuning: Tuning, registers: Registers, lane: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
+    if _is_small_batch(tuning, lane, shape):
+        return Path("short", is_swapped=True)
+    whole = _lanes_across(tuning, registers, lane)
+    is_wide = layout.is_unit and tuning.lanes < whole <= shape.inner // 4
+    if shape.inner >= tuning.lanes and shape.length <= min(2 * tuning.short_row, count_tickets(lane)):
+        return Path("short", is_wide=is_wide)
+    if layout.runs_on and shape.inner <= lanes_for_columns(registers, lane):
+        return Path("columns")
+    return Path("across", is_wide=is_wide) if shape.inner >= tuning.lanes else Path("along")
+
+
+def _for_rows(tuning: Tuning, registers: Registers, lane: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
     width = rows_at_once(registers, lane)
-    piece = piece_length(lane, width)
-    has_pieces = layout.is_unit and (layout.runs_on or shape.length >= piece)
-    # Rows that are too few and too short for any vector need no kernel of their own.
-    if is_short and has_pieces and (shape.inner >= width or (shape.rows > 1 and shape.length < tuning.lanes)):
-        is_interleaved = shape.inner >= width and 1 < shape.length <= layout.pitch <= min(_CLOSE, piece - 1)
-        return Path("interleaved" if is_interleaved else "transposed")
-    if fills_lanes and shape.length < tuning.short_row:
-        return Path("short" if is_short else "across")
+    is_short = shape.length <= tuning.short_row * min(8, 16 // lane.itemsize)
+    if is_short and layout.is_unit and (layout.runs_on or shape.length >= piece_length(lane, width)):
+        if shape.inner >= width and 1 < shape.length <= layout.pitch <= _CLOSE:
+            return Path("interleaved")
+        # Rows that are too few and too short for any vector need no kernel of their own.
+        if max(shape.inner, shape.outer) >= width or (shape.rows > 1 and shape.length < tuning.lanes):
+            name = "transposed" if shape.length <= count_tickets(lane) else "longer"
+            return Path(name, is_swapped=shape.inner < width <= shape.outer)
+    if _is_small_batch(tuning, lane, shape):
+        return Path("short", is_swapped=True)
+    if shape.inner >= tuning.lanes and shape.length < tuning.short_row:
+        return Path("short" if shape.length <= count_tickets(lane) else "across")
     return Path("along")
+
+
+def _is_small_batch(tuning: Tuning, lane: np.dtype, shape: NestShape) -> bool:
+    is_small = shape.inner * shape.length <= _SMALL_BATCH and shape.length <= count_tickets(lane)
+    return is_small and shape.inner < tuning.lanes <= shape.outer
+
+
+def _lanes_across(tuning: Tuning, registers: Registers, lane: np.dtype) -> int:
+    return max(tuning.lanes, registers.lanes(lane))
 
 
 def cpu_schedule(task: Task, machine: Machine, tuning: Tuning, sizes: Mapping[str, int]) -> CpuSchedule:
     """The schedule that the kernel names or that the hints call for. Without those, one that decides when it runs."""
     problem, registers = task.problem, registers_of(machine, tuning, type(task.problem.kernel.target))
     path = next(iter(problem.kernel.tags_of_type(Path)), None) or _hinted_path(task, tuning, registers, sizes)
-    kind = _SCHEDULES[path.name] if path and task.rows_share_loops else CpuSchedule
-    if kind is Columns:
-        tuning = replace(tuning, tile_rows=lanes_for_columns(registers, problem.dtypes.value)[1])
-    if kind is BatchedRows:  # a step past the row's end would gather the last one again
+    if path is None or not task.rows_share_loops:
+        return CpuSchedule(tuning, machine.units, registers=registers, has_long_rows=True)
+    lane, options = element_type(problem.dtypes.value).lane, {"is_swapped": True} if path.is_swapped else {}
+    if path.name == "columns":
+        tuning = replace(tuning, tile_rows=lanes_for_columns(registers, lane))
+    if path.is_swapped:  # a step past the row's end would gather the last one again
         tuning = replace(tuning, unroll=1)
-    return kind(tuning, machine.units, registers=registers, has_long_rows=True)
+    if path.is_wide:
+        lanes = _lanes_across(tuning, registers, lane)
+        tuning = replace(tuning, lanes=lanes, tile_rows=tuning.tile_rows * lanes // tuning.lanes)
+    return _SCHEDULES[path.name](tuning, machine.units, registers=registers, has_long_rows=True, **options)
 
 
 def _hinted_path(task: Task, tuning: Tuning, registers: Registers, sizes: Mapping[str, int]) -> Path | None:

@@ -29,7 +29,7 @@ from argred.codegen import Peek, Post
 from argred.dtypes import element_type
 from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
-from argred.schedules.arithmetic import ceil_div
+from argred.schedules.arithmetic import ceil_div, product
 from argred.schedules.margins import AHEAD_BYTES, prefetch
 from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.problem import Problem
@@ -38,6 +38,7 @@ from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer, item
 
 _BLOCK_BYTES = 2048  # the winning block is read twice, and every block ends in a fold
 _BLOCK_VECTORS = 120  # so that a byte can number them
+_SHORT_BYTES = 1 << 16  # of a row that the cache holds beside the next
 _STRETCH = 32  # the blocks between two looks at the other parts of the row
 
 
@@ -69,10 +70,11 @@ class Screen:
         # A short last vector is moved back over the one before it: seeing an element twice does no harm.
         self.last = w.size("last", count - width)
         self.origin = w.size("origin", substitute(problem.along.start, at) + first)
-        ahead = AHEAD_BYTES // problem.element_bytes
-        if self.order.last_tie:  # after a short row comes the one behind it
-            ahead = choose(less(count, 8 * ahead), maximum(count, ahead), -ahead)
-        self.ahead = w.size("ahead", self.origin + ahead)
+        ahead, direction = AHEAD_BYTES // problem.element_bytes, 1
+        if self.order.last_tie:  # a short row is followed by the one behind it, which memory delivers best upwards
+            is_short = less(count, _SHORT_BYTES // problem.element_bytes)
+            ahead, direction = choose(is_short, maximum(count, ahead), self.last - ahead), choose(is_short, 1, -1)
+        self.ahead, self.direction = w.size("ahead", self.origin + ahead), w.size("direction", direction)
         self.worst, self.zero = self.order.worst(problem.dtypes.value), w.let("zero", 0, self.mark_dtype)
 
     def reduce(self, best: Candidate, race: Race | None) -> None:
@@ -127,16 +129,15 @@ class Screen:
         yes, no = (w.vectors(name, self.mark_dtype, (), width) for name in ("yes", "no"))
         with w.loop("u", unroll, "unr_hint") as u, w.lanes(width) as (lane,):
             w.assign(peaks[u, lane], self.worst)
-        if has_marks:
+        steps = w.size("steps", ceil_div(minimum(self.count - start, self.block_size), width * unroll))
+        if has_marks:  # each lane counts down its numbers. gcc would make a blend of an `or`
+            vectors = w.let("vectors", steps * unroll, self.mark_dtype)
             with w.lanes(width) as (lane,):
-                w.assign_all((marks[lane], yes[lane], no[lane]), (0, -1, 0))
-        steps = ceil_div(minimum(self.count - start, self.block_size), width * unroll)
+                w.assign_all((marks[lane], yes[lane], no[lane]), (vectors, -1, 0))
         with w.loop("step", steps, ROLLED) as step:
             here = w.size("here", start + step * unroll * width)
-            iname = self.problem.along.iname
-            prefetch(
-                w, self.problem, {**self.at, iname: self.ahead + self._turned(here, self.last)}, iname, unroll * width
-            )
+            iname, ahead = self.problem.along.iname, self.ahead + product(here, self.direction)
+            prefetch(w, self.problem, {**self.at, iname: ahead}, iname, unroll * width)
             values, flags = self._read(unroll, lambda u: here + u * width)
             with w.loop("u", unroll, "unr_hint") as u:
                 with w.lanes(width) as (lane,):
@@ -146,8 +147,8 @@ class Screen:
                     w.assign(peak, numbers.better(new, peak, dtype, new, peak))
                 if has_marks:
                     with w.lanes(width, LANEWISE) as (lane,):
-                        mark = p.If(numbers.admits(values[u, lane], dtype), no[lane], yes[lane])
-                        w.assign(marks[lane], marks[lane] + mark)  # gcc would make a blend of an `or`
+                        mark = p.If(numbers.admits(values[u, lane], dtype), yes[lane], no[lane])
+                        w.assign(marks[lane], marks[lane] + mark)
 
         def better(a: Expr, b: Expr) -> Expr:
             return numbers.better(a, b, dtype, a, b)
@@ -160,7 +161,7 @@ class Screen:
         peak = _fold(w, joined, dtype, width, better)
         if has_marks:
             any_mark = _fold(w, marks, self.mark_dtype, width, lambda a, b: p.BitwiseOr((a, b)))
-            w.assign(peak, p.If(less(any_mark, 0), p.NaN(dtype.type), peak))
+            w.assign(peak, p.If(less(0, any_mark), p.NaN(dtype.type), peak))
         return peak
 
     def _find(self, top: Expr, start: Expr) -> Expr:

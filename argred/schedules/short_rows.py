@@ -19,18 +19,13 @@ from argred.schedules.operand import Axis, Tile
 from argred.schedules.registers import Registers
 from argred.schedules.stages import Grid, Let, NestShape, Rows, Task, rows_of_tile
 from argred.schedules.stores import finish_rows
-from argred.schedules.tracker import Tracker, same_width_integer
+from argred.schedules.tracker import Tracker, at_least_short, count_tickets
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 
 _Vectors = tuple[Expr, Expr | None]  # arrays of values, and of flags if there is a mask
 
 _TILE_ROWS = 256
 _PIECE_BYTES = 16  # x86 shuffles cheaply only within such a piece of a register
-
-
-def longest_row(dtype: np.dtype) -> int:
-    """The most elements that the tickets beside lanes of *dtype* can count."""
-    return min(int(np.iinfo(same_width_integer(dtype)).max) + 1, 1 << 30)
 
 
 def piece_length(dtype: np.dtype, width: int) -> int:
@@ -45,7 +40,13 @@ def rows_at_once(registers: Registers, dtype: np.dtype) -> int:
 
 @dataclass(frozen=True)
 class ShortRows(CpuSchedule):
-    """Fills the lanes with neighbouring rows as they are: by one load if they are neighbours in memory too."""
+    """Fills the lanes with neighbouring rows as they are: by one load if they are neighbours in memory too.
+
+    If it *is_swapped*, the innermost loop over rows is too short for a vector, and the lanes go along the next.
+    """
+
+    is_swapped: bool = False
+    prefetches = False  # few offsets follow
 
     def count_parts(self, shape: NestShape, typical: NestShape, groups: Expr, let: Let) -> Expr:
         return 1
@@ -58,16 +59,17 @@ class ShortRows(CpuSchedule):
 
     @property
     def tile_rows(self) -> int:
-        return max(self.tuning.tile_rows, _TILE_ROWS)
+        return _TILE_ROWS if self.is_swapped else max(self.tuning.tile_rows, _TILE_ROWS)
 
     def emit(self, w: Writer, task: Task, typical: NestShape, grid: Grid) -> None:
+        task = replace(task, is_swapped=True) if self.is_swapped else task
         problem, size = task.problem, self.tile_rows
         dtype = element_type(problem.dtypes.value).lane
         with w.hardware("group", grid.groups, "g.0") as group:
             shape, _ = self.measure(w, task, typical)
             with w.my_block("tile", product(shape.outer, ceil_div(shape.inner, size)), group, grid.groups) as tile:
-                rows, _ = rows_of_tile(w, task, shape, self.tile_at(w, shape, tile), size)
-                fits = all_of(less(0, shape.length), less(shape.length - 1, longest_row(dtype)))
+                rows, _ = rows_of_tile(w, task, shape, self._tile_at(w, shape, tile), size)
+                fits = all_of(less(0, shape.length), less(shape.length - 1, count_tickets(self.tracked(dtype))))
                 usable = self.count_usable(w, task, rows, shape.length)
                 usable = w.size("in_lanes", choose(all_of(fits, less(self.width(dtype) - 1, usable)), usable, 0))
                 with w.when(less(0, usable), "has_vectors"):
@@ -78,8 +80,16 @@ class ShortRows(CpuSchedule):
                         problem.consider(w, best, at, offset)
                     task.finish_row(w, at, best)
 
-    def tile_at(self, w: Writer, shape: NestShape, turn: Expr) -> Expr:
-        return turn
+    def _tile_at(self, w: Writer, shape: NestShape, turn: Expr) -> Expr:
+        """Tiles that share cache lines follow each other."""
+        if not self.is_swapped:
+            return turn
+        block = w.size("block", quotient(turn, shape.outer))
+        return w.size("tile", (turn - block * shape.outer) * ceil_div(shape.inner, self.tile_rows) + block)
+
+    def tracked(self, dtype: np.dtype) -> np.dtype:
+        """The type in which a row's best value is kept."""
+        return dtype
 
     def count_usable(self, w: Writer, task: Task, rows: Rows, length: Expr) -> Expr:
         """How many of the first rows :meth:`find_winners` can read."""
@@ -87,7 +97,8 @@ class ShortRows(CpuSchedule):
 
     def find_winners(self, w: Writer, task: Task, rows: Rows, length: Expr) -> tuple[Tracker, Expr, Expr]:
         """A tracker, and plain arrays with its value and its ticket for each row."""
-        tracker = self.tile_tracker(w, task.problem, self.tile_rows)
+        dtype, width = element_type(task.problem.dtypes.value).lane, self.tuning.lanes
+        tracker = Tracker(w, task.problem, dtype, (self.tile_rows // width,), width)
         return tracker, *self.track_rows(w, tracker, rows, 0, length)
 
     def _finish(self, w: Writer, task: Task, rows: Rows, length: Expr) -> None:
@@ -106,25 +117,8 @@ class ShortRows(CpuSchedule):
 
 
 @dataclass(frozen=True)
-class BatchedRows(ShortRows):
-    """Where the innermost loop over rows is too short for a vector, fills the lanes along the loop around it."""
-
-    @property
-    def tile_rows(self) -> int:
-        return _TILE_ROWS
-
-    def emit(self, w: Writer, task: Task, typical: NestShape, grid: Grid) -> None:
-        super().emit(w, replace(task, is_swapped=True), typical, grid)
-
-    def tile_at(self, w: Writer, shape: NestShape, turn: Expr) -> Expr:
-        """Tiles that share cache lines follow each other."""
-        block = w.size("block", quotient(turn, shape.outer))
-        return w.size("tile", (turn - block * shape.outer) * ceil_div(shape.inner, self.tile_rows) + block)
-
-
-@dataclass(frozen=True)
 class TransposedRows(ShortRows):
-    """Loads a piece of each row, and transposes those. A last piece moves back, or runs on if it is the only one."""
+    """Loads a piece of each row, and transposes those. A piece runs on into the next row if it is the longer."""
 
     def width(self, dtype: np.dtype) -> int:
         return rows_at_once(self.registers, dtype)
@@ -154,22 +148,32 @@ class TransposedRows(ShortRows):
     def find_winners(self, w: Writer, task: Task, rows: Rows, length: Expr) -> tuple[Tracker, Expr, Expr]:
         problem, dtype = task.problem, element_type(task.problem.dtypes.value).lane
         width, span, along = self.width(dtype), self.span(task), problem.along.iname
-        tracker = Tracker(w, problem, dtype, (), width)
-        results, offsets = tracker.plain_arrays(self.tile_rows), w.vectors("offsets", tracker.ticket_dtype, (), width)
-        last, lead = w.size("last", maximum(length - span, 0)), AHEAD_BYTES // problem.element_bytes
+        tracker = Tracker(w, problem, self.tracked(dtype), (), width)
+        narrow = tracker.stand_in()
+        results, tickets = tracker.plain_arrays(self.tile_rows), w.vectors("tickets", narrow.ticket_dtype, (), width)
+        pieces, lead = w.size("pieces", self.count_pieces(task, length)), AHEAD_BYTES // problem.element_bytes
+        unused = w.small("unused", pieces * span - length)  # of the first piece, so that the last ends with the row
+
+        def start_of(step: Expr) -> Expr:
+            return 0 if pieces == 1 else maximum(step * span - unused, 0)
+
         with w.loop("v", ceil_div(rows.count, width), ROLLED) as v:
             r = w.size("r", minimum(v * width, rows.count - width))
-            tracker.reset(())
-            with w.loop("piece", self.count_pieces(task, length), ROLLED) as step:
-                offset = w.small("offset", minimum(step * span, last))
+            laps = tracker.in_laps(
+                narrow, pieces, count_tickets(dtype) // span, lambda first, own: start_of(first) + own
+            )
+            with laps as (first, step):
+                offset = w.small("offset", start_of(first + step))
                 # The next rows are asked for in the order of memory, in which they are not read.
-                ahead = {rows.iname: rows.first + r + width, along: step * span * width + lead}
+                ahead = {rows.iname: rows.first + r + width, along: (first + step) * span * width + lead}
                 prefetch(w, problem, rows.at | ahead, along, span * width)
-                values, flags = self.columns(w, task, tracker, rows._replace(first=rows.first + r), offset)
-                with w.lanes(width, LANEWISE) as (lane,):
-                    w.assign(offsets[lane], offset)
-                with w.loop("c", span, "unr_hint") as c, w.when(less(c, length), "is_in_row"):
-                    tracker.update((), values, flags, (c,), c, offsets)
+                values, flags = self.columns(w, task, narrow, rows._replace(first=rows.first + r), offset)
+                used = w.small("used", choose(less(0, first + step), span, span - unused))
+                ticket = w.let("ticket", offset if narrow is tracker else offset - start_of(first), narrow.ticket_dtype)
+                with w.lanes(width) as (lane,):
+                    w.assign(tickets[lane], ticket)
+                with w.loop("c", span, "unr_hint") as c, w.when(less(c, used), "is_new"):
+                    narrow.update((), values, flags, (c,), c, tickets)
             tracker.copy_out((), results, r)
         return tracker, *results
 
@@ -181,6 +185,14 @@ class TransposedRows(ShortRows):
         side = self.span(task)
         values, flags = _pieces(w, tracker, rows, side, lambda k: (k, offset))
         return _transposed(w, values, side, tracker.width), flags and _transposed(w, flags, side, tracker.width)
+
+
+@dataclass(frozen=True)
+class LongerRows(TransposedRows):
+    """For rows of more bytes than a byte can count."""
+
+    def tracked(self, dtype: np.dtype) -> np.dtype:
+        return at_least_short(dtype)
 
 
 @dataclass(frozen=True)
@@ -240,11 +252,8 @@ def _transposed(w: Writer, vectors: Expr, side: int, width: int) -> Expr:
     """*side* vectors hold squares next to each other. Transpose each, by interleaving its halves again and again."""
     half, dtype = side // 2, _dtype_of(w, vectors)
     for _ in range(half.bit_length()):
-        pair, before, vectors = (
-            w.vectors("pair", dtype, (2,), width),
-            vectors,
-            w.vectors("mixed", dtype, (side,), width),
-        )
+        before, vectors = vectors, w.vectors("mixed", dtype, (side,), width)
+        pair = w.vectors("pair", dtype, (2,), width)
         with w.loop("k", half, "unr_hint") as k:
             with w.lanes(width) as (lane,):
                 w.assign_all((pair[0, lane], pair[1, lane]), (before[k, lane], before[half + k, lane]))

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.ir.expressions import Expr, choose, less
+from argred.dtypes import element_type
+from argred.ir.expressions import Expr, choose, less, minimum
 from argred.ordering import Candidate, Comparator
+from argred.schedules.arithmetic import ceil_div
 from argred.schedules.problem import Problem
-from argred.schedules.writer import LANEWISE, Writer, item
+from argred.schedules.writer import LANEWISE, ROLLED, Writer, item
 
 Index = tuple[Expr, ...]
 
@@ -25,6 +28,16 @@ def same_width_integer(dtype: np.dtype) -> np.dtype:
 def widened(dtype: np.dtype) -> np.dtype:
     """A type of at least four bytes that holds every value of *dtype*."""
     return dtype if dtype.itemsize >= 4 else np.dtype(np.int32)
+
+
+def at_least_short(dtype: np.dtype) -> np.dtype:
+    """A type of at least two bytes that holds every value of *dtype*."""
+    return dtype if dtype.itemsize >= 2 else np.dtype(np.int16)
+
+
+def count_tickets(dtype: np.dtype) -> int:
+    """How many tickets there are beside lanes of *dtype*, but no more than 32 bits can work with."""
+    return min(int(np.iinfo(same_width_integer(dtype)).max) + 1, 1 << 30)
 
 
 def if_candidate(order: Comparator, dtype: np.dtype, value: Expr, flag: Expr, zero: Expr, yes: Expr, no: Expr) -> Expr:
@@ -112,6 +125,48 @@ class Tracker:
         with self.w.loop("element", count - given, "unr_hint") as element:
             self.update((), values, flags, (0, element + given), first_ticket + element + given)
 
+    @contextmanager
+    def each_slot(self, count: Expr) -> Iterator[Index]:
+        """A loop over the first *count* vectors, if there is an axis of them."""
+        with self.w.loop("v", count) as v:
+            yield (v,) if self.shape else ()
+
+    @contextmanager
+    def in_laps(
+        self, narrow: Tracker, steps: Expr, lap: int, ticket: Callable[[Expr, Expr], Expr], slots: Expr = 1
+    ) -> Iterator[Index]:
+        """Start afresh, and loop over *steps*. *narrow* stands in for this tracker, and hands over after each *lap*.
+
+        Bytes are quick to compare, but count too few tickets. The loop yields the first step of the lap and the number
+        in it. From that first step and a ticket of *narrow*, *ticket* gives the one to keep.
+        """
+        w, width = self.w, self.width
+        with self.each_slot(slots) as slot:
+            self.reset(slot)
+        if narrow is self:
+            with w.loop("step", steps, ROLLED) as step:
+                yield 0, step
+            return
+        with w.loop("lap", ceil_div(steps, lap), ROLLED) as number:
+            first = w.small("first_step", number * lap)
+            with self.each_slot(slots) as slot:
+                narrow.reset(slot)
+            with w.loop("step", minimum(steps - first, lap), ROLLED) as step:
+                yield first, step
+            values = w.vectors("lap_value", self.dtype, (), width)
+            tickets, flags = (w.vectors(name, self.ticket_dtype, (), width) for name in ("lap_ticket", "lap_flag"))
+            with self.each_slot(slots) as slot:
+                with w.lanes(width, LANEWISE) as lane:
+                    own = narrow.tickets[slot + lane]
+                    w.assign(values[lane], narrow.values[slot + lane])
+                    w.assign_all((tickets[lane], flags[lane]), (ticket(first, own), own + 1))
+                self.update(slot, values, flags if self.problem.may_skip else None, (), 0, tickets)
+
+    def stand_in(self) -> Tracker:
+        """The tracker for :meth:`in_laps`, with lanes no wider than the values need."""
+        dtype = element_type(self.problem.dtypes.value).lane
+        return self if dtype == self.dtype else Tracker(self.w, self.problem, dtype, self.shape, self.width)
+
     def plain_arrays(self, size: int) -> tuple[Expr, Expr]:
         """Arrays for values and tickets, which a variable can index."""
         w = self.w
@@ -178,13 +233,14 @@ def compete(
     w: Writer, comparator: Comparator, dtype: np.dtype, low: Any, high: Any, out: Any, width: int, may_skip: bool
 ) -> None:
     """Put each lane's winner of *low* and *high* into *out*. Each is a vector of values and one of offsets."""
+    zero = w.let("zero", 0, same_width_integer(dtype)) if may_skip and dtype.itemsize < 4 else 0
     with w.lanes(width) as lane:
         a, b = (Candidate((item(value, *lane),), (item(offset, *lane),), True) for value, offset in (high, low))
 
         def select(yes: Expr, no: Expr) -> Expr:
             outcome = comparator.beats(a, b, dtype, yes, no)
             if may_skip:
-                outcome = choose(less(a.indices[0], 0), no, choose(less(b.indices[0], 0), yes, outcome))
+                outcome = choose(less(a.indices[0], zero), no, choose(less(b.indices[0], zero), yes, outcome))
             return outcome
 
         wins = _decide(w, select, same_width_integer(dtype), lane, width)

@@ -159,11 +159,13 @@ def test_blocks_may_lie_anywhere(queue):
 def test_unwanted_values_all_fall_on_one_real_element(queue):
     """With AVX-512, a store that is masked off is slow where no memory lies behind it."""
     own = cl.CommandQueue(queue.context)
-    assert_same(argred.argmin(A, 1, queue=own), A.argmin(1))
+    rows = A.reshape(2, 60)  # the kernels for many short rows test for values outside of their loops
+    assert_same(argred.argmin(rows, 1, queue=own), rows.argmin(1))
     (plan,) = state_of(own).plans.values()
     launch = plan.batches[0][0]
-    (program,) = (p for p, functions in state_of(own).builds.values() if launch.function in functions)
-    arguments = dict(zip(program.code.functions[0].arguments, launch.arguments, strict=True))
-    assert program.code.functions[0].arguments.index("value") not in dict(launch.buffers)
+    ((program, functions),) = (pair for pair in state_of(own).builds.values() if launch.function in pair[1])
+    names = program.code.functions[functions.index(launch.function)].arguments
+    arguments = dict(zip(names, launch.arguments, strict=True))
+    assert names.index("value") not in dict(launch.buffers)
     assert isinstance(launch.function.untouched, cl.Buffer)
     assert (arguments["value_stride0"], arguments["index_stride0"]) == (0, 1)

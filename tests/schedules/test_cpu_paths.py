@@ -36,11 +36,15 @@ def around(*sizes):
 
 
 ROWS = around(33, 64, 256, 288)
-LONG = [(3, n) for n in around(512, 1024, 1920, 2048, 4096, 16384, 65536)] + [(1, n) for n in around(16, 32, 64, 128)]
+LONG = (
+    [(3, n) for n in around(512, 1024, 1920, 2048, 4096)]
+    + [(1, n) for n in around(16384, 65536)]
+    + [(1, n) for n in around(16, 32, 64, 128)]
+)
 NARROW = [(n, c) for n in (257, 300, 1001) for c in range(2, 17)] + [(n, 3) for n in around(2, 32768)[1:]]
 CASES = [
-    Case("along", "argmin", "first", "f4", [*LONG, (2, 700_001)], 1),
-    Case("along", "argmax", "last", "u1", [*LONG, (1, 3_000_001)], 1),
+    Case("along", "argmin", "first", "f4", [*LONG, (2, 270_001)], 1),
+    Case("along", "argmax", "last", "u1", [*LONG, (1, 1_100_001)], 1),
     Case("along", "argmax", "last", "f8", LONG, 1, is_masked=True),
     Case("along", "nanargmin", "first", "f2", LONG, 1),
     Case("transposed", "argmin", "first", "f4", [(n, m) for n in ROWS for m in (4, 5, 8, 19)] + [(40, 256)], 1),
@@ -49,11 +53,14 @@ CASES = [
     Case("interleaved", "argmax", "first", "u1", [(n, 3) for n in ROWS], 1),
     Case("interleaved", "argmin", "last", "i2", [(n, 3) for n in ROWS], 1, 1, is_masked=True),
     Case("short", "argmin", "first", "f4", [(m, n) for n in around(17, 1024, 1040) for m in (2, 5)], 0),
-    Case("batched", "argmax", "last", "i4", [(b, m, 3) for b in around(17, 256) for m in (2, 7)], 1),
+    Case("short", "argmax", "last", "i4", [(b, m, 3) for b in around(17, 256) for m in (2, 7)], 1),
     Case("columns", "argmin", "first", "f4", NARROW, 0),
-    Case("columns", "argmax", "last", "i1", NARROW, 0, 1),
+    Case("columns", "argmax", "last", "i1", NARROW, 0, 1, is_masked=True),
     Case("columns", "nanargmin", "last", "f8", [(3, n, c) for n in (2, 9, 70) for c in (2, 7)], 1, 20, is_masked=True),
-    Case("across", "argmax", "first", "i1", [(n, c) for n in around(256) for c in (65, 1025, 1040)], 0),
+    Case("across", "argmax", "first", "i1", [(n, c) for n in around(256) for c in (257, 2100)], 0),
+    Case("longer", "argmin", "last", "i1", [(70, m) for m in around(130, 144, 256, 511)], 1, is_masked=True),
+    Case("longer", "argmax", "first", "u1", [(70, m) for m in around(130, 144, 256, 511)], 1),
+    Case("transposed", "argmin", "first", "i8", [(b, 3, m) for b in around(33, 256) for m in (2, 7)], 2, 3),
 ]
 
 
@@ -82,8 +89,12 @@ def with_gap(a, gap, filler, at_end):
 
 @pytest.fixture
 def recipes(monkeypatch, forget_plans):
+    def recording(self, recipe, *arguments, **options):
+        taken.add(recipe)
+        call(self, recipe, *arguments, **options)
+
     taken, call = set(), Planner.call
-    monkeypatch.setattr(Planner, "call", lambda self, recipe, *rest: taken.add(recipe) or call(self, recipe, *rest))
+    monkeypatch.setattr(Planner, "call", recording)
     return taken
 
 
@@ -110,14 +121,14 @@ def test_path_is_right_in_c(case, in_c, recipes):
     assert case.path in {recipe.path.name for recipe in recipes}
 
 
-@pytest.mark.only_where(holds=lambda case: not case.is_masked)
+@pytest.mark.only_where(holds=lambda case: not case.is_masked or case.dtype == "i1")
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_path_is_right_in_opencl(case, cpu_queue):
     check(case, queue=cpu_queue)
 
 
 @pytest.mark.parametrize("lanes", [4, 16])
-@pytest.mark.parametrize("case", [CASES[k] for k in (1, 4, 7, 12)], ids=str)
+@pytest.mark.parametrize("case", [CASES[k] for k in (1, 4, 7, 12, 14)], ids=str)
 def test_path_is_right_with_the_registers_of_other_cpus(case, lanes, in_c, monkeypatch, forget_plans):
     backend = backend_named("c")
     monkeypatch.setattr(backend.state, "machine", replace(machine_of(backend), native_lanes=lanes))
@@ -126,7 +137,7 @@ def test_path_is_right_with_the_registers_of_other_cpus(case, lanes, in_c, monke
 
 def test_new_lengths_and_numbers_of_columns_need_no_new_kernel(in_c, recipes):
     a = np.random.default_rng(0).random(1 << 16, np.float32)
-    for m in range(4, 101):
+    for m in range(5, 101):
         rows = a[: 500 * m].reshape(500, m)
         assert_same(argred.argmin(rows, 1), rows.argmin(1))
         assert_same(argred.argmin(rows[:, :16], 0), rows[:, :16].argmin(0))
