@@ -260,6 +260,9 @@ class RegisterDialect(Dialect):
     def _shuffled(self, lanes: Sequence[Lane], dtype: np.dtype) -> Expr:
         """One register from lanes of registers, which all have one size."""
         sources, size, count = list(dict.fromkeys(lane.whole for lane in lanes)), lanes[0].width, len(lanes)
+        if count > 2 * size and len(sources) > 1:  # gcc would pad each source in memory
+            halves = [self._shuffled(half, dtype) for half in _cut(lanes, count // 2)]
+            return self._shuffled([Lane(half, count // 2, k) for half in halves for k in range(count // 2)], dtype)
         if len(sources) > 2:  # each half of them fills its lanes of a register, and the two are blended
             early = sources[: (len(sources) + 1) // 2]
             sides = [[lane for lane in lanes if (lane.whole in early) == side] for side in (True, False)]
