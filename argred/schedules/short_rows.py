@@ -113,7 +113,7 @@ class ShortRows(CpuSchedule):
             chosen = (choose(found, result, blank) for result, blank in zip(results, blanks, strict=True))
             return Candidate.of((values[r], *chosen, np.True_ if found is True else found), 1, len(operand.payloads))
 
-        finish_rows(w, task, rows, min(tracker.width, 16), winner)
+        finish_rows(w, task, rows, min(tracker.width, 16), self.registers, winner)
 
 
 @dataclass(frozen=True)

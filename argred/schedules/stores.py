@@ -11,9 +11,11 @@ import pymbolic.primitives as p
 
 from argred.compat.c_expressions import spelling_of
 from argred.compat.expressions import declared_dtype
+from argred.dtypes import element_type
 from argred.ir.expressions import Converted, Expr, all_of, dependencies, minimum, nodes, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div
+from argred.schedules.registers import Registers
 from argred.schedules.stages import Rows, Task
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 from argred.sites import declare
@@ -60,7 +62,9 @@ def _as_stores(task: Task) -> list[_Store] | None:
     return stores
 
 
-def finish_rows(w: Writer, task: Task, rows: Rows, width: int, winner: Callable[[Bindings, Expr], Candidate]) -> None:
+def finish_rows(
+    w: Writer, task: Task, rows: Rows, width: int, registers: Registers, winner: Callable[[Bindings, Expr], Candidate]
+) -> None:
     """Finish *rows*, which are at least *width*. *winner* gives the formulas for the best candidate of row ``r``."""
     problem, stores = task.problem, _as_stores(task)
     if stores is None or any(rows.iname in dependencies(store.condition) for store in stores):
@@ -76,14 +80,19 @@ def finish_rows(w: Writer, task: Task, rows: Rows, width: int, winner: Callable[
         w.assign(*substitute(store[1:], at | dict(zip(problem.placeholders, fields, strict=True))))
 
     for store in stores:
-        is_plain = not spelling_of(w.kernel.get_var_descriptor(store.target.aggregate.name), w.kernel.target)
+        array = w.kernel.get_var_descriptor(store.target.aggregate.name)
+        is_plain = not spelling_of(array, w.kernel.target) and element_type(declared_dtype(array)).extremes
         with w.when(substitute(store.condition, rows.at), "stores"):
             if is_plain and problem.is_contiguous(store.target, rows.iname) and not nodes(store.value, p.Subscript):
                 with w.loop("v", ceil_div(rows.count, width), ROLLED) as v:
-                    r = w.size("r", minimum(v * width, rows.count - width))
-                    row = w.let(rows.iname, rows.first + r)
-                    with w.lanes(width, LANEWISE) as (lane,):
-                        assign(store, row + lane, r + lane)
+                    first = w.size("first", minimum(v * width, rows.count - width))
+                    # gcc widens the first lanes of what it has loaded in one instruction, and the others one by one.
+                    lanes = min(registers.lanes(declared_dtype(array)), width)
+                    with w.loop("slot", width // lanes, "unr_hint") as slot:
+                        r = w.size("r", first + slot * lanes)
+                        row = w.let(rows.iname, rows.first + r)
+                        with w.lanes(lanes, LANEWISE) as (lane,):
+                            assign(store, row + lane, r + lane)
             else:
                 with w.loop("r", rows.count) as r:
                     assign(store, w.let(rows.iname, rows.first + r), r)
