@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -105,6 +106,12 @@ def warn_of_subnormals(device: Any, dtypes: Iterable[np.dtype | None]) -> None:
     """Warn if *device* takes subnormal float32 numbers for zero, and arrays of these *dtypes* may hold some."""
     if not device.single_fp_config & _CL_FP_DENORM and any(t is None or t.char in "fF" for t in dtypes):
         _warn_of_flushing(device.name)
+
+
+def warn_if_thread_flushes(dtypes: Iterable[np.dtype]) -> None:
+    """The same for this thread of the CPU, which a library can put into that mode."""
+    if sys.float_info.min / 2 == 0 and any(dtype.char in "fdFD" for dtype in dtypes):
+        _warn_of_flushing("this thread, after torch.set_flush_denormal or a library built with -ffast-math,")
 
 
 @cache  # Python's own record of warnings is reset whenever a filter changes, as it does for each build

@@ -16,6 +16,7 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 
+from argred.backends.c.threads import as_task
 from argred.distributed.graphs import Graph, Key, common_chunks
 from argred.inputs.dask import Chunks, as_dask, cells, exactly, in_one_dtype, mixed_dtypes
 from argred.inputs.description import Inputs, describe, in_memory, on_host
@@ -64,7 +65,8 @@ def _of_chunk(operation: Operation, floats: Sequence[float | None], box: Box, *c
         operation, spec=checked_spec(name, spec.function, spec.ties, inputs.dtypes, spec.order, inputs.masks)
     )
     host = Host(backend_for(), inputs.arrays)
-    return _found(real, *real.partial_result(host, inputs.arrays, box, prod(shape_of(box))))
+    with as_task():
+        return _found(real, *real.partial_result(host, inputs.arrays, box, prod(shape_of(box))))
 
 
 def _merge(given: list[_Found | None]) -> _Found | None:
@@ -139,4 +141,5 @@ def _search_chunk(declared: Nearest, points: np.ndarray, centers: np.ndarray) ->
     if not declared.k * len(points):
         return None
     real = Nearest.checked(points, centers, declared.k, declared.metric, declared.spec.ties, True)
-    return _Found(real, real.run(backend_for(), [points, centers]))
+    with as_task():
+        return _Found(real, real.run(backend_for(), [points, centers]))

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import platform
 import shlex
 import shutil
 import sys
@@ -281,3 +282,17 @@ def test_cpu_is_known_by_its_first_core(tmp_path, monkeypatch, text, name, lanes
     assert chip.lanes == lanes
     assert chip.features
     assert "other" not in chip.features
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="sets a register of x86")
+def test_thread_that_flushes_subnormals_gets_a_warning():
+    program = """
+import warnings, numpy as np, argred
+from argred.backends.c.compiler import load_library
+a = np.float32([1e-40, 0])
+load_library("void flush(void) { __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040); }").flush()
+with warnings.catch_warnings(record=True) as caught:
+    argred.argmin(a)
+print(*(w.message for w in caught))
+"""
+    assert "takes subnormal float32 numbers" in output_of("-c", program, ARGRED_BACKEND="c")

@@ -250,6 +250,17 @@ def test_array_functions_in_dasks_threads(cores):
     assert argred.argmin(da.from_array(a, 1 << 19)).compute(scheduler="threads", num_workers=4) == a.argmin()
 
 
+def test_dasks_pool_of_processes_starts_no_helpers():
+    program = """
+import multiprocessing, numpy as np, dask, dask.array as da, argred, threading
+from concurrent.futures import ProcessPoolExecutor
+count = dask.delayed(lambda index: (int(index), [t.name for t in threading.enumerate() if "argred" in t.name]))
+with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    print(count(argred.argmax(da.arange(1 << 23, chunks=1 << 22))).compute(scheduler="processes", pool=pool))
+"""
+    assert output_of("-c", program, OMP_NUM_THREADS="", ARGRED_BACKEND="c") == f"({2**23 - 1}, [])\n"
+
+
 def test_worker_of_a_dask_cluster_keeps_to_its_own_thread(tmp_path):
     def threads_of_a_call():
         argred.argmin(np.zeros(1 << 22, np.float32))

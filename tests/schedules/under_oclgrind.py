@@ -53,7 +53,7 @@ def family(device):
     small = {"group_bytes": 256, "groups_per_unit": 2, "wave_per_unit": 4, "unroll": 3}
     machine = Machine.of(device)
     state_of(queue).machine = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
-    for shape in [(1, 1301), (7, 19), *[(19, 70)] * (device is not GPU)]:
+    for shape in [*[(19, 70)] * (device is not GPU), (1, 1301), (7, 19)]:
         a = tricky(np.float32 if device is GPU else np.int32, shape) + np.arange(shape[1], dtype=np.int8) % 5
         on_device = to_device(queue, a)
         for k in (3, shape[1]):

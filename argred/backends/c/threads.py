@@ -6,10 +6,11 @@ Python threads, each of which spends its life in one foreign call.
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from time import perf_counter
 from typing import Any
 
@@ -23,6 +24,7 @@ _THREAD_SECONDS = 20e-6  # the least work that is worth a thread
 _STACK_BYTES = 1 << 23  # a kernel's private arrays are on the stack
 
 _environment = watcher("OMP_NUM_THREADS")
+_alone: set[int] = set()  # the threads whose calls get no helpers
 
 
 class Crew:
@@ -49,7 +51,7 @@ class Crew:
         if allowed_cores() != self._cores or _environment() != self._environment:
             self._adapt()
         try:
-            callers[me] = helpers
+            callers[me] = 0 if me in _alone else helpers
             if self._share_out() > len(self._helpers):
                 self._hire()
             if (core := current_core() if len(callers) == 1 else -1) != self._avoided:
@@ -108,6 +110,18 @@ def crew() -> Crew:
         with building:
             _crew = _crew or Crew()
     return _crew
+
+
+@contextmanager
+def as_task() -> Iterator[None]:
+    """For a scheduler's task. If a pool of processes runs it, which fills the cores by itself, it gets no helpers."""
+    in_pool = multiprocessing.parent_process() is not None and threading.current_thread() is threading.main_thread()
+    if in_pool and not os.environ.get("OMP_NUM_THREADS"):
+        _alone.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _alone.discard(threading.get_ident())
 
 
 def helpers_for(seconds: float) -> int:
