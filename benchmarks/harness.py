@@ -164,12 +164,11 @@ class Bench:
             steps, fills = n_bytes // chunk, n_results // (groups * items)
 
             size = max(fills * groups * items, 1)
-            kept = cl.array.empty(self.queue, size, np.int64) if self.gpu else None
-            arguments = {"a": data, "sums": sums, "steps": steps, "fills": fills}
+            out = cl.array.empty(self.queue, size, np.int64) if self.gpu else self._shared(np.empty(size, np.int64))
+            arguments = {"a": data, "sums": sums, "out": out, "steps": steps, "fills": fills}
 
-            def call(kernel=kernel, arguments=arguments, size=size, kept=kept):
-                out = kept if self.gpu else self.wrap(np.empty(size, np.int64), cl.mem_flags.READ_WRITE)
-                kernel(self.queue, out=out, **arguments)
+            def call(kernel=kernel, arguments=arguments):
+                kernel(self.queue, **arguments)
                 self.queue.finish()
 
             # The grid covers all but a remainder of the bytes.
@@ -224,7 +223,7 @@ def _read_kernel(context, groups, items, streams, width, gpu):
 def random_array(shape, dtype, seed=0):
     rng = np.random.default_rng(seed)
     if np.dtype(dtype).kind in "iu":
-        low = max(np.iinfo(dtype).min, -100)
+        low = max(np.iinfo(dtype).min + 1, -100)  # a reduction could stop at the type's extreme
         return rng.integers(low, low + 200, shape, dtype)
     return rng.random(shape, np.float64 if dtype == np.float64 else np.float32).astype(dtype, copy=False)
 

@@ -1,5 +1,6 @@
 """argmin as plain loops in Numba, on all cores. They have no rule for NaN, which can only make them quicker."""
 
+from functools import lru_cache
 from math import prod
 
 import numba
@@ -46,6 +47,12 @@ def on_one_core(a):
     return at
 
 
+@lru_cache(maxsize=1)
+def kept_result(*shape):
+    """argred uses the memory of a dropped result again, so this side is spared the page faults too."""
+    return np.empty(shape, np.intp)
+
+
 def argmin(a, axis=None):
     if axis is None and a.size < SMALL:
         return on_one_core(a.ravel())
@@ -54,7 +61,7 @@ def argmin(a, axis=None):
     threads = numba.get_num_threads()
     # One long row, or a few columns, give each thread a part.
     parts = threads if outer == 1 and inner < STRIP * threads and length % threads == 0 else 1
-    out = np.empty((outer * parts, inner), np.intp)  # NumPy's memory gets huge pages, and Numba's does not
+    out = kept_result(outer * parts, inner)
     if inner == 1:
         along_rows(a.reshape(len(out), -1), out.reshape(-1))
     else:
