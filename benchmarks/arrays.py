@@ -148,7 +148,7 @@ def plot_sizes(bench, names, times, path):
     axes = figure.subplots()
     for name in names:
         axes.loglog(SIZES, [1e3 * row[name] for row in times], "o-", label=name, color=COLOURS[name], markersize=4)
-    axes.set(xlabel="float32 elements", ylabel="time (µs), lower is better", title=f"Flat argmin on {bench.name}")
+    axes.set(xlabel="float32 elements", ylabel="time (µs), lower is better", title=f"Flat argmin ({bench.name})")
     axes.grid(alpha=0.3)
     axes.legend(frameon=False)
     figure.savefig(path, dpi=110)

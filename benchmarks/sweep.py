@@ -28,7 +28,7 @@ def main():
                     raise SystemExit(f"{n} x {length}, axis {axis}: argred and {peer.name} disagree")
                 times.append(time)
             limit = bench.limit(data[:1], result.size)
-            row += [*times, max(times) / limit]
+            row += [*times, limit and max(times) / limit]
         rows.append(row)
     columns = [f"Axis {axis}: {what}" for axis in (1, 0) for what in ("random", "sorted", "over limit")]
     print(bench.describe())
