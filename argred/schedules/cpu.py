@@ -183,7 +183,8 @@ class CpuSchedule(Schedule):
         if problem.dtypes.value.itemsize == 1 or problem.may_skip:  # where tickets cost most
             return True
         operand = problem.site.operand
-        return self.has_long_rows and _is_one_run(problem) and not nodes((operand.value, operand.found), p.Call)
+        is_light = loads_vectors(problem, problem.along.iname) and not nodes((operand.value, operand.found), p.Call)
+        return self.has_long_rows and problem.is_uniform and is_light
 
     def _track_along(self, w: Writer, tracker: Tracker, at: Bindings, best: Candidate, share: Share) -> None:
         problem, width, unroll = tracker.problem, tracker.width, self.tuning.unroll

@@ -104,7 +104,10 @@ class Screen:
         suspects: Expr = 1
         if self.problem.may_skip:  # a block without a candidate has the worst value too, so any block may be the one
             suspects = choose(order.better(top, w.let("worst", self.worst, dtype), dtype, True, False), 1, blocks)
-        with w.loop("suspect", choose(is_lost, 0, suspects) if race else suspects, ROLLED) as suspect:
+        if self.problem.segments:  # an earlier one has often done better
+            w.assign(is_lost, all_of(best.found, order.better(best.value, top, dtype, True, False)))
+        may_lose = race or self.problem.segments
+        with w.loop("suspect", choose(is_lost, 0, suspects) if may_lose else suspects, ROLLED) as suspect:
             offset = self._find(top, w.size("start", (winner + suspect) * self.block_size))
             self.problem.consider(w, best, self.at, self.first + self._turned(offset, self.count - 1))
 

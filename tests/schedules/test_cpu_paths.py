@@ -152,6 +152,16 @@ def test_reversed_narrow_matrix(axis, in_c):
             assert_same(argred.argmax(view, axis), view.argmax(axis))
 
 
+@pytest.mark.parametrize(("function", "ties"), [("argmin", "first"), ("nanargmax", "last")])
+def test_runs_of_one_row_that_memory_holds_in_another_order(function, ties, in_c):
+    rng = np.random.default_rng(0)
+    for length in around(16, 512):
+        for a in samples("f4", (length, 7), rng):
+            a[3, 3] = 5
+            index = getattr(argred, function)(fenced(a.T, at_end=True).T, ties=ties)
+            assert index == expected(a.ravel(), 0, function, ties)[1]
+
+
 def test_reduction_stops_at_a_value_that_nothing_can_beat():
     assert output_of("tests/schedules/fenced.py", ARGRED_BACKEND="c", OMP_NUM_THREADS="1") == "done\n"
 
