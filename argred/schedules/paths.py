@@ -21,6 +21,7 @@ from argred.schedules.short_rows import (
     LongerRows,
     ShortRows,
     TransposedRows,
+    WholePieces,
     piece_length,
     rows_at_once,
 )
@@ -33,7 +34,8 @@ _SMALL_BATCH = 160  # elements, which take as long to gather as the lanes of a f
 _CLOSE = 4  # the greatest pitch that is worth a kernel of its own
 _SCHEDULES: dict[str, type[CpuSchedule]] = {
     "along": Along, "across": Across, "columns": Columns,
-    "short": ShortRows, "transposed": TransposedRows, "longer": LongerRows, "interleaved": InterleavedRows,
+    "short": ShortRows, "transposed": TransposedRows, "interleaved": InterleavedRows,
+    "pieces": WholePieces, "longer": LongerRows,
 }  # fmt: skip
 
 
@@ -94,6 +96,7 @@ def _for_rows(tuning: Tuning, registers: Registers, lane: np.dtype, shape: NestS
         # Rows that are too few and too short for any vector need no kernel of their own.
         if max(shape.inner, shape.outer) >= width or (shape.rows > 1 and shape.length < tuning.lanes):
             name = "transposed" if shape.length <= count_tickets(lane) else "longer"
+            name = "pieces" if lane.itemsize >= 4 and shape.length >= piece_length(lane, width) else name
             return Path(name, is_swapped=shape.inner < width <= shape.outer)
     if _is_small_batch(tuning, lane, shape):
         return Path("short", is_swapped=True)

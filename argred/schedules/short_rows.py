@@ -120,6 +120,8 @@ class ShortRows(CpuSchedule):
 class TransposedRows(ShortRows):
     """Loads a piece of each row, and transposes those. A piece runs on into the next row if it is the longer."""
 
+    takes_all = False  # of each piece. Else it skips what lies in the next row or in the next piece
+
     def width(self, dtype: np.dtype) -> int:
         return rows_at_once(self.registers, dtype)
 
@@ -134,7 +136,7 @@ class TransposedRows(ShortRows):
 
     def count_usable(self, w: Writer, task: Task, rows: Rows, length: Expr) -> Expr:
         problem, along, span = task.problem, task.problem.along, self.span(task)
-        if not may_run_on(problem, task.rows, along.iname):
+        if self.takes_all or not may_run_on(problem, task.rows, along.iname):
             return choose(less(length, span), 0, rows.count)
 
         def has_room(r: Expr) -> Expr:
@@ -172,7 +174,7 @@ class TransposedRows(ShortRows):
                 ticket = w.let("ticket", offset if narrow is tracker else offset - start_of(first), narrow.ticket_dtype)
                 with w.lanes(width) as (lane,):
                     w.assign(tickets[lane], ticket)
-                with w.loop("c", span, "unr_hint") as c, w.when(less(c, used), "is_new"):
+                with w.loop("c", span, "unr_hint") as c, w.when(self.takes_all or less(c, used), "is_new"):
                     narrow.update((), values, flags, (c,), c, tickets)
             tracker.copy_out((), results, r)
         return tracker, *results
@@ -185,6 +187,13 @@ class TransposedRows(ShortRows):
         side = self.span(task)
         values, flags = _pieces(w, tracker, rows, side, lambda k: (k, offset))
         return _transposed(w, values, side, tracker.width), flags and _transposed(w, flags, side, tracker.width)
+
+
+@dataclass(frozen=True)
+class WholePieces(TransposedRows):
+    """For rows of wide elements that fill a piece. To see a few of them twice is quicker than to branch."""
+
+    takes_all = True
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ CASES = [
     Case("along", "argmax", "last", "u1", [*LONG, (1, 1_100_001)], 1),
     Case("along", "argmax", "last", "f8", LONG, 1, is_masked=True),
     Case("along", "nanargmin", "first", "f2", LONG, 1),
-    Case("transposed", "argmin", "first", "f4", [(n, m) for n in ROWS for m in (4, 5, 8, 19)] + [(40, 256)], 1),
+    Case("pieces", "argmin", "first", "f4", [(n, m) for n in ROWS for m in (4, 5, 8, 19)] + [(40, 256)], 1),
     Case("transposed", "argmax", "last", "u1", [(n, m) for n in ROWS[1:] for m in (2, 15, 16, 17, 127, 128)], 1, 3),
     Case("transposed", "nanargmax", "last", "f2", [(n, m) for n in ROWS for m in (2, 3, 7)], 1, 5, is_masked=True),
     Case("interleaved", "argmax", "first", "u1", [(n, 3) for n in ROWS], 1),
@@ -60,7 +60,7 @@ CASES = [
     Case("across", "argmax", "first", "i1", [(n, c) for n in around(256) for c in (257, 2100)], 0),
     Case("longer", "argmin", "last", "i1", [(70, m) for m in around(130, 144, 256, 511)], 1, is_masked=True),
     Case("longer", "argmax", "first", "u1", [(70, m) for m in around(130, 144, 256, 511)], 1),
-    Case("transposed", "argmin", "first", "i8", [(b, 3, m) for b in around(33, 256) for m in (2, 7)], 2, 3),
+    Case("pieces", "argmin", "last", "i8", [(b, 3, m) for b in around(33, 256) for m in (2, 7)], 2, 3),
 ]
 
 
@@ -141,7 +141,7 @@ def test_new_lengths_and_numbers_of_columns_need_no_new_kernel(in_c, recipes):
         rows = a[: 500 * m].reshape(500, m)
         assert_same(argred.argmin(rows, 1), rows.argmin(1))
         assert_same(argred.argmin(rows[:, :16], 0), rows[:, :16].argmin(0))
-    assert sorted(recipe.path.name for recipe in recipes) == ["columns", "transposed"]
+    assert sorted(recipe.path.name for recipe in recipes) == ["columns", "pieces"]
 
 
 @pytest.mark.parametrize("axis", [0, 1])
