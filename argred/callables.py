@@ -18,7 +18,7 @@ from constantdict import constantdict
 
 from argred.compat.callees import Callee, StepCallable, built_in_functions, kernels_of, step_callable
 from argred.compat.names import LoopyKeyBuilder, ResolvedFunction, parse_reduction_op
-from argred.compat.targets import is_extended
+from argred.compat.targets import is_extended, settings_of
 from argred.errors import ArgredError, instruction_error
 from argred.ir.builder import Builder, Instruction, empty_kernel
 from argred.ir.calls import bind_call, by_address, calls_to, signature_for, squeeze
@@ -51,7 +51,7 @@ def add_step(
     of two real candidates wins. *places* puts a candidate's fields into another order in the signature.
     """
     moved = () if list(places) == sorted(places) else tuple(places)
-    step = _make_step(comparator, dtypes, target, target.index_dtype, kind, moved)
+    step = _make_step(comparator, dtypes, target, settings_of(target), kind, moved)
     name = step.name
     while not isinstance(callables.get(name, step), StepCallable):  # the user's
         name += "_"
@@ -60,9 +60,9 @@ def add_step(
 
 @lru_cache(maxsize=256)
 def _make_step(
-    comparator: Comparator, dtypes: Candidate, target: Any, index_dtype: Any, kind: StepKind, places: tuple[int, ...]
+    comparator: Comparator, dtypes: Candidate, target: Any, settings: Any, kind: StepKind, places: tuple[int, ...]
 ) -> Any:
-    """The callable for :func:`add_step`. Equal targets may differ in *index_dtype*, so the cache needs it too."""
+    """The callable for :func:`add_step`. Equal targets may differ in their *settings*, so the cache needs those too."""
     verdict = kind == "beats"
     names = partial(field_names, comparator.n_keys, len(dtypes.indices), n_payloads=len(dtypes.payloads))
     best, new, out = (names(prefix).map(p.Variable) for prefix in ("best_", "new_", "out_"))
@@ -85,7 +85,7 @@ def _make_step(
     if not comparator.is_plain:
         words += ["by", f"{comparator.n_keys}_keys", *([comparator.less.callee.name] if comparator.less else [])]
     state = lp.KernelState.INITIAL if comparator.less else lp.KernelState.CALLS_RESOLVED
-    b = Builder(empty_kernel("_".join(words), args, target=target, index_dtype=index_dtype, state=state))
+    b = Builder(empty_kernel("_".join(words), args, target=target, index_dtype=target.index_dtype, state=state))
     if verdict:
         b.assign(new_wins, comparator.verdict(new, best, dtypes, _BuilderEmitter(b, comparator)))
     else:

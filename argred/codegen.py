@@ -106,6 +106,8 @@ class Address(lp.ScalarCallable):
 class Prefetch(Address):
     """``prefetch(a[i])`` asks a CPU for that element's line, and gives 0. It may lie past the end (OpenCL and C)."""
 
+    is_hint = True
+
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
         hint = "(__builtin_prefetch((void const *) (size_t) (place)), 0)"
         define = f"#define {self.name}(place)"

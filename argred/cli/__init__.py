@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 import argred
 from argred.backends import DriverError
-from argred.backends.c.compiler import cure_for, find_compiler
+from argred.backends.c.compiler import cure_for, fault_of, find_compiler
 from argred.backends.c.processor import host_processor
 from argred.backends.opencl.devices import all_devices, kind_of
 from argred.cli import explain
@@ -90,8 +90,8 @@ def _size(text: str) -> int:
 
 def _native_line() -> str:
     processor, compiler = host_processor(), find_compiler()
-    if isinstance(compiler, str):
-        return f"c    {processor.name} (CPU)  does not work: {compiler}. {cure_for(compiler)}."
+    if problem := compiler if isinstance(compiler, str) else fault_of(compiler):
+        return f"c    {processor.name} (CPU)  does not work: {problem}. {cure_for(problem)}."
     threads, use = (
         f"{processor.units} thread{'s' * (processor.units > 1)}",
         ", takes host data" * bool(native_backend()),

@@ -247,6 +247,9 @@ class ExpressionFixes(_QuickKeys):
             expr = p.Comparison(expr.left, "<", limit)
         elif expr.operator == ">=" and (limit := self._one_above(expr.left, expr.right)):
             expr = p.Comparison(limit, ">", expr.right)
+        # loopy asks for the type of left - right, in which a NumPy constant has become a plain integer.
+        if isinstance(expr.left, np.uint64):
+            expr = p.Comparison(Converted(np.uint64, expr.left), expr.operator, expr.right)
         code = super().map_comparison(expr, type_context)
         # loopy sets parentheses by Python's precedences, and C would read x & 1 == 0 as x & (1 == 0).
         loose = p.Comparison | p.BitwiseAnd | p.BitwiseOr | p.BitwiseXor

@@ -38,7 +38,7 @@ from argred.compat.c_expressions import (
     spelling_of,
 )
 from argred.compat.c_lanes import vector_statement
-from argred.compat.c_math import CMath
+from argred.compat.c_math import CMath, constant_in_c
 from argred.compat.c_pointers import with_sound_pointers
 from argred.compat.c_vectors import WideAccess
 from argred.compat.expressions import nodes
@@ -113,7 +113,8 @@ class DeviceCode(Mixin):
         }
 
     def symbol_manglers(self) -> Any:
-        return [partial(_unless_variable, mangler) for mangler in super().symbol_manglers()]
+        own = [constant_in_c] * (language_of(self.target) == "c")
+        return [partial(_unless_variable, mangler) for mangler in (*own, *super().symbol_manglers())]
 
     def preamble_generators(self) -> Any:
         generators = super().preamble_generators()

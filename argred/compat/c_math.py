@@ -1,4 +1,4 @@
-"""C's math functions, with the types that they have in OpenCL, so that one kernel serves both."""
+"""C's math functions and constants, with the types that they have in OpenCL, so that one kernel serves both."""
 
 from __future__ import annotations
 
@@ -11,6 +11,18 @@ from constantdict import constantdict
 from loopy.target.c import CMathCallable
 
 from argred.compat.c_expressions import held_as
+
+#: The constants from which loopy's ``min`` and ``max`` start, by their types and their names in the usual headers.
+_CONSTANTS = {
+    "INFINITY": (np.float32, "INFINITY"), "HUGE_VAL": (np.float64, "HUGE_VAL"),
+    "INT_MAX": (np.int32, "INT32_MAX"), "INT_MIN": (np.int32, "INT32_MIN"), "UINT_MAX": (np.uint32, "UINT32_MAX"),
+    "LONG_MAX": (np.int64, "INT64_MAX"), "LONG_MIN": (np.int64, "INT64_MIN"), "ULONG_MAX": (np.uint64, "UINT64_MAX"),
+}  # fmt: skip
+
+
+def constant_in_c(kernel: lp.LoopKernel, name: str) -> tuple[Any, str] | None:
+    """A symbol mangler. For C, loopy knows few of its own constants."""
+    return (lp.to_loopy_type(_CONSTANTS[name][0]), _CONSTANTS[name][1]) if name in _CONSTANTS else None
 
 
 class CMath(CMathCallable):

@@ -18,7 +18,7 @@ from pytools import memoize_on_first_arg
 
 from argred.compat.c_expressions import ExpressionFixes, spelling_of
 from argred.compat.c_functions import DeviceCode, function_in, live_names
-from argred.compat.c_registers import define, definitions, lanes_in_register, macro, vector_name, vector_type
+from argred.compat.c_registers import define, definitions, lanes_in_register, vector_name, vector_type
 from argred.compat.c_sums import with_fused_sums
 from argred.compat.c_vectors import Vectorizer, holds_vectors
 from argred.compat.expressions import Expr, declared_dtype
@@ -29,7 +29,7 @@ _STAGE = "void (*stage)(void const *, int64_t), void const *arguments, int64_t g
 _EACH_GROUP = "for (int64_t k = 0; k < groups; ++k) stage(arguments, k);"
 _SPREAD = (
     "#ifdef ARGRED_HOOKS",
-    f"void (*argred_spread)({_STAGE});",
+    f"__attribute__((weak)) void (*argred_spread)({_STAGE});",
     "#else",
     f"static void argred_spread({_STAGE}) {{ ARGRED_PARALLEL {_EACH_GROUP} }}",
     "#endif",
@@ -42,14 +42,13 @@ _PARALLEL = (
     "#endif",
 )
 _MEMORY = (
-    "#include <stdlib.h>",
     "#ifdef ARGRED_HOOKS",
-    "void (*argred_no_memory)(void);",
+    "__attribute__((weak)) void (*argred_no_memory)(void);",
     "#else",
-    "static void argred_no_memory(void) { abort(); }",
+    "static void argred_no_memory(void) { __builtin_abort(); }",
     "#endif",
-    "static char *argred_allocate(double size) { return size < (double) PTRDIFF_MAX ? malloc((size_t) size) : 0; }",
-    "static void argred_free(char *memory) { free(memory); }",
+    "static char *argred_allocate(double size) { return size < (double) PTRDIFF_MAX ? __builtin_malloc(size) : 0; }",
+    "static void argred_free(char *memory) { __builtin_free(memory); }",
     f"static void *argred_aligned(char *place) {{ return place + {_LINE} - (uintptr_t) place % {_LINE}; }}",
 )
 
@@ -101,6 +100,9 @@ class StageCode(DeviceCode):
         return cgen.Value(vector_name(declared_dtype(ary), ary.shape[-1]), ary.name)
 
     def emit_assignment(self, codegen_state: Any, insn: Any) -> Any:
+        function = isinstance(insn.expression, p.Call) and codegen_state.callables_table[insn.expression.function.name]
+        if getattr(function, "is_hint", False):  # whose result nothing reads
+            return cgen.Statement(f"(void) {codegen_state.expression_to_code_mapper(insn.expression)}")
         codegen_state, insn = with_fused_sums(codegen_state, insn)
         if (loop := codegen_state.vectorization_info) is None:
             return super().emit_assignment(codegen_state, insn)
@@ -129,7 +131,7 @@ class StageCode(DeviceCode):
     def get_function_declaration(self, codegen_state: Any, codegen_result: Any, schedule_index: int) -> Any:
         preambles, wrapper = super().get_function_declaration(codegen_state, codegen_result, schedule_index)
         if not codegen_state.is_entrypoint:  # gcc would call a step that several loops use
-            function_in(wrapper).subdecl.typename = f"{macro(codegen_state, 'ARGRED_INLINE')} void"
+            function_in(wrapper).subdecl.typename = "static inline __attribute__((always_inline)) void"
         return preambles, wrapper
 
     def get_function_definition(
@@ -152,6 +154,7 @@ class StageCode(DeviceCode):
             cgen.Value("static void", f"argred_stage_{name}"), [*group, *kept] or [cgen.Value("void", "")]
         )
         struct, members = f"struct argred_for_{name}", " ".join(f"{arg.inline()};" for arg in kept) or "char none;"
+        define(codegen_state, "00_argred_stages", "#include <fenv.h>", "#undef linux", "#undef unix")
         passed = ", ".join(["group"] * len(group) + [f"given->{name}" for name in names])
         return cgen.Collection([
             *constants,
@@ -163,7 +166,10 @@ class StageCode(DeviceCode):
                 cgen.Block([
                     cgen.Statement(f"{struct} const *given = arguments" if kept else "(void) arguments"),
                     *[cgen.Statement("(void) group")] * (not group),
+                    cgen.Statement("fenv_t mode"),
+                    cgen.Statement("fegetenv(&mode), fesetenv(FE_DFL_ENV)"),  # the thread may flush subnormals
                     cgen.Statement(f"argred_stage_{name}({passed})"),
+                    cgen.Statement("fesetenv(&mode)"),
                 ]),
             ),
         ])  # fmt: skip
@@ -227,9 +233,8 @@ class EntryCode(StageCode):
             start = f"{offset} + " * bool(number)
             sizes.append(cgen.Statement(f"double const argred_end_{number} = {start}{size} + {_LINE}"))
             declarator = cgen.Pointer(self.get_array_base_declarator(tv))
-            places.append(
-                cgen.Initializer(declarator, f"argred_aligned(argred_memory{f' + (size_t) {offset}' * bool(number)})")
-            )
+            place = f"argred_memory + (uintptr_t) {offset}" if number else "argred_memory"
+            places.append(cgen.Initializer(declarator, f"argred_aligned({place})"))
             offset = f"argred_end_{number}"
         return [
             *sizes,

@@ -217,7 +217,10 @@ def callables_in(context: Any) -> Iterator[Any]:
 
 def adopt(unit: lp.TranslationUnit, name: str, context: Any) -> tuple[lp.LoopKernel, Any]:
     """The kernel *name* of *unit*, and *context* with all that this kernel calls, under new names."""
-    renames = {old: context.clbl_name_gen(str(old)) for old in sorted(unit.callables_table, key=str) if old != name}
+    table = unit.callables_table
+    # A step's name says all that it does, so another entrypoint's will do.
+    shared = {old for old in table if {type(table[old]), type(context.callables.get(old))} == {FinishedStep}}
+    renames = {old: context.clbl_name_gen(str(old)) for old in sorted(table.keys() - shared - {name}, key=str)}
     unit = _with_calls_renamed(unit, renames)
     adopted = {new: unit.callables_table[old] for old, new in renames.items()}
     return unit[name], context.copy(callables={**context.callables, **adopted})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -57,6 +56,12 @@ def with_threads(t_unit: lp.TranslationUnit, register_bytes: int, **settings: An
     return with_extended_target(t_unit, register_bytes=register_bytes, **settings)
 
 
+def settings_of(target: Any) -> tuple[Any, ...]:
+    """What an extended target has beyond all that makes it equal to another."""
+    names = ("index_dtype", "marks_instructions", "repair", "register_bytes", "writes_entry", "builder")
+    return tuple(getattr(target, name) for name in names)
+
+
 def is_extended(target: object) -> bool:
     """Is this the target of a unit that has been through :func:`with_extended_target`?"""
     return isinstance(target, Extension)
@@ -106,12 +111,6 @@ def warn_of_subnormals(device: Any, dtypes: Iterable[np.dtype | None]) -> None:
     """Warn if *device* takes subnormal float32 numbers for zero, and arrays of these *dtypes* may hold some."""
     if not device.single_fp_config & _CL_FP_DENORM and any(t is None or t.char in "fF" for t in dtypes):
         _warn_of_flushing(device.name)
-
-
-def warn_if_thread_flushes(dtypes: Iterable[np.dtype]) -> None:
-    """The same for this thread of the CPU, which a library can put into that mode."""
-    if sys.float_info.min / 2 == 0 and any(dtype.char in "fdFD" for dtype in dtypes):
-        _warn_of_flushing("this thread, after torch.set_flush_denormal or a library built with -ffast-math,")
 
 
 @cache  # Python's own record of warnings is reset whenever a filter changes, as it does for each build
@@ -268,5 +267,7 @@ def _usual_toolchain() -> Any:
 def _as_c_argument(arg: Any, value: Any) -> Any:
     """What ctypes takes for a scalar, an array, or the *None* that loopy passes for an empty array."""
     if isinstance(arg, lp.ValueArg):
+        if declared_dtype(arg).kind == "c":
+            raise DtypeError(f"argument '{arg.name}': C takes no complex scalar here. Pass an array of shape ().")
         return np.ctypeslib.as_ctypes_type(declared_dtype(arg))(value)
     return ctypes.c_void_p(None if value is None else value.ctypes.data)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import loopy as lp
@@ -14,8 +14,9 @@ from argred.backends import Device
 from argred.backends.base import Processor
 from argred.backends.c.entries import entry_function
 from argred.backends.c.processor import host_processor
-from argred.compat.callees import named_by_types
+from argred.compat.callees import kernels_of, named_by_types
 from argred.compat.deferred import AwaitingTypes, lacks_types
+from argred.compat.names import HardwareConcurrentTag
 from argred.compat.targets import with_threads
 from argred.errors import ArgredError, SerialScheduleWarning
 from argred.passes.creation import check_unit, rewrite, uses_argred
@@ -43,9 +44,10 @@ def parallelize(
     machine, hints = _checked(t_unit, device, sizes, "parallelize")
     plain = _plain(t_unit)
     names = [name for name in sorted(plain.entrypoints) if _is_wanted(plain, name, sizes)]
-    if not names:
+    is_c = isinstance(plain.target, lp.CTarget)
+    if not names and not (is_c and any(map(has_own_grid, kernels_of(plain)))):
         return rewrite(t_unit, outline=False)
-    if isinstance(plain.target, lp.CTarget):
+    if is_c:
         plain = with_threads(plain, 4 * machine.native_lanes, builder=entry_function)
     for name in names:
         kernel = plain[name]
@@ -132,7 +134,19 @@ def _checked(
         raise ArgredError(f"for {target}, {function} takes a pyopencl.Device. 'cpu' is for the C targets.")
     if isinstance(t_unit.target, lp.CudaTarget) and machine.kind == "cpu":
         raise ArgredError(f"a kernel for CUDA cannot run on {machine.name}. Pass a GPU, or use an OpenCL target.")
+    if isinstance(t_unit.target, lp.CTarget) and (obstacle := next(_beyond_c(t_unit), None)):
+        raise ArgredError(f"{obstacle}. In C, a kernel's own grid may have only the axis g.0 and global barriers.")
     return machine, _checked_sizes(t_unit, sizes or {})
+
+
+def _beyond_c(t_unit: lp.TranslationUnit) -> Iterator[str]:
+    for kernel in kernels_of(t_unit):
+        for name, iname in sorted(kernel.inames.items()):
+            tags = (str(tag) for tag in iname.tags_of_type(HardwareConcurrentTag))
+            yield from (f"the iname '{name}' is tagged {tag}" for tag in tags if tag not in ("g.0", "vec"))
+        for insn in kernel.instructions:
+            if getattr(insn, "synchronization_kind", None) == "local" or getattr(insn, "atomicity", ()):
+                yield f"instruction '{insn.id}' is a local barrier or is atomic"
 
 
 def schedule_typed(

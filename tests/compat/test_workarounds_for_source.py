@@ -49,6 +49,13 @@ def test_real_part_is_complex_in_c():
     assert lp.infer_unknown_types(t_unit).default_entrypoint.arg_dict["out"].dtype.is_complex()
 
 
+@workaround("constant_in_c")
+def test_maximum_of_floats_has_no_start_in_c():
+    t_unit = lp.make_kernel("{[i]: 0<=i<8}", "out = max(i, a[i])", target=lp.CTarget())
+    with pytest.raises(lp.LoopyError, match="INFINITY"):
+        source(lp.add_dtypes(t_unit, {"a": np.float32}))
+
+
 @workaround("_Widening")
 def test_math_function_takes_no_float16():
     with pytest.raises(lp.LoopyError, match="sin does not support type float16"):

@@ -1,6 +1,9 @@
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <fenv.h>
+#undef linux
+#undef unix
 #define ARGRED_INLINE static inline __attribute__((always_inline, unused))
 #if defined(__clang__)
 #define ARGRED_LANES
@@ -72,14 +75,13 @@ ARGRED_INLINE argred_f32x8 argred_select_f32x8(argred_i32x8 a, argred_f32x8 b, a
 ARGRED_INLINE argred_i32x2 argred_select_i32x2(argred_i32x2 a, argred_i32x2 b, argred_i32x2 c) { return (argred_i32x2) (((argred_i32x2) b & a) | ((argred_i32x2) c & ~a)); }
 ARGRED_INLINE argred_i32x4 argred_select_i32x4(argred_i32x4 a, argred_i32x4 b, argred_i32x4 c) { return (argred_i32x4) (((argred_i32x4) b & a) | ((argred_i32x4) c & ~a)); }
 ARGRED_INLINE argred_i32x8 argred_select_i32x8(argred_i32x8 a, argred_i32x8 b, argred_i32x8 c) { return (argred_i32x8) (((argred_i32x8) b & a) | ((argred_i32x8) c & ~a)); }
-#include <stdlib.h>
 #ifdef ARGRED_HOOKS
-void (*argred_no_memory)(void);
+__attribute__((weak)) void (*argred_no_memory)(void);
 #else
-static void argred_no_memory(void) { abort(); }
+static void argred_no_memory(void) { __builtin_abort(); }
 #endif
-static char *argred_allocate(double size) { return size < (double) PTRDIFF_MAX ? malloc((size_t) size) : 0; }
-static void argred_free(char *memory) { free(memory); }
+static char *argred_allocate(double size) { return size < (double) PTRDIFF_MAX ? __builtin_malloc(size) : 0; }
+static void argred_free(char *memory) { __builtin_free(memory); }
 static void *argred_aligned(char *place) { return place + 64 - (uintptr_t) place % 64; }
 #ifdef _OPENMP
 #define ARGRED_PARALLEL _Pragma("omp parallel for schedule(dynamic) if(groups > 1)")
@@ -87,14 +89,14 @@ static void *argred_aligned(char *place) { return place + 64 - (uintptr_t) place
 #define ARGRED_PARALLEL
 #endif
 #ifdef ARGRED_HOOKS
-void (*argred_spread)(void (*stage)(void const *, int64_t), void const *arguments, int64_t groups);
+__attribute__((weak)) void (*argred_spread)(void (*stage)(void const *, int64_t), void const *arguments, int64_t groups);
 #else
 static void argred_spread(void (*stage)(void const *, int64_t), void const *arguments, int64_t groups) { ARGRED_PARALLEL for (int64_t k = 0; k < groups; ++k) stage(arguments, k); }
 #endif
 #include <math.h>
 
-ARGRED_INLINE void argred_argmin_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found);
-ARGRED_INLINE void argred_argmin_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found)
+static inline __attribute__((always_inline)) void argred_argmin_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found);
+static inline __attribute__((always_inline)) void argred_argmin_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found)
 {
   bool wins;
 
@@ -355,7 +357,10 @@ struct argred_for_rows_0 { float const *__restrict__ a; float const *__restrict_
 void argred_run_rows_0(void const *arguments, int64_t group)
 {
   struct argred_for_rows_0 const *given = arguments;
+  fenv_t mode;
+  fegetenv(&mode), fesetenv(FE_DFL_ENV);
   argred_stage_rows_0(group, given->a, given->b, given->ix, given->v, given->partial_found, given->partial_index, given->partial_value, given->m, given->n);
+  fesetenv(&mode);
 }
 
 static void argred_stage_rows_1(int32_t *__restrict__ ix, float *__restrict__ v, bool const *__restrict__ partial_found, int32_t const *__restrict__ partial_index, float const *__restrict__ partial_value, int32_t const n)
@@ -403,7 +408,10 @@ void argred_run_rows_1(void const *arguments, int64_t group)
 {
   struct argred_for_rows_1 const *given = arguments;
   (void) group;
+  fenv_t mode;
+  fegetenv(&mode), fesetenv(FE_DFL_ENV);
   argred_stage_rows_1(given->ix, given->v, given->partial_found, given->partial_index, given->partial_value, given->n);
+  fesetenv(&mode);
 }
 
 void rows(float const *__restrict__ a, float const *__restrict__ b, int32_t *__restrict__ ix, int32_t const m, int32_t const n, float *__restrict__ v)
@@ -418,8 +426,8 @@ void rows(float const *__restrict__ a, float const *__restrict__ b, int32_t *__r
     return;
   }
   bool *partial_found = argred_aligned(argred_memory);
-  int32_t *partial_index = argred_aligned(argred_memory + (size_t) argred_end_0);
-  float *partial_value = argred_aligned(argred_memory + (size_t) argred_end_1);
+  int32_t *partial_index = argred_aligned(argred_memory + (uintptr_t) argred_end_0);
+  float *partial_value = argred_aligned(argred_memory + (uintptr_t) argred_end_1);
   argred_spread(argred_run_rows_0, &(struct argred_for_rows_0) {a, b, ix, v, partial_found, partial_index, partial_value, m, n}, 32);
   argred_spread(argred_run_rows_1, &(struct argred_for_rows_1) {ix, v, partial_found, partial_index, partial_value, n}, 1);
   argred_free(argred_memory);

@@ -1,6 +1,9 @@
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <fenv.h>
+#undef linux
+#undef unix
 #define ARGRED_INLINE static inline __attribute__((always_inline, unused))
 #if defined(__clang__)
 #define ARGRED_LANES
@@ -80,15 +83,15 @@ ARGRED_INLINE argred_i32x8 argred_select_i32x8(argred_i32x8 a, argred_i32x8 b, a
 #define ARGRED_PARALLEL
 #endif
 #ifdef ARGRED_HOOKS
-void (*argred_spread)(void (*stage)(void const *, int64_t), void const *arguments, int64_t groups);
+__attribute__((weak)) void (*argred_spread)(void (*stage)(void const *, int64_t), void const *arguments, int64_t groups);
 #else
 static void argred_spread(void (*stage)(void const *, int64_t), void const *arguments, int64_t groups) { ARGRED_PARALLEL for (int64_t k = 0; k < groups; ++k) stage(arguments, k); }
 #endif
 #define argred_prefetch(place) (__builtin_prefetch((void const *) (uintptr_t) (place)), 0)
 #include <math.h>
 
-ARGRED_INLINE void argred_argmax_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found);
-ARGRED_INLINE void argred_argmax_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found)
+static inline __attribute__((always_inline)) void argred_argmax_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found);
+static inline __attribute__((always_inline)) void argred_argmax_step_float32_int32(float const best_value, int32_t const best_index, bool const best_found, float const new_value, int32_t const new_index, bool const new_found, float *__restrict__ out_value, int32_t *__restrict__ out_index, bool *__restrict__ out_found)
 {
   bool wins;
 
@@ -110,10 +113,6 @@ static void argred_stage_softmax(int32_t const argred_group, float const *__rest
   int64_t ahead_0;
   int32_t argmax_index[2];
   float argmax_value[2];
-  uint32_t asked;
-  uint32_t asked_0;
-  uint32_t asked_1;
-  uint32_t asked_2;
   float best[2];
   int32_t best_index[2];
   int32_t best_index_j[2];
@@ -226,7 +225,7 @@ static void argred_stage_softmax(int32_t const argred_group, float const *__rest
         #pragma GCC unroll 2
         for (int32_t j_slot_0 = 0; j_slot_0 <= 1; ++j_slot_0)
         {
-          asked = argred_prefetch(&(a[m * i_start[i_slot_2] + 1024 + 8 * j_slot_0 + j]));
+          (void) argred_prefetch(&(a[m * i_start[i_slot_2] + 1024 + 8 * j_slot_0 + j]));
           a_tile[j_slot_0 + 2 * i_slot_2] = ARGRED_VECTOR(argred_f32x8, &(a[m * i_start[i_slot_2] + 8 * j_slot_0 + j]));
           term[j_slot_0 + 2 * i_slot_2] = a_tile[j_slot_0 + 2 * i_slot_2];
         }
@@ -255,7 +254,7 @@ static void argred_stage_softmax(int32_t const argred_group, float const *__rest
       #pragma GCC unroll 2
       for (int32_t i_slot_4 = 0; i_slot_4 <= 1; ++i_slot_4)
       {
-        asked_0 = argred_prefetch(&(a[m * i_start[i_slot_4] + 1024 + j_0]));
+        (void) argred_prefetch(&(a[m * i_start[i_slot_4] + 1024 + j_0]));
         is_whole = (int32_t) (j_left >= 8);
         if (is_whole > 0)
           a_tile_0[i_slot_4] = ARGRED_VECTOR(argred_f32x8, &(a[m * i_start[i_slot_4] + j_0]));
@@ -341,7 +340,7 @@ static void argred_stage_softmax(int32_t const argred_group, float const *__rest
         #pragma GCC unroll 4
         for (int32_t k_slot_0 = 0; k_slot_0 <= 3; ++k_slot_0)
         {
-          asked_1 = argred_prefetch(&(a[m * i_start[i_slot_9] + 1024 + 8 * k_slot_0 + k]));
+          (void) argred_prefetch(&(a[m * i_start[i_slot_9] + 1024 + 8 * k_slot_0 + k]));
           a_tile_1[k_slot_0 + 4 * i_slot_9] = ARGRED_VECTOR(argred_f32x8, &(a[m * i_start[i_slot_9] + 8 * k_slot_0 + k]));
           sum_k_lanes[k_slot_0 + 4 * i_slot_9] = sum_k_lanes[k_slot_0 + 4 * i_slot_9] + argred_expf_f32x8(a_tile_1[k_slot_0 + 4 * i_slot_9] - argred_all_f32x8(top[i_slot_9]));
         }
@@ -356,7 +355,7 @@ static void argred_stage_softmax(int32_t const argred_group, float const *__rest
       #pragma GCC unroll 2
       for (int32_t i_slot_10 = 0; i_slot_10 <= 1; ++i_slot_10)
       {
-        asked_2 = argred_prefetch(&(a[m * i_start[i_slot_10] + 1024 + k_0]));
+        (void) argred_prefetch(&(a[m * i_start[i_slot_10] + 1024 + k_0]));
         is_whole_0 = (int32_t) (k_left >= 8);
         if (is_whole_0 > 0)
           a_tile_2[i_slot_10] = ARGRED_VECTOR(argred_f32x8, &(a[m * i_start[i_slot_10] + k_0]));
@@ -405,7 +404,10 @@ struct argred_for_softmax { float const *__restrict__ a; int32_t *__restrict__ i
 void argred_run_softmax(void const *arguments, int64_t group)
 {
   struct argred_for_softmax const *given = arguments;
+  fenv_t mode;
+  fegetenv(&mode), fesetenv(FE_DFL_ENV);
   argred_stage_softmax(group, given->a, given->ix, given->p, given->m, given->n);
+  fesetenv(&mode);
 }
 
 void softmax(float const *__restrict__ a, int32_t *__restrict__ ix, int32_t const m, int32_t const n, float *__restrict__ p)

@@ -18,6 +18,7 @@ from support import output_of
 
 import argred
 from argred.backends.c import compiler, libraries, processor
+from argred.cli import main
 from argred.runtime import devices
 
 pytestmark = pytest.mark.usefixtures("by_default")
@@ -102,7 +103,7 @@ def test_library_with_a_header_of_the_users_is_not_kept(tmp_path):
         assert answer("#include <mine.h>\nint answer(void) { return MINE; }", [f"-I{tmp_path}"]) == value
 
 
-@pytest.mark.parametrize("option", ["-ffast-math", "-Ofast", "-ffinite-math-only"])
+@pytest.mark.parametrize("option", ["-funsafe-math-optimizations", "-ffast-math", "-Ofast", "-ffinite-math-only"])
 def test_fast_math_in_cc_is_overruled(monkeypatch, option):
     """With it, loading a library would also make the whole process take subnormal numbers for zero."""
     monkeypatch.setenv("CC", f"gcc {option}")
@@ -285,14 +286,33 @@ def test_cpu_is_known_by_its_first_core(tmp_path, monkeypatch, text, name, lanes
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="sets a register of x86")
-def test_thread_that_flushes_subnormals_gets_a_warning():
+def test_thread_that_flushes_subnormals_changes_no_result():
     program = """
-import warnings, numpy as np, argred
+import numpy as np, argred
 from argred.backends.c.compiler import load_library
-a = np.float32([1e-40, 0])
-load_library("void flush(void) { __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040); }").flush()
-with warnings.catch_warnings(record=True) as caught:
-    argred.argmin(a)
-print(*(w.message for w in caught))
-"""
-    assert "takes subnormal float32 numbers" in output_of("-c", program, ARGRED_BACKEND="c")
+mode = load_library("int swap(int bits) { int old = __builtin_ia32_stmxcsr(); __builtin_ia32_ldmxcsr(bits); return old; }")
+a = np.zeros((2048, 4096), "f4")
+a.view("i4")[:, 77] = 5
+usual = mode.swap(0x9FC0)
+found = [argred.argmax(a, 1), argred.argmax(a[:3], 1)]
+print(hex(mode.swap(usual) & ~63), *np.unique(np.concatenate([*found, argred.argmax(a, 1)])))
+"""  # noqa: E501
+    assert output_of("-c", program, ARGRED_BACKEND="c") == "0x9fc0 77\n"
+
+
+def test_hidden_symbols_and_cplusplus_in_cc(monkeypatch):
+    monkeypatch.setenv("CC", "gcc -fvisibility=hidden")
+    assert answer() == 42
+    monkeypatch.setenv("CC", "clang -x c++")
+    assert "CC=clang -x c++" in compiler.find_compiler()
+
+
+def test_compiler_that_has_broken_since_its_test_is_named(tmp_path, monkeypatch, capsys):
+    ailing = Wrapper(tmp_path / "cc", f"[ -e {tmp_path}/broken ] && exit 1")
+    monkeypatch.setenv("CC", str(ailing.path))
+    assert answer() == 42
+    (tmp_path / "broken").touch()
+    with pytest.raises(argred.ArgredError, match="Name another in CC"):
+        answer("int answer(void) { return 43; }")
+    main(["devices"])
+    assert "does not work" in capsys.readouterr().out.splitlines()[0]

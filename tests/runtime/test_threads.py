@@ -209,6 +209,15 @@ print(argred.argmin(A) == A.argmin())
     assert output_of("-c", START + program) == "True\n"
 
 
+def test_green_threads_make_no_helpers():
+    program = """
+import _thread, threading, numpy as np, argred
+_thread.start_new_thread = lambda function, arguments: function(*arguments)  # as gevent replaces it
+print(argred.argmax(np.arange(1 << 22, dtype="f4")), threading.active_count())
+"""
+    assert output_of("-c", program, ARGRED_BACKEND="c") == f"{2**22 - 1} 1\n"
+
+
 def test_forked_child_has_threads_of_its_own():
     """At the fork, one thread is in a launch and one is in a build. The parent has used OpenCL too."""
     program = """

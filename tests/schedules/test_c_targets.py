@@ -13,6 +13,7 @@ from support import (
     every_compiler,
     native,
     oracle,
+    output_of,
     run,
     running_oracle,
     segment_oracle,
@@ -46,10 +47,55 @@ def test_source_builds_without_a_warning_and_takes_the_kernels_arguments(tmp_pat
     assert_same((arrays["v"], arrays["ix"]), oracle(arrays["a"]))
 
 
-def test_header_declares_the_kernel_alone():
-    t_unit = argred.parallelize(rows(lp.CTarget(), name="rows"), "cpu", {"n": 3, "m": 2**20})
-    (declaration,) = (text for text in map(str, lp.generate_header(t_unit)) if "ARGRED_INLINE" not in text)
-    assert declaration.startswith("void rows(float const *__restrict__ a, ")
+def test_header_compiles_and_two_files_with_hooks_link(tmp_path):
+    for name in ("select", "random"):  # which stdlib.h would take
+        t_unit = argred.parallelize(rows(lp.CTarget(), name=name), "cpu", {"n": 3, "m": 2**20})
+        (tmp_path / f"{name}.c").write_text(argred.generate_code(t_unit))
+    header = "\n".join(["#include <stdbool.h>\n#include <stdint.h>", *map(str, lp.generate_header(t_unit))])
+    assert "void random(float const *__restrict__ a, " in header
+    (tmp_path / "header.c").write_text(header)
+    subprocess.run(["gcc", "-shared", "-fPIC", "-DARGRED_HOOKS", *tmp_path.glob("*.c")], cwd=tmp_path, check=True)
+
+
+def test_serial_kernel_is_not_touched_by_a_scheduled_one():
+    argred.generate_code(argred.parallelize(rows(lp.CTarget(), dtype=np.int16), "cpu"))
+    serial = rows(lp.CTarget(), dtype=np.int16, outline=False, name="after")
+    assert "static void argred_argmin_step_int16" in argred.generate_code(serial)
+
+
+def test_two_entrypoints_share_a_step():
+    t_unit = lp.merge([rows(name=name) for name in ("one", "other")]).with_entrypoints({"one", "other"})
+    t_unit, a = argred.parallelize(t_unit, "cpu", {"n": 2, "m": 2**20}), tricky("f4", (2, 100))
+    for name in ("one", "other"):
+        assert_same(run(t_unit, None, name, a=a)["ix"], oracle(a)[1])
+
+
+def test_unsigned_size_leaves_no_room_in_a_short_array():
+    program = """
+import mmap, ctypes, numpy as np, loopy as lp, argred
+args = [lp.ValueArg("n", np.uint32), ...]
+t_unit = argred.make_kernel("{[j]: 0<=j<n}", "v = sum(j, a[j])", args, target=lp.ExecutableCTarget())
+pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE), mmap.PAGESIZE, 0)
+a = pages[mmap.PAGESIZE - 12 : mmap.PAGESIZE].view("f4")
+a[:] = 1, 2, 4
+print(argred.parallelize(t_unit, "cpu", {"n": 10**7})(a=a)[1][0])
+"""
+    assert output_of("-c", program) == "7.0\n"
+
+
+@pytest.mark.parametrize("text", ["top[i] = max(j, a[i,j])", "top[i] = max(k, a[i,k])\nix[i] = argmin(j, a[i,j], j)"])
+def test_own_groups_stay(text):
+    domains = [ROWS, "{[k]: 0<=k<m}"][: 1 + ("k" in text)]
+    t_unit = lp.tag_inames(argred.make_kernel(domains, text, target=C_TARGET), {"i": "g.0"})
+    for dtype in ("f4", "i8"):
+        a = np.random.default_rng(0).integers(-99, 0, (7, 100)).astype(dtype)
+        assert_same(run(argred.parallelize(t_unit, "cpu", {}), None, a=a)["top"], a.max(1))
+
+
+def test_own_work_items_are_refused():
+    with pytest.raises(argred.ArgredError, match=r"'i_inner' is tagged l\.0.*only the axis g\.0"):
+        argred.describe_schedule(lp.split_iname(rows(), "i", 4, outer_tag="g.0", inner_tag="l.0"), "cpu")
 
 
 def test_types_may_come_with_the_first_call():
@@ -80,10 +126,10 @@ def test_operand_is_not_fused_but_a_sum_is():
 
 
 def test_names_of_the_user_may_be_those_of_the_c_library():
-    text = "free[i], malloc[i] = argmin(j, a[i,j] + group + arguments, j)"
+    text = "free[i], malloc[i] = argmin(j, a[i,j] + group + linux, j)"
     t_unit = argred.parallelize(rows(text=text), "cpu", {"n": 2, "m": 2**20})
     a = tricky("f4", (2, 100))
-    out = run(t_unit, None, a=a, group=np.float32(0), arguments=np.float32(0))
+    out = run(t_unit, None, a=a, group=np.float32(0), linux=np.float32(0))
     assert_same(out["malloc"], oracle(a)[1])
 
 

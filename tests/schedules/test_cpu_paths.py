@@ -7,7 +7,7 @@ import loopy as lp
 import numpy as np
 import pytest
 from schedules.fenced import fenced
-from support import CPU, assert_same, nan, output_of, run, sorted_oracle
+from support import CPU, DTYPES, assert_same, nan, output_of, run, sorted_oracle
 
 import argred
 from argred.runtime.devices import backend_named
@@ -211,3 +211,13 @@ def test_users_kernel_takes_the_path_of_its_hints_and_is_right_for_other_sizes(o
         results = run(t_unit, queue, **{name: arrays[name] for name in names})
         assert_same(results["ix"], values.argmin(1))
         assert_same(results["v"], values.min(1))
+
+
+@pytest.mark.usefixtures("in_c")
+@pytest.mark.parametrize("function", ["argmin", "argmax"])
+@pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if dtype.kind in "iu"], ids=str)
+def test_only_the_extreme_of_an_integer_type_ends_a_row(dtype, function):
+    extreme, step = (np.iinfo(dtype).max, -1) if function == "argmax" else (np.iinfo(dtype).min, 1)
+    a = np.full(9001, extreme + 2 * step, dtype)
+    a[3], a[[5000, 8000]] = extreme + step, extreme
+    assert getattr(argred, function)(a) == 5000

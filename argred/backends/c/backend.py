@@ -12,7 +12,6 @@ import numpy as np
 from argred.backends.base import LINE_BYTES, Backend, BackendState, Code, Launch, Memo, Processor
 from argred.backends.c.compiler import Compiler, library_from
 from argred.backends.c.launches import UNTOUCHED, CFunction, CLaunch, address_of
-from argred.compat.targets import warn_if_thread_flushes
 
 
 class CBackend(Backend):
@@ -30,7 +29,6 @@ class CBackend(Backend):
         return self._processor
 
     def build(self, code: Code) -> list[CFunction]:
-        warn_if_thread_flushes(code.arrays.values())
         library = library_from(self.compiler, code.text, ("-ffp-contract=off",))
         return [
             CFunction(

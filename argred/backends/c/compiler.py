@@ -24,14 +24,13 @@ _NO_HALVES = "argred: float16 needs"  # from an #error in the source
 _ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 _NAMES = ("cc", "gcc", "clang")
 _OPTIONS = (
-    "-std=gnu11", "-O2", "-fPIC", "-shared", "-w", "-fno-strict-aliasing",
+    "-std=gnu11", "-O2", "-fPIC", "-shared", "-w", "-fno-strict-aliasing", "-fvisibility=default",
     "-ftree-vectorize",  # part of -O2 only from gcc 12
-    "-fno-fast-math", "-fno-finite-math-only", "-fno-math-errno",  # whatever CC holds, NaN has to be seen
+    # Whatever CC holds, NaN has to be seen, and loading a library must not make the process flush subnormals.
+    "-fno-fast-math", "-fno-finite-math-only", "-fno-unsafe-math-optimizations", "-fno-math-errno",
 )  # fmt: skip
-#: Needs what every kernel needs: the C library's headers, vector types and a linker.
-_PROBE = (
-    "#include <math.h>\n#include <stdint.h>\ntypedef int32_t lanes __attribute__((vector_size(16)));\nlanes probe;\n"
-)
+#: Needs what every kernel needs: the C library's headers, vector types, a linker, and C rather than C++.
+_PROBE = "#include <math.h>\n#include <stdint.h>\ntypedef int32_t lanes __attribute__((vector_size(16)));\nlanes new;\n"
 
 
 class CompilerError(ArgredError):
@@ -105,7 +104,7 @@ def _native_options(command: Sequence[str]) -> list[tuple[str, ...]]:
 
 def _tested(compiler: Compiler) -> Compiler:
     """*compiler* with the first options for this CPU that it accepts. Raises if it builds nothing."""
-    key = compiler.key("options", choices := _native_options(compiler.command))
+    key = compiler.key("options", _PROBE, choices := _native_options(compiler.command))
     if (known := stored(key)) is not None:
         return compiler._replace(options=tuple(known.decode().split()))
     for options in (choices[0], *choices):  # the best gets two tries, or one mishap would slow all later kernels
@@ -147,6 +146,15 @@ def _search(choice: str, path: str | None) -> Compiler | str:
 def find_compiler() -> Compiler | str:
     """The compiler that ``CC`` names, else the first installed one that works. Without one, what is wrong."""
     return _search(os.environ.get("CC", ""), os.environ.get("PATH"))
+
+
+def fault_of(compiler: Compiler) -> str:
+    """What is wrong with a compiler now, if anything. The cache may know it from a machine on which it was whole."""
+    try:
+        compiler.build(_PROBE)
+    except CompilerError as error:
+        return str(error)
+    return ""
 
 
 def cure_for(problem: str) -> str:
@@ -191,5 +199,9 @@ def _built(compiler: Compiler, source: str, options: tuple[str, ...]) -> ctypes.
     except NoHalvesError:
         store(key, b"")
         return None
+    except CompilerError as error:
+        if fault_of(compiler):
+            raise CompilerError(f"{error}. Name another in CC, or set ARGRED_BACKEND=opencl.") from error
+        raise
     store(key, content)
     return library

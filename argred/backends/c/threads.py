@@ -6,12 +6,14 @@ Python threads, each of which spends its life in one foreign call.
 
 from __future__ import annotations
 
+import _thread
 import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import perf_counter
+from types import BuiltinFunctionType
 from typing import Any
 
 from argred.backends.c.board import MOST_HELPERS, SEATS, WANTED, Board, new_bell
@@ -85,6 +87,9 @@ class Crew:
                 os.sched_setaffinity(helper.native_id or 0, self._cores - {core} or self._cores)
 
     def _hire(self) -> None:
+        if not isinstance(_thread.start_new_thread, BuiltinFunctionType):  # gevent's would never give way again
+            self._threads = len(self._helpers) + 1
+            return
         with _hiring:  # the size of a new stack is a setting of the process
             usual = threading.stack_size(_STACK_BYTES)
             try:

@@ -15,7 +15,7 @@ from argred.compat.expressions import declared_dtype
 from argred.compat.names import flatten
 from argred.compat.scheduled import ScheduledTemporary
 from argred.dtypes import element_type
-from argred.ir.expressions import Expr, dependencies, maximum, slope, substitute
+from argred.ir.expressions import Converted, Expr, dependencies, maximum, slope, substitute
 from argred.schedules.arithmetic import evaluate
 from argred.schedules.general.folds import FoldOperation
 
@@ -363,7 +363,9 @@ class Variables:
             sum(i * step for i, step in zip(index, strides, strict=True))
             for index in (index_of(place), [n - 1 for n in array.shape])
         )
-        return p.Comparison(flatten(here), "<=", flatten(last - count))
+        # With an unsigned size, the difference would wrap around in a short array.
+        wide = {name: Converted(np.int64, p.Variable(name)) for name in self.sizes if self.dtype(name).kind == "u"}
+        return substitute(p.Comparison(flatten(here), "<=", flatten(last - count)), wide)
 
     def can_pass_end(self, place: Expr, written: frozenset[str]) -> bool:
         """May a load go on past *place*, where there is room? It must not meet what other workers write."""
