@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf, prod
 from typing import Any
@@ -12,12 +12,14 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.inputs.views import Dimension, View, dense_strides, merge_dimensions
-from argred.operations.kernels import ReductionSpec, key_dtypes, numbered
+from argred.operations.kernels import ReductionSpec, key_dtypes, numbered, strided_arguments
 from argred.orders import key_count
 from argred.runtime.plans import Planner
 from argred.schedules.paths import Arrangement, Path, choose_path, registers_of
 from argred.schedules.stages import NestShape
 from argred.schedules.table import Machine
+
+_NARROW, _LONG = 16, 1 << 13  # the columns and the rows of a matrix that is quicker to reduce column by column
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,35 @@ class Reduce:
         return t_unit.with_kernel(t_unit.default_entrypoint.tagged(self.path)) if self.path else t_unit
 
 
+@dataclass(frozen=True)
+class _BestColumn:
+    """The winner among those of *n* columns. An index grows by ``down`` with a row, and by ``across`` with a column."""
+
+    spec: ReductionSpec
+    index_dtype: np.dtype
+
+    def make(self, target: Any) -> lp.TranslationUnit:
+        (dtype,) = self.spec.dtypes
+        args = [
+            lp.GlobalArg("at", np.int64, shape="n"),
+            lp.GlobalArg("top", dtype, shape="n"),
+            *strided_arguments("index", self.index_dtype, "1", unit=True, is_input=False),
+            *strided_arguments("value", dtype, "1", unit=True, is_input=False),
+            lp.ValueArg("n, down, across, wants_value", np.int64),
+        ]
+        text = f"""
+        for group
+            <> best, <> place = reduce({self.spec.function}, c, where(at[c] >= 0, top[c]), at[c]*down + c*across)
+            index[group] = place
+            value[group] = best  {{if=wants_value}}
+        end
+        """
+        t_unit = self.spec.kernel(
+            "best_column_", target, ["{[group]: 0 <= group < 1}", "{[c]: 0 <= c < n}"], text, args
+        )
+        return lp.tag_inames(t_unit, {"group": "g.0"})
+
+
 def plan_reduce(
     planner: Planner, spec: ReductionSpec, inputs: Sequence[View], axes: Sequence[int], results: Sequence[View]
 ) -> None:
@@ -100,6 +131,11 @@ def plan_reduce(
     dimensions = [Dimension(*pair) for pair in zip(shape, zip(*strides, strict=True), strict=True)]
     reduced = merge_dimensions(dimensions[k] for k in axes) if 0 not in shape else []
     rows = merge_dimensions(sorted((d for k, d in enumerate(dimensions) if k not in axes), key=_step, reverse=True))
+    if not rows and _is_narrow(planner.machine, spec, reduced):
+        _plan_by_columns(
+            planner, spec, inputs, reduced, {name: views[name] for name in ("index", "value")}, bool(values)
+        )
+        return
     in_rows = bool(rows and reduced) and _step(rows[-1]) < min(map(_step, reduced))
     filler = Dimension(1, (1,) * len(strides))
     rows, reduced = (
@@ -129,6 +165,31 @@ def plan_reduce(
     if is_cpu:
         kernel = _for_cpu(kernel, planner.machine, every, bool(values))
     planner.call(kernel, sizes, views)
+
+
+def _is_narrow(machine: Machine, spec: ReductionSpec, reduced: Sequence[Dimension]) -> bool:
+    """Is this all of a long matrix, whose runs in memory are too short for a CPU's vectors?"""
+    if machine.kind != "cpu" or spec.order or len(reduced) != 2:
+        return False
+    near, far = sorted(reduced, key=_step)
+    return near.length < _NARROW and far.length >= _LONG
+
+
+def _plan_by_columns(
+    planner: Planner, spec: ReductionSpec, inputs: Sequence[View], reduced: Sequence[Dimension],
+    results: Mapping[str, View], wants_value: bool,
+) -> None:  # fmt: skip
+    """Reduce each column of a narrow matrix, and then their winners."""
+    near, far = sorted(reduced, key=_step)
+    steps = zip(inputs, far.strides, near.strides, strict=False)
+    matrices = [view._replace(shape=(far.length, near.length), strides=(down, across)) for view, down, across in steps]
+    at, best = (planner.scratch((near.length,), dtype) for dtype in (np.int64, *spec.dtypes))
+    plan_reduce(planner, spec, matrices, [0], [view._replace(strides=(0, 1)) for view in (at, best)])
+    sizes = {"n": near.length, "down": far.strides[-1], "across": near.strides[-1], "wants_value": int(wants_value)}
+    results = {name: view._replace(shape=(1,), strides=(1,)) for name, view in results.items()}
+    planner.call(
+        _BestColumn(spec._replace(masks=()), results["index"].dtype), sizes, {"at": at, "top": best, **results}
+    )
 
 
 def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants_values: bool) -> Reduce:

@@ -7,7 +7,7 @@ import loopy as lp
 import numpy as np
 import pytest
 from schedules.fenced import fenced
-from support import CPU, DTYPES, assert_same, nan, output_of, run, sorted_oracle
+from support import CPU, DTYPES, assert_same, nan, oracle, output_of, run, sorted_oracle, tricky
 
 import argred
 from argred.runtime.devices import backend_named
@@ -221,3 +221,19 @@ def test_only_the_extreme_of_an_integer_type_ends_a_row(dtype, function):
     a = np.full(9001, extreme + 2 * step, dtype)
     a[3], a[[5000, 8000]] = extreme + step, extreme
     assert getattr(argred, function)(a) == 5000
+
+
+@pytest.mark.usefixtures("each_backend")
+@pytest.mark.parametrize(("dtype", "function", "ties"), [("f2", "nanargmin", "first"), ("?", "argmax", "last")])
+def test_all_of_a_narrow_matrix_goes_column_by_column(dtype, function, ties):
+    a = tricky(dtype, (9001, 4))
+    a[8000, 1] = 1
+    for view in (a.T, a[:, :3], a[::-1, 2::-1].T):
+        found = getattr(argred, function)(view, ties=ties, return_value=True)
+        assert_same(found, oracle(view.ravel(), function, ties))
+    where = np.arange(a.size).reshape(a.shape).T > 20_000
+    assert (
+        getattr(argred, function)(a.T, where=where, ties=ties) == oracle(a.T.ravel(), function, ties, where.ravel())[1]
+    )
+    with pytest.raises(ValueError, match="no candidate"):
+        getattr(argred, function)(a.T, where=where & False, ties=ties)
