@@ -28,7 +28,7 @@ def test_callable_with_a_field_of_its_own_gets_no_constructor():
     assert not lp.ScalarCallable.__dataclass_params__.init
 
 
-@workaround("_FinishedStep", "_TypedStep")
+@workaround("FinishedStep", "_TypedStep")
 def test_typed_callee_is_copied_for_an_argument_of_another_type():
     callee = function("{:}", "y = x", [lp.ValueArg("x", np.bool_), lp.GlobalArg("y", np.bool_, shape=())])
     main = kernel(LINE, "[]: u[i] = f(1)\n []: v[i] = f(a[i] > 0)")
