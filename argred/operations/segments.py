@@ -27,6 +27,7 @@ from argred.schedules.table import Machine
 
 _SEGMENT_BYTES = 32  # for the copies of its offset
 _SEGMENT_WORK = 16  # besides that for its elements, each of which takes as much as it has bytes
+_MANY_SEGMENTS = 1 << 14  # for which short ones are worth a kernel of their own
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,12 @@ class BestOfSegments(Operation):
         inputs = [view.broadcast((1, max(self.length, 1))) for view in inputs]
         rows = RowBatch.of(self.spec, inputs)
         rows = rows._replace(sizes={**rows.sizes, "n_offsets": offsets.shape[0]})
-        kernel = Segments(rows.source, rows.config(planner.machine, "segment_argmin"), offsets.dtype)
+        config, mean = rows.config(planner.machine, "segment_argmin"), self.length // max(self.n_segments, 1)
+        if not config.is_gpu and self.n_segments >= _MANY_SEGMENTS and mean < 32:  # a vector must fit into a segment
+            config = config._replace(
+                tuning=replace(config.tuning, lanes=min(config.tuning.lanes, 8 if mean >= 8 else 4))
+            )
+        kernel = Segments(rows.source, config, offsets.dtype)
         sizes = kernel.plan(self.length, offsets.shape[0], planner.machine.units)
         scratch = planner.scratch((sizes["scratch_length"],), INDEX)
         rows.call(planner, kernel, sizes, {"offsets": offsets, "index": results[0], "scratch": scratch})

@@ -120,6 +120,13 @@ def test_segments_are_plain_loops(place, drawn, dtype, function, ties):
         assert_same(values, np.where(indices < 0, nothing(dtype, function), a[indices]))
 
 
+@pytest.mark.parametrize(("dtype", "mean"), [("f4", 11), ("u1", 5)])
+def test_many_short_segments_take_short_vectors(dtype, mean):
+    offsets = np.r_[0, np.random.default_rng(0).integers(0, 2 * mean, 17_000).cumsum()]
+    a = data(np.dtype(dtype), 1, offsets[-1], 1)[0]
+    assert_same(argred.segment_argmax(a, offsets, ties="last"), segment_oracle(a, offsets, "argmax", "last"))
+
+
 def test_one_long_row_is_shared_out(any_queue):
     a = data(np.dtype("f4"), 1, 700_001, 1)[0] - np.arange(700_001, dtype="f4") // 50
     for k in (5, 5000):

@@ -22,6 +22,7 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, is_true, less
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
 from argred.schedules.family.base import RowKernel, RowWriter
+from argred.schedules.margins import prefetch
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.tracker import same_width_integer
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings
@@ -75,10 +76,13 @@ class Select(RowKernel):
             block = w.let("block", blocks - 1, np.int64)
             with w.loop("visit", blocks):
                 start = w.size("start", origin + block * _BLOCK)
+                w.assign(block, block + leap - choose(less(block + leap, blocks), 0, blocks))
                 with w.loop("window", ceil_div(clamp(stop - start, 0, _BLOCK), self.window), ROLLED) as window:
                     low = w.size("low", start + window * self.window)
+                    if not w.problem.sums:  # the CPU cannot guess which block comes next
+                        iname, ahead = w.problem.along.iname, origin + block * _BLOCK + window * self.window
+                        prefetch(w, w.problem, {**at, iname: w.size("ahead", ahead)}, iname, self.window)
                     self._offer_window(w, tree, at, low, maximum(low, first + k), minimum(low + self.window, stop))
-                w.assign(block, block + leap - choose(less(block + leap, blocks), 0, blocks))
             with w.loop("leaf", k) as leaf:
                 w.assign(w.array("listed", np.int64)[job * k + leaf], tree.node(k + leaf).indices[0])
 

@@ -16,6 +16,11 @@
 #endif
 #endif
 #define ARGRED_VECTOR(space, type, place) (((space struct __attribute__((packed)) { type lanes; } *) (place))->lanes)
+#if defined(__x86_64__) || defined(__aarch64__)
+#define argred_prefetch(place) (__builtin_prefetch((void const *) (size_t) (place)), 0)
+#else
+#define argred_prefetch(place) 0
+#endif
 
 static void argred_argmax_beats_float32_int32(float const best_value, int const best_index, float const new_value, int const new_index, int *__restrict__ new_wins);
 static void argred_argmax_beats_float32_int32(float const best_value, int const best_index, float const new_value, int const new_index, int *__restrict__ new_wins)
@@ -26,6 +31,7 @@ static void argred_argmax_beats_float32_int32(float const best_value, int const 
 __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_float32(__global float const *__restrict__ a, long const n0, long const length, long const parts, long const part_length, int const kept, long const first_group, long const groups, long const blocks, long const leap, int const depth, int const opaque_zero, __global long *__restrict__ listed, long const a_start, long const a_stride0)
 {
   float16 a_tile[4];
+  long ahead;
   int16 any;
   int anywhere;
   float bar;
@@ -51,6 +57,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
   long first_job;
   long group_0;
   int has_hits;
+  uint hint;
   ulong hits;
   int i0_0;
   int j_0;
@@ -132,11 +139,16 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
     for (int visit = 0; visit < n_visit; ++visit)
     {
       start = origin + block * 2048;
+      block = block + leap - ((block + leap < blocks) ? 0L : blocks);
       n_window = (int) ((long) ((ulong) (((((stop - start < 2048) ? stop - start : 2048L) < 0) ? 0L : ((stop - start < 2048) ? stop - start : 2048L)) + 63) / 64UL));
       __attribute__((opencl_unroll_hint(1)))
       for (int window = 0; window < n_window; ++window)
       {
         low = start + window * 64;
+        ahead = origin + block * 2048 + window * 64;
+        __attribute__((opencl_unroll_hint))
+        for (int line = 0; line <= 3; ++line)
+          hint = argred_prefetch(&(a[a_start + a_stride0 * i0_0 + 16 * line + ahead]));
         low_0 = (int) (((low < length - 64) ? low : length - 64));
         anywhere = (int) (((low < first + kept) ? first + kept : low));
         __attribute__((opencl_unroll_hint))
@@ -208,7 +220,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) select_argmax_floa
           }
         }
       }
-      block = block + leap - ((block + leap < blocks) ? 0L : blocks);
     }
     n_leaf_0 = kept;
     for (int leaf_0 = 0; leaf_0 < n_leaf_0; ++leaf_0)
