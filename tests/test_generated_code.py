@@ -198,19 +198,31 @@ C_STATEMENTS = [
 ]  # fmt: skip
 
 
+def in_c(tag, register_bytes, *options):
+    """The source of all statements in C, and their results for two values of ``count``."""
+    knl = lanewise_kernel(VECTOR_STATEMENTS + C_STATEMENTS + SCALAR_STATEMENTS, tag, C_TARGET)
+    knl, data = (
+        lp.set_options(with_threads(knl, register_bytes, builder=entry_function), build_options=[*options]),
+        lane_data(),
+    )
+    data["g"][1, :3] = np.nan
+    executor = lp.set_options(knl, return_dict=True).executor()
+    results = [executor(**data, size=7, count=count)[1] for count in (0, 5)]
+    return lp.generate_code_v2(executor.translation_unit_info().t_unit).device_code(), results
+
+
+@pytest.fixture(scope="module")
+def scalar_results():
+    return in_c("unr", 16, "-O0")[1]
+
+
 @every_compiler
 @pytest.mark.parametrize("register_bytes", [16, 32, 64])
-def test_vectors_in_c_give_the_bits_of_scalar_code(monkeypatch, compiler, register_bytes):
+def test_vectors_in_c_give_the_bits_of_scalar_code(monkeypatch, scalar_results, compiler, register_bytes):
     monkeypatch.setenv("CC", compiler)
-    statements, data = VECTOR_STATEMENTS + C_STATEMENTS + SCALAR_STATEMENTS, lane_data()
-    data["g"][1, :3] = np.nan
-    vectors, scalars = (
-        with_threads(lanewise_kernel(statements, tag, C_TARGET), register_bytes, builder=entry_function)
-        for tag in (LANEWISE, "unr")
-    )
-    stored = set(re.findall(r"ARGRED_VECTOR\(\w+, &\(out_l(\d+)\[", lp.generate_code_v2(vectors).device_code()))
+    source, results = in_c(LANEWISE, register_bytes)
+    stored = set(re.findall(r"ARGRED_VECTOR\(\w+, &\(out_l(\d+)\[", source))
     assert stored >= set(map(str, range(len(VECTOR_STATEMENTS + C_STATEMENTS))))
-    for count in (0, 5):
-        outs = [run(knl, None, **data, size=7, count=count) for knl in (vectors, scalars)]
-        for k in range(len(statements)):
-            assert_same(*(out[f"out_l{k}"] for out in outs))
+    for found, expected in zip(results, scalar_results, strict=True):
+        for name, array in expected.items():
+            assert_same(found[name], array)
