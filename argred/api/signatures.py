@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from argred.backends import Allocator, DeviceArray, Event, Queue
 from argred.inputs.description import Elements, LazyArray
-from argred.operations.centers import Preshuffled
 from argred.orders import Order
 
 Axis = int | tuple[int, ...] | None
@@ -34,27 +33,23 @@ def typed_as(signature: Callable[..., F]) -> Callable[[Callable[..., Any]], F]:
     return lambda function: cast(F, function)
 
 
-class _Options(TypedDict, total=False):
+class Options(TypedDict, total=False):
     ties: str
     queue: Queue | None
     allocator: Allocator | None
     wait_for: Events
 
 
-class _Ordered(_Options, total=False):
+class Ordered(Options, total=False):
     order: Order | None
 
 
-class _Masked(_Ordered, total=False):
+class _Masked(Ordered, total=False):
     where: Elements | None
 
 
-class _Ranked(_Ordered, total=False):
+class _Ranked(Ordered, total=False):
     largest: bool
-
-
-class _Measured(_Options, total=False):
-    metric: str
 
 
 # fmt: off
@@ -97,49 +92,30 @@ class TopKFunction(Protocol):
 
 class ScanFunction(Protocol):
     @overload
-    def __call__(self, a: A, axis: Axis = ..., **options: Unpack[_Ordered]) -> tuple[A, A]: ...
+    def __call__(self, a: A, axis: Axis = ..., **options: Unpack[Ordered]) -> tuple[A, A]: ...
     @overload
-    def __call__(self, a: ArrayLike, axis: Axis = ..., **options: Unpack[_Ordered]) -> tuple[np.ndarray, Indices]: ...
+    def __call__(self, a: ArrayLike, axis: Axis = ..., **options: Unpack[Ordered]) -> tuple[np.ndarray, Indices]: ...
     @overload
-    def __call__(self, a: NotOnHost, axis: Axis = ..., **options: Unpack[_Ordered]) -> Pair: ...
+    def __call__(self, a: NotOnHost, axis: Axis = ..., **options: Unpack[Ordered]) -> Pair: ...
 
 
 class SegmentFunction(Protocol):
     @overload
-    def __call__(self, a: A, offsets: Elements, *, return_value: No = ..., **options: Unpack[_Ordered]) -> A: ...
+    def __call__(self, a: A, offsets: Elements, *, return_value: No = ..., **options: Unpack[Ordered]) -> A: ...
     @overload
-    def __call__(self, a: A, offsets: Elements, *, return_value: Yes, **options: Unpack[_Ordered]) -> tuple[A, A]: ...
+    def __call__(self, a: A, offsets: Elements, *, return_value: Yes, **options: Unpack[Ordered]) -> tuple[A, A]: ...
     @overload
     def __call__(self, a: ArrayLike, offsets: Elements, *, return_value: No = ...,
-                 **options: Unpack[_Ordered]) -> Indices: ...
+                 **options: Unpack[Ordered]) -> Indices: ...
     @overload
     def __call__(self, a: ArrayLike, offsets: Elements, *, return_value: Yes,
-                 **options: Unpack[_Ordered]) -> tuple[np.ndarray, Indices]: ...
+                 **options: Unpack[Ordered]) -> tuple[np.ndarray, Indices]: ...
     @overload
     def __call__(self, a: ArrayLike, offsets: Elements, *, return_value: bool = ...,
-                 **options: Unpack[_Ordered]) -> Result: ...
+                 **options: Unpack[Ordered]) -> Result: ...
     @overload
     def __call__(self, a: NotOnHost, offsets: Elements, *, return_value: bool = ...,
-                 **options: Unpack[_Ordered]) -> Result: ...
+                 **options: Unpack[Ordered]) -> Result: ...
 
 
-class NearestFunction(Protocol):
-    @overload
-    def __call__(self, points: A, centers: Elements | Preshuffled, k: int = ..., *, return_value: No = ...,
-                 **options: Unpack[_Measured]) -> A: ...
-    @overload
-    def __call__(self, points: A, centers: Elements | Preshuffled, k: int = ..., *, return_value: Yes,
-                 **options: Unpack[_Measured]) -> tuple[A, A]: ...
-    @overload
-    def __call__(self, points: ArrayLike, centers: Elements | Preshuffled, k: int = ..., *, return_value: No = ...,
-                 **options: Unpack[_Measured]) -> Indices: ...
-    @overload
-    def __call__(self, points: ArrayLike, centers: Elements | Preshuffled, k: int = ..., *, return_value: Yes,
-                 **options: Unpack[_Measured]) -> tuple[np.ndarray, Indices]: ...
-    @overload
-    def __call__(self, points: ArrayLike, centers: Elements | Preshuffled, k: int = ..., *, return_value: bool = ...,
-                 **options: Unpack[_Measured]) -> Result: ...
-    @overload
-    def __call__(self, points: NotOnHost, centers: Elements | Preshuffled, k: int = ..., *, return_value: bool = ...,
-                 **options: Unpack[_Measured]) -> Result: ...
 # fmt: on

@@ -1,0 +1,42 @@
+"""What every array function does with a checked operation: run it where its inputs lie, and pair the results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from argred.errors import ArgumentError
+from argred.inputs.description import DASK, Inputs
+from argred.operations import Operation
+from argred.operations.repeats import Call, remember
+from argred.runtime.devices import backend_for
+
+
+def on_dask(name: str, queue: Any, allocator: Any, wait_for: Any, out: Any = None) -> Any:
+    """The module for Dask arrays, which can be imported only where Dask is installed."""
+    unwanted = {"out": out, "queue": queue, "allocator": allocator, "wait_for": list(wait_for or ()) or None}
+    for argument, value in unwanted.items():
+        if value is not None:
+            raise ArgumentError(f"{name}: {argument} cannot go with a Dask array, whose chunks run elsewhere.")
+    return import_module("argred.distributed.dask")
+
+
+def paired(results: Sequence[Any]) -> Any:
+    """The indices, with the values in front if there are any."""
+    if len(results) == 1:
+        return results[0]
+    return results[1] if len(results) == 2 else tuple(results[1:]), results[0]
+
+
+def run(
+    operation: Operation, inputs: Inputs, a: Any, queue: Any, allocator: Any, wait_for: Any, out: Any = None,
+    call: Call | None = None,
+) -> Any:  # fmt: skip
+    if inputs.kind is DASK:
+        return paired(on_dask(operation.name, queue, allocator, wait_for, out).spread(operation, inputs, a))
+    backend = backend_for(inputs.arrays[0], queue, allocator, wait_for)
+    results = operation.run(backend, inputs.arrays, () if out is None else [out])
+    if call is not None:
+        remember(call, backend, operation, a)
+    return paired(results)

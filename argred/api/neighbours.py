@@ -1,0 +1,93 @@
+"""``nearest`` and ``preshuffle``."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol, Unpack, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from argred.api.calls import on_dask, paired
+from argred.api.signatures import (
+    A,
+    Events,
+    Indices,
+    No,
+    NotOnHost,
+    Options,
+    Result,
+    Yes,
+    typed_as,
+)
+from argred.backends import Allocator, Queue
+from argred.inputs.description import DASK, Elements, in_memory, kind_of
+from argred.operations import Nearest
+from argred.operations.centers import Preshuffled, array_behind, check_centers, preshuffled
+from argred.runtime.devices import backend_for
+
+
+class _Measured(Options, total=False):
+    metric: str
+
+
+# fmt: off
+class NearestFunction(Protocol):
+    @overload
+    def __call__(self, points: A, centers: Elements | Preshuffled, k: int = ..., *, return_value: No = ...,
+                 **options: Unpack[_Measured]) -> A: ...
+    @overload
+    def __call__(self, points: A, centers: Elements | Preshuffled, k: int = ..., *, return_value: Yes,
+                 **options: Unpack[_Measured]) -> tuple[A, A]: ...
+    @overload
+    def __call__(self, points: ArrayLike, centers: Elements | Preshuffled, k: int = ..., *, return_value: No = ...,
+                 **options: Unpack[_Measured]) -> Indices: ...
+    @overload
+    def __call__(self, points: ArrayLike, centers: Elements | Preshuffled, k: int = ..., *, return_value: Yes,
+                 **options: Unpack[_Measured]) -> tuple[np.ndarray, Indices]: ...
+    @overload
+    def __call__(self, points: ArrayLike, centers: Elements | Preshuffled, k: int = ..., *, return_value: bool = ...,
+                 **options: Unpack[_Measured]) -> Result: ...
+    @overload
+    def __call__(self, points: NotOnHost, centers: Elements | Preshuffled, k: int = ..., *, return_value: bool = ...,
+                 **options: Unpack[_Measured]) -> Result: ...
+# fmt: on
+
+
+@typed_as(NearestFunction)
+def nearest(
+    points: Elements, centers: Elements | Preshuffled, k: int = 1, *, metric: str = "sqeuclidean",
+    return_value: bool = False, ties: str = "first",
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Result:  # fmt: skip
+    """For each row of *points*, the index of the nearest row of *centers*.
+
+    :arg points: a matrix on the host or on a device. The result is of the same kind.
+    :arg centers: a matrix with as many columns, or the result of :func:`preshuffle`.
+    :arg k: how many centres to give for each point, nearest first. The result has the shape ``(n,)`` for 1, else
+        ``(n, k)``.
+    :arg metric: ``"sqeuclidean"``, ``"euclidean"``, ``"manhattan"``, ``"cosine"``, or ``"dot"``, of which
+        the largest wins.
+    :arg return_value: return ``(distances, indices)``.
+
+    The other arguments are those of :func:`argmin`.
+    """
+    if kind_of(points) is DASK:
+        lazy = on_dask("nearest", queue, allocator, wait_for)
+        return paired(lazy.nearest(points, centers, k, metric, ties, return_value))
+    arrays = [in_memory("nearest", points), _centers("nearest", centers)]
+    operation = Nearest.checked(arrays[0], arrays[1], k, metric, ties, return_value)
+    return paired(operation.run(backend_for(arrays[0], queue, allocator, wait_for), arrays))
+
+
+def preshuffle(
+    centers: Elements | Preshuffled, *,
+    queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
+) -> Preshuffled:  # fmt: skip
+    """A copy of *centers* in the layout that :func:`nearest` reads, which saves that step in each call."""
+    given = _centers("preshuffle", centers)
+    check_centers("preshuffle", given)
+    return preshuffled(backend_for(array_behind(given), queue, allocator, wait_for), given)
+
+
+def _centers(name: str, centers: Any) -> Any:
+    return centers if isinstance(centers, Preshuffled) else in_memory(name, centers)
