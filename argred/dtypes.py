@@ -72,6 +72,28 @@ typedef short argred_halves __attribute__((vector_size(16)));
 #endif
 #endif"""
 
+# A bfloat16 is the upper half of a float32. A store rounds to the nearest, with ties to even, and keeps a NaN a NaN.
+_ROUNDED = "(x == x ? {0} + 0x7fffu + ({0} >> 16 & 1) : {0} | 0x400000u) >> 16"
+_TO_UPPER = "{element} = argred_to_bfloat16({value})"
+_BOTH = "((union {{ uint32_t u; float f; }}) {{.{} = {}}})"
+_IN_C = f"""\
+static inline float argred_from_bfloat16(uint32_t x) {{ return {_BOTH.format("u", "x << 16")}.f; }}
+static inline uint16_t argred_to_bfloat16(float x) {{ return {_ROUNDED.format(_BOTH.format("f", "x") + ".u")}; }}"""
+_UPPER_HALVES = """\
+#define ARGRED_OF(type, n) type __attribute__((vector_size(sizeof(type) * n)))
+#define ARGRED_WORDS(n, p) __builtin_convertvector(ARGRED_VECTOR(ARGRED_OF(uint16_t, n), p), ARGRED_OF(uint32_t, n))"""
+
+
+class bfloat(np.void, np.number):  # type: ignore[misc]
+    """NumPy makes a dtype's name of that of its scalars and its number of bits. loopy casts only numbers."""
+
+
+#: bfloat16 for an array without ``ml_dtypes``, such as PyTorch's. NumPy can hold it, but cannot compute with it.
+BFLOAT16 = np.dtype((bfloat, [("bits", np.uint16)]))
+# What kernels declare for either kind, since loopy cannot hash the dtype of ml_dtypes. They cast it before any
+# arithmetic. loopy lets a record stand beside the type of its fields, which is how a mask can put False in its place.
+_DECLARED_BFLOAT16 = np.dtype((bfloat, [("low", _BOOL), ("high", _BOOL)]))
+
 _RECORDS = (
     ElementType(
         _BOOL, _BOOL, _INT8, (np.False_, np.True_), is_truth=True,
@@ -91,12 +113,32 @@ _RECORDS = (
         vector_load="vload_half{width}(0, {address})",
         from_words="vload_half{width}(0, (half const *) &bits)",
     ),
+    ElementType(
+        _DECLARED_BFLOAT16, _FLOAT32, _FLOAT32, _INFINITIES, has_nan=True,
+        spellings={
+            "opencl": Spelling(
+                "as_float((uint) {element} << 16)", _TO_UPPER, "ushort",
+                functions=f"static ushort argred_to_bfloat16(float x) {{ return {_ROUNDED.format('as_uint(x)')}; }}",
+            ),
+            "cuda": Spelling(
+                "__uint_as_float((unsigned) {element} << 16)", _TO_UPPER, "unsigned short",
+                functions="static __device__ unsigned short argred_to_bfloat16(float x) "
+                f"{{ return {_ROUNDED.format('__float_as_uint(x)')}; }}",
+            ),
+            "c": Spelling(
+                "argred_from_bfloat16({element})", _TO_UPPER, "uint16_t", None,
+                "(({type}) (ARGRED_WORDS({width}, {address}) << 16))", _UPPER_HALVES, _IN_C,
+            ),
+        },
+        vector_load="as_float{width}(convert_uint{width}(vload{width}(0, {address})) << 16)",
+        from_words="as_float{width}(convert_uint{width}(as_ushort{width}(bits)) << 16)",
+    ),
     ElementType(_FLOAT32, _FLOAT32, _FLOAT32, _INFINITIES, has_nan=True),
     ElementType(_FLOAT64, _FLOAT64, _FLOAT64, _INFINITIES, has_nan=True),
 )  # fmt: skip
 
 for _record in _RECORDS:
-    declare_type(_record.storage, _record.key, _record.spellings)
+    declare_type(_record.storage.name, _record.key, _record.spellings)
 
 #: The names of the types that have an order.
 NAMES = tuple(record.storage.name for record in _RECORDS)
@@ -109,6 +151,11 @@ def element_type(dtype: np.dtype) -> ElementType:
     if dtype.name in NAMES:
         return _RECORDS[NAMES.index(dtype.name)]
     return ElementType(dtype, dtype, dtype, has_nan=dtype.kind == "f")
+
+
+def dtype_named(name: str) -> np.dtype:
+    """The dtype of this name, in native byte order."""
+    return BFLOAT16 if name == BFLOAT16.name else np.dtype(name)
 
 
 def check_value_dtype(dtype: np.dtype, context: str) -> None:

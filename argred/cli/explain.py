@@ -18,7 +18,7 @@ from argred.analysis import analyze
 from argred.analysis.hardware import Hardware
 from argred.backends.base import Processor
 from argred.backends.c.processor import host_processor
-from argred.dtypes import NAMES
+from argred.dtypes import NAMES, dtype_named
 from argred.errors import ArgredError, ArgumentError
 from argred.operations import OPERATIONS
 from argred.schedules import describe_schedule
@@ -98,7 +98,7 @@ def _numbers(option: str, text: str) -> tuple[int, ...]:
 def _dtype(name: str) -> np.dtype:
     if name not in (*NAMES, "complex64", "complex128"):
         raise ArgumentError(f"--dtype is '{name}'. Use one of {', '.join(NAMES)}.")
-    return np.dtype(name)
+    return dtype_named(name)
 
 
 def _of_operation(options: argparse.Namespace) -> list[tuple[lp.TranslationUnit, dict[str, int]]]:

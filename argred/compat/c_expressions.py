@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from itertools import groupby
 from math import prod
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from loopy.expression import dtype_to_type_context
 from loopy.symbolic import Literal, get_start_subscript_from_sar
 from loopy.target.c import CExpression
 from loopy.type_inference import TypeReader
+from loopy.types import NumpyType
 from pymbolic.mapper.stringifier import PREC_NONE, PREC_PRODUCT, PREC_SUM, PREC_UNARY
 
 from argred.compat.expressions import Converted, Expr, nodes
@@ -35,21 +37,30 @@ class Spelling(NamedTuple):
     header: str | None = None
     lanes: str = ""  # in C, a register of the ``{type}`` with ``{width}`` lanes, read at ``{address}``
     definitions: str = ""  # of what that needs
+    functions: str = ""  # that *load* and *store* call
 
 
-_SPELLINGS: dict[Any, Mapping[str, Spelling]] = {}
-_HELD_AS: dict[Any, Any] = {}
+_SPELLINGS: dict[str, Mapping[str, Spelling]] = {}
+_HELD_AS: dict[str, Any] = {}
 
 
-def declare_type(stored: np.dtype, held: np.dtype, spellings: Mapping[str, Spelling]) -> None:
-    """Teach the extended targets a type that is *stored* in global memory, and *held* everywhere else."""
-    _SPELLINGS[lp.to_loopy_type(stored)] = spellings
-    _HELD_AS[lp.to_loopy_type(stored)] = lp.to_loopy_type(held)
+def declare_type(stored: str, held: np.dtype, spellings: Mapping[str, Spelling]) -> None:
+    """Teach the extended targets a type that is *stored* in global memory, and *held* everywhere else.
+
+    It goes by its name, since NumPy knows bfloat16 only once the user has imported a package for it.
+    """
+    _SPELLINGS[stored] = spellings
+    _HELD_AS[stored] = lp.to_loopy_type(held)
+
+
+@cache
+def _name_of(dtype: Any) -> str:
+    return dtype.numpy_dtype.name if type(dtype) is NumpyType and dtype.numpy_dtype.isnative else ""
 
 
 def held_as(dtype: Any) -> Any:
     """The loopy type that a kernel's variables have in the place of *dtype*."""
-    return _HELD_AS.get(dtype, dtype)
+    return _HELD_AS.get(_name_of(dtype), dtype)
 
 
 def language_of(target: Any) -> str:
@@ -60,7 +71,7 @@ def spelling_of(variable: Any, target: Any) -> Spelling | None:
     """The spelling for an argument or a temporary, if it needs one."""
     if getattr(variable, "address_space", None) != lp.AddressSpace.GLOBAL:
         return None
-    spelling = _SPELLINGS.get(variable.dtype, {}).get(language_of(target))
+    spelling = _SPELLINGS.get(_name_of(variable.dtype), {}).get(language_of(target))
     # A temporary that loopy stores holds nothing that loopy cannot read.
     return None if spelling and not spelling.store and isinstance(variable, lp.TemporaryVariable) else spelling
 
@@ -177,7 +188,7 @@ class ExpressionFixes(_QuickKeys):
 
     def map_product(self, expr: Expr, type_context: Any) -> Expr:
         # For loopy's -1.0f * b, a CPU would take up a multiplier.
-        if is_negation(expr) and self.infer_type(expr.children[1]).numpy_dtype.kind == "f":
+        if is_negation(expr) and held_as(self.infer_type(expr.children[1])).numpy_dtype.kind == "f":
             return negated(self.rec(expr.children[1], type_context))
         code = self._folded(expr, super().map_product(expr, type_context), 1, prod)
         if not (isinstance(code, p.Product) and _has_minus(code)):

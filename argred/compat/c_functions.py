@@ -348,6 +348,8 @@ def _headers(info: Any) -> Iterator[tuple[str, str]]:
     for variable in (*kernel.args, *kernel.temporary_variables.values()):
         if (spelling := spelling_of(variable, kernel.target)) and spelling.header:
             yield f"10_argred_{spelling.header}", f"#include <{spelling.header}>"
+        if spelling and spelling.functions:
+            yield f"09_argred_{variable.dtype.numpy_dtype.name}", spelling.functions
     if language == "c":
         yield "00_argred_headers", "\n".join(_STANDARD_HEADERS)
     if language == "cuda":  # NVRTC has no math.h

@@ -88,6 +88,9 @@ class Vectorizer:
     def context(self, dtype: Any) -> Any:
         return dtype_to_type_context(self.kernel.target, held_as(dtype))
 
+    def _is_float(self, expr: Expr) -> bool:
+        return bool(held_as(self.scalar.infer_type(expr)).numpy_dtype.kind == "f")
+
     def lane_type(self, dtype: Any) -> np.dtype:
         held = held_as(dtype).numpy_dtype
         require(held.kind in "biuf")
@@ -284,7 +287,7 @@ class Vectorizer:
             return self.call(expr, context)
         if isinstance(expr, p.Quotient):
             above, below = self.balanced(self.vector(expr.numerator, context), self.vector(expr.denominator, context))
-            require(any(self.scalar.infer_type(e).numpy_dtype.kind == "f" for e in (expr.numerator, expr.denominator)))
+            require(any(map(self._is_float, (expr.numerator, expr.denominator))))
             return combined(p.Quotient, above, below)
         if isinstance(expr, p.Power) and expr.exponent == 2:
             return self.arithmetic(expr.base * expr.base, context)
@@ -328,7 +331,7 @@ class Vectorizer:
         require(isinstance(expr, p.Sum | p.Product))
         if is_negation(expr):
             operand = self.vector(expr.children[1], context)
-            if context == "i" or self.scalar.infer_type(expr.children[1]).numpy_dtype.kind == "f":
+            if context == "i" or self._is_float(expr.children[1]):
                 is_call = not self.dialect.narrows and isinstance(operand.parts[0], p.Call)  # C fuses nothing
                 minus = (lambda code: p.Product((-1, code))) if is_call else negated
                 return combined(minus, self.balanced(operand, operand)[0])

@@ -49,7 +49,8 @@ class Converted(Cast):
     mapper_method = "map_type_cast"
 
     def __init__(self, dtype: Any, child: Expr) -> None:
-        object.__setattr__(self, "_type_name", lp.to_loopy_type(dtype).numpy_dtype.name)
+        name = lp.to_loopy_type(dtype).numpy_dtype.name  # loopy asks NumPy for the type of this name
+        object.__setattr__(self, "_type_name", "float32" if name == "bfloat16" else name)
         object.__setattr__(self, "child", child)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from argred.backends import DeviceArray, download
+from argred.dtypes import element_type
 from argred.errors import ArgumentError, DtypeError
 from argred.inputs.host import has_masked
 from argred.inputs.lists import with_inner_masks
@@ -103,7 +104,7 @@ def _operands_of(caller: str, a: Any, order: Order | None) -> list[Any]:
     dtypes = [x.dtype for x in operands if hasattr(x, "dtype")]
     if {dtype.name for dtype in dtypes if dtype.kind in "iu"} == {"uint64"}:
         operands = [np.uint64(x) if type(x) is int and 0 <= x < 2**64 else x for x in operands]
-    floats = [dtype for dtype in dtypes if dtype.kind in "fc"]
+    floats = [key for dtype in dtypes if (key := element_type(dtype).key).kind in "fc"]
     real = np.finfo(np.result_type(np.float32, *floats)).dtype if floats else np.dtype(float)
     return [real.type(x) if type(x) is float else x for x in operands]
 

@@ -20,7 +20,7 @@ from loopy import to_loopy_type
 from argred.compat.c_expressions import Macro
 from argred.compat.callees import WithFields, callables_in, target_in
 from argred.compat.names import LoopyKeyBuilder, ResolvedFunction, TypeInferenceFailure
-from argred.dtypes import element_type
+from argred.dtypes import BFLOAT16, element_type
 from argred.errors import DtypeError
 from argred.ir.expressions import Converted, Expr, dependencies, substitute, transform, transform_instructions
 from argred.keys.arithmetic import lower_key
@@ -91,8 +91,11 @@ def expand_key(formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> Expa
 @lru_cache(maxsize=256)
 def _expanded(text: str, formula: Expr, dtypes: tuple[np.dtype, ...], target: Any) -> ExpandedKey:
     """The cache behind :func:`expand_key`. *text* keeps it from taking 2 for 2.0."""
+    opaque = {k: element_type(dtype).key for k, dtype in enumerate(dtypes) if dtype.name == BFLOAT16.name}
+    dtypes = tuple(opaque.get(k, dtype) for k, dtype in enumerate(dtypes))
     functions = FunctionTable(dtypes, target)
     body, dtype = lower_key(formula, dtypes, functions)
+    body = substitute(body, {placeholder(k).name: Converted(key, placeholder(k)) for k, key in opaque.items()})
     stored = dtype
     with contextlib.suppress(DtypeError, TypeInferenceFailure, OverflowError):  # the last on loopy's main branch
         stored = _inferred_dtype(formula, FunctionTable(dtypes, lp.PyOpenCLTarget()))

@@ -16,6 +16,7 @@ from pymbolic.primitives import Variable
 
 from argred.backends import DeviceArray
 from argred.backends.base import Backend
+from argred.dtypes import element_type
 from argred.errors import ArgumentError
 from argred.inputs.description import DASK, DEVICE, Inputs
 from argred.inputs.host import PIECE_BYTES, Box, has_masked
@@ -79,7 +80,8 @@ class BestOfRows(Operation):
     @cached_property
     def _may_lack_candidates(self) -> bool:
         spec = self.spec
-        return bool(spec.masks) or (self.name.startswith("nan") and bool(spec.order or spec.dtypes[0].kind == "f"))
+        has_nan = bool(spec.order) or element_type(spec.dtypes[0]).has_nan
+        return bool(spec.masks) or (self.name.startswith("nan") and has_nan)
 
     def check_found(self, index: np.ndarray) -> None:
         if self._may_lack_candidates and index.size and (index.item() if index.size == 1 else index.min()) < 0:
@@ -125,7 +127,7 @@ class BestOfRows(Operation):
 
     def is_settled(self, partial: Arrays, box: Box) -> bool:
         spec, (index, value, *_) = self.spec, partial
-        if spec.order or spec.ties == "last" or index.size != 1:
+        if spec.order or spec.ties == "last" or index.size != 1 or value.dtype.names:
             return False
         first = np.ravel_multi_index([box[k].start for k in self.axes], [self.shape[k] for k in self.axes])
         rule = Comparator.named(spec.function, spec.ties).is_unbeatable(Variable("x"), value.dtype)
@@ -182,7 +184,7 @@ class Merge:
             *(f"{name}[0, i] = {name}[source, i]  {{dep=*read, if=source > 0}}" for name in ("index", *values)),
         ]
         arrays = zip(("index", *values), (INDEX, *spec.dtypes), strict=True)
-        args = [*(lp.GlobalArg(name, dtype, shape="count, n") for name, dtype in arrays), ...]
+        args = [*(lp.GlobalArg(name, element_type(t).storage, shape="count, n") for name, t in arrays), ...]
         t_unit = spec.kernel("merge_", target, ["{[i]: 0 <= i < n}", "{[k]: 0 <= k < count}"], "\n".join(text), args)
         return lp.assume(t_unit, "count > 0")  # for the bounds check of loopy's main branch
 

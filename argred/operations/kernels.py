@@ -18,6 +18,7 @@ from argred.dtypes import check_value_dtype, element_type
 from argred.errors import DtypeError
 from argred.inputs.description import Mask
 from argred.inputs.views import View
+from argred.ir.expressions import Expr, cast
 from argred.orders import Order, key_count
 from argred.passes.creation import make_kernel
 from argred.runtime.plans import Planner
@@ -34,7 +35,13 @@ def strided_arguments(name: str, dtype: np.dtype, shape: str, *, unit: bool = Fa
     strides = [f"{name}_stride{k}" for k in range(shape.count(",") + 1 - unit)]
     layout = {"strides": (*map(p.Variable, strides), *[1] * unit), "offset": p.Variable(f"{name}_start")}
     scalars = (lp.ValueArg(scalar, np.int64) for scalar in (*strides, f"{name}_start"))
-    return [lp.GlobalArg(name, dtype, shape=shape, **layout, **options), *scalars]
+    return [lp.GlobalArg(name, element_type(dtype).storage, shape=shape, **layout, **options), *scalars]
+
+
+def as_key(element: Expr, dtype: np.dtype) -> Expr:
+    """An *element* of this dtype, in a type that can stand beside others in an expression."""
+    record = element_type(dtype)
+    return element if record.key == record.storage else cast(element, record.key)
 
 
 def plain_kernel(name: str, target: Any, *args: Any) -> lp.TranslationUnit:
@@ -89,7 +96,7 @@ def checked_spec(
     for dtype in dtypes:
         if order is None or dtype.name not in ("complex64", "complex128"):
             check_value_dtype(dtype, caller)
-    spec = ReductionSpec(function, ties, tuple(np.dtype(dtype.name) for dtype in dtypes), order, masks)
+    spec = ReductionSpec(function, ties, tuple(dtype.newbyteorder("=") for dtype in dtypes), order, masks)
     try:
         key_dtypes(spec)
     except (lp.LoopyError, TypeError, NotImplementedError) as error:
@@ -118,7 +125,7 @@ class RowReduction:
 
     @property
     def value_dtype(self) -> np.dtype | None:
-        return None if self.spec.order else self.spec.dtypes[0]
+        return None if self.spec.order else element_type(self.spec.dtypes[0]).storage
 
     def report(self, key: Any) -> Any:
         return key
@@ -165,7 +172,8 @@ class Take:
             *strided_arguments("value", self.dtype, shape, is_input=False),
             lp.ValueArg(f"{shape}, source_length", np.int64),
         ]
-        value = p.If(parse(f"index[{here}] < 0"), self.filler, parse(f"a[{here.removesuffix('j')}index[{here}]]"))
+        element = as_key(parse(f"a[{here.removesuffix('j')}index[{here}]]"), self.dtype)
+        value = p.If(parse(f"index[{here}] < 0"), self.filler, element)
         return plain_kernel("take", target, domains, [lp.Assignment(parse(f"value[{here}]"), value)], args)
 
 

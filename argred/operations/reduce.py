@@ -11,6 +11,7 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
+from argred.dtypes import element_type
 from argred.inputs.views import Dimension, View, dense_strides, merge_dimensions
 from argred.operations.kernels import ReductionSpec, key_dtypes, numbered, strided_arguments
 from argred.orders import key_count
@@ -54,7 +55,8 @@ class Reduce:
             if like in inputs and self.pitch:
                 strides[self.n_rows - 1] = self.pitch
             shape, offset = tuple(p.Variable(f"n{k}") for k in dimensions), p.Variable(f"{like}_start")
-            return lp.GlobalArg(name, dtype, shape=shape, strides=tuple(strides), offset=offset, **options)
+            stored = element_type(dtype).storage
+            return lp.GlobalArg(name, stored, shape=shape, strides=tuple(strides), offset=offset, **options)
 
         def turned(k: int, index: str) -> str:
             return f"n{k} - 1 - {index}" if k == self.backwards else index
@@ -74,12 +76,18 @@ class Reduce:
         count = " + ".join([*(f"at{k}*count_stride{k}" for k in reduced[:-1]), f"at{reduced[-1]}"])
         is_empty = f"at{reduced[0]} < 0"
         winner = ",".join(turned(k, f"at{k}") if k in reduced else f"i{k}" for k in by_distance)
-        elements = [f"False if {is_empty} else {name}[{winner}]" if spec.order else "best" for name in inputs]
+        stores = [f"value[{row}] = best {{if=wants_value}}"]
+        if spec.order:  # loopy finds no type for a choice between a number and a bfloat16
+            stores = [
+                f"{value}[{row}] = {element} {{if=wants_value and at{reduced[0]} {sign} 0, nosync=*}}"
+                for value, name in zip(values, inputs, strict=False)
+                for element, sign in (("False", "<"), (f"{name}[{winner}]", ">="))
+            ]
         text = [
             f"for {row}",
             f"{spec.key_targets()}, {targets} = reduce({spec.function}, [{inames}], {operand}, {indices})",
             f"index[{row}] = -1 if {is_empty} else {count}",
-            *(f"{name}[{row}] = {e} {{if=wants_value}}" for name, e in zip(values, elements, strict=False)),
+            *stores,
             "end",
         ]
         scalars = [f"n{k}" for k in every] + [f"count_stride{k}" for k in reduced[:-1]] + ["wants_value"]
@@ -101,7 +109,7 @@ class _BestColumn:
         (dtype,) = self.spec.dtypes
         args = [
             lp.GlobalArg("at", np.int64, shape="n"),
-            lp.GlobalArg("top", dtype, shape="n"),
+            lp.GlobalArg("top", element_type(dtype).storage, shape="n"),
             *strided_arguments("index", self.index_dtype, "1", unit=True, is_input=False),
             *strided_arguments("value", dtype, "1", unit=True, is_input=False),
             lp.ValueArg("n, down, across, wants_value", np.int64),

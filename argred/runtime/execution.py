@@ -20,7 +20,7 @@ def run_on_device(backend: Any, job: Job, inputs: Sequence[Any], given: Sequence
     arrays, new, results = [*inputs, *given], [], list(given)
     for k, x in enumerate(inputs):
         if isinstance(x, np.ndarray):
-            arrays[k] = backend.upload(np.array(x, x.dtype.name, order="C", copy=None))
+            arrays[k] = backend.upload(np.array(x, x.dtype.newbyteorder("="), order="C", copy=None))
     geometries, buffers = backend.use(arrays)
     plan = plan_for(backend, job, len(inputs), geometries)
     for n_bytes, _ in plan.results:

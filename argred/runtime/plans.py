@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from argred.backends.base import Backend, Buffer, Geometry, Launch
+from argred.dtypes import element_type
 from argred.errors import ArgumentError, DtypeError
 from argred.inputs.views import Shape, View, dense_strides, extent_of
 from argred.runtime.programs import Program, Recipe, built, machine_of
@@ -179,7 +180,7 @@ def plan_for(backend: Backend, job: Job, n_inputs: int, geometries: Sequence[Geo
 def _least_bytes(program: Program, name: str, view: View, values: Mapping[str, int]) -> int:
     """The size that the buffer of an argument needs. The kernel's own word counts, where it declares a shape."""
     wanted = program.code.arrays[name]
-    if view.dtype != wanted and (view.dtype.kind, wanted.itemsize) != ("b", 1):
+    if element_type(view.dtype).storage != wanted and (view.dtype.kind, wanted.itemsize) != ("b", 1):
         raise DtypeError(f"'{name}' has dtype {view.dtype}, but the kernel {program.name} is for {wanted}.")
     if view.start and name in program.without_offset:
         raise ArgumentError(f"the kernel {program.name} needs '{name}' at the start of its buffer.")

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import loopy as lp
-import numpy as np
 
 from argred.analysis import analyze
 from argred.analysis.report import Report
-from argred.dtypes import NAMES
+from argred.dtypes import NAMES, dtype_named
 from argred.errors import ArgredError
 from argred.files.tables import OPEN_QUOTE, first_few, read_csv, whole_number
 from argred.files.text import excerpt
@@ -68,19 +67,19 @@ class Workload:
         return f"{self.function} {self.dtype} {'x'.join(map(str, self.shape))}{axis}"
 
     def operation(self) -> Operation:
-        inputs = Inputs(HOST, [], self.shape, (np.dtype(self.dtype),))
+        inputs = Inputs(HOST, [], self.shape, (dtype_named(self.dtype),))
         return OPERATIONS[self.function].example(self.function, inputs, self.axis, self.k)
 
     def largest_bytes(self, machine: Machine) -> int:
         """The size of its largest input or result."""
         operation = self.operation()
-        arrays = (*operation.example_inputs(machine, np.dtype(self.dtype)), *operation.results)
+        arrays = (*operation.example_inputs(machine, dtype_named(self.dtype)), *operation.results)
         return max(prod(shape) * dtype.itemsize for shape, dtype in arrays)
 
     def kernel_calls(self, machine: Machine) -> list[KernelCall]:
         """The plan that it would get on *machine*. This needs no device."""
         operation = self.operation()
-        specs = operation.example_inputs(machine, np.dtype(self.dtype))
+        specs = operation.example_inputs(machine, dtype_named(self.dtype))
         return take_down(operation, machine, [View.dense(k, t, shape) for k, (shape, t) in enumerate(specs)], []).calls
 
     def kernels(self, machine: Machine) -> list[tuple[lp.TranslationUnit, dict[str, int]]]:

@@ -123,7 +123,7 @@ class DeviceStages:
     def _upload(self, buffers: _BufferSet, arg: Any, array: np.ndarray, events: list[cl.Event]) -> Array:
         levels = [getattr(tag, "layout_nesting_level", None) for tag in arg.dim_tags or ()]
         order: Any = "F" if len(levels) > 1 and levels[0] == 0 else "C"
-        result: Any = Array(self.queue, array.shape, array.dtype.name, order=order, allocator=buffers.pool)
+        result: Any = Array(self.queue, array.shape, array.dtype.newbyteorder("="), order=order, allocator=buffers.pool)
         if array.size:
             if buffers.is_pinned:
                 source = buffers.on_host(arg.name, result, order)
