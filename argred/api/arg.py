@@ -24,22 +24,22 @@ from argred.orders import Order
 
 def _arg(
     name: str, a: Any, axis: Any, out: Any, keepdims: Any, where: Any, ties: str, return_value: Any, order: Any,
-    queue: Any, allocator: Any, wait_for: Any,
+    allow_empty: Any, queue: Any, allocator: Any, wait_for: Any,
 ) -> Any:  # fmt: skip
     call = None
     if out is None and where is None and queue is None and wait_for is None and type(a) is np.ndarray:
-        call = call_key(a, axis, ties, order, name, not keepdims, not return_value)
+        call = call_key(a, axis, ties, order, name, not keepdims, not return_value, not allow_empty)
         if results := repeated(call, a):
             return paired(results)
     inputs = describe(name, a, order, None if where is True else where)
-    operation = BestOfRows.checked(name, inputs, axis, out, keepdims, ties, return_value, order)
+    operation = BestOfRows.checked(name, inputs, axis, out, keepdims, ties, return_value, order, allow_empty)
     return run(operation, inputs, a, queue, allocator, wait_for, out, call)
 
 
 @typed_as(ArgFunction)
 def argmin(
     a: Elements, axis: Axis = None, out: Array | None = None, *, keepdims: bool = False, where: Elements | None = None,
-    ties: str = "first", return_value: bool = False, order: Order | None = None,
+    ties: str = "first", return_value: bool = False, order: Order | None = None, allow_empty: bool = False,
     queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
 ) -> Result:  # fmt: skip
     """The index of the smallest element of *a*, along *axis* or in all of it. NaN wins.
@@ -54,40 +54,49 @@ def argmin(
     :arg return_value: return ``(values, indices)``.
     :arg order: an :class:`Order` that ranks the elements. If it has several operands, *a* is a tuple of arrays or
         scalars that broadcast against each other, and the values come as a tuple too.
+    :arg allow_empty: a slice without a candidate gets -1, as on a device, and raises nothing.
     :arg queue: by default, that of a device array. Host data without one runs as native C, unless
         ``PYOPENCL_CTX`` names a device.
     :arg allocator: for results on the device. By default, that of *a*.
     :arg wait_for: events to wait for, besides those of the arrays.
-    :raises ValueError: for host data with no candidate in some slice. A device array gets -1 there.
+    :raises ValueError: for host or Dask data with no candidate in some slice, unless *allow_empty* is set.
     """
-    return _arg("argmin", a, axis, out, keepdims, where, ties, return_value, order, queue, allocator, wait_for)
+    return _arg(
+        "argmin", a, axis, out, keepdims, where, ties, return_value, order, allow_empty, queue, allocator, wait_for
+    )
 
 
 @typed_as(ArgFunction)
 def argmax(
     a: Elements, axis: Axis = None, out: Array | None = None, *, keepdims: bool = False, where: Elements | None = None,
-    ties: str = "first", return_value: bool = False, order: Order | None = None,
+    ties: str = "first", return_value: bool = False, order: Order | None = None, allow_empty: bool = False,
     queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
 ) -> Result:  # fmt: skip
     """Like :func:`argmin`, for the largest element. NaN wins."""
-    return _arg("argmax", a, axis, out, keepdims, where, ties, return_value, order, queue, allocator, wait_for)
+    return _arg(
+        "argmax", a, axis, out, keepdims, where, ties, return_value, order, allow_empty, queue, allocator, wait_for
+    )
 
 
 @typed_as(ArgFunction)
 def nanargmin(
     a: Elements, axis: Axis = None, out: Array | None = None, *, keepdims: bool = False, where: Elements | None = None,
-    ties: str = "first", return_value: bool = False, order: Order | None = None,
+    ties: str = "first", return_value: bool = False, order: Order | None = None, allow_empty: bool = False,
     queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
 ) -> Result:  # fmt: skip
     """Like :func:`argmin`, but NaN is no candidate."""
-    return _arg("nanargmin", a, axis, out, keepdims, where, ties, return_value, order, queue, allocator, wait_for)
+    return _arg(
+        "nanargmin", a, axis, out, keepdims, where, ties, return_value, order, allow_empty, queue, allocator, wait_for
+    )
 
 
 @typed_as(ArgFunction)
 def nanargmax(
     a: Elements, axis: Axis = None, out: Array | None = None, *, keepdims: bool = False, where: Elements | None = None,
-    ties: str = "first", return_value: bool = False, order: Order | None = None,
+    ties: str = "first", return_value: bool = False, order: Order | None = None, allow_empty: bool = False,
     queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
 ) -> Result:  # fmt: skip
     """Like :func:`argmax`, but NaN is no candidate."""
-    return _arg("nanargmax", a, axis, out, keepdims, where, ties, return_value, order, queue, allocator, wait_for)
+    return _arg(
+        "nanargmax", a, axis, out, keepdims, where, ties, return_value, order, allow_empty, queue, allocator, wait_for
+    )

@@ -34,13 +34,12 @@ class _Found(NamedTuple):
     """A partial result. *None* stands for that of an empty chunk, whose dtype must not count."""
 
     operation: Operation  # with the dtypes and the masks that have arrived
-    arrays: list[np.ndarray]  # the indices, and the values of each operand, which are 0 where there is no candidate
+    arrays: list[np.ndarray]  # the indices, and the values of each operand
 
-
-def _found(operation: Operation, index: np.ndarray, *values: np.ndarray) -> _Found:
-    for value in values:
-        value[index < 0] = 0
-    return _Found(operation, [index, *values])
+    def real_values(self, number: int) -> np.ndarray:
+        """The array with this number. Where there is no candidate it has 0, which every dtype holds."""
+        values = self.arrays[number]
+        return np.where(self.arrays[0] < 0, np.zeros((), values.dtype), values)
 
 
 def spread(operation: Operation, inputs: Inputs, given: Any) -> list[da.Array]:
@@ -66,7 +65,7 @@ def _of_chunk(operation: Operation, floats: Sequence[float | None], box: Box, *c
     )
     host = Host(backend_for(), inputs.arrays)
     with as_task():
-        return _found(real, *real.partial_result(host, inputs.arrays, box, prod(shape_of(box))))
+        return _Found(real, real.partial_result(host, inputs.arrays, box, prod(shape_of(box))))
 
 
 def _merge(given: list[_Found | None]) -> _Found | None:
@@ -78,7 +77,8 @@ def _merge(given: list[_Found | None]) -> _Found | None:
     (operation, model), fields = parts[is_real.index(any(is_real))], []
     for k, like in enumerate(model[1:], 1):
         field = [
-            x[k] if real else np.zeros(x[k].shape, like.dtype) for (_, x), real in zip(parts, is_real, strict=True)
+            part.real_values(k) if real else np.zeros(part.arrays[k].shape, like.dtype)
+            for part, real in zip(parts, is_real, strict=True)
         ]
         if operation.spec.order and len(dtypes := {x.dtype for x in field}) > 1:
             raise mixed_dtypes(operation.name, list(dtypes), "an Order may rank each of those differently")
@@ -86,7 +86,13 @@ def _merge(given: list[_Found | None]) -> _Found | None:
     masks = max((part.operation.spec.masks for part in parts), key=len)
     operation = replace(operation, spec=operation.spec._replace(dtypes=tuple(f[0].dtype for f in fields), masks=masks))
     partials = [[part.arrays[0], *values] for part, *values in zip(parts, *fields, strict=True)]
-    return _found(operation, *operation.merge(Host(backend_for()), partials))
+    index, *merged = operation.merge(Host(backend_for()), partials)
+    return _Found(operation, [index, *(_with_blanks(operation, index, x) for x in merged)])
+
+
+def _with_blanks(operation: Operation, index: np.ndarray, values: np.ndarray) -> np.ndarray:
+    values[index < 0] = operation.blank(values.dtype)
+    return values
 
 
 def _results(graph: Graph, operation: Operation, chunks: Chunks, keys: Sequence[Key]) -> list[da.Array]:
@@ -100,7 +106,10 @@ def _results(graph: Graph, operation: Operation, chunks: Chunks, keys: Sequence[
             f"values{k - 1}" if k else "index",
             chunks,
             dtype,
-            [(partial(_result_block, k, shape), key, *real[k]) for shape, key in zip(shapes, keys, strict=True)],
+            [
+                (partial(_result_block, operation, k, shape), key, *real[k])
+                for shape, key in zip(shapes, keys, strict=True)
+            ],
         )
         for k, dtype in enumerate(dtypes)
     ]
@@ -108,20 +117,24 @@ def _results(graph: Graph, operation: Operation, chunks: Chunks, keys: Sequence[
 
 def _result_dtype(number: int, declared: np.dtype, first: _Found | None) -> np.dtype:
     """Dask casts every block to the dtype of the first when it joins them, so that one decides for all."""
-    if first is None:
+    if first is None or first.arrays[number].dtype == declared:
         return declared
-    values = first.arrays[number]
+    values = first.real_values(number)
     return declared if np.can_cast(values.dtype, declared) and exactly(values, declared) is not None else values.dtype
 
 
-def _result_block(number: int, shape: Shape, found: _Found | None, dtype: np.dtype = INDEX) -> np.ndarray:
+def _result_block(
+    declared: Operation, number: int, shape: Shape, found: _Found | None, dtype: np.dtype = INDEX
+) -> np.ndarray:
     if found is None:
-        return np.empty(shape, dtype)
-    found.operation.check_found(found.arrays[0])
-    array = found.arrays[number].reshape(shape)
-    if (result := exactly(array, dtype)) is None:
-        raise mixed_dtypes(found.operation.name, [array.dtype, dtype], f"{dtype} does not hold all of the values")
-    return result
+        return np.full(shape, declared.blank(dtype) if number else -1, dtype)
+    index, array = found.arrays[0], found.arrays[number]
+    found.operation.check_found(index)
+    if array.dtype == dtype:
+        return array.reshape(shape)
+    if (result := exactly(found.real_values(number), dtype)) is None:
+        raise mixed_dtypes(declared.name, [array.dtype, dtype], f"{dtype} does not hold all of the values")
+    return _with_blanks(declared, index, result).reshape(shape)
 
 
 def nearest(points: Any, centers: Any, k: Any, metric: str, ties: str, return_value: bool) -> list[da.Array]:

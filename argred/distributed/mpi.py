@@ -10,7 +10,7 @@ import numpy as np
 from argred.errors import ArgredError, ArgumentError, DtypeError
 from argred.inputs.description import HOST, Elements, describe, on_host, refuse_dask
 from argred.operations.arg import BestOfRows, merge_winners
-from argred.operations.kernels import ReductionSpec
+from argred.operations.kernels import checked_spec
 from argred.runtime.chunking import Host
 from argred.runtime.devices import backend_for
 
@@ -28,7 +28,9 @@ class _RankReport(NamedTuple):
     value: bytes
 
 
-def argmin(comm: Any, local: Elements, *, ties: str = "first", return_value: bool = False) -> MpiResult:
+def argmin(
+    comm: Any, local: Elements, *, ties: str = "first", return_value: bool = False, allow_empty: bool = False
+) -> MpiResult:
     """The index of the smallest element of an array, on every rank of the mpi4py communicator *comm*.
 
     :arg local: this rank's slice, on the host or on a device. The slices follow each other in the order of the
@@ -37,15 +39,17 @@ def argmin(comm: Any, local: Elements, *, ties: str = "first", return_value: boo
     All ranks must make the same call. If that fails on one, it raises on all. The other arguments are those of
     :func:`argred.argmin`.
     """
-    return _reduce("argmin", comm, local, ties, return_value)
+    return _reduce("argmin", comm, local, ties, return_value, allow_empty)
 
 
-def argmax(comm: Any, local: Elements, *, ties: str = "first", return_value: bool = False) -> MpiResult:
+def argmax(
+    comm: Any, local: Elements, *, ties: str = "first", return_value: bool = False, allow_empty: bool = False
+) -> MpiResult:
     """Like :func:`argmin`, for the largest."""
-    return _reduce("argmax", comm, local, ties, return_value)
+    return _reduce("argmax", comm, local, ties, return_value, allow_empty)
 
 
-def _reduce(function: str, comm: Any, local: Any, ties: str, return_value: bool) -> Any:
+def _reduce(function: str, comm: Any, local: Any, ties: str, return_value: bool, allow_empty: bool) -> Any:
     if not hasattr(comm, "allgather") or comm.Is_inter():
         raise TypeError(
             f"comm must be an intracommunicator of mpi4py, such as MPI.COMM_WORLD, not a {type(comm).__name__}."
@@ -70,11 +74,13 @@ def _reduce(function: str, comm: Any, local: Any, ties: str, return_value: bool)
         raise DtypeError(f"the slices differ in dtype: {', '.join(f'{t} on rank {r}' for t, r in dtypes.items())}.")
     firsts = accumulate((report.size for report in reports), initial=0)
     winners = [(first + r.position, r.value) for first, r in zip(firsts, reports, strict=False) if r.position >= 0]
-    if not winners:
+    if not winners and not allow_empty:
         raise ArgumentError(f"{function} has no candidate: the slices of all ranks are empty or masked.")
-    dtype = np.dtype(*dtypes)
+    dtype = np.dtype(next(iter(dtypes), reports[0].dtype))
+    spec = checked_spec(function, function, ties, (dtype,), None, ())
     partials = [[np.array([position], np.intp), np.frombuffer(value, dtype)] for position, value in winners]
-    (index,), (value,) = merge_winners(Host(backend_for()), ReductionSpec(function, ties, (dtype,)), partials)
+    nothing = [np.array([-1], np.intp), np.array([spec.blank(dtype)], dtype)]
+    (index,), (value,) = merge_winners(Host(backend_for()), spec, partials or [nothing])
     return (value, index) if return_value else index
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from operator import itemgetter
 from typing import Any, Self
@@ -49,12 +48,14 @@ class BestOfRows(Operation):
 
     @classmethod
     def checked(
-        cls, name: str, inputs: Inputs, axis: Any, out: Any, keepdims: Any, ties: str, return_value: Any, order: Any
-    ) -> Self:
-        self = cls.over(name, name, inputs, axis, ties, order, bool(return_value), bool(keepdims))
+        cls, name: str, inputs: Inputs, axis: Any, out: Any, keepdims: Any, ties: str, return_value: Any, order: Any,
+        allow_empty: Any = False,
+    ) -> Self:  # fmt: skip
+        fields = bool(return_value), bool(keepdims)
+        self = cls.over(name, name, inputs, axis, ties, order, *fields, allow_empty=allow_empty)
         if out is not None and inputs.kind is not DASK:
             self._check_out(out, inputs)
-        if inputs.kind is not DEVICE and not self.length:
+        if inputs.kind is not DEVICE and not self.length and not allow_empty:
             raise ArgumentError(f"attempt to get {name} of an empty sequence: the shape is {self.shape}.")
         return self
 
@@ -77,17 +78,10 @@ class BestOfRows(Operation):
         if has_masked(out) and out.hardmask:
             raise ArgumentError("out has a hard mask, which would keep indices out. Call its soften_mask first.")
 
-    @cached_property
-    def _may_lack_candidates(self) -> bool:
-        spec = self.spec
-        has_nan = bool(spec.order) or element_type(spec.dtypes[0]).has_nan
-        return bool(spec.masks) or (self.name.startswith("nan") and has_nan)
-
-    def check_found(self, index: np.ndarray) -> None:
-        if self._may_lack_candidates and index.size and (index.item() if index.size == 1 else index.min()) < 0:
-            masked = f"A slice with only masked{' or NaN' * self.name.startswith('nan')} elements"
-            problem = masked if self.spec.masks else "All-NaN slice"
-            raise ArgumentError(f"{problem} encountered: {self.name} has no candidate there.")
+    @property
+    def lack(self) -> str:
+        problem = f"A slice with only {self.spec.left_out} elements" if self.spec.masks else "All-NaN slice"
+        return f"{problem} encountered: {self.name} has no candidate there"
 
     def by_result_axis(self, items: Sequence[T], row: T) -> tuple[T, ...]:
         return tuple(row if k in self.axes else x for k, x in enumerate(items) if self.keepdims or k not in self.axes)
@@ -107,7 +101,7 @@ class BestOfRows(Operation):
         if not given:
             return super().run(backend, arrays)
         # `out` has to stay untouched if the call fails.
-        direct = [x for x in given if not self._may_lack_candidates and _can_take_indices(x, arrays)]
+        direct = [x for x in given if not self.checks_found and _can_take_indices(x, arrays)]
         index, *values = super().run(backend, arrays, [*direct, *[np.empty(*x) for x in self.results[len(direct) :]]])
         for out in given[len(direct) :]:
             out[...] = index
@@ -119,7 +113,7 @@ class BestOfRows(Operation):
 
     def limits(self, host: Host) -> ChunkLimits:
         work = sum([dtype.itemsize for dtype in self.spec.input_dtypes]) * (4 if self.spec.order else 1)
-        size = host.work / (work + _ROW_WORK / self.length)
+        size = host.work / (work + _ROW_WORK / max(self.length, 1))
         return ChunkLimits(size, host.max_bytes / 8, min(_MERGE_ROWS, host.max_bytes / 64), copied_bytes=PIECE_BYTES)
 
     def readable(self, host: Host, arrays: Arrays) -> Arrays:

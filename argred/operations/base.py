@@ -46,11 +46,15 @@ class Operation(ABC):
     shape: Shape
     axes: tuple[int, ...]  # ascending
     wants_values: bool
+    allow_empty: bool = field(default=False, kw_only=True)  # may a result on the host lack a candidate?
 
     # Checking
 
     @classmethod
-    def over(cls, name: str, function: str, inputs: Inputs, axis: Any, ties: str, order: Any, *fields: Any) -> Self:
+    def over(
+        cls, name: str, function: str, inputs: Inputs, axis: Any, ties: str, order: Any, *fields: Any,
+        skipna: Any = False, allow_empty: Any = False,
+    ) -> Self:  # fmt: skip
         """Check the arguments that all operations share. *fields* are *wants_values* and those of the subclass."""
         check_ties(ties)  # before the cache, which cannot hash a list
         if axis is not None and type(axis) is not int:
@@ -58,13 +62,29 @@ class Operation(ABC):
             if any(isinstance(k, bool | np.bool_) for k in (axis if several else [axis])):
                 raise TypeError(f"axis must be an integer or a tuple of integers, not {axis!r}.")
             axis = tuple(map(as_index, axis)) if several else as_index(axis)
-        operation: Self = _made(cls, name, function, ties, order, *inputs[2:], axis, *fields)
+        described = inputs.shape, inputs.dtypes, inputs.masks
+        function = f"nan{function}" if skipna else function
+        operation: Self = _made(cls, name, function, ties, order, *described, axis, bool(allow_empty), *fields)
         return operation
 
+    @cached_property
+    def checks_found(self) -> bool:
+        """Could a result on the host lack a candidate, and would that be a mistake?"""
+        return not self.allow_empty and (bool(self.spec.masks) or self.spec.skips_nan)
+
     def check_found(self, index: np.ndarray) -> None:
-        """Raise if a result on the host has no candidate."""
-        if self.spec.masks and index.size and index.min() < 0:
-            raise ArgumentError(f"{self.name}: too many elements are masked, so a result has no candidate.")
+        """Raise if one of these indices on the host is -1, unless that is allowed."""
+        if self.checks_found and index.size and (index.item() if index.size == 1 else index.min()) < 0:
+            raise ArgumentError(f"{self.lack}. With allow_empty=True, such a result is -1.")
+
+    @property
+    def lack(self) -> str:
+        """Why a result has no candidate."""
+        return f"{self.name}: too many elements are {self.spec.left_out}, so a result has no candidate"
+
+    def blank(self, dtype: np.dtype) -> Any:
+        """The value of this dtype that a result without a candidate has."""
+        return self.spec.blank(dtype)
 
     # The results
 
@@ -239,12 +259,12 @@ class Operation(ABC):
 @lru_cache(maxsize=1024)
 def _made(
     cls: Any, name: str, function: str, ties: str, order: Order | None, shape: Shape, dtypes: tuple[np.dtype, ...],
-    masks: tuple[Mask, ...], axis: Any, *fields: Any,
+    masks: tuple[Mask, ...], axis: Any, allow_empty: bool, *fields: Any,
 ) -> Any:  # fmt: skip
     spec, shape = checked_spec(name, function, ties, dtypes, order, masks), tuple(map(int, shape))
-    if axis is None or (not shape and axis in (0, -1)):  # NumPy gives a 0-d array one axis here
-        return cls(name, spec, shape, tuple(range(len(shape))), *fields)
-    return cls(name, spec, shape, tuple(sorted(normalize_axis_tuple(axis, len(shape)))), *fields)
+    is_whole = axis is None or (not shape and axis in (0, -1))  # NumPy gives a 0-d array one axis here
+    axes = range(len(shape)) if is_whole else sorted(normalize_axis_tuple(axis, len(shape)))
+    return cls(name, spec, shape, tuple(axes), *fields, allow_empty=allow_empty)
 
 
 def shifted(index: np.ndarray, offset: int, *, may_be_missing: bool = True) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
+from pymbolic import evaluate
 
 from argred.backends.locks import building
 from argred.compat.names import parse
@@ -19,6 +20,7 @@ from argred.errors import DtypeError
 from argred.inputs.description import Mask
 from argred.inputs.views import View
 from argred.ir.expressions import Expr, cast
+from argred.ordering import Comparator
 from argred.orders import Order, key_count
 from argred.passes.creation import make_kernel
 from argred.runtime.plans import Planner
@@ -61,6 +63,24 @@ class ReductionSpec(NamedTuple):
     @property
     def input_dtypes(self) -> tuple[np.dtype, ...]:
         return (*self.dtypes, *(mask.dtype for mask in self.masks))
+
+    @property
+    def skips_nan(self) -> bool:
+        """Can an element be no candidate for its value?"""
+        return self.function.startswith("nan") and bool(self.order or element_type(self.dtypes[0]).has_nan)
+
+    @property
+    def left_out(self) -> str:
+        """What the elements are that are no candidates, in words."""
+        return " or ".join(["masked"] * bool(self.masks) + ["NaN"] * self.skips_nan)
+
+    def filler(self, dtype: np.dtype) -> Any:
+        """The value of an operand where there is no candidate, as a constant of a kernel."""
+        return np.False_ if self.order else Comparator.named(self.function, self.ties).worst(dtype)
+
+    def blank(self, dtype: np.dtype) -> Any:
+        """The same as a number."""
+        return evaluate(self.filler(dtype))
 
     def named(self, inputs: Sequence[View]) -> dict[str, View]:
         """The operands and the masks, under the names and with the dtypes that the kernels take them with."""

@@ -15,7 +15,6 @@ from argred.inputs.host import dense_copy
 from argred.inputs.views import Dimension, View, merge_dimensions
 from argred.operations.base import Operation
 from argred.operations.kernels import ReductionSpec, RowReduction, Take, key_dtypes
-from argred.ordering import Comparator
 from argred.runtime.chunking import Arrays, Host, launch_work
 from argred.runtime.plans import Planner
 from argred.runtime.programs import Recipe
@@ -96,8 +95,7 @@ def result_arguments(index: View, value: View | None) -> tuple[dict[str, int], d
 def take_values(planner: Planner, spec: ReductionSpec, inputs: list[View], index: View, values: list[View]) -> None:
     """Fill *values* with the elements of each operand that *index* names."""
     for operand, value in zip(inputs, values, strict=False):
-        filler = np.False_ if spec.order else Comparator.named(spec.function, spec.ties).worst(operand.dtype)
-        Take(operand.dtype, len(index.shape) - 1, filler).plan(planner, [operand, index], [value])
+        Take(operand.dtype, len(index.shape) - 1, spec.filler(operand.dtype)).plan(planner, [operand, index], [value])
 
 
 @dataclass(frozen=True)

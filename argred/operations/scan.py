@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from argred.inputs.description import Inputs
+from argred.inputs.description import Inputs, Mask
 from argred.inputs.host import Box, copy_into, shape_of
 from argred.inputs.views import Shape, View, dense_strides
 from argred.operations.base import shifted
@@ -26,8 +26,12 @@ class RunningBest(RowOperation):
     """``cummin`` or ``cummax``. A row has a result for each of its elements."""
 
     @classmethod
-    def checked(cls, name: str, inputs: Inputs, axis: Any, ties: str, order: Any) -> Self:
-        return cls.over(name, name.replace("cum", "arg"), inputs, axis, ties, order, True)
+    def checked(cls, name: str, inputs: Inputs, axis: Any, ties: str, order: Any, **gaps: Any) -> Self:
+        return cls.over(name, name.replace("cum", "arg"), inputs, axis, ties, order, True, **gaps)
+
+    def check_found(self, index: np.ndarray) -> None:
+        if self.checks_found and index.size:  # what is lacking comes first
+            super().check_found(np.moveaxis(index, self.result_axis, 0)[0, ...])
 
     @property
     def count(self) -> int:
@@ -68,14 +72,18 @@ class RunningBest(RowOperation):
             return
         head, rest = ((*[slice(None)] * axis, place) for place in (slice(1), slice(1, None)))
         index, *best = (x[head].copy() for x in targets)
-        best += [(index < 0) == mask.hides for mask in self.spec.masks]
-        inputs = [np.empty(targets[0].shape, dtype) for dtype in self.spec.input_dtypes]
+        spec, is_lacking = self.spec, index < 0
+        if not spec.masks and is_lacking.any():  # some rows have had only NaN so far
+            spec = spec._replace(masks=(Mask(np.dtype(np.int8), hides=True),))
+            parts = [*parts, np.broadcast_to(np.int8(0), chunk.shape)]
+        best += [is_lacking == mask.hides for mask in spec.masks]
+        inputs = [np.empty(targets[0].shape, dtype) for dtype in spec.input_dtypes]
         for longer, part, element in zip(inputs, parts, best, strict=True):
             moved = np.moveaxis(part, self.axes, range(axis, axis + len(self.axes)))
             copy_into(longer[rest].reshape(moved.shape), moved)  # splitting an axis never copies
             longer[head] = element
-        host.run(replace(self, shape=targets[0].shape, axes=(axis,)), inputs, targets)
-        shifted(targets[0], first - 1, may_be_missing=bool(self.spec.masks))
+        host.run(replace(self, spec=spec, shape=targets[0].shape, axes=(axis,)), inputs, targets)
+        shifted(targets[0], first - 1, may_be_missing=bool(spec.masks))
         np.copyto(targets[0], index, where=targets[0] == first - 1)
 
     @classmethod

@@ -37,9 +37,11 @@ class BestOfSegments(Operation):
     n_segments: int
 
     @classmethod
-    def checked(cls, name: str, inputs: Inputs, offsets: Any, return_value: Any, ties: str, order: Any) -> Self:
+    def checked(
+        cls, name: str, inputs: Inputs, offsets: Any, return_value: Any, ties: str, order: Any, **gaps: Any
+    ) -> Self:
         function, count = name.removeprefix("segment_"), int(offsets.size) - 1
-        self = cls.over(name, function, inputs, None, ties, order, bool(return_value), count)
+        self = cls.over(name, function, inputs, None, ties, order, bool(return_value), count, **gaps)
         if len(self.shape) != 1:
             raise ArgumentError(f"{name}: the data has shape {self.shape}. Give a vector.")
         if len(offsets.shape) != 1 or count < 0:
@@ -100,7 +102,7 @@ class BestOfSegments(Operation):
         # Wrong offsets give -1 everywhere, so right ones seldom need the slower look on the host.
         if not (index.size and (index[0] >= 0 or index[index.size // 2] >= 0 or index[-1] >= 0)):
             self._check_offsets(offsets)
-        for box in pieces(index, offsets[1:]) if self.spec.masks else ():
+        for box in pieces(index, offsets[1:]) if self.checks_found and index.size and index.min() < 0 else ():
             super().check_found(index[box][offsets[:-1][box] < offsets[1:][box]])
         return [index, *values]
 

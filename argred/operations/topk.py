@@ -37,14 +37,19 @@ class TopK(RowOperation):
     k: int
 
     @classmethod
-    def checked(cls, inputs: Inputs, k: Any, axis: Any, largest: Any, ties: str, order: Any) -> Self:
-        self = cls.over("topk", "argmax" if largest else "argmin", inputs, axis, ties, order, True, as_k("topk", k))
+    def checked(cls, inputs: Inputs, k: Any, axis: Any, largest: Any, ties: str, order: Any, **gaps: Any) -> Self:
+        function = "argmax" if largest else "argmin"
+        self = cls.over("topk", function, inputs, axis, ties, order, True, as_k("topk", k), **gaps)
         check_k("topk", self.k, self.length, "the length of the axis")
         return self
 
     @property
     def count(self) -> int:
         return self.k
+
+    def check_found(self, index: np.ndarray) -> None:
+        if self.checks_found and index.size:  # what is lacking comes last
+            super().check_found(np.moveaxis(index, self.result_axis, 0)[-1, ...])
 
     def plan_rows(self, planner: Planner, rows: RowBatch, index: View, value: View | None) -> None:
         plan_best_k(planner, rows, index, value)

@@ -24,6 +24,7 @@ for number, cuts in enumerate([(0, 0), (0, 90), (7, 7), (1, 50), (90, 90), (44, 
 assert argred.mpi.argmin(comm, np.ma.array(np.float32([nan, 3 - rank]), mask=[1, rank == 2])) == 3
 assert argred.mpi.argmin(comm, np.array([5, 3 - rank], [">f4", "<f4"][rank % 2]), return_value=True) == (1, 5)
 one = np.ones(1, np.float32)
+assert argred.mpi.argmin(comm, one[:0], return_value=True, allow_empty=True) == (np.inf, -1)
 for local, ties, error, message in [
     ([1j] if rank == 1 else one, "first", TypeError, "complex128"),
     ([[1], [1, 2]] if rank == 2 else one, "first", ValueError, "inhomogeneous"),
