@@ -37,7 +37,8 @@ def test_repeated_calls_neither_check_nor_cut_again(monkeypatch):
     others(data(0))
     monkeypatch.setattr(chunking.Host, "__init__", None)
     others(data(1))
-    monkeypatch.setattr(api, "describe", None)
+    for module in (api.arg, api.family):
+        monkeypatch.setattr(module, "describe", None)
     calls(data(1))
 
 
