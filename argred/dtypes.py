@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -27,6 +27,8 @@ class ElementType:
     has_nan: bool = False
     #: Is any byte but 0 true, and are all true values equal?
     is_truth: bool = False
+    #: Is it a date or a duration? Only the array functions rank those, through keys that ``ordering.py`` gives them.
+    is_time: bool = False
     #: By language: "opencl", "cuda" or "c".
     spellings: Mapping[str, Spelling] = field(default_factory=dict)
     #: OpenCL that reads ``{width}`` lanes at ``{address}``.
@@ -150,6 +152,8 @@ def element_type(dtype: np.dtype) -> ElementType:
     dtype = np.dtype(dtype)
     if dtype.name in NAMES:
         return _RECORDS[NAMES.index(dtype.name)]
+    if dtype.kind in "mM":
+        return replace(element_type(np.dtype(np.int64)), extremes=None, is_time=True)
     return ElementType(dtype, dtype, dtype, has_nan=dtype.kind == "f")
 
 

@@ -20,6 +20,10 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, negate
 
 FUNCTIONS = ("argmin", "argmax", "nanargmin", "nanargmax")
 
+_LATEST = 2**63 - 1
+#: A date or a duration is an int64 that counts its unit, and the least int64 is NaT. C has no literal for that.
+NAT = p.Sum((-_LATEST, -1))
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -185,6 +189,18 @@ class Comparator:
             lead = emitter.name(self.better(first, second, dtype, 1, self.better(second, first, dtype, -1, lead)))
         return lead
 
+    def time_key(self, count: Expr) -> Expr:
+        """An int64 that ranks as the date or duration *count* does. Where NaT is a candidate, it wins as NaN does."""
+        return p.If(is_nat(count), _LATEST, count - 1) if self.largest and not self.skip_nan else count
+
+    def time_of(self, key: Expr) -> Expr:
+        """The inverse of :meth:`time_key`."""
+        return p.If(p.Comparison(key, "<", _LATEST), key + 1, NAT) if self.largest and not self.skip_nan else key
+
+    def admits_time(self, count: Expr) -> Expr:
+        """The condition for a date or a duration to be a candidate."""
+        return p.Comparison(count, ">=", -_LATEST) if self.skip_nan else True
+
     def worst(self, dtype: np.dtype) -> Expr:
         """The value that beats nothing. It is a legal input, so it never marks "empty"."""
         extremes = element_type(dtype).extremes
@@ -222,6 +238,10 @@ class Emitter(Protocol):
 def check_ties(ties: str) -> None:
     if not isinstance(ties, str) or ties not in ("first", "last"):
         raise ArgumentError(f"ties must be 'first' or 'last', not {ties!r}.")
+
+
+def is_nat(count: Expr) -> Expr:
+    return p.Comparison(count, "<", -_LATEST)
 
 
 def _in_64_bits(value: Expr, dtype: np.dtype) -> Expr:

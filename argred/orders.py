@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Sequence
+from copy import copy
 
 import loopy as lp
+import numpy as np
 
-from argred.errors import ArgumentError
+from argred.errors import ArgumentError, DtypeError
 from argred.keys.parser import parse_key, placeholder
+from argred.keys.times import without_times
 from argred.mappers import KeyFormulas
 from argred.passes.creation import as_comparison
 
@@ -63,6 +66,16 @@ class Order:
 
     def __hash__(self) -> int:
         return hash(self._text)
+
+
+def for_times(order: Order, dtypes: Sequence[np.dtype]) -> Order:
+    """*order* for operands of these types, in a kernel that has an int64 for each date and duration."""
+    if order._keys.less:
+        raise DtypeError("a comparison takes no dates and durations. Give a key, or view them as int64")
+    result = copy(order)
+    result._keys = KeyFormulas(len(dtypes), without_times(order._keys.formulas, dtypes), None)
+    result._text = f"{order} of {', '.join(map(str, dtypes))}"
+    return result
 
 
 def operand_count(order: Order | None) -> int:

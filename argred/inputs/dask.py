@@ -7,6 +7,7 @@ those, or by the first chunk, and so cast values and drop masks. Nothing here us
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise, product
 from math import prod
 from typing import Any
@@ -61,6 +62,10 @@ def exactly(values: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
     """*values* in another dtype, or *None* if that would change one of them."""
     if values.dtype == dtype:
         return values
+    if values.dtype.kind == dtype.kind and dtype.kind in "mM":
+        with suppress(OverflowError):
+            cast = values.astype(dtype)
+            return cast if np.array_equal(cast.astype(values.dtype), values, equal_nan=True) else None
     if (
         values.dtype.kind not in "biufc"
         or dtype.kind not in "biufc"
@@ -81,7 +86,7 @@ def in_one_dtype(caller: str, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarr
     dtypes = list(dict.fromkeys(x.dtype for x in arrays))
     if len(dtypes) <= 1:
         return arrays
-    for dtype in (np.result_type(*dtypes), *dtypes) if all(t.kind in "biufc" for t in dtypes) else ():
+    for dtype in (np.result_type(*dtypes), *dtypes) if all(t.kind in "biufc" for t in dtypes) else dtypes:
         cast = [y for x in arrays if (y := exactly(x, dtype)) is not None]
         if len(cast) == len(arrays):
             return cast
@@ -110,7 +115,7 @@ def assembled(caller: str, chunks: Chunks, blocks: Sequence[Any]) -> np.ndarray:
     shape = tuple(map(sum, chunks))
     if len(filled) <= 1:
         return filled[0][1] if filled else np.empty(shape, arrays[0].dtype)
-    data = in_one_dtype(caller, [np.ma.filled(x, 0) for _, x in filled])
+    data = in_one_dtype(caller, [np.ma.filled(x, np.zeros((), x.dtype)[()]) for _, x in filled])
     whole = np.empty(shape, data[0].dtype)
     mask = np.zeros(shape, bool) if any(map(has_masked, arrays)) else None
     for (box, x), values in zip(filled, data, strict=True):

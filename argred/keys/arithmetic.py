@@ -157,6 +157,9 @@ class _Lowering(Mapper):
         span = (number, number)
         return _Lowered(number, _holding([span]), _Kind.UINT64 if number >= 2**63 else _Kind.WEAK, span)
 
+    def map_nan(self, node: p.NaN) -> _Lowered:
+        return self.typed(node)
+
     def map_variable(self, node: p.Variable) -> _Lowered:
         return self.operands[node]
 

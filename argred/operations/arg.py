@@ -23,7 +23,6 @@ from argred.inputs.views import View, extent_of
 from argred.operations.base import INDEX, Operation, T
 from argred.operations.kernels import ReductionSpec, numbered
 from argred.operations.reduce import plan_reduce
-from argred.ordering import Comparator
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.execution import run_on_device
 from argred.runtime.plans import Planner
@@ -121,10 +120,10 @@ class BestOfRows(Operation):
 
     def is_settled(self, partial: Arrays, box: Box) -> bool:
         spec, (index, value, *_) = self.spec, partial
-        if spec.order or spec.ties == "last" or index.size != 1 or value.dtype.names:
+        if spec.order or spec.has_times or spec.ties == "last" or index.size != 1 or value.dtype.names:
             return False
         first = np.ravel_multi_index([box[k].start for k in self.axes], [self.shape[k] for k in self.axes])
-        rule = Comparator.named(spec.function, spec.ties).is_unbeatable(Variable("x"), value.dtype)
+        rule = spec.comparator.is_unbeatable(Variable("x"), value.dtype)
         return bool(0 <= index.item() < first and evaluate(rule, {"x": value.item()}))
 
     def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
@@ -186,4 +185,4 @@ class Merge:
 def merge_winners(host: Host, spec: ReductionSpec, partials: Sequence[Arrays]) -> Arrays:
     """For each row, the best of several winners. Each of *partials* is their indices and their values."""
     stacks = [np.array(field) for field in zip(*partials, strict=True)]
-    return [stack[0, ...].copy() for stack in host.run(Merge(spec._replace(masks=())), [], stacks)]
+    return [stack[0, ...].copy() for stack in host.run(Merge(spec._replace(masks=()).without_unit()), [], stacks)]

@@ -20,8 +20,8 @@ from argred.errors import DtypeError
 from argred.inputs.description import Mask
 from argred.inputs.views import View
 from argred.ir.expressions import Expr, cast
-from argred.ordering import Comparator
-from argred.orders import Order, key_count
+from argred.ordering import NAT, Comparator
+from argred.orders import Order, for_times, key_count
 from argred.passes.creation import make_kernel
 from argred.runtime.plans import Planner
 from argred.schedules.family.base import typed_problem
@@ -65,22 +65,42 @@ class ReductionSpec(NamedTuple):
         return (*self.dtypes, *(mask.dtype for mask in self.masks))
 
     @property
+    def comparator(self) -> Comparator:
+        return Comparator.named(self.function, self.ties)
+
+    @property
+    def has_times(self) -> bool:
+        return any(element_type(dtype).is_time for dtype in self.dtypes)
+
+    @property
+    def ranking(self) -> Order | None:
+        """The order as a kernel has it."""
+        return for_times(self.order, self.dtypes) if self.order and self.has_times else self.order
+
+    def without_unit(self) -> ReductionSpec:
+        """What a recipe needs, so that dates and durations of all units share their kernels."""
+        return self._replace(dtypes=(np.dtype("M8"),)) if self.has_times and not self.order else self
+
+    @property
     def skips_nan(self) -> bool:
         """Can an element be no candidate for its value?"""
-        return self.function.startswith("nan") and bool(self.order or element_type(self.dtypes[0]).has_nan)
+        may_be_nan = bool(self.order) or self.has_times or element_type(self.dtypes[0]).has_nan
+        return self.comparator.skip_nan and may_be_nan
 
     @property
     def left_out(self) -> str:
         """What the elements are that are no candidates, in words."""
-        return " or ".join(["masked"] * bool(self.masks) + ["NaN"] * self.skips_nan)
+        return " or ".join(["masked"] * bool(self.masks) + ["NaT" if self.has_times else "NaN"] * self.skips_nan)
 
     def filler(self, dtype: np.dtype) -> Any:
         """The value of an operand where there is no candidate, as a constant of a kernel."""
-        return np.False_ if self.order else Comparator.named(self.function, self.ties).worst(dtype)
+        if element_type(dtype).is_time:
+            return NAT
+        return np.False_ if self.order else self.comparator.worst(dtype)
 
     def blank(self, dtype: np.dtype) -> Any:
-        """The same as a number."""
-        return evaluate(self.filler(dtype))
+        """The same as a scalar on the host."""
+        return dtype.type("NaT") if element_type(dtype).is_time else evaluate(self.filler(dtype))
 
     def named(self, inputs: Sequence[View]) -> dict[str, View]:
         """The operands and the masks, under the names and with the dtypes that the kernels take them with."""
@@ -92,20 +112,28 @@ class ReductionSpec(NamedTuple):
         """The text of a reduction's operand, given that of an element of each input."""
         count = len(self.dtypes)
         text = f"by(order({', '.join(elements[:count])}))" if self.order else elements[0]
+        if self.has_times and not self.order:
+            key, is_admitted = self.comparator.time_key(parse(text)), self.comparator.admits_time(parse(text))
+            text = f"({key})" if is_admitted is True else f"where({is_admitted}, {key})"
         for mask, element in zip(self.masks, elements[count:], strict=True):
             text = f"where({element} {'==' if mask.hides else '!='} 0, {text})"
         return text
 
+    def value(self, key: str, index: str) -> str:
+        """Without an order, the text of the element that won with this *key*. *index* is negative if none did."""
+        return f"({NAT}) if {index} < 0 else ({self.comparator.time_of(parse(key))})" if self.has_times else key
+
     def key_targets(self) -> str:
         """The text that declares temporaries for the keys of a reduction's result."""
-        return ", ".join(f"<> {name}" for name in numbered("best", key_count(self.order)))
+        return ", ".join(f"<> {name}" for name in numbered("best", key_count(self.ranking)))
 
     def kernel(self, prefix: str, target: Any, *args: Any) -> lp.TranslationUnit:
         # PoCL makes a file's name of the kernel's, and aborts the process if that is too long.
-        name = "_".join([prefix + self.function, *(dtype.name for dtype in self.dtypes[:8])])
+        name = "_".join([prefix + self.function, *(dtype.name.partition("[")[0] for dtype in self.dtypes[:8])])
+        order = self.ranking
         return make_kernel(
             *args, name=name, target=target,
-            index_dtype=np.int64, ties=self.ties, outline=False, orders={"order": self.order} if self.order else None,
+            index_dtype=np.int64, ties=self.ties, outline=False, orders={"order": order} if order else None,
         )  # fmt: skip
 
 
@@ -114,7 +142,7 @@ def checked_spec(
 ) -> ReductionSpec:
     """Raise unless *order* can rank operands of these dtypes."""
     for dtype in dtypes:
-        if order is None or dtype.name not in ("complex64", "complex128"):
+        if not element_type(dtype).is_time and (order is None or dtype.name not in ("complex64", "complex128")):
             check_value_dtype(dtype, caller)
     spec = ReductionSpec(function, ties, tuple(dtype.newbyteorder("=") for dtype in dtypes), order, masks)
     try:
@@ -145,10 +173,10 @@ class RowReduction:
 
     @property
     def value_dtype(self) -> np.dtype | None:
-        return None if self.spec.order else element_type(self.spec.dtypes[0]).storage
+        return None if self.spec.order else self.spec.dtypes[0]
 
     def report(self, key: Any) -> Any:
-        return key
+        return self.spec.comparator.time_of(key) if self.spec.has_times else key
 
     def make(self, target: Any) -> lp.TranslationUnit:
         spec, names = self.spec, numbered("a", len(self.unit))

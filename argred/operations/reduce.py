@@ -76,12 +76,12 @@ class Reduce:
         count = " + ".join([*(f"at{k}*count_stride{k}" for k in reduced[:-1]), f"at{reduced[-1]}"])
         is_empty = f"at{reduced[0]} < 0"
         winner = ",".join(turned(k, f"at{k}") if k in reduced else f"i{k}" for k in by_distance)
-        stores = [f"value[{row}] = best {{if=wants_value}}"]
+        stores = [f"value[{row}] = {spec.value('best', f'at{reduced[0]}')} {{if=wants_value}}"]
         if spec.order:  # loopy finds no type for a choice between a number and a bfloat16
             stores = [
                 f"{value}[{row}] = {element} {{if=wants_value and at{reduced[0]} {sign} 0, nosync=*}}"
-                for value, name in zip(values, inputs, strict=False)
-                for element, sign in (("False", "<"), (f"{name}[{winner}]", ">="))
+                for value, name, dtype in zip(values, inputs, spec.dtypes, strict=False)
+                for element, sign in ((spec.filler(dtype), "<"), (f"{name}[{winner}]", ">="))
             ]
         text = [
             f"for {row}",
@@ -114,11 +114,12 @@ class _BestColumn:
             *strided_arguments("value", dtype, "1", unit=True, is_input=False),
             lp.ValueArg("n, down, across, wants_value", np.int64),
         ]
+        operand = f"where(at[c] >= 0, {self.spec.operand(['top[c]'])})"
         text = f"""
         for group
-            <> best, <> place = reduce({self.spec.function}, c, where(at[c] >= 0, top[c]), at[c]*down + c*across)
+            <> best, <> place = reduce({self.spec.function}, c, {operand}, at[c]*down + c*across)
             index[group] = place
-            value[group] = best  {{if=wants_value}}
+            value[group] = {self.spec.value("best", "place")}  {{if=wants_value}}
         end
         """
         t_unit = self.spec.kernel(
@@ -131,7 +132,7 @@ def plan_reduce(
     planner: Planner, spec: ReductionSpec, inputs: Sequence[View], axes: Sequence[int], results: Sequence[View]
 ) -> None:
     """Reduce *inputs* of one shape along *axes*. The *results* have a stride for each axis, which is 0 along those."""
-    shape, (index, *values) = inputs[0].shape, results
+    spec, shape, (index, *values) = spec.without_unit(), inputs[0].shape, results
     stored = values or [index.untouched()] * len(spec.dtypes)
     views = {**spec.named(inputs), "index": index, **dict(zip(numbered("value", len(stored)), stored, strict=True))}
     # After the strides of the views comes the step of the resulting index.
@@ -203,7 +204,7 @@ def _plan_by_columns(
 def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants_values: bool) -> Reduce:
     """*kernel* with only the path that these dimensions take."""
     spec, rows, reduced = kernel.spec, every[: kernel.n_rows], every[kernel.n_rows :]
-    if key_count(spec.order) > 1:
+    if key_count(spec.ranking) > 1:
         return kernel
     is_strided, n_inputs = kernel.innermost < kernel.n_rows, len(kernel.unit)
     along = reduced[-1] if is_strided else every[kernel.innermost]
@@ -212,7 +213,7 @@ def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants
     pitches = (along if is_strided else rows[-1]).strides[:n_inputs]
     pitch, is_unit = pitches[0] if len(set(pitches)) == 1 else 0, all(kernel.unit)
     layout = Arrangement(is_strided, is_unit, is_unit and (pitch > 0 if is_strided else 0 not in pitches), pitch)
-    tuning = machine.tuning("argmin", spec.dtypes[0], "strided" if is_strided else "contiguous")
+    tuning = machine.tuning("argmin", element_type(spec.dtypes[0]).storage, "strided" if is_strided else "contiguous")
     path = choose_path(tuning, registers_of(machine, tuning, machine.target), key_dtypes(spec)[0], shape, layout)
     steps = rows[-1].strides[n_inputs:-1][: None if wants_values else 1]
     unit_results = path.is_whole and not path.is_swapped and set(steps) == {1}

@@ -37,7 +37,7 @@ class RowBatch(NamedTuple):
     def of(cls, spec: ReductionSpec, inputs: Sequence[View]) -> RowBatch:
         """The last axis of the *inputs* is the one along the rows."""
         *rows, length = inputs[0].shape
-        source = RowReduction(spec, len(rows), tuple(view.strides[-1] == 1 or length == 1 for view in inputs))
+        source = RowReduction(spec.without_unit(), len(rows), tuple(x.strides[-1] == 1 or length == 1 for x in inputs))
         names = tuple(f"n{k}" for k in range(len(rows)))
         return cls(source, key_dtypes(spec), names, length, spec.named(inputs), {}, {"length": length})
 

@@ -23,6 +23,9 @@ for number, cuts in enumerate([(0, 0), (0, 90), (7, 7), (1, 50), (90, 90), (44, 
 
 assert argred.mpi.argmin(comm, np.ma.array(np.float32([nan, 3 - rank]), mask=[1, rank == 2])) == 3
 assert argred.mpi.argmin(comm, np.array([5, 3 - rank], [">f4", "<f4"][rank % 2]), return_value=True) == (1, 5)
+days = np.array([[7, 5], [9, "NaT"], [2, "NaT"]][rank], "M8[D]")
+assert argred.mpi.argmax(comm, days) == 3
+assert argred.mpi.argmax(comm, days[:1], return_value=True) == (np.datetime64(9, "D"), 1)
 one = np.ones(1, np.float32)
 assert argred.mpi.argmin(comm, one[:0], return_value=True, allow_empty=True) == (np.inf, -1)
 for local, ties, error, message in [

@@ -224,7 +224,7 @@ def test_out():
         (lambda a, out: argred.argmin(a.astype(complex), 1, out), TypeError, "complex128"),
         (lambda a, out: argred.argmin(a.astype(object), 1, out), TypeError, "object"),
         (lambda a, out: argred.argmin(a.astype("U3"), 1, out), TypeError, "U3"),
-        (lambda a, out: argred.argmin(np.zeros((2, 3), "M8[s]"), 1, out), TypeError, "datetime64"),
+        (lambda a, out: argred.argmin(np.zeros((2, 3), "U3"), 1, out), TypeError, "<U3"),
     ],
 )
 def test_bad_input_leaves_out_untouched(call, error, message):

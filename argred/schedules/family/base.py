@@ -15,8 +15,9 @@ from loopy import to_loopy_type
 
 from argred.compat.names import filter_reachable_callables
 from argred.compat.targets import with_extended_target
+from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, is_true, less, minimum
-from argred.ordering import Candidate
+from argred.ordering import NAT, Candidate
 from argred.schedules.arithmetic import product
 from argred.schedules.blocking import plain_span
 from argred.schedules.problem import Problem
@@ -228,8 +229,11 @@ class RowWriter(Writer):
         self.assign(self.element("index", np.int64, *subscript), result.indices[0])
         if self.source.value_dtype is not None:
             wanted, worst = frozenset([self.flag("wants_value")]), self.comparator.worst(self.problem.dtypes.value)
-            value = self.source.report(choose(self.is_position(result.indices[0]), result.value, worst))
-            self.assign(self.element("value", self.source.value_dtype, *subscript), value, predicates=wanted)
+            record, is_found = element_type(self.source.value_dtype), self.is_position(result.indices[0])
+            value = self.source.report(choose(is_found, result.value, worst))
+            if record.is_time:
+                value = choose(is_found, self.source.report(result.value), NAT)
+            self.assign(self.element("value", record.storage, *subscript), value, predicates=wanted)
 
     def pick(self, wins: Expr, a: Expr, b: Expr) -> Expr:
         """The integer *a* if *wins* is 1, and *b* if it is 0.
