@@ -7,7 +7,6 @@ those, or by the first chunk, and so cast values and drop masks. Nothing here us
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import accumulate, pairwise, product
 from math import prod
 from typing import Any
@@ -18,6 +17,8 @@ import numpy as np
 
 from argred.backends import DeviceArray, download
 from argred.errors import ArgumentError, DtypeError
+from argred.inputs.casts import exactly as exactly
+from argred.inputs.casts import in_common_dtype, zero_filled
 from argred.inputs.host import Box, has_masked, shape_of
 from argred.inputs.lists import with_inner_masks
 from argred.inputs.views import Shape
@@ -58,39 +59,11 @@ def arrived(caller: str, declared: Shape, part: Box | None, chunk: Any) -> np.nd
     return array if part is None else array[part]
 
 
-def exactly(values: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
-    """*values* in another dtype, or *None* if that would change one of them."""
-    if values.dtype == dtype:
-        return values
-    if values.dtype.kind == dtype.kind and dtype.kind in "mM":
-        with suppress(OverflowError):
-            cast = values.astype(dtype)
-            return cast if np.array_equal(cast.astype(values.dtype), values, equal_nan=True) else None
-    if (
-        values.dtype.kind not in "biufc"
-        or dtype.kind not in "biufc"
-        or (values.dtype.kind == "c") > (dtype.kind == "c")
-    ):
-        return None
-    with np.errstate(all="ignore"):
-        cast = values.astype(dtype)
-        is_same = (cast == values) | ((cast != cast) & (values != values))
-        for whole, other in [(values, cast), (cast, values)]:
-            if whole.dtype.kind in "iu" and other.dtype.kind in "fc":  # NumPy has compared those as rounded floats
-                is_same &= (other.real.astype(whole.dtype) == whole) & (other.real != np.iinfo(whole.dtype).max + 1.0)
-    return cast if is_same.all() else None
-
-
 def in_one_dtype(caller: str, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-    """*arrays*, converted to one dtype that holds all of their values."""
-    dtypes = list(dict.fromkeys(x.dtype for x in arrays))
-    if len(dtypes) <= 1:
-        return arrays
-    for dtype in (np.result_type(*dtypes), *dtypes) if all(t.kind in "biufc" for t in dtypes) else dtypes:
-        cast = [y for x in arrays if (y := exactly(x, dtype)) is not None]
-        if len(cast) == len(arrays):
-            return cast
-    raise mixed_dtypes(caller, dtypes, "none of them holds all of the values")
+    """Chunks, converted to one dtype that holds all of their values."""
+    if (cast := in_common_dtype(arrays)) is None:
+        raise mixed_dtypes(caller, [x.dtype for x in arrays], "none of them holds all of the values")
+    return cast
 
 
 def mixed_dtypes(caller: str, dtypes: Sequence[np.dtype], problem: str) -> DtypeError:
@@ -115,7 +88,7 @@ def assembled(caller: str, chunks: Chunks, blocks: Sequence[Any]) -> np.ndarray:
     shape = tuple(map(sum, chunks))
     if len(filled) <= 1:
         return filled[0][1] if filled else np.empty(shape, arrays[0].dtype)
-    data = in_one_dtype(caller, [np.ma.filled(x, np.zeros((), x.dtype)[()]) for _, x in filled])
+    data = in_one_dtype(caller, [zero_filled(x) for _, x in filled])
     whole = np.empty(shape, data[0].dtype)
     mask = np.zeros(shape, bool) if any(map(has_masked, arrays)) else None
     for (box, x), values in zip(filled, data, strict=True):
