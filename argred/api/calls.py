@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import product
 from typing import Any
 
 from argred.errors import ArgumentError
+from argred.inputs.columns import labelled
 from argred.inputs.description import DASK, Inputs
 from argred.operations import Operation
 from argred.operations.repeats import Call, remember
@@ -29,6 +31,15 @@ def paired(results: Sequence[Any]) -> Any:
     return results[1] if len(results) == 2 else tuple(results[1:]), results[0]
 
 
+def _with_labels(operation: Operation, inputs: Inputs, results: Sequence[Any]) -> list[Any]:
+    """The values of an ordered categorical are its labels. *results* are indices and values, once or several times."""
+    final, step = list(results), 1 + len(inputs.labels)
+    for first, (k, labels) in product(range(0, len(results), step), enumerate(inputs.labels, 1)):
+        if labels is not None:
+            final[first + k] = labelled(results[first + k], results[first], labels, operation.blank)
+    return final
+
+
 def run(
     operation: Operation, inputs: Inputs, a: Any, queue: Any, allocator: Any, wait_for: Any, out: Any = None,
     call: Call | None = None,
@@ -39,4 +50,6 @@ def run(
     results = operation.run(backend, inputs.arrays, () if out is None else [out])
     if call is not None:
         remember(call, backend, operation, a)
+    if inputs.labels and operation.wants_values:
+        results = _with_labels(operation, inputs, results)
     return paired(results)

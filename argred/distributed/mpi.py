@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from hashlib import sha256
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from argred.errors import ArgredError, ArgumentError, DtypeError
-from argred.inputs.description import HOST, Elements, describe, on_host, refuse_dask
+from argred.inputs.columns import labelled
+from argred.inputs.description import HOST, Elements, Inputs, describe, on_host, refuse_dask
 from argred.operations.arg import BestOfRows, merge_winners
 from argred.operations.kernels import checked_spec
 from argred.runtime.chunking import Host
@@ -26,6 +28,7 @@ class _RankReport(NamedTuple):
     dtype: str
     position: int  # of the rank's winner, or -1
     value: bytes
+    categories: str = ""  # a digest of the labels of an ordered categorical
 
 
 def argmin(
@@ -55,7 +58,9 @@ def _reduce(function: str, comm: Any, local: Any, ties: str, return_value: bool,
             f"comm must be an intracommunicator of mpi4py, such as MPI.COMM_WORLD, not a {type(comm).__name__}."
         )
     try:
-        mine = _reduce_slice(function, local, ties)
+        refuse_dask(function, local)
+        inputs = describe(function, local)
+        mine = _reduce_slice(function, inputs, ties)
     except Exception as error:
         kind = next(
             (k for base, k in [(TypeError, DtypeError), (ValueError, ArgumentError)] if isinstance(error, base)),
@@ -72,6 +77,8 @@ def _reduce(function: str, comm: Any, local: Any, ties: str, return_value: bool,
     dtypes = {report.dtype: rank for rank, report in reversed(list(enumerate(reports))) if report.size}
     if len(dtypes) > 1:
         raise DtypeError(f"the slices differ in dtype: {', '.join(f'{t} on rank {r}' for t, r in dtypes.items())}.")
+    if len({report.categories for report in reports}) > 1:
+        raise DtypeError("the slices differ in their ordered categories.")
     firsts = accumulate((report.size for report in reports), initial=0)
     winners = [(first + r.position, r.value) for first, r in zip(firsts, reports, strict=False) if r.position >= 0]
     if not winners and not allow_empty:
@@ -81,19 +88,20 @@ def _reduce(function: str, comm: Any, local: Any, ties: str, return_value: bool,
     partials = [[np.array([position], np.intp), np.frombuffer(value, dtype)] for position, value in winners]
     nothing = [np.array([-1], np.intp), np.array([spec.blank(dtype)], dtype)]
     (index,), (value,) = merge_winners(Host(backend_for()), spec, partials or [nothing])
+    for labels in inputs.labels:
+        value = labelled(value, index, labels, spec.blank) if labels is not None else value
     return (value, index) if return_value else index
 
 
-def _reduce_slice(function: str, local: Any, ties: str) -> _RankReport:
-    refuse_dask(function, local)
-    inputs = describe(function, local)
+def _reduce_slice(function: str, inputs: Inputs, ties: str) -> _RankReport:
     operation = BestOfRows.over(function, function, inputs, None, ties, None, True, False)
     size, dtype = operation.length, operation.spec.dtypes[0].name
+    categories = [sha256(repr(x.tolist()).encode()).hexdigest()[:16] for x in inputs.labels if x is not None]
     if not size:
-        return _RankReport((function, ties), 0, dtype, -1, b"")
+        return _RankReport((function, ties), 0, dtype, -1, b"", *categories)
     backend, whole = backend_for(inputs.arrays[0]), tuple(slice(0, length) for length in operation.shape)
     if inputs.kind is HOST:
         index, value = operation.partial_result(Host(backend, inputs.arrays), inputs.arrays, whole, size)
     else:
         index, value = map(on_host, operation.run(backend, inputs.arrays))
-    return _RankReport((function, ties), size, dtype, index.item(), value.tobytes())
+    return _RankReport((function, ties), size, dtype, index.item(), value.tobytes(), *categories)

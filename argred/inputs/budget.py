@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from argred.errors import ArgumentError
+from argred.inputs.stores import HostArray, StoredArray
 
 FILE_BUDGET = 1 << 28
 MIN_BUDGET = 1 << 20
@@ -35,7 +36,7 @@ def streaming(memory: int | None = None, *, progress: Callable[[int], Any] | Non
     """Set how the array functions that this thread calls in a ``with`` block take host data through the device.
 
     :arg memory: the bytes of input that are in memory at once, 1 MiB at least. Without it, that is 256 MiB for a
-        memory-mapped file.
+        memory-mapped file, and for an array that is read in slices.
     :arg progress: is called after each chunk, with the number of its elements.
     """
     if memory is not None and (not isinstance(memory, int | np.integer) or memory < MIN_BUDGET):
@@ -64,9 +65,9 @@ def budget_for(arrays: Iterable[Any]) -> float:
     """The bytes that a chunk of each of these arrays may span."""
     count, memory = 0, settings.get().memory
     for array in arrays:
-        if isinstance(array, np.ndarray) and array.size > 1:
+        if isinstance(array, HostArray) and array.size > 1:
             count += 1
-            if memory is None and array.base is not None and map_behind(array) is not None:
+            if memory is None and (isinstance(array, StoredArray) or map_behind(array) is not None):
                 memory = FILE_BUDGET
     return memory / max(count, 1) if memory else inf
 

@@ -13,8 +13,13 @@ from numpy.typing import ArrayLike
 from argred.backends import DeviceArray, download
 from argred.dtypes import element_type
 from argred.errors import ArgumentError, DtypeError
+from argred.inputs.budget import budget_for
+from argred.inputs.columns import as_numpy, categories_of, ranks_as_its_values
 from argred.inputs.host import has_masked
+from argred.inputs.labels import check_alignment
+from argred.inputs.libraries import refuse_sparse
 from argred.inputs.lists import with_inner_masks
+from argred.inputs.stores import HostArray, stored_array
 from argred.inputs.views import Shape
 from argred.orders import Order, operand_count
 
@@ -60,6 +65,7 @@ class Inputs(NamedTuple):
     shape: Shape  # to which they all broadcast
     dtypes: tuple[np.dtype, ...]  # of the operands
     masks: tuple[Mask, ...] = ()
+    labels: tuple[np.ndarray | None, ...] = ()  # of each operand that is the codes of an ordered categorical
 
 
 def kind_of(a: Any) -> ArrayKind:
@@ -79,7 +85,20 @@ def in_memory(caller: str, x: Any) -> Any:
         return x
     if type(x) is not tuple and kind_of(x) is DASK:
         return import_module("argred.inputs.dask").computed(caller, x)
-    return np.asanyarray(with_inner_masks(x))
+    return np.asanyarray(_as_dense(caller, x))
+
+
+def in_slices(caller: str, x: Any) -> Any:
+    """Like :func:`in_memory`, but a large array that its library can read in slices stays where it is."""
+    if type(x) is np.ndarray or (stored := stored_array(caller, x)) is None:
+        return in_memory(caller, x)
+    is_small = 8 * stored.size * stored.itemsize <= budget_for([stored])
+    return np.asarray(stored) if is_small else stored
+
+
+def _as_dense(caller: str, x: Any) -> Any:
+    refuse_sparse(caller, x)
+    return with_inner_masks(as_numpy(caller, x))
 
 
 def refuse_dask(caller: str, a: Any) -> None:
@@ -92,7 +111,7 @@ def on_host(x: Any) -> np.ndarray:
 
 
 def _operands_of(caller: str, a: Any, order: Order | None) -> list[Any]:
-    """The arrays or scalars that *order* ranks. As in NumPy, a Python number takes its type from the arrays."""
+    """The arrays or scalars that *order* ranks."""
     if order is None:
         return [a]
     if not isinstance(order, Order):
@@ -100,7 +119,11 @@ def _operands_of(caller: str, a: Any, order: Order | None) -> list[Any]:
     count = operand_count(order)
     if count > 1 and not (isinstance(a, tuple) and len(a) == count):
         raise ArgumentError(f"{caller}: the order has {count} operands, so pass a tuple of {count} arrays or scalars.")
-    operands = list(a) if count > 1 else [a]
+    return list(a) if count > 1 else [a]
+
+
+def _with_typed_numbers(operands: list[Any]) -> list[Any]:
+    """As in NumPy, a Python number takes its type from the arrays."""
     dtypes = [x.dtype for x in operands if hasattr(x, "dtype")]
     if {dtype.name for dtype in dtypes if dtype.kind in "iu"} == {"uint64"}:
         operands = [np.uint64(x) if type(x) is int and 0 <= x < 2**64 else x for x in operands]
@@ -120,23 +143,46 @@ def describe(caller: str, a: Any, order: Order | None = None, where: Any = None)
         inputs = _describe_operands(caller, a, order)
     if where is None:
         return inputs
+    check_pairing(caller, a, order, "where", where)
     where = _converted(caller, where, inputs.kind)
     _check_where(caller, where, inputs.shape)
-    if inputs.kind is HOST:
-        where = on_host(where)
-    elif isinstance(where, np.ndarray):  # one byte for each element is enough to upload
-        where = np.ma.filled(where, False).astype(bool)
+    if inputs.kind is HOST and isinstance(where, DeviceArray):
+        where = download(where)
+    elif inputs.kind is DEVICE and isinstance(where, HostArray):  # one byte for each element is enough to upload
+        where = np.ma.filled(on_host(where), False).astype(bool)
     inputs = _with_mask(inputs, where, hides=False)
     return _with_mask(inputs, where.mask, hides=True) if has_masked(where) else inputs
 
 
+def check_pairing(caller: str, a: Any, order: Order | None, role: str, other: Any) -> None:
+    """Raise if the names or labels of the argument *other* do not line up with those of *a*."""
+    if type(other) is not np.ndarray:
+        for operand in _operands_of(caller, a, order):
+            check_alignment(caller, {"the array": operand, role: other})
+
+
 def _converted(caller: str, x: Any, kind: ArrayKind) -> Any:
-    return import_module("argred.inputs.dask").as_dask(caller, x) if kind is DASK else in_memory(caller, x)
+    if kind is DASK:
+        return import_module("argred.inputs.dask").as_dask(caller, _as_dense(caller, x))
+    return in_slices(caller, x)
+
+
+def _ranked(caller: str, x: Any, *, as_values: bool) -> tuple[Any, np.ndarray | None]:
+    """What ranks as *x* does, and its labels if that is codes. *as_values* prefers the labels, if they rank so too."""
+    if type(x) is np.ndarray:
+        return x, None
+    categories = categories_of(caller, x)
+    if categories is None or (as_values and ranks_as_its_values(categories)):
+        return as_numpy(caller, x), None
+    return categories
 
 
 def _describe_operands(caller: str, a: Any, order: Order | None) -> Inputs:
-    kind = kind_of(a)
-    operands = [_converted(caller, x, kind) for x in _operands_of(caller, a, order)]
+    kind, given = kind_of(a), _operands_of(caller, a, order)
+    if given[1:]:
+        check_alignment(caller, {f"operand {k}": x for k, x in enumerate(given, 1)})
+    ranked, labels = zip(*(_ranked(caller, x, as_values=order is not None) for x in given), strict=True)
+    operands = [_converted(caller, x, kind) for x in (_with_typed_numbers(list(ranked)) if order else ranked)]
     kind, shapes = kind_of(operands[0]), [tuple(x.shape) for x in operands]
     try:
         shape = np.broadcast_shapes(*shapes) if shapes[1:] else shapes[0]
@@ -144,8 +190,12 @@ def _describe_operands(caller: str, a: Any, order: Order | None) -> Inputs:
         raise ArgumentError(f"{caller}: operands of the shapes {shapes} do not broadcast.") from error
     if kind is HOST and DEVICE in map(kind_of, operands):
         raise ArgumentError(f"{caller}: a later operand is on a device, and the first is not. Upload that too.")
-    arrays = [np.asarray(x) if isinstance(x, np.ndarray) else x for x in operands]
-    inputs = Inputs(kind, arrays, shape, tuple([x.dtype for x in arrays]))
+    has_labels = any(x is not None for x in labels)
+    if has_labels and kind is not HOST:
+        raise DtypeError(f"{caller}: an ordered categorical cannot go with {kind.value} arrays. Pass its codes.")
+    as_ndarray = HostArray if kind is DEVICE else np.ndarray
+    arrays = [np.asarray(x) if isinstance(x, as_ndarray) else x for x in operands]
+    inputs = Inputs(kind, arrays, shape, tuple([x.dtype for x in arrays]), (), labels * has_labels)
     for operand in filter(has_masked, operands):
         if kind is DEVICE:
             raise ArgumentError(f"{caller}: a masked array cannot go with device arrays. Fill it first.")
@@ -155,10 +205,10 @@ def _describe_operands(caller: str, a: Any, order: Order | None) -> Inputs:
 
 def _with_mask(inputs: Inputs, array: Any, *, hides: bool) -> Inputs:
     """Only whether an element is 0 counts, so a mask is read as signed integers, whatever its type and byte order."""
-    kind, arrays, shape, dtypes, masks = inputs
+    kind, arrays, shape, dtypes, masks, labels = inputs
     mask = _MASKS[array.dtype.itemsize, hides]
     array = np.asarray(array).view(mask.dtype) if isinstance(array, np.ndarray) else array
-    return Inputs(kind, [*arrays, array], shape, dtypes, (*masks, mask))
+    return Inputs(kind, [*arrays, array], shape, dtypes, (*masks, mask), labels)
 
 
 def _check_where(caller: str, where: Any, shape: Shape) -> None:

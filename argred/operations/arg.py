@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 from operator import itemgetter
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from argred.dtypes import element_type
 from argred.errors import ArgumentError
 from argred.inputs.description import DASK, DEVICE, Inputs
 from argred.inputs.host import PIECE_BYTES, Box, has_masked
+from argred.inputs.stores import HostArray
 from argred.inputs.views import View, extent_of
 from argred.operations.base import INDEX, Operation, T
 from argred.operations.kernels import ReductionSpec, numbered
@@ -95,7 +96,7 @@ class BestOfRows(Operation):
         plan_reduce(planner, self.spec, inputs, self.axes, list(map(by_input_axis, results)))
 
     def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
-        if not isinstance(arrays[0], np.ndarray):
+        if not isinstance(arrays[0], HostArray):
             return run_on_device(backend, self, arrays, given)
         if not given:
             return super().run(backend, arrays)
@@ -113,7 +114,9 @@ class BestOfRows(Operation):
     def limits(self, host: Host) -> ChunkLimits:
         work = sum([dtype.itemsize for dtype in self.spec.input_dtypes]) * (4 if self.spec.order else 1)
         size = host.work / (work + _ROW_WORK / max(self.length, 1))
-        return ChunkLimits(size, host.max_bytes / 8, min(_MERGE_ROWS, host.max_bytes / 64), copied_bytes=PIECE_BYTES)
+        # A stored chunk whose rows are cut apart is read several times.
+        merged = min(inf if host.reads_slices else _MERGE_ROWS, host.max_bytes / 64)
+        return ChunkLimits(size, host.max_bytes / 8, merged, copied_bytes=PIECE_BYTES)
 
     def readable(self, host: Host, arrays: Arrays) -> Arrays:
         return [host.readable(x, "K") for x in arrays]  # the kernel is quick in any order of the axes
@@ -144,7 +147,8 @@ class BestOfRows(Operation):
 
 def _can_take_indices(out: np.ndarray, inputs: Arrays) -> bool:
     is_plain = type(out) in (np.ndarray, np.memmap) and out.flags.c_contiguous and out.flags.aligned
-    return is_plain and out.dtype == INDEX and not any(np.may_share_memory(out, x) for x in inputs)
+    may_overlap = any(not isinstance(x, np.ndarray) or np.may_share_memory(out, x) for x in inputs)
+    return is_plain and out.dtype == INDEX and not may_overlap
 
 
 def _overlap(a: DeviceArray, b: DeviceArray) -> bool:

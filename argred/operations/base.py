@@ -17,6 +17,7 @@ from argred.backends.base import Backend
 from argred.errors import ArgumentError
 from argred.inputs.description import Inputs, Mask
 from argred.inputs.host import Box, shape_of
+from argred.inputs.stores import HostArray, part_of
 from argred.inputs.views import Shape, View
 from argred.operations.kernels import ReductionSpec, checked_spec
 from argred.ordering import check_ties
@@ -128,7 +129,7 @@ class Operation(ABC):
 
     def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
         """The results, of the same kind as the first input. Some may go to the arrays *given*."""
-        if not isinstance(arrays[0], np.ndarray):
+        if not isinstance(arrays[0], HostArray):
             return run_on_device(backend, self, arrays, given)
         replay = None if given else replay_for(backend, self, arrays)
         results = replay.run(arrays) if replay else None
@@ -154,7 +155,7 @@ class Operation(ABC):
         return host.tile(arrays, self.shape, self.axes, self.limits(host))
 
     def cut(self, arrays: Arrays, box: Box) -> Arrays:
-        return [(x if x.shape == self.shape else np.broadcast_to(x, self.shape))[box] for x in arrays]
+        return [part_of(x, self.shape, box) for x in arrays]
 
     def readable(self, host: Host, arrays: Arrays) -> Arrays:
         return list(map(host.readable, arrays))

@@ -15,6 +15,7 @@ from argred.errors import ArgumentError, DtypeError
 from argred.inputs.budget import drop_pages
 from argred.inputs.description import Inputs, on_host
 from argred.inputs.host import Box, footprint, has_masked, pieces
+from argred.inputs.stores import HostArray
 from argred.inputs.views import Shape, View
 from argred.operations.arg import merge_winners
 from argred.operations.base import INDEX, Operation, shifted
@@ -93,7 +94,7 @@ class BestOfSegments(Operation):
 
     def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
         *elements, offsets = arrays
-        if not isinstance(elements[0], np.ndarray):
+        if not isinstance(elements[0], HostArray):
             if isinstance(offsets, np.ndarray):
                 self._check_offsets(offsets)
             return super().run(backend, arrays, given)

@@ -26,16 +26,19 @@ from argred.inputs.host import (
     shrunk,
     span,
 )
+from argred.inputs.stores import HostArray, StoredArray
 from argred.inputs.views import Shape
 from argred.runtime.devices import backend_with_doubles, backend_with_halves
 from argred.runtime.execution import run_on_host
 from argred.runtime.plans import Job
 from argred.runtime.programs import machine_of
+from argred.runtime.slicing import slice_shape
 from argred.schedules.table import Machine
 
 CORE_WORK = 1 << 28
 _GPU_UNIT = 8  # the cores that one compute unit of a GPU is worth
 _UPLOAD_BYTES = 1 << 28
+_SLICE_COPIES = 4
 
 Arrays = list[np.ndarray]
 
@@ -84,6 +87,7 @@ class Host:
     def __init__(self, backend: Backend, arrays: Sequence[Any] = ()) -> None:
         self.backend, self.machine = backend, machine_of(backend)
         self.budget, self.work = budget_for(arrays), launch_work(self.machine)
+        self.reads_slices = any(isinstance(x, StoredArray) for x in arrays)
         #: The most that one array of a chunk may span.
         self.max_bytes = min(
             self.budget, backend.state.max_bytes, inf if backend.state.shares_memory else _UPLOAD_BYTES
@@ -105,6 +109,8 @@ class Host:
 
     def tile(self, arrays: Arrays, shape: Shape, axes: tuple[int, ...], limits: ChunkLimits) -> Shape | None:
         """A box for *arrays*, which broadcast to *shape*. It follows their strides, so it may cut rows in any way."""
+        if StoredArray in map(type, arrays):
+            return self._slice(arrays, shape, axes, limits)
         length, size = prod([shape[k] for k in axes]), limits.size
         for x in filter(self._needs_copy, arrays):
             size = min(size, min(limits.copied_bytes, self.max_bytes / 2) / x.itemsize if x.size > 1 else inf)
@@ -120,6 +126,18 @@ class Host:
             whole_rows = shrunk(views, whole_rows, kept, inf, size / least * length)
             tile = shrunk(views, whole_rows, axes, inf, max(size, least * prod(whole_rows[k] for k in kept)))
         return tile
+
+    def _slice(self, arrays: Sequence[HostArray], shape: Shape, axes: tuple[int, ...], limits: ChunkLimits) -> Shape:
+        """A box that follows the chunks of the largest stored array. While it is read, there are several copies."""
+        x = max((x for x in arrays if isinstance(x, StoredArray)), key=lambda x: x.size * x.itemsize)
+        grain, length = (1,) * (len(shape) - len(x.shape)) + x.grain, prod([shape[k] for k in axes])
+        room, chunk = self.max_bytes / max(other.itemsize for other in arrays), prod(map(min, grain, shape))
+        size = min(limits.size, max(room / _SLICE_COPIES, min(chunk, room)))
+
+        def rows(part: int) -> float:
+            return limits.rows if part == length else min(limits.rows, limits.merged_rows)
+
+        return slice_shape(shape, grain, axes, size, rows, min(limits.least_length, length))
 
     def run(self, job: Job, arrays: Sequence[np.ndarray], targets: Sequence[np.ndarray] = ()) -> Arrays:
         """Run one plan on readable arrays, and return its results. Those may go to *targets* with any strides."""
@@ -150,6 +168,7 @@ class Host:
             parts = job.cut(arrays, box)
             carried = job.advance(self, parts, box, carried if any(box[k].start for k in job.axes) else None, results)
             drop_pages((*parts, *results))
+            del parts  # before the next are read
             before, done = done, done + prod(shape_of(box))
             report_progress(done * progress // size - before * progress // size)
         return results

@@ -19,6 +19,7 @@ from argred.backends.c.launches import UNTOUCHED, address_of
 from argred.inputs.blocks import result_array
 from argred.inputs.budget import NO_SETTINGS, map_behind, settings
 from argred.inputs.host import is_addressable, memory_behind
+from argred.inputs.stores import StoredArray
 from argred.runtime.chunking import Arrays, ChunkedJob, Host
 from argred.runtime.plans import plan_for
 
@@ -76,7 +77,7 @@ class Replay:
 
 def replay_for(backend: Backend, job: ReplayedJob, arrays: Arrays) -> Replay | None:
     """The replay for arrays like these, if one plan can do all of *job* on them as they are."""
-    if not isinstance(backend, CBackend):
+    if not isinstance(backend, CBackend) or StoredArray in map(type, arrays):
         return None
     plans, key = backend.state.plans, (job, *[(x.dtype, x.shape, x.strides) for x in arrays])
     if (replay := plans.get(key)) is None:

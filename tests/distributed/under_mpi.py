@@ -1,6 +1,7 @@
 """What each of three ranks runs for test_mpi.py. It checks its own results, then prints "done"."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from mpi4py import MPI
 from pyopencl.array import to_device
@@ -26,6 +27,8 @@ assert argred.mpi.argmin(comm, np.array([5, 3 - rank], [">f4", "<f4"][rank % 2])
 days = np.array([[7, 5], [9, "NaT"], [2, "NaT"]][rank], "M8[D]")
 assert argred.mpi.argmax(comm, days) == 3
 assert argred.mpi.argmax(comm, days[:1], return_value=True) == (np.datetime64(9, "D"), 1)
+sizes = pd.Categorical([["S", "L", "M"][rank]], ["S", "M", "L"], ordered=True)
+assert argred.mpi.argmax(comm, sizes, return_value=True) == ("L", 1)
 one = np.ones(1, np.float32)
 assert argred.mpi.argmin(comm, one[:0], return_value=True, allow_empty=True) == (np.inf, -1)
 for local, ties, error, message in [
@@ -34,6 +37,7 @@ for local, ties, error, message in [
     (one, "any" if rank == 0 else "first", ValueError, "ties"),
     ([], "last" if rank == 2 else "first", ValueError, "rank 2 calls"),
     (one.view(np.int32) if rank == 2 else one, "first", TypeError, "int32 on rank 2"),
+    (sizes.set_categories(list("LMS")) if rank else sizes, "first", TypeError, "ordered categories"),
     ([], "first", ValueError, "no candidate"),
 ]:
     with pytest.raises(error, match=message):

@@ -1,0 +1,73 @@
+"""Arrays that are read in slices: h5py's, Zarr's, and those of xarray over Dask or over a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from argred.errors import DtypeError
+from argred.inputs.casts import exactly
+from argred.inputs.libraries import is_a, is_xarray
+from argred.inputs.views import Shape
+
+
+class StoredArray:
+    """Host data that is not in memory. Its library reads it most cheaply in whole chunks of the shape *grain*."""
+
+    base = None  # no mapped file lies behind it
+
+    def __init__(self, caller: str, x: Any, grain: Shape | None, read: Callable[[Any], Any]) -> None:
+        self.caller, self.read = caller, read
+        self.shape: Shape = tuple(map(int, x.shape))
+        self.dtype, self.grain = np.dtype(x.dtype), grain or (1,) * len(self.shape)
+        self.size, self.itemsize = prod(self.shape), self.dtype.itemsize
+
+    def __getitem__(self, box: tuple[slice, ...]) -> np.ndarray:
+        """Read a box, whose slices have no steps."""
+        array = np.asanyarray(self.read(box))
+        if np.ma.is_masked(array):
+            problem = "has a mask, of which xarray does not know"
+        elif (values := exactly(np.asarray(array), self.dtype)) is None:
+            problem = f"has dtype {array.dtype}, whose values the declared {self.dtype} does not hold"
+        else:
+            return values
+        raise DtypeError(f"{self.caller}: a chunk {problem}. Pass the Dask array itself, which is x.data.")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[(slice(None),) * len(self.shape)], dtype)
+
+
+#: An array whose results are NumPy arrays.
+HostArray = np.ndarray | StoredArray
+
+
+def stored_array(caller: str, x: Any) -> StoredArray | None:
+    """*x*, if it is an array that can be read in slices."""
+    if is_a(x, "h5py", "Dataset") or is_a(x, "zarr", "Array"):
+        # Without a shape, a dataset has no elements at all.
+        return None if x.shape is None else StoredArray(caller, x, x.chunks, x.__getitem__)
+    if not is_xarray(x) or not isinstance(x.dtype, np.dtype):
+        return None
+    variable = getattr(x, "variable", x)
+    if variable.chunks is not None and is_a(lazy := variable.data, "dask.array", "Array"):
+        dask = import_module("argred.inputs.dask")
+        grain = tuple(max(*sizes, 1) for sizes in dask.as_dask(caller, lazy).chunks)
+        return StoredArray(caller, x, grain, lambda box: dask.computed(caller, lazy[box]))
+    if variable._in_memory or variable.chunks is not None:
+        return None
+    grain = tuple(variable.encoding.get("preferred_chunks", {}).get(name, 1) for name in variable.dims)
+    return StoredArray(caller, x, grain, lambda box: variable[box].values)
+
+
+def part_of(x: HostArray, shape: Shape, box: tuple[slice, ...]) -> np.ndarray:
+    """A box of *x* when that is broadcast to *shape*. It may reach past the end."""
+    if x.shape == shape:
+        return x[box]
+    if isinstance(x, np.ndarray):
+        return np.broadcast_to(x, shape)[box]
+    own = tuple(part if n > 1 else slice(None) for part, n in zip(box[len(box) - len(x.shape) :], x.shape, strict=True))
+    return np.broadcast_to(x[own], [len(range(n)[part]) for n, part in zip(shape, box, strict=True)])
