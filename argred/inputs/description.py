@@ -17,9 +17,9 @@ from argred.inputs.budget import budget_for
 from argred.inputs.columns import as_numpy, categories_of, ranks_as_its_values
 from argred.inputs.host import has_masked
 from argred.inputs.labels import check_alignment
-from argred.inputs.libraries import refuse_sparse
+from argred.inputs.libraries import refuse_sparse, stored_array
 from argred.inputs.lists import with_inner_masks
-from argred.inputs.stores import HostArray, stored_array
+from argred.inputs.stores import HostArray
 from argred.inputs.views import Shape
 from argred.orders import Order, operand_count
 

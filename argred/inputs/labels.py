@@ -10,19 +10,19 @@ from argred.errors import ArgumentError
 from argred.inputs.libraries import is_a, is_xarray
 
 
-class _Axis(NamedTuple):
+class _LabelledAxis(NamedTuple):
     """What a container says of one axis. *labels* is an index of pandas."""
 
     name: Hashable | None
     labels: Any
 
 
-def _axes_of(x: Any) -> Sequence[_Axis]:
+def _axes_of(x: Any) -> Sequence[_LabelledAxis]:
     """From the last axis to the first, as broadcasting pairs them."""
     if is_xarray(x):
         indexes = getattr(x, "indexes", {})
-        return [_Axis(name, indexes.get(name)) for name in x.dims[::-1]]
-    return [_Axis(None, labels) for labels in x.axes[::-1]] if is_a(x, "pandas", "Series", "DataFrame") else ()
+        return [_LabelledAxis(name, indexes.get(name)) for name in x.dims[::-1]]
+    return [_LabelledAxis(None, labels) for labels in x.axes[::-1]] if is_a(x, "pandas", "Series", "DataFrame") else ()
 
 
 def check_alignment(caller: str, arrays: Mapping[str, Any], n_axes: int | None = None) -> None:
@@ -47,7 +47,7 @@ def check_alignment(caller: str, arrays: Mapping[str, Any], n_axes: int | None =
             )
 
 
-def _are_crossed(ours: Sequence[_Axis], theirs: Sequence[_Axis]) -> bool:
+def _are_crossed(ours: Sequence[_LabelledAxis], theirs: Sequence[_LabelledAxis]) -> bool:
     """Does one of *theirs* match one of *ours* at another place, and not the one at its own?"""
     for place, axis in enumerate(theirs):
         if axis.name is None and len(ours) == len(theirs) and is_a(axis.labels, "pandas", "RangeIndex"):
@@ -57,7 +57,7 @@ def _are_crossed(ours: Sequence[_Axis], theirs: Sequence[_Axis]) -> bool:
     return False
 
 
-def _is_same(a: _Axis, b: _Axis) -> bool:
+def _is_same(a: _LabelledAxis, b: _LabelledAxis) -> bool:
     if a.name is not None and b.name is not None:
         return a.name == b.name
     return a.labels is not None and b.labels is not None and bool(a.labels.equals(b.labels))

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from argred.errors import DtypeError
+from argred.inputs.stores import StoredArray
 
 
 def is_a(x: Any, module: str, *classes: str) -> bool:
@@ -25,3 +29,21 @@ def refuse_sparse(caller: str, x: Any) -> None:
             "entry of each row, take m = x.tocsr() and call segment_argmin or segment_argmax on m.data and m.indptr. "
             "If the zeros count too, pass x.toarray()."
         )
+
+
+def stored_array(caller: str, x: Any) -> StoredArray | None:
+    """*x*, if it is an array that can be read in slices."""
+    if is_a(x, "h5py", "Dataset") or is_a(x, "zarr", "Array"):
+        # Without a shape, a dataset has no elements at all.
+        return None if x.shape is None else StoredArray(caller, x, x.chunks, x.__getitem__)
+    if not is_xarray(x) or not isinstance(x.dtype, np.dtype):
+        return None
+    variable = getattr(x, "variable", x)
+    if variable.chunks is not None and is_a(lazy := variable.data, "dask.array", "Array"):
+        dask = import_module("argred.inputs.dask")
+        grain = tuple(max(*sizes, 1) for sizes in dask.as_dask(caller, lazy).chunks)
+        return StoredArray(caller, x, grain, lambda box: dask.computed(caller, lazy[box]))
+    if variable._in_memory or variable.chunks is not None:
+        return None
+    grain = tuple(variable.encoding.get("preferred_chunks", {}).get(name, 1) for name in variable.dims)
+    return StoredArray(caller, x, grain, lambda box: variable[box].values)

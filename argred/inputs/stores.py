@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib import import_module
 from math import prod
 from typing import Any
 
@@ -11,7 +10,6 @@ import numpy as np
 
 from argred.errors import DtypeError
 from argred.inputs.casts import exactly
-from argred.inputs.libraries import is_a, is_xarray
 from argred.inputs.views import Shape
 
 
@@ -43,24 +41,6 @@ class StoredArray:
 
 #: An array whose results are NumPy arrays.
 HostArray = np.ndarray | StoredArray
-
-
-def stored_array(caller: str, x: Any) -> StoredArray | None:
-    """*x*, if it is an array that can be read in slices."""
-    if is_a(x, "h5py", "Dataset") or is_a(x, "zarr", "Array"):
-        # Without a shape, a dataset has no elements at all.
-        return None if x.shape is None else StoredArray(caller, x, x.chunks, x.__getitem__)
-    if not is_xarray(x) or not isinstance(x.dtype, np.dtype):
-        return None
-    variable = getattr(x, "variable", x)
-    if variable.chunks is not None and is_a(lazy := variable.data, "dask.array", "Array"):
-        dask = import_module("argred.inputs.dask")
-        grain = tuple(max(*sizes, 1) for sizes in dask.as_dask(caller, lazy).chunks)
-        return StoredArray(caller, x, grain, lambda box: dask.computed(caller, lazy[box]))
-    if variable._in_memory or variable.chunks is not None:
-        return None
-    grain = tuple(variable.encoding.get("preferred_chunks", {}).get(name, 1) for name in variable.dims)
-    return StoredArray(caller, x, grain, lambda box: variable[box].values)
 
 
 def part_of(x: HostArray, shape: Shape, box: tuple[slice, ...]) -> np.ndarray:
