@@ -58,6 +58,54 @@ def test_indices_are_printed_or_saved(folder, capsys):
     assert_same(np.load("result"), [0, 1])
 
 
+GAPS = np.array([[0.1, np.nan, 7], [2.5, np.nan, -1]], np.float32)
+
+
+@pytest.mark.parametrize(
+    ("array", "command", "printed"),
+    [
+        (GAPS, "nanargmax", "2"),
+        (GAPS, "nanargmin --values --coords", "5\t1\t2\t-1.0"),
+        (GAPS, "nanargmin --axis 0 --allow-empty --values", "0\t0.1|-1\tnan|1\t-1.0"),
+        (GAPS, "nanargmin --axis 0 --allow-empty --values --format csv", "index,value|0,0.1|-1,|1,-1.0"),
+        (GAPS, "argmax --axis -1 --coords --format csv", "index,axis0,axis1|1,0,1|1,1,1"),
+        (GAPS, "topk -k 3", "1|4|2"),
+        (GAPS, "topk -k 2 --axis 1 --skipna --smallest", "0 2|2 0"),
+        (GAPS.T, "topk -k 2 --axis 0 --skipna --format csv", "index,axis0,axis1|2,2,0|0,0,0|0,0,1|2,2,1"),
+        (GAPS, "topk -k 0 --values --format csv", "index,value"),
+        (GAPS[:, 1:2], "nanargmax --allow-empty --coords", "-1\t-1\t-1"),
+        (GAPS[:0], "argmax --allow-empty --coords", "-1\t-1\t-1"),
+        (np.float32(3), "argmin --axis 0 --values --coords", "0\t3.0"),
+        (A[None], "argmin --axis 2 --ties last", "2 2"),
+        (np.array([0, "NaT", 19723], "M8[D]"), "nanargmax --values", "2\t2024-01-01"),
+        (np.array([1, 2**63 - 1], ">i8"), "argmax --values", f"1\t{2**63 - 1}"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_printed(folder, capsys, in_c, array, command, printed):
+    np.save("in.npy", array)
+    assert main([*command.split(), "in.npy"]) == 0
+    assert capsys.readouterr().out.splitlines() == printed.split("|")
+
+
+def test_format_of_a_file_is_never_guessed(folder, capsys):
+    assert main(["argmax", "a.npy", "--axis", "1", "--out", "b.CSV"]) == 0
+    assert_same(np.load("b.CSV"), [0, 1])
+    assert "--format csv" in capsys.readouterr().err
+    assert main(["argmax", "a.npy", "--axis", "1", "--out", "b.csv", "--format", "csv"]) == 0
+    assert (folder / "b.csv").read_text() == "index\n0\n1\n"
+    assert main(["argmax", "a.npy", "--axis", "1", "--out", "b.csv", "--format", "npy", "--values", "--coords"]) == 0
+    assert np.load("b.csv")[["index", "axis0", "axis1", "value"]].tolist() == [(0, 0, 0, 3), (1, 1, 1, 5)]
+    assert capsys.readouterr() == ("", "")
+
+
+def test_errors_name_the_flags(folder, capsys):
+    np.save("in.npy", GAPS)
+    assert main(["nanargmin", "in.npy", "--axis", "0"]) == main(["argmin", "in.npy", "--format", "npy"]) == 1
+    first, second = capsys.readouterr().err.splitlines()
+    assert "--allow-empty" in first and "needs --out" in second
+
+
 def test_size_beyond_any_float_is_refused(folder, capsys):
     with pytest.raises(SystemExit):
         main(["argmin", "a.npy", "--memory", "9" * 400])
