@@ -12,6 +12,7 @@ import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy import to_loopy_type
 
+from argred.compat.c_expressions import language_of
 from argred.compat.callees import WithFields
 from argred.dtypes import ElementType, element_type
 from argred.passes.creation import rewrite
@@ -26,7 +27,7 @@ def generate_code(t_unit: lp.TranslationUnit) -> str:
 
 @dataclass(frozen=True, init=False)
 class VectorLoad(WithFields, lp.ScalarCallable):
-    """``x[lane] = load(a[i])`` under a ``vec`` iname reads ``a[i : i + width]`` at once (OpenCL and C).
+    """``x[lane] = load(a[i])`` under a ``vec`` iname reads ``a[i : i + width]`` at once.
 
     With *aligned*, the address must be a multiple of the vector's size in bytes.
     """
@@ -40,7 +41,9 @@ class VectorLoad(WithFields, lp.ScalarCallable):
         return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
-        if self.aligned and self._element.from_words:
+        if isinstance(target, lp.CudaTarget):
+            yield f"20_{self.name}", self._in_cuda(target)
+        elif self.aligned and self._element.from_words:
             value = self._element.from_words.format(width=self.width, words=self._words)
             yield (
                 f"20_{self.name}",
@@ -49,10 +52,22 @@ class VectorLoad(WithFields, lp.ScalarCallable):
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         template = self._element.vector_load
-        if self.aligned:  # NVIDIA's compiler splits a vector of small elements into several loads, so read words
+        if isinstance(target, lp.CudaTarget):
+            template = f"{self.name}({{address}})"
+        elif self.aligned:  # NVIDIA's compiler splits a vector of small elements into several loads, so read words
             function = self.name if self._element.from_words else f"as_{self._lanes(target)}"
             template = f"{function}(*(__global {self._words} const *) ({{address}}))"
         return expression_to_code_mapper.fill_in(template, expression.parameters[0], width=self.width)
+
+    def _in_cuda(self, target: Any) -> str:
+        """A function that reads the words, and makes each lane as the dtype's record says."""
+        spelling = self._element.spellings.get("cuda")
+        load = spelling.load if spelling else "{element}"
+        lanes = (load.format(element=f"run[{k}]", address=f"(run + {k})") for k in range(self.width))
+        words = {"ushort": "ushort1", "uint": "uint1"}.get(self._words, self._words)
+        read = f"{words} bits = *({words} const *) at; T run[{self.width}]; memcpy(run, &bits, sizeof run);"
+        head = f"template <class T> static __device__ {self._lanes(target)} {self.name}(T const *at)"
+        return f"{head} {{ {read if self.aligned else 'T const *run = at;'} return {{{', '.join(lanes)}}}; }}"
 
     @property
     def _element(self) -> ElementType:
@@ -88,19 +103,20 @@ class BitCount(lp.ScalarCallable):
         return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
-        name = "popcount" if isinstance(target, lp.OpenCLTarget) else "__builtin_popcountll"
+        name = {"opencl": "popcount", "cuda": "__popcll", "c": "__builtin_popcountll"}[language_of(target)]
         return p.Variable(name)(expression_to_code_mapper.rec(expression.parameters[0], "i"))
 
 
 class Address(lp.ScalarCallable):
-    """``address(a[i])`` is the place of that element in memory, in bytes (OpenCL only)."""
+    """``address(a[i])`` is the place of that element in memory, in bytes (OpenCL and CUDA)."""
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         dtypes = constantdict({0: arg_id_to_dtype[0], -1: to_loopy_type(np.uint32)})
         return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
-        return p.Variable("(uint) (size_t) ")(expression_to_code_mapper.address(expression.parameters[0]))
+        unsigned = "uint" if isinstance(target, lp.OpenCLTarget) else "unsigned"
+        return p.Variable(f"({unsigned}) (size_t) ")(expression_to_code_mapper.address(expression.parameters[0]))
 
 
 class Prefetch(Address):
@@ -143,7 +159,10 @@ class OpaqueCount(Opaque):
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
         hidden = f'static int {self.name}(int k) {{ asm("mov.b32 %0, %0;" : "+r"(k)); return k; }}'
-        yield f"20_{self.name}", f"#ifdef __NV_CL_C_VERSION\n{hidden}\n#else\n#define {self.name}(k) (k)\n#endif"
+        test, space = (
+            ("__CUDA_ARCH__", "__device__ ") if isinstance(target, lp.CudaTarget) else ("__NV_CL_C_VERSION", "")
+        )
+        yield f"20_{self.name}", f"#ifdef {test}\n{space}{hidden}\n#else\n#define {self.name}(k) (k)\n#endif"
 
 
 class Peek(lp.ScalarCallable):

@@ -6,7 +6,7 @@ import ctypes
 import hashlib
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from math import inf
 from pathlib import Path
@@ -23,6 +23,8 @@ from pytools import memoize_method
 from argred.compat.c_expressions import held_as
 from argred.compat.c_functions import MARK, DeviceCode, EveryStage, HeldTypes, blank_instance, mixed_in
 from argred.compat.c_threads import EntryCode, StageCode
+from argred.compat.cuda_code import CudaCode, CudaTypes, vector_dtype
+from argred.compat.cuda_host import HostedKernel, PythonHostCode
 from argred.compat.expressions import declared_dtype
 from argred.errors import ArgredError, DtypeError, instruction_error
 
@@ -65,6 +67,13 @@ def settings_of(target: Any) -> tuple[Any, ...]:
 def is_extended(target: object) -> bool:
     """Is this the target of a unit that has been through :func:`with_extended_target`?"""
     return isinstance(target, Extension)
+
+
+def has_host_code(target: Any) -> bool:
+    """Can the host run the loops around this target's launches?"""
+    if isinstance(target, lp.CudaTarget):
+        return getattr(target, "builder", None) is not None
+    return isinstance(target, lp.PyOpenCLTarget | lp.CTarget)
 
 
 def _plain_class(target: object) -> type:
@@ -134,7 +143,8 @@ class Extension:
     register_bytes = 0
     writes_entry = True  # the function that runs all stages of such a kernel
     #: Makes a callable of such a kernel's source, its name, the compiler's options and the most groups in a stage.
-    builder: Callable[[str, str, Sequence[str], float], Any] | None = None
+    #: For CUDA it makes the executor of a :class:`HostedKernel`, and only with one does that target have host code.
+    builder: Callable[..., Any] | None = None
     index_dtype: Any  # of the entrypoints: loopy wants the same in callees, and hands them only the target
 
     def __getstate__(self: Any) -> dict[str, Any]:
@@ -151,22 +161,23 @@ class Extension:
     def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
         self.base.update_persistent_hash(self, key_hash, key_builder)
         key_builder.rec(key_hash, (source_fingerprint(), self.marks_instructions, self.repair))
-        key_builder.rec(key_hash, (self.register_bytes, self.writes_entry))
+        key_builder.rec(key_hash, (self.register_bytes, self.writes_entry, has_host_code(self)))
 
     def preprocess(self, kernel: lp.LoopKernel) -> Any:
         return self.base.preprocess(self, self.repair(kernel) if self.repair else kernel)
 
     def get_dtype_registry(self) -> Any:
-        return HeldTypes(self.base.get_dtype_registry(self))
+        return (CudaTypes if isinstance(self, lp.CudaTarget) else HeldTypes)(self.base.get_dtype_registry(self))
 
     def get_device_ast_builder(self) -> Any:
-        mixin = StageCode if self.register_bytes else DeviceCode
+        mixin = StageCode if self.register_bytes else CudaCode if isinstance(self, lp.CudaTarget) else DeviceCode
         return mixed_in(mixin, self.base.get_device_ast_builder(self).__class__)(self)
 
     def vector_dtype(self, base: Any, count: int) -> Any:
         if self.register_bytes:  # loopy asks for its size alone
             return lp.to_loopy_type(np.dtype([("lanes", base.numpy_dtype, count)]))
-        return self.base.vector_dtype(self, base, count)
+        own = vector_dtype(base.numpy_dtype, count) if isinstance(self, lp.CudaTarget) else None
+        return own or self.base.vector_dtype(self, base, count)
 
     def split_kernel_at_global_barriers(self) -> bool:
         return bool(self.register_bytes or self.base.split_kernel_at_global_barriers(self))
@@ -174,6 +185,8 @@ class Extension:
     def get_host_ast_builder(self) -> Any:
         if self.register_bytes:
             return mixed_in(EntryCode, self.base.get_device_ast_builder(self).__class__)(self)
+        if isinstance(self, lp.CudaTarget) and self.builder:
+            return PythonHostCode(self)
         builder = self.base.get_host_ast_builder(self)
         return mixed_in(EveryStage, builder.__class__)(self) if isinstance(builder, DummyHostASTBuilder) else builder
 
@@ -192,6 +205,10 @@ class Extension:
 
     def get_kernel_executor(self, t_unit: lp.TranslationUnit, *args: Any, entrypoint: str, **kwargs: Any) -> Any:
         warn_of_build_options(entrypoint, self, t_unit[entrypoint].options.build_options)
+        if isinstance(self, lp.CudaTarget) and self.builder:
+            return self.builder(HostedKernel(t_unit, entrypoint))
+        if self.base is lp.CudaTarget:
+            raise ArgredError("this unit for CUDA has no executor. Pass it through parallelize(t_unit, 'cuda') first.")
         for place in (*args, *kwargs.values()):  # loopy takes a context or a queue
             for device in [place.device] if hasattr(place, "device") else getattr(place, "devices", ()):
                 if isinstance(device, str):  # of a NumPy array, which a direct call passes along

@@ -36,7 +36,7 @@ def wants_blocks(task: Task, sizes: Mapping[str, int]) -> bool:
     rows = evaluate(task.shape.inner, sizes)
     if not task.rows_share_loops or not problem.sums or problem.segments or (is_known(rows) and rows < _FEW_ROWS):
         return False
-    if not problem.streams or problem.blocked_streams or isinstance(problem.kernel.target, lp.CudaTarget):
+    if not problem.streams or problem.blocked_streams:
         return False
     operand = (problem.site.operand.value, problem.site.operand.found)
     rest = transform(operand, lambda node: 0 if isinstance(node, p.Subscript) and node in problem.streams else None)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
@@ -140,7 +139,7 @@ class GpuSchedule(Schedule):
 
     def _wide_streams(self, problem: Problem) -> list[p.Subscript]:
         """The reads that can take a vector at a time."""
-        if problem.sums or not isinstance(problem.kernel.target, lp.OpenCLTarget):
+        if problem.sums:
             return []
         return [s for s in problem.hoistable if problem.is_contiguous(s, problem.along.iname)]
 

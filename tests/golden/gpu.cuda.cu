@@ -3,6 +3,7 @@
 #ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
 #endif
+template <class T> static __device__ float4 argred_load_aligned_float32x4(T const *at) { uint4 bits = *(uint4 const *) at; T run[4]; memcpy(run, &bits, sizeof run); return {run[0], run[1], run[2], run[3]}; }
 
 __device__ static void argred_argmin_step_float32_int32(float const best_value, int const best_index, bool const best_found, float const new_value, int const new_index, bool const new_found, float *__restrict__ out_value, int *__restrict__ out_index, bool *__restrict__ out_found);
 __device__ static void argred_argmin_step_float32_int32(float const best_value, int const best_index, bool const best_found, float const new_value, int const new_index, bool const new_found, float *__restrict__ out_value, int *__restrict__ out_index, bool *__restrict__ out_found)
@@ -17,38 +18,57 @@ __device__ static void argred_argmin_step_float32_int32(float const best_value, 
 
 extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ a, float const *__restrict__ b, int *__restrict__ ix, int const m, int const n, float *__restrict__ v)
 {
-  float a_tile[2];
+  float4 a_tile[2];
+  float4 a_tile_0[1];
+  int address;
+  int address_0;
   int argmin_index_0;
   float argmin_value_0;
-  float b_tile[2];
+  float4 b_tile[2];
+  float4 b_tile_0[1];
   bool best_found;
   int best_index;
   float best_value;
+  int best_vector;
+  int body;
+  bool candidate_found;
+  int candidate_index;
+  float candidate_value;
   int count;
   int cursor;
+  int edge;
+  int edges;
   long first;
   int first_row;
   int first_tile;
+  int has_edge;
   int has_partner;
   int has_row;
   int has_vectors;
+  int head;
   int high;
   int i_0;
   int i_1;
   long inner;
+  bool is_better;
   int is_leader;
   int item_0;
   int j_0;
+  int j_1;
+  int j_2;
   int j_start[2];
+  int j_start_0[1];
   int lane_ticket;
   float lane_value;
   int last;
   long length_0;
   int level_0;
   int low;
+  int n_edge_turn;
   int n_piece;
   int n_step;
   int n_turn;
+  int offset;
   int offsets[2];
   int partner;
   int piece_length;
@@ -58,15 +78,23 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
   __shared__ bool shared_found[32];
   __shared__ int shared_index[32];
   __shared__ float shared_value[32];
+  long start;
   long steps;
   int stride;
   int ticket;
+  int ticket_0;
+  int to_align;
+  int to_align_0;
+  float top;
   long turns;
-  float values[2];
+  float values[8];
+  float values_0[4];
+  int vectors;
   bool winner_found;
   int winner_index;
   float winner_value;
   bool wins;
+  bool wins_0;
 
   inner = (long) (((n < 0) ? 0 : n));
   item_0 = tIdx(x);
@@ -75,7 +103,7 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
   length_0 = (long) (((m < 0) ? 0 : m));
   pieces = (long) ((unsigned long) (length_0 + 1073741823) / 1073741824UL);
   piece_length = (int) ((long) ((unsigned long) (length_0 + ((pieces < 1) ? 1L : pieces) - 1) / (unsigned long) (((pieces < 1) ? 1L : pieces))));
-  steps = (long) ((int) ((unsigned) (piece_length + 63) / 64U));
+  steps = (long) ((int) ((unsigned) ((int) ((unsigned) (piece_length) / 4U) + 63) / 64U));
   turns = (long) ((unsigned long) (inner + 7) / 8UL);
   first_tile = bIdx(x);
   first_row = first_tile + high;
@@ -97,14 +125,22 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
       {
         first = (long) (piece * piece_length);
         count = (int) (((piece_length < length_0 - first) ? (long) (piece_length) : length_0 - first));
-        has_vectors = (int) (low < count);
+        j_0 = (int) (first);
+        address = (int) ((unsigned) (size_t) (&(a[m * i_0 + j_0])));
+        to_align = 4 - (address >> 2) & 3;
+        address_0 = (int) ((unsigned) (size_t) (&(b[j_0])));
+        to_align_0 = 4 - (address_0 >> 2) & 3;
+        head = ((to_align_0 == to_align) ? ((to_align < count) ? to_align : count) : count);
+        vectors = (int) ((unsigned) (count - head) / 4U);
+        has_vectors = (int) (low < vectors);
         if (has_vectors > 0)
         {
+          start = first + head;
           cursor = low;
           stride = 32;
-          last = count - 1;
+          last = vectors - 1;
           lane_value = INFINITY;
-          lane_ticket = cursor;
+          lane_ticket = cursor * 4;
           n_step = (int) (steps);
           #pragma unroll 1
           for (int step = 0; step < n_step; ++step)
@@ -112,35 +148,83 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
             #pragma unroll
             for (int u = 0; u <= 1; ++u)
             {
-              offsets[u] = ((cursor < last) ? cursor : last);
+              offsets[u] = ((cursor < last) ? cursor : last) * 4;
               cursor = cursor + stride;
             }
             #pragma unroll
             for (int j_slot = 0; j_slot <= 1; ++j_slot)
-              j_start[j_slot] = (int) (first + offsets[j_slot]);
+              j_start[j_slot] = (int) (start + offsets[j_slot]);
             #pragma unroll
             for (int j_slot_0 = 0; j_slot_0 <= 1; ++j_slot_0)
-              a_tile[j_slot_0] = a[m * i_0 + j_start[j_slot_0]];
+              a_tile[j_slot_0] = argred_load_aligned_float32x4(&(a[m * i_0 + j_start[j_slot_0]]));
             #pragma unroll
             for (int j_slot_1 = 0; j_slot_1 <= 1; ++j_slot_1)
-              b_tile[j_slot_1] = b[j_start[j_slot_1]];
+              b_tile[j_slot_1] = argred_load_aligned_float32x4(&(b[j_start[j_slot_1]]));
             #pragma unroll
             for (int j_slot_2 = 0; j_slot_2 <= 1; ++j_slot_2)
-              values[j_slot_2] = fabsf(a_tile[j_slot_2] - b_tile[j_slot_2]);
+            {
+              values[4 * j_slot_2] = fabsf(a_tile[j_slot_2].x - b_tile[j_slot_2].x);
+              values[1 + 4 * j_slot_2] = fabsf(a_tile[j_slot_2].y - b_tile[j_slot_2].y);
+              values[2 + 4 * j_slot_2] = fabsf(a_tile[j_slot_2].z - b_tile[j_slot_2].z);
+              values[3 + 4 * j_slot_2] = fabsf(a_tile[j_slot_2].w - b_tile[j_slot_2].w);
+            }
             #pragma unroll
             for (int u_0 = 0; u_0 <= 1; ++u_0)
             {
+              top = values[4 * u_0];
+              #pragma unroll
+              for (int element = 0; element <= 2; ++element)
+              {
+                is_better = top == top && !(values[1 + element + 4 * u_0] >= top);
+                top = (is_better ? values[1 + element + 4 * u_0] : top);
+              }
               ticket = offsets[u_0];
-              wins = lane_value == lane_value && !(values[u_0] >= lane_value);
-              lane_value = (wins ? values[u_0] : lane_value);
+              wins = lane_value == lane_value && !(top >= lane_value);
+              lane_value = (wins ? top : lane_value);
               lane_ticket = (wins ? ticket : lane_ticket);
             }
           }
-          j_0 = (int) (first + lane_ticket);
+          best_vector = ((lane_ticket < 0) ? 0 : lane_ticket);
+          j_start_0[0] = (int) (start + best_vector);
+          a_tile_0[0] = argred_load_aligned_float32x4(&(a[m * i_0 + j_start_0[0]]));
+          b_tile_0[0] = argred_load_aligned_float32x4(&(b[j_start_0[0]]));
+          values_0[0] = fabsf(a_tile_0[0].x - b_tile_0[0].x);
+          values_0[1] = fabsf(a_tile_0[0].y - b_tile_0[0].y);
+          values_0[2] = fabsf(a_tile_0[0].z - b_tile_0[0].z);
+          values_0[3] = fabsf(a_tile_0[0].w - b_tile_0[0].w);
+          lane_value = values_0[0];
+          lane_ticket = best_vector;
+          #pragma unroll
+          for (int element_0 = 0; element_0 <= 2; ++element_0)
+          {
+            ticket_0 = best_vector + element_0 + 1;
+            wins_0 = lane_value == lane_value && !(values_0[1 + element_0] >= lane_value);
+            lane_value = (wins_0 ? values_0[1 + element_0] : lane_value);
+            lane_ticket = (wins_0 ? ticket_0 : lane_ticket);
+          }
+          j_1 = (int) (start + lane_ticket);
           winner_value = lane_value;
-          winner_index = j_0;
+          winner_index = j_1;
           winner_found = true;
           argred_argmin_step_float32_int32(best_value, best_index, best_found, winner_value, winner_index, winner_found, &(best_value), &(best_index), &(best_found));
+        }
+        body = vectors * 4;
+        edges = count - body;
+        has_edge = (int) (low < edges);
+        if (has_edge > 0)
+        {
+          n_edge_turn = (int) ((unsigned) (edges - low + 31) / 32U);
+          #pragma unroll 1
+          for (int edge_turn = 0; edge_turn < n_edge_turn; ++edge_turn)
+          {
+            edge = low + edge_turn * 32;
+            offset = edge + ((edge < head) ? 0 : body);
+            j_2 = (int) (first + offset);
+            candidate_value = fabsf(a[m * i_0 + j_2] - b[j_2]);
+            candidate_index = j_2;
+            candidate_found = true;
+            argred_argmin_step_float32_int32(best_value, best_index, best_found, candidate_value, candidate_index, candidate_found, &(best_value), &(best_index), &(best_found));
+          }
         }
       }
     }
@@ -153,7 +237,7 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
       shared_index[item_0] = best_index;
       shared_found[item_0] = best_found;
       has_partner = (int) (low < remaining);
-      __syncthreads() /* for shared_found (keep_0 depends on set_shared_found) */;
+      __syncthreads() /* for shared_found (keep_1 depends on set_shared_found) */;
       if (has_partner > 0)
       {
         partner = item_0 + remaining;

@@ -150,8 +150,8 @@ def _why_serial(share: _Portion, planner: LaunchPlanner) -> str:
     if not host_can_count(loops[0], [loop.iname for loop in share.on_host], planner.variables):
         return (
             f"{steps}, and the host cannot launch its steps. "
-            "Use PyOpenCLTarget or a C target, and give the loop one lower and one upper bound that are affine in "
-            "the sizes"
+            "Use PyOpenCLTarget, a C target or the device 'cuda', and give the loop one lower and one upper bound "
+            "that are affine in the sizes"
         )
     return cause
 

@@ -97,9 +97,10 @@ class GpuWorker(Worker):
     def length_of(self, loop: Loop) -> Expr:
         length, w = super().length_of(loop), self.w
         is_plain = loop.operands <= self.variables.sizes and not nodes(signed(loop.length), p.If | p.Min | p.Max)
-        if is_plain or w.index_dtype != np.int32 or not isinstance(w.kernel.target, lp.OpenCLTarget):
+        if is_plain or w.index_dtype != np.int32:
             return length
-        return w.function(OpaqueCount("argred_count"))(Converted(w.index_dtype, length))
+        name = "argred_length" if isinstance(w.kernel.target, lp.CudaTarget) else "argred_count"
+        return w.function(OpaqueCount(name))(Converted(w.index_dtype, length))
 
     def begin_step(self, loop: Loop) -> None:
         """Start all loads of an innermost step at once. NVIDIA's compiler would wait for each in turn."""

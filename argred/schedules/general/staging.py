@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
-import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
 from argred.compat import domains
+from argred.compat.targets import has_host_code
 from argred.ir.expressions import Expr, dependencies, substitute, transform, truth
 from argred.schedules.arithmetic import evaluate, is_known
 from argred.schedules.general import splitting
@@ -85,7 +85,7 @@ def stage_tree(body: Body, planner: LaunchPlanner) -> list[Stage]:
 
 def host_can_count(loop: Loop, around: Collection[str], variables: Variables) -> bool:
     """Can loopy's host code run this loop, inside its loops *around*?"""
-    if not isinstance(variables.kernel.target, lp.PyOpenCLTarget | lp.CTarget):  # the others have no host code
+    if not has_host_code(variables.kernel.target):
         return False
     is_known_there = loop.operands <= variables.sizes.union(around)
     return is_known_there and all(domains.interval("@", e) is not None for e in (loop.start, signed(loop.length)))

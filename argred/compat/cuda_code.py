@@ -1,0 +1,77 @@
+"""Vectors in CUDA, which has types for at most four lanes, and no arithmetic on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import cgen
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from loopy.target.cuda import vec
+
+from argred.compat.c_functions import DeviceCode, HeldTypes
+
+_WIDEST_ACCESS = 16  # bytes
+
+
+def vector_dtype(lane: np.dtype, count: int) -> Any:
+    """The type of a vector that CUDA lacks, or *None* if it has one."""
+    is_built_in = (lane, count) in vars(vec)["types"]
+    return None if is_built_in else lp.to_loopy_type(np.dtype([("argred_lanes", lane, count)]))
+
+
+def _field(lane: int) -> str:
+    return "xyzw"[lane] if lane < 4 else f"s{lane:x}"
+
+
+def _lanes_of(dtype: Any) -> tuple[np.dtype, int] | None:
+    """The type and the number of the lanes, if *dtype* comes from :func:`vector_dtype`."""
+    dtype = getattr(dtype, "numpy_dtype", dtype)
+    return (dtype[0].base, dtype[0].shape[0]) if getattr(dtype, "names", None) == ("argred_lanes",) else None
+
+
+class CudaTypes(HeldTypes):
+    """Also names the vectors that CUDA lacks."""
+
+    def dtype_to_ctype(self, dtype: Any) -> Any:
+        lanes = _lanes_of(dtype)
+        return f"argred_{lanes[0].name}x{lanes[1]}" if lanes else super().dtype_to_ctype(dtype)
+
+
+class CudaCode(DeviceCode):
+    """Mixed into the builder of CUDA's device code. A vector is loaded or copied whole, and else goes lane by lane."""
+
+    def add_vector_access(self, access_expr: Any, index: int) -> Any:
+        return access_expr.attr(_field(index))
+
+    def preamble_generators(self) -> Any:
+        return [*super().preamble_generators(), _vector_types]
+
+    def emit_assignment(self, codegen_state: Any, insn: Any) -> Any:
+        vector = codegen_state.vectorization_info
+        if vector is None or _is_whole(codegen_state, insn):
+            return super().emit_assignment(codegen_state, insn)
+        scalar = codegen_state.copy(vectorization_info=None)
+        states = (scalar.copy_and_assign(vector.iname, lane) for lane in range(vector.length))
+        return cgen.Block([self.emit_assignment(state, insn) for state in states])
+
+
+def _is_whole(codegen_state: Any, insn: lp.Assignment) -> bool:
+    """Does *insn* give a vector the value of another one of its type, or that of a load?"""
+    value, lane = insn.expression, p.Variable(codegen_state.vectorization_info.iname)
+    if isinstance(value, p.Call):
+        return hasattr(codegen_state.callables_table[value.function.name], "width")
+    type_of = codegen_state.expression_to_code_mapper.infer_type
+    return isinstance(value, p.Subscript) and lane in value.index_tuple and type_of(value) == type_of(insn.assignee)
+
+
+def _vector_types(info: Any) -> Iterator[tuple[str, str]]:
+    kernel, target = info.kernel, info.kernel.target
+    for array in (*kernel.args, *kernel.temporary_variables.values()):
+        count = array.vector_length() if getattr(array, "dim_tags", None) else 1
+        if count > 1 and (lanes := _lanes_of(dtype := target.vector_dtype(array.dtype, count))):
+            name, alignment = target.dtype_to_typename(dtype), min(dtype.itemsize & -dtype.itemsize, _WIDEST_ACCESS)
+            fields = f"{target.dtype_to_typename(lp.to_loopy_type(lanes[0]))} {', '.join(map(_field, range(count)))};"
+            yield f"10_{name}", f"struct __align__({alignment}) {name} {{ {fields} }};"
