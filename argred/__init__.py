@@ -1,5 +1,8 @@
 """argmin and argmax for loopy and PyOpenCL: one right answer under every schedule."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 import loopy as _loopy
 
 from argred import mpi
@@ -76,3 +79,11 @@ __all__ = [
 ]
 
 _loopy.register_reduction_parser(_parse_reduction)
+
+if not _TYPE_CHECKING:  # which would take any name for an attribute
+
+    def __getattr__(name: str) -> object:
+        """``argred.torch`` imports PyTorch, so it comes only when it is asked for."""
+        if name != "torch":
+            raise AttributeError(f"module 'argred' has no attribute {name!r}")
+        return _import_module("argred.torch")

@@ -16,7 +16,7 @@ from argred.compat.callees import Callee
 #: Each imports only from itself and from those before it.
 LAYERS = """
     errors compat ir files dtypes ordering sites keys mappers callables passes codegen orders backends schedules
-    analysis inputs runtime operations distributed tuning api mpi __init__ cli __main__
+    analysis inputs runtime operations distributed tuning api mpi torch __init__ cli __main__
 """.split()  # noqa: SIM905
 MAX_FILES_AT_THE_TOP = 12
 MAX_FILES_WITH_PYOPENCL = 8

@@ -10,6 +10,7 @@ from typing import Any
 from argred.errors import ArgumentError
 from argred.inputs.columns import labelled
 from argred.inputs.description import DASK, Inputs
+from argred.inputs.tensors import widened
 from argred.operations import Operation
 from argred.operations.repeats import Call, remember
 from argred.runtime.devices import backend_for
@@ -28,7 +29,7 @@ def paired(results: Sequence[Any]) -> Any:
     """The indices, with the values in front if there are any."""
     if len(results) == 1:
         return results[0]
-    return results[1] if len(results) == 2 else tuple(results[1:]), results[0]
+    return widened(results[1]) if len(results) == 2 else tuple(map(widened, results[1:])), results[0]
 
 
 def _with_labels(operation: Operation, inputs: Inputs, results: Sequence[Any]) -> list[Any]:

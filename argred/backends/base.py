@@ -16,6 +16,7 @@ from argred.errors import DtypeError
 T = TypeVar("T")
 
 LINE_BYTES = 128  # host memory that starts at a multiple of this suits every driver and every vector load
+MIXED_KINDS = "the device arrays of one call must be all CUDA's or all PyOpenCL's."
 
 #: Memory that a kernel can address, in whatever form its back end has for that.
 Buffer = Any
@@ -150,7 +151,11 @@ class DeviceBackend(Backend):
 
     @abstractmethod
     def allocate(self, n_bytes: int) -> Buffer:
-        """A buffer for a result."""
+        """A new buffer."""
+
+    def allocate_result(self, n_bytes: int, geometry: Geometry) -> Buffer:
+        """A buffer that :meth:`wrap` will get with this geometry."""
+        return self.allocate(n_bytes)
 
     @abstractmethod
     def upload(self, array: np.ndarray) -> Any:
@@ -167,6 +172,10 @@ class DeviceBackend(Backend):
     @abstractmethod
     def wrap(self, buffer: Buffer, geometry: Geometry) -> Any:
         """A result's buffer as an array, which is ready when the launches are done."""
+
+    def lasting(self, result: Any) -> Any:
+        """*result* for argred to keep and to use in any later call, or *None* if it is good for this one alone."""
+        return result
 
     @abstractmethod
     def is_done(self) -> bool:

@@ -15,6 +15,7 @@ import argred
 from argred.backends import DriverError
 from argred.backends.c.compiler import cure_for, fault_of, find_compiler
 from argred.backends.c.processor import host_processor
+from argred.backends.cuda.driver import CudaError, describe_gpu, device_count
 from argred.backends.opencl.devices import all_devices, kind_of
 from argred.cli import explain, reduce
 from argred.errors import ArgredError
@@ -23,6 +24,7 @@ from argred.runtime.devices import (
     BACKENDS,
     backend_for,
     backend_named,
+    cuda_fault,
     default_queue,
     faults,
     native_backend,
@@ -59,11 +61,11 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser.add_argument
 
-    command("devices", _devices, "list the C back end and the OpenCL devices, and test each")
+    command("devices", _devices, "list the C back end and the CUDA and OpenCL devices, and test each")
     for name, text in reduce.COMMANDS.items():
         reduce.add_arguments(name, command(name, reduce.reduce, text))
     add = command("tune", _tune, "measure the schedules' parameters where host data runs")
-    add("--backend", choices=BACKENDS, help="tune this back end, whichever host data runs on")
+    add("--backend", choices=(*BACKENDS, "cuda"), help="tune this back end, whichever host data runs on")
     add("-i", "--input", metavar="SHAPES.csv", type=Path, help="the shapes to tune for")
     add("-o", "--output", metavar="TABLE.csv", type=Path, help=f"by default {user_table()}".replace("%", "%%"))
     add = command("explain", explain.explain, "show a kernel's schedule, transactions and bank conflicts")
@@ -82,6 +84,17 @@ def _native_line() -> str:
     return f"c    {processor.name} (CPU, {threads}, {compiler})  works{use}"
 
 
+def _print_cuda_devices() -> None:
+    try:
+        gpus = list(map(describe_gpu, range(device_count())))
+    except CudaError as error:
+        print(f"No CUDA device is listed. {error}", file=sys.stderr)
+        return
+    for ordinal, (processor, architecture) in enumerate(gpus):
+        state = f"does not work: {fault}" if (fault := cuda_fault(ordinal)) else "works"
+        print(f"cuda:{ordinal}  {processor.name} (GPU, {architecture})  {state}")
+
+
 def _devices(options: argparse.Namespace) -> int:
     print(_native_line())
     devices, default, problem = all_devices(), None, None
@@ -97,6 +110,7 @@ def _devices(options: argparse.Namespace) -> int:
             state = f"can give wrong results: {faults[device]}"
         state += ", default" * (choice == chosen)
         print(f"{choice}  {device.name.strip()} ({kind_of(device)}, {device.platform.name})  {state}")
+    _print_cuda_devices()
     if default is None:
         raise problem or ArgredError(f"no OpenCL device works. Install {A_DRIVER}.")
     return 0

@@ -20,6 +20,7 @@ from argred.inputs.labels import check_alignment
 from argred.inputs.libraries import refuse_sparse, stored_array
 from argred.inputs.lists import with_inner_masks
 from argred.inputs.stores import HostArray
+from argred.inputs.tensors import adopted
 from argred.inputs.views import Shape
 from argred.orders import Order, operand_count
 
@@ -81,7 +82,7 @@ def kind_of(a: Any) -> ArrayKind:
 
 def in_memory(caller: str, x: Any) -> Any:
     """*x* as a device array, or as a NumPy array that keeps its mask. A Dask array is computed."""
-    if type(x) is np.ndarray or isinstance(x, DeviceArray):
+    if type(x) is np.ndarray or isinstance(x := adopted(x), DeviceArray):
         return x
     if type(x) is not tuple and kind_of(x) is DASK:
         return import_module("argred.inputs.dask").computed(caller, x)
@@ -119,7 +120,7 @@ def _operands_of(caller: str, a: Any, order: Order | None) -> list[Any]:
     count = operand_count(order)
     if count > 1 and not (isinstance(a, tuple) and len(a) == count):
         raise ArgumentError(f"{caller}: the order has {count} operands, so pass a tuple of {count} arrays or scalars.")
-    return list(a) if count > 1 else [a]
+    return list(map(adopted, a if count > 1 else [a]))
 
 
 def _with_typed_numbers(operands: list[Any]) -> list[Any]:
@@ -137,7 +138,7 @@ def describe(caller: str, a: Any, order: Order | None = None, where: Any = None)
 
     Dask arrays stay as they are, and are described by what they declare.
     """
-    if order is None and (type(a) is np.ndarray or isinstance(a, DeviceArray)):  # the usual call
+    if order is None and (type(a) is np.ndarray or isinstance(a := adopted(a), DeviceArray)):  # the usual call
         inputs = Inputs(HOST if type(a) is np.ndarray else DEVICE, [a], a.shape, (a.dtype,))
     else:
         inputs = _describe_operands(caller, a, order)

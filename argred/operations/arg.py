@@ -13,8 +13,10 @@ import numpy as np
 from pymbolic import evaluate
 from pymbolic.primitives import Variable
 
-from argred.backends import DeviceArray
+from argred.backends import OpenCLArray
 from argred.backends.base import Backend
+from argred.backends.cuda.arrays import CudaArray
+from argred.backends.cuda.libraries import cuda_array
 from argred.dtypes import element_type
 from argred.errors import ArgumentError
 from argred.inputs.description import DASK, DEVICE, Inputs
@@ -60,20 +62,21 @@ class BestOfRows(Operation):
         return self
 
     def _check_out(self, out: Any, inputs: Inputs) -> None:
-        kind: Any = DeviceArray if inputs.kind is DEVICE else np.ndarray
+        kind: Any
+        kind, name = (OpenCLArray, "pyopencl.array.Array") if inputs.kind is DEVICE else (np.ndarray, "numpy.ndarray")
+        if isinstance(inputs.arrays[0], CudaArray):
+            kind, name, out = CudaArray, "CUDA array", cuda_array(out) or out
         if not isinstance(out, kind):
-            raise OutError(
-                f"out must be a {kind.__module__}.{kind.__name__}, like the input, not a {type(out).__name__}."
-            )
+            raise OutError(f"out must be a {name}, like the input, not a {type(out).__name__}.")
         if out.shape != self.result_shape:
             raise ArgumentError(f"out has shape {out.shape}, but the result of {self.name} has {self.result_shape}.")
         if out.dtype.kind not in "iu" or not np.can_cast(out.dtype, INDEX) or np.iinfo(out.dtype).max < self.length - 1:
             raise OutError(f"out has dtype {out.dtype}, which cannot hold these indices. Use numpy.intp.")
         if out.size and any(stride == 0 and n > 1 for stride, n in zip(out.strides, out.shape, strict=True)):
             raise ArgumentError("out is a broadcast view, whose elements share memory.")
-        if inputs.kind is DEVICE and any(_overlap(out, x) for x in inputs.arrays if isinstance(x, DeviceArray)):
+        if inputs.kind is DEVICE and any(_overlap(out, x) for x in inputs.arrays if isinstance(x, kind)):
             raise ArgumentError("out shares memory with the input. Pass another array.")
-        if inputs.kind is not DEVICE and not out.flags.writeable:
+        if not (out.is_writable if kind is CudaArray else inputs.kind is DEVICE or out.flags.writeable):
             raise ArgumentError("out is read-only.")
         if has_masked(out) and out.hardmask:
             raise ArgumentError("out has a hard mask, which would keep indices out. Call its soften_mask first.")
@@ -151,7 +154,9 @@ def _can_take_indices(out: np.ndarray, inputs: Arrays) -> bool:
     return is_plain and out.dtype == INDEX and not may_overlap
 
 
-def _overlap(a: DeviceArray, b: DeviceArray) -> bool:
+def _overlap(a: Any, b: Any) -> bool:
+    if isinstance(a, CudaArray):
+        return a.overlaps(b)
     if not a.size or not b.size or a.base_data is not b.base_data:
         return False
     lows, highs = zip(

@@ -16,6 +16,7 @@ from argred.dtypes import check_value_dtype
 from argred.errors import ArgumentError
 from argred.inputs.description import on_host
 from argred.inputs.host import Box, even_step, has_masked, pieces, shape_of
+from argred.inputs.tensors import adopted
 from argred.inputs.views import Shape, View
 from argred.operations.centers_file import read_blocks, write_blocks
 from argred.operations.kernels import plain_kernel, strided_arguments
@@ -155,6 +156,7 @@ class Preshuffled:
     """Centres that :func:`nearest` reads as they are. :func:`preshuffle` and :meth:`load` make these."""
 
     def __init__(self, blocks: np.ndarray | DeviceArray, shape: tuple[int, int]) -> None:
+        blocks = adopted(blocks)
         held = tuple(blocks.shape)
         if len(shape) != 2 or len(held) != 3 or not held[2] or held[:2] != (-(-shape[0] // held[2]), shape[1]):
             raise ArgumentError(f"blocks of shape {held} do not hold centres of shape {shape}. Use preshuffle.")
@@ -227,5 +229,6 @@ def blocks_for(backend: Backend, centers: Preshuffled, dtype: np.dtype, *, on_de
     source = centers._blocks
     _check_exact("nearest", "centers", source)  # a file may hold what preshuffle would have refused
     source = source if is_in_place(source) else on_host(source)
-    centers._converted = shuffle_for(centers, dtype, block).run(backend, source, to_device=on_device)
-    return centers._converted
+    converted = shuffle_for(centers, dtype, block).run(backend, source, to_device=on_device)
+    centers._converted = backend.lasting(converted) if on_device and isinstance(backend, DeviceBackend) else converted
+    return converted if centers._converted is None else centers._converted

@@ -16,11 +16,14 @@ from typing import Any, TypeVar
 import loopy as lp
 import numpy as np
 
-from argred.backends import Device, DeviceArray, DriverError, Event, Queue, download
+from argred.backends import Device, DriverError, Event, OpenCLArray, Queue, download
 from argred.backends.base import Backend, DeviceBackend, Memo, NoDoublesError
 from argred.backends.c.backend import CBackend
 from argred.backends.c.compiler import NoHalvesError, cure_for, find_compiler, host_compiler
 from argred.backends.c.processor import host_processor
+from argred.backends.cuda.arrays import CudaArray
+from argred.backends.cuda.backend import CudaBackend
+from argred.backends.cuda.driver import CudaError, current_ordinal
 from argred.backends.environment import watcher
 from argred.backends.locks import in_child, unlocked_in_child
 from argred.backends.opencl.backend import OpenCLBackend
@@ -32,7 +35,7 @@ from argred.passes.creation import make_kernel
 from argred.runtime.execution import run_on_device
 from argred.runtime.plans import Planner
 
-BACKENDS = ("c", "opencl")
+BACKENDS = ("c", "opencl")  # for host data
 A_DRIVER = "a driver such as PoCL (Debian's pocl-opencl-icd, or without root conda-forge's pocl-cpu)"
 CUTS_LOOPS = "it cuts long loops short"
 
@@ -128,6 +131,14 @@ def open_device(device: Device) -> Queue | str:
     return backend.queue if fault in ("", CUTS_LOOPS) else fault
 
 
+def cuda_fault(ordinal: int) -> str:
+    """What is wrong with this CUDA device, if anything."""
+    try:
+        return _RunningProbe(CudaBackend.on(ordinal)).fault()
+    except CudaError as error:
+        return " ".join(str(error).split())
+
+
 def default_queue() -> Queue | None:
     """The OpenCL queue that argred would pick, or *None* if no device works.
 
@@ -164,12 +175,16 @@ def backend_for(
     array: Any = None, queue: Queue | None = None, allocator: Any = None, wait_for: Iterable[Event] | None = None
 ) -> Backend:
     """The back end for a call whose first input is *array*. For host data, this waits for the events *wait_for*."""
+    if isinstance(array, CudaArray):
+        if queue is not None or allocator is not None or wait_for:
+            raise ArgumentError("queue, allocator and wait_for are for OpenCL. A CUDA array uses its current stream.")
+        return CudaBackend(array)
     if queue is not None:
         check_queue(queue)
     events = list(wait_for) if wait_for else ()
     if events and not all(isinstance(event, Event) for event in events):
         raise TypeError("wait_for must be a list of pyopencl.Event.")
-    if isinstance(array, DeviceArray):
+    if isinstance(array, OpenCLArray):
         if (queue := queue or array.queue) is None:
             raise ArgumentError("this array has no queue. Pass queue=, or attach one with its with_queue method.")
         on_device = OpenCLBackend(queue, allocator or array.allocator, events)
@@ -192,6 +207,8 @@ def backend_named(name: str) -> Backend:
     """The back end of this name, on its default device."""
     if name == "c":
         return _c_backend(host_compiler(), host_processor())
+    if name == "cuda":
+        return CudaBackend.on(current_ordinal())
     if (queue := default_queue()) is None:
         raise ArgredError(f"the back end opencl was asked for, and no OpenCL device works. Install {A_DRIVER}.")
     return tested(OpenCLBackend(queue))

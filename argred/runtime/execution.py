@@ -23,8 +23,8 @@ def run_on_device(backend: Any, job: Job, inputs: Sequence[Any], given: Sequence
             arrays[k] = backend.upload(np.array(x, x.dtype.newbyteorder("="), order="C", copy=None))
     geometries, buffers = backend.use(arrays)
     plan = plan_for(backend, job, len(inputs), geometries)
-    for n_bytes, _ in plan.results:
-        new.append(backend.allocate(n_bytes))
+    for n_bytes, geometry in plan.results:
+        new.append(backend.allocate_result(n_bytes, geometry))
     try:
         plan.run(backend, buffers + new, may_wait=False)
     finally:

@@ -6,10 +6,6 @@ every call.
 
 from __future__ import annotations
 
-import contextlib
-import pickle
-import sqlite3
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -19,6 +15,7 @@ import loopy as lp
 from pytools.persistent_dict import PersistentDict
 
 from argred.backends.base import Backend, Code
+from argred.backends.disk import stored_or_made
 from argred.backends.locks import building
 from argred.compat import shortcuts
 from argred.compat.launching import source_and_functions
@@ -103,18 +100,7 @@ def _generate(recipe: Recipe, machine: Machine) -> Program:
 
 
 def _from_disk(key: str, generate: Callable[[], Program]) -> Program:
-    """What the cache has under *key*, or else a new program. A cache that cannot be read or written only costs time."""
-    store: PersistentDict[str, bytes] | None = None
-    if lp.CACHING_ENABLED:
-        with contextlib.suppress(Exception):  # unpickling a damaged entry can raise anything
-            store = PersistentDict("argred-programs", safe_sync=False)
-            found: Program = pickle.loads(zlib.decompress(store.fetch(key)))  # zlib's checksum finds a changed bit
-            return found
-    program = generate()
-    if store is not None:
-        with contextlib.suppress(OSError, sqlite3.Error):
-            store.store(key, zlib.compress(pickle.dumps(program)))
-    return program
+    return stored_or_made(lambda: PersistentDict("argred-programs", safe_sync=False), key, generate)
 
 
 @lru_cache(maxsize=512)

@@ -14,10 +14,12 @@ from argred.backends import Device
 from argred.backends.base import Processor
 from argred.backends.c.entries import entry_function
 from argred.backends.c.processor import host_processor
+from argred.backends.cuda.driver import current_ordinal, describe_gpu
+from argred.backends.cuda.executor import CudaExecutor
 from argred.compat.callees import kernels_of, named_by_types
 from argred.compat.deferred import AwaitingTypes, lacks_types
 from argred.compat.names import HardwareConcurrentTag
-from argred.compat.targets import with_threads
+from argred.compat.targets import with_extended_target, with_threads
 from argred.errors import ArgredError, SerialScheduleWarning
 from argred.passes.creation import check_unit, rewrite, uses_argred
 from argred.passes.inlining import to_plain_instructions
@@ -36,17 +38,18 @@ def parallelize(
 ) -> lp.TranslationUnit:
     """Give the loops and the reductions of *t_unit* a schedule for *device*.
 
-    That is a :class:`pyopencl.Device`, or for a C target ``"cpu"``, which stands for this machine's.
+    That is a :class:`pyopencl.Device`, or for a C target ``"cpu"``, which stands for this machine's, or for
+    ``CudaTarget`` ``"cuda"``, the current GPU. After that, the unit's ``executor()`` runs on CUDA arrays.
     Only loops whose iterations are proven independent are spread, and none that is tagged for unrolling.
     *sizes* maps size parameters to typical values. They are hints: the result is right for any. If they say that a
     nest is large and it stays with one worker, there is a :class:`SerialScheduleWarning`.
     """
     machine, hints = _checked(t_unit, device, sizes, "parallelize")
-    plain = _plain(t_unit)
+    plain = _runnable(_plain(t_unit), machine)
     names = [name for name in sorted(plain.entrypoints) if _is_wanted(plain, name, sizes)]
     is_c = isinstance(plain.target, lp.CTarget)
     if not names and not (is_c and any(map(has_own_grid, kernels_of(plain)))):
-        return rewrite(t_unit, outline=False)
+        return _runnable(rewrite(t_unit, outline=False), machine)
     if is_c:
         plain = with_threads(plain, 4 * machine.native_lanes, builder=entry_function)
     for name in names:
@@ -73,7 +76,7 @@ def describe_schedule(
     int32 if it stands in a subscript.
     """
     machine, hints = _checked(t_unit, device, sizes, "describe_schedule")
-    plain = _plain(t_unit)
+    plain = _runnable(_plain(t_unit), machine)
     nests: list[NestSchedule] = []
     for name in sorted(plain.entrypoints):
         nests += in_users_terms(
@@ -86,6 +89,11 @@ def _plain(t_unit: lp.TranslationUnit) -> lp.TranslationUnit:
     """*t_unit* with its arg-reductions in the step form, and without callees or substitution rules."""
     t_unit = rewrite(t_unit, outline=False)
     return lp.expand_subst(to_plain_instructions(t_unit if uses_argred(t_unit) else with_callbacks(t_unit)))
+
+
+def _runnable(t_unit: lp.TranslationUnit, machine: Machine) -> lp.TranslationUnit:
+    """For a GPU under CUDA, the unit gets host code and an executor."""
+    return with_extended_target(t_unit, builder=CudaExecutor) if machine.target is lp.CudaTarget else t_unit
 
 
 def _is_wanted(plain: lp.TranslationUnit, name: str, sizes: Mapping[str, int] | None) -> bool:
@@ -124,9 +132,13 @@ def _checked(
     if not isinstance(t_unit.target, lp.OpenCLTarget | lp.CudaTarget | lp.CTarget):
         raise ArgredError(f"{target} has no parallel loops. Use an OpenCL, CUDA or C target.")
     place: Any = host_processor() if isinstance(device, str) and device == "cpu" else device
+    if isinstance(device, str) and device == "cuda":
+        if not isinstance(t_unit.target, lp.CudaTarget):
+            raise ArgredError(f"'cuda' is for CudaTarget, and this unit has {target}. Pass target=loopy.CudaTarget().")
+        place, _ = describe_gpu(current_ordinal())
     if not (isinstance(place, Processor) or hasattr(place, "max_compute_units")):
         given = repr(device) if isinstance(device, str) else f"a {type(device).__name__}"
-        raise ArgredError(f"{function} takes a pyopencl.Device, such as queue.device, or 'cpu', not {given}.")
+        raise ArgredError(f"{function} takes a pyopencl.Device, such as queue.device, or 'cuda' or 'cpu', not {given}.")
     machine = place if isinstance(place, Machine) else Machine.of(place)
     if isinstance(t_unit.target, lp.CTarget) and not issubclass(machine.target, lp.CTarget):
         raise ArgredError(f"{target} has no parallel loops on an OpenCL device. Pass 'cpu', or use an OpenCL target.")

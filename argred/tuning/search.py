@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from argred.backends import DriverError
 from argred.backends.base import Backend, DeviceBackend
+from argred.backends.cuda.driver import CudaError
 from argred.errors import ArgredError
 from argred.inputs.description import on_host
 from argred.operations.base import Operation
@@ -152,7 +153,7 @@ class _RowTuner:
             if not self._is_right(new):
                 tqdm.write(f"rejected for a wrong result: {candidate}")
                 return np.inf
-        except DriverError:  # too much for this device
+        except (DriverError, CudaError):  # too much for this device
             return np.inf
         return statistics.geometric_mean(
             statistics.median(sample.seconds(new) / sample.seconds(old) for _ in range(7)) for sample in self.timed

@@ -78,6 +78,7 @@ def test_host_data_leaves_opencl_alone_and_so_works_in_forked_workers():
 
 def test_devices_lists_the_c_back_end_and_fails_without_opencl(monkeypatch, capsys):
     monkeypatch.setattr("argred.cli.all_devices", dict)
+    monkeypatch.setattr("argred.cli.device_count", int)
     monkeypatch.setattr("argred.cli.default_queue", lambda: None)
     assert main(["devices"]) == 1
     (line,) = capsys.readouterr().out.splitlines()

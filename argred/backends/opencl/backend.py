@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
-from argred.backends.base import Buffer, Code, DeviceBackend, Geometry, Launch, NoDoublesError, Processor
+from argred.backends.base import MIXED_KINDS, Buffer, Code, DeviceBackend, Geometry, Launch, NoDoublesError, Processor
 from argred.backends.locks import unlocked_in_child
 from argred.backends.opencl.devices import processor_of
 from argred.backends.opencl.lifetimes import hold, release_done
@@ -115,6 +115,8 @@ class OpenCLBackend(DeviceBackend):
     def use(self, arrays: Sequence[Array]) -> tuple[list[Geometry], list[Buffer]]:
         geometries, buffers = [], []
         for array in arrays:
+            if not isinstance(array, Array):
+                raise ArgumentError(MIXED_KINDS)
             is_elsewhere = array.queue is not self.queue
             if is_elsewhere and array.context != self.state.context:
                 raise ArgumentError("the queue and the arrays must belong to one context.")

@@ -1,0 +1,188 @@
+"""The CUDA back end: one call on the stream and with the allocator of its first input's library."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from argred.backends.base import LINE_BYTES, MIXED_KINDS, BackendState, Code, DeviceBackend, Geometry, Launch, Processor
+from argred.backends.cuda.arrays import CudaArray
+from argred.backends.cuda.compiler import cubin_of
+from argred.backends.cuda.driver import Gpu, checked, open_gpu
+from argred.backends.cuda.launches import CudaFunction, CudaLaunch
+from argred.backends.cuda.libraries import cuda_array
+from argred.errors import ArgumentError
+
+BYTE = np.dtype(np.uint8)
+VECTOR_BYTES = 16  # a buffer starts at a multiple of the widest load, wherever its array starts
+_SCALAR_BYTES = 16  # so much goes to the device inside commands, which a graph can capture
+
+_keeper = ThreadPoolExecutor(1, "argred-cuda")  # its thread starts with its first task
+
+
+class Memory(NamedTuple):
+    """A buffer of *size* bytes, which lasts as long as *owner* does."""
+
+    address: int
+    size: int
+    owner: Any
+
+
+class _Upload(CudaArray):
+    """A copy of host data, made on the stream of the call that reads it."""
+
+    stream = 0
+
+
+class CudaBackend(DeviceBackend):
+    """One call whose first input is *like*.
+
+    Its memory is taken and freed in the order of its stream, so nothing has to be kept for the launches.
+    """
+
+    def __init__(self, like: CudaArray, state: BackendState | None = None) -> None:
+        self.like, self.gpu, self.stream = like, open_gpu(like.ordinal), like.results_stream
+        self.state = state or self.gpu.state
+        self._held: list[Any] = []  # until the launches are in the stream
+        self._kept: list[CudaArray] = []  # until they are done
+        self._other_streams: set[int] = set()
+
+    @classmethod
+    def on(cls, ordinal: int) -> Self:
+        """A back end on a device's default stream, whose arrays belong to no library."""
+        return cls(CudaArray(None, ordinal, 0, BYTE, (0,)))
+
+    def sibling(self) -> Self:
+        state = BackendState(self.gpu, self.state.builds, shares_memory=False, max_bytes=self.state.max_bytes)
+        return type(self)(self.like, state)
+
+    def processor(self) -> Processor:
+        return self.gpu.processor
+
+    def build(self, code: Code) -> list[CudaFunction]:
+        cubin = cubin_of(code.text, self.gpu.architecture)
+        return [
+            CudaFunction(self.gpu.function(cubin, function.name), tuple(map(code.scalars.get, function.arguments)))
+            for function in code.functions
+        ]
+
+    def prepare(self, launch: Launch) -> CudaLaunch:
+        return CudaLaunch(self.gpu, launch)
+
+    def allocate(self, n_bytes: int) -> Memory:
+        owner, address = self.like.new((n_bytes,), BYTE)
+        self._held.append(owner)
+        return Memory(address, n_bytes, owner)
+
+    def allocate_result(self, n_bytes: int, geometry: Geometry) -> Memory:
+        owner, address = self.like.new(geometry[1], geometry[0])
+        return Memory(address, n_bytes, owner)
+
+    def scratch(self, sizes: Sequence[int]) -> list[Memory]:
+        *starts, total = scratch_starts(sizes)
+        address, _, owner = self.allocate(total)
+        return [Memory(address + start, size, owner) for start, size in zip(starts, sizes, strict=True)]
+
+    def share(self, memory: np.ndarray, *, is_written: bool) -> Memory:
+        return self._copy_of(memory)
+
+    def upload(self, array: np.ndarray) -> CudaArray:
+        address, _, owner = self._copy_of(array)
+        copy = _Upload(owner, self.gpu.ordinal, address, array.dtype, array.shape)
+        copy.stream = self.stream
+        return copy
+
+    def _copy_of(self, array: np.ndarray) -> Memory:
+        if array.nbytes > _SCALAR_BYTES and self.gpu.is_capturing(self.stream):
+            raise ArgumentError("a CUDA graph cannot capture an array on the host. Move it to the GPU beforehand.")
+        memory = self.allocate(array.nbytes + -array.nbytes % 4)
+        with self.gpu as cu:
+            if array.nbytes > _SCALAR_BYTES:  # this returns once the driver has its own copy
+                checked(cu.cuMemcpyHtoDAsync(memory.address, array.ctypes.data, array.nbytes, self.stream))
+            else:
+                for k, word in enumerate(memoryview(array.tobytes().ljust(memory.size, b"\0")).cast("I")):
+                    checked(cu.cuMemsetD32Async(memory.address + 4 * k, word, 1, self.stream))
+        return memory
+
+    def holds(self, array: Any) -> bool:
+        is_here = isinstance(array, CudaArray) and array.ordinal == self.gpu.ordinal
+        return is_here and not array.address % VECTOR_BYTES and array.is_dense()
+
+    def admit(self, given: Any) -> CudaArray:
+        """The description of an array of this call. Later launches wait until it is ready."""
+        if (array := cuda_array(given)) is None:
+            raise ArgumentError(MIXED_KINDS)
+        if array.ordinal != self.gpu.ordinal:
+            raise ArgumentError(
+                f"the arrays are on two devices, cuda:{self.gpu.ordinal} and cuda:{array.ordinal}. Move them to one."
+            )
+        if array is not self.like or not array.frees_in_order:
+            self._held.append(array)
+            if (stream := array.stream) != self.stream and stream not in self._other_streams:
+                self.gpu.order(stream, self.stream)
+                self._other_streams.add(stream)
+            if not array.frees_in_order:
+                self._kept.append(array)
+        return array
+
+    def use(self, arrays: Sequence[Any]) -> tuple[list[Geometry], list[Memory]]:
+        geometries, buffers = [], []
+        for array in map(self.admit, arrays):
+            low, high = array.bounds()
+            low -= low % VECTOR_BYTES
+            geometries.append((array.dtype, array.shape, array.strides, array.address - low))
+            buffers.append(Memory(low, high - low, array))
+        return geometries, buffers
+
+    def launch(self, launches: Sequence[CudaLaunch], buffers: Sequence[Memory]) -> None:
+        addresses = [buffer.address for buffer in buffers]
+        with self.gpu:
+            for launch in launches:
+                launch.run(addresses, self.stream)
+
+    def fetch(self, memory: np.ndarray, buffer: Memory) -> None:
+        with self.gpu as cu:
+            checked(cu.cuMemcpyDtoHAsync(memory.ctypes.data, buffer.address, memory.nbytes, self.stream))
+        self.wait()
+
+    def wait(self) -> None:
+        with self.gpu as cu:
+            checked(cu.cuStreamSynchronize(self.stream))
+
+    def is_done(self) -> bool:
+        with self.gpu as cu:
+            return bool(cu.cuStreamQuery(self.stream)[0] != cu.CUresult.CUDA_ERROR_NOT_READY)
+
+    def submit(self, buffers: Sequence[Memory], written: Sequence[Any]) -> None:
+        for stream in self._other_streams:  # or their owners could overwrite or free what the launches still use
+            self.gpu.order(self.stream, stream)
+        if self._kept and not self.gpu.is_capturing(self.stream):
+            _keeper.submit(_keep_until, self.gpu, self.gpu.event_after(self.stream), self._kept)
+        for array in self._held:
+            if isinstance(array, CudaArray) and any(array.owner is x for x in written):
+                array.note_written()
+        self._held, self._kept, self._other_streams = [], [], set()
+
+    def wrap(self, buffer: Memory, geometry: Geometry) -> Any:
+        return buffer.owner
+
+    def lasting(self, result: Any) -> CudaArray | None:
+        if self.gpu.is_capturing(self.stream):  # it is filled only when the graph runs
+            return None
+        self.wait()  # a later call may be on any stream
+        return cuda_array(result)
+
+
+def scratch_starts(sizes: Sequence[int]) -> list[int]:
+    """Where buffers of these sizes start in one block, and where that ends."""
+    return list(accumulate((size + -size % LINE_BYTES for size in sizes), initial=0))
+
+
+def _keep_until(gpu: Gpu, event: Any, arrays: list[CudaArray]) -> None:
+    with gpu.beside_capture() as cu:
+        cu.cuEventSynchronize(event)
+        cu.cuEventDestroy(event)

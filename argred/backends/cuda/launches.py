@@ -1,0 +1,56 @@
+"""Pack a kernel's arguments once, so that a launch has only to put in the addresses."""
+
+from __future__ import annotations
+
+import threading
+from array import array
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argred.backends.base import Launch
+from argred.backends.cuda.driver import Gpu, checked
+
+
+class CudaFunction(NamedTuple):
+    """A loaded kernel. *types* has that of each scalar argument, and *None* for each array."""
+
+    handle: Any
+    types: tuple[np.dtype | None, ...]
+
+
+def packed(types: Sequence[np.dtype | None], values: Sequence[Any]) -> tuple[array[int], array[int]]:
+    """A word for each argument, which is an address where it has no type, and the table of the words' addresses.
+
+    The driver reads as many bytes from a word's start as the argument has.
+    """
+    words = array("Q")
+    for dtype, value in zip(types, values, strict=True):
+        if dtype is None:
+            words.append(value)
+        else:
+            words.frombytes(dtype.type(value).tobytes().ljust(words.itemsize, b"\0"))
+    first = words.buffer_info()[0]
+    return words, array("Q", range(first, first + words.itemsize * len(words), words.itemsize))
+
+
+class CudaLaunch:
+    """One launch of a plan."""
+
+    def __init__(self, gpu: Gpu, launch: Launch) -> None:
+        values = [gpu.untouched if value is None else value for value in launch.arguments]
+        self._words, self._table = packed(launch.function.types, values)
+        self._start, self._places = gpu.cu.cuLaunchKernel, launch.buffers
+        self._head = launch.function.handle, launch.groups, 1, 1, launch.group_size, 1, 1, 0
+        self._pointer = self._table.buffer_info()[0]
+        self._lock = threading.Lock()  # other threads run while the driver reads the words
+
+    def run(self, addresses: Sequence[int], stream: Any) -> None:
+        """Launch on the buffers at these addresses. The GPU's context must be current."""
+        with self._lock:
+            for position, number in self._places:
+                self._words[position] = addresses[number]
+            answer = self._start(*self._head, stream, self._pointer, 0)
+        if answer[0]:
+            checked(answer)

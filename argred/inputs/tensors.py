@@ -1,0 +1,38 @@
+"""The arrays of PyTorch, of CuPy and of other libraries for CUDA, on the GPU or on the host."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+import numpy as np
+
+from argred.backends.cuda.libraries import cuda_array, dtype_of_torch, is_foreign, is_tensor
+from argred.dtypes import BFLOAT16
+
+_OF_TENSOR = np.dtype((BFLOAT16.type, [("upper_half", np.uint16)]))  # a bfloat16 that the results tell from any other
+
+
+def adopted(x: Any) -> Any:
+    """*x* as a ``CudaArray`` or as a NumPy array, if it is of one of these libraries. Else *x* itself."""
+    if is_tensor(x):
+        return cuda_array(x) or (as_numpy(x) if x.is_cpu else x)
+    if hasattr(type(x), "__array__") and is_foreign(x):
+        with contextlib.suppress(TypeError):  # one that agrees to be copied, as JAX's does, counts as host data
+            return np.asanyarray(x)
+    return cuda_array(x) or x
+
+
+def as_numpy(tensor: Any) -> np.ndarray:
+    """The memory of a tensor on the CPU, or a copy of that of any other."""
+    if dtype_of_torch(tensor.dtype) is BFLOAT16:
+        return as_numpy(tensor.detach().resolve_neg().view(sys.modules["torch"].int16)).view(_OF_TENSOR)
+    return np.asarray(tensor.numpy(force=True))
+
+
+def widened(values: Any) -> Any:
+    """A result as the user gets it. NumPy has no bfloat16 of its own, so such a tensor's values come as float32."""
+    if getattr(getattr(values, "dtype", None), "names", None) != _OF_TENSOR.names:
+        return values
+    return np.asarray(np.asarray(values)["upper_half"].astype(np.uint32) << 16).view(np.float32)[()]

@@ -1,0 +1,115 @@
+"""Users' own kernels under ``parallelize(t_unit, "cuda")``."""
+
+import pickle
+
+import loopy as lp
+import numpy as np
+import pytest
+import torch
+from gpus import Interface
+from schedules.users_kernels import FLOYD_WARSHALL, MEASURED
+from support import GPU, assert_same, oracle, tricky
+
+import argred
+
+pytestmark = pytest.mark.filterwarnings("error::argred.SerialScheduleWarning")
+A = tricky(np.float32, (5, 1003))
+
+
+def for_cuda(domains, text, *args, sizes=None, **options):
+    return argred.parallelize(
+        argred.make_kernel(domains, text, *args, target=lp.CudaTarget(), **options), "cuda", sizes
+    )
+
+
+@pytest.fixture(scope="module")
+def rows(_module_gpu):
+    t_unit = for_cuda("{[i, j]: 0 <= i < n and 0 <= j < m}", "v[i], ix[i] = argmax(j, a[i, j], j)")
+    return pickle.loads(pickle.dumps(lp.set_options(t_unit, return_dict=True))).executor()
+
+
+def assert_rows(gpu, out, a):
+    assert_same([gpu.host(out["v"]), gpu.host(out["ix"])], np.float64(oracle(a, "argmax")))
+
+
+@pytest.mark.parametrize("library", ["tensor", "cupy_array"])
+def test_types_and_sizes_come_from_the_arrays(gpu, rows, library):
+    x = getattr(gpu, library)(A)
+    event, out = rows(a=x)
+    assert event is None
+    assert type(out["v"]) is type(out["ix"]) is type(x)
+    assert_rows(gpu, out, A)
+    assert_rows(gpu, rows(a=x[1:4])[1], A[1:4])
+    assert_rows(gpu, rows(a=x[:0])[1], A[:0])
+
+
+def test_bfloat16_tensor(gpu, rows):
+    source = torch.from_numpy(A).bfloat16()
+    assert_rows(gpu, rows(a=gpu.tensor(source))[1], source.float().numpy())
+
+
+def test_unknown_library_and_a_given_output(gpu, rows):
+    index = gpu.tensor(np.zeros(5, np.int32))
+    _, out = rows(a=Interface(gpu, gpu.cupy_array(A)), ix=index)
+    assert out["ix"] is index
+    assert_same(gpu.from_dlpack(out["v"]), A.max(1))
+    assert_same(gpu.host(index), A.argmax(1))
+
+
+def test_graph_captures_the_call(gpu, rows):
+    x = gpu.tensor(np.zeros_like(A))
+    out, replay = gpu.captured(lambda: rows(a=x)[1])
+    gpu.write_late(x, A)
+    replay()
+    assert_rows(gpu, out, A)
+
+
+def test_wrong_arguments_are_named(gpu, rows):
+    x = gpu.tensor(A)
+    for arguments, error, words in [
+        ({}, lp.LoopyError, "missing required array input arguments: a"),
+        ({"a": A}, TypeError, "'a' must be a CUDA array"),
+        ({"a": x, "b": x}, TypeError, "no argument 'b'"),
+        ({"a": x[:, ::2]}, ValueError, "strides mismatch"),
+        ({"a": x, "n": 6}, ValueError, "shape mismatch"),
+        ({"a": x, "n": 5.0}, TypeError, "'n' must be an integer"),
+        ({"a": x, "ix": gpu.tensor(np.zeros(4, np.int32))}, ValueError, "shape mismatch"),
+    ]:
+        with pytest.raises(error, match=words):
+            rows(**arguments)
+
+
+def test_own_grid_with_scalars_of_each_size_and_an_output_in_fortran_order(gpu):
+    args = [
+        lp.GlobalArg("b", np.float64, "n, m", order="F"), lp.GlobalArg("a", np.float32, "n, m"),
+        lp.ValueArg("p", np.int8), lp.ValueArg("q", np.float64), lp.ValueArg("r", np.float32), ...,
+    ]  # fmt: skip
+    domain, text = "{[i, j]: 0 <= i < n and 0 <= j < m}", "b[i, j] = p*a[i, j] + q + r"
+    t_unit = lp.make_kernel(domain, text, args, target=lp.CudaTarget(), lang_version=(2018, 2))
+    t_unit = lp.split_iname(t_unit, "i", 2, outer_tag="g.1", inner_tag="l.1")
+    t_unit = lp.split_iname(t_unit, "j", 4, outer_tag="g.0", inner_tag="l.0")
+    a = np.arange(35, dtype=np.float32).reshape(5, 7)
+    for upload in (gpu.tensor, gpu.cupy_array):
+        _, (b,) = argred.parallelize(t_unit, "cuda")(a=upload(a), p=-3, q=2**40, r=0.5)
+        assert_same(gpu.host(b), -3 * np.float64(a) + 2**40 + 0.5)
+
+
+@pytest.mark.filterwarnings("ignore:Unable to generate code to automatically find")  # the sizes are passed
+@pytest.mark.parametrize("case", [MEASURED["softmax"], MEASURED["farthest_point"], FLOYD_WARSHALL])
+def test_whole_kernels_with_temporaries_and_loops_on_the_host(gpu, case):
+    t_unit = argred.parallelize(case.unit(target=lp.CudaTarget()), "cuda", case.hints)
+    executor = lp.set_options(t_unit, return_dict=True).executor()
+
+    def launch(**arguments):
+        _, out = executor(**{name: gpu.tensor(x) if np.ndim(x) else x for name, x in arguments.items()})
+        return {name: gpu.host(x) for name, x in out.items()}
+
+    case.compare(launch, case.sizes[:4])
+
+
+def test_target_and_device_have_to_agree(gpu):
+    text = "{[j]: 0 <= j < m}", "ix = argmax(j, a[j], j)"
+    with pytest.raises(argred.ArgredError, match="'cuda' is for CudaTarget"):
+        argred.parallelize(argred.make_kernel(*text), "cuda")
+    with pytest.raises(argred.ArgredError, match=r"parallelize\(t_unit, 'cuda'\) first"):
+        argred.parallelize(argred.make_kernel(*text, target=lp.CudaTarget()), GPU).executor()

@@ -1,0 +1,57 @@
+"""NVRTC compiles the CUDA source of every operation, as an H100 would get it. That takes no GPU."""
+
+import re
+from functools import partial
+
+import loopy as lp
+import pytest
+from pytools.persistent_dict import PersistentDict
+
+from argred.backends.base import Processor
+from argred.backends.cuda import compiler
+from argred.backends.cuda.driver import CudaError
+from argred.operations import OPERATIONS
+from argred.runtime.programs import _program
+from argred.schedules.table import Machine
+from argred.tuning.workloads import Workload
+
+H100 = Machine.of(Processor("gpu", "CUDA NVIDIA H100 80GB HBM3", 132, 1024, 48 << 10, lp.CudaTarget))
+KERNEL = 'extern "C" __global__ void fill(int *out) { *out = 7; }'
+
+
+def sources_of(*workload):
+    recipes = dict.fromkeys(call.recipe for call in Workload(*workload).kernel_calls(H100))
+    return [_program(recipe, H100).code.text for recipe in recipes]
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_operation_compiles(name):
+    sources = sources_of(name, "float16" if "max" in name else "float32", (300, 5000, 24), 1, 8)
+    assert sources
+    for source in sources:
+        assert compiler.cubin_of(source, "sm_90").startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "float16", "bfloat16", "float32", "float64"])
+def test_long_rows_are_read_sixteen_bytes_at_a_time_from_registers(dtype):
+    (source,) = sources_of("argmax", dtype, (64, 1 << 18), 1)
+    ptx = compiler.compiled(source, "sm_90", form="PTX").decode()
+    assert len(re.findall(r"ld\.global\.nc\.(v4\.[buf]32|v2\.[buf]64)", ptx)) >= 2
+    assert ".local" not in ptx
+
+
+def test_machine_code_is_kept_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "PersistentDict", partial(PersistentDict, container_dir=str(tmp_path)))
+    monkeypatch.setattr(lp, "CACHING_ENABLED", True)
+    cubins = [compiler.cubin_of(KERNEL, architecture) for architecture in ("sm_80", "sm_90")]
+    monkeypatch.setattr(compiler, "compiled", pytest.fail)
+    assert compiler.cubin_of(KERNEL, "sm_80") == cubins[0] != cubins[1] == compiler.cubin_of(KERNEL, "sm_90")
+
+
+@pytest.mark.parametrize(
+    ("source", "architecture", "words"),
+    [(KERNEL.replace("7", "seven"), "sm_90", '"seven" is undefined'), (KERNEL, "sm_35", "sm_35")],
+)
+def test_compilers_complaint_is_passed_on(source, architecture, words):
+    with pytest.raises(CudaError, match=words):
+        compiler.cubin_of(source, architecture)

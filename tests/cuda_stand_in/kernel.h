@@ -1,0 +1,48 @@
+// What CUDA gives a kernel, in plain C++.
+#define _GLIBCXX_INCLUDE_NEXT_C_HEADERS  // C's own headers take a tenth of the time
+#include <math.h>
+#include <string.h>
+
+#define __global__
+#define __device__
+#define __constant__
+#define __shared__ static
+#define __launch_bounds__(threads)
+#define __align__(bytes) alignas(bytes)
+#define __popcll __builtin_popcountll
+#define __int_as_float(x) __builtin_bit_cast(float, (int) (x))
+#define __uint_as_float(x) __builtin_bit_cast(float, (unsigned) (x))
+#define __float_as_uint(x) __builtin_bit_cast(unsigned, (float) (x))
+
+extern "C" {
+extern struct { unsigned x, y, z; } threadIdx, blockIdx;
+void __syncthreads();
+}
+
+#define VECTORS(name, T) \
+    struct name##1 { T x; }; \
+    struct alignas(2 * sizeof(T)) name##2 { T x, y; }; \
+    struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; };
+VECTORS(char, signed char) VECTORS(uchar, unsigned char) VECTORS(short, short) VECTORS(ushort, unsigned short)
+VECTORS(int, int) VECTORS(uint, unsigned) VECTORS(long, long) VECTORS(ulong, unsigned long)
+VECTORS(longlong, long long) VECTORS(ulonglong, unsigned long long) VECTORS(float, float) VECTORS(double, double)
+
+// No other thread runs between two barriers.
+template <class T, class U> T atomicAdd(T *place, U value) { T old = *place; *place = old + value; return old; }
+template <class T, class U> T atomicExch(T *place, U value) { T old = *place; *place = value; return old; }
+template <class T, class U> T atomicCAS(T *place, U expected, U value) {
+    return *place == (T) expected ? atomicExch(place, value) : *place;
+}
+
+// As the driver does, take each argument from where the table points, with the size that the kernel declares.
+template <int... k> struct Numbers {};
+template <class... T, int... k> void call(void (*kernel)(T...), void **table, Numbers<k...>) {
+    kernel(*(T *) table[k]...);
+}
+template <class... T> void call(void (*kernel)(T...), void **table) {
+    call(kernel, table, Numbers<__integer_pack(sizeof...(T))...>());
+}
+template <class... T> int count_arguments(void (*)(T...)) { return sizeof...(T); }
+#define EXPORT(name) \
+    extern "C" void run_##name(void **table) { call(name, table); } \
+    extern "C" int count_##name() { return count_arguments(name); }

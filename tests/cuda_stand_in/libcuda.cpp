@@ -1,0 +1,92 @@
+// The library that the bindings load. It also runs a grid, and checks each access that a kernel makes.
+#undef _FORTIFY_SOURCE  // which forbids a jump to another stack
+#include <setjmp.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <ucontext.h>
+
+struct Index { unsigned x, y, z; };
+enum { NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, MISALIGNED_ADDRESS = 716, STACK_BYTES = 1 << 18 };
+
+extern "C" {
+void *(*function_named)(char const *);
+uintptr_t arena, arena_bytes;
+unsigned char *owners;  // for each byte of the arena, 1 + the device that may touch it, or 0
+Index threadIdx, blockIdx;
+
+int cuGetProcAddress_v2(char const *name, void **function, int, uint64_t, int *status) {
+    *function = function_named(name);
+    if (status) *status = !*function;
+    return *function ? 0 : NOT_FOUND;
+}
+}
+
+static struct Fibre { jmp_buf place; char *stack; bool is_done; } fibres[1024], *running;
+static jmp_buf scheduler;
+static void (*kernel)(void **);
+static void **arguments;
+static int fault, owner;
+
+extern "C" void __syncthreads() {
+    if (!_setjmp(running->place)) _longjmp(scheduler, 1);
+}
+
+static void serve() {
+    for (;;) {
+        kernel(arguments);
+        running->is_done = true;
+        __syncthreads();
+    }
+}
+
+static void resume(Fibre *fibre) {
+    static ucontext_t start;
+    running = fibre;
+    if (_setjmp(scheduler)) return;
+    if (fibre->stack) _longjmp(fibre->place, 1);
+    getcontext(&start);
+    start.uc_stack = {fibre->stack = (char *) malloc(STACK_BYTES), 0, STACK_BYTES};
+    makecontext(&start, serve, 0);
+    setcontext(&start);
+}
+
+// Each thread runs alone up to its next barrier. The order changes, so that a missing barrier gives a wrong result.
+static void run_block(Index block, bool is_reversed) {
+    unsigned count = block.x * block.y * block.z;
+    for (unsigned k = 0; k < count; k++) fibres[k].is_done = false;
+    for (unsigned left = count; left; is_reversed = !is_reversed)
+        for (unsigned turn = 0; turn < count; turn++) {
+            unsigned k = is_reversed ? count - 1 - turn : turn;
+            if (fibres[k].is_done) continue;
+            threadIdx = {k % block.x, k / block.x % block.y, k / block.x / block.y};
+            resume(&fibres[k]);
+            left -= fibres[k].is_done;
+        }
+}
+
+extern "C" int run_grid(void (*function)(void **), void **values, unsigned const *sizes, int device) {
+    kernel = function, arguments = values, owner = device + 1, fault = 0;
+    for (unsigned z = 0; z < sizes[2]; z++)
+        for (unsigned y = 0; y < sizes[1]; y++)
+            for (unsigned x = sizes[0]; x--;) {
+                blockIdx = {x, y, z};
+                run_block({sizes[3], sizes[4], sizes[5]}, x % 2);
+            }
+    return fault;
+}
+
+// What g++'s sanitizers call.
+extern "C" void __ubsan_handle_type_mismatch_v1(void *, void *) { fault = MISALIGNED_ADDRESS; }
+extern "C" void __ubsan_handle_out_of_bounds(void *, void *) { fault = ILLEGAL_ADDRESS; }
+
+extern "C" void __asan_loadN_noabort(uintptr_t address, size_t size) {
+    for (uintptr_t place = address - arena; size-- && place < arena_bytes; place++)
+        if (owners[place] != owner) fault = ILLEGAL_ADDRESS;
+}
+
+#define CHECK(name, size) extern "C" void name(uintptr_t address) { __asan_loadN_noabort(address, size); }
+#define CHECKS(size) CHECK(__asan_load##size##_noabort, size) CHECK(__asan_store##size##_noabort, size)
+CHECKS(1) CHECKS(2) CHECKS(4) CHECKS(8) CHECKS(16)
+extern "C" void __asan_storeN_noabort(uintptr_t address, size_t size) { __asan_loadN_noabort(address, size); }
+extern "C" void __asan_before_dynamic_init(char const *) {}
+extern "C" void __asan_after_dynamic_init() {}
