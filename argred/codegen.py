@@ -188,3 +188,45 @@ class Post(Peek):
         if isinstance(target, lp.OpenCLTarget):
             return p.Variable("atomic_xchg")(address, value), False
         return p.Variable("__atomic_store_n")(address, value, p.Variable("__ATOMIC_RELAXED")), False
+
+
+class CompareAndSwap(Peek):
+    """``flags[i], found = swap(expected, k)`` stores the int32 *k* if it finds *expected*, in one step (GPUs only)."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        dtypes = constantdict(dict.fromkeys((0, 1, -1, -2), to_loopy_type(np.int32)))
+        return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def emit_call_insn(self, insn: Any, target: Any, expression_to_code_mapper: Any) -> Any:
+        place, found = map(expression_to_code_mapper.address, insn.assignees)
+        values = (expression_to_code_mapper.rec(e, "i") for e in insn.expression.parameters)
+        return p.Variable(self.name)(place, *values, found), False
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        swap = "atomic_cmpxchg" if isinstance(target, lp.OpenCLTarget) else "atomicCAS"
+        yield f"20_{self.name}", f"#define {self.name}(place, old, k, found) *(found) = {swap}(place, old, k)"
+
+
+class Glance(Peek):
+    """Like :class:`Peek`, but it may give an earlier value, which NVIDIA's GPUs can take from a cache (GPUs only)."""
+
+    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
+        return p.Variable(self.name)(expression_to_code_mapper.address(expression.parameters[0]))
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        plain, atomic = (f"#define {self.name}(place) {read}" for read in ("(*(place))", "atomic_or(place, 0)"))
+        is_opencl = isinstance(target, lp.OpenCLTarget)
+        yield f"20_{self.name}", f"#ifdef __NV_CL_C_VERSION\n{plain}\n#else\n{atomic}\n#endif" if is_opencl else plain
+
+
+class LeaveIf(lp.ScalarCallable):
+    """``leave_if(k)``, as a call instruction, ends the loop that it stands in unless the int32 *k* is 0."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        return self.copy(arg_id_to_dtype=constantdict({0: to_loopy_type(np.int32)})), clbl_inf_ctx
+
+    def emit_call_insn(self, insn: Any, target: Any, expression_to_code_mapper: Any) -> Any:
+        return p.Variable(self.name)(expression_to_code_mapper.rec(insn.expression.parameters[0], "i")), False
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        yield f"20_{self.name}", f"#define {self.name}(k) if (k) break"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib import import_module
-from itertools import product
 from typing import Any
 
 from argred.errors import ArgumentError
@@ -32,25 +31,28 @@ def paired(results: Sequence[Any]) -> Any:
     return widened(results[1]) if len(results) == 2 else tuple(map(widened, results[1:])), results[0]
 
 
-def _with_labels(operation: Operation, inputs: Inputs, results: Sequence[Any]) -> list[Any]:
-    """The values of an ordered categorical are its labels. *results* are indices and values, once or several times."""
-    final, step = list(results), 1 + len(inputs.labels)
-    for first, (k, labels) in product(range(0, len(results), step), enumerate(inputs.labels, 1)):
+def with_labels(operation: Operation, inputs: Inputs, results: Sequence[Any]) -> list[Any]:
+    """*results*, in which the values of an ordered categorical are its labels."""
+    index, *values = results
+    for k, labels in enumerate(inputs.labels if values else ()):
         if labels is not None:
-            final[first + k] = labelled(results[first + k], results[first], labels, operation.blank)
-    return final
+            values[k] = labelled(values[k], index, labels, operation.blank)
+    return [index, *values]
 
 
-def run(
+def results_of(
     operation: Operation, inputs: Inputs, a: Any, queue: Any, allocator: Any, wait_for: Any, out: Any = None,
     call: Call | None = None,
-) -> Any:  # fmt: skip
+) -> list[Any]:  # fmt: skip
     if inputs.kind is DASK:
-        return paired(on_dask(operation.name, queue, allocator, wait_for, out).spread(operation, inputs, a))
+        return list(on_dask(operation.name, queue, allocator, wait_for, out).spread(operation, inputs, a))
     backend = backend_for(inputs.arrays[0], queue, allocator, wait_for)
     results = operation.run(backend, inputs.arrays, () if out is None else [out])
     if call is not None:
         remember(call, backend, operation, a)
-    if inputs.labels and operation.wants_values:
-        results = _with_labels(operation, inputs, results)
-    return paired(results)
+    return results
+
+
+def run(operation: Operation, inputs: Inputs, *others: Any) -> Any:
+    """What the user gets. *others* are the further arguments of :func:`results_of`."""
+    return paired(with_labels(operation, inputs, results_of(operation, inputs, *others)))

@@ -34,7 +34,7 @@ def add_arguments(add: Callable[..., object]) -> None:
     add("--dtype", metavar="[NAME=]TYPE", action="append", default=[], help="of one input, or of all without a type")
     add("--shape", metavar="NxM", help="of the operation's input. For nearest: points, centres and dimensions")
     add("--axis", metavar="N", type=int, help="of the operation")
-    add("-k", metavar="N", type=int, default=1, help="of topk or nearest, or the number of segments")
+    add("-k", metavar="N", type=int, default=1, help="of topk or nearest, a window, or a number of segments or groups")
     add("--gpu", metavar="NAME", default="H200", help="the GPU whose tuning the schedule gets (H200)")
     add("--hardware", metavar="PRESET|FILE.yaml", default="nvidia", help="nvidia, nvidia-sectors, amd-gcn or a file")
     add("--group", metavar="X[,Y[,Z]]", default="0", help="the group to follow (0)")

@@ -42,30 +42,43 @@ class _Found(NamedTuple):
         return np.where(self.arrays[0] < 0, np.zeros((), values.dtype), values)
 
 
-def spread(operation: Operation, inputs: Inputs, given: Any) -> list[da.Array]:
-    """The results of a mergeable operation on the Dask arrays *inputs*, which describe the user's argument *given*."""
-    # The dtype of a Python float follows those of the other operands, so it has to wait for their chunks.
-    floats = tuple(x if type(x) is float else None for x in (given if len(inputs.dtypes) > 1 else [given]))
-    graph, chunks = Graph(operation.name, inputs.arrays, operation, floats), common_chunks(inputs.arrays, inputs.shape)
-    readers, rows = [graph.reader(x, chunks) for x in inputs.arrays], defaultdict(list)
+def spread(operation: Operation, inputs: Inputs, given: Any, extras: Sequence[da.Array] = ()) -> list[da.Array]:
+    """The results of a mergeable operation on the Dask arrays *inputs*, which describe the user's argument *given*.
+
+    *extras* are further inputs of the same shape, which are neither operands nor masks.
+    """
+    floats, arrays = python_floats(inputs, given), [*inputs.arrays, *extras]
+    graph, chunks = Graph(operation.name, arrays, operation, floats), common_chunks(arrays, inputs.shape)
+    readers, rows = [graph.reader(x, chunks) for x in arrays], defaultdict(list)
     for block, box in cells(chunks):
-        task = (partial(_of_chunk, operation, floats, box), *(read(block) for read in readers))
+        task = (partial(_of_chunk, operation, floats, len(inputs.arrays), box), *(read(block) for read in readers))
         rows[operation.with_row_as(block, 0)].append(graph.add(task))
     return _results(graph, operation, chunks, [graph.tree(_merge, keys) for keys in rows.values()])
 
 
-def _of_chunk(operation: Operation, floats: Sequence[float | None], box: Box, *chunks: np.ndarray) -> _Found | None:
-    if not operation.count * prod(shape_of(box)):
-        return None
+def python_floats(inputs: Inputs, given: Any) -> tuple[float | None, ...]:
+    """The dtype of a Python float follows those of the other operands, so it has to wait for their chunks."""
+    return tuple(x if type(x) is float else None for x in (given if len(inputs.dtypes) > 1 else [given]))
+
+
+def as_arrived(operation: Operation, floats: Sequence[float | None], chunks: Sequence[Any]) -> tuple[Operation, Inputs]:
+    """The operation for the dtypes and the masks that these chunks have, and their description."""
     name, spec = operation.name, operation.spec
     operands = tuple(x if number is None else number for number, x in zip(floats, chunks, strict=False))
     inputs = describe(name, operands if operands[1:] else operands[0], spec.order, *chunks[len(floats) :])
-    real = replace(
-        operation, spec=checked_spec(name, spec.function, spec.ties, inputs.dtypes, spec.order, inputs.masks)
-    )
-    host = Host(backend_for(), inputs.arrays)
+    spec = checked_spec(name, spec.function, spec.ties, inputs.dtypes, spec.order, inputs.masks)
+    return replace(operation, spec=spec), inputs
+
+
+def _of_chunk(
+    operation: Operation, floats: Sequence[float | None], n_inputs: int, box: Box, *chunks: np.ndarray
+) -> _Found | None:
+    if not operation.count * prod(shape_of(box)):
+        return None
+    real, inputs = as_arrived(operation, floats, chunks[:n_inputs])
+    arrays = [*inputs.arrays, *chunks[n_inputs:]]
     with as_task():
-        return _Found(real, real.partial_result(host, inputs.arrays, box, prod(shape_of(box))))
+        return _Found(real, real.partial_result(Host(backend_for(), arrays), arrays, box, prod(shape_of(box))))
 
 
 def _merge(given: list[_Found | None]) -> _Found | None:

@@ -277,9 +277,9 @@ def shifted(index: np.ndarray, offset: int, *, may_be_missing: bool = True) -> n
     return index
 
 
-def as_k(name: str, k: Any) -> int:
+def as_k(name: str, k: Any, argument: str = "k") -> int:
     if isinstance(k, bool | np.bool_) or not hasattr(k, "__index__"):
-        raise TypeError(f"{name}: k must be an integer, not {k!r}.")
+        raise TypeError(f"{name}: {argument} must be an integer, not {k!r}.")
     return as_index(k)
 
 

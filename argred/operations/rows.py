@@ -125,7 +125,9 @@ class RowOperation(Operation):
             for view, steps in zip(views, zip(*strides, strict=True), strict=True)
         ]
         inputs, (index, *values) = views[: len(inputs)], views[len(inputs) :]
-        self.plan_rows(planner, RowBatch.of(self.spec, inputs), index, None if self.spec.order else values[0])
+        self.plan_rows(
+            planner, RowBatch.of(self.spec, inputs), index, values[0] if values and not self.spec.order else None
+        )
         if self.spec.order:  # the kernels know only the keys
             take_values(planner, self.spec, inputs, index, values)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import loopy as lp
 import numpy as np
@@ -47,6 +47,7 @@ class CpuSchedule(Schedule):
     registers: Registers = field(default_factory=Registers)
     has_long_rows: bool = False
     prefetches = True  # the offsets ahead, in :meth:`track_rows`
+    screen: ClassVar[Callable[..., Screen]] = Screen
 
     def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
         """Do the lanes hold neighbouring rows, and not neighbours in one row?"""
@@ -160,7 +161,7 @@ class CpuSchedule(Schedule):
         """Reduce a part of one row, whose neighbouring elements fill the lanes."""
         dtype, is_screened = element_type(problem.dtypes.value).lane, self.screens(problem)
         width = self.registers.lanes(dtype, _CHAINS) if is_screened and _is_one_run(problem) else self.tuning.lanes
-        with _each_segment(w, problem, at, share) as at:
+        with each_segment(w, problem, at, share) as at:
             has_vectors = problem.by_position is not None and less(width - 1, share.count)
             if has_vectors is not True:
                 with w.loop("offset", choose(has_vectors, 0, share.count)) as offset:
@@ -170,9 +171,9 @@ class CpuSchedule(Schedule):
             with w.when(has_vectors, "has_vectors"):
                 if is_screened:
                     unroll = clamp(_CHAINS * self.registers.n_bytes // (width * dtype.itemsize), 1, _CHAINS)
-                    Screen(w, problem, at, share.first, share.count, width, unroll * self.tuning.unroll).reduce(
-                        best, race
-                    )
+                    unroll *= self.tuning.unroll
+                    screen = type(self).screen(w, problem, at, share.first, share.count, width, unroll)
+                    screen.reduce(best, race)
                 else:
                     self._track_along(w, Tracker(w, problem, dtype, (), width), at, best, share)
 
@@ -209,7 +210,7 @@ class CpuSchedule(Schedule):
     def reduce_tile(self, w: Writer, task: Task, rows: RowTile, share: Share) -> None:
         """Reduce a part of a tile of rows, with one row in each lane."""
         problem = task.problem
-        with _each_segment(w, problem, rows.at, share) as at:
+        with each_segment(w, problem, rows.at, share) as at:
             dtype, width = at_least_short(element_type(problem.dtypes.value).lane), self.tuning.lanes
             tracker = Tracker(w, problem, dtype, (self.tuning.tile_rows // width,), width)
             with each_block(w, share, tracker, self.tuning.unroll, 1) as (first, count):
@@ -275,7 +276,7 @@ def _is_one_run(problem: Problem) -> bool:
 
 
 @contextmanager
-def _each_segment(w: Writer, problem: Problem, at: Bindings, share: Share) -> Iterator[Bindings]:
+def each_segment(w: Writer, problem: Problem, at: Bindings, share: Share) -> Iterator[Bindings]:
     with w.loop("segment", share.segments) as segment:
         yield w.point(problem.segments, share.first_segment + segment, at)
 

@@ -205,13 +205,15 @@ class GpuSchedule(Schedule):
         cursor, stride, last = (
             w.let(*pair, np.int32) for pair in [("cursor", rank), ("stride", walk.abreast), ("last", n - 1)]
         )
-        tracker = Tracker(w, problem, widened(problem.dtypes.value), (), 1)
+        dtype = widened(problem.dtypes.value)
+        trackers = {Tracker(w, end, dtype, (), 1): own for end, own in problem.each_end(best)}
 
         def read(count: int, offset: Callable[[Expr], Expr]) -> tuple[Expr, Expr | None]:
             axis = Axis(problem.along.iname, count, lambda u: origin + offset(u), width, aligned=True)
-            return Tile(w, problem, at, [axis]).evaluate(tracker.dtype, np.int32, as_vectors=False)
+            return Tile(w, problem, at, [axis]).evaluate(dtype, np.int32, as_vectors=False)
 
-        tracker.reset((), cursor * width)
+        for tracker in trackers:
+            tracker.reset((), cursor * width)
         offsets = w.temporary("offsets", np.int32, (unroll,))
         with w.loop("step", walk.steps, ROLLED):
             with w.loop("u", unroll, "unr_hint") as u:
@@ -219,15 +221,21 @@ class GpuSchedule(Schedule):
                 w.assign(cursor, cursor + stride)
             values, flags = read(unroll, lambda u: offsets[u])
             with w.loop("u", unroll, "unr_hint") as u:
-                if width == 1:
-                    tracker.update((), values, flags, (u,), offsets[u])
-                else:
-                    tracker.update_with_best(values, flags, u, width, offsets[u])
-        if width > 1:  # the ticket names a vector. Find the element in it
-            vector = w.let("best_vector", maximum(tracker.tickets, 0), np.int32)
-            values, flags = read(1, lambda _: vector)
-            tracker.search(values, flags, width, vector)
-        problem.accept(w, best, at, start + tracker.tickets, tracker.values, tracker.holds(tracker.tickets))
+                for tracker in trackers:
+                    if width == 1:
+                        tracker.update((), values, flags, (u,), offsets[u])
+                    else:
+                        tracker.update_with_best(values, flags, u, width, offsets[u])
+
+        def accept(tracker: Tracker, best: Candidate) -> None:
+            if width > 1:  # the ticket names a vector. Find the element in it
+                vector = w.let("best_vector", maximum(tracker.tickets, 0), np.int32)
+                values, flags = read(1, lambda _: vector)
+                tracker.search(values, flags, width, vector)
+            tracker.problem.accept(w, best, at, start + tracker.tickets, tracker.values, tracker.holds(tracker.tickets))
+
+        for tracker, own in trackers.items():
+            accept(tracker, own)
 
 
 def _count_tiles(rows: Expr, row_bits: Expr) -> Expr:

@@ -29,6 +29,8 @@ SHAPE_CLASSES = {
     "cummin": ("contiguous", "strided"),
     "segment_argmin": ("contiguous",),
     "topk": ("contiguous",),
+    "group_argmin": ("contiguous",),
+    "rolling_argmin": ("contiguous", "strided"),
 }
 #: The columns that every table has, and the words that tell a row from other text.
 REQUIRED = {

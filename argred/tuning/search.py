@@ -32,6 +32,9 @@ CANDIDATES: dict[tuple[str, str, str], dict[str, Sequence[int]]] = {
     ("cpu", "cummin", "contiguous"): {"wave_per_unit": (4, 16, 64)},
     ("cpu", "cummin", "strided"): {"tile_rows": (64, 256, 1024), "wave_per_unit": (4, 16)},
     ("cpu", "segment_argmin", "any"): {"lanes": (8, 16), "unroll": (1, 2), "groups_per_unit": (4, 16)},
+    ("cpu", "group_argmin", "any"): {"wave_per_unit": (1, 4, 16)},
+    ("cpu", "rolling_argmin", "contiguous"): {"worker_bytes": (16384, 32768, 262144), "short_row": (0, 2, 4)},
+    ("cpu", "rolling_argmin", "strided"): {"tile_rows": (16, 64, 256), "worker_bytes": (65536, 131072, 262144)},
     ("gpu", "argmin", "contiguous"): {
         "group_size": (128, 256, 512), "unroll": (2, 4), "wave_per_unit": (2, 4, 8), "min_team": (2, 4),
     },
@@ -42,6 +45,8 @@ CANDIDATES: dict[tuple[str, str, str], dict[str, Sequence[int]]] = {
     ("gpu", "topk", "any"): {"group_size": (128, 256, 512), "unroll": (4, 8, 16)},
     ("gpu", "cummin", "any"): {"group_size": (128, 256, 512), "unroll": (7, 11, 15), "wave_per_unit": (4, 8, 16)},
     ("gpu", "segment_argmin", "any"): {"group_size": (64, 128, 256), "unroll": (7, 15), "groups_per_unit": (16, 64)},
+    ("gpu", "group_argmin", "any"): {"group_size": (128, 256, 512), "wave_per_unit": (4, 8, 16, 64)},
+    ("gpu", "rolling_argmin", "any"): {"group_size": (64, 128, 256), "unroll": (5, 7, 11), "short_row": (8, 16, 32)},
 }  # fmt: skip
 _HOPELESS = 1.9
 _WORTH = 0.97  # a smaller gain is taken for noise

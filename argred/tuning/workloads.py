@@ -32,7 +32,8 @@ _REQUIRED = {"operation": "|".join(OPERATIONS), "dtype": "|".join(NAMES), "shape
 class Workload:
     """A call on dense arrays, as ``argred tune`` and ``argred explain`` take it.
 
-    For ``nearest``, *shape* has the numbers of points, centres and dimensions. *k* is also the number of segments.
+    For ``nearest``, *shape* has the numbers of points, centres and dimensions. *k* is also a window, or the number
+    of segments or of groups.
     """
 
     function: str
@@ -45,7 +46,10 @@ class Workload:
     def parse(cls, cells: dict[str, str]) -> Workload:
         function, dtype, shape, axis = (cells.get(name, "").lower() for name in ("operation", "dtype", "shape", "axis"))
         if function not in OPERATIONS:
-            raise ValueError(f"operation is '{excerpt(function)}', and must be one of {', '.join(OPERATIONS)}")
+            names = ", ".join(
+                name for name in OPERATIONS if name.replace("max", "min") not in OPERATIONS.keys() - {name}
+            )
+            raise ValueError(f"operation is '{excerpt(function)}', and must be one of {names}, or one with max for min")
         if dtype not in (known := ("float32", "float64") if function == "nearest" else NAMES):
             raise ValueError(f"dtype is '{excerpt(dtype)}', and must be one of {', '.join(known)}")
         if len(parts := re.split("[x\u00d7]", shape)) > _MAX_AXES:

@@ -7,6 +7,7 @@ import loopy as lp
 import numpy as np
 import pyopencl as cl
 from pyopencl.array import to_device
+from ranks import group_oracle, series, window_oracle
 from schedules import users_kernels
 from schedules.drawn_kernels import Drawn
 from support import (
@@ -67,6 +68,24 @@ def family(device):
     assert_same(argred.segment_argmin(row, offsets).get(), segment_oracle(row.get(), offsets))
     for wrong in (offsets[::-1].copy(), offsets * 2, offsets - 3, offsets * 2**40 * (-1) ** offsets):
         assert (argred.segment_argmin(row, to_device(queue, wrong)).get() == -1).all()
+
+
+def three_operations(device):
+    """argminmax, the groups and the windows."""
+    small = {"group_bytes": 256, "wave_per_unit": 2, "unroll": 4, "worker_bytes": 64, "split_bytes": 0}
+    machine = Machine.of(device)
+    state_of(queue).machine = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
+    a = series(np.float32 if device is GPU else np.int32, (3, 333), 1)
+    x, flat = to_device(queue, a), to_device(queue, a.ravel())
+    assert_same([end.get() for end in argred.argminmax(x, 1)], (a.argmin(1), a.argmax(1)))
+    for window in (2, 17, 333, 295):
+        assert_same(argred.rolling_argmin(x, window).get(), window_oracle(a, window))
+    for window in (19, 131):
+        assert_same(argred.rolling_argmin(to_device(queue, a.T.copy()), window, 0).get().T, window_oracle(a, window))
+    ids = np.random.default_rng(0).choice([-(2**63), -1, 0, 0, 0, 1, 4, 5, 6, 2**32, 2**63 - 1], a.size)
+    for n_groups in (5, 2000):
+        found = argred.group_argmin(flat, to_device(queue, ids), n_groups)
+        assert_same(found.get(), group_oracle(a.ravel(), ids, n_groups))
 
 
 def general(*runs):
@@ -157,6 +176,8 @@ def faulty(text):
     "cpu": lambda: arrays(CPU),
     "gpu_family": lambda: family(GPU),
     "cpu_family": lambda: family(CPU),
+    "gpu_three": lambda: three_operations(GPU),
+    "cpu_three": lambda: three_operations(CPU),
     "teams": teams,
     "launches": launches,
     "lanes": lanes,

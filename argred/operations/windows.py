@@ -1,0 +1,134 @@
+"""``rolling_argmin`` and ``rolling_argmax``: the best element of each window that slides along a row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from argred.errors import ArgumentError
+from argred.inputs.description import Inputs
+from argred.inputs.host import Box
+from argred.inputs.views import View, dense_strides
+from argred.operations.base import INDEX, as_k, shifted
+from argred.operations.kernels import key_dtypes
+from argred.operations.reduce import plan_reduce
+from argred.operations.rows import RowBatch, RowOperation, result_arguments
+from argred.runtime.chunking import Arrays, ChunkLimits, Host
+from argred.runtime.plans import Planner
+from argred.schedules.arithmetic import ceil_div
+from argred.schedules.family.windows import Middles, ShortWindows, Windows
+
+_WINDOW_WORK = 16  # for an element
+_FAN = 16  # how many times as long a run of blocks gets in one launch
+
+
+@dataclass(frozen=True)
+class BestOfWindows(RowOperation):
+    """``rolling_argmin`` or ``rolling_argmax``. A row has a result for each place at which a window fits."""
+
+    window: int
+
+    @classmethod
+    def checked(
+        cls, name: str, inputs: Inputs, window: Any, axis: Any, return_value: Any, ties: str, order: Any, **gaps: Any
+    ) -> Self:
+        function, window = name.removeprefix("rolling_"), as_k(name, window, "window")
+        self = cls.over(name, function, inputs, axis, ties, order, bool(return_value), window, **gaps)
+        if len(self.axes) != 1:
+            raise ArgumentError(f"{name}: a window slides along one axis. Got axis={axis} for the shape {self.shape}.")
+        if not 1 <= window <= self.length:
+            raise ArgumentError(
+                f"{name}: window is {window}, and must be from 1 to the length of the axis, which is {self.length}."
+            )
+        return self
+
+    @property
+    def lack(self) -> str:
+        return f"{self.name}: a window has only {self.spec.left_out} elements, and so no candidate"
+
+    @property
+    def count(self) -> int:
+        return self.length - self.window + 1
+
+    def plan_rows(self, planner: Planner, rows: RowBatch, index: View, value: View | None) -> None:
+        n_rows, inner, units = prod(rows.row_shape), abs(index.strides[-1]), planner.machine.units
+        config = rows.config(planner.machine, "rolling_argmin", "strided" if inner > 1 else "contiguous", copies=2)
+        sizes, arrays = result_arguments(index, value)
+        if self.window <= config.tuning.short_row:
+            short = ShortWindows(rows.source, config, inner > 1)
+            rows.call(planner, short, sizes | short.plan(n_rows, self.count, self.window, units), arrays)
+            return
+        kernel = Windows(rows.source, config, inner > 1)
+        block = self.window // ceil_div(self.window, kernel.longest_block(inner))
+        arrays["middles"] = View(None, INDEX, (0, 0), (0, 0))
+        if block < self.window:
+            arrays["middles"] = self._plan_middles(planner, rows, Middles(rows.source, config, inner > 1), block)
+        rows.call(planner, kernel, sizes | kernel.plan(n_rows, inner, self.count, self.window, block, units), arrays)
+
+    def _plan_middles(self, planner: Planner, rows: RowBatch, kernel: Middles, block: int) -> View:
+        """For each row and each block in which windows start, the position of the best in their middle."""
+        n_rows, jobs, whole = prod(rows.row_shape), ceil_div(self.count, block), self.window // block - 1
+
+        def new_list(run: int) -> View:
+            """It has an entry for each run of so many blocks."""
+            shape = (n_rows, jobs + whole - run)
+            view = planner.scratch(shape, INDEX)
+            return view._replace(strides=(1, n_rows)) if kernel.strided else view
+
+        listed, run, origin_step = new_list(1), 1, block
+        shape = (*rows.row_shape, listed.shape[1], block)
+        blocks = [
+            View(x.buffer, x.dtype, shape, (*x.strides[:-1], block * step, step), x.start + block * step)
+            for x in rows.by_row.values()
+            for step in x.strides[-1:]
+        ]
+        strides = (*dense_strides(rows.row_shape, unit=listed.strides[0]), listed.strides[1], 0)
+        plan_reduce(planner, self.spec, blocks, [len(shape) - 1], [listed._replace(strides=strides)])
+        while origin_step or run < whole:
+            shorter, run = run, min(run * _FAN, whole)
+            wider, rest = new_list(run), self.window % block if run == whole else 0
+            sizes = {"run": run, "shorter": shorter, "block": block, "origin_step": origin_step, "rest": rest}
+            grid = kernel.plan(n_rows, wider.shape[1], planner.machine.units)
+            rows.call(planner, kernel, sizes | grid, {"listed": listed, "wider": wider})
+            listed, origin_step = wider, 0
+        return listed
+
+    def limits(self, host: Host) -> ChunkLimits:
+        """A chunk reaches a window past its box, which at worst doubles it."""
+        size = max([dtype.itemsize for dtype in self.spec.dtypes])
+        most = min(host.max_bytes / max(size, 8) / 2, host.budget / (3 * size + 8), host.work / _WINDOW_WORK)
+        return ChunkLimits(most / 2, least_length=min(4 * self.window, max(int(most / 2), self.window)))
+
+    def cut(self, arrays: Arrays, box: Box) -> Arrays:
+        """The elements of the windows that start in *box*."""
+        (axis,) = self.axes
+        return super().cut(arrays, self.with_row_as(box, slice(box[axis].start, box[axis].stop + self.window - 1)))
+
+    def advance(self, host: Host, parts: Arrays, box: Box, carried: Any, results: Arrays) -> None:
+        if (first := box[self.axes[0]].start) < self.count:
+            chunk, targets = replace(self, shape=parts[0].shape), [x[box] for x in results]
+            host.run(chunk, chunk.readable(host, parts), targets)
+            shifted(targets[0], first, may_be_missing=bool(self.spec.masks) or self.spec.skips_nan)
+
+    @classmethod
+    def example(cls, name: str, inputs: Inputs, axis: int | None, k: int) -> Self:
+        """Windows of *k* elements."""
+        return cls.checked(name, inputs, k, -1 if axis is None else axis, False, "first", None)
+
+    @property
+    def tuning_key(self) -> tuple[str, str, str]:
+        return "rolling_argmin", key_dtypes(self.spec)[0].name, "strided" if self.is_strided else "contiguous"
+
+    def planted(self, rng: np.random.Generator) -> tuple[Arrays, np.ndarray]:
+        """The winners lie a window apart, so each window holds one."""
+        axis, largest = self.result_axis, self.spec.function.endswith("max")
+        phases = rng.integers(0, self.window, self.with_row_as(self.shape, 1))
+        places, starts = (np.indices(shape, sparse=True)[axis] for shape in (self.shape, self.result_shape))
+        data = (places % self.window == phases) == largest
+        return [data.astype(self.spec.dtypes[0])], starts + (phases - starts) % self.window
+
+    def ragged(self) -> Self:
+        return replace(super().ragged(), window=min(self.window, 613))

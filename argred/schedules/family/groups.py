@@ -1,0 +1,199 @@
+"""The best of each group of one row, whose elements name their groups in any order.
+
+The row is cut into consecutive parts, and each part has a table with an entry for each group. An entry holds the
+offset of the group's best so far in that part. A last stage merges the tables.
+
+A core fills a table alone, and keeps the keys in it too. On a GPU many work-items share one. Each swaps its offset in
+atomically, for as long as its element beats the one that it finds there. The ordering is total, so the last one left
+does not depend on who came when.
+
+An id that names no group is left out before it is used.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.codegen import CompareAndSwap, Glance, LeaveIf, Prefetch
+from argred.ir.expressions import Expr, all_of, cast, choose, less, maximum, minimum, negate
+from argred.ordering import Candidate
+from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
+from argred.schedules.family.base import RowKernel, RowWriter
+from argred.schedules.teams import Team
+from argred.schedules.writer import ROLLED, Bindings
+
+_LONGEST_PART = 1 << 30  # so that an offset has 32 bits
+_GPU_ENTRIES = 1 << 15  # in all tables. With fewer, too many work-items would meet at one
+_CLEARED = 8  # entries, by one work-item of a GPU
+_AHEAD = 32  # elements, whose entries a core prefetches
+
+
+@dataclass(frozen=True)
+class Groups(RowKernel):
+    """Stores the best element for each of ``n_groups`` values of ``ids``.
+
+    A group without members gets -1, and one whose members are all no candidates gets ``no_candidate``.
+    """
+
+    id_dtype: np.dtype
+    is_sparse: bool = False  # on a CPU: are the tables too large for the cache, or do their entries change often?
+
+    def plan(self, length: int, n_groups: int, units: int) -> dict[str, int]:
+        """The scalar arguments. The tables have ``parts * pitch`` entries. *length* may be 0."""
+        config, tuning, size = self.config, self.config.tuning, self.config.group_size
+        most = clamp(16 * length // tuning.group_bytes, 1, units * tuning.wave_per_unit)
+        if config.is_gpu:
+            parts = clamp(_GPU_ENTRIES // n_groups, 1, most)
+        else:  # each table has to be cleared and merged, and its first elements all change it
+            parts = max(min(length // (2 * n_groups), units), min(length // (4096 * n_groups), most), 1)
+        parts = max(min(parts, most), ceil_div(length, _LONGEST_PART))
+        shares = max(most // parts, 1) if config.is_gpu else 1
+        share = max(ceil_div(length, parts * shares * size), 1) * size
+        pitch = n_groups + -n_groups % 32  # no two tables share a line
+        sizes = {"length": length, "n_groups": n_groups, "parts": parts, "pitch": pitch, "groups": parts * shares}
+        sizes |= {"shares": shares, "share_length": share}
+        if not config.is_gpu:
+            return {**sizes, "merges": clamp(16 * parts * n_groups // tuning.group_bytes, 1, 4 * units)}
+        bits = min(bits_for(ceil_div(parts, 4)), bits_for(size))
+        clears = ceil_div(parts * pitch, _CLEARED * size)
+        return {**sizes, "team_bits": bits, "merges": ceil_div(n_groups, size >> bits), "clears": clears}
+
+    def write(self, w: RowWriter) -> None:
+        tables = _Tables(w, self.id_dtype)
+        if self.config.is_gpu:
+            tables.clear_on_gpu()
+            w.global_barrier()
+            tables.fill_on_gpu()
+            w.global_barrier()
+            tables.merge_on_gpu()
+        else:
+            tables.fill_on_cpu(is_sparse=self.is_sparse)
+            w.global_barrier()
+            tables.merge_on_cpu()
+
+
+class _Tables:
+    """Writes the stages. The tables lie in the array ``held``, and their keys in ``key0``, ``key1`` and so on."""
+
+    def __init__(self, w: RowWriter, id_dtype: np.dtype) -> None:
+        self.w, self.problem, self.id_dtype = w, w.problem, id_dtype
+        self.n_groups, self.parts, self.pitch = w.scalar("n_groups"), w.scalar("parts"), w.scalar("pitch")
+        self.held, self.no_candidate = w.array("held", np.int32), w.scalar("no_candidate", np.int32)
+        self.keys = [] if w.config.is_gpu else [w.array(f"key{k}", t) for k, t in enumerate(w.problem.dtypes.keys)]
+        self.at: Bindings = {span.iname: 0 for span in w.ranges}
+
+    def group_of(self, position: Expr) -> tuple[Expr, Expr]:
+        """The id at *position*, and the condition that it names a group."""
+        number = self.w.let("id", self.w.element("ids", self.id_dtype, position), np.int64)
+        return number, less(cast(number, np.uint64), cast(self.n_groups, np.uint64))
+
+    def fill_on_cpu(self, *, is_sparse: bool) -> None:
+        w = self.w
+        with w.grid("parts") as (part, _):
+            table, first = w.size("table", part * self.pitch), w.size("first", part * w.scalar("share_length"))
+            nothing = w.comparator.nothing(self.problem.dtypes)
+            with w.loop("number", self.n_groups) as number:
+                w.assign_all([array[table + number] for array in (*self.keys, self.held)], (*nothing.keys, -1))
+            last = w.size("last", w.length - 1)
+            with w.loop("offset", minimum(w.scalar("share_length"), w.length - first)) as offset:
+                if is_sparse:
+                    coming, _ = self.group_of(minimum(first + offset + _AHEAD, last))
+                    for array in (*self.keys, self.held):
+                        w.let("hint", w.function(Prefetch("argred_prefetch"))(array[table + coming]), np.uint32)
+                number, is_group = self.group_of(first + offset)
+                with w.when(is_group, "has_group"):
+                    new = replace(w.read(self.at, first + offset), indices=(w.position("offset", offset),))
+                    self._offer(w.size("entry", table + number), new, looks_first=not is_sparse)
+
+    def _offer(self, entry: Expr, new: Candidate, *, looks_first: bool) -> None:
+        """Put *new* into an entry if it wins. With *looks_first*, nothing is stored for most of those that lose."""
+        w, old, may_change = self.w, self._entry(entry), True
+        if looks_first and w.comparator.is_plain:
+            wins = w.comparator.displaces(new.value, old.value, self.problem.dtypes.value, True, False)
+            may_change = choose(old.found, all_of(new.found, wins), True)
+        with w.when(may_change, "may_change"):
+            best = self.problem.start(w)
+            w.assign_all(best.fields, old.fields)
+            self.problem.keep_better(w, best, new, ascending=True)
+            offset = choose(best.found, best.indices[0], self.no_candidate) if w.may_skip else best.indices[0]
+            w.assign_all([array[entry] for array in (*self.keys, self.held)], (*best.keys, offset))
+
+    def _entry(self, entry: Expr, origin: Expr = 0) -> Candidate:
+        offset = self.w.position("held_offset", self.held[entry])
+        position = self.w.position("held_position", origin + offset)
+        return Candidate(tuple(key[entry] for key in self.keys), (position,), less(-1, offset))
+
+    def merge_on_cpu(self) -> None:
+        w = self.w
+        with w.grid("merges") as (group, _), w.my_block("number", self.n_groups, group, w.scalar("merges")) as number:
+            best = self.problem.start(w)
+            with w.loop("part", self.parts) as part:
+                new = self._entry(w.size("entry", part * self.pitch + number), part * w.scalar("share_length"))
+                self.problem.keep_better(w, best, new, ascending=True)
+            self._store(number, best)
+
+    def clear_on_gpu(self) -> None:
+        w, size = self.w, self.w.config.group_size
+        with w.grid("clears") as (group, item), w.loop("u", _CLEARED, "unr_hint") as u:
+            entry = w.size("entry", (group * _CLEARED + u) * size + item)
+            w.assign(self.held[entry], -1, predicates=frozenset([less(entry, self.parts * self.pitch)]))
+
+    def fill_on_gpu(self) -> None:
+        """A work-group takes a consecutive share of a part, so that in sorted data few elements change an entry."""
+        w, shares, length = self.w, self.w.scalar("shares"), self.w.scalar("share_length")
+        with w.grid("groups") as (group, item):
+            part = w.size("part", quotient(group, shares))
+            table, origin = w.size("table", part * self.pitch), w.position("origin", part * shares * length)
+            first = w.size("first", group * length)
+            count, item = w.small("count", maximum(minimum(length, w.length - first), 0)), w.small("item", item)
+            with w.interleaved("step", count, item, w.config.group_size, 32) as step:
+                position = w.position("position", first + step)
+                (number, is_group), new = self.group_of(position), w.read(self.at, position)
+                with w.when(is_group, "has_group"):
+                    self._swap_in(self.held[w.size("entry", table + number)], origin, new)
+
+    def _swap_in(self, entry: Expr, origin: Expr, new: Candidate) -> None:
+        """A swap fails only if a better element has come in meanwhile, so the part's length bounds the attempts."""
+        w = self.w
+        mine = w.small("mine", choose(new.found, new.indices[0] - origin, self.no_candidate))
+        seen, wins = w.let("seen", w.function(Glance("argred_glance"))(entry), np.int32), w.temporary("wins", np.int32)
+
+        def compete(is_open: Expr) -> None:
+            w.assign(wins, choose(all_of(is_open, less(seen, 0), p.Comparison(seen, "!=", mine)), 1, 0))
+            with w.when(all_of(is_open, less(-1, seen), new.found), "has_rival"):
+                w.assign(wins, self.problem.beats(w, new, w.read(self.at, origin + seen)))
+
+        compete(True)
+        with w.loop("attempt", choose(less(0, wins), _LONGEST_PART + 2, 0), ROLLED):
+            expected, swap = w.let("expected", seen, np.int32), w.function(CompareAndSwap("argred_compare_and_swap"))
+            w.emit(lp.CallInstruction, (entry, seen), swap(expected, mine), name="swap")
+            compete(p.Comparison(seen, "!=", expected))
+            w.emit(lp.CallInstruction, (), w.function(LeaveIf("argred_leave_if"))(1 - wins), name="leave")
+
+    def merge_on_gpu(self) -> None:
+        """A team takes a group, and its workers share the tables."""
+        w = self.w
+        with w.grid("merges") as (group, item):
+            team = Team.join(w, w.config.group_size, item, w.scalar("team_bits", np.int32), rows_first=True)
+            number, best = w.size("number", shift_left(group, team.row_bits) + team.slot), self.problem.start(w)
+            parts = w.small("n_parts", choose(less(number, self.n_groups), self.parts, 0))
+            with w.interleaved("part", parts, team.worker, w.small("team", shift_left(1, team.bits)), 32) as part:
+                origin = part * w.scalar("shares") * w.scalar("share_length")
+                entry = self._entry(w.size("entry", part * self.pitch + number), origin)
+                with w.when(entry.found, "is_held"):
+                    self.problem.keep_better(w, best, w.read(self.at, entry.indices[0]), ascending=True)
+            team.combine(w, self.problem, best)
+            with w.when(all_of(less(number, self.n_groups), less(team.worker, 1)), "is_leader"):
+                self._store(number, best)
+
+    def _store(self, number: Expr, best: Candidate) -> None:
+        w = self.w
+        if w.may_skip:
+            looks = all_of(negate(best.found), less(self.no_candidate, -1))
+            with w.loop("part", choose(looks, self.parts, 0), ROLLED) as part:
+                w.assign(best.indices[0], minimum(best.indices[0], self.held[part * self.pitch + number]))
+        w.store(self.at, number, best)
