@@ -20,9 +20,9 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, negate
 
 FUNCTIONS = ("argmin", "argmax", "nanargmin", "nanargmax")
 
-_LATEST = 2**63 - 1
-#: A date or a duration is an int64 that counts its unit, and the least int64 is NaT. C has no literal for that.
-NAT = p.Sum((-_LATEST, -1))
+#: A date or a duration is an int64 that counts its unit. The least int64 is NaT, and C has no literal for that.
+EARLIEST = np.int64(-(2**63) + 1)
+NAT = p.Sum((EARLIEST, -1))
 
 
 @dataclass(frozen=True)
@@ -190,16 +190,12 @@ class Comparator:
         return lead
 
     def time_key(self, count: Expr) -> Expr:
-        """An int64 that ranks as the date or duration *count* does. Where NaT is a candidate, it wins as NaN does."""
-        return p.If(is_nat(count), _LATEST, count - 1) if self.largest and not self.skip_nan else count
+        """An int64 that ranks as the date or duration *count* does. NaT wins, and where it is skipped is the worst."""
+        return _wrapping_sum(count, -1) if self.largest != self.skip_nan else count
 
     def time_of(self, key: Expr) -> Expr:
         """The inverse of :meth:`time_key`."""
-        return p.If(p.Comparison(key, "<", _LATEST), key + 1, NAT) if self.largest and not self.skip_nan else key
-
-    def admits_time(self, count: Expr) -> Expr:
-        """The condition for a date or a duration to be a candidate."""
-        return p.Comparison(count, ">=", -_LATEST) if self.skip_nan else True
+        return _wrapping_sum(key, 1) if self.largest != self.skip_nan else key
 
     def worst(self, dtype: np.dtype) -> Expr:
         """The value that beats nothing. It is a legal input, so it never marks "empty"."""
@@ -241,7 +237,12 @@ def check_ties(ties: str) -> None:
 
 
 def is_nat(count: Expr) -> Expr:
-    return p.Comparison(count, "<", -_LATEST)
+    return p.Comparison(count, "<", int(EARLIEST))
+
+
+def _wrapping_sum(value: Expr, addend: int) -> Expr:
+    """Of an int64. C defines an overflow only for unsigned types."""
+    return Converted(np.int64, p.Sum((Converted(np.uint64, value), np.uint64(addend % 2**64))))
 
 
 def _in_64_bits(value: Expr, dtype: np.dtype) -> Expr:

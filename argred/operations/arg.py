@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import inf, prod
 from operator import itemgetter
 from typing import Any, Self
@@ -19,18 +20,19 @@ from argred.backends.cuda.arrays import CudaArray
 from argred.backends.cuda.libraries import cuda_array
 from argred.dtypes import element_type
 from argred.errors import ArgumentError
-from argred.inputs.description import DASK, DEVICE, Inputs
+from argred.inputs.description import DASK, DEVICE, HOST, Inputs
 from argred.inputs.host import PIECE_BYTES, Box, has_masked
 from argred.inputs.stores import HostArray
-from argred.inputs.views import View, extent_of
+from argred.inputs.views import Shape, View, extent_of
 from argred.operations.base import INDEX, Operation, T
 from argred.operations.kernels import ReductionSpec, numbered
 from argred.operations.reduce import plan_reduce
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.execution import run_on_device
-from argred.runtime.plans import Planner
+from argred.runtime.plans import ArraySpec, Planner
 
 _MERGE_ROWS = 1 << 17  # the most rows whose partial results are held at once
+_SHORT_ROW, _MANY_ROWS = 64, 1 << 17  # for such results, to look through the indices would add much to a call
 _ROW_WORK = 16  # for a result. An element takes as much as it has bytes
 
 _as_scalar = itemgetter(())
@@ -45,6 +47,8 @@ class BestOfRows(Operation):
     """``argmin``, ``argmax``, ``nanargmin`` or ``nanargmax``."""
 
     keepdims: bool
+    #: Is there a last result with a byte for each index, which says if that is -1? It is quicker to look through.
+    marks: bool = field(default=False, kw_only=True)
 
     count = 1
 
@@ -59,6 +63,9 @@ class BestOfRows(Operation):
             self._check_out(out, inputs)
         if inputs.kind is not DEVICE and not self.length and not allow_empty:
             raise ArgumentError(f"attempt to get {name} of an empty sequence: the shape is {self.shape}.")
+        if self.checks_found and inputs.kind is HOST and out is None:
+            has_short_rows = 0 < self.length <= _SHORT_ROW and prod(self.shape) >= _MANY_ROWS * self.length
+            return replace(self, marks=True) if has_short_rows else self
         return self
 
     def _check_out(self, out: Any, inputs: Inputs) -> None:
@@ -89,6 +96,10 @@ class BestOfRows(Operation):
     def by_result_axis(self, items: Sequence[T], row: T) -> tuple[T, ...]:
         return tuple(row if k in self.axes else x for k, x in enumerate(items) if self.keepdims or k not in self.axes)
 
+    @cached_property
+    def results(self) -> Sequence[ArraySpec]:
+        return [*super().results, *[(self.result_shape, np.dtype(bool))] * self.marks]
+
     def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
         def by_input_axis(view: View) -> View:
             strides = (stride for stride, length in zip(view.strides, view.shape, strict=True) if length != 1)
@@ -96,7 +107,9 @@ class BestOfRows(Operation):
             return view._replace(strides=tuple(next(strides) if kept else 0 for kept in is_kept))
 
         inputs = [view.broadcast(self.shape) for view in inputs]
-        plan_reduce(planner, self.spec, inputs, self.axes, list(map(by_input_axis, results)))
+        results = list(map(by_input_axis, results))
+        lacks = results.pop() if self.marks else None
+        plan_reduce(planner, self.spec, inputs, self.axes, results, lacks)
 
     def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
         if not isinstance(arrays[0], HostArray):
@@ -111,7 +124,8 @@ class BestOfRows(Operation):
         return [given[0], *values]
 
     def delivered(self, results: Arrays) -> list[Any]:
-        self.check_found(results[0])
+        if not self.marks or results.pop().any():
+            self.check_found(results[0])
         return results if results[0].ndim else list(map(_as_scalar, results))
 
     def limits(self, host: Host) -> ChunkLimits:
@@ -131,6 +145,12 @@ class BestOfRows(Operation):
         first = np.ravel_multi_index([box[k].start for k in self.axes], [self.shape[k] for k in self.axes])
         rule = spec.comparator.is_unbeatable(Variable("x"), value.dtype)
         return bool(0 <= index.item() < first and evaluate(rule, {"x": value.item()}))
+
+    def on_part(self, shape: Shape) -> Self:
+        return replace(super().on_part(shape), marks=False)
+
+    def finish(self, host: Host, partial: Arrays) -> Arrays:
+        return [*partial[: 1 + len(self.spec.dtypes) * self.wants_values], partial[0] < 0] if self.marks else partial
 
     def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
         return merge_winners(host, self.spec, partials)

@@ -44,7 +44,7 @@ class ReduceBothEnds:
         return tuple((name, f"greatest_{name}") for name in ("index", *numbered("value", len(self.least.spec.dtypes))))
 
     def make(self, target: Any) -> lp.TranslationUnit:
-        t_unit = self.least.make(target)
+        t_unit = replace(self.least, masks_nat=True).make(target)
         kernel: Any = t_unit.default_entrypoint
         args = list(kernel.args)
         for name, twin in self.twins:
@@ -68,9 +68,11 @@ class _Apart:
         lows, highs = results[: len(results) // 2], results[len(results) // 2 :]
         trial = Planner(planner.machine, planner.n_arrays)
         self.least.plan(trial, inputs, lows)
-        call, *others = trial.calls
-        is_too_wide = planner.machine.kind == "gpu" and key_count(self.least.spec.order) > _MOST_KEYS
-        if is_too_wide or others or not isinstance(call.recipe, Reduce):  # a CPU takes all of a narrow matrix in steps
+        (call, *others), spec = trial.calls, self.least.spec
+        is_too_wide = planner.machine.kind == "gpu" and key_count(spec.ranking) > _MOST_KEYS
+        has_two_keys = spec.has_times and not spec.order and not spec.skips_nan  # NaT has to win at both ends
+        in_steps = others or not isinstance(call.recipe, Reduce)  # as a CPU takes all of a narrow matrix
+        if is_too_wide or has_two_keys or in_steps:
             self.least.plan(planner, inputs, lows)
             self.greatest.plan(planner, inputs, highs)
             return

@@ -20,7 +20,7 @@ from argred.errors import DtypeError
 from argred.inputs.description import Mask
 from argred.inputs.views import View
 from argred.ir.expressions import Expr, cast
-from argred.ordering import NAT, Comparator
+from argred.ordering import EARLIEST, NAT, Comparator
 from argred.orders import Order, for_times, key_count
 from argred.passes.creation import make_kernel
 from argred.runtime.plans import Planner
@@ -108,33 +108,50 @@ class ReductionSpec(NamedTuple):
         masks = (view._replace(dtype=mask.dtype) for view, mask in zip(inputs[count:], self.masks, strict=True))
         return dict(zip(numbered("a", len(inputs)), (*inputs[:count], *masks), strict=True))
 
-    def operand(self, elements: Sequence[str]) -> str:
-        """The text of a reduction's operand, given that of an element of each input."""
+    def operand(self, elements: Sequence[str], *, masks_nat: bool = True) -> str:
+        """The text of a reduction's operand, given that of an element of each input.
+
+        Unless it *masks_nat*, a NaT that is to be skipped wins where nothing else is, and :meth:`is_nat` tells that.
+        """
         count = len(self.dtypes)
         text = f"by(order({', '.join(elements[:count])}))" if self.order else elements[0]
         if self.has_times and not self.order:
-            key, is_admitted = self.comparator.time_key(parse(text)), self.comparator.admits_time(parse(text))
-            text = f"({key})" if is_admitted is True else f"where({is_admitted}, {key})"
+            key = f"time_key({text})"
+            text = f"where({text} >= earliest, {key})" if self.skips_nan and masks_nat else key
         for mask, element in zip(self.masks, elements[count:], strict=True):
             text = f"where({element} {'==' if mask.hides else '!='} 0, {text})"
         return text
 
+    def is_nat(self, key: str) -> str:
+        """The text of the condition that this *key* is that of NaT."""
+        return f"time_of({key}) < earliest"
+
     def value(self, key: str, index: str) -> str:
         """Without an order, the text of the element that won with this *key*. *index* is negative if none did."""
-        return f"({NAT}) if {index} < 0 else ({self.comparator.time_of(parse(key))})" if self.has_times else key
+        return f"earliest - 1 if {index} < 0 else time_of({key})" if self.has_times else key
 
     def key_targets(self) -> str:
         """The text that declares temporaries for the keys of a reduction's result."""
         return ", ".join(f"<> {name}" for name in numbered("best", key_count(self.ranking)))
 
-    def kernel(self, prefix: str, target: Any, *args: Any) -> lp.TranslationUnit:
+    def kernel(self, prefix: str, target: Any, domains: list[str], text: str, args: list[Any]) -> lp.TranslationUnit:
+        """The kernel of a *text* that is made with the methods above."""
         # PoCL makes a file's name of the kernel's, and aborts the process if that is too long.
         name = "_".join([prefix + self.function, *(dtype.name.partition("[")[0] for dtype in self.dtypes[:8])])
-        order = self.ranking
-        return make_kernel(
-            *args, name=name, target=target,
+        order, rules = self.ranking, self._rules_for_times() if self.has_times and not self.order else []
+        t_unit = make_kernel(
+            domains, [*rules, text], args, name=name, target=target,
             index_dtype=np.int64, ties=self.ties, outline=False, orders={"order": order} if order else None,
         )  # fmt: skip
+        return lp.expand_subst(t_unit) if rules else t_unit
+
+    def _rules_for_times(self) -> list[lp.SubstitutionRule]:
+        """loopy's text cannot spell their casts and typed constants."""
+        return [
+            lp.SubstitutionRule("earliest", (), EARLIEST),
+            lp.SubstitutionRule("time_key", ("x",), self.comparator.time_key(p.Variable("x"))),
+            lp.SubstitutionRule("time_of", ("x",), self.comparator.time_of(p.Variable("x"))),
+        ]
 
 
 def checked_spec(

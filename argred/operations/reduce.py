@@ -37,6 +37,8 @@ class Reduce:
     path: Path | None = None  # on a CPU
     unit_results: bool = False  # the kernel may take for granted that the last rows' results are neighbours
     pitch: int = 0  # and, unless this is 0, that all inputs have this step between those rows
+    marks: bool = False  # it stores into ``lacks``, which lies as ``index`` does, whether a row has no candidate
+    masks_nat: bool = False  # that takes longer, but a skipped NaT is then out of the way at both ends
 
     @property
     def suits_any_cores(self) -> bool:
@@ -69,12 +71,14 @@ class Reduce:
             array(v, "value", t, rows, self.unit_results, is_input=False)
             for v, t in zip(values, spec.dtypes, strict=True)
         ]
-        operand = spec.operand([f"{name}[{here}]" for name in inputs])
+        operand = spec.operand([f"{name}[{here}]" for name in inputs], masks_nat=self.masks_nat)
         indices = ", ".join(turned(k, f"i{k}") for k in reduced)
         inames, targets = (", ".join(f"{prefix}{k}" for k in reduced) for prefix in ("i", "<> at"))
         # The last of the reduced dimensions counts by ones.
         count = " + ".join([*(f"at{k}*count_stride{k}" for k in reduced[:-1]), f"at{reduced[-1]}"])
         is_empty = f"at{reduced[0]} < 0"
+        if spec.has_times and spec.skips_nan and not spec.order:
+            is_empty += f" or {spec.is_nat('best')}"
         winner = ",".join(turned(k, f"at{k}") if k in reduced else f"i{k}" for k in by_distance)
         stores = [f"value[{row}] = {spec.value('best', f'at{reduced[0]}')} {{if=wants_value}}"]
         if spec.order:  # loopy finds no type for a choice between a number and a bfloat16
@@ -83,6 +87,9 @@ class Reduce:
                 for value, name, dtype in zip(values, inputs, spec.dtypes, strict=False)
                 for element, sign in ((spec.filler(dtype), "<"), (f"{name}[{winner}]", ">="))
             ]
+        if self.marks:
+            arrays.append(array("lacks", "index", np.dtype(np.int8), rows, self.unit_results, is_input=False))
+            stores.append(f"lacks[{row}] = 1 if {is_empty} else 0")
         text = [
             f"for {row}",
             f"{spec.key_targets()}, {targets} = reduce({spec.function}, [{inames}], {operand}, {indices})",
@@ -129,9 +136,13 @@ class _BestColumn:
 
 
 def plan_reduce(
-    planner: Planner, spec: ReductionSpec, inputs: Sequence[View], axes: Sequence[int], results: Sequence[View]
-) -> None:
-    """Reduce *inputs* of one shape along *axes*. The *results* have a stride for each axis, which is 0 along those."""
+    planner: Planner, spec: ReductionSpec, inputs: Sequence[View], axes: Sequence[int], results: Sequence[View],
+    lacks: View | None = None,
+) -> None:  # fmt: skip
+    """Reduce *inputs* of one shape along *axes*. The *results* have a stride for each axis, which is 0 along those.
+
+    *lacks* has the start and the strides of the indices. It gets a byte for each, which is 1 if that is -1.
+    """
     spec, shape, (index, *values) = spec.without_unit(), inputs[0].shape, results
     stored = values or [index.untouched()] * len(spec.dtypes)
     views = {**spec.named(inputs), "index": index, **dict(zip(numbered("value", len(stored)), stored, strict=True))}
@@ -140,7 +151,7 @@ def plan_reduce(
     dimensions = [Dimension(*pair) for pair in zip(shape, zip(*strides, strict=True), strict=True)]
     reduced = merge_dimensions(dimensions[k] for k in axes) if 0 not in shape else []
     rows = merge_dimensions(sorted((d for k, d in enumerate(dimensions) if k not in axes), key=_step, reverse=True))
-    if not rows and _is_narrow(planner.machine, spec, reduced):
+    if not rows and not lacks and _is_narrow(planner.machine, spec, reduced):
         _plan_by_columns(
             planner, spec, inputs, reduced, {name: views[name] for name in ("index", "value")}, bool(values)
         )
@@ -170,7 +181,9 @@ def plan_reduce(
     sizes |= {f"count_stride{k}": d.strides[-1] for k, d in enumerate(every)}
     unit = tuple(step == 1 for step in every[innermost].strides[: len(inputs)])
     backwards = next((d for d in turned if d >= len(rows)), None)
-    kernel = Reduce(spec, index.dtype, len(rows), len(reduced), innermost, unit, backwards)
+    kernel = Reduce(spec, index.dtype, len(rows), len(reduced), innermost, unit, backwards, marks=bool(lacks))
+    if lacks:
+        views["lacks"] = views["index"]._replace(buffer=lacks.buffer, dtype=lacks.dtype)
     if is_cpu:
         kernel = _for_cpu(kernel, planner.machine, every, bool(values))
     planner.call(kernel, sizes, views)

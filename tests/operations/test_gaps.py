@@ -96,6 +96,20 @@ def test_lack_of_candidates_raises_unless_allowed(in_c, call):
         assert call(np.ones_like(a), skipna=True, allow_empty=False).min() == 0
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_one_row_among_many_lacks_a_candidate(in_c, small_buffers, axis):
+    a = np.moveaxis(np.random.default_rng(0).random((140_001, 3), np.float32), 1, axis).copy()[::-1, ::-1]
+    for limit in (None, 1 << 18):
+        if limit:
+            small_buffers(limit)
+        assert_pair(argred.nanargmin(a, axis, return_value=True), (a.min(axis), a.argmin(axis)))
+        for row in (0, 70_000, -1):
+            spoilt = a[::-1, ::-1].copy()[::-1, ::-1]
+            np.moveaxis(spoilt, axis, 1)[row] = nan
+            with pytest.raises(ValueError, match="All-NaN"):
+                argred.nanargmin(spoilt, axis)
+
+
 @pytest.mark.parametrize("put", [np.asarray, da.from_array])
 def test_empty_axis_is_allowed(each_backend, put):
     result = argred.argmin(put(np.empty((3, 0), np.float32)), 1, return_value=True, allow_empty=True)

@@ -73,6 +73,21 @@ def check_family(a, ranks, put=np.asarray):
     check(result, a.ravel(), segment_oracle(ranks.ravel(), offsets, "argmax"))
 
 
+@pytest.mark.parametrize("skipna", [False, True])
+def test_extremes_groups_and_windows(in_c, skipna):
+    (a, ranks), options = times((9, 700)), {"return_value": True, "skipna": skipna, "allow_empty": True}
+    least, greatest = ("nan" * skipna + name for name in ("argmin", "argmax"))
+    for result, function in zip(argred.argminmax(a, 1, **options), (least, greatest), strict=True):
+        check(result, a, oracle(ranks, function)[1])
+    ids = np.arange(a.size) // 700 * 3 + np.arange(a.size) % 3
+    expected = oracle(np.tile(ranks.ravel(), (28, 1)), greatest, mask=ids == np.arange(28)[:, None])[1]
+    check(argred.group_argmax(a.ravel(), ids, 28, **options), a.ravel(), expected)
+    for window in (3, 40):
+        found = oracle(np.lib.stride_tricks.sliding_window_view(ranks[:4], window, 1), greatest)[1]
+        expected = np.where(found < 0, -1, found + np.arange(701 - window))
+        check(argred.rolling_argmax(a[:4], window, **options), a[:4], expected)
+
+
 def test_family_whole_and_in_chunks(in_c, small_buffers):
     a, ranks = times((9, 700))
     check_family(a, ranks)

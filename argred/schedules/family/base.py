@@ -229,10 +229,9 @@ class RowWriter(Writer):
         self.assign(self.element("index", np.int64, *subscript), result.indices[0])
         if self.source.value_dtype is not None:
             wanted, worst = frozenset([self.flag("wants_value")]), self.comparator.worst(self.problem.dtypes.value)
-            record, is_found = element_type(self.source.value_dtype), self.is_position(result.indices[0])
-            value = self.source.report(choose(is_found, result.value, worst))
-            if record.is_time:
-                value = choose(is_found, self.source.report(result.value), NAT)
+            value = self.source.report(choose(self.is_position(result.indices[0]), result.value, worst))
+            if (record := element_type(self.source.value_dtype)).is_time:
+                value = choose(less(-1, result.indices[0]), self.source.report(result.value), NAT)
             self.assign(self.element("value", record.storage, *subscript), value, predicates=wanted)
 
     def pick(self, wins: Expr, a: Expr, b: Expr) -> Expr:
