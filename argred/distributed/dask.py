@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from math import prod
+from math import isnan, prod
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -18,7 +18,8 @@ import numpy as np
 
 from argred.backends.c.threads import as_task
 from argred.distributed.graphs import Graph, Key, common_chunks
-from argred.inputs.dask import Chunks, as_dask, cells, exactly, in_one_dtype, mixed_dtypes
+from argred.inputs.casts import exactly
+from argred.inputs.dask import Chunks, as_dask, cells, in_one_dtype, mixed_dtypes
 from argred.inputs.description import Inputs, describe, in_memory, on_host
 from argred.inputs.host import Box, shape_of
 from argred.inputs.views import Shape
@@ -49,11 +50,18 @@ def spread(operation: Operation, inputs: Inputs, given: Any, extras: Sequence[da
     """
     floats, arrays = python_floats(inputs, given), [*inputs.arrays, *extras]
     graph, chunks = Graph(operation.name, arrays, operation, floats), common_chunks(arrays, inputs.shape)
-    readers, rows = [graph.reader(x, chunks) for x in arrays], defaultdict(list)
+    readers, is_unsized, shapes = [graph.reader(x, chunks) for x in arrays], bool(inputs.unsized), []
+    rows: dict[tuple[int, ...], list[Key]] = defaultdict(list)
     for block, box in cells(chunks):
-        task = (partial(_of_chunk, operation, floats, len(inputs.arrays), box), *(read(block) for read in readers))
-        rows[operation.with_row_as(block, 0)].append(graph.add(task))
-    return _results(graph, operation, chunks, [graph.tree(_merge, keys) for keys in rows.values()])
+        reads, row = [read(block) for read in readers], rows[operation.with_row_as(block, 0)]
+        if is_unsized and not row:
+            shapes.append(graph.add((partial(_result_shape, operation), *reads)))
+        row.append(graph.add((partial(_of_chunk, operation, floats, len(inputs.arrays), box), *reads)))
+    return _results(graph, operation, chunks, [graph.tree(_merge, keys) for keys in rows.values()], shapes)
+
+
+def _result_shape(operation: Operation, *chunks: np.ndarray) -> Shape:
+    return operation.by_result_axis(np.broadcast_shapes(*(x.shape for x in chunks)), operation.count)
 
 
 def python_floats(inputs: Inputs, given: Any) -> tuple[float | None, ...]:
@@ -73,7 +81,9 @@ def as_arrived(operation: Operation, floats: Sequence[float | None], chunks: Seq
 def _of_chunk(
     operation: Operation, floats: Sequence[float | None], n_inputs: int, box: Box, *chunks: np.ndarray
 ) -> _Found | None:
-    if not operation.count * prod(shape_of(box)):
+    lengths = np.broadcast_shapes(*(x.shape for x in chunks))
+    box = tuple(slice(0, n) if isnan(part.stop) else part for part, n in zip(box, lengths, strict=True))
+    if not operation.count * prod(lengths):
         return None
     real, inputs = as_arrived(operation, floats, chunks[:n_inputs])
     arrays = [*inputs.arrays, *chunks[n_inputs:]]
@@ -108,24 +118,26 @@ def _with_blanks(operation: Operation, index: np.ndarray, values: np.ndarray) ->
     return values
 
 
-def _results(graph: Graph, operation: Operation, chunks: Chunks, keys: Sequence[Key]) -> list[da.Array]:
-    """The indices and the values as Dask arrays. *chunks* are those of the inputs, and *keys* name each block."""
+def _results(
+    graph: Graph, operation: Operation, chunks: Chunks, keys: Sequence[Key], real_shapes: Sequence[Key] = ()
+) -> list[da.Array]:
+    """The indices and the values as Dask arrays. *chunks* are those of the inputs, and *keys* name each block.
+
+    Where the sizes of chunks are unknown, the tasks *real_shapes* give the shape of each block.
+    """
     chunks = operation.by_result_axis(chunks, (operation.count,))
     shapes, dtypes = [shape_of(box) for _, box in cells(chunks)], [dtype for _, dtype in operation.results]
     first = next((key for key, shape in zip(keys, shapes, strict=True) if prod(shape)), keys[0])
     real = [[graph.add((partial(_result_dtype, k, dtype), first))] if k else [] for k, dtype in enumerate(dtypes)]
-    return [
-        graph.array(
-            f"values{k - 1}" if k else "index",
-            chunks,
-            dtype,
-            [
-                (partial(_result_block, operation, k, shape), key, *real[k])
-                for shape, key in zip(shapes, keys, strict=True)
-            ],
-        )
-        for k, dtype in enumerate(dtypes)
-    ]
+
+    def tasks(k: int) -> list[Any]:
+        block = partial(_result_block, operation, k)
+        heads: list[tuple[Any, ...]] = [(block, key) for key in real_shapes] or [
+            (partial(block, shape),) for shape in shapes
+        ]
+        return [(*head, key, *real[k]) for head, key in zip(heads, keys, strict=True)]
+
+    return [graph.array(f"values{k - 1}" if k else "index", chunks, dtype, tasks(k)) for k, dtype in enumerate(dtypes)]
 
 
 def _result_dtype(number: int, declared: np.dtype, first: _Found | None) -> np.dtype:

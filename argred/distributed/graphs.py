@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate, pairwise
+from math import isnan, nan
 from operator import or_
 from typing import Any, NamedTuple
 
@@ -17,7 +18,6 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from argred.inputs.dask import Chunks, arrived, assembled, cells
-from argred.inputs.host import shape_of
 from argred.inputs.views import Shape
 
 Key = Any
@@ -27,6 +27,9 @@ def common_chunks(arrays: Sequence[Any], shape: Shape) -> Chunks:
     """Blocks of *shape* that each lie within one chunk of every array. Empty chunks stay."""
     result = []
     for axis in range(-len(shape), 0):
+        if unsized := [x.numblocks[axis] for x in arrays if x.ndim >= -axis and isnan(x.shape[axis])]:
+            result.append((nan,) * unsized[0])
+            continue
         whole = [x.chunks[axis] for x in arrays if x.ndim >= -axis and x.shape[axis] == shape[axis]]
         ends = sorted(reduce(or_, (Counter(accumulate(sizes)) for sizes in whole)).elements())
         result.append(tuple(high - low for low, high in pairwise([0, *ends])))
@@ -37,11 +40,13 @@ class _PlaceInChunk(NamedTuple):
     """Where a block of the common chunks lies in an array, along one axis."""
 
     number: int
-    length: int
+    length: Any  # NaN if it is unknown
     part: slice
 
 
 def _places(own: tuple[int, ...], common: tuple[int, ...]) -> list[_PlaceInChunk]:
+    if isnan(sum(own)):
+        return [_PlaceInChunk(number, nan, slice(None)) for number in range(len(own))]
     if sum(own) != sum(common):  # the axis is broadcast
         return [_PlaceInChunk(own.index(1), 1, slice(0, 1))] * len(common)
     ends, number, found = list(accumulate(own)), -1, []
@@ -78,7 +83,8 @@ class Graph:
         def task(block: tuple[int, ...]) -> Any:
             places = [along[k] for along, k in zip(by_axis, block[skipped:], strict=True)]
             key, declared = (x.name, *(s.number for s in places)), tuple(s.length for s in places)
-            if shape_of(part := tuple(s.part for s in places)) == declared:
+            part = tuple(s.part for s in places)
+            if all(s.part in (slice(None), slice(0, s.length)) for s in places):
                 return partial(arrived, self.caller, declared, None), key
             return self.add((partial(arrived, self.caller, declared, part), key))  # so that only the part travels
 

@@ -16,7 +16,8 @@ import numpy as np
 from argred.backends.c.threads import as_task
 from argred.distributed.dask import as_arrived, python_floats
 from argred.distributed.graphs import Graph, common_chunks
-from argred.inputs.dask import assembled, cells, exactly, mixed_dtypes
+from argred.inputs.casts import exactly
+from argred.inputs.dask import assembled, cells, mixed_dtypes
 from argred.inputs.description import Inputs
 from argred.inputs.host import Box, shape_of
 from argred.operations.base import shifted

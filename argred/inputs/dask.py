@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise, product
-from math import prod
+from math import isnan
 from typing import Any
 
 import dask
@@ -17,29 +17,45 @@ import numpy as np
 
 from argred.backends import DeviceArray, download
 from argred.errors import ArgumentError, DtypeError
-from argred.inputs.casts import exactly as exactly
 from argred.inputs.casts import in_common_dtype, zero_filled
-from argred.inputs.host import Box, has_masked, shape_of
+from argred.inputs.host import Box, has_masked
 from argred.inputs.lists import with_inner_masks
-from argred.inputs.views import Shape
+from argred.inputs.views import Shape, dense_strides
 
-#: The lengths of the chunks along each axis.
-Chunks = tuple[tuple[int, ...], ...]
+#: The lengths of the chunks along each axis. An unknown one is NaN, and so is all that is computed from it.
+Chunks = tuple[tuple[Any, ...], ...]
 
 
-def as_dask(caller: str, x: Any) -> Any:
-    """*x* as a Dask array with chunks of known sizes."""
+def as_dask(caller: str, x: Any, *, may_be_unsized: bool = False) -> Any:
+    """*x* as a Dask array. The sizes of its chunks are known, unless it *may_be_unsized*."""
     if getattr(da, "array_expr_enabled", bool)():
         raise ArgumentError(
             f"{caller}: Dask's array.query-planning is on, and its arrays take no graph from outside. "
             "Turn that setting off before dask.array is imported."
         )
     x = da.asanyarray(with_inner_masks(x))
-    if any(length != length for length in x.shape):
+    if not may_be_unsized and isnan(sum(x.shape)):
         raise ArgumentError(
             f"{caller}: the sizes of the chunks are unknown. Call the array's compute_chunk_sizes first."
         )
     return x
+
+
+def stand_in_shapes(caller: str, arrays: Sequence[Any]) -> list[Shape]:
+    """The shapes of arrays that go together, with 2 for an unknown length. There, their chunks have to pair up."""
+    for k in {k for x in arrays for k in range(-x.ndim, 0) if isnan(x.shape[k])}:
+        along = [x for x in arrays if x.ndim >= -k and x.shape[k] != 1]
+        if len({x.numblocks[k] if isnan(x.shape[k]) else 0 for x in along}) > 1:
+            raise ArgumentError(
+                f"{caller}: the sizes of some chunks are unknown, and the other arrays are not cut in the same way. "
+                "Call compute_chunk_sizes first."
+            )
+    return [tuple(2 if isnan(n) else n for n in x.shape) for x in arrays]
+
+
+def _is_as_declared(declared: Sequence[Any], real: Shape) -> bool:
+    """Is the *real* shape one that was *declared*?"""
+    return len(declared) == len(real) and all(isnan(n) or n == m for n, m in zip(declared, real, strict=True))
 
 
 def arrived(caller: str, declared: Shape, part: Box | None, chunk: Any) -> np.ndarray:
@@ -51,7 +67,7 @@ def arrived(caller: str, declared: Shape, part: Box | None, chunk: Any) -> np.nd
         raise DtypeError(problem) from error
     if array.dtype == object and not isinstance(chunk, np.ndarray):
         raise DtypeError(problem)
-    if array.shape != declared:
+    if not _is_as_declared(declared, array.shape):
         raise ArgumentError(
             f"{caller}: a chunk has the shape {array.shape}, where its Dask array declares {declared}. "
             "Correct the chunks in the call that made the array."
@@ -82,8 +98,12 @@ def cells(chunks: Chunks) -> Iterator[tuple[tuple[int, ...], Box]]:
 
 def assembled(caller: str, chunks: Chunks, blocks: Sequence[Any]) -> np.ndarray:
     """One array from all of its blocks, which come in C order."""
+    arrays = [arrived(caller, shape, None, block) for shape, block in zip(product(*chunks), blocks, strict=True)]
+    if isnan(sum(map(sum, chunks))):  # the first block in each layer tells its size
+        steps = dense_strides(list(map(len, chunks)))
+        sizes = ([arrays[i * steps[k]].shape[k] for i in range(len(along))] for k, along in enumerate(chunks))
+        return assembled(caller, tuple(map(tuple, sizes)), arrays)
     boxes = [box for _, box in cells(chunks)]
-    arrays = [arrived(caller, shape_of(box), None, block) for box, block in zip(boxes, blocks, strict=True)]
     filled = [(box, x) for box, x in zip(boxes, arrays, strict=True) if x.size]
     shape = tuple(map(sum, chunks))
     if len(filled) <= 1:
@@ -100,6 +120,6 @@ def assembled(caller: str, chunks: Chunks, blocks: Sequence[Any]) -> np.ndarray:
 
 def computed(caller: str, x: Any) -> np.ndarray:
     """A Dask array in memory, with the values and the masks of its chunks."""
-    x = as_dask(caller, x)
+    x = as_dask(caller, x, may_be_unsized=True)
     whole = assembled(caller, x.chunks, dask.compute(*x.to_delayed().flat))
-    return whole if prod(x.shape) else whole.astype(x.dtype)
+    return whole if whole.size else whole.astype(x.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from enum import Enum
 from importlib import import_module
+from math import isnan
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -67,6 +68,11 @@ class Inputs(NamedTuple):
     dtypes: tuple[np.dtype, ...]  # of the operands
     masks: tuple[Mask, ...] = ()
     labels: tuple[np.ndarray | None, ...] = ()  # of each operand that is the codes of an ordered categorical
+
+    @property
+    def unsized(self) -> list[int]:
+        """The axes of Dask arrays whose lengths are unknown, counted from the end. *shape* has 2 for each."""
+        return [k for x in self.arrays for k in range(-x.ndim, 0) if isnan(x.shape[k])] if self.kind is DASK else []
 
 
 def kind_of(a: Any) -> ArrayKind:
@@ -146,7 +152,7 @@ def describe(caller: str, a: Any, order: Order | None = None, where: Any = None)
         return inputs
     check_pairing(caller, a, order, "where", where)
     where = _converted(caller, where, inputs.kind)
-    _check_where(caller, where, inputs.shape)
+    _check_where(caller, where.dtype, _shapes(caller, [*inputs.arrays, where], inputs.kind)[-1], inputs.shape)
     if inputs.kind is HOST and isinstance(where, DeviceArray):
         where = download(where)
     elif inputs.kind is DEVICE and isinstance(where, HostArray):  # one byte for each element is enough to upload
@@ -164,8 +170,14 @@ def check_pairing(caller: str, a: Any, order: Order | None, role: str, other: An
 
 def _converted(caller: str, x: Any, kind: ArrayKind) -> Any:
     if kind is DASK:
-        return import_module("argred.inputs.dask").as_dask(caller, _as_dense(caller, x))
+        return import_module("argred.inputs.dask").as_dask(caller, _as_dense(caller, x), may_be_unsized=True)
     return in_slices(caller, x)
+
+
+def _shapes(caller: str, arrays: list[Any], kind: ArrayKind) -> list[Shape]:
+    if kind is DASK:
+        return list(import_module("argred.inputs.dask").stand_in_shapes(caller, arrays))
+    return [tuple(x.shape) for x in arrays]
 
 
 def _ranked(caller: str, x: Any, *, as_values: bool) -> tuple[Any, np.ndarray | None]:
@@ -184,7 +196,7 @@ def _describe_operands(caller: str, a: Any, order: Order | None) -> Inputs:
         check_alignment(caller, {f"operand {k}": x for k, x in enumerate(given, 1)})
     ranked, labels = zip(*(_ranked(caller, x, as_values=order is not None) for x in given), strict=True)
     operands = [_converted(caller, x, kind) for x in (_with_typed_numbers(list(ranked)) if order else ranked)]
-    kind, shapes = kind_of(operands[0]), [tuple(x.shape) for x in operands]
+    kind, shapes = kind_of(operands[0]), _shapes(caller, operands, kind)
     try:
         shape = np.broadcast_shapes(*shapes) if shapes[1:] else shapes[0]
     except ValueError as error:
@@ -212,11 +224,11 @@ def _with_mask(inputs: Inputs, array: Any, *, hides: bool) -> Inputs:
     return Inputs(kind, [*arrays, array], shape, dtypes, (*masks, mask), labels)
 
 
-def _check_where(caller: str, where: Any, shape: Shape) -> None:
-    if where.dtype.kind not in "biu":
-        raise DtypeError(f"{caller}: where has dtype {where.dtype}. Use bool.")
-    if where.shape == shape:
+def _check_where(caller: str, dtype: np.dtype, own: Shape, shape: Shape) -> None:
+    if dtype.kind not in "biu":
+        raise DtypeError(f"{caller}: where has dtype {dtype}. Use bool.")
+    if own == shape:
         return
-    extra = len(shape) - len(where.shape)
-    if extra < 0 or any(n not in (1, m) for n, m in zip(where.shape, shape[extra:], strict=True)):
-        raise ArgumentError(f"where has shape {where.shape}, which cannot be broadcast to {shape}.")
+    extra = len(shape) - len(own)
+    if extra < 0 or any(n not in (1, m) for n, m in zip(own, shape[extra:], strict=True)):
+        raise ArgumentError(f"where has shape {own}, which cannot be broadcast to {shape}.")

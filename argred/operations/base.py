@@ -15,7 +15,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from argred.backends.base import Backend
 from argred.errors import ArgumentError
-from argred.inputs.description import Inputs, Mask
+from argred.inputs.description import DASK, Inputs, Mask
 from argred.inputs.host import Box, shape_of
 from argred.inputs.stores import HostArray, part_of
 from argred.inputs.views import Shape, View
@@ -66,6 +66,11 @@ class Operation(ABC):
         described = inputs.shape, inputs.dtypes, inputs.masks
         function = f"nan{function}" if skipna else function
         operation: Self = _made(cls, name, function, ties, order, *described, axis, bool(allow_empty), *fields)
+        if inputs.kind is DASK and any(k - len(inputs.shape) in inputs.unsized for k in operation.axes):
+            raise ArgumentError(
+                f"{name}: the sizes of the chunks are unknown along an axis that the indices count. "
+                "Call the array's compute_chunk_sizes first."
+            )
         return operation
 
     @cached_property
@@ -270,7 +275,7 @@ def _made(
 
 def shifted(index: np.ndarray, offset: int, *, may_be_missing: bool = True) -> np.ndarray:
     """Add *offset* to the indices in place. If some may be missing, -1 stays."""
-    if offset:
+    if offset and index.size:
         index += offset
         if may_be_missing and index.min() < offset:
             index[index < offset] = -1

@@ -71,8 +71,8 @@ class _Apart:
         (call, *others), spec = trial.calls, self.least.spec
         is_too_wide = planner.machine.kind == "gpu" and key_count(spec.ranking) > _MOST_KEYS
         has_two_keys = spec.has_times and not spec.order and not spec.skips_nan  # NaT has to win at both ends
-        in_steps = others or not isinstance(call.recipe, Reduce)  # as a CPU takes all of a narrow matrix
-        if is_too_wide or has_two_keys or in_steps:
+        # A CPU takes all of a narrow matrix in steps.
+        if is_too_wide or has_two_keys or others or not isinstance(call.recipe, Reduce):
             self.least.plan(planner, inputs, lows)
             self.greatest.plan(planner, inputs, highs)
             return
