@@ -200,8 +200,9 @@ class RegisterDialect(Dialect):
         return tests._replace(dtype=dtype)
 
     def _blend(self, dtype: np.dtype, mask: str, yes: str, no: str) -> str:
+        """With AVX-512, gcc makes three operations of the usual ``yes & mask | no & ~mask``, and one of this."""
         bits = self._type(mask_type(dtype))
-        return f"return ({self._type(dtype)}) ((({bits}) {yes} & {mask}) | (({bits}) {no} & ~{mask}));"
+        return f"return ({self._type(dtype)}) ((({bits}) {yes} & {mask}) ^ ~(~({bits}) {no} | {mask}));"
 
     def select(self, mask: Vector, yes: Vector, no: Vector) -> Vector:
         dtype, own = yes.dtype, self._type(yes.dtype)
