@@ -36,6 +36,14 @@ _MACROS = {
         '#define ARGRED_LANES _Pragma("GCC unroll 1")',
         "#endif",
     ],
+    "ARGRED_STREAM": [
+        f"#if {_CLANG}",
+        "#define ARGRED_STREAM(bits, a, b) __builtin_nontemporal_store(b, (__typeof__(b) *) a)",
+        "#else",
+        "#define ARGRED_STREAM(bits, a, b) "
+        "__builtin_ia32_movntdq##bits(a, (long long __attribute__((vector_size(sizeof b)))) b)",
+        "#endif",
+    ],
     "ARGRED_SHUFFLE": [
         f"#if {_CLANG}",
         "#define ARGRED_SHUFFLE(mask, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)",
@@ -46,7 +54,7 @@ _MACROS = {
 }
 _LANE_NAMES = "abc"
 _IN_GLIBC = ("exp", "log", "sin", "cos", "pow")
-_GLIBC_VARIANTS = {16: ("b", "__SSE2__"), 32: ("d", "__AVX2__"), 64: ("e", "__AVX512F__")}  # by a register's bytes
+_X86_REGISTERS = {16: ("b", "__SSE2__"), 32: ("d", "__AVX2__"), 64: ("e", "__AVX512F__")}  # glibc's letter, and the macro
 _EXTREMES = {"min": "<", "fmin": "<", "max": ">", "fmax": ">"}
 
 
@@ -219,7 +227,7 @@ class RegisterDialect(Dialect):
 
     def call(self, function: Any, arguments: Sequence[Vector], dtype: np.dtype) -> Vector:
         name, operator = function.name_in_target, _EXTREMES.get(math_name(function))
-        if math_name(function) in _IN_GLIBC and self._lanes(dtype) * dtype.itemsize in _GLIBC_VARIANTS:
+        if math_name(function) in _IN_GLIBC and self._lanes(dtype) * dtype.itemsize in _X86_REGISTERS:
             return self._from_glibc(name, arguments, dtype)
         if operator is None:
             lanes = ", ".join(f"{letter}[k]" for letter in _LANE_NAMES[: len(arguments)])
@@ -235,7 +243,7 @@ class RegisterDialect(Dialect):
     def _from_glibc(self, name: str, arguments: Sequence[Vector], dtype: np.dtype) -> Vector:
         """Call glibc's vector form of a function, which ``-lm`` brings. Elsewhere, each lane has a call of its own."""
         own, count, letters = self._type(dtype), self._lanes(dtype), _LANE_NAMES[: len(arguments)]
-        variant, feature = _GLIBC_VARIANTS[count * dtype.itemsize]
+        variant, feature = _X86_REGISTERS[count * dtype.itemsize]
         symbol, kinds = f"_ZGV{variant}N{count}{'v' * len(letters)}_{name}", [own] * len(letters)
         wide = (
             f"extern {own} {symbol}({', '.join(kinds)}) __attribute__((const)); return {symbol}({', '.join(letters)});"
@@ -325,6 +333,19 @@ class RegisterDialect(Dialect):
         name, vector = p.Variable(self._type(value.dtype)), macro(self.state, "ARGRED_VECTOR")
         pairs = zip(self._addresses(first, value.dtype), value.parts, strict=True)
         return _in_turn([self.assignment(vector(name, place), part) for place, part in pairs])
+
+    def stream(self, first: Expr, value: Vector) -> Any:
+        """Like :meth:`store`, but past the caches wherever x86 can do that."""
+        own, count = self._type(value.dtype), self._lanes(value.dtype)
+        if (n_bytes := count * value.dtype.itemsize) not in _X86_REGISTERS:
+            return self.store(first, value, is_wide=True)
+        plain = f"{macro(self.state, 'ARGRED_VECTOR')}({own}, a) = b;"
+        past = macro(self.state, "ARGRED_STREAM")(8 * n_bytes if n_bytes > 16 else Literal(""), *map(p.Variable, "ab"))
+        better = f"if ((uintptr_t) a % {n_bytes}) {plain} else {self._text(past)};"
+        name, when = f"stream_{_short(value.dtype, count)}", f"defined({_X86_REGISTERS[n_bytes][1]})"
+        function = self._function(name, "void", ["void *", own], plain, better, when)
+        calls = map(function, self._addresses(first, value.dtype), value.parts)
+        return _in_turn([cgen.ExpressionStatement(self.scalar.printed(call)) for call in calls])
 
 
 def _cut(items: Sequence[Any], size: int) -> list[Sequence[Any]]:

@@ -20,7 +20,7 @@ from argred.compat.c_expressions import ExpressionFixes, spelling_of
 from argred.compat.c_functions import DeviceCode, function_in, live_names
 from argred.compat.c_registers import define, definitions, lanes_in_register, vector_name, vector_type
 from argred.compat.c_sums import with_fused_sums
-from argred.compat.c_vectors import Vectorizer, holds_vectors
+from argred.compat.c_vectors import Streamed, Vectorizer, holds_vectors
 from argred.compat.expressions import Expr, declared_dtype
 
 _GROUP = "argred_group"
@@ -156,6 +156,7 @@ class StageCode(DeviceCode):
         struct, members = f"struct argred_for_{name}", " ".join(f"{arg.inline()};" for arg in kept) or "char none;"
         define(codegen_state, "00_argred_stages", "#include <fenv.h>", "#undef linux", "#undef unix")
         passed = ", ".join(["group"] * len(group) + [f"given->{name}" for name in names])
+        has_streamed = any(Streamed() in insn.tags for insn in kernel.instructions)  # x86 keeps no order among those
         return cgen.Collection([
             *constants,
             cgen.FunctionBody(head, definition.body),
@@ -169,6 +170,7 @@ class StageCode(DeviceCode):
                     cgen.Statement("fenv_t mode"),
                     cgen.Statement("fegetenv(&mode), fesetenv(FE_DFL_ENV)"),  # the thread may flush subnormals
                     cgen.Statement(f"argred_stage_{name}({passed})"),
+                    *[cgen.Statement("__atomic_thread_fence(__ATOMIC_SEQ_CST)")] * has_streamed,
                     cgen.Statement("fesetenv(&mode)"),
                 ]),
             ),

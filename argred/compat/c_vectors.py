@@ -38,6 +38,11 @@ class WideAccess(Tag):
 
 
 @tag_dataclass
+class Streamed(Tag):
+    """Marks a store of a vector that nothing reads soon. In C it bypasses the caches, which saves reading its line."""
+
+
+@tag_dataclass
 class MayRound(Tag):
     """Marks a statement that may call the vector form of a function such as ``exp``, whose last bit can differ."""
 
@@ -81,6 +86,8 @@ class Vectorizer:
         require(not spelling_of(self.kernel.get_var_descriptor(target.aggregate.name), self.kernel.target))
         value = self.stored_as(insn.expression, dtype)
         if (lanes := self.lanes_of(target)) is None:
+            if Streamed() in insn.tags and isinstance(self.dialect, RegisterDialect):
+                return self.dialect.stream(self.run(target), value)
             return self.dialect.store(self.run(target), value, is_wide=self.is_wide)
         require(len({lane.whole for lane in lanes}) == 1 and len(set(lanes)) == self.width)
         return self.dialect.put(lanes, value, is_read=bool(self._other_reads_of_target()))

@@ -17,7 +17,7 @@ from argred.schedules.writer import Bindings, Writer
 
 _LINE_BYTES = 64
 #: How far ahead to :func:`prefetch`.
-AHEAD_BYTES = 2048
+AHEAD_BYTES = 4096
 
 
 def pitch(problem: Problem, read: p.Subscript, iname: str) -> Expr | None:

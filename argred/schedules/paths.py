@@ -31,6 +31,7 @@ from argred.schedules.tracker import count_tickets
 
 _MANY = 1 << 20  # stands for a number of rows for which there is no hint
 _SMALL_BATCH = 160  # elements, which take as long to gather as the lanes of a few columns take to fold
+_UNCACHED_BYTES = 48 << 20
 _CLOSE = 4  # the greatest pitch that is worth a kernel of its own
 _SCHEDULES: dict[str, type[CpuSchedule]] = {
     "along": Along, "across": Across, "columns": Columns,
@@ -46,6 +47,7 @@ class Path(Tag):
     name: str
     is_swapped: bool = False  # the lanes go along the last but one of the rows' loops
     is_wide: bool = False  # narrow elements get more lanes than the table says, to fill a register
+    is_streamed: bool = False  # the results bypass the caches
 
     @property
     def is_whole(self) -> bool:
@@ -63,7 +65,8 @@ class Arrangement(NamedTuple):
 
 
 def registers_of(machine: Machine, tuning: Tuning, target: type[lp.TargetBase]) -> Registers:
-    return Registers(4 * machine.native_lanes, tuning.lanes * (4 if issubclass(target, lp.CTarget) else 1))
+    is_c = issubclass(target, lp.CTarget)
+    return Registers(4 * machine.native_lanes, tuning.lanes * (4 if is_c else 1), can_stream=is_c)
 
 
 def choose_path(tuning: Tuning, registers: Registers, dtype: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
@@ -72,7 +75,15 @@ def choose_path(tuning: Tuning, registers: Registers, dtype: np.dtype, shape: Ne
         is_across = shape.inner >= tuning.lanes and (layout.is_strided or shape.length < tuning.short_row)
         return Path("across" if is_across else "along")
     choose = _for_columns if layout.is_strided else _for_rows
-    return choose(tuning, registers, element_type(dtype).lane, shape, layout)
+    path = choose(tuning, registers, element_type(dtype).lane, shape, layout)
+    if registers.can_stream and path.is_whole and not path.is_swapped and _outgrows_caches(shape, dtype):
+        return replace(path, is_streamed=True)
+    return path
+
+
+def _outgrows_caches(shape: NestShape, dtype: np.dtype) -> bool:
+    """Are the indices a real share of the traffic, and out of the caches by the end anyway?"""
+    return shape.rows > _MANY and shape.rows * (shape.length * dtype.itemsize + 8) >= _UNCACHED_BYTES
 
 
 def _for_columns(tuning: Tuning, registers: Registers, lane: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
@@ -120,7 +131,8 @@ def cpu_schedule(task: Task, machine: Machine, tuning: Tuning, sizes: Mapping[st
     path = next(iter(problem.kernel.tags_of_type(Path)), None) or _hinted_path(task, tuning, registers, sizes)
     if path is None or not task.rows_share_loops:
         return CpuSchedule(tuning, machine.units, registers=registers, has_long_rows=True)
-    lane, options = element_type(problem.dtypes.value).lane, {"is_swapped": True} if path.is_swapped else {}
+    lane = element_type(problem.dtypes.value).lane
+    options = {"is_swapped": path.is_swapped, "is_streamed": path.is_streamed} if path.is_whole else {}
     if path.name == "columns":
         tuning = replace(tuning, tile_rows=lanes_for_columns(registers, lane))
     if path.is_swapped:  # a step past the row's end would gather the last one again

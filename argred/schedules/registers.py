@@ -12,6 +12,7 @@ class Registers(NamedTuple):
 
     n_bytes: int = 32
     most_lanes: int = 16
+    can_stream: bool = False  # can a store bypass the caches?
 
     def lanes(self, dtype: np.dtype, count: int = 1) -> int:
         """The lanes of a vector that takes up to *count* registers, each of which is a chain of its own."""

@@ -42,10 +42,12 @@ def rows_at_once(registers: Registers, dtype: np.dtype) -> int:
 class ShortRows(CpuSchedule):
     """Fills the lanes with neighbouring rows as they are: by one load if they are neighbours in memory too.
 
-    If it *is_swapped*, the innermost loop over rows is too short for a vector, and the lanes go along the next.
+    If it *is_swapped*, the innermost loop over rows is too short for a vector, and the lanes go along the next. If it
+    *is_streamed*, the results bypass the caches.
     """
 
     is_swapped: bool = False
+    is_streamed: bool = False
     prefetches = False  # few offsets follow
 
     def count_parts(self, shape: NestShape, typical: NestShape, groups: Expr, let: Let) -> Expr:
@@ -113,7 +115,7 @@ class ShortRows(CpuSchedule):
             chosen = (choose(found, result, blank) for result, blank in zip(results, blanks, strict=True))
             return Candidate.of((values[r], *chosen, np.True_ if found is True else found), 1, len(operand.payloads))
 
-        finish_rows(w, task, rows, min(tracker.width, 16), self.registers, winner)
+        finish_rows(w, task, rows, min(tracker.width, 16), self.registers, winner, is_streamed=self.is_streamed)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import loopy as lp
 import pymbolic.primitives as p
 
 from argred.compat.c_expressions import spelling_of
+from argred.compat.c_vectors import Streamed
 from argred.compat.expressions import declared_dtype
 from argred.dtypes import element_type
 from argred.ir.expressions import Converted, Expr, all_of, dependencies, minimum, nodes, substitute
@@ -63,8 +64,9 @@ def _as_stores(task: Task) -> list[_Store] | None:
 
 
 def finish_rows(
-    w: Writer, task: Task, rows: Rows, width: int, registers: Registers, winner: Callable[[Bindings, Expr], Candidate]
-) -> None:
+    w: Writer, task: Task, rows: Rows, width: int, registers: Registers, winner: Callable[[Bindings, Expr], Candidate],
+    *, is_streamed: bool,
+) -> None:  # fmt: skip
     """Finish *rows*, which are at least *width*. *winner* gives the formulas for the best candidate of row ``r``."""
     problem, stores = task.problem, _as_stores(task)
     if stores is None or any(rows.iname in dependencies(store.condition) for store in stores):
@@ -74,10 +76,10 @@ def finish_rows(
             task.finish_row(w, at, best)
         return
 
-    def assign(store: _Store, row: Expr, r: Expr) -> None:
+    def assign(store: _Store, row: Expr, r: Expr, *tags: Streamed) -> None:
         at = {**rows.at, rows.iname: row}
         fields = winner(at, r).map(lambda field, dtype: Converted(dtype, field), problem.dtypes).fields
-        w.assign(*substitute(store[1:], at | dict(zip(problem.placeholders, fields, strict=True))))
+        w.assign(*substitute(store[1:], at | dict(zip(problem.placeholders, fields, strict=True))), tags=frozenset(tags))
 
     for store in stores:
         array = w.kernel.get_var_descriptor(store.target.aggregate.name)
@@ -92,7 +94,7 @@ def finish_rows(
                         r = w.size("r", first + slot * lanes)
                         row = w.let(rows.iname, rows.first + r)
                         with w.lanes(lanes, LANEWISE) as (lane,):
-                            assign(store, row + lane, r + lane)
+                            assign(store, row + lane, r + lane, *[Streamed()] * is_streamed)
             else:
                 with w.loop("r", rows.count) as r:
                     assign(store, w.let(rows.iname, rows.first + r), r)

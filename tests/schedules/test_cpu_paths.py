@@ -7,12 +7,13 @@ import loopy as lp
 import numpy as np
 import pytest
 from schedules.fenced import fenced
-from support import CPU, DTYPES, assert_same, nan, oracle, output_of, run, sorted_oracle, tricky
+from support import CPU, DTYPES, assert_same, every_compiler, nan, oracle, output_of, run, sorted_oracle, tricky
 
 import argred
 from argred.runtime.devices import backend_named
 from argred.runtime.plans import Planner
 from argred.runtime.programs import machine_of
+from argred.schedules import paths
 
 
 class Case(NamedTuple):
@@ -125,6 +126,17 @@ def test_path_is_right_in_c(case, in_c, recipes):
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_path_is_right_in_opencl(case, cpu_queue):
     check(case, queue=cpu_queue)
+
+
+@every_compiler
+def test_results_that_bypass_the_caches_are_right_at_any_alignment(compiler, in_c, recipes, monkeypatch):
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setattr(paths, "_outgrows_caches", lambda shape, dtype: True)
+    check(Case("pieces", "argmax", "last", "f4", [(n, 9) for n in ROWS], 1))
+    a, memory = tricky("f4", (300, 9)), np.zeros(308, np.intp)
+    for start in range(8):
+        assert_same(argred.argmax(a, 1, memory[start : start + 300], ties="last"), oracle(a, "argmax", "last")[1])
+    assert all(recipe.path.is_streamed for recipe in recipes)
 
 
 @pytest.mark.parametrize("lanes", [4, 16])
