@@ -54,7 +54,11 @@ _MACROS = {
 }
 _LANE_NAMES = "abc"
 _IN_GLIBC = ("exp", "log", "sin", "cos", "pow")
-_X86_REGISTERS = {16: ("b", "__SSE2__"), 32: ("d", "__AVX2__"), 64: ("e", "__AVX512F__")}  # glibc's letter, and the macro
+_X86_REGISTERS = {
+    16: ("b", "__SSE2__"),
+    32: ("d", "__AVX2__"),
+    64: ("e", "__AVX512F__"),
+}  # glibc's letter, and the macro
 _EXTREMES = {"min": "<", "fmin": "<", "max": ">", "fmax": ">"}
 
 

@@ -32,7 +32,7 @@ from argred.schedules.tracker import count_tickets
 _MANY = 1 << 20  # stands for a number of rows for which there is no hint
 _SMALL_BATCH = 160  # elements, which take as long to gather as the lanes of a few columns take to fold
 _UNCACHED_BYTES = 48 << 20
-_CLOSE = 4  # the greatest pitch that is worth a kernel of its own
+_WORTH_A_KERNEL = 1 << 15  # rows
 _SCHEDULES: dict[str, type[CpuSchedule]] = {
     "along": Along, "across": Across, "columns": Columns,
     "short": ShortRows, "transposed": TransposedRows, "interleaved": InterleavedRows,
@@ -66,7 +66,7 @@ class Arrangement(NamedTuple):
 
 def registers_of(machine: Machine, tuning: Tuning, target: type[lp.TargetBase]) -> Registers:
     is_c = issubclass(target, lp.CTarget)
-    return Registers(4 * machine.native_lanes, tuning.lanes * (4 if is_c else 1), can_stream=is_c)
+    return Registers(4 * machine.native_lanes, tuning.lanes * (4 if is_c else 1), is_c)
 
 
 def choose_path(tuning: Tuning, registers: Registers, dtype: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
@@ -76,7 +76,7 @@ def choose_path(tuning: Tuning, registers: Registers, dtype: np.dtype, shape: Ne
         return Path("across" if is_across else "along")
     choose = _for_columns if layout.is_strided else _for_rows
     path = choose(tuning, registers, element_type(dtype).lane, shape, layout)
-    if registers.can_stream and path.is_whole and not path.is_swapped and _outgrows_caches(shape, dtype):
+    if registers.is_c and path.is_whole and not path.is_swapped and _outgrows_caches(shape, dtype):
         return replace(path, is_streamed=True)
     return path
 
@@ -102,7 +102,7 @@ def _for_rows(tuning: Tuning, registers: Registers, lane: np.dtype, shape: NestS
     width = rows_at_once(registers, lane)
     is_short = shape.length <= tuning.short_row * min(8, 16 // lane.itemsize)
     if is_short and layout.is_unit and (layout.runs_on or shape.length >= piece_length(lane, width)):
-        if shape.inner >= width and 1 < shape.length <= layout.pitch <= _CLOSE:
+        if shape.inner >= width and 1 < shape.length <= layout.pitch <= _closest(registers, shape):
             return Path("interleaved")
         # Rows that are too few and too short for any vector need no kernel of their own.
         if max(shape.inner, shape.outer) >= width or (shape.rows > 1 and shape.length < tuning.lanes):
@@ -114,6 +114,13 @@ def _for_rows(tuning: Tuning, registers: Registers, lane: np.dtype, shape: NestS
     if shape.inner >= tuning.lanes and shape.length < tuning.short_row:
         return Path("short" if shape.length <= count_tickets(lane) else "across")
     return Path("along")
+
+
+def _closest(registers: Registers, shape: NestShape) -> int:
+    """The greatest pitch that is worth a kernel of its own. Its shuffles grow with the square of that."""
+    if not registers.is_c or shape.rows < _WORTH_A_KERNEL:
+        return 4
+    return 10 if registers.n_bytes >= 64 else 6
 
 
 def _is_small_batch(tuning: Tuning, lane: np.dtype, shape: NestShape) -> bool:

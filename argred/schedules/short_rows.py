@@ -187,7 +187,7 @@ class TransposedRows(ShortRows):
     def columns(self, w: Writer, task: Task, tracker: Tracker, rows: Rows, offset: Expr) -> _Vectors:
         """Arrays of the values and the flags, in which vector ``c`` has the element ``offset + c`` of each row."""
         side = self.span(task)
-        values, flags = _pieces(w, tracker, rows, side, lambda k: (k, offset))
+        values, flags = _pieces(w, tracker, rows, side, side, lambda k: (k, offset))
         return _transposed(w, values, side, tracker.width), flags and _transposed(w, flags, side, tracker.width)
 
 
@@ -221,6 +221,8 @@ class InterleavedRows(TransposedRows):
 
     def columns(self, w: Writer, task: Task, tracker: Tracker, rows: Rows, offset: Expr) -> _Vectors:
         pitch, width, side = self.span(task), tracker.width, piece_length(tracker.dtype, tracker.width)
+        if self.registers.permutes(tracker.dtype):
+            side = min(self.registers.lanes(tracker.dtype), width)
 
         def apart(vectors: Expr) -> Expr:
             columns = w.vectors("columns", _dtype_of(w, vectors), (pitch,), width)
@@ -230,7 +232,7 @@ class InterleavedRows(TransposedRows):
                     w.assign(columns[c, lane], vectors[place // side, lane // side * side + place % side])
             return columns
 
-        values, flags = _pieces(w, tracker, rows, pitch, lambda k: (0, k * side))
+        values, flags = _pieces(w, tracker, rows, pitch, side, lambda k: (0, k * side))
         return apart(values), flags and apart(flags)
 
 
@@ -239,13 +241,13 @@ def _dtype_of(w: Writer, vectors: Expr) -> np.dtype:
 
 
 def _pieces(
-    w: Writer, tracker: Tracker, rows: Rows, count: int, place: Callable[[Expr], tuple[Expr, Expr]]
+    w: Writer, tracker: Tracker, rows: Rows, count: int, side: int, place: Callable[[Expr], tuple[Expr, Expr]]
 ) -> _Vectors:
-    """*count* vectors that are put together from pieces, each for as many rows as it has lanes.
+    """*count* vectors that are put together from pieces of *side* elements, each for as many rows.
 
     In vector ``k``, a piece starts at the row among those, and the offset in it, that ``place(k)`` gives.
     """
-    problem, width, side = tracker.problem, tracker.width, piece_length(tracker.dtype, tracker.width)
+    problem, width = tracker.problem, tracker.width
     dtypes = (tracker.dtype, tracker.ticket_dtype)
     joined = [w.vectors("joined", dtype, (count,), width) for dtype in dtypes]
     with w.loop("k", count, "unr_hint") as k:

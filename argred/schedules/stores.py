@@ -79,7 +79,9 @@ def finish_rows(
     def assign(store: _Store, row: Expr, r: Expr, *tags: Streamed) -> None:
         at = {**rows.at, rows.iname: row}
         fields = winner(at, r).map(lambda field, dtype: Converted(dtype, field), problem.dtypes).fields
-        w.assign(*substitute(store[1:], at | dict(zip(problem.placeholders, fields, strict=True))), tags=frozenset(tags))
+        w.assign(
+            *substitute(store[1:], at | dict(zip(problem.placeholders, fields, strict=True))), tags=frozenset(tags)
+        )
 
     for store in stores:
         array = w.kernel.get_var_descriptor(store.target.aggregate.name)

@@ -128,6 +128,17 @@ def test_path_is_right_in_opencl(case, cpu_queue):
     check(case, queue=cpu_queue)
 
 
+@pytest.mark.parametrize(
+    ("lanes", "dtype", "length", "gap"), [(16, "f4", 5, 0), (16, "i2", 9, 1), (16, "u1", 7, 0), (8, "f8", 5, 1)]
+)
+def test_many_short_rows_are_taken_apart_in_registers(lanes, dtype, length, gap, in_c, recipes, monkeypatch):
+    backend = backend_named("c")
+    monkeypatch.setattr(backend.state, "machine", replace(machine_of(backend), native_lanes=lanes))
+    monkeypatch.setattr(paths, "_WORTH_A_KERNEL", 1)
+    check(Case("interleaved", "argmax", "last", dtype, [(n, length) for n in ROWS], 1, gap, is_masked=bool(gap)))
+    assert {recipe.path.name for recipe in recipes} == {"interleaved"}
+
+
 @every_compiler
 def test_results_that_bypass_the_caches_are_right_at_any_alignment(compiler, in_c, recipes, monkeypatch):
     monkeypatch.setenv("CC", compiler)
