@@ -81,9 +81,15 @@ _BOTH = "((union {{ uint32_t u; float f; }}) {{.{} = {}}})"
 _IN_C = f"""\
 static inline float argred_from_bfloat16(uint32_t x) {{ return {_BOTH.format("u", "x << 16")}.f; }}
 static inline uint16_t argred_to_bfloat16(float x) {{ return {_ROUNDED.format(_BOTH.format("f", "x") + ".u")}; }}"""
+# gcc widens a list of lanes in one instruction, and takes four for its own built-in.
 _UPPER_HALVES = """\
 #define ARGRED_OF(type, n) type __attribute__((vector_size(sizeof(type) * n)))
-#define ARGRED_WORDS(n, p) __builtin_convertvector(ARGRED_VECTOR(ARGRED_OF(uint16_t, n), p), ARGRED_OF(uint32_t, n))"""
+#define ARGRED_2(a, k) a[k], a[k + 1]
+#define ARGRED_4(a, k) ARGRED_2(a, k), ARGRED_2(a, k + 2)
+#define ARGRED_8(a, k) ARGRED_4(a, k), ARGRED_4(a, k + 4)
+#define ARGRED_16(a, k) ARGRED_8(a, k), ARGRED_8(a, k + 8)
+#define ARGRED_WORDS(n, place) ({ ARGRED_OF(uint16_t, n) argred_bits = ARGRED_VECTOR(ARGRED_OF(uint16_t, n), place); \
+(ARGRED_OF(uint32_t, n)) {ARGRED_##n(argred_bits, 0)}; })"""
 
 
 class bfloat(np.void, np.number):  # type: ignore[misc]

@@ -65,16 +65,16 @@ ARGRED_INLINE argred_i32x4 argred_i32x4_of_x8_from_4(argred_i32x8 a) { return __
 ARGRED_INLINE argred_i32x4 argred_i32x4_of_x8_from_4(argred_i32x8 a) { return (argred_i32x4) {a[4], a[5], a[6], a[7]}; }
 #endif
 #if defined(__clang__)
-ARGRED_INLINE argred_i32x8 argred_lesser_i32x8(argred_i32x8 a, argred_i32x8 b) { return (argred_i32x8) (((argred_i32x8) a & (argred_i32x8) (a < b)) | ((argred_i32x8) b & ~(argred_i32x8) (a < b))); }
+ARGRED_INLINE argred_i32x8 argred_lesser_i32x8(argred_i32x8 a, argred_i32x8 b) { return (argred_i32x8) (((argred_i32x8) a & (argred_i32x8) (a < b)) ^ ~(~(argred_i32x8) b | (argred_i32x8) (a < b))); }
 #else
 ARGRED_INLINE argred_i32x8 argred_lesser_i32x8(argred_i32x8 a, argred_i32x8 b) { argred_i32x8 r; ARGRED_LANES for (int k = 0; k < 8; ++k) r[k] = a[k] < b[k] ? a[k] : b[k]; return r; }
 #endif
-ARGRED_INLINE argred_f32x2 argred_select_f32x2(argred_i32x2 a, argred_f32x2 b, argred_f32x2 c) { return (argred_f32x2) (((argred_i32x2) b & a) | ((argred_i32x2) c & ~a)); }
-ARGRED_INLINE argred_f32x4 argred_select_f32x4(argred_i32x4 a, argred_f32x4 b, argred_f32x4 c) { return (argred_f32x4) (((argred_i32x4) b & a) | ((argred_i32x4) c & ~a)); }
-ARGRED_INLINE argred_f32x8 argred_select_f32x8(argred_i32x8 a, argred_f32x8 b, argred_f32x8 c) { return (argred_f32x8) (((argred_i32x8) b & a) | ((argred_i32x8) c & ~a)); }
-ARGRED_INLINE argred_i32x2 argred_select_i32x2(argred_i32x2 a, argred_i32x2 b, argred_i32x2 c) { return (argred_i32x2) (((argred_i32x2) b & a) | ((argred_i32x2) c & ~a)); }
-ARGRED_INLINE argred_i32x4 argred_select_i32x4(argred_i32x4 a, argred_i32x4 b, argred_i32x4 c) { return (argred_i32x4) (((argred_i32x4) b & a) | ((argred_i32x4) c & ~a)); }
-ARGRED_INLINE argred_i32x8 argred_select_i32x8(argred_i32x8 a, argred_i32x8 b, argred_i32x8 c) { return (argred_i32x8) (((argred_i32x8) b & a) | ((argred_i32x8) c & ~a)); }
+ARGRED_INLINE argred_f32x2 argred_select_f32x2(argred_i32x2 a, argred_f32x2 b, argred_f32x2 c) { return (argred_f32x2) (((argred_i32x2) b & a) ^ ~(~(argred_i32x2) c | a)); }
+ARGRED_INLINE argred_f32x4 argred_select_f32x4(argred_i32x4 a, argred_f32x4 b, argred_f32x4 c) { return (argred_f32x4) (((argred_i32x4) b & a) ^ ~(~(argred_i32x4) c | a)); }
+ARGRED_INLINE argred_f32x8 argred_select_f32x8(argred_i32x8 a, argred_f32x8 b, argred_f32x8 c) { return (argred_f32x8) (((argred_i32x8) b & a) ^ ~(~(argred_i32x8) c | a)); }
+ARGRED_INLINE argred_i32x2 argred_select_i32x2(argred_i32x2 a, argred_i32x2 b, argred_i32x2 c) { return (argred_i32x2) (((argred_i32x2) b & a) ^ ~(~(argred_i32x2) c | a)); }
+ARGRED_INLINE argred_i32x4 argred_select_i32x4(argred_i32x4 a, argred_i32x4 b, argred_i32x4 c) { return (argred_i32x4) (((argred_i32x4) b & a) ^ ~(~(argred_i32x4) c | a)); }
+ARGRED_INLINE argred_i32x8 argred_select_i32x8(argred_i32x8 a, argred_i32x8 b, argred_i32x8 c) { return (argred_i32x8) (((argred_i32x8) b & a) ^ ~(~(argred_i32x8) c | a)); }
 #ifdef ARGRED_HOOKS
 __attribute__((weak)) void (*argred_no_memory)(void);
 #else
