@@ -73,7 +73,7 @@ def _grouped(
     check_pairing(name, a, order, "ids", ids)
     ids = _as_ids(name, ids, inputs.kind)
     check_ids(name, ids, inputs.shape)
-    if kind_of(ids) is HOST:
+    if n_groups is None or (kind_of(ids) is HOST and inputs.kind is not HOST):
         n_groups = count_groups(name, ids, n_groups, backend_for(ids, *placement) if inputs.kind is HOST else None)
     gaps = {"skipna": skipna, "allow_empty": allow_empty}
     operation = BestOfGroups.checked(name, inputs, n_groups, return_value, ties, order, **gaps)

@@ -13,6 +13,7 @@ from argred.backends.base import Backend
 from argred.errors import ArgumentError, DtypeError
 from argred.inputs.description import DEVICE, HOST, ArrayKind, Inputs
 from argred.inputs.host import Box, has_masked, shape_of
+from argred.inputs.stores import HostArray
 from argred.inputs.views import View
 from argred.operations.arg import BestOfRows, merge_winners
 from argred.operations.base import INDEX, Operation, as_k
@@ -26,10 +27,9 @@ from argred.schedules.table import Machine
 
 _GROUP_WORK = 8  # for an element
 _MOST_GROUPS = 1 << 40  # far more than any memory holds results for
-_CACHED_GROUPS = 1 << 16  # the most whose table stays in a core's cache
-_SETTLED = 64  # elements of a group, after which few change its best
+_CACHED_GROUPS = 1 << 17  # the most whose table stays in a core's cache
 
-#: The index of a group that has members and no candidate, where that is a mistake. It never reaches the user.
+#: The index of a group that has members and no candidate, where that matters. It never reaches the user.
 _LACKING = -2
 
 
@@ -94,6 +94,7 @@ class BestOfGroups(Operation):
     """The best element of each group of one row. The ids are the last input, after the masks."""
 
     n_groups: int
+    catches_strays: bool = False  # does the last group take all ids that are too large?
 
     @classmethod
     def checked(
@@ -115,6 +116,10 @@ class BestOfGroups(Operation):
         return f"{self.name}: a group has only {self.spec.left_out} elements, and so no candidate"
 
     @property
+    def _marks_lack(self) -> bool:
+        return (self.checks_found or self.catches_strays) and (bool(self.spec.masks) or self.spec.skips_nan)
+
+    @property
     def count(self) -> int:
         return self.n_groups
 
@@ -123,10 +128,11 @@ class BestOfGroups(Operation):
         inputs, ids = [view.broadcast((1, max(self.length, 1))) for view in inputs], ids.broadcast(self.shape)
         rows, machine = RowBatch.of(self.spec, inputs), planner.machine
         config = rows.config(machine, "group_argmin")
-        is_sparse = self.n_groups > _CACHED_GROUPS or self.length < _SETTLED * machine.units * self.n_groups > 1 << 16
-        kernel = Groups(rows.source, config, ids.dtype, is_sparse and not config.is_gpu)
+        if not config.is_gpu:  # which then widens no position
+            config = config._replace(position_dtype=INDEX)
+        kernel = Groups(rows.source, config, ids.dtype, not config.is_gpu and self.n_groups > _CACHED_GROUPS)
         sizes = kernel.plan(self.length, self.n_groups, machine.units)
-        sizes["no_candidate"] = _LACKING if self.checks_found else -1
+        sizes |= {"no_candidate": _LACKING if self._marks_lack else -1, "catches_strays": int(self.catches_strays)}
         dtypes = {"held": np.dtype(np.int32)} | {f"key{k}": t for k, t in enumerate(rows.keys) if not config.is_gpu}
         shape = (sizes["parts"] * sizes["pitch"],)
         tables = {name: planner.scratch(shape, dtype, "the table of groups") for name, dtype in dtypes.items()}
@@ -135,6 +141,19 @@ class BestOfGroups(Operation):
         rows.call(planner, kernel, sizes | wanted, {"ids": ids, **tables, **stored})
         if self.spec.order:  # the kernel knows only the keys
             take_values(planner, self.spec, inputs, index, values)
+
+    def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
+        """On the host, one further group takes the ids that are too large, which saves a pass to look for them."""
+        if given or self.catches_strays or not isinstance(arrays[0], HostArray):
+            return super().run(backend, arrays, given)
+        wider = replace(self, n_groups=self.n_groups + 1, catches_strays=True, allow_empty=True)
+        index, *values = wider.run(backend, arrays)
+        if index[-1] != -1:
+            count_groups(self.name, arrays[-1], self.n_groups, backend)
+        self.check_found(index)
+        if wider._marks_lack and self.allow_empty:
+            index[index == _LACKING] = -1
+        return [x[:-1] for x in (index, *values)]
 
     def limits(self, host: Host) -> ChunkLimits:
         return ChunkLimits(host.work / _GROUP_WORK / (4 if self.spec.order else 1))
@@ -145,7 +164,7 @@ class BestOfGroups(Operation):
 
     def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
         index, *values = merge_winners(host, self.spec, partials)
-        for other, *_ in partials if self.checks_found else ():
+        for other, *_ in partials if self._marks_lack else ():
             index[(index < 0) & (other == _LACKING)] = _LACKING
         return [index, *values]
 

@@ -23,24 +23,28 @@ from argred.ir.expressions import Expr, all_of, cast, choose, less, maximum, min
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
 from argred.schedules.family.base import RowKernel, RowWriter
+from argred.schedules.margins import prefetch
 from argred.schedules.teams import Team
 from argred.schedules.writer import ROLLED, Bindings
 
 _LONGEST_PART = 1 << 30  # so that an offset has 32 bits
 _GPU_ENTRIES = 1 << 15  # in all tables. With fewer, too many work-items would meet at one
 _CLEARED = 8  # entries, by one work-item of a GPU
-_AHEAD = 32  # elements, whose entries a core prefetches
+_BATCH = 256  # elements, which a core screens before it changes an entry
+_STEP, _AHEAD = 8, 384  # the elements between two prefetches, and how far those reach
+_ENTRIES_AHEAD = 48  # the elements by which the prefetch of entries leads
 
 
 @dataclass(frozen=True)
 class Groups(RowKernel):
     """Stores the best element for each of ``n_groups`` values of ``ids``.
 
-    A group without members gets -1, and one whose members are all no candidates gets ``no_candidate``.
+    A group without members gets -1, and one whose members are all no candidates gets ``no_candidate``. With
+    ``catches_strays``, the last group also takes all ids that are too large.
     """
 
     id_dtype: np.dtype
-    is_sparse: bool = False  # on a CPU: are the tables too large for the cache, or do their entries change often?
+    is_large: bool = False  # is a table too large for a core's cache?
 
     def plan(self, length: int, n_groups: int, units: int) -> dict[str, int]:
         """The scalar arguments. The tables have ``parts * pitch`` entries. *length* may be 0."""
@@ -53,7 +57,7 @@ class Groups(RowKernel):
         parts = max(min(parts, most), ceil_div(length, _LONGEST_PART))
         shares = max(most // parts, 1) if config.is_gpu else 1
         share = max(ceil_div(length, parts * shares * size), 1) * size
-        pitch = n_groups + -n_groups % 32  # no two tables share a line
+        pitch = (n_groups | 31) + 1  # no two tables share a line, and each has room for a spare entry
         sizes = {"length": length, "n_groups": n_groups, "parts": parts, "pitch": pitch, "groups": parts * shares}
         sizes |= {"shares": shares, "share_length": share}
         if not config.is_gpu:
@@ -71,7 +75,7 @@ class Groups(RowKernel):
             w.global_barrier()
             tables.merge_on_gpu()
         else:
-            tables.fill_on_cpu(is_sparse=self.is_sparse)
+            tables.fill_on_cpu(is_large=self.is_large)
             w.global_barrier()
             tables.merge_on_cpu()
 
@@ -86,41 +90,90 @@ class _Tables:
         self.keys = [] if w.config.is_gpu else [w.array(f"key{k}", t) for k, t in enumerate(w.problem.dtypes.keys)]
         self.at: Bindings = {span.iname: 0 for span in w.ranges}
 
-    def group_of(self, position: Expr) -> tuple[Expr, Expr]:
-        """The id at *position*, and the condition that it names a group."""
-        number = self.w.let("id", self.w.element("ids", self.id_dtype, position), np.int64)
-        return number, less(cast(number, np.uint64), cast(self.n_groups, np.uint64))
+    def _table(self, part: Expr) -> Expr:
+        return part * self.pitch + 1
 
-    def fill_on_cpu(self, *, is_sparse: bool) -> None:
+    def id_at(self, position: Expr) -> Expr:
+        return self.w.let("id", self.w.element("ids", self.id_dtype, position), np.int64)
+
+    def is_group(self, number: Expr) -> Expr:
+        return less(cast(number, np.uint64), cast(self.n_groups, np.uint64))
+
+    def group_of(self, position: Expr) -> tuple[Expr, Expr]:
+        """The group of the element at *position*, and the condition that it has one."""
+        w, number = self.w, self.id_at(position)
+        is_beyond = negate(self.is_group(number) if self.id_dtype.kind == "u" else less(number, self.n_groups))
+        w.assign(number, choose(all_of(is_beyond, w.flag("catches_strays")), self.n_groups - 1, number))
+        return number, self.is_group(number)
+
+    def fill_on_cpu(self, *, is_large: bool) -> None:
         w = self.w
         with w.grid("parts") as (part, _):
-            table, first = w.size("table", part * self.pitch), w.size("first", part * w.scalar("share_length"))
+            table, origin = w.size("table", self._table(part)), w.size("origin", part * w.scalar("share_length"))
             nothing = w.comparator.nothing(self.problem.dtypes)
-            with w.loop("number", self.n_groups) as number:
-                w.assign_all([array[table + number] for array in (*self.keys, self.held)], (*nothing.keys, -1))
-            last = w.size("last", w.length - 1)
-            with w.loop("offset", minimum(w.scalar("share_length"), w.length - first)) as offset:
-                if is_sparse:
-                    coming, _ = self.group_of(minimum(first + offset + _AHEAD, last))
-                    for array in (*self.keys, self.held):
-                        w.let("hint", w.function(Prefetch("argred_prefetch"))(array[table + coming]), np.uint32)
-                number, is_group = self.group_of(first + offset)
-                with w.when(is_group, "has_group"):
-                    new = replace(w.read(self.at, first + offset), indices=(w.position("offset", offset),))
-                    self._offer(w.size("entry", table + number), new, looks_first=not is_sparse)
+            with w.loop("number", self.pitch) as number:
+                w.assign_all([array[table - 1 + number] for array in (*self.keys, self.held)], (*nothing.keys, -1))
+            length = w.size("part_length", maximum(minimum(w.scalar("share_length"), w.length - origin), 0))
+            with w.loop("batch", ceil_div(length, _BATCH), ROLLED) as batch:
+                first = w.size("first", origin + batch * _BATCH)
+                count = w.size("count", minimum(origin + length - first, _BATCH))
+                listed, n_listed = self._screen(table, first, count, is_large=is_large)
+                with w.loop("k", n_listed, ROLLED) as k:
+                    position = w.size("position", first + listed[k])
+                    number, is_group = self.group_of(position)
+                    with w.when(is_group, "has_group"):
+                        new = replace(w.read(self.at, position), indices=(w.position("offset", position - origin),))
+                        self._offer(w.size("entry", table + number), new)
 
-    def _offer(self, entry: Expr, new: Candidate, *, looks_first: bool) -> None:
-        """Put *new* into an entry if it wins. With *looks_first*, nothing is stored for most of those that lose."""
+    def _screen(self, table: Expr, first: Expr, count: Expr, *, is_large: bool) -> tuple[Expr, Expr]:
+        """List the elements of a batch that do not lose by their first key alone, and count them.
+
+        No branch depends on the data, so none is mispredicted, and many entries are on their way from memory at once.
+        An empty entry has the worst key, to which nothing loses.
+        """
+        w, order, dtype = self.w, self.w.comparator, self.problem.dtypes.value
+        listed, n_listed = w.temporary("listed", np.int32, (_BATCH,)), w.let("n_listed", 0, np.int64)
+        steps = w.size("steps", 0 if order.less else quotient(count, _STEP))
+        with w.loop("step", steps, ROLLED) as step:
+            start, iname = w.size("start", first + step * _STEP), self.problem.along.iname
+            prefetch(w, self.problem, {**self.at, iname: start + _AHEAD}, iname, _STEP)
+            ahead = w.element("ids", self.id_dtype, start + _AHEAD)
+            w.let("hint", w.function(Prefetch("argred_prefetch"))(ahead), np.uint32)
+            if is_large:
+                coming = w.size("coming", minimum(start + _ENTRIES_AHEAD, w.length - _STEP))
+                with w.loop("u", _STEP, "unr_hint") as u:
+                    entry = self._entry_or_spare(table, coming + u)
+                    for array in (self.keys[0], self.held):
+                        w.let("hint", w.function(Prefetch("argred_prefetch"))(array[entry]), np.uint32)
+            with w.loop("u", _STEP, "unr_hint") as u:
+                entry, new = self._entry_or_spare(table, start + u), w.read(self.at, start + u)
+                held = w.let("held_key", self.keys[0][entry], dtype)
+                w.assign(listed[n_listed], step * _STEP + u)
+                w.assign(n_listed, n_listed + order.of_numbers.better(held, new.value, dtype, 0, 1))
+        with w.loop("k", count - steps * _STEP, ROLLED) as k:
+            w.assign_all((listed[n_listed], n_listed), (steps * _STEP + k, n_listed + 1))
+        return listed, n_listed
+
+    def _entry_or_spare(self, table: Expr, position: Expr) -> Expr:
+        """The entry for the id at *position*. All wrong ids get the one before the table, which stays empty."""
+        number = self.id_at(position)
+        is_wrong = self.w.let("is_wrong", choose(self.is_group(number), 0, -1), np.int64)
+        return self.w.size("entry", table + p.BitwiseOr((number, is_wrong)))
+
+    def _offer(self, entry: Expr, new: Candidate) -> None:
+        """Put *new* into an entry if it wins. Were the loser stored back, sorted ids would each wait for the last."""
         w, old, may_change = self.w, self._entry(entry), True
-        if looks_first and w.comparator.is_plain:
+        if w.comparator.is_plain:
             wins = w.comparator.displaces(new.value, old.value, self.problem.dtypes.value, True, False)
             may_change = choose(old.found, all_of(new.found, wins), True)
         with w.when(may_change, "may_change"):
-            best = self.problem.start(w)
-            w.assign_all(best.fields, old.fields)
-            self.problem.keep_better(w, best, new, ascending=True)
-            offset = choose(best.found, best.indices[0], self.no_candidate) if w.may_skip else best.indices[0]
-            w.assign_all([array[entry] for array in (*self.keys, self.held)], (*best.keys, offset))
+            best = new if w.comparator.is_plain else self.problem.start(w)
+            if best is not new:
+                w.assign_all(best.fields, old.fields)
+                self.problem.keep_better(w, best, new, ascending=True)
+            nothing = replace(w.comparator.nothing(self.problem.dtypes), indices=(self.no_candidate,))
+            stored = best.map(lambda field, blank: choose(best.found, field, blank), nothing)
+            w.assign_all([array[entry] for array in (*self.keys, self.held)], stored.fields[:-1])
 
     def _entry(self, entry: Expr, origin: Expr = 0) -> Candidate:
         offset = self.w.position("held_offset", self.held[entry])
@@ -132,7 +185,7 @@ class _Tables:
         with w.grid("merges") as (group, _), w.my_block("number", self.n_groups, group, w.scalar("merges")) as number:
             best = self.problem.start(w)
             with w.loop("part", self.parts) as part:
-                new = self._entry(w.size("entry", part * self.pitch + number), part * w.scalar("share_length"))
+                new = self._entry(w.size("entry", self._table(part) + number), part * w.scalar("share_length"))
                 self.problem.keep_better(w, best, new, ascending=True)
             self._store(number, best)
 
@@ -147,7 +200,7 @@ class _Tables:
         w, shares, length = self.w, self.w.scalar("shares"), self.w.scalar("share_length")
         with w.grid("groups") as (group, item):
             part = w.size("part", quotient(group, shares))
-            table, origin = w.size("table", part * self.pitch), w.position("origin", part * shares * length)
+            table, origin = w.size("table", self._table(part)), w.position("origin", part * shares * length)
             first = w.size("first", group * length)
             count, item = w.small("count", maximum(minimum(length, w.length - first), 0)), w.small("item", item)
             with w.interleaved("step", count, item, w.config.group_size, 32) as step:
@@ -183,7 +236,7 @@ class _Tables:
             parts = w.small("n_parts", choose(less(number, self.n_groups), self.parts, 0))
             with w.interleaved("part", parts, team.worker, w.small("team", shift_left(1, team.bits)), 32) as part:
                 origin = part * w.scalar("shares") * w.scalar("share_length")
-                entry = self._entry(w.size("entry", part * self.pitch + number), origin)
+                entry = self._entry(w.size("entry", self._table(part) + number), origin)
                 with w.when(entry.found, "is_held"):
                     self.problem.keep_better(w, best, w.read(self.at, entry.indices[0]), ascending=True)
             team.combine(w, self.problem, best)
@@ -195,5 +248,5 @@ class _Tables:
         if w.may_skip:
             looks = all_of(negate(best.found), less(self.no_candidate, -1))
             with w.loop("part", choose(looks, self.parts, 0), ROLLED) as part:
-                w.assign(best.indices[0], minimum(best.indices[0], self.held[part * self.pitch + number]))
+                w.assign(best.indices[0], minimum(best.indices[0], self.held[self._table(part) + number]))
         w.store(self.at, number, best)
