@@ -21,7 +21,7 @@ from argred.schedules.margins import AHEAD_BYTES, common_pitch, prefetch, room
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.registers import Registers
 from argred.schedules.stages import NestShape, RowTile, Task
-from argred.schedules.tracker import Tracker, at_least_short, compete, count_tickets
+from argred.schedules.tracker import Tracker, at_least_short, compete, count_tickets, tracker_for
 from argred.schedules.writer import LANEWISE, ROLLED, Writer
 
 
@@ -52,7 +52,7 @@ class Columns(CpuSchedule):
         w.assign(usable, choose(all_of(less(0, pitch), less(depth - 1, usable)), usable, 0))
 
         lead = w.size("lead", quotient(AHEAD_BYTES // problem.element_bytes, minimum(forward, width)))
-        tracker = Tracker(w, problem, at_least_short(dtype), (), width)
+        tracker = tracker_for(w, problem, at_least_short(dtype), (), width)
         narrow = tracker.stand_in()
         size = count_tickets(tracker.dtype)
         with w.loop("block", ceil_div(usable, size), ROLLED) as block:
@@ -75,9 +75,10 @@ class Columns(CpuSchedule):
                 ]
                 values, flags = Tile(w, problem, rows.at, axes).evaluate(dtype, narrow.ticket_dtype, as_vectors=True)
                 narrow.update((), values, flags, (0, 0), offset if narrow is tracker else step)
-            values, tickets = _fold_rows(w, tracker, depth, forward)
-            with rows.each(w, rows.at, ROLLED) as (r, at, best):
-                problem.accept(w, best, at, first + tickets[r], values[r], tracker.holds(tickets[r]))
+            for one, bests in zip(tracker.ends, problem.shares(rows.bests), strict=True):
+                values, tickets = _fold_rows(w, one, depth, forward)
+                with rows._replace(bests=bests).each(w, rows.at, ROLLED) as (r, at, best):
+                    one.problem.accept(w, best, at, first + tickets[r], values[r], tracker.holds(tickets[r]))
         with w.loop("offset", share.count - usable, ROLLED) as offset, rows.each(w, rows.at, ROLLED) as (_, at, best):
             problem.consider(w, best, at, share.first + usable + offset)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import loopy as lp
 import numpy as np
@@ -15,13 +15,14 @@ from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate, nodes, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
+from argred.schedules.couples import Couple
 from argred.schedules.margins import AHEAD_BYTES, loads_vectors, prefetch
 from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.problem import Problem
 from argred.schedules.registers import Registers
-from argred.schedules.screening import Race, Screen
+from argred.schedules.screening import Race, screen_for
 from argred.schedules.stages import Destination, Grid, Let, NestShape, Rows, RowTile, Schedule, Task
-from argred.schedules.tracker import Tracker, at_least_short, count_tickets
+from argred.schedules.tracker import Tracker, at_least_short, count_tickets, tracker_for
 from argred.schedules.writer import Bindings, Writer, items
 
 _CHAINS = 4  # the registers that take turns as the minimum so far, to hide its latency
@@ -47,7 +48,6 @@ class CpuSchedule(Schedule):
     registers: Registers = field(default_factory=Registers)
     has_long_rows: bool = False
     prefetches = True  # the offsets ahead, in :meth:`track_rows`
-    screen: ClassVar[Callable[..., Screen]] = Screen
 
     def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
         """Do the lanes hold neighbouring rows, and not neighbours in one row?"""
@@ -114,6 +114,8 @@ class CpuSchedule(Schedule):
         is_decided_by_host = bool(w.arguments)  # which then skips the launch
         if not (self.has_long_rows and self.screens(problem) and problem.is_uniform and not problem.segments):
             return None, False
+        if isinstance(problem, Couple):  # it would have to be settled at both ends
+            return None, False
         is_c = isinstance(w.kernel.target, lp.CTarget)
         is_long = less((_RACE_BYTES_IN_C if is_c else _RACE_BYTES) // self.element_bytes - 1, typical.length)
         if not (is_decided_by_host or (is_c and is_long is True)):
@@ -161,7 +163,7 @@ class CpuSchedule(Schedule):
         """Reduce a part of one row, whose neighbouring elements fill the lanes."""
         dtype, is_screened = element_type(problem.dtypes.value).lane, self.screens(problem)
         width = self.registers.lanes(dtype, _CHAINS) if is_screened and _is_one_run(problem) else self.tuning.lanes
-        with each_segment(w, problem, at, share) as at:
+        with _each_segment(w, problem, at, share) as at:
             has_vectors = problem.by_position is not None and less(width - 1, share.count)
             if has_vectors is not True:
                 with w.loop("offset", choose(has_vectors, 0, share.count)) as offset:
@@ -172,10 +174,9 @@ class CpuSchedule(Schedule):
                 if is_screened:
                     unroll = clamp(_CHAINS * self.registers.n_bytes // (width * dtype.itemsize), 1, _CHAINS)
                     unroll *= self.tuning.unroll
-                    screen = type(self).screen(w, problem, at, share.first, share.count, width, unroll)
-                    screen.reduce(best, race)
+                    screen_for(w, problem, at, share.first, share.count, width, unroll).reduce(best, race)
                 else:
-                    self._track_along(w, Tracker(w, problem, dtype, (), width), at, best, share)
+                    self._track_along(w, tracker_for(w, problem, dtype, (), width), at, best, share)
 
     def screens(self, problem: Problem) -> bool:
         """Is it quicker to evaluate some of the operand twice than to keep tickets for all of it?"""
@@ -204,23 +205,23 @@ class CpuSchedule(Schedule):
                 values, flags = tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
                 with w.loop("u", unroll, "unr_hint") as u:
                     tracker.update((), values, flags, (u,), step * unroll + u)
-            value, offset = tracker.fold((), last)
-            problem.accept(w, best, at, start + offset, value, tracker.holds(offset))
+            for end, own in zip(tracker.ends, problem.shares(best), strict=True):
+                value, offset = end.fold((), last)
+                end.problem.accept(w, own, at, start + offset, value, tracker.holds(offset))
 
     def reduce_tile(self, w: Writer, task: Task, rows: RowTile, share: Share) -> None:
         """Reduce a part of a tile of rows, with one row in each lane."""
         problem = task.problem
-        with each_segment(w, problem, rows.at, share) as at:
+        with _each_segment(w, problem, rows.at, share) as at:
             dtype, width = at_least_short(element_type(problem.dtypes.value).lane), self.tuning.lanes
-            tracker = Tracker(w, problem, dtype, (self.tuning.tile_rows // width,), width)
+            tracker = tracker_for(w, problem, dtype, (self.tuning.tile_rows // width,), width)
             with each_block(w, share, tracker, self.tuning.unroll, 1) as (first, count):
-                values, tickets = self.track_rows(
-                    w, tracker, Rows(at, rows.iname, rows.first, rows.count), first, count
-                )
+                arrays = self.track_rows(w, tracker, Rows(at, rows.iname, rows.first, rows.count), first, count)
                 others = w.size("others", maximum(tracker.width - rows.count, 0))
                 with rows.each(w, at) as (r, here, best):
-                    ticket = tickets[others + r]
-                    problem.accept(w, best, here, first + ticket, values[others + r], tracker.holds(ticket))
+                    for (end, values, tickets), own in zip(tracker.by_end(*arrays), problem.shares(best), strict=True):
+                        ticket = tickets[others + r]
+                        end.problem.accept(w, own, here, first + ticket, values[others + r], tracker.holds(ticket))
 
     def track_rows(self, w: Writer, tracker: Tracker, rows: Rows, first: Expr, count: Expr) -> tuple[Expr, Expr]:
         """Arrays of each row's best value among *count* offsets from *first* on, and of its place among those.
@@ -276,7 +277,7 @@ def _is_one_run(problem: Problem) -> bool:
 
 
 @contextmanager
-def each_segment(w: Writer, problem: Problem, at: Bindings, share: Share) -> Iterator[Bindings]:
+def _each_segment(w: Writer, problem: Problem, at: Bindings, share: Share) -> Iterator[Bindings]:
     with w.loop("segment", share.segments) as segment:
         yield w.point(problem.segments, share.first_segment + segment, at)
 

@@ -17,7 +17,7 @@ from argred.schedules.operand import Axis, Tile
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Destination, Grid, Let, NestShape, Schedule, Task
 from argred.schedules.teams import Team, work_items
-from argred.schedules.tracker import Tracker, widened
+from argred.schedules.tracker import Tracker, tracker_for, widened
 from argred.schedules.writer import ROLLED, Bindings, Writer, items
 
 LOAD_BYTES = 16  # the widest load that a work-item can make
@@ -205,15 +205,13 @@ class GpuSchedule(Schedule):
         cursor, stride, last = (
             w.let(*pair, np.int32) for pair in [("cursor", rank), ("stride", walk.abreast), ("last", n - 1)]
         )
-        dtype = widened(problem.dtypes.value)
-        trackers = {Tracker(w, end, dtype, (), 1): own for end, own in problem.each_end(best)}
+        tracker = tracker_for(w, problem, widened(problem.dtypes.value), (), 1)
 
         def read(count: int, offset: Callable[[Expr], Expr]) -> tuple[Expr, Expr | None]:
             axis = Axis(problem.along.iname, count, lambda u: origin + offset(u), width, aligned=True)
-            return Tile(w, problem, at, [axis]).evaluate(dtype, np.int32, as_vectors=False)
+            return Tile(w, problem, at, [axis]).evaluate(tracker.dtype, np.int32, as_vectors=False)
 
-        for tracker in trackers:
-            tracker.reset((), cursor * width)
+        tracker.reset((), cursor * width)
         offsets = w.temporary("offsets", np.int32, (unroll,))
         with w.loop("step", walk.steps, ROLLED):
             with w.loop("u", unroll, "unr_hint") as u:
@@ -221,11 +219,10 @@ class GpuSchedule(Schedule):
                 w.assign(cursor, cursor + stride)
             values, flags = read(unroll, lambda u: offsets[u])
             with w.loop("u", unroll, "unr_hint") as u:
-                for tracker in trackers:
-                    if width == 1:
-                        tracker.update((), values, flags, (u,), offsets[u])
-                    else:
-                        tracker.update_with_best(values, flags, u, width, offsets[u])
+                if width == 1:
+                    tracker.update((), values, flags, (u,), offsets[u])
+                else:
+                    tracker.update_with_best(values, flags, u, width, offsets[u])
 
         def accept(tracker: Tracker, best: Candidate) -> None:
             if width > 1:  # the ticket names a vector. Find the element in it
@@ -234,8 +231,8 @@ class GpuSchedule(Schedule):
                 tracker.search(values, flags, width, vector)
             tracker.problem.accept(w, best, at, start + tracker.tickets, tracker.values, tracker.holds(tracker.tickets))
 
-        for tracker, own in trackers.items():
-            accept(tracker, own)
+        for end, own in zip(tracker.ends, problem.shares(best), strict=True):
+            accept(end, own)
 
 
 def _count_tiles(rows: Expr, row_bits: Expr) -> Expr:

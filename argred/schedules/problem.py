@@ -212,9 +212,9 @@ class Problem:
             self.clear(w, best)
         return best
 
-    def each_end(self, best: Candidate) -> list[tuple[Problem, Candidate]]:
-        """The problems that one read serves, each with its share of *best*. ``twins.py`` has one with two."""
-        return [(self, best)]
+    def shares(self, best: Candidate) -> tuple[Candidate, ...]:
+        """The candidate for each end of the problem. Only that of ``couples.py`` has two."""
+        return (best,)
 
     def clear(self, w: Writer, best: Candidate) -> None:
         w.assign_all(best.fields, self.site.comparator.nothing(self.dtypes).fields)

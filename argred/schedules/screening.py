@@ -19,7 +19,7 @@ count in the order of reading.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
@@ -30,6 +30,7 @@ from argred.dtypes import element_type
 from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, product
+from argred.schedules.couples import Couple, halves
 from argred.schedules.margins import AHEAD_BYTES, prefetch
 from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.problem import Problem
@@ -52,6 +53,14 @@ class Race(NamedTuple):
     is_on: Expr
     flag: Expr
     turn: Expr
+
+
+class _Lead(NamedTuple):
+    """The best value so far, the number of its block, and whether nothing can beat it."""
+
+    top: Expr
+    winner: Expr
+    is_over: Expr
 
 
 class Screen:
@@ -78,9 +87,9 @@ class Screen:
         self.worst, self.zero = self.order.worst(problem.dtypes.value), w.let("zero", 0, self.mark_dtype)
 
     def reduce(self, best: Candidate, race: Race | None) -> None:
-        w, order, dtype = self.w, self.order, self.dtype
-        top, winner = w.let("top", self.worst, dtype), w.let("winner", 0, np.int64)
-        is_over, is_lost = w.let("is_over", False, np.bool_), w.let("is_lost", False, np.bool_)
+        w = self.w
+        lead = self.start()
+        is_over, is_lost = lead.is_over, w.let("is_lost", False, np.bool_)
         blocks = w.size("blocks", ceil_div(self.count, self.block_size))
         # loopy cannot leave a loop, so whole stretches of blocks are skipped.
         with w.loop("stretch", ceil_div(blocks, _STRETCH), ROLLED) as stretch:
@@ -93,20 +102,35 @@ class Screen:
                 w.loop("block", choose(is_over, 0, minimum(blocks - here, _STRETCH)), ROLLED) as block,
                 w.when(negate(is_over), "goes_on"),
             ):
-                peak = self._peak(w.size("start", (here + block) * self.block_size))
-                leads = w.let("leads", order.better(peak, top, dtype, True, False), np.bool_)
-                w.assign_all((top, winner), (p.If(leads, peak, top), p.If(leads, here + block, winner)))
-                w.assign(is_over, order.is_unbeatable(top, self.problem.dtypes.value))
+                self.offer(lead, here + block)
         if race:
             with w.when(all_of(race.is_on, is_over, negate(is_lost)), "settles"):
                 post = w.function(Post("argred_post"))(w.small("turn", race.turn))
                 w.emit(lp.CallInstruction, (race.flag,), post, name="post")
+        self.finish(lead, best, blocks, is_lost, may_lose=bool(race))
+
+    def start(self) -> _Lead:
+        w = self.w
+        top, winner = w.let("top", self.worst, self.dtype), w.let("winner", 0, np.int64)
+        return _Lead(top, winner, w.let("is_over", False, np.bool_))
+
+    def offer(self, lead: _Lead, block: Expr) -> None:
+        """Read the block with this number."""
+        w, (top, winner, is_over) = self.w, lead
+        peak = self._peak(w.size("start", block * self.block_size))
+        leads = w.let("leads", self.order.better(peak, top, self.dtype, True, False), np.bool_)
+        w.assign_all((top, winner), (p.If(leads, peak, top), p.If(leads, block, winner)))
+        w.assign(is_over, self.order.is_unbeatable(top, self.problem.dtypes.value))
+
+    def finish(self, lead: _Lead, best: Candidate, blocks: Expr, is_lost: Expr, *, may_lose: bool) -> None:
+        """Find the place in the leading block, and offer it to *best*. That is spared if it *is_lost* anyway."""
+        w, order, dtype, (top, winner, _) = self.w, self.order, self.dtype, lead
         suspects: Expr = 1
         if self.problem.may_skip:  # a block without a candidate has the worst value too, so any block may be the one
             suspects = choose(order.better(top, w.let("worst", self.worst, dtype), dtype, True, False), 1, blocks)
         if self.problem.segments:  # an earlier one has often done better
             w.assign(is_lost, all_of(best.found, order.better(best.value, top, dtype, True, False)))
-        may_lose = race or self.problem.segments
+        may_lose = may_lose or bool(self.problem.segments)
         with w.loop("suspect", choose(is_lost, 0, suspects) if may_lose else suspects, ROLLED) as suspect:
             offset = self._find(top, w.size("start", (winner + suspect) * self.block_size))
             self.problem.consider(w, best, self.at, self.first + self._turned(offset, self.count - 1))
@@ -190,6 +214,29 @@ class Screen:
         place = w.size("place", _fold(w, places, place_dtype, width, minimum))
         rank = w.size("rank", p.BitwiseAnd((place, width - 1)))
         return w.size("offset", minimum(start + place - rank, self.last) + rank)
+
+
+class _CoupleScreen(NamedTuple):
+    """Screens each block for both ends of a :class:`Couple`, before it reads the next."""
+
+    ends: list[Screen]
+
+    def reduce(self, best: Candidate, race: Race | None) -> None:
+        w, leads = self.ends[0].w, [end.start() for end in self.ends]
+        blocks = w.size("blocks", ceil_div(self.ends[0].count, self.ends[0].block_size))
+        goes_on = negate(all_of(*(lead.is_over for lead in leads)))
+        with w.loop("block", blocks, ROLLED) as block, w.when(goes_on, "goes_on"):
+            for end, lead in zip(self.ends, leads, strict=True):
+                end.offer(lead, w.size("block", block))
+        for end, lead, own in zip(self.ends, leads, halves(best), strict=True):
+            end.finish(lead, own, blocks, w.let("is_lost", False, np.bool_), may_lose=False)
+
+
+def screen_for(w: Writer, problem: Problem, *where: Any) -> Screen | _CoupleScreen:
+    """A screen for a problem that may have two ends. *where* are the other arguments of :class:`Screen`."""
+    if isinstance(problem, Couple):
+        return _CoupleScreen([Screen(w, end, *where) for end in problem.ends])
+    return Screen(w, problem, *where)
 
 
 def _fold(w: Writer, vector: Expr, dtype: np.dtype, width: int, combine: Callable[[Expr, Expr], Expr]) -> Expr:

@@ -19,7 +19,7 @@ from argred.schedules.operand import Axis, Tile
 from argred.schedules.registers import Registers
 from argred.schedules.stages import Grid, Let, NestShape, Rows, Task, rows_of_tile
 from argred.schedules.stores import finish_rows
-from argred.schedules.tracker import Tracker, at_least_short, count_tickets
+from argred.schedules.tracker import Tracker, at_least_short, count_tickets, tracker_for
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 
 _Vectors = tuple[Expr, Expr | None]  # arrays of values, and of flags if there is a mask
@@ -100,12 +100,16 @@ class ShortRows(CpuSchedule):
     def find_winners(self, w: Writer, task: Task, rows: Rows, length: Expr) -> tuple[Tracker, Expr, Expr]:
         """A tracker, and plain arrays with its value and its ticket for each row."""
         dtype, width = element_type(task.problem.dtypes.value).lane, self.tuning.lanes
-        tracker = Tracker(w, task.problem, dtype, (self.tile_rows // width,), width)
+        tracker = tracker_for(w, task.problem, dtype, (self.tile_rows // width,), width)
         return tracker, *self.track_rows(w, tracker, rows, 0, length)
 
     def _finish(self, w: Writer, task: Task, rows: Rows, length: Expr) -> None:
+        tracker, *arrays = self.find_winners(w, task, rows, length)
+        for end, found in zip(task.ends, tracker.by_end(*arrays), strict=True):
+            self._store(w, end, rows, *found)
+
+    def _store(self, w: Writer, task: Task, rows: Rows, tracker: Tracker, values: Expr, tickets: Expr) -> None:
         problem, operand = task.problem, task.problem.site.operand
-        tracker, values, tickets = self.find_winners(w, task, rows, length)
         blanks = problem.site.comparator.nothing(problem.dtypes).fields[1:-1]
 
         def winner(at: Bindings, r: Expr) -> Candidate:
@@ -152,7 +156,7 @@ class TransposedRows(ShortRows):
     def find_winners(self, w: Writer, task: Task, rows: Rows, length: Expr) -> tuple[Tracker, Expr, Expr]:
         problem, dtype = task.problem, element_type(task.problem.dtypes.value).lane
         width, span, along = self.width(dtype), self.span(task), problem.along.iname
-        tracker = Tracker(w, problem, self.tracked(dtype), (), width)
+        tracker = tracker_for(w, problem, self.tracked(dtype), (), width)
         narrow = tracker.stand_in()
         results, tickets = tracker.plain_arrays(self.tile_rows), w.vectors("tickets", narrow.ticket_dtype, (), width)
         pieces, lead = w.size("pieces", self.count_pieces(task, length)), AHEAD_BYTES // problem.element_bytes

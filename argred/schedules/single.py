@@ -23,7 +23,7 @@ from argred.ir.ranges import bounding_box
 from argred.schedules.arithmetic import Formulas, ceil_div, evaluate, is_known, product
 from argred.schedules.blocking import read_through_blocks, wants_blocks
 from argred.schedules.cpu import CpuSchedule
-from argred.schedules.extremes import BothEnds
+from argred.schedules.extremes import with_both_ends
 from argred.schedules.gpu import GpuSchedule
 from argred.schedules.nests import Nest, find_nests
 from argred.schedules.pairs import pairs_schedule
@@ -192,9 +192,7 @@ def spread_nests(
         if sizes is None:
             earlier = set(w.arguments)
             grid = Grid(*(w.argument(name, kernel.index_dtype.numpy_dtype, None) for name in Grid._fields))
-        both = next(iter(kernel.tags_of_type(BothEnds)), None)
-        emitting, task = both.adapt(schedule, task) if both else (schedule, task)
-        emitting.emit(w, task, typical, grid)
+        schedule.emit(w, with_both_ends(task), typical, grid)
         if sizes is None:
             formulas = {n: e for n, (_, e) in w.arguments.items() if n not in earlier and e is not None}
             grids.append(GridArguments(schedule, typical, grid, formulas))

@@ -91,6 +91,11 @@ class Task:
         return (*rows[:-2], *rows[:-3:-1]) if self.is_swapped else tuple(rows)
 
     @property
+    def ends(self) -> list[Task]:
+        """A task for each end of the problem."""
+        return [self]
+
+    @property
     def is_strided(self) -> bool:
         """Do neighbours in memory belong to different rows?"""
         if not self.rows:

@@ -14,6 +14,7 @@ from argred.dtypes import element_type
 from argred.ir.expressions import Expr, choose, less, minimum
 from argred.ordering import Candidate, Comparator
 from argred.schedules.arithmetic import ceil_div
+from argred.schedules.couples import Couple
 from argred.schedules.problem import Problem
 from argred.schedules.writer import LANEWISE, ROLLED, Writer, item
 
@@ -61,6 +62,15 @@ class Tracker:
         self.tickets = w.vectors("lane_ticket", self.ticket_dtype, shape, width)
         # OpenCL refuses to compare a vector of bytes with the int 0.
         self.zero = w.let("zero", 0, self.ticket_dtype) if problem.may_skip and width > 1 else 0
+
+    @property
+    def ends(self) -> list[Tracker]:
+        """A tracker for each end of the problem."""
+        return [self]
+
+    def by_end(self, values: Expr, tickets: Expr) -> list[tuple[Tracker, Expr, Expr]]:
+        """Each of :attr:`ends`, with its share of :meth:`plain_arrays`."""
+        return [(self, values, tickets)]
 
     def reset(self, slot: Index, first_ticket: Expr = 0) -> None:
         """Empty the lanes of *slot*. Where every element is a candidate, the first holds until a better one comes."""
@@ -140,7 +150,7 @@ class Tracker:
         Bytes are quick to compare, but count too few tickets. The loop yields the first step of the lap and the number
         in it. From that first step and a ticket of *narrow*, *ticket* gives the one to keep.
         """
-        w, width = self.w, self.width
+        w = self.w
         with self.each_slot(slots) as slot:
             self.reset(slot)
         if narrow is self:
@@ -153,19 +163,24 @@ class Tracker:
                 narrow.reset(slot)
             with w.loop("step", minimum(steps - first, lap), ROLLED) as step:
                 yield first, step
-            values = w.vectors("lap_value", self.dtype, (), width)
-            tickets, flags = (w.vectors(name, self.ticket_dtype, (), width) for name in ("lap_ticket", "lap_flag"))
-            with self.each_slot(slots) as slot:
-                with w.lanes(width, LANEWISE) as lane:
-                    own = narrow.tickets[slot + lane]
-                    w.assign(values[lane], narrow.values[slot + lane])
-                    w.assign_all((tickets[lane], flags[lane]), (ticket(first, own), own + 1))
-                self.update(slot, values, flags if self.problem.may_skip else None, (), 0, tickets)
+            for end, stand_in in zip(self.ends, narrow.ends, strict=True):
+                end._take_over(stand_in, slots, partial(ticket, first))
+
+    def _take_over(self, narrow: Tracker, slots: Expr, ticket: Callable[[Expr], Expr]) -> None:
+        w, width = self.w, self.width
+        values = w.vectors("lap_value", self.dtype, (), width)
+        tickets, flags = (w.vectors(name, self.ticket_dtype, (), width) for name in ("lap_ticket", "lap_flag"))
+        with self.each_slot(slots) as slot:
+            with w.lanes(width, LANEWISE) as lane:
+                own = narrow.tickets[slot + lane]
+                w.assign(values[lane], narrow.values[slot + lane])
+                w.assign_all((tickets[lane], flags[lane]), (ticket(own), own + 1))
+            self.update(slot, values, flags if self.problem.may_skip else None, (), 0, tickets)
 
     def stand_in(self) -> Tracker:
         """The tracker for :meth:`in_laps`, with lanes no wider than the values need."""
         dtype = element_type(self.problem.dtypes.value).lane
-        return self if dtype == self.dtype else Tracker(self.w, self.problem, dtype, self.shape, self.width)
+        return self if dtype == self.dtype else type(self)(self.w, self.problem, dtype, self.shape, self.width)
 
     def plain_arrays(self, size: int) -> tuple[Expr, Expr]:
         """Arrays for values and tickets, which a variable can index."""
@@ -204,6 +219,49 @@ class Tracker:
             width //= 2
             values, offsets = _halve(w, self.comparator, dtype, values, offsets, width, self.problem.may_skip)
         return values, offsets
+
+
+class _CoupleTracker(Tracker):
+    """Hands all that it is offered to a tracker for each end of a :class:`Couple`."""
+
+    def __init__(self, w: Writer, problem: Couple, dtype: np.dtype, shape: tuple[int, ...], width: int) -> None:
+        self.w, self.problem, self.dtype, self.shape, self.width = w, problem, dtype, shape, width
+        self._ends = [Tracker(w, end, dtype, shape, width) for end in problem.ends]
+        self.ticket_dtype = self._ends[0].ticket_dtype
+
+    @property
+    def ends(self) -> list[Tracker]:
+        return self._ends
+
+    def by_end(self, values: Expr, tickets: Expr) -> list[tuple[Tracker, Expr, Expr]]:
+        return list(zip(self.ends, values, tickets, strict=True))
+
+    def reset(self, slot: Index, first_ticket: Expr = 0) -> None:
+        for end in self.ends:
+            end.reset(slot, first_ticket)
+
+    def update(self, *arguments: Any) -> None:
+        for end in self.ends:
+            end.update(*arguments)
+
+    def update_with_best(self, *arguments: Any) -> None:
+        for end in self.ends:
+            end.update_with_best(*arguments)
+
+    def plain_arrays(self, size: int) -> tuple[Expr, Expr]:
+        values, tickets = zip(*(end.plain_arrays(size) for end in self.ends), strict=True)
+        return values, tickets
+
+    def copy_out(self, slot: Index, arrays: tuple[Expr, Expr], first: Expr) -> None:
+        for end, values, tickets in self.by_end(*arrays):
+            end.copy_out(slot, (values, tickets), first)
+
+
+def tracker_for(w: Writer, problem: Problem, dtype: np.dtype, shape: tuple[int, ...], width: int) -> Tracker:
+    """A tracker for a problem that may have two ends. Its results are those of its :attr:`~Tracker.ends`."""
+    if isinstance(problem, Couple):
+        return _CoupleTracker(w, problem, dtype, shape, width)
+    return Tracker(w, problem, dtype, shape, width)
 
 
 def _decide(w: Writer, select: Callable[[Expr, Expr], Expr], dtype: np.dtype, lane: Index, width: int) -> Expr:

@@ -23,7 +23,7 @@ from argred.ordering import Candidate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
 from argred.schedules.family.base import KernelConfig, RowKernel, RowWriter
 from argred.schedules.teams import Team
-from argred.schedules.twins import Twins, halves, joined
+from argred.schedules.couples import Couple, halves, joined
 from argred.schedules.writer import ROLLED, Bindings, items
 from argred.sites import declare
 
@@ -215,8 +215,8 @@ class Windows(_WindowKernel):
                     w.assign_all([array[origin + offset] for array in entries[:-1]], new.keys)
         middle = _middle(w, at, row, job)
         w.barrier()
-        twins = Twins.from_ends(w.problem, w.problem)
-        before, best = joined(w.problem.start(w), middle), declare(w, "best", twins.dtypes)
+        couple = Couple.from_ends(w.problem, w.problem)
+        before, best = joined(w.problem.start(w), middle), declare(w, "best", couple.dtypes)
 
         def walk_chunks(*, keeps_results: bool) -> None:
             with w.loop("u", chunk, ROLLED) as u:
@@ -231,7 +231,7 @@ class Windows(_WindowKernel):
 
         w.assign_all(best.fields, before.fields)
         walk_chunks(keeps_results=False)
-        prefixes, has_earlier = team.scan(w, twins, best), less(0, team.worker)
+        prefixes, has_earlier = team.scan(w, couple, best), less(0, team.worker)
         earlier = items(prefixes, w.small("earlier", team.item - choose(has_earlier, team.spacing, 0)))
         w.assign_all(best.fields, earlier.map(lambda a, b: choose(has_earlier, a, b), before).fields)
         walk_chunks(keeps_results=True)

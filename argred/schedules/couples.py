@@ -31,24 +31,24 @@ def halves(both: Candidate) -> tuple[Candidate, Candidate]:
 
 
 @dataclass(frozen=True, eq=False)
-class Twins(Problem):
+class Couple(Problem):
     """A problem whose candidates are :func:`joined` from those of its *ends*. Those may differ in direction."""
 
     ends: tuple[Problem, Problem]
 
     @classmethod
-    def from_ends(cls, first: Problem, second: Problem) -> Twins:
+    def from_ends(cls, first: Problem, second: Problem) -> Couple:
         return recast(first, cls, dtypes=joined(first.dtypes, second.dtypes), ends=(first, second))
 
-    def each_end(self, best: Candidate) -> list[tuple[Problem, Candidate]]:
-        return list(zip(self.ends, halves(best), strict=True))
+    def shares(self, best: Candidate) -> tuple[Candidate, ...]:
+        return halves(best)
 
     def clear(self, w: Writer, best: Candidate) -> None:
-        for end, own in self.each_end(best):
+        for end, own in zip(self.ends, halves(best), strict=True):
             end.clear(w, own)
 
     def keep_better(self, w: Writer, best: Candidate, new: Candidate, *, ascending: bool = False) -> None:
-        for (end, own), offered in zip(self.each_end(best), halves(new), strict=True):
+        for end, own, offered in zip(self.ends, halves(best), halves(new), strict=True):
             end.keep_better(w, own, offered, ascending=ascending)
 
     def evaluate(self, w: Writer, at: Bindings) -> Candidate:
