@@ -18,7 +18,7 @@ count in the order of reading.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import loopy as lp
@@ -102,7 +102,7 @@ class Screen:
                 w.loop("block", choose(is_over, 0, minimum(blocks - here, _STRETCH)), ROLLED) as block,
                 w.when(negate(is_over), "goes_on"),
             ):
-                self.offer(lead, here + block)
+                self.offer(lead, here + block, *self.peaks(here + block, [self]))
         if race:
             with w.when(all_of(race.is_on, is_over, negate(is_lost)), "settles"):
                 post = w.function(Post("argred_post"))(w.small("turn", race.turn))
@@ -114,10 +114,9 @@ class Screen:
         top, winner = w.let("top", self.worst, self.dtype), w.let("winner", 0, np.int64)
         return _Lead(top, winner, w.let("is_over", False, np.bool_))
 
-    def offer(self, lead: _Lead, block: Expr) -> None:
-        """Read the block with this number."""
+    def offer(self, lead: _Lead, block: Expr, peak: Expr) -> None:
+        """Take in the best value of the block with this number."""
         w, (top, winner, is_over) = self.w, lead
-        peak = self._peak(w.size("start", block * self.block_size))
         leads = w.let("leads", self.order.better(peak, top, self.dtype, True, False), np.bool_)
         w.assign_all((top, winner), (p.If(leads, peak, top), p.If(leads, block, winner)))
         w.assign(is_over, self.order.is_unbeatable(top, self.problem.dtypes.value))
@@ -148,14 +147,16 @@ class Screen:
     def _if_candidate(self, value: Expr, flags: Expr | None, place: tuple[Expr, ...], yes: Expr, no: Expr) -> Expr:
         return if_candidate(self.order, self.dtype, value, flags and flags[place], self.zero, yes, no)
 
-    def _peak(self, start: Expr) -> Expr:
-        """The best value of the block at *start*. Numbers and NaN are kept apart, which takes half the instructions."""
+    def peaks(self, block: Expr, ends: Sequence[Screen]) -> list[Expr]:
+        """For each of *ends*, a block's best value. Numbers and NaN are kept apart, which halves the instructions."""
+        start = self.w.size("start", block * self.block_size)
         w, width, unroll, dtype, numbers = self.w, self.width, self.unroll, self.dtype, self.order.of_numbers
         has_marks = element_type(dtype).has_nan and not self.order.skip_nan
-        peaks, marks = w.vectors("peaks", dtype, (unroll,), width), w.vectors("marks", self.mark_dtype, (), width)
+        peaks = {end: w.vectors("peaks", dtype, (unroll,), width) for end in ends}
+        marks = w.vectors("marks", self.mark_dtype, (), width)
         yes, no = (w.vectors(name, self.mark_dtype, (), width) for name in ("yes", "no"))
         with w.loop("u", unroll, "unr_hint") as u, w.lanes(width) as (lane,):
-            w.assign(peaks[u, lane], self.worst)
+            w.assign_all([peaks[end][u, lane] for end in ends], [end.worst for end in ends])
         steps = w.size("steps", ceil_div(minimum(self.count - start, self.block_size), width * unroll))
         if has_marks:  # each lane counts down its numbers. gcc would make a blend of an `or`
             vectors = w.let("vectors", steps * unroll, self.mark_dtype)
@@ -167,29 +168,35 @@ class Screen:
             prefetch(w, self.problem, {**self.at, iname: ahead}, iname, unroll * width)
             values, flags = self._read(unroll, lambda u: here + u * width)
             with w.loop("u", unroll, "unr_hint") as u:
-                with w.lanes(width) as (lane,):
-                    new, peak = values[u, lane], peaks[u, lane]
-                    if flags:
-                        w.assign(new, p.If(p.Comparison(flags[u, lane], "!=", self.zero), new, peak))
-                    w.assign(peak, numbers.better(new, peak, dtype, new, peak))
+                for end in ends:
+                    with w.lanes(width) as (lane,):
+                        new, peak = values[u, lane], peaks[end][u, lane]
+                        if flags:
+                            w.assign(new, p.If(p.Comparison(flags[u, lane], "!=", self.zero), new, peak))
+                        w.assign(peak, end.order.of_numbers.better(new, peak, dtype, new, peak))
                 if has_marks:
                     with w.lanes(width, LANEWISE) as (lane,):
                         mark = p.If(numbers.admits(values[u, lane], dtype), yes[lane], no[lane])
                         w.assign(marks[lane], marks[lane] + mark)
+        tops = [end.best_of(peaks[end]) for end in ends]
+        if has_marks:
+            any_mark = _fold(w, marks, self.mark_dtype, width, lambda a, b: p.BitwiseOr((a, b)))
+            w.assign_all(tops, [p.If(less(0, any_mark), p.NaN(dtype.type), top) for top in tops])
+        return tops
+
+    def best_of(self, peaks: Expr) -> Expr:
+        """The best number in an array of vectors."""
+        w, width, unroll, dtype = self.w, self.width, self.unroll, self.dtype
 
         def better(a: Expr, b: Expr) -> Expr:
-            return numbers.better(a, b, dtype, a, b)
+            return self.order.of_numbers.better(a, b, dtype, a, b)
 
         joined = w.vectors("peak", dtype, (), width)
         with w.lanes(width) as (lane,):
             w.assign(joined[lane], peaks[0, lane])
             for u in range(1, unroll):
                 w.assign(joined[lane], better(peaks[u, lane], joined[lane]))
-        peak = _fold(w, joined, dtype, width, better)
-        if has_marks:
-            any_mark = _fold(w, marks, self.mark_dtype, width, lambda a, b: p.BitwiseOr((a, b)))
-            w.assign(peak, p.If(less(0, any_mark), p.NaN(dtype.type), peak))
-        return peak
+        return _fold(w, joined, dtype, width, better)
 
     def _find(self, top: Expr, start: Expr) -> Expr:
         """The offset of the first candidate as good as *top* in the block at *start*, or else of any element."""
@@ -217,7 +224,7 @@ class Screen:
 
 
 class _CoupleScreen(NamedTuple):
-    """Screens each block for both ends of a :class:`Couple`, before it reads the next."""
+    """Screens each block for both ends of a :class:`Couple` at once."""
 
     ends: list[Screen]
 
@@ -226,8 +233,9 @@ class _CoupleScreen(NamedTuple):
         blocks = w.size("blocks", ceil_div(self.ends[0].count, self.ends[0].block_size))
         goes_on = negate(all_of(*(lead.is_over for lead in leads)))
         with w.loop("block", blocks, ROLLED) as block, w.when(goes_on, "goes_on"):
-            for end, lead in zip(self.ends, leads, strict=True):
-                end.offer(lead, w.size("block", block))
+            number = w.size("block", block)
+            for end, lead, peak in zip(self.ends, leads, self.ends[0].peaks(number, self.ends), strict=True):
+                end.offer(lead, number, peak)
         for end, lead, own in zip(self.ends, leads, halves(best), strict=True):
             end.finish(lead, own, blocks, w.let("is_lost", False, np.bool_), may_lose=False)
 

@@ -21,9 +21,9 @@ import numpy as np
 from argred.ir.expressions import Expr, choose, less, minimum
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
+from argred.schedules.couples import Couple, halves, joined
 from argred.schedules.family.base import KernelConfig, RowKernel, RowWriter
 from argred.schedules.teams import Team
-from argred.schedules.couples import Couple, halves, joined
 from argred.schedules.writer import ROLLED, Bindings, items
 from argred.sites import declare
 
