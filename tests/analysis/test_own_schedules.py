@@ -38,6 +38,7 @@ def avoidable_conflicts(report):
         ("cummin", "float32", (2048, 131072)),
         ("cummin", "float32", (16384, 16384), 0),
         ("segment_argmin", "float32", (2**28,), None, 2**24),
+        ("argminmax", "float32", (2048, 131072), 1),
         ("topk", "float32", (2048, 131072), 1, 8),
         ("topk", "float32", (64, 2048), 1, 2048),
         ("nearest", "float32", (2**20, 1024, 3)),

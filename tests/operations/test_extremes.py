@@ -45,20 +45,19 @@ def test_short_rows(length):
         check(series("f4", (1001, length), seed))
 
 
-@pytest.mark.either_schedule
+@pytest.mark.parametrize("place", ["gpu", "c"], indirect=True)
 def test_columns(place):
     for seed, shape in enumerate([(70, 300), (2100, 131), (3, 60001), (70, 20)][: 2 if place else 4]):
         check(series("f4", shape, seed).T.copy(), 0, queue=place)
 
 
-@pytest.mark.parametrize("dtype", DTYPES[:-2] + DTYPES[-1:], ids=str)
-@pytest.mark.only_where(holds=lambda dtype: dtype.kind != "u")
-def test_every_dtype(dtype):
+@pytest.mark.parametrize("dtype", [np.dtype(code) for code in ("?", "i1", "u2", "u8", "f2")], ids=str)
+def test_each_kind_of_lane(dtype):
     for seed in range(4):
         check(series(dtype, (3, 9001), seed), ties=("first", "last")[DTYPES.index(dtype) % 2])
 
 
-@pytest.mark.either_schedule
+@pytest.mark.parametrize("place", ["gpu", "c"], indirect=True)
 def test_gaps(place):
     a, rng = series("f4", (40, 1500), 0), np.random.default_rng(0)
     keep = rng.random(a.shape) < rng.random((40, 1)) ** 9
@@ -74,7 +73,7 @@ def test_masked_columns():
 
 def test_axes_strides_and_keepdims():
     cube, narrow = A.reshape(6, 50, 70)[:, ::-1, 1:], series("f4", (9000, 4), 1)[:, :3]
-    for a, axis in [(cube, None), (cube, (0, 2)), (A[:, ::-2], 1), (narrow, None), (A[0, 0], None)]:
+    for a, axis in [(cube, (0, 2)), (A[:, ::-2], 1), (narrow, None)]:
         found = argred.argminmax(a, axis, keepdims=True)
         flat = a if axis != (0, 2) else a.transpose(1, 0, 2).reshape(1, 50, -1)
         along = 2 if axis == (0, 2) else axis

@@ -49,7 +49,7 @@ def test_every_dtype(dtype):
         check(series(dtype, 3000, seed), (IDS[:3000] % 40).astype(DTYPES[1 + number % 8]), 41, *rules)
 
 
-@pytest.mark.either_schedule
+@pytest.mark.parametrize("place", ["gpu", "c"], indirect=True)
 def test_gaps(place):
     rng = np.random.default_rng(0)
     for seed, n_groups in enumerate([3, 500, 70000]):
@@ -61,7 +61,7 @@ def test_gaps(place):
         check(a, np.where(keep & (a == a), ids, -1), n_groups, "nanargmax", "last", keep, queue=place)
 
 
-@pytest.mark.either_schedule
+@pytest.mark.parametrize("place", ["gpu", "c"], indirect=True)
 def test_orders(place):
     a = series("i4", 5000, 1)
     (first, second), index = argred.group_argmax((a % 3, a), IDS, order=IN_TURN, return_value=True, queue=place)

@@ -43,6 +43,7 @@ def test_example():
     assert_same(argred.rolling_argmin([3, 1, 4, 1, 5, 9, 2], 3, ties="last"), [1, 3, 3, 3, 6])
 
 
+@pytest.mark.parametrize("place", ["gpu", "c"], indirect=True)
 def test_windows_on_both_sides_of_every_block(place):
     for seed, window in enumerate([1, 2, 3, 16, 17, 56, 57, 223, 224, 225, 449, 4095, 4096, 4097, 8193]):
         for length in (window, window + 1, 2 * window + 300):
@@ -64,7 +65,7 @@ def test_every_dtype(dtype):
         )
 
 
-@pytest.mark.either_schedule
+@pytest.mark.parametrize("place", ["gpu", "c"], indirect=True)
 def test_columns_with_gaps(place):
     """Whole windows are masked or NaN, and the last of equals wins."""
     a, rng = series("f4", (2, 37, 900), 0).transpose(0, 2, 1).copy(), np.random.default_rng(0)
