@@ -119,3 +119,12 @@ def test_ml_dtypes_is_not_needed(in_c):
         a = np.uint16([0x3F80, 0x4000, 0xC040]).view(BFLOAT16)
         print(argred.argmin(a), argred.argmax(a, order=argred.Order("abs(x)")), "ml_dtypes" in sys.modules)"""
     assert output_of("-c", script).split() == ["2", "2", "False"]
+
+
+def test_order_under_the_gpu_schedule_does_not_depend_on_a_sets_order():
+    script = """if True:
+        import ml_dtypes, numpy as np, argred, support
+        queue = support.posing_as(support.Machine.of(support.GPU), argred.default_queue())
+        a, near = np.arange(200).astype(ml_dtypes.bfloat16).reshape(2, 100), argred.Order("abs(x - y)", operands="x, y")
+        print(argred.argmax((a, 60.0), 1, order=near, queue=queue, return_value=True)[1])"""
+    assert output_of("-c", script, PYTHONHASHSEED="1", LOOPY_NO_CACHE="1") == "[ 0 99]\n"

@@ -17,7 +17,7 @@ import pymbolic.primitives as p
 from constantdict import constantdict
 from loopy import to_loopy_type
 
-from argred.compat.c_expressions import Macro
+from argred.compat.c_expressions import Macro, held_as
 from argred.compat.callees import WithFields, callables_in, target_in
 from argred.compat.names import LoopyKeyBuilder, ResolvedFunction, TypeInferenceFailure
 from argred.dtypes import BFLOAT16, element_type
@@ -76,6 +76,11 @@ class KeyFunction(ExpressionFunction):
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         dtypes = [arg_id_to_dtype.get(k) for k in range(len(dependencies(self.formula)))]
         if any(dtype is None for dtype in dtypes):
+            return self, clbl_inf_ctx
+        # A schedule passes a bfloat16 as it is and also as the float32 of a tile. loopy would mix up two versions.
+        known = [self.arg_id_to_dtype[k] for k in range(len(dtypes))] if self.body is not None else []
+        has_bfloat16 = any(dtype.numpy_dtype.name == BFLOAT16.name for dtype in known)
+        if has_bfloat16 and list(map(held_as, known)) == list(map(held_as, dtypes)):
             return self, clbl_inf_ctx
         body, functions, result, stored = expand_key(
             self.formula, tuple(t.numpy_dtype for t in dtypes), target_in(clbl_inf_ctx)
