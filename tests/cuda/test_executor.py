@@ -107,6 +107,19 @@ def test_whole_kernels_with_temporaries_and_loops_on_the_host(gpu, case):
     case.compare(launch, case.sizes[:4])
 
 
+def test_functions_and_constants_that_loopy_lacks_for_cuda(gpu):
+    text = """
+    low, at = argmin(j, atan2(a[j], 2.0f) + rsqrt(a[j] + 1), j)
+    most = max(k, b[k] + abs(b[k]))
+    least = min(l, c[l])
+    """
+    a, b, c = np.arange(40, dtype=np.float32)[::-1] + 1, np.arange(-20, 20, dtype=np.int32), -(2 ** np.arange(40))
+    t_unit = lp.set_options(for_cuda("{[j, k, l]: 0 <= j, k, l < n}", text, sizes={"n": 40}), return_dict=True)
+    _, out = t_unit(a=gpu.tensor(a), b=gpu.tensor(b), c=gpu.tensor(c))
+    expected = (np.arctan2(a, 2) + 1 / np.sqrt(a + 1)).argmin(), 38, -(2**39)
+    assert tuple(gpu.host(out[name]) for name in ("at", "most", "least")) == expected
+
+
 def test_target_and_device_have_to_agree(gpu):
     text = "{[j]: 0 <= j < m}", "ix = argmax(j, a[j], j)"
     with pytest.raises(argred.ArgredError, match="'cuda' is for CudaTarget"):

@@ -9,6 +9,7 @@
 #define __shared__ static
 #define __launch_bounds__(threads)
 #define __align__(bytes) alignas(bytes)
+#define rsqrtf(x) (1 / sqrtf(x))
 #define __popcll __builtin_popcountll
 #define __int_as_float(x) __builtin_bit_cast(float, (int) (x))
 #define __uint_as_float(x) __builtin_bit_cast(float, (unsigned) (x))

@@ -3,6 +3,9 @@
 #ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
 #endif
+#ifndef NAN
+#define NAN __int_as_float(0x7fc00000)
+#endif
 
 __device__ static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index);
 __device__ static void argred_argmin(float const *__restrict__ a, float const *__restrict__ b, int const arg_m, float *__restrict__ out_value, int *__restrict__ out_index)

@@ -3,6 +3,9 @@
 #ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
 #endif
+#ifndef NAN
+#define NAN __int_as_float(0x7fc00000)
+#endif
 
 __device__ static void argred_argmin_step_float32_int32(float const best_value, int const best_index, bool const best_found, float const new_value, int const new_index, bool const new_found, float *__restrict__ out_value, int *__restrict__ out_index, bool *__restrict__ out_found);
 __device__ static void argred_argmin_step_float32_int32(float const best_value, int const best_index, bool const best_found, float const new_value, int const new_index, bool const new_found, float *__restrict__ out_value, int *__restrict__ out_index, bool *__restrict__ out_found)
