@@ -6,13 +6,13 @@ from math import prod
 
 import loopy as lp
 import numpy as np
-from harness import Bench, Library, installed, options_parser, random_array, report
+from harness import Bench, Library, compiled, installed, on_tensors, options_parser, random_array, report
 
 import argred
 
 LARGE = 2**26  # bytes. Less may stay in a cache, and is not held against the read limit
 COLOURS = {"argred": "#d1495b", "OpenCL": "#edae49", "NumPy": "#30638e", "Numba": "#4c956c", "PyTorch": "#8d99ae"}
-COLOURS |= {"CuPy": "#30638e", "JAX": "#edae49"}
+COLOURS |= {"CuPy": "#30638e", "JAX": "#edae49", "torch.compile": "#4c956c"}
 
 
 @dataclass
@@ -54,7 +54,7 @@ GPU_CASES = [
     Case("Flat, 2^16", (2**16,), 1.5),
     Case("2048 x 131072, axis 1", (2048, 131072), 1.0, 1),
     Case("8 x 131072, axis 1", (8, 131072), 1.5, 1),
-    Case("2^24 x 16, axis 1", (2**24, 16), 0.25, 1),
+    Case("2^24 x 16, axis 1", (2**24, 16), 0.95, 1),
     Case("16384 x 16384, axis 0", (16384, 16384), 0.9, 0),
     Case("2^24 x 16, axis 0", (2**24, 16), 0.9, 0),
     Case("256 x 1024 x 1024, axis 1", (256, 1024, 1024), 0.9, 1),
@@ -70,6 +70,8 @@ def libraries_of(bench):
     others = [on_host("OpenCL", argred)] if bench.native and bench.queue else []
     if not bench.gpu and (loops := installed("numba_arrays")):
         return [bench.ours, *others, *bench.peers, on_host("Numba", loops)]
+    if bench.gpu and any(peer.name == "PyTorch" for peer in bench.peers):
+        return [bench.ours, *bench.peers, on_tensors("torch.compile", installed("torch"))]
     return [bench.ours, *others, *bench.peers]
 
 
@@ -86,7 +88,7 @@ def fused(bench, a, b, native):
     """A user's own kernel, through ``parallelize`` and loopy's executor."""
     knl = lp.add_dtypes(argred.make_kernel("{[i]: 0<=i<n}", "ix = argmin(i, abs(a[i] - b[i]), i)"), {"a,b": np.float32})
     if native:
-        executor = bench.launcher(bench.parallelized(knl, {"n": a.size}))
+        executor = bench.launcher(bench.parallelized(knl, {"n": len(a)}))
         return lambda: executor(a=a, b=b)[1][0]
     executor = argred.parallelize(knl, bench.device, {"n": a.size}).executor(bench.queue.context)
     a, b = bench.wrap(a), bench.wrap(b)
@@ -97,12 +99,15 @@ def contender(bench, library, case, inputs):
     arrays, module = [library.upload(a) for a in inputs], library.module
     if case.unbeatable is not None and module not in (argred, np):  # the others have no NaN rule, or take no bools
         return None
+    if library.name == "torch.compile":
+        function = compiled(lambda a, b=None: a.argmin(case.axis) if b is None else (a - b).abs().argmin())
+        return partial(function, *arrays)
     if case.function != "fused" or library.name == "Numba":
         function = getattr(module, case.function, None)
         placement = {"queue": bench.queue} if library.name == "OpenCL" else {}
         return function and partial(function, arrays[0], case.axis, **placement)
     if module is argred:
-        return fused(bench, *arrays, bench.native and library is bench.ours)
+        return fused(bench, *arrays, (bench.native or bench.cuda) and library is bench.ours)
     return lambda: module.argmin(module.abs(arrays[0] - arrays[1]))
 
 
@@ -169,7 +174,7 @@ def compare_cases(bench, libraries, cases, out):
     print(f"\n{bench.describe()}\n")
     report(header, rows, out and out / f"{bench.kind}.csv")
     if out and bench.gpu:
-        plot_cases(bench, names, cases, measured, out / "gpu.png")
+        plot_cases(bench, names, cases, measured, out / f"{bench.kind}.png")
 
 
 def compare_sizes(bench, libraries, out):

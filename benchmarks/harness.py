@@ -60,14 +60,30 @@ class Library:
     download: Any
 
 
+def on_tensors(name, module, device="cuda"):
+    """A library that takes PyTorch's tensors."""
+    torch = importlib.import_module("torch")
+    wait = (lambda r: torch.cuda.synchronize()) if device == "cuda" else (lambda r: r)
+    return Library(name, module, lambda a: torch.from_numpy(a).to(device), wait, lambda r: np.asarray(r.cpu()).copy())
+
+
+def compiled(function):
+    """*function* under ``torch.compile``, for one set of sizes. Whatever was compiled before is forgotten."""
+    torch = importlib.import_module("torch")
+    torch.compiler.reset()
+    return torch.compile(lambda *arguments: function(*arguments), dynamic=False, fullgraph=True)
+
+
 class Bench:
     """On a CPU the arrays are NumPy's. On a GPU they stay on the device, and results come from a pool.
 
-    A CPU is measured on the back end that host data goes to, which ``ARGRED_BACKEND`` can change.
+    A CPU is measured on the back end that host data goes to, which ``ARGRED_BACKEND`` can change. A GPU is measured
+    on OpenCL, or if *gpu* is ``"cuda"``, on PyTorch's tensors.
     """
 
     def __init__(self, gpu, with_peers=True):
-        self.gpu, self.kind = gpu, "gpu" if gpu else "cpu"
+        self.gpu, self.cuda = gpu, gpu == "cuda"
+        self.kind = "cuda" if self.cuda else "gpu" if gpu else "cpu"
         gpus = [d for d in all_devices().values() if d.type & cl.device_type.GPU]
         self.queue = (open_device(gpus[0]) if gpus else "there is no GPU") if gpu else default_queue()
         self.native = not gpu and isinstance(backend_for(), CBackend)
@@ -86,10 +102,12 @@ class Bench:
         self.kernels = Library("argred", lp, self._shared, lambda r: self.queue.finish(), lambda r: r.get())
         if self.native:
             self.kernels = Library("argred", lp, lambda a: a, lambda r: r, np.array)
+        if self.cuda:
+            self.ours = self.kernels = on_tensors("argred", argred)
         self.peers = list(self._gpu_peers() if gpu else self._cpu_peers()) if with_peers else []
 
     def _shared(self, a):
-        return self.wrap(self.ours.upload(a), cl.mem_flags.READ_WRITE)
+        return self.wrap(cl.array.to_device(self.queue, a, self.pool) if self.gpu else a, cl.mem_flags.READ_WRITE)
 
     def _cpu_peers(self):
         yield Library("NumPy", np, lambda a: a, lambda r: r, np.asarray)
@@ -98,8 +116,7 @@ class Bench:
 
     def _gpu_peers(self):
         if (torch := installed("torch")) and torch.cuda.is_available():
-            upload, wait = (lambda a: torch.from_numpy(a).cuda()), (lambda r: torch.cuda.synchronize())
-            yield Library("PyTorch", torch, upload, wait, lambda r: r.cpu().numpy())
+            yield on_tensors("PyTorch", torch)
         if cupy := installed("cupy"):
             yield Library("CuPy", cupy, cupy.asarray, lambda r: cupy.cuda.Stream.null.synchronize(), cupy.asnumpy)
         if (jax := installed("jax")) and jax.default_backend() == "gpu":
@@ -118,11 +135,13 @@ class Bench:
     def parallelized(self, t_unit, sizes):
         if self.native:
             return argred.parallelize(t_unit.copy(target=lp.ExecutableCTarget()), "cpu", sizes)
+        if self.cuda:
+            return argred.parallelize(t_unit.copy(target=lp.CudaTarget()), "cuda", sizes)
         return argred.parallelize(t_unit, self.device, sizes)
 
     def launcher(self, t_unit):
         """loopy's executor for a unit from :meth:`parallelized`. It takes the arguments by name."""
-        if self.native:
+        if self.native or self.cuda:
             return t_unit.executor()
         return partial(t_unit.executor(self.queue.context), self.queue, allocator=self.pool)
 
@@ -179,7 +198,7 @@ class Bench:
     def _words(self, n_bytes):
         if getattr(self, "words", None) is None or self.words.nbytes != n_bytes:
             host = np.ones(n_bytes // 4 + 16, np.uint32)  # the kernel reads aligned vectors
-            self.words = self.wrap(self.ours.upload(host[-host.ctypes.data % 64 // 4 :][: n_bytes // 4]))
+            self.words = self._shared(host[-host.ctypes.data % 64 // 4 :][: n_bytes // 4])
         return self.words
 
 
@@ -251,5 +270,7 @@ def report(header, rows, path=None):
 def options_parser(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--gpu", action="store_true", help="measure the first GPU, not the default device")
+    text = "the same through the CUDA back end, on PyTorch's tensors"
+    parser.add_argument("--cuda", dest="gpu", action="store_const", const="cuda", help=text)
     parser.add_argument("--out", type=Path, help="a folder for the results")
     return parser

@@ -169,7 +169,7 @@ def parse_options():
 def main():
     options = parse_options()
     names = [name for name in WORKLOADS if name.startswith(tuple(options.names or [""]))]
-    unit, kind = ("µs", "gpu") if options.gpu else ("ms", "cpu")
+    unit, kind = ("µs", "cuda" if options.gpu == "cuda" else "gpu") if options.gpu else ("ms", "cpu")
     # The timing has a process of its own, so that a crash or a spoilt GPU context costs only one workload.
     timer, rows, faults = processes(1), [], []
     description = timer.submit(describe, options)

@@ -15,6 +15,7 @@ from support import output_of
         ("transpose", "stride of 4,096 bytes"),
         ("orderings", "all three match"),
         ("sampling", "match a stable sort"),
+        ("decoding", "both decoders match PyTorch's own functions"),
         ("classifier", "match the serial loop"),
         ("max_pool", "all 64 indices match NumPy's"),
         ("farthest_points", "all 32 picks match NumPy's"),
