@@ -29,13 +29,13 @@ _NAN_LAST = {
 
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """Like :func:`torch.argmin`. The first of equal elements wins, and NaN beats every number."""
-    indices = _ARGMIN(input, dim, keepdim)
+    indices = _arg(api.argmin, input, dim, keepdim) if _is_unwatched(input) else _ARGMIN(input, dim, keepdim)
     return indices if out is None else _copied(indices, out)
 
 
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """Like :func:`torch.argmax`. The first of equal elements wins, and NaN beats every number."""
-    indices = _ARGMAX(input, dim, keepdim)
+    indices = _arg(api.argmax, input, dim, keepdim) if _is_unwatched(input) else _ARGMAX(input, dim, keepdim)
     return indices if out is None else _copied(indices, out)
 
 
@@ -44,10 +44,19 @@ def topk(
     *, out: tuple[Tensor, Tensor] | None = None,
 ) -> torch.return_types.topk:  # fmt: skip
     """Like :func:`torch.topk`, for which NaN is the largest. The results are always sorted, and equals by index."""
-    values, indices = _TOPK(input, k, -1 if dim is None else dim, largest)
+    is_direct = _is_unwatched(input) and not (input.requires_grad and torch.is_grad_enabled())
+    values, indices = (_topk if is_direct else _TOPK)(input, k, -1 if dim is None else dim, largest)
     if out is not None:
         values, indices = _copied(values, out[0]), _copied(indices, out[1])
     return torch.return_types.topk((values, indices))
+
+
+def _is_unwatched(input: Tensor) -> bool:
+    """Does nothing trace or transform this call? It can then skip the dispatcher, which takes longer than a launch."""
+    if torch.compiler.is_compiling() or type(input) is not Tensor or input.is_meta:
+        return False
+    has_mode = torch._C._len_torch_dispatch_stack() or torch.overrides.has_torch_function_unary(input)
+    return not (has_mode or torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
 
 
 def _copied(result: Tensor, out: Tensor) -> Tensor:

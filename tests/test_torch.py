@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from support import assert_same, output_of, tricky
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import argred
 import argred.torch
@@ -132,6 +133,15 @@ def test_vmap(call):
     batch = DISTINCT.reshape(2, 2, 70)
     found, expected = (torch.vmap(lambda x, m=m: call(m, x), in_dims=1)(batch) for m in (argred.torch, torch))
     assert_equal(found, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.parametrize(
+    "trace", [torch.jit.trace, lambda f, x: make_fx(f)(x), lambda f, x: make_fx(f, pre_dispatch=True)(x)]
+)
+def test_tracer_records_the_operator_and_not_its_result(trace):
+    traced = trace(lambda x: (argred.torch.argmax(x, 1), argred.torch.topk(x, 3).indices), DISTINCT)
+    assert_equal(traced(-DISTINCT), (DISTINCT.argmin(1), (-DISTINCT).topk(3).indices))
 
 
 def test_array_functions_give_numpy_results_for_tensors():

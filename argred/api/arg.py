@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from argred.api.calls import paired, run
 from argred.api.signatures import (
     ArgFunction,
@@ -27,7 +25,7 @@ def _arg(
     allow_empty: Any, queue: Any, allocator: Any, wait_for: Any,
 ) -> Any:  # fmt: skip
     call = None
-    if out is None and where is None and queue is None and wait_for is None and type(a) is np.ndarray:
+    if out is None and where is None and queue is None and allocator is None and wait_for is None:
         call = call_key(a, axis, ties, order, name, not keepdims, not return_value, not allow_empty)
         if results := repeated(call, a):
             return paired(results)

@@ -66,7 +66,7 @@ def argminmax(
     ``(values, indices)``. The other arguments are those of :func:`argmin`.
     """
     call = None
-    if where is None and queue is None and wait_for is None and type(a) is np.ndarray:
+    if where is None and queue is None and allocator is None and wait_for is None:
         call = call_key(a, axis, ties, order, "argminmax", not keepdims, not return_value, not skipna, not allow_empty)
         if results := repeated(call, a):
             lows, highs = _halves(results)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from argred.api.calls import paired, run
 from argred.api.signatures import (
     Axis,
@@ -29,7 +27,7 @@ def _running(
     queue: Any, allocator: Any, wait_for: Any,
 ) -> Any:  # fmt: skip
     call = None
-    if queue is None and wait_for is None and type(a) is np.ndarray:
+    if queue is None and allocator is None and wait_for is None:
         call = call_key(a, axis, ties, order, name, not skipna, not allow_empty)
         if results := repeated(call, a):
             return paired(results)
@@ -62,7 +60,7 @@ def topk(
     *allow_empty*, a row with fewer candidates ends in -1. The other arguments are those of :func:`argmin`.
     """
     call = None
-    if queue is None and wait_for is None and type(a) is np.ndarray and type(k) is int:
+    if queue is None and allocator is None and wait_for is None and type(k) is int:
         call = call_key(a, axis, ties, order, "topk", k, not largest, not skipna, not allow_empty)
         if results := repeated(call, a):
             return paired(results)

@@ -45,7 +45,7 @@ def _rolling(
     queue: Any, allocator: Any, wait_for: Any,
 ) -> Any:  # fmt: skip
     call = None
-    if queue is None and wait_for is None and type(a) is np.ndarray and type(window) is int:
+    if queue is None and allocator is None and wait_for is None and type(window) is int:
         call = call_key(a, axis, ties, order, name, window, not return_value, not skipna, not allow_empty)
         if results := repeated(call, a):
             return paired(results)

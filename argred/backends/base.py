@@ -141,6 +141,8 @@ class Backend(ABC):
 class DeviceBackend(Backend):
     """A back end with a kind of array of its own. A call on such arrays never makes the host wait."""
 
+    last_plan: Any = None  # of this call
+
     @abstractmethod
     def holds(self, array: Any) -> bool:
         """Is *array* one that a kernel can address here, in C order and from the start of its buffer?"""

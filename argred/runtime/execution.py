@@ -22,7 +22,7 @@ def run_on_device(backend: Any, job: Job, inputs: Sequence[Any], given: Sequence
         if isinstance(x, np.ndarray):
             arrays[k] = backend.upload(np.array(x, x.dtype.newbyteorder("="), order="C", copy=None))
     geometries, buffers = backend.use(arrays)
-    plan = plan_for(backend, job, len(inputs), geometries)
+    plan = backend.last_plan = plan_for(backend, job, len(inputs), geometries)
     for n_bytes, geometry in plan.results:
         new.append(backend.allocate_result(n_bytes, geometry))
     try:

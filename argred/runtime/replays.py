@@ -16,6 +16,8 @@ from argred.backends.base import LINE_BYTES, Backend
 from argred.backends.c.backend import CBackend
 from argred.backends.c.compiler import NoHalvesError
 from argred.backends.c.launches import UNTOUCHED, address_of
+from argred.backends.cuda.backend import CudaBackend
+from argred.backends.cuda.replays import CudaReplay
 from argred.inputs.blocks import result_array
 from argred.inputs.budget import NO_SETTINGS, map_behind, settings
 from argred.inputs.host import is_addressable, memory_behind
@@ -88,6 +90,13 @@ def replay_for(backend: Backend, job: ReplayedJob, arrays: Arrays) -> Replay | N
         except NoHalvesError:
             replay = plans.keep(key, False)
     return replay if isinstance(replay, Replay) else None
+
+
+def cuda_replay_for(backend: CudaBackend) -> CudaReplay:
+    """The replay of the one plan that *backend* has run, on its first input and on no other."""
+    ((geometry,), _), plan = backend.use([backend.like]), backend.last_plan
+    launches = [launch for batch in plan.batches for launch in batch]
+    return CudaReplay(backend, geometry[3], [result for _, result in plan.results], plan.scratch_bytes, launches)
 
 
 def _takes_one_plan(host: Host, job: ReplayedJob, arrays: Arrays) -> bool:

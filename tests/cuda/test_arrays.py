@@ -47,6 +47,13 @@ def test_result_is_of_the_inputs_kind(gpu, library):
     assert gpu.host(argred.argmax(x, 1, keepdims=True, return_value=True)[1]).shape == (6, 1)
 
 
+@each_library
+def test_replay_follows_the_address_and_its_alignment(gpu, library):
+    x = getattr(gpu, library)(A)
+    for first in (0, 4, 1, 5, 8):
+        assert_best(gpu, argred.argmax(x[:, first : first + 990], 1, return_value=True), A[:, first : first + 990])
+
+
 @pytest.mark.parametrize("index", [np.s_[::-1], np.s_[::-2, 5:-3], np.s_[:, ::-3], np.s_[:, 1::2]], ids=str)
 def test_strides_of_any_sign(gpu, index):
     assert_best(gpu, argred.argmax(gpu.cupy_array(A)[index], 1, return_value=True), A[index])
@@ -117,6 +124,16 @@ def test_segments_with_offsets_from_anywhere(gpu):
         assert_same(gpu.host(argred.segment_argmin(gpu.tensor(A)[1], given)), segment_oracle(A[1], offsets))
 
 
+def test_groups_windows_and_both_extremes(gpu):
+    a, ids = np.random.default_rng(3).random(301, np.float32), np.arange(301) % 7
+    x = gpu.tensor(a)
+    assert_same(gpu.host(argred.group_argmin(x, gpu.tensor(ids), 7)), a.reshape(-1, 7).argmin(0) * 7 + np.arange(7))
+    windows = np.lib.stride_tricks.sliding_window_view(a, 20)
+    for _ in range(2):
+        assert_same(gpu.host(argred.rolling_argmax(x, 20)), windows.argmax(1) + np.arange(282))
+        assert_same(list(map(gpu.host, argred.argminmax(x))), [a.argmin(), a.argmax()])
+
+
 def test_nearest_with_centres_in_every_form(gpu):
     points, centers = (np.random.default_rng(n).integers(0, 9, (n, 20)).astype(np.float32) for n in (130, 45))
     blocks = argred.preshuffle(gpu.tensor(centers))
@@ -169,6 +186,7 @@ def test_mistakes_are_named(gpu, queue):
     for call, error, words in [
         (lambda: argred.argmax(gpu.tensor(torch.zeros(4, dtype=torch.float8_e4m3fn))), TypeError, "float8_e4m3fn"),
         (lambda: argred.argmax(gpu.tensor(A.astype(np.complex64))), TypeError, "complex64"),
+        (lambda: argred.argmax(gpu.tensor(np.ones(4, "F")), order=argred.Order("abs(x)")), TypeError, "real and imag"),
         (lambda: argred.argmax(Interface(gpu, y, typestr="|S4")), TypeError, "bytes32"),
         (lambda: argred.argmax(x, queue=queue), ValueError, "are for OpenCL"),
         (lambda: argred.argmax(x, where=cl_array.to_device(queue, mask)), ValueError, "all CUDA's or all PyOpenCL's"),

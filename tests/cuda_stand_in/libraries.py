@@ -36,8 +36,8 @@ class StandInGpu:
             def get_device(self):
                 return driver.block_with(self.untyped_storage().data_ptr()).device
 
-            def new_empty(self, shape, dtype):
-                return gpu._tensor(self.get_device(), shape, dtype)
+            def new_empty(self, size, dtype):
+                return gpu._tensor(self.get_device(), size, dtype)
 
             def resolve_neg(self):
                 return gpu.tensor(super().resolve_neg(), self.get_device())

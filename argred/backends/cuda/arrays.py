@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from argred.backends.cuda.driver import LEGACY_STREAM, Gpu, checked, nvidia, ope
 from argred.errors import ArgumentError
 
 DLPACK_CUDA = 2
+VECTOR_BYTES = 16  # a buffer starts at a multiple of the widest load, wherever its array starts
 
 
 class CudaArray:
@@ -33,6 +34,17 @@ class CudaArray:
     ) -> None:  # fmt: skip
         self.owner, self.ordinal, self.address, self.dtype, self.shape = owner, ordinal, address, dtype, shape
         self.strides = c_strides(shape, dtype.itemsize) if strides is None else strides
+
+    @staticmethod
+    def address_of(owner: Any) -> int:
+        return int(owner.address)
+
+    @classmethod
+    def placed(cls, owner: Any, ordinal: int) -> Self:
+        """A description without the layout, for a caller that knows that already."""
+        self = object.__new__(cls)
+        self.owner, self.ordinal, self.address = owner, ordinal, cls.address_of(owner)
+        return self
 
     @property
     def size(self) -> int:

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from argred.backends.base import LINE_BYTES, MIXED_KINDS, BackendState, Code, DeviceBackend, Geometry, Launch, Processor
-from argred.backends.cuda.arrays import CudaArray
+from argred.backends.cuda.arrays import VECTOR_BYTES, CudaArray
 from argred.backends.cuda.compiler import cubin_of
 from argred.backends.cuda.driver import Gpu, checked, open_gpu
 from argred.backends.cuda.launches import CudaFunction, CudaLaunch
 from argred.backends.cuda.libraries import cuda_array
-from argred.errors import ArgumentError
+from argred.errors import ArgumentError, DtypeError
 
 BYTE = np.dtype(np.uint8)
-VECTOR_BYTES = 16  # a buffer starts at a multiple of the widest load, wherever its array starts
 _SCALAR_BYTES = 16  # so much goes to the device inside commands, which a graph can capture
 
 _keeper = ThreadPoolExecutor(1, "argred-cuda")  # its thread starts with its first task
@@ -120,6 +119,8 @@ class CudaBackend(DeviceBackend):
             raise ArgumentError(
                 f"the arrays are on two devices, cuda:{self.gpu.ordinal} and cuda:{array.ordinal}. Move them to one."
             )
+        if array.dtype.kind == "c":
+            raise DtypeError(f"CUDA has no arithmetic on {array.dtype}. Pass the views real and imag as two operands.")
         if array is not self.like or not array.frees_in_order:
             self._held.append(array)
             if (stream := array.stream) != self.stream and stream not in self._other_streams:

@@ -37,21 +37,20 @@ class CudaExecutor:
         given = {name: value for name, value in given.items() if value is not None}
         arrays = self._arrays_among(given)
         backend = CudaBackend(next(iter(arrays.values()))) if arrays else CudaBackend.on(current_ordinal())
+        owners = {backend.admit(array): given[name] for name, array in arrays.items()}
         with building:
             program = self._kernel.program_for(given | arrays)
-            call = _Call(backend, self._built(backend.gpu, program))
+            call = _Call(backend, self._built(backend.gpu, program), owners)
         for name in program.integers.intersection(given):
             if not isinstance(given[name], Integral | np.bool_):
                 raise TypeError(f"argument '{name}' must be an integer, not {given[name]!r}.")
         try:
-            for name, array in arrays.items():
-                call.owners[backend.admit(array)] = given[name]
             _, outputs = program.invoke(call, **(given | arrays))
         finally:
             backend.submit((), [given[name] for name in self._kernel.output_names.intersection(arrays)])
         if isinstance(outputs, dict):
-            return None, {name: call.owners[array] for name, array in outputs.items()}
-        return None, tuple([call.owners[array] for array in outputs])
+            return None, {name: owners[array] for name, array in outputs.items()}
+        return None, tuple([owners[array] for array in outputs])
 
     def _arrays_among(self, given: dict[str, Any]) -> dict[str, CudaArray]:
         arrays = {}
@@ -83,9 +82,9 @@ class _Call:
 
     dtype = staticmethod(dtype_named)
 
-    def __init__(self, backend: CudaBackend, functions: dict[str, CudaFunction]) -> None:
+    def __init__(self, backend: CudaBackend, functions: dict[str, CudaFunction], owners: dict[CudaArray, Any]) -> None:
         self._backend, self._functions = backend, functions
-        self.owners: dict[CudaArray, Any] = {}  # each array as the user knows it
+        self._owners = owners  # each array as the user knows it
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype, steps: tuple[int, ...]) -> CudaArray:
         like, shape = self._backend.like, tuple([int(length) for length in shape])
@@ -98,7 +97,7 @@ class _Call:
         else:
             flat, array.address = like.new((array.bounds()[1] // dtype.itemsize,), dtype)
             owner = like.strided(flat, shape, strides)
-        self.owners[array] = owner
+        self._owners[array] = owner
         return array
 
     def temporary(self, n_bytes: int) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from argred.backends.cuda.arrays import DLPACK_CUDA, CudaArray
+from argred.backends.cuda.arrays import DLPACK_CUDA, VECTOR_BYTES, CudaArray
 from argred.backends.cuda.driver import LEGACY_STREAM, checked, current_ordinal, nvidia, open_gpu, started_driver
 from argred.dtypes import NAMES, dtype_named
 from argred.errors import ArgumentError, DtypeError
@@ -28,6 +28,18 @@ def cuda_array(x: Any) -> CudaArray | None:
         return _from_dlpack(x)
     interface = getattr(x, "__cuda_array_interface__", None)
     return None if interface is None else _from_interface(x, interface)
+
+
+def layout_of(x: Any) -> tuple[Any, ...] | None:
+    """All of a plain CUDA tensor or a CuPy array that a plan depends on. This is much quicker than describing it."""
+    if is_tensor(x):
+        try:
+            if not x.is_cuda or x.is_neg() or x.is_conj() or not (address := x.data_ptr()):
+                return None
+            return type(x), address % VECTOR_BYTES, x.get_device(), x.dtype, x.shape, x.stride()
+        except RuntimeError:  # it is sparse or nested, which its description will say
+            return None
+    return (type(x), x.data.ptr % VECTOR_BYTES, x.device.id, x.dtype, x.shape, x.strides) if _is_cupys(x) else None
 
 
 def is_foreign(x: Any) -> bool:
@@ -51,7 +63,7 @@ def _exports_dlpack(x: Any) -> bool:
 
 @cache
 def _known(name: str) -> np.dtype:
-    if name not in (*NAMES, "complex64", "complex128"):
+    if name not in (*NAMES, "complex64", "complex128") and not name.startswith(("datetime64", "timedelta64")):
         raise DtypeError(f"values of dtype {name} have no order here. Use one of {', '.join(NAMES)}.")
     return dtype_named(name)
 
@@ -80,13 +92,17 @@ class _Tensor(CudaArray):
         if not self.address and self.size:
             raise ArgumentError(f"this {type(tensor).__name__} has no memory of its own. Pass a plain tensor.")
 
+    @staticmethod
+    def address_of(owner: Any) -> int:
+        return owner.data_ptr()
+
     @property
     def stream(self) -> int:
         # Compiled PyTorch asks in this way too. The public function takes longer than a launch.
         return sys.modules["torch"]._C._cuda_getCurrentRawStream(self.ordinal) or LEGACY_STREAM
 
     def new(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
-        tensor = self.owner.new_empty(shape, dtype=torch_dtype(dtype))
+        tensor = self.owner.new_empty(size=shape, dtype=torch_dtype(dtype))  # by name, it is parsed sooner
         return tensor, tensor.data_ptr()
 
     def strided(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
@@ -98,6 +114,10 @@ class _Tensor(CudaArray):
 
 class _CupyArray(CudaArray):
     __slots__ = ()
+
+    @staticmethod
+    def address_of(owner: Any) -> int:
+        return owner.data.ptr
 
     @property
     def stream(self) -> int:
