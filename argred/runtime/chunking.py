@@ -132,7 +132,7 @@ class Host:
         x = max((x for x in arrays if isinstance(x, StoredArray)), key=lambda x: x.size * x.itemsize)
         grain, length = (1,) * (len(shape) - len(x.shape)) + x.grain, prod([shape[k] for k in axes])
         room, chunk = self.max_bytes / max(other.itemsize for other in arrays), prod(map(min, grain, shape))
-        size = min(limits.size, max(room / _SLICE_COPIES, min(chunk, room)))
+        size = min(limits.size, max(room / _SLICE_COPIES, chunk) if chunk <= room else room / 2)
 
         def rows(part: int) -> float:
             return limits.rows if part == length else min(limits.rows, limits.merged_rows)
