@@ -27,12 +27,13 @@ class Categories(NamedTuple):
 
 def as_numpy(caller: str, x: Any) -> Any:
     """*x* as a NumPy array if it is a column, a table, or a date or a duration. Else *x* itself."""
+    if isinstance(x, list | tuple):
+        one_of_each = dict(zip(map(type, x), x, strict=True)).values() if x and hasattr(x[0], "__len__") else ()
+        return _table(caller, x, axis=0) if any(map(_is_column, one_of_each)) else x
     if is_a(x, "dask.dataframe", "Series", "DataFrame"):
         x = x.compute()
     if (columns := _columns_of(x)) is not None:
-        return _table(caller, [np.asanyarray(as_numpy(caller, _unranked(caller, column))) for column in columns])
-    if isinstance(x, list | tuple) and x and hasattr(x[0], "__len__") and any(map(_is_column, x)):
-        return _table(caller, [np.asanyarray(as_numpy(caller, row)) for row in x], axis=0)
+        return _table(caller, columns)
     if isinstance(x, datetime.date | datetime.timedelta):
         return _time(x)
     x = _array_in(x)
@@ -109,7 +110,9 @@ def _unranked(caller: str, column: Any) -> Any:
     return column
 
 
-def _table(caller: str, columns: Sequence[np.ndarray], axis: int = -1) -> np.ndarray:
+def _table(caller: str, given: Sequence[Any], axis: int = -1) -> np.ndarray:
+    """The columns side by side, along the new *axis*."""
+    columns = [np.asanyarray(as_numpy(caller, _unranked(caller, column))) for column in given]
     if (cast := in_common_dtype(list(map(zero_filled, columns)))) is None:
         names = ", ".join(sorted({column.dtype.name for column in columns}))
         raise DtypeError(

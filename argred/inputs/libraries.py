@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from argred.errors import DtypeError
+from argred.errors import ArgumentError, DtypeError
 from argred.inputs.stores import StoredArray
 
 
@@ -34,8 +34,9 @@ def refuse_sparse(caller: str, x: Any) -> None:
 def stored_array(caller: str, x: Any) -> StoredArray | None:
     """*x*, if it is an array that can be read in slices."""
     if is_a(x, "h5py", "Dataset") or is_a(x, "zarr", "Array"):
-        # Without a shape, a dataset has no elements at all.
-        return None if x.shape is None else StoredArray(caller, x, x.chunks, x.__getitem__)
+        if x.shape is None:
+            raise ArgumentError(f"{caller}: the dataset {x.name} is null: it has no shape and no elements.")
+        return StoredArray(caller, x, x.chunks, x.__getitem__)
     if not is_xarray(x) or not isinstance(x.dtype, np.dtype):
         return None
     variable = getattr(x, "variable", x)

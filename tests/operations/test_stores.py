@@ -90,6 +90,11 @@ def test_chunk_that_xarray_misdescribes_is_refused(change, message):
         argred.argmin(xr.DataArray(da.arange(4).map_blocks(change, meta=np.empty(0, int))))
 
 
+def test_null_dataset_is_refused(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file, pytest.raises(ValueError, match="/a is null"):
+        argred.argmin(file.create_dataset("a", data=h5py.Empty("f")))
+
+
 @given(st.data())
 def test_slices_keep_to_their_limits_and_to_whole_chunks(data):
     shape = data.draw(st.lists(st.integers(1, 60), min_size=1, max_size=4).map(tuple))
