@@ -13,13 +13,13 @@ from argred.inputs.description import Inputs
 from argred.inputs.host import Box
 from argred.inputs.views import View, dense_strides
 from argred.operations.base import INDEX, as_k, shifted
-from argred.operations.kernels import key_dtypes
+from argred.operations.kernels import fits_lanes, key_dtypes
 from argred.operations.reduce import plan_reduce
 from argred.operations.rows import RowBatch, RowOperation, result_arguments
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import ceil_div
-from argred.schedules.family.windows import Middles, ShortWindows, Windows
+from argred.schedules.family.windows import DoubledWindows, Middles, ShortWindows, Windows
 
 _WINDOW_WORK = 16  # for an element
 _FAN = 16  # how many times as long a run of blocks gets in one launch
@@ -57,8 +57,10 @@ class BestOfWindows(RowOperation):
         n_rows, inner, units = prod(rows.row_shape), abs(index.strides[-1]), planner.machine.units
         config = rows.config(planner.machine, "rolling_argmin", "strided" if inner > 1 else "contiguous", copies=2)
         sizes, arrays = result_arguments(index, value)
-        if self.window <= config.tuning.short_row:
+        short: DoubledWindows | ShortWindows = DoubledWindows(rows.source, config, inner > 1)
+        if config.is_gpu or not fits_lanes(rows.source):
             short = ShortWindows(rows.source, config, inner > 1)
+        if self.window <= short.longest_window(inner):
             rows.call(planner, short, sizes | short.plan(n_rows, self.count, self.window, units), arrays)
             return
         kernel = Windows(rows.source, config, inner > 1)

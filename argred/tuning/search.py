@@ -33,7 +33,7 @@ CANDIDATES: dict[tuple[str, str, str], dict[str, Sequence[int]]] = {
     ("cpu", "cummin", "strided"): {"tile_rows": (64, 256, 1024), "wave_per_unit": (4, 16)},
     ("cpu", "segment_argmin", "any"): {"lanes": (8, 16), "unroll": (1, 2), "groups_per_unit": (4, 16)},
     ("cpu", "group_argmin", "any"): {"wave_per_unit": (1, 4, 16)},
-    ("cpu", "rolling_argmin", "contiguous"): {"worker_bytes": (16384, 32768, 262144), "short_row": (0, 2, 4)},
+    ("cpu", "rolling_argmin", "contiguous"): {"worker_bytes": (16384, 32768, 262144), "lanes": (8, 16)},
     ("cpu", "rolling_argmin", "strided"): {"tile_rows": (16, 64, 256), "worker_bytes": (65536, 131072, 262144)},
     ("gpu", "argmin", "contiguous"): {
         "group_size": (128, 256, 512), "unroll": (2, 4), "wave_per_unit": (2, 4, 8), "min_team": (2, 4),

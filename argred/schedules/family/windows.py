@@ -7,7 +7,7 @@ The row is cut into blocks that are no longer than a window. A window that start
 3. a head of the block's length that ends where the last of those windows ends, whose best comes from a scan forwards.
 
 A window that is short enough is one block, and has no middle. For the others, a plain reduction finds each block's
-best, and :class:`Middles` joins runs of those.
+best, and :class:`Middles` joins runs of those. Short windows have simpler kernels.
 """
 
 from __future__ import annotations
@@ -24,10 +24,13 @@ from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shi
 from argred.schedules.couples import Couple, halves, joined
 from argred.schedules.family.base import KernelConfig, RowKernel, RowWriter
 from argred.schedules.teams import Team
-from argred.schedules.writer import ROLLED, Bindings, items
+from argred.schedules.tracker import Tracker, widened
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings, items
 from argred.sites import declare
 
 _STRIP = 1 << 12  # the windows of a row that a core takes at once, at least
+_PIECE = 1 << 12  # elements, whose windows a core doubles in its first cache
+_SHORT = 64  # elements. Shorter rows go side by side, to fill the vectors
 _LEAST_BLOCK = 64  # on a CPU, however many rows go side by side
 
 
@@ -68,6 +71,9 @@ class _WindowKernel(RowKernel):
 class ShortWindows(_WindowKernel):
     """A work-item reads all of its window. Its neighbours read the same lines at the same time."""
 
+    def longest_window(self, inner: int) -> int:
+        return self.config.tuning.short_row
+
     def plan(self, rows: int, count: int, window: int, units: int) -> dict[str, int]:
         """The scalar arguments, for *count* windows in each row."""
         return {**self._grid_for_jobs(rows, count, units), "window": window}
@@ -78,6 +84,102 @@ class ShortWindows(_WindowKernel):
             with w.loop("offset", w.scalar("window", np.int32), "unr_hint.4") as offset:
                 w.problem.keep_better(w, best, w.read(at, first + offset), ascending=True)
             w.store(at, first, best)
+
+
+@dataclass(frozen=True)
+class DoubledWindows(_WindowKernel):
+    """A core copies a piece of some rows, and doubles the windows' length there, in vectors and without a branch.
+
+    A job is ``stride`` windows in each of ``abreast`` rows. Their elements lie offset by offset.
+    """
+
+    def longest_window(self, inner: int) -> int:
+        """The most for which the pieces overlap little, if *inner* rows are neighbours in memory."""
+        return _PIECE // (4 * min(inner, self.config.tuning.lanes))
+
+    def plan(self, rows: int, count: int, window: int, units: int) -> dict[str, int]:
+        """The scalar arguments, for *count* windows in each row."""
+        tuning, length = self.config.tuning, count + window - 1
+        most = min(_PIECE // min(4 * window, length), tuning.tile_rows, rows)
+        abreast = most if self.strided or length < _SHORT else 1
+        stride = _PIECE // abreast - window + 1
+        tiles, jobs = ceil_div(rows, abreast), ceil_div(count, stride)
+        groups = clamp(16 * rows * count // tuning.group_bytes, 1, min(tiles * jobs, units * tuning.groups_per_unit))
+        sizes = {"count": count, "window": window, "doublings": bits_for(window), "abreast": abreast, "stride": stride}
+        return {**sizes, "jobs": jobs, "shares": tiles * jobs, "groups": groups}
+
+    def write(self, w: RowWriter) -> None:
+        window, stride, abreast, width = (
+            w.scalar("window"),
+            w.scalar("stride"),
+            w.scalar("abreast"),
+            w.config.tuning.lanes,
+        )
+        tracker = Tracker(w, w.problem, widened(w.problem.dtypes.value), (), width)
+        arrays = values, offsets = tracker.plain_arrays(_PIECE + width)
+        with (
+            w.grid("groups") as (group, _),
+            w.my_block("share", w.scalar("shares"), group, w.scalar("groups")) as share,
+        ):
+            tile = w.size("tile", quotient(share, w.scalar("jobs")))
+            first = w.size("first", (share - tile * w.scalar("jobs")) * stride)
+            count = w.size("windows", minimum(stride, w.scalar("count") - first))
+            rows = _RowsAbreast(w, w.size("first_row", tile * abreast), abreast, self.config.tuning.tile_rows)
+            with rows.each(count + window - 1, by_offset=self.strided) as (at, offset, place):
+                new = w.read(at, first + offset)
+                w.assign_all((values[place], offsets[place]), (new.value, choose(new.found, offset, -1)))
+            size, run = w.size("size", (count + window - 1) * rows.count), w.let("run", 1, np.int64)
+            with w.lanes(width, LANEWISE) as (lane,):  # the last vector reaches past the end
+                w.assign_all((values[size + lane], offsets[size + lane]), (0, 0))
+            with w.loop("doubling", w.scalar("doublings"), ROLLED):
+                step = w.size("step", minimum(run, window - run))
+                w.assign(run, run + step)
+                _join_runs(w, tracker, arrays, size - (run - 1) * rows.count, w.size("shift", step * rows.count))
+            with rows.each(count, by_offset=self.strided) as (at, offset, place):
+                position = choose(tracker.holds(offsets[place]), first + offsets[place], -1)
+                w.store(at, first + offset, Candidate((values[place],), (w.size("position", position),), True))
+
+
+class _RowsAbreast:
+    """Up to *wanted* rows from the one with the number *first* on, which a core takes side by side."""
+
+    def __init__(self, w: RowWriter, first: Expr, wanted: Expr, most: int) -> None:
+        self.w, self.count = w, w.size("tile_rows", minimum(wanted, w.rows - first)) if most > 1 else 1
+        self.inames = {span.iname: w.temporary(f"{span.iname}_of", np.int64, (most,)) for span in w.ranges}
+        with w.loop("r", self.count) as r:
+            w.assign_all([array[r] for array in self.inames.values()], map(w.row(first + r).get, self.inames))
+
+    def at(self, r: Expr) -> Bindings:
+        return {iname: self.w.let(iname, array[r], np.int64) for iname, array in self.inames.items()}
+
+    @contextmanager
+    def each(self, length: Expr, *, by_offset: bool) -> Iterator[tuple[Bindings, Expr, Expr]]:
+        """A loop over *length* offsets of each row. It yields the row, the offset, and their place in a piece."""
+        w = self.w
+        if by_offset:
+            with w.loop("offset", length) as offset, w.loop("r", self.count) as r:
+                yield self.at(r), offset, w.size("place", offset * self.count + r)
+        else:
+            with w.loop("r", self.count) as r:
+                at = self.at(r)
+                with w.loop("offset", length) as offset:
+                    yield at, offset, w.size("place", offset * self.count + r)
+
+
+def _join_runs(w: RowWriter, tracker: Tracker, arrays: tuple[Expr, Expr], count: Expr, shift: Expr) -> None:
+    """Let each of the first *count* entries take in the one that lies *shift* behind it."""
+    width, own = tracker.width, (tracker.values, tracker.tickets)
+    dtypes = (tracker.dtype, tracker.ticket_dtype, tracker.ticket_dtype)
+    values, offsets, flags = (w.vectors("later", dtype, (), width) for dtype in dtypes)
+    with w.loop("v", ceil_div(count, width), ROLLED) as v:
+        first = w.size("first", v * width)
+        with w.lanes(width, LANEWISE) as (lane,):
+            w.assign_all([vector[lane] for vector in own], [array[first + lane] for array in arrays])
+            w.assign_all((values[lane], offsets[lane]), [array[first + shift + lane] for array in arrays])
+        with w.lanes(width, LANEWISE) as (lane,):
+            w.assign(flags[lane], offsets[lane] + 1)
+        tracker.update((), values, flags if w.problem.may_skip else None, (), 0, offsets)
+        tracker.copy_out((), arrays, first)
 
 
 @dataclass(frozen=True)
@@ -157,17 +259,15 @@ class Windows(_WindowKernel):
         problem, size, block, strip = w.problem, self._tile_rows, w.scalar("block"), w.scalar("strip")
         tile = w.size("tile", quotient(share, w.scalar("strips")))
         first_job, first_row = w.size("first_job", (share - tile * w.scalar("strips")) * strip), tile * size
-        rows = w.size("tile_rows", minimum(size, w.rows - first_row)) if size > 1 else 1
-        inames = {span.iname: w.temporary(f"{span.iname}_of", np.int64, (size,)) for span in w.ranges}
-        with w.loop("r", rows) as r:
-            w.assign_all([array[r] for array in inames.values()], map(w.row(first_row + r).get, inames))
+        abreast = _RowsAbreast(w, first_row, size, size)
+        rows = abreast.count
         tails = [w.shared_array("tail", dtype, size * _cpu_block(self.config, size)) for dtype in w.entry_dtypes]
         bests = problem.start(w, (size,))
 
         @contextmanager
         def each_row() -> Iterator[tuple[Expr, Bindings, Candidate]]:
             with w.loop("r", rows) as r:
-                yield r, {iname: array[r] for iname, array in inames.items()}, items(bests, r)
+                yield r, abreast.at(r), items(bests, r)
 
         with w.loop("turn", minimum(strip, w.scalar("jobs") - first_job), ROLLED) as turn:
             first = w.position("first", (first_job + turn) * block)
