@@ -21,7 +21,7 @@ from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import ceil_div
 from argred.schedules.family.windows import DoubledWindows, Middles, ShortWindows, Windows
 
-_WINDOW_WORK = 16  # for an element
+_WINDOW_WORK = 8  # for an element
 _FAN = 16  # how many times as long a run of blocks gets in one launch
 
 
@@ -101,8 +101,9 @@ class BestOfWindows(RowOperation):
     def limits(self, host: Host) -> ChunkLimits:
         """A chunk reaches a window past its box, which at worst doubles it."""
         size = max([dtype.itemsize for dtype in self.spec.dtypes])
-        most = min(host.max_bytes / max(size, 8) / 2, host.budget / (3 * size + 8), host.work / _WINDOW_WORK)
-        return ChunkLimits(most / 2, least_length=min(4 * self.window, max(int(most / 2), self.window)))
+        fits = min(host.max_bytes / max(size, 8) / 2, host.budget / (3 * size + 8)) / 2
+        most = min(fits, host.work / _WINDOW_WORK / (4 if self.spec.order else 1))
+        return ChunkLimits(most, least_length=min(4 * self.window, max(int(most), self.window)))
 
     def cut(self, arrays: Arrays, box: Box) -> Arrays:
         """The elements of the windows that start in *box*."""

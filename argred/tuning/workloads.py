@@ -117,6 +117,9 @@ def default_workloads(kind: str) -> list[Workload]:
         *(Workload("topk", "float32", (n >> bits, 1 << bits), 1, k) for bits, k in [(17, 8), (17, 256), (9, 8)]),
         *(Workload("cummin", "float32", (n >> 14, 4096), axis) for axis in (1, 0)),
         *(Workload("segment_argmin", "float32", (n,), None, n >> bits) for bits in (5, 12)),
+        *(Workload("group_argmin", "float32", (n >> 2,), None, groups) for groups in (10, 10**4, 10**6)),
+        *(Workload("rolling_argmin", "float32", (n >> 2,), None, window) for window in (24, 10**4)),
+        Workload("rolling_argmin", "float32", (n >> 12, 1024), 0, 300),
     ]
 
 

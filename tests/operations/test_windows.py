@@ -45,7 +45,7 @@ def test_example():
 
 @pytest.mark.parametrize("place", ["gpu", "c"], indirect=True)
 def test_windows_on_both_sides_of_every_block(place):
-    for seed, window in enumerate([1, 2, 3, 16, 17, 56, 57, 223, 224, 225, 449, 4095, 4096, 4097, 8193]):
+    for seed, window in enumerate([1, 2, 3, 16, 17, 56, 57, 223, 224, 225, 449, 1024, 1025, 4095, 4096, 4097, 8193]):
         for length in (window, window + 1, 2 * window + 300):
             check(series("f4", (2, length), seed + length), window, queue=place)
 
@@ -59,9 +59,9 @@ def test_middles_of_several_levels(short_blocks, gpu_queue):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_dtype(dtype):
     number = DTYPES.index(dtype)
-    for seed, window in enumerate([4, 5, 40, 333]):
+    for seed, window in enumerate([4, 5, 40, 333, 1100]):
         check(
-            series(dtype, (5, 700), seed), window, ("argmin", "argmax")[number % 2], ("first", "last")[number % 3 > 0]
+            series(dtype, (5, 1300), seed), window, ("argmin", "argmax")[number % 2], ("first", "last")[number % 3 > 0]
         )
 
 
@@ -75,6 +75,7 @@ def test_columns_with_gaps(place):
 
 
 def test_any_strides():
+    check(A.reshape(-1, 20), 3)
     check(A[::-1, ::-2], 30)
     check(np.broadcast_to(A[0], (2, 1500)), 30)
     check(A.astype(">f4"), 30)
@@ -151,6 +152,14 @@ def test_dask(chunks):
     for window in (1, 100, 1000, 1500):
         found = argred.rolling_argmin(da.from_array(A, chunks), window, return_value=True)
         assert_picked(da.compute(*found, scheduler="synchronous"), A, window_oracle(A, window), "argmin")
+
+
+def test_dask_with_rows_of_unknown_number():
+    x = da.from_array(A, (1, 400))
+    found = argred.rolling_argmin(x[da.from_array([True, False, True], 1)], 100)
+    assert_same(found.compute(), window_oracle(A[::2], 100))
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        argred.rolling_argmin(x[0][x[0] > 5], 2)
 
 
 def test_dask_with_masks_and_broadcast_operands():

@@ -192,7 +192,7 @@ class _Tables:
     def clear_on_gpu(self) -> None:
         w, size = self.w, self.w.config.group_size
         with w.grid("clears") as (group, item), w.loop("u", _CLEARED, "unr_hint") as u:
-            entry = w.size("entry", (group * _CLEARED + u) * size + item)
+            entry = w.size("entry", (w.size("group", group) * _CLEARED + u) * size + item)
             w.assign(self.held[entry], -1, predicates=frozenset([less(entry, self.parts * self.pitch)]))
 
     def fill_on_gpu(self) -> None:
@@ -232,7 +232,10 @@ class _Tables:
         w = self.w
         with w.grid("merges") as (group, item):
             team = Team.join(w, w.config.group_size, item, w.scalar("team_bits", np.int32), rows_first=True)
-            number, best = w.size("number", shift_left(group, team.row_bits) + team.slot), self.problem.start(w)
+            number, best = (
+                w.size("number", shift_left(w.size("group", group), team.row_bits) + team.slot),
+                self.problem.start(w),
+            )
             parts = w.small("n_parts", choose(less(number, self.n_groups), self.parts, 0))
             with w.interleaved("part", parts, team.worker, w.small("team", shift_left(1, team.bits)), 32) as part:
                 origin = part * w.scalar("shares") * w.scalar("share_length")

@@ -59,7 +59,7 @@ class _WindowKernel(RowKernel):
         with w.grid("groups") as (group, item):
             total = w.size("total", w.rows * w.scalar("jobs"))
             if self.config.is_gpu:
-                number = w.size("number", group * self.config.group_size + item)
+                number = w.size("number", w.size("group", group) * self.config.group_size + item)
                 with w.when(less(number, total), "has_job"):
                     yield self._row_and_job(w, number)
             else:
@@ -288,7 +288,7 @@ class Windows(_WindowKernel):
         """A team takes a job. Each worker walks a chunk of the tail and one of the head in local memory."""
         size, chunk, block = self.config.group_size, w.scalar("chunk", np.int32), w.scalar("block", np.int32)
         team = Team.join(w, size, item, w.scalar("team_bits", np.int32), rows_first=self.strided)
-        number = w.size("number", shift_left(group, team.row_bits) + team.slot)
+        number = w.size("number", shift_left(w.size("group", group), team.row_bits) + team.slot)
         total = w.size("total", w.rows * w.scalar("jobs"))
         row, job = self._row_and_job(w, w.size("number", minimum(number, total - 1)))
         at, first = w.row(row), w.position("first", job * block)
