@@ -230,3 +230,20 @@ class LeaveIf(lp.ScalarCallable):
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
         yield f"20_{self.name}", f"#define {self.name}(k) if (k) break"
+
+
+class Reserve(lp.ScalarCallable):
+    """``old, count[0] = reserve(k)``, as a call instruction, adds the int32 *k* to a count that all groups share."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        dtypes = constantdict(dict.fromkeys((0, -1, -2), to_loopy_type(np.int32)))
+        return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def emit_call_insn(self, insn: Any, target: Any, expression_to_code_mapper: Any) -> Any:
+        address = expression_to_code_mapper.address(insn.assignees[1])
+        value = expression_to_code_mapper.rec(insn.expression.parameters[0], "i")
+        if isinstance(target, lp.OpenCLTarget | lp.CudaTarget):
+            return p.Variable("atomic_add" if isinstance(target, lp.OpenCLTarget) else "atomicAdd")(
+                address, value
+            ), True
+        return p.Variable("__atomic_fetch_add")(address, value, p.Variable("__ATOMIC_RELAXED")), True

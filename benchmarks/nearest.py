@@ -1,71 +1,118 @@
-"""nearest beside each installed peer, and what preshuffled centres save."""
+"""nearest beside each installed peer. With --far, how many of everyone's answers are wrong far from the origin."""
+
+from functools import partial
 
 import numpy as np
 from harness import Bench, installed, options_parser, random_array, report
 
 import argred
 
+#: Points, centres, dimensions, k, the metric, and the target for the time over the best peer's that has float32.
 CPU_CASES = [
-    (2**17, 1024, 3, 0.8),
-    (2**17, 1024, 16, 0.8),
-    (2**15, 1024, 128, 1.0),
-    (1, 10**6, 16, None),
-    (16, 2**16, 128, None),
+    (2**17, 1024, 3, 1, "sqeuclidean", 0.8),
+    (2**17, 1024, 16, 1, "sqeuclidean", 0.8),
+    (2**15, 1024, 128, 1, "sqeuclidean", 0.8),
+    (512, 50_000, 128, 10, "sqeuclidean", 0.8),
+    (256, 50_000, 384, 1, "cosine", 0.8),
+    (256, 50_000, 384, 10, "dot", 0.8),
+    (16, 2**16, 128, 1, "sqeuclidean", None),
+    (1, 200_000, 384, 10, "dot", None),
 ]
 GPU_CASES = [
-    (2**20, 1024, 3, 0.5),
-    (2**20, 1024, 16, 0.5),
-    (2**18, 1024, 128, 1.5),
-    (1, 10**6, 16, None),
-    (16, 2**16, 128, None),
+    (2**20, 1024, 3, 1, "sqeuclidean", 0.5),
+    (2**20, 1024, 16, 1, "sqeuclidean", 0.5),
+    (2**18, 1024, 128, 1, "sqeuclidean", 0.5),
+    (2**16, 16_384, 64, 1, "sqeuclidean", 0.4),
+    (2**15, 2**15, 3, 16, "sqeuclidean", 0.15),
+    (4096, 100_000, 128, 10, "sqeuclidean", 0.5),
+    (1024, 200_000, 384, 1, "cosine", 0.5),
+    (1024, 200_000, 384, 10, "dot", 0.5),
+    (16, 2**16, 128, 1, "sqeuclidean", None),
+    (1, 10**6, 384, 10, "dot", 0.85),
 ]
+FAR_SHAPE, OFFSETS = (1000, 10_000, 32), (0, 10, 100, 1000, 10_000)
+PRODUCT, TF32 = "Product alone", "PyTorch, TF32"
 
 
-def cpu_peers(bench, x, c):
-    host = bench.peers[0]
-    if metrics := installed("sklearn.metrics"):
-        yield "scikit-learn", host, lambda: metrics.pairwise_distances_argmin(x, c)
-    if faiss := installed("faiss"):
-        yield "faiss", host, lambda: faiss.knn(x, c, 1)[1][:, 0]
+def peers(bench, x, c, k, metric):
+    """Each expands the square. What depends on the centres alone is worked out beforehand."""
+    if metric == "cosine":
+        c = c / np.linalg.norm(c, axis=1, keepdims=True)
+    if not bench.gpu and (faiss := installed("faiss")):
+        kind = faiss.METRIC_L2 if metric == "sqeuclidean" else faiss.METRIC_INNER_PRODUCT
+        yield "faiss", bench.peers[0], lambda: faiss.knn(x, c, k, kind)[1]
+    if library := next((peer for peer in bench.peers if peer.name == "PyTorch"), None):
+        torch, points, centers = library.module, library.upload(x), library.upload(c)
+        norms = (centers * centers).sum(1)
+
+        def search(precision):
+            torch.set_float32_matmul_precision(precision)
+            is_square = metric == "sqeuclidean"
+            scores = torch.addmm(norms, points, centers.T, beta=-1, alpha=2) if is_square else points @ centers.T
+            return scores.argmax(1) if k == 1 else scores.topk(k).indices
+
+        yield "PyTorch", library, partial(search, "highest")
+        if bench.gpu:
+            yield TF32, library, partial(search, "high")
 
 
-def gpu_peers(bench, x, c):
-    library = next((peer for peer in bench.peers if peer.name == "PyTorch"), None)
-    if library:
-        torch, x, c = library.module, library.upload(x), library.upload(c)
-        yield "addmm", library, lambda: torch.addmm((c * c).sum(1), x, c.T, alpha=-2).argmin(1)
-        yield "cdist", library, lambda: torch.cdist(x, c).argmin(1)
-        compiled = torch.compile(lambda x, c: ((x[:, None] - c) ** 2).sum(-1).argmin(1), dynamic=False)
-        yield "torch.compile", library, lambda: compiled(x, c)
+def count_wrong(x, c, metric, found, rows, tolerance=1e-12):
+    """Of these points, those with a neighbour that is farther than the right one in its place, in float64."""
+    x, c, found, wrong = x.astype(float), c.astype(float), found.reshape(len(x), -1), 0
+    lengths = np.linalg.norm(c, axis=1) if metric == "cosine" else 1
+    for i in rows:
+        keys = ((c - x[i]) ** 2).sum(1) if metric == "sqeuclidean" else -(c @ x[i]) / lengths
+        right = np.sort(keys)[: found.shape[1]]
+        wrong += (keys[found[i]] > right + tolerance * (1 + abs(right))).any()
+    return int(wrong)
 
 
-def check(name, x, c, labels, tolerance):
-    """The true distance of the chosen centre against the best, for a sample of the points."""
-    for i in np.random.default_rng(0).choice(len(x), min(len(x), 2**26 // c.size + 1, 200), replace=False):
-        distances = ((c.astype(np.float64) - x[i]) ** 2).sum(1)
-        if distances[labels[i]] > distances.min() * (1 + 1e-5) + tolerance:
-            raise SystemExit(f"{name} chose a wrong centre for point {i} of {len(x)}")
+def speeds(bench):
+    for n, m, d, k, metric, target in GPU_CASES if bench.gpu else CPU_CASES:
+        x, c = random_array((n, d), np.float32), random_array((m, d), np.float32, seed=1)
+        points, centers = bench.ours.upload(x), bench.ours.upload(c)
+        ours = [
+            (name, bench.ours, partial(argred.nearest, points, given, k, metric=metric))
+            for name, given in [("argred", centers), ("Preshuffled", argred.preshuffle(centers))]
+        ]
+        times, results = bench.compare([*ours, *peers(bench, x, c, k, metric)], 0.08)
+        sample = np.random.default_rng(0).choice(n, min(n, 2**25 // c.size + 1, 100), replace=False)
+        for name, found in results.items():
+            tolerance = {"argred": 1e-6, "Preshuffled": 1e-6, TF32: 1e-2 * d}.get(name, 1e-5 * d)
+            if count_wrong(x, c, metric, found, sample, tolerance):
+                raise SystemExit(f"{name} chose a wrong centre for one of {n} points")
+        best = min((times[name] for name in ("faiss", "PyTorch") if name in times), default=None)
+        if not bench.gpu:
+            product = partial(np.matmul, x, c.T, out=np.empty((n, m), np.float32))
+            times[PRODUCT] = bench.measure(bench.peers[0], product, 0.1, fetch=False)[0]
+        label = ", ".join([f"{n} x {m} x {d}", *[metric] * (metric != "sqeuclidean"), *[f"k={k}"] * (k > 1)])
+        yield {
+            f"Points x centres x dimensions ({bench.unit})": label,
+            **times,
+            "Over best peer": best and times["argred"] / best,
+            "Target": target,
+        }
+
+
+def mistakes(bench):
+    n, m, d = FAR_SHAPE
+    for offset in OFFSETS:
+        x, c = (random_array((size, d), np.float32, seed=size) + offset for size in (n, m))
+        ours = "argred", bench.ours, partial(argred.nearest, bench.ours.upload(x), bench.ours.upload(c), 10)
+        row = {f"Offset (wrong of {n} points)": str(offset)}
+        for name, library, call in [ours, *peers(bench, x, c, 10, "sqeuclidean")]:
+            row[name] = str(count_wrong(x, c, "sqeuclidean", library.download(call()), range(n)))
+        yield row
 
 
 def main():
-    options = options_parser(__doc__).parse_args()
-    bench, rows, names = Bench(options.gpu), [], []
-    for n, m, d, target in GPU_CASES if options.gpu else CPU_CASES:
-        x, c = random_array((n, d), np.float32), random_array((m, d), np.float32, seed=1)
-        points, centers = bench.ours.upload(x), bench.ours.upload(c)
-        contenders = [
-            (name, bench.ours, lambda points=points, given=given: argred.nearest(points, given))
-            for name, given in [("argred", centers), ("Preshuffled", argred.preshuffle(centers))]
-        ]
-        peers = list((gpu_peers if options.gpu else cpu_peers)(bench, x, c))
-        times, results = bench.compare([*contenders, *peers], 0.05)
-        for position, (name, labels) in enumerate(results.items()):
-            check(name, x, c, labels, 0 if position < len(contenders) else 1e-5 * d)  # the peers expand the square
-        names, best = list(times), min(list(times.values())[2:], default=None)
-        rows.append([f"{n} x {m} x {d}", *times.values(), best and times["argred"] / best, target])
+    parser = options_parser(__doc__)
+    parser.add_argument("--far", action="store_true", help="count wrong answers, and time nothing")
+    options = parser.parse_args()
+    bench, name = Bench(options.gpu), "nearest-far" if options.far else "nearest"
+    rows = list((mistakes if options.far else speeds)(bench))
     print(bench.describe())
-    header = [f"Points x centres x dimensions ({bench.unit})", *names, "Over best peer", "Target"]
-    report(header, rows, options.out and options.out / f"nearest-{bench.kind}.csv")
+    report(list(rows[0]), [row.values() for row in rows], options.out and options.out / f"{name}-{bench.kind}.csv")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Protocol, Unpack, overload
 
 import numpy as np
@@ -28,6 +29,9 @@ from argred.runtime.devices import backend_for
 
 class _Measured(Options, total=False):
     metric: str
+    exclude_self: bool
+    skipna: bool
+    allow_empty: bool
 
 
 # fmt: off
@@ -56,27 +60,34 @@ class NearestFunction(Protocol):
 @typed_as(NearestFunction)
 def nearest(
     points: Elements, centers: Elements | Preshuffled, k: int = 1, *, metric: str = "sqeuclidean",
-    return_value: bool = False, ties: str = "first",
+    exclude_self: bool = False, return_value: bool = False, ties: str = "first",
+    skipna: bool = False, allow_empty: bool = False,
     queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
 ) -> Result:  # fmt: skip
     """For each row of *points*, the index of the nearest row of *centers*.
 
-    :arg points: a matrix on the host or on a device. The result is of the same kind.
+    :arg points: a matrix on the host or on a device. The result is of the same kind. For one vector, it loses
+        its first axis.
     :arg centers: a matrix with as many columns, or the result of :func:`preshuffle`.
     :arg k: how many centres to give for each point, nearest first. The result has the shape ``(n,)`` for 1, else
         ``(n, k)``.
     :arg metric: ``"sqeuclidean"``, ``"euclidean"``, ``"manhattan"``, ``"cosine"``, or ``"dot"``, of which
         the largest wins.
+    :arg exclude_self: take ``points[i]`` and ``centers[i]`` for the same point, and leave that pair out.
     :arg return_value: return ``(distances, indices)``.
+    :arg skipna: leave out the pairs whose value is NaN, such as the cosine of a zero vector. Otherwise they win.
 
     The other arguments are those of :func:`argmin`.
     """
+    check = partial(
+        Nearest.checked, k=k, metric=metric, ties=ties, return_value=return_value,
+        exclude_self=exclude_self, skipna=skipna, allow_empty=allow_empty,
+    )  # fmt: skip
     if kind_of(points) is DASK:
         lazy = on_dask("nearest", queue, allocator, wait_for)
-        return paired(lazy.nearest(points, centers, k, metric, ties, return_value))
+        return paired(lazy.nearest(points, centers, check))
     arrays = [in_memory("nearest", points), _centers("nearest", centers)]
-    operation = Nearest.checked(arrays[0], arrays[1], k, metric, ties, return_value)
-    return paired(operation.run(backend_for(arrays[0], queue, allocator, wait_for), arrays))
+    return paired(check(*arrays).run(backend_for(arrays[0], queue, allocator, wait_for), arrays))
 
 
 def preshuffle(

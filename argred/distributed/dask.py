@@ -6,9 +6,10 @@ What an array declares serves to refuse a mistake early, and to declare the resu
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from math import isnan, prod
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -162,22 +163,28 @@ def _result_block(
     return _with_blanks(declared, index, result).reshape(shape)
 
 
-def nearest(points: Any, centers: Any, k: Any, metric: str, ties: str, return_value: bool) -> list[da.Array]:
-    """Each block of points meets all of the centres, so that no partial results travel."""
+def nearest(points: Any, centers: Any, check: Callable[..., Nearest]) -> list[da.Array]:
+    """Each block of points meets all of the centres, so that no partial results travel. *check* takes the two."""
     points, is_lazy = as_dask("nearest", points), isinstance(centers, da.Array)
     centers = centers.unshuffle() if isinstance(centers, Preshuffled) else centers
     centers = as_dask("nearest", centers) if is_lazy else on_host(in_memory("nearest", centers))
-    operation = Nearest.checked(points, centers, k, metric, ties, return_value)
+    operation = check(points, centers)
+    if operation.is_vector:
+        return [result[0] for result in nearest(points[None], centers, check)]
     # Centres in memory are not hashed, which would take as long as a search for some points.
     graph = Graph("nearest", [points, *[centers] * is_lazy], operation, is_lazy or uuid4())
-    shared, work = graph.add(graph.whole(centers) if is_lazy else centers), partial(_search_chunk, operation)
-    keys = [graph.add((work, graph.whole(points, rows), shared)) for rows in range(points.numblocks[0])]
+    shared, starts = (
+        graph.add(graph.whole(centers) if is_lazy else centers),
+        accumulate(points.chunks[0][:-1], initial=0),
+    )
+    works = (partial(_search_chunk, check, start) for start in starts)
+    keys = [graph.add((work, graph.whole(points, rows), shared)) for rows, work in enumerate(works)]
     return _results(graph, operation, points.chunks, keys)
 
 
-def _search_chunk(declared: Nearest, points: np.ndarray, centers: np.ndarray) -> _Found | None:
-    if not declared.k * len(points):
+def _search_chunk(check: Callable[..., Nearest], start: int, points: np.ndarray, centers: np.ndarray) -> _Found | None:
+    real = check(points, centers, return_value=True).shifted_by(start) if len(points) else None
+    if real is None or not real.k:
         return None
-    real = Nearest.checked(points, centers, declared.k, declared.metric, declared.spec.ties, True)
     with as_task():
         return _Found(real, real.run(backend_for(), [points, centers]))

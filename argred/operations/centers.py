@@ -12,7 +12,7 @@ import numpy as np
 
 from argred.backends import DeviceArray
 from argred.backends.base import LINE_BYTES, Backend, DeviceBackend
-from argred.dtypes import check_value_dtype
+from argred.dtypes import BFLOAT16, check_value_dtype
 from argred.errors import ArgumentError
 from argred.inputs.description import on_host
 from argred.inputs.host import Box, even_step, has_masked, pieces, shape_of
@@ -121,10 +121,22 @@ def centers_in(array: np.ndarray, centers: slice) -> np.ndarray:
     return array[centers.start // _block_of(array) : -(-centers.stop // _block_of(array))]
 
 
-def check_matrix(function: str, name: str, array: Any) -> None:
+def flaw_of(array: np.ndarray, j: int, *, needs_length: bool) -> str | None:
+    """Why the centre *j* of a matrix or of an array of blocks has no distances, if that is so."""
+    center = array[j] if array.ndim == 2 else array[j // array.shape[2], :, j % array.shape[2]]
+    if center.dtype.name == BFLOAT16.name:
+        center = (np.array(center).view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    if (center != center).any():
+        return "holds a NaN"
+    if needs_length and not center.any():
+        return "is a zero vector"
+    return "holds an infinity" if needs_length and np.isinf(center).any() else None
+
+
+def check_matrix(function: str, name: str, array: Any, *, or_vector: bool = False) -> None:
     if has_masked(array):
         raise ArgumentError(f"{function}: {name} has masked elements, which have no distance. Fill or drop them.")
-    if len(array.shape) != 2:
+    if len(array.shape) not in (2, 2 - or_vector):
         raise ArgumentError(f"{function}: {name} has shape {array.shape}. Give a matrix with a row for each.")
     if not isinstance(array, Preshuffled):
         check_value_dtype(array.dtype, f"{function}: {name}")
@@ -164,6 +176,7 @@ class Preshuffled:
             raise ArgumentError("the blocks have masked elements, which have no distance. Fill them.")
         self._blocks, self._shape = blocks, shape
         self._converted: Any = None
+        self._is_checked = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -214,7 +227,7 @@ def preshuffled(backend: Backend, centers: Any) -> Preshuffled:
     return Preshuffled(job.run(backend, source, to_device=isinstance(source, DeviceArray), progress=prod(shape)), shape)
 
 
-def blocks_for(backend: Backend, centers: Preshuffled, dtype: np.dtype, *, on_device: bool) -> Any:
+def blocks_for(backend: Backend, centers: Preshuffled, *, on_device: bool) -> Any:
     """The blocks that a search on *backend* reads. The centres keep their last conversion."""
     block = block_size(machine_of(backend))
 
@@ -223,12 +236,14 @@ def blocks_for(backend: Backend, centers: Preshuffled, dtype: np.dtype, *, on_de
             return backend.holds(x)
         return isinstance(x, np.ndarray) and x.flags.c_contiguous and not x.ctypes.data % LINE_BYTES
 
+    if not centers._is_checked:  # a file may hold what preshuffle would have refused
+        _check_exact("nearest", "centers", centers._blocks)
+        centers._is_checked = True
     for blocks in (centers._blocks, centers._converted):
-        if is_in_place(blocks) and blocks.dtype == dtype and blocks.shape[2] == block:
+        if is_in_place(blocks) and blocks.shape[2] == block:
             return blocks
     source = centers._blocks
-    _check_exact("nearest", "centers", source)  # a file may hold what preshuffle would have refused
     source = source if is_in_place(source) else on_host(source)
-    converted = shuffle_for(centers, dtype, block).run(backend, source, to_device=on_device)
+    converted = shuffle_for(centers, centers.dtype, block).run(backend, source, to_device=on_device)
     centers._converted = backend.lasting(converted) if on_device and isinstance(backend, DeviceBackend) else converted
     return converted if centers._converted is None else centers._converted

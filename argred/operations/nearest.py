@@ -1,95 +1,52 @@
-"""``nearest``: the nearest centres of each point, by a kernel that stores no distance matrix."""
+"""``nearest``: the nearest centres of each point, by kernels that store no distance matrix."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from math import inf
 from typing import Any, Self
 
 import loopy as lp
 import numpy as np
 
 from argred.backends.base import Backend
-from argred.compat.names import parse
+from argred.dtypes import element_type
 from argred.errors import ArgumentError
 from argred.inputs.description import HOST, Inputs, on_host
 from argred.inputs.host import Box, even_step
 from argred.inputs.views import Shape, View
-from argred.ir.expressions import Expr, cast, substitute
 from argred.operations.arg import merge_winners
 from argred.operations.base import INDEX, Operation, T, as_k, check_k
-from argred.operations.centers import Preshuffled, Shuffle, blocks_for, centers_in, check_centers, check_matrix
+from argred.operations.centers import (
+    Preshuffled,
+    Shuffle,
+    blocks_for,
+    centers_in,
+    check_centers,
+    check_matrix,
+    flaw_of,
+)
 from argred.operations.kernels import plain_kernel, strided_arguments
-from argred.operations.rows import RowBatch
-from argred.operations.topk import merge_best_k, merge_bytes, plan_best_k
-from argred.passes.creation import make_kernel
+from argred.operations.plain_search import FIXED_DIMENSIONS, METRICS, plan_plain
+from argred.operations.searches import Query, Search
+from argred.operations.topk import merge_best_k, merge_bytes
+from argred.ordering import Comparator
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import ArraySpec, Planner
-from argred.runtime.programs import machine_of
 from argred.runtime.replays import replay_for
 from argred.schedules.blocking import block_size
+from argred.schedules.neighbours.base import holding_dtype
 from argred.schedules.pairs import MANY_ROWS
-from argred.schedules.problem import Blocked
 from argred.schedules.table import Machine, class_of_terms
 
-#: The function, the operand in terms of x(k) and c(k), and the value that is reported.
-#: Differences are taken first: expanding the square would cancel on data far from the origin.
-METRICS = {
-    "sqeuclidean": ("argmin", "sum(k, (x(k) - c(k))**2)", "best"),
-    "euclidean": ("argmin", "sum(k, (x(k) - c(k))**2)", "sqrt(best)"),
-    "manhattan": ("argmin", "sum(k, abs(x(k) - c(k)))", "best"),
-    "cosine": ("argmin", "1 - sum(k, x(k)*c(k)) / (sqrt(sum(k1, x(k1)**2)) * sqrt(sum(k2, c(k2)**2)))", "best"),
-    "dot": ("argmax", "sum(k, x(k)*c(k))", "best"),
-}
-_FIXED_DIMENSIONS = 16  # up to here a kernel is compiled for each number, and keeps its points in registers
-_FEW_POINTS = 32  # a launch with fewer would wait for the centres to come from memory
-_ENOUGH_POINTS = 1024  # for so many, it costs little to shuffle the centres once more
-_ROW_PAIRS = 32  # the work for a point beyond that for its pairs, counted in those
-
-
-@dataclass(frozen=True)
-class _Search:
-    """The kernel for the nearest centre, from which those for several start."""
-
-    metric: str
-    ties: str
-    points_dtype: np.dtype
-    unit: bool  # are the coordinates of a point neighbours in memory?
-    few_points: bool
-    dtype: np.dtype  # of the centres, and of the arithmetic
-    value_dtype: np.dtype | None
-    dimensions: int | None
-    block: int
-
-    def make(self, target: Any) -> lp.TranslationUnit:
-        function, operand, value = METRICS[self.metric]
-        d, block = self.dimensions or "d", self.block
-        shape = f"(m + {block - 1}) // {block}, {d}, {block}"
-        centers = lp.GlobalArg("centers", self.dtype, shape=shape, tags=frozenset([Blocked()]))
-        points = strided_arguments("points", self.points_dtype, f"n, {d}", unit=self.unit)
-        point = parse("points[i, q]")
-        outputs = strided_arguments("index", INDEX, "n", unit=True, is_input=False)
-        instructions = [
-            lp.SubstitutionRule("x", ("q",), point if self.points_dtype == self.dtype else cast(point, self.dtype)),
-            f"c(q) := centers[j // {block}, q, j % {block}]",
-            f"<> best, index[i] = {function}(j, {operand}, j)",
-        ]
-        if self.value_dtype is not None:
-            outputs += strided_arguments("value", self.value_dtype, "n", unit=True, is_input=False)
-            instructions.append(f"value[i] = {value}")
-        terms = [f"{{[{k}]: 0 <= {k} < {d}}}" for k in ("k", "k1", "k2") if f"({k})" in operand]
-        knl = make_kernel(
-            ["{[i]: 0 <= i < n}", "{[j]: 0 <= j < m}", *terms],
-            instructions,
-            [*points, centers, *outputs, lp.ValueArg("n,m,d", np.int64)],
-            assumptions=f"n < {MANY_ROWS}" if self.few_points else "",
-            name=f"nearest_{self.metric}", target=target, index_dtype=np.int64, ties=self.ties, outline=False,
-        )  # fmt: skip
-        return lp.expand_subst(knl)
-
-    def report(self, key: Expr) -> Expr:
-        return substitute(parse(METRICS[self.metric][2]), {"best": key})
+_FLOAT64 = np.dtype(np.float64)
+_FEW_POINTS = 256  # a launch with fewer would spend much of its time on reading the centres
+_ENOUGH_POINTS = 1024  # for so many, it costs little to read the centres once more
+_ROW_PAIRS = 32  # the work for each of a point's results beyond that for its pairs, counted in those
+_LONG_LIST = 128  # on a GPU, a longer one is sorted by a group and not kept by one work-item
 
 
 @dataclass(frozen=True)
@@ -118,8 +75,7 @@ class _Distances:
 @cache
 def _distance_dtype(*dtypes: np.dtype) -> np.dtype:
     """Sums of integers' squares soon outgrow float32, so two integer inputs get float64."""
-    is_integer = all(dtype.kind != "f" for dtype in dtypes)
-    return np.dtype(np.float64) if is_integer else np.result_type(np.float32, *dtypes)
+    return holding_dtype(*dtypes) if any(element_type(dtype).has_nan for dtype in dtypes) else _FLOAT64
 
 
 @dataclass(frozen=True)
@@ -129,113 +85,175 @@ class Nearest(Operation):
     k: int
     metric: str
     dimensions: int
-    key_dtype: np.dtype  # of the arithmetic
-    # These two hold for the whole call, so that every chunk gets the same kernel, and with it the same rounding.
+    # These two hold for the whole call, so that every chunk is ranked with the same rounding.
     wants_one: bool
     has_few_points: bool
+    is_vector: bool  # does the only point come without an axis for the points?
+    own_offset: int | None  # the centre ``i + own_offset`` is left out for the point ``i``
+    key_dtype: np.dtype = _FLOAT64  # of the exact distances
+    room: float = inf  # the bytes that copies of coordinates may take
+    is_example: bool = False
 
     @classmethod
-    def checked(cls, points: Any, centers: Any, k: Any, metric: Any, ties: str, return_value: Any) -> Self:
+    def checked(
+        cls, points: Any, centers: Any, k: Any, metric: Any, ties: str, return_value: Any,
+        *, exclude_self: Any = False, **gaps: Any,
+    ) -> Self:  # fmt: skip
         if not isinstance(metric, str) or metric not in METRICS:
             raise ArgumentError(f"nearest: the metric {metric!r} is unknown. Use one of {', '.join(METRICS)}.")
-        check_matrix("nearest", "points", points)
+        check_matrix("nearest", "points", points, or_vector=True)
         check_centers("nearest", centers)
-        (n, d), (m, other), k = points.shape, centers.shape, as_k("nearest", k)
+        (n, d), (m, other), k = (1, *points.shape)[-2:], centers.shape, as_k("nearest", k)
+        is_vector = len(points.shape) == 1
         if d != other:
             raise ArgumentError(f"nearest: the points have {d} dimensions, and the centres {other}.")
-        check_k("nearest", k, m, "the number of centres")
-        dtype = _distance_dtype(points.dtype, centers.dtype)
-        fields = (bool(return_value), k, metric, int(d), dtype, k == 1, bool(n < MANY_ROWS))
-        return cls.over("nearest", METRICS[metric][0], Inputs(HOST, [], (n, m), (dtype,)), 1, ties, None, *fields)
+        if exclude_self and is_vector:
+            raise ArgumentError("nearest: exclude_self needs a matrix of points, whose rows say which centre each is.")
+        check_k("nearest", k, m - bool(exclude_self), "the number of " + "other " * bool(exclude_self) + "centres")
+        distances = Inputs(HOST, [], (n, m), (_distance_dtype(points.dtype, centers.dtype),))
+        fields = (
+            bool(return_value),
+            k,
+            metric,
+            int(d),
+            k == 1,
+            bool(n < MANY_ROWS),
+            is_vector,
+            0 if exclude_self else None,
+        )
+        return cls.over("nearest", METRICS[metric][0], distances, 1, ties, None, *fields, **gaps)
 
     @property
     def count(self) -> int:
         return self.k
 
-    def by_result_axis(self, items: Sequence[T], row: T) -> tuple[T, ...]:
-        return (items[0],) if self.wants_one else (items[0], row)
+    @property
+    def lack(self) -> str:
+        return "nearest: too many of a point's distances are NaN, so a result has no candidate"
 
-    def _shuffle(self, machine: Machine) -> Shuffle:
-        return Shuffle(self.shape[1:], self.dimensions, self.key_dtype, block_size(machine))
+    def by_result_axis(self, items: Sequence[T], row: T) -> tuple[T, ...]:
+        return (items[0], row)[self.is_vector : 2 - self.wants_one]
+
+    def _shuffle(self, machine: Machine, dtype: np.dtype) -> Shuffle:
+        return Shuffle(self.shape[1:], self.dimensions, dtype.newbyteorder("="), block_size(machine))
+
+    def _plain_dtype(self, machine: Machine) -> np.dtype | None:
+        """The arithmetic of the plain search, or *None* where the filter does better."""
+        if machine.kind == "cpu":  # the tuner times the kernels that its table steers
+            return self.spec.dtypes[0] if self.is_example else None
+        if self.own_offset is not None:
+            return None
+        if self.has_few_points or self.k > _LONG_LIST:
+            return self.key_dtype
+        return self.spec.dtypes[0] if self.wants_one and self.metric not in ("dot", "cosine") else None
 
     def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
-        (points, centers), m, d = inputs, self.shape[1], self.dimensions
-        if len(centers.shape) == 2:
-            shuffle = self._shuffle(planner.machine)
-            matrix, centers = centers, planner.scratch(*shuffle.results[0], "the centres")
-            shuffle.plan(planner, [matrix], [centers])
-        fixed = d if d <= _FIXED_DIMENSIONS else None
-        few = self.wants_one and self.has_few_points and not fixed and planner.machine.kind == "gpu"
-        reported = self.spec.dtypes[0] if self.wants_values or not self.wants_one else None
-        search = _Search(
-            self.metric, self.spec.ties, points.dtype, d == 1 or points.strides[1] == 1, few, self.key_dtype, reported,
-            fixed, centers.shape[2],
-        )  # fmt: skip
-        by_row, shared, sizes = {"points": points}, {"centers": centers}, {"m": m, "d": d}
-        rows = RowBatch(search, (self.key_dtype,), ("n",), m, by_row, shared, sizes)
-        if self.wants_one:
-            rows.call(planner, search, {}, dict(zip(("index", "value"), results, strict=False)))
+        (points, centers), (n, m), dtype = inputs, self.shape, self._plain_dtype(planner.machine)
+        if self.is_vector:
+            points, *results = (x.broadcast((1, *x.shape)) for x in (points, *results))
+        if self.wants_one:  # those of a chunk have an axis for k
+            results = [x._replace(shape=(n,), strides=x.strides[:1]) for x in results]
+        order = replace(Comparator.named(self.spec.function, self.spec.ties), largest=False)
+        query, inputs = (
+            Query(self.metric, self.k, m, order, self.key_dtype, self.own_offset, self.room),
+            [points, centers],
+        )
+        plain = partial(plan_plain, planner, spec=self.spec, inputs=inputs, is_few=self.has_few_points)
+        if dtype is not None and (dtype == self.key_dtype or planner.machine.kind == "cpu"):
+            plain(query._replace(key_dtype=dtype), results=results)
+            return
+        index, *values = (x._replace(shape=(n, 1), strides=(*x.strides, 0)) if self.wants_one else x for x in results)
+        search = Search(planner, query, inputs, index, values[0] if values else None)
+        if dtype is None:
+            search.plan()
         else:
-            plan_best_k(planner, rows, *results)
+            indices, scores = planner.scratch((n,), INDEX), planner.scratch((n,), dtype)
+            plain(query._replace(metric=self._metric_of_keys, key_dtype=dtype), results=[indices, scores])
+            search.plan_after(scores, indices)
 
     def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
-        if self.metric == "cosine" and self.key_dtype != np.float64 and backend.has_doubles:
-            # 1 - cos cancels for nearly parallel vectors.
-            return replace(self, key_dtype=np.dtype(np.float64)).run(backend, arrays, given)
+        search = self if backend.has_doubles else replace(self, key_dtype=self.spec.dtypes[0])
         points, centers = arrays
         on_device = not isinstance(points, np.ndarray)
         if isinstance(centers, Preshuffled):
-            centers = blocks_for(backend, centers, self.key_dtype, on_device=on_device)
-        if not on_device:
-            points, centers = arrays = [np.asarray(points), np.asarray(on_host(centers))]
-            may_be_cut = centers.ndim == 2 and points.size * self.k
-            if (
-                may_be_cut
-                and not given
-                and (replay := replay_for(backend, self, arrays))
-                and (found := replay.run(arrays))
-            ):
-                return found
-            tile = self.tile(Host(backend, arrays), arrays) if may_be_cut else None
+            centers = blocks_for(backend, centers, on_device=on_device)
+        if on_device:
+            return Operation.run(search, backend, [points, centers], given)
+        points, centers = np.asarray(points), np.asarray(on_host(centers))
+        if self.is_vector:
+            search, points = replace(search, is_vector=False), points[None]
+        results = search._run_on_host(backend, [points, centers], given)
+        self._warn_of_flaws(centers, results[0])
+        return [x[0] for x in results] if self.is_vector else results
+
+    def _run_on_host(self, backend: Backend, arrays: Arrays, given: Sequence[Any]) -> Arrays:
+        replay = None if given else replay_for(backend, self, arrays)
+        if replay and (results := replay.run(arrays)):
+            return self.delivered(results)
+        host, (points, centers) = Host(backend, arrays), arrays
+        if centers.ndim == 2 and points.size * self.k and self._plain_dtype(host.machine) is not None:
+            tile = self.tile(host, arrays)
             if tile and tile[1] == self.shape[1]:  # each chunk has all centres, so shuffle them only once
-                centers = self._shuffle(machine_of(backend)).run(backend, centers, to_device=False)
-        return super().run(backend, [points, centers], given)
+                centers = self._shuffle(host.machine, centers.dtype).run(backend, centers, to_device=False)
+        within = replace(self, room=host.max_bytes)
+        return self.delivered(host.run_in_chunks(within, [points, centers], given, self.n_elements))
+
+    def _warn_of_flaws(self, centers: np.ndarray, index: np.ndarray) -> None:
+        """A centre without distances wins for all points but those that have none either, which get one at an end."""
+        if not index.size or self.spec.skips_nan:
+            return
+        best = index if self.wants_one else index[:, 0]
+        ends = (best.min, best.max) if self.spec.ties == "last" else (best.max, best.min)
+        for j in (int(end()) for end in ends[: 1 if self.own_offset is None else 2]):
+            if flaw := flaw_of(centers, j, needs_length=self.metric == "cosine"):
+                message = f"nearest: centre {j} {flaw}, so its {self.metric} value is NaN, which wins for every point."
+                warnings.warn(f"{message} skipna=True leaves such centres out.", RuntimeWarning, stacklevel=4)
+                return
 
     @property
     def n_elements(self) -> int:
         return self.shape[0] * self.dimensions
 
     def limits(self, host: Host) -> ChunkLimits:
-        """The limits of a chunk, whose size counts the pairs of a point and a centre."""
-        d, k, size = self.dimensions, self.k, self.key_dtype.itemsize
-        pair = (3 + d) * size / 20 * (3 if self.metric == "cosine" else 1) * (1 if self.wants_one else 4)
-        rows = host.max_bytes / max(8 * d, 32 * k * (k > 1))
-        return ChunkLimits(host.work / pair, rows, host.max_bytes / merge_bytes(k, size), 4 * k)
+        """The limits of a chunk, whose size counts the pairs of a point and a centre. The filter may spare none."""
+        d, k = self.dimensions, self.k
+        rows = host.max_bytes / max(8 * d, 48 * (k + 3))
+        merged_rows = host.max_bytes / merge_bytes(k, self.key_dtype.itemsize)
+        return ChunkLimits(host.work * 20 / (8 + d), rows, merged_rows, 4 * k)
 
     def tile(self, host: Host, arrays: Arrays) -> Shape | None:
         """A chunk has all centres, unless they are too many for the memory or for the fewest points of a launch."""
         (n, m), limits = self.shape, self.limits(host)
         room = host.max_bytes / (2 * self.dimensions)  # for a coordinate, which may be in a file and in a copy
-        rows = min(n, limits.rows, room / arrays[0].itemsize)
-        length = min(m, room / max(self.key_dtype.itemsize, arrays[1].itemsize))
-        if (rows, length) == (n, m) and n * (m + _ROW_PAIRS) <= limits.size:
+        rows, length = min(n, limits.rows, room / arrays[0].itemsize), min(m, room / arrays[1].itemsize)
+        extra = _ROW_PAIRS * self.k
+        if (rows, length) == (n, m) and n * (m + extra) <= limits.size:
             return None
         if length < m or min(rows, _FEW_POINTS) * m > limits.size:
             rows = min(rows, limits.merged_rows)
             length = max(min(length, limits.size / min(rows, _ENOUGH_POINTS)), limits.least_length)
         length = m if length >= m else min(even_step(m, length, block_size(host.machine)), m)
-        tile = even_step(n, min(rows, limits.size / (length + _ROW_PAIRS))), length
+        tile = even_step(n, min(rows, limits.size / (length + extra))), length
         return None if tile == self.shape else tile
 
     def cut(self, arrays: Arrays, box: Box) -> Arrays:
         return [arrays[0][box[0]], centers_in(arrays[1], box[1])]
 
+    def shifted_by(self, point: int, center: int = 0) -> Self:
+        """The operation for the points and the centres from these on."""
+        return self if self.own_offset is None else replace(self, own_offset=self.own_offset + point - center)
+
+    def advance(self, host: Host, parts: Arrays, box: Box, carried: Any, results: Arrays) -> Any:
+        return Operation.advance(self.shifted_by(box[0].start, box[1].start), host, parts, box, carried, results)
+
+    @property
+    def _metric_of_keys(self) -> str:
+        return "sqeuclidean" if self.metric == "euclidean" else self.metric
+
     def on_part(self, shape: Shape) -> Self:
         """Parts compete by their keys, since the values that are reported round more."""
-        function, operand, _ = METRICS[self.metric]
-        plain = next(name for name, metric in METRICS.items() if metric == (function, operand, "best"))
         spec = self.spec._replace(dtypes=(self.key_dtype,))
-        return replace(super().on_part(shape), spec=spec, metric=plain, k=min(self.k, shape[1]))
+        return replace(super().on_part(shape), spec=spec, metric=self._metric_of_keys, k=min(self.k, shape[1]))
 
     def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
         if self.wants_one:
@@ -256,22 +274,22 @@ class Nearest(Operation):
             raise ArgumentError("for nearest, the shape is points, centres and dimensions, as in 65536x1024x3.")
         (n, m, d), (dtype,) = inputs.shape, inputs.dtypes
         points, centers = (View.dense(None, dtype, (rows, d)) for rows in (n, m))
-        return cls.checked(points, centers, k, "sqeuclidean", "first", False)
+        return replace(cls.checked(points, centers, k, "sqeuclidean", "first", False), is_example=True)
 
     def example_inputs(self, machine: Machine, dtype: np.dtype) -> list[ArraySpec]:
         """The centres are in blocks already, so that the plan is the search alone."""
-        return [((self.shape[0], self.dimensions), dtype), *self._shuffle(machine).results]
+        return [((self.shape[0], self.dimensions), dtype), *self._shuffle(machine, dtype).results]
 
     @property
     def tuning_key(self) -> tuple[str, str, str]:
         if not self.wants_one:
-            return "topk", self.key_dtype.name, "contiguous"
-        return "nearest", self.key_dtype.name, class_of_terms(min(self.dimensions, _FIXED_DIMENSIONS + 1))
+            return "topk", self.spec.dtypes[0].name, "contiguous"
+        return "nearest", self.spec.dtypes[0].name, class_of_terms(min(self.dimensions, FIXED_DIMENSIONS + 1))
 
     def planted(self, rng: np.random.Generator) -> tuple[Arrays, np.ndarray]:
         """Each point is one of the centres, and each of those stands at least k times, and most of them more."""
         n, m = self.shape
-        distinct = rng.random((max(m // (self.k + 1), 1), self.dimensions)).astype(self.key_dtype)
+        distinct = rng.random((max(m // (self.k + 1), 1), self.dimensions)).astype(self.spec.dtypes[0])
         distinct[:, 0] = np.arange(len(distinct))
         chosen = rng.integers(0, len(distinct), n)
         centers = distinct[np.arange(m) % len(distinct)]

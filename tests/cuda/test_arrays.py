@@ -144,6 +144,14 @@ def test_nearest_with_centres_in_every_form(gpu):
     assert_same(gpu.host(blocks.unshuffle()), centers)
 
 
+def test_nearest_by_the_filter(gpu):
+    x = np.random.default_rng(0).integers(0, 3, (330, 40)).astype(np.float32)
+    x[5:200:9] = x[0]  # more than a filter keeps, so these are done again
+    squares = ((x[:, None] - x) ** 2).sum(-1) + np.diag([1e9] * len(x))
+    found = argred.nearest(gpu.tensor(x), gpu.tensor(x), 3, exclude_self=True)
+    assert_same(gpu.host(found), np.argsort(squares, stable=True)[:, :3])
+
+
 @pytest.mark.parametrize("protocol", [Dlpack, Interface])
 def test_other_library_gets_a_result_that_exports_dlpack(gpu, protocol):
     values, index = argred.argmax(protocol(gpu, gpu.cupy_array(A)[1::2, 3:]), 1, return_value=True)

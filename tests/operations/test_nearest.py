@@ -60,7 +60,8 @@ def test_exact_far_from_the_origin(any_queue, d):
 def test_nan_wins(any_queue):
     x, c = grid(3, 3), grid(50, 3)
     x[1, 0] = c[20, 2] = c[49, 1] = nan
-    assert_same(argred.nearest(x, c, queue=any_queue), [20, 0, 20])
+    with pytest.warns(RuntimeWarning, match="centre 20 holds a NaN"):
+        assert_same(argred.nearest(x, c, queue=any_queue), [20, 0, 20])
 
 
 def test_integers_are_exact():
@@ -102,7 +103,8 @@ def test_no_distance_matrix_and_points_beyond_one_buffer(small_buffers):
         (grid(2, 0), grid(2, 0), {}, ValueError, "no dimensions"),
         (grid(2, 3), grid(2, 3), {"metric": "l3"}, ValueError, "'l3' is unknown. Use one of sqeuclidean"),
         (grid(2, 3), grid(2, 3), {"k": 3}, ValueError, "k is 3, .* the number of centres, which is 2"),
-        ([1, 2, 3], grid(2, 3), {}, ValueError, r"points has shape \(3,\)"),
+        ([[[1, 2, 3]]], grid(2, 3), {}, ValueError, r"points has shape \(1, 1, 3\)"),
+        ([1, 2, 3], [1, 2, 3], {}, ValueError, r"centers has shape \(3,\)"),
         (grid(2, 3), grid(2, 3, dtype=complex), {}, TypeError, "complex128"),
         ([[2**53 + 1]], [[0]], {}, ValueError, "cannot hold exactly"),
         (np.ma.masked_less(grid(2, 3), 9), grid(2, 3), {}, ValueError, "masked"),

@@ -24,6 +24,12 @@ def test_schedule_is_clean(program, tmp_path):
     assert findings(program, tmp_path) == ""
 
 
+@pytest.mark.only_where(holds=lambda program: program == "gpu_neighbours")
+@pytest.mark.parametrize("program", ["gpu_neighbours", "cpu_neighbours"])
+def test_filter_of_nearest_is_clean(program, tmp_path):
+    assert findings(program, tmp_path) == ""
+
+
 @pytest.mark.only_where(holds=lambda program: program in ("teams", "short_rows"))
 @pytest.mark.parametrize("program", ["teams", "launches", "lanes", "short_rows", "small_teams", "pivots", "drawn"])
 def test_general_schedule_is_clean(program, tmp_path):

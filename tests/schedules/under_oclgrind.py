@@ -25,6 +25,7 @@ from support import (
 
 import argred
 from argred.backends.opencl.queues import state_of
+from argred.operations import searches
 from argred.schedules.table import Machine, Row
 
 (platform,) = [p for p in cl.get_platforms() if p.name == "Oclgrind"]
@@ -48,6 +49,18 @@ def arrays(device):
     for n, m, d in [(1, 700, 3), (37, 21, 3), (131, 40, 19)]:
         x, c = (rng.integers(0, 4, (size, d)).astype(np.float32) for size in (n, m))
         assert_same(argred.nearest(to_device(queue, x), c).get(), ((x[:, None] - c) ** 2).sum(-1).argmin(1))
+
+
+def neighbours(device):
+    """Equal centres send some points through every sweep. The simulator is slow, so a filter is used for any size."""
+    state_of(queue).machine, searches._SMALL_SEARCH = Machine.of(device), 0
+    rng = np.random.default_rng(0)
+    for n, m, d, k in [(35, 75, 19, 2), (3, 530, 33, 2) if device is CPU else (33, 1100, 1, 1)]:
+        x, c = (rng.integers(0, 4, (size, d)).astype(np.float32) for size in (n, m))
+        x[1], c[3:40:2] = 1, np.eye(19, d) + 1
+        squares = ((x[:, None] - c) ** 2).sum(-1) + np.diag([1e9] * m)[:n]
+        found = argred.nearest(to_device(queue, x), to_device(queue, c), k, exclude_self=True).get()
+        assert_same(found.reshape(n, k), sorted_oracle(squares)[:, :k])
 
 
 def family(device):
@@ -178,6 +191,8 @@ def faulty(text):
     "cpu_family": lambda: family(CPU),
     "gpu_three": lambda: three_operations(GPU),
     "cpu_three": lambda: three_operations(CPU),
+    "gpu_neighbours": lambda: neighbours(GPU),
+    "cpu_neighbours": lambda: neighbours(CPU),
     "teams": teams,
     "launches": launches,
     "lanes": lanes,

@@ -2,21 +2,9 @@
 
 #define lid(N) ((long) get_local_id(N))
 #define gid(N) ((long) get_group_id(N))
-#define LOOPY_CALL_WITH_INTEGER_TYPES(MACRO_NAME) \
-    MACRO_NAME(int8, char) \
-    MACRO_NAME(int16, short) \
-    MACRO_NAME(int32, int) \
-    MACRO_NAME(int64, long)
-#define LOOPY_DEFINE_FLOOR_DIV_POS_B(SUFFIX, TYPE) \
-    static inline TYPE loopy_floor_div_pos_b_##SUFFIX(TYPE a, TYPE b) \
-    { \
-        if (a<0) \
-            a = a - (b-1); \
-        return a/b; \
-    }
-LOOPY_CALL_WITH_INTEGER_TYPES(LOOPY_DEFINE_FLOOR_DIV_POS_B)
-#undef LOOPY_DEFINE_FLOOR_DIV_POS_B
-#undef LOOPY_CALL_WITH_INTEGER_TYPES
+#if __OPENCL_C_VERSION__ < 120
+#pragma OPENCL EXTENSION cl_khr_fp64: enable
+#endif
 #ifdef __has_warning
 #if __has_warning("-Wpass-failed")
 #pragma clang diagnostic ignored "-Wpass-failed"
@@ -27,38 +15,370 @@ LOOPY_CALL_WITH_INTEGER_TYPES(LOOPY_DEFINE_FLOOR_DIV_POS_B)
 #pragma clang diagnostic ignored "-Wpsabi"
 #endif
 #endif
+#define ARGRED_VECTOR(space, type, place) (((space struct __attribute__((packed)) { type lanes; } *) (place))->lanes)
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) preshuffle(__global uint const *__restrict__ source, __global uint *__restrict__ blocks, long const m, long const d, long const source_start, long const source_stride0, long const source_stride1)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, __global int const *__restrict__ flags, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, __global double *__restrict__ scores, __global long *__restrict__ indices, long const kept)
 {
-  long b_0;
-  long first_row;
-  long j_0;
+  long batches;
+  long blocks;
+  double c;
+  double c_0;
+  float8 column;
+  float8 column_0;
+  float coordinates;
+  long count;
+  long count_0;
+  long done;
+  long done_0;
+  long done_1;
+  double filling;
+  double filling_0;
+  long first;
+  long first_0;
+  long first_1;
+  long first_3;
+  long first_center;
+  long first_entry;
+  long first_point;
+  int has_vectors;
+  double8 held;
+  long8 held_0;
+  long j;
+  long job;
   long k_0;
-  long k_length;
-  long n_row_step;
-  long outer;
+  long k_2;
+  double8 moved;
+  double8 moved_0;
+  double8 moved_1;
+  double moved_2;
+  long n_b;
+  long n_centers;
+  long n_chain;
+  long n_k;
+  long n_k_0;
+  long n_k_1;
+  long n_panel;
+  long n_panel_0;
+  long n_panels;
+  long n_point;
+  long n_points;
+  long n_row;
+  long n_seat;
+  long n_square;
+  long n_step;
+  long n_step_0;
+  long n_tile;
+  long n_turn;
+  long8 new;
+  long numbers[8];
+  long panel_1;
+  long panels;
+  long part;
+  long parts;
+  long place;
+  long point;
   long row;
-  long row_count;
-  long row_share;
-  long rows;
+  long row_2;
+  float8 rows[8];
+  long share;
+  long skipped;
+  long slot;
+  long slot_0;
+  long squares;
+  long staged;
+  long start;
+  long starts[8];
+  long starts_0[6];
+  long steps;
+  long steps_0;
+  float8 stored;
+  float8 stored_0;
+  long target;
+  long target_0;
+  long target_1;
+  long ticket;
+  long tickets[1024];
+  double to_beat[1024];
+  double8 totals_0[12];
+  double8 totals_1[12];
+  float8 unzipped[8];
+  float8 unzipped_0[8];
+  float8 unzipped_1[8];
+  double8 x;
+  double8 x_0;
+  double8 xs[2];
+  double8 xs_0[2];
 
-  rows = ((d > 0) ? ((1 + loopy_floor_div_pos_b_int64(m - 1, 16) < 0) ? 0L : 1 + loopy_floor_div_pos_b_int64(m - 1, 16)) : 0L) * ((m > 0) ? ((d < 0) ? 0L : d) : 0L);
-  row_share = (long) ((ulong) (rows + 31) / 32UL);
-  first_row = gid(0) * row_share;
-  row_count = ((((row_share < rows - first_row) ? row_share : rows - first_row) < 0) ? 0L : ((row_share < rows - first_row) ? row_share : rows - first_row));
-  n_row_step = row_count;
-  for (long row_step = 0; row_step < n_row_step; ++row_step)
+  count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
+  batches = (long) ((ulong) (count + batch - 1) / (ulong) (batch));
+  parts = (((((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts) < 1) ? 1L : (((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts));
+  share = (long) ((ulong) (m + parts * 16 - 1) / (ulong) (parts * 16)) * 16;
+  n_turn = (long) ((ulong) (((batches * parts - gid(0) < 0) ? 0L : batches * parts - gid(0)) + groups - 1) / (ulong) (groups));
+  __attribute__((opencl_unroll_hint(1)))
+  for (long turn = 0; turn < n_turn; ++turn)
   {
-    row = first_row + row_step;
-    k_length = ((m > 0) ? ((d < 0) ? 0L : d) : 0L);
-    outer = (long) ((ulong) (row) / (ulong) (k_length));
-    k_0 = row - outer * k_length;
-    b_0 = outer;
-    __attribute__((opencl_unroll_hint))
-    for (long lane_0 = 0; lane_0 <= 15; ++lane_0)
+    job = gid(0) + turn * groups;
+    part = (long) ((ulong) (job) / (ulong) (batches));
+    first_point = (job - part * batches) * batch;
+    first_center = part * share;
+    n_points = ((count - first_point < batch) ? count - first_point : batch);
+    n_centers = ((((m - first_center < share) ? m - first_center : share) < 0) ? 0L : ((m - first_center < share) ? m - first_center : share));
+    slot = part * count + first_point;
+    panels = gid(0) * (batch + block) * d;
+    staged = panels + batch * d;
+    n_panels = (long) ((ulong) (n_points + 15) / 16UL);
+    blocks = (long) ((ulong) (n_centers + block - 1) / (ulong) (block));
+    n_panel = n_panels;
+    __attribute__((opencl_unroll_hint(1)))
+    for (long panel = 0; panel < n_panel; ++panel)
     {
-      j_0 = ((16 * b_0 + lane_0 < m) ? 16 * b_0 + lane_0 : m - 1);
-      blocks[16 * d * b_0 + 16 * k_0 + lane_0] = source[source_start + source_stride0 * j_0 + source_stride1 * k_0];
+      __attribute__((opencl_unroll_hint(1)))
+      for (long v = 0; v <= 1; ++v)
+      {
+        first = panel * 16 + v * 8;
+        __attribute__((opencl_unroll_hint(1)))
+        for (long seat = 0; seat <= 7; ++seat)
+        {
+          row = ((0 < only_flagged) ? (long) (flags[first_point + ((first + seat < n_points - 1) ? first + seat : n_points - 1)]) : first_point + ((first + seat < n_points - 1) ? first + seat : n_points - 1));
+          numbers[seat] = row;
+        }
+        __attribute__((opencl_unroll_hint(1)))
+        for (long seat_0 = 0; seat_0 <= 7; ++seat_0)
+          starts[seat_0] = points_start + numbers[seat_0] * points_stride0;
+        squares = (long) ((ulong) (d) / 8UL);
+        n_square = squares;
+        __attribute__((opencl_unroll_hint(1)))
+        for (long square = 0; square < n_square; ++square)
+        {
+          first_0 = square * 8;
+          __attribute__((opencl_unroll_hint))
+          for (long seat_1 = 0; seat_1 <= 7; ++seat_1)
+          {
+            stored = ARGRED_VECTOR(__global, float8, &(points[starts[seat_1] + first_0]));
+            rows[seat_1] = stored;
+          }
+          __attribute__((opencl_unroll_hint))
+          for (long pair = 0; pair <= 3; ++pair)
+          {
+            unzipped[pair] = (float8) (rows[2 * pair].even, rows[1 + 2 * pair].even);
+            unzipped[4 + pair] = (float8) (rows[2 * pair].odd, rows[1 + 2 * pair].odd);
+          }
+          __attribute__((opencl_unroll_hint))
+          for (long pair_0 = 0; pair_0 <= 3; ++pair_0)
+          {
+            unzipped_0[pair_0] = (float8) (unzipped[2 * pair_0].even, unzipped[1 + 2 * pair_0].even);
+            unzipped_0[4 + pair_0] = (float8) (unzipped[2 * pair_0].odd, unzipped[1 + 2 * pair_0].odd);
+          }
+          __attribute__((opencl_unroll_hint))
+          for (long pair_1 = 0; pair_1 <= 3; ++pair_1)
+          {
+            unzipped_1[pair_1] = (float8) (unzipped_0[2 * pair_1].even, unzipped_0[1 + 2 * pair_1].even);
+            unzipped_1[4 + pair_1] = (float8) (unzipped_0[2 * pair_1].odd, unzipped_0[1 + 2 * pair_1].odd);
+          }
+          __attribute__((opencl_unroll_hint))
+          for (long seat_2 = 0; seat_2 <= 7; ++seat_2)
+          {
+            column = unzipped_1[seat_2];
+            moved = convert_double8(column);
+            target = panels + (panel * d + first_0 + seat_2) * 16 + v * 8;
+            ARGRED_VECTOR(__global, double8, &(space[target])) = moved;
+          }
+        }
+        done = squares * 8;
+        n_k = d - done;
+        __attribute__((opencl_unroll_hint(1)))
+        for (long k = 0; k < n_k; ++k)
+        {
+          k_0 = done + k;
+          column_0.s0 = points[starts[0] + k_0];
+          column_0.s1 = points[starts[1] + k_0];
+          column_0.s2 = points[starts[2] + k_0];
+          column_0.s3 = points[starts[3] + k_0];
+          column_0.s4 = points[starts[4] + k_0];
+          column_0.s5 = points[starts[5] + k_0];
+          column_0.s6 = points[starts[6] + k_0];
+          column_0.s7 = points[starts[7] + k_0];
+          moved_0 = convert_double8(column_0);
+          target_0 = panels + (panel * d + k_0) * 16 + v * 8;
+          ARGRED_VECTOR(__global, double8, &(space[target_0])) = moved_0;
+        }
+      }
+    }
+    n_seat = n_panels * 16;
+    __attribute__((opencl_unroll_hint(1)))
+    for (long seat_3 = 0; seat_3 < n_seat; ++seat_3)
+    {
+      to_beat[seat_3] = (double) (INFINITY);
+      tickets[seat_3] = -1L;
+    }
+    n_b = blocks;
+    __attribute__((opencl_unroll_hint(1)))
+    for (long b = 0; b < n_b; ++b)
+    {
+      skipped = b * block;
+      first_1 = first_center + skipped;
+      count_0 = ((n_centers - skipped < block) ? n_centers - skipped : block);
+      n_row = count_0;
+      __attribute__((opencl_unroll_hint(1)))
+      for (long row_0 = 0; row_0 < n_row; ++row_0)
+      {
+        j = first_1 + row_0;
+        place = staged + row_0 * d;
+        steps = (long) ((ulong) (d) / 8UL);
+        has_vectors = (int) (0 < steps);
+        if (has_vectors > 0)
+        {
+          n_step = steps;
+          __attribute__((opencl_unroll_hint(1)))
+          for (long step = 0; step < n_step; ++step)
+          {
+            stored_0 = ARGRED_VECTOR(__global, float8, &(centers[centers_start + j * centers_stride0 + step * 8]));
+            moved_1 = convert_double8(stored_0);
+            target_1 = place + step * 8;
+            ARGRED_VECTOR(__global, double8, &(space[target_1])) = moved_1;
+          }
+        }
+        done_0 = steps * 8;
+        n_k_0 = d - done_0;
+        __attribute__((opencl_unroll_hint(1)))
+        for (long k_1 = 0; k_1 < n_k_0; ++k_1)
+        {
+          coordinates = centers[centers_start + j * centers_stride0 + done_0 + k_1];
+          moved_2 = (double) (coordinates);
+          space[k_1 + done_0 + place] = moved_2;
+        }
+      }
+      __attribute__((opencl_unroll_hint(1)))
+      for (long row_1 = 0; row_1 <= 5; ++row_1)
+      {
+      }
+      n_panel_0 = n_panels;
+      __attribute__((opencl_unroll_hint(1)))
+      for (long panel_0 = 0; panel_0 < n_panel_0; ++panel_0)
+      {
+        n_tile = (long) ((ulong) (count_0 + 5) / 6UL);
+        __attribute__((opencl_unroll_hint(1)))
+        for (long tile = 0; tile < n_tile; ++tile)
+        {
+          point = panel_0 * 16;
+          start = tile * 6;
+          panel_1 = panels + point * d;
+          __attribute__((opencl_unroll_hint))
+          for (long r = 0; r <= 5; ++r)
+          {
+            row_2 = ((start + r < count_0 - 1) ? start + r : count_0 - 1);
+            starts_0[r] = staged + row_2 * d;
+          }
+          __attribute__((opencl_unroll_hint))
+          for (long r_0 = 0; r_0 <= 5; ++r_0)
+          {
+            __attribute__((opencl_unroll_hint))
+            for (long v_0 = 0; v_0 <= 1; ++v_0)
+            {
+              filling = 0.0;
+              totals_0[v_0 + 2 * r_0] = filling;
+            }
+          }
+          steps_0 = ((d < 32) ? 0L : (long) ((ulong) (d) / 8UL));
+          n_chain = (long) (((0 < steps_0) ? 8 : 0));
+          __attribute__((opencl_unroll_hint(1)))
+          for (long chain = 0; chain < n_chain; ++chain)
+          {
+            __attribute__((opencl_unroll_hint))
+            for (long r_1 = 0; r_1 <= 5; ++r_1)
+            {
+              __attribute__((opencl_unroll_hint))
+              for (long v_1 = 0; v_1 <= 1; ++v_1)
+              {
+                filling_0 = 0.0;
+                totals_1[v_1 + 2 * r_1] = filling_0;
+              }
+            }
+            n_step_0 = steps_0;
+            __attribute__((opencl_unroll_hint(1)))
+            for (long step_0 = 0; step_0 < n_step_0; ++step_0)
+            {
+              k_2 = step_0 * 8 + chain;
+              __attribute__((opencl_unroll_hint))
+              for (long v_2 = 0; v_2 <= 1; ++v_2)
+              {
+                x = ARGRED_VECTOR(__global, double8, &(space[8 * v_2 + 16 * k_2 + panel_1]));
+                xs[v_2] = x;
+              }
+              __attribute__((opencl_unroll_hint))
+              for (long r_2 = 0; r_2 <= 5; ++r_2)
+              {
+                c = space[starts_0[r_2] + k_2];
+                __attribute__((opencl_unroll_hint))
+                for (long v_3 = 0; v_3 <= 1; ++v_3)
+                  totals_1[v_3 + 2 * r_2] = totals_1[v_3 + 2 * r_2] + (xs[v_3] + -((double8) (c))) * (xs[v_3] + -((double8) (c)));
+              }
+            }
+            __attribute__((opencl_unroll_hint))
+            for (long r_3 = 0; r_3 <= 5; ++r_3)
+            {
+              __attribute__((opencl_unroll_hint))
+              for (long v_4 = 0; v_4 <= 1; ++v_4)
+                totals_0[v_4 + 2 * r_3] = totals_0[v_4 + 2 * r_3] + totals_1[v_4 + 2 * r_3];
+            }
+          }
+          done_1 = steps_0 * 8;
+          n_k_1 = d - done_1;
+          __attribute__((opencl_unroll_hint(1)))
+          for (long k_3 = 0; k_3 < n_k_1; ++k_3)
+          {
+            __attribute__((opencl_unroll_hint))
+            for (long v_5 = 0; v_5 <= 1; ++v_5)
+            {
+              x_0 = ARGRED_VECTOR(__global, double8, &(space[8 * v_5 + 16 * k_3 + 16 * done_1 + panel_1]));
+              xs_0[v_5] = x_0;
+            }
+            __attribute__((opencl_unroll_hint))
+            for (long r_4 = 0; r_4 <= 5; ++r_4)
+            {
+              c_0 = space[starts_0[r_4] + done_1 + k_3];
+              __attribute__((opencl_unroll_hint))
+              for (long v_6 = 0; v_6 <= 1; ++v_6)
+                totals_0[v_6 + 2 * r_4] = totals_0[v_6 + 2 * r_4] + (xs_0[v_6] + -((double8) (c_0))) * (xs_0[v_6] + -((double8) (c_0)));
+            }
+          }
+          __attribute__((opencl_unroll_hint))
+          for (long r_5 = 0; r_5 <= 5; ++r_5)
+          {
+            __attribute__((opencl_unroll_hint))
+            for (long v_7 = 0; v_7 <= 1; ++v_7)
+            {
+              totals_0[v_7 + 2 * r_5] = totals_0[v_7 + 2 * r_5];
+            }
+          }
+          __attribute__((opencl_unroll_hint))
+          for (long v_8 = 0; v_8 <= 1; ++v_8)
+          {
+            first_3 = point + v_8 * 8;
+            held = vload8(0, &(to_beat[first_3]));
+            held_0 = vload8(0, &(tickets[first_3]));
+            __attribute__((opencl_unroll_hint))
+            for (long r_6 = 0; r_6 <= 5; ++r_6)
+            {
+              ticket = first_1 + ((start + r_6 < count_0 - 1) ? start + r_6 : count_0 - 1);
+              new = (((held_0 < (long8) (0)) | ((held == held) & (~(totals_0[2 * r_6 + v_8] >= held)))) ? (long8) (ticket) : held_0);
+              held = (((held_0 < (long8) (0)) | ((held == held) & (~(totals_0[2 * r_6 + v_8] >= held)))) ? totals_0[2 * r_6 + v_8] : held);
+              held_0 = new;
+            }
+            ARGRED_VECTOR(__private, double8, &(to_beat[first_3])) = held;
+            ARGRED_VECTOR(__private, long8, &(tickets[first_3])) = held_0;
+          }
+        }
+      }
+    }
+    n_point = n_points;
+    __attribute__((opencl_unroll_hint(1)))
+    for (long point_0 = 0; point_0 < n_point; ++point_0)
+    {
+      slot_0 = slot + point_0;
+      first_entry = slot_0 * kept;
+      scores[first_entry] = to_beat[point_0];
+      indices[first_entry] = tickets[point_0];
     }
   }
 }
@@ -67,6 +387,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) preshuffle(__globa
 
 #define lid(N) ((long) get_local_id(N))
 #define gid(N) ((long) get_group_id(N))
+#if __OPENCL_C_VERSION__ < 120
+#pragma OPENCL EXTENSION cl_khr_fp64: enable
+#endif
 #ifdef __has_warning
 #if __has_warning("-Wpass-failed")
 #pragma clang diagnostic ignored "-Wpass-failed"
@@ -78,277 +401,87 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) preshuffle(__globa
 #endif
 #endif
 
-static void argred_argmin_step_float32_int64(float const best_value, long const best_index, char const best_found, float const new_value, long const new_index, char const new_found, float *__restrict__ out_value, long *__restrict__ out_index, char *__restrict__ out_found);
-static void argred_argmin_step_float32_int64(float const best_value, long const best_index, char const best_found, float const new_value, long const new_index, char const new_found, float *__restrict__ out_value, long *__restrict__ out_index, char *__restrict__ out_found)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, __global double const *__restrict__ scores, __global long const *__restrict__ indices, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start)
 {
-  char wins;
-
-  wins = new_found && (!best_found || ((new_index > best_index) ? best_value == best_value && !(new_value >= best_value) : !(new_value == new_value) || best_value >= new_value));
-  out_value[0] = (wins ? new_value : best_value);
-  out_index[0] = (wins ? new_index : best_index);
-  out_found[0] = wins || best_found;
-}
-
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidean(__global float const *__restrict__ points, __global float const *__restrict__ centers, __global long *__restrict__ index, long const m, long const inner, long const tiles, long const parts, long const row_groups, long const part_share, long const vectors, long const vector_share, long const tile_share, long const index_start, long const points_start, long const points_stride0, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
-{
-  char best_found[2];
-  long best_index[2];
-  float best_value[2];
-  long block_0[1];
-  long block_lane[1];
-  float16 centers_tile[1];
+  long batches;
+  long center;
   long count;
+  int enters;
+  long entry;
   long first;
-  long first_part;
-  long first_tile;
-  long first_vector;
-  int16 fold_offset;
-  float16 fold_value;
-  float8 folded;
-  int8 folded_0;
-  float4 folded_1;
-  int4 folded_2;
-  float2 folded_3;
-  int2 folded_4;
-  float folded_5;
-  int folded_6;
-  float8 high;
-  int8 high_0;
-  float4 high_1;
-  int4 high_2;
-  float2 high_3;
-  int2 high_4;
-  float high_5;
-  int high_6;
-  long i_1;
-  long i_start[2];
-  int is_partial;
-  int is_whole;
-  long j_0;
-  long j_start[1];
-  long k_0;
-  int16 lane_number;
-  int16 lane_ticket[2];
-  float16 lane_value[2];
-  int last;
-  int16 last_start;
-  long low;
-  float8 low_0;
-  int8 low_1;
-  float4 low_2;
-  int4 low_3;
-  float2 low_4;
-  int2 low_5;
-  float low_6;
-  int low_7;
-  long n_block;
-  long n_part_step;
-  long n_r;
-  long n_r_0;
-  long n_r_1;
-  long n_step;
-  long n_tile_step;
-  int16 no;
-  int8 no_0;
-  int4 no_1;
-  int2 no_2;
-  long part;
-  long part_count;
-  long part_group;
-  long place;
-  float points_tile[2];
-  long row_group;
-  long slot;
-  int ticket;
-  int16 tickets;
-  long tile;
-  long tile_count;
-  long tile_rows;
-  float16 total[2];
-  long vector_count;
-  char winner_found;
-  long winner_index;
-  float winner_value;
-  int16 wins;
-  int8 wins_0;
-  int4 wins_1;
-  int2 wins_2;
-  char wins_3;
+  int has_piece;
+  int is_listed;
+  double keys[1];
+  long n_part;
+  long n_piece_turn;
+  long n_place;
+  long n_turn;
+  long number;
+  long own;
+  long parts;
+  long piece;
+  long row;
+  long runs;
+  double score;
+  int wants_value_0;
+  long winners[1];
+  long worker;
+  double worst;
+  long worst_0;
 
-  part_group = (long) ((ulong) (gid(0)) / (ulong) (row_groups));
-  row_group = gid(0) - part_group * row_groups;
-  first_part = part_group * part_share;
-  part_count = ((((part_share < parts - first_part) ? part_share : parts - first_part) < 0) ? 0L : ((part_share < parts - first_part) ? part_share : parts - first_part));
-  n_part_step = part_count;
-  for (long part_step = 0; part_step < n_part_step; ++part_step)
+  count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
+  runs = (long) ((ulong) (count + run - 1) / (ulong) (run));
+  worker = gid(0);
+  has_piece = (int) (worker < runs);
+  if (has_piece > 0)
   {
-    part = first_part + part_step;
-    first_vector = part * vector_share;
-    vector_count = ((((vector_share < vectors - first_vector) ? vector_share : vectors - first_vector) < 0) ? 0L : ((vector_share < vectors - first_vector) ? vector_share : vectors - first_vector));
-    first_tile = row_group * tile_share;
-    tile_count = ((((tile_share < tiles - first_tile) ? tile_share : tiles - first_tile) < 0) ? 0L : ((tile_share < tiles - first_tile) ? tile_share : tiles - first_tile));
-    n_tile_step = tile_count;
-    for (long tile_step = 0; tile_step < n_tile_step; ++tile_step)
+    n_piece_turn = (long) ((ulong) (runs - worker + groups - 1) / (ulong) (groups));
+    __attribute__((opencl_unroll_hint(1)))
+    for (long piece_turn = 0; piece_turn < n_piece_turn; ++piece_turn)
     {
-      tile = first_tile + tile_step;
-      low = tile * 2;
-      tile_rows = ((2 < inner - low) ? 2L : inner - low);
-      for (long r = 0; r <= 1; ++r)
+      piece = worker + piece_turn * groups;
+      first = piece * run;
+      batches = (long) ((ulong) (count + batch - 1) / (ulong) (batch));
+      parts = (((((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts) < 1) ? 1L : (((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts));
+      n_turn = ((count - first < run) ? count - first : run);
+      __attribute__((opencl_unroll_hint(1)))
+      for (long turn = 0; turn < n_turn; ++turn)
       {
-        best_value[r] = INFINITY;
-        best_index[r] = -1L;
-        best_found[r] = false;
-      }
-      n_block = (long) ((ulong) (vector_count + 16777215) / 16777216UL);
-      for (long block = 0; block < n_block; ++block)
-      {
-        first = first_vector + block * 16777216;
-        count = ((16777216 < vector_count - block * 16777216) ? 16777216L : vector_count - block * 16777216);
-        __attribute__((opencl_unroll_hint))
-        for (long r_0 = 0; r_0 <= 1; ++r_0)
-        {
-          lane_value[r_0] = INFINITY;
-          lane_ticket[r_0] = 0;
-        }
-        n_step = count;
+        number = first + turn;
+        row = ((0 < only_flagged) ? (long) (flags[number]) : number);
+        own = row + own_offset;
+        keys[0] = (double) (INFINITY);
+        winners[0] = -1L;
+        n_part = parts;
         __attribute__((opencl_unroll_hint(1)))
-        for (long step = 0; step < n_step; ++step)
+        for (long part = 0; part < n_part; ++part)
         {
-          __attribute__((opencl_unroll_hint))
-          for (long i_slot = 0; i_slot <= 1; ++i_slot)
-            i_start[i_slot] = low + ((i_slot < tile_rows - 1) ? i_slot : tile_rows - 1);
-          j_start[0] = (first + step) * 16;
-          block_0[0] = j_start[0] >> 4;
-          block_lane[0] = j_start[0] & 15;
-          __attribute__((opencl_unroll_hint))
-          for (long i_slot_0 = 0; i_slot_0 <= 1; ++i_slot_0)
-            total[i_slot_0] = 0.0f;
-          __attribute__((opencl_unroll_hint))
-          for (long term = 0; term <= 2; ++term)
+          n_place = kept;
+          __attribute__((opencl_unroll_hint(1)))
+          for (long place = 0; place < n_place; ++place)
           {
-            k_0 = term;
-            __attribute__((opencl_unroll_hint))
-            for (long i_slot_1 = 0; i_slot_1 <= 1; ++i_slot_1)
-              points_tile[i_slot_1] = points[points_start + points_stride0 * i_start[i_slot_1] + k_0];
-            centers_tile[0] = vload16(0, &(centers[48 * block_0[0] + 16 * k_0 + block_lane[0]]));
-            __attribute__((opencl_unroll_hint))
-            for (long i_slot_2 = 0; i_slot_2 <= 1; ++i_slot_2)
-              total[i_slot_2] = total[i_slot_2] + (points_tile[i_slot_2] - centers_tile[0]) * (points_tile[i_slot_2] - centers_tile[0]);
-          }
-          __attribute__((opencl_unroll_hint))
-          for (long r_1 = 0; r_1 <= 1; ++r_1)
-          {
-            ticket = (int) (step);
-            wins = -1;
-            no = 0;
-            wins = ((lane_value[r_1] == lane_value[r_1]) ? ((total[r_1] >= lane_value[r_1]) ? no : wins) : no);
-            tickets = ticket;
-            lane_value[r_1] = ((wins < no) ? total[r_1] : lane_value[r_1]);
-            lane_ticket[r_1] = ((wins < no) ? tickets : lane_ticket[r_1]);
+            entry = (part * count + number) * kept + place;
+            score = scores[entry];
+            center = indices[entry];
+            is_listed = (int) (-1 < center && center != own);
+            if (is_listed > 0)
+            {
+              enters = (int) (-1 < center && (winners[0] < 0 || ((center > winners[0]) ? keys[0] == keys[0] && !(score >= keys[0]) : !(score == score) || keys[0] >= score)));
+              if (enters > 0)
+              {
+                keys[0] = score;
+                winners[0] = center;
+              }
+            }
           }
         }
-        n_r = tile_rows;
-        for (long r_2 = 0; r_2 < n_r; ++r_2)
-        {
-          last = (int) ((count - 1) * 16);
-          lane_number = (int16) (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-          fold_value = lane_value[r_2];
-          fold_offset = lane_ticket[r_2];
-          last_start = last;
-          fold_offset = ((fold_offset * 16 < last_start) ? fold_offset * 16 : last_start) + lane_number;
-          low_0 = fold_value.lo;
-          low_1 = fold_offset.lo;
-          high = fold_value.hi;
-          high_0 = fold_offset.hi;
-          wins_0 = -1;
-          no_0 = 0;
-          wins_0 = ((high_0 > low_1) ? ((low_0 == low_0) ? ((high >= low_0) ? no_0 : wins_0) : no_0) : ((high == high) ? ((low_0 >= high) ? wins_0 : no_0) : wins_0));
-          folded = ((wins_0 < no_0) ? high : low_0);
-          folded_0 = ((wins_0 < no_0) ? high_0 : low_1);
-          low_2 = folded.lo;
-          low_3 = folded_0.lo;
-          high_1 = folded.hi;
-          high_2 = folded_0.hi;
-          wins_1 = -1;
-          no_1 = 0;
-          wins_1 = ((high_2 > low_3) ? ((low_2 == low_2) ? ((high_1 >= low_2) ? no_1 : wins_1) : no_1) : ((high_1 == high_1) ? ((low_2 >= high_1) ? wins_1 : no_1) : wins_1));
-          folded_1 = ((wins_1 < no_1) ? high_1 : low_2);
-          folded_2 = ((wins_1 < no_1) ? high_2 : low_3);
-          low_4 = folded_1.lo;
-          low_5 = folded_2.lo;
-          high_3 = folded_1.hi;
-          high_4 = folded_2.hi;
-          wins_2 = -1;
-          no_2 = 0;
-          wins_2 = ((high_4 > low_5) ? ((low_4 == low_4) ? ((high_3 >= low_4) ? no_2 : wins_2) : no_2) : ((high_3 == high_3) ? ((low_4 >= high_3) ? wins_2 : no_2) : wins_2));
-          folded_3 = ((wins_2 < no_2) ? high_3 : low_4);
-          folded_4 = ((wins_2 < no_2) ? high_4 : low_5);
-          low_6 = folded_3.s0;
-          low_7 = folded_4.s0;
-          high_5 = folded_3.s1;
-          high_6 = folded_4.s1;
-          wins_3 = ((high_6 > low_7) ? low_6 == low_6 && !(high_5 >= low_6) : !(high_5 == high_5) || low_6 >= high_5);
-          folded_5 = (wins_3 ? high_5 : low_6);
-          folded_6 = (wins_3 ? high_6 : low_7);
-          place = first * 16 + folded_6;
-          j_0 = ((place < ((m < 0) ? 0L : m) - 1) ? place : ((m < 0) ? 0L : m) - 1);
-          winner_value = folded_5;
-          winner_index = j_0;
-          winner_found = true;
-          argred_argmin_step_float32_int64(best_value[r_2], best_index[r_2], best_found[r_2], winner_value, winner_index, winner_found, &(best_value[r_2]), &(best_index[r_2]), &(best_found[r_2]));
-        }
-      }
-      is_partial = (int) (1 < parts);
-      if (is_partial > 0)
-      {
-        n_r_0 = tile_rows;
-        for (long r_3 = 0; r_3 < n_r_0; ++r_3)
-        {
-          slot = (low + r_3) * parts + part;
-          partial_value[slot] = best_value[r_3];
-          partial_index[slot] = best_index[r_3];
-          partial_found[slot] = best_found[r_3];
-        }
-      }
-      is_whole = (int) (parts < 2);
-      if (is_whole > 0)
-      {
-        n_r_1 = tile_rows;
-        for (long r_4 = 0; r_4 < n_r_1; ++r_4)
-        {
-          i_1 = low + r_4;
-          index[i_1 + index_start] = best_index[r_4];
-        }
+        worst = keys[0];
+        worst_0 = winners[0];
+        index[index_start + row * index_stride0] = worst_0;
+        wants_value_0 = (int) (0 < wants_value);
+        if (wants_value_0 > 0)
+          value[value_start + row * value_stride0] = (float) (worst);
       }
     }
-  }
-}
-
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_sqeuclidean_0(__global long *__restrict__ index, long const parts, long const rows, long const row_share, long const index_start, __global char const *__restrict__ partial_found, __global long const *__restrict__ partial_index, __global float const *__restrict__ partial_value)
-{
-  char best_found_0;
-  long best_index_0;
-  float best_value_0;
-  long first_row;
-  long i_2;
-  long n_part;
-  long n_row_step;
-  long row;
-  long row_count;
-
-  first_row = gid(0) * row_share;
-  row_count = ((((row_share < rows - first_row) ? row_share : rows - first_row) < 0) ? 0L : ((row_share < rows - first_row) ? row_share : rows - first_row));
-  n_row_step = row_count;
-  for (long row_step = 0; row_step < n_row_step; ++row_step)
-  {
-    row = first_row + row_step;
-    best_value_0 = INFINITY;
-    best_index_0 = -1L;
-    best_found_0 = false;
-    n_part = parts;
-    for (long part_0 = 0; part_0 < n_part; ++part_0)
-      argred_argmin_step_float32_int64(best_value_0, best_index_0, best_found_0, partial_value[row * parts + part_0], partial_index[row * parts + part_0], partial_found[row * parts + part_0], &(best_value_0), &(best_index_0), &(best_found_0));
-    i_2 = row;
-    index[i_2 + index_start] = best_index_0;
   }
 }

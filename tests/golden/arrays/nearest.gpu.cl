@@ -1,4 +1,4 @@
-// Program 1 of 2
+// Program 1 of 6
 
 #define lid(N) ((long) get_local_id(N))
 #define gid(N) ((long) get_group_id(N))
@@ -67,7 +67,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) preshuffle(__glob
   }
 }
 
-// Program 2 of 2
+// Program 2 of 6
 
 #define lid(N) ((long) get_local_id(N))
 #define gid(N) ((long) get_group_id(N))
@@ -93,8 +93,9 @@ static void argred_argmin_step_float32_int64(float const best_value, long const 
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclidean(__global float const *__restrict__ points, __global float const *__restrict__ centers, __global long *__restrict__ index, long const inner, long const length, int const parts_0, int const team_bits, int const row_bits, long const rows, int const workers, int const part_groups, long const pieces, long const tiles_0, long const turns, long const rows_per_turn, long const index_start, long const points_start, long const points_stride0, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclidean(__global float const *__restrict__ points, __global float const *__restrict__ centers, __global long *__restrict__ index, __global float *__restrict__ value, long const inner, long const length, int const parts_0, int const team_bits, int const row_bits, long const rows, int const workers, int const part_groups, long const pieces, long const tiles_0, long const turns, long const rows_per_turn, long const index_start, long const points_start, long const points_stride0, long const value_start, __global char *__restrict__ partial_found, __global long *__restrict__ partial_index, __global float *__restrict__ partial_value)
 {
+  float best_0;
   char best_found[2];
   char best_found_0;
   long best_index[2];
@@ -300,7 +301,9 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclide
         is_whole = (int) (parts_0 < 2);
         if (is_whole > 0)
         {
+          best_0 = best_value_0;
           index[i_1 + index_start] = best_index_0;
+          value[i_1 + value_start] = best_0;
         }
       }
       barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_0 */;
@@ -309,8 +312,9 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclide
   }
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclidean_0(__global long *__restrict__ index, long const inner, int const parts_0, int const team_bits_0, int const row_bits_0, int const workers_0, long const tiles_1, long const turns_0, long const rows_per_turn_0, long const index_start, __global char const *__restrict__ partial_found, __global long const *__restrict__ partial_index, __global float const *__restrict__ partial_value)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclidean_0(__global long *__restrict__ index, __global float *__restrict__ value, long const inner, int const parts_0, int const team_bits_0, int const row_bits_0, int const workers_0, long const tiles_1, long const turns_0, long const rows_per_turn_0, long const index_start, long const value_start, __global char const *__restrict__ partial_found, __global long const *__restrict__ partial_index, __global float const *__restrict__ partial_value)
 {
+  float best_1;
   char best_found_1;
   long best_index_1;
   float best_value_1;
@@ -381,8 +385,615 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclide
     if (is_leader_0 > 0)
     {
       i_2 = row_0;
+      best_1 = best_value_1;
       index[i_2 + index_start] = best_index_1;
+      value[i_2 + value_start] = best_1;
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_3 */;
+  }
+}
+
+// Program 3 of 6
+
+#define lid(N) ((long) get_local_id(N))
+#define gid(N) ((long) get_group_id(N))
+#ifdef __has_warning
+#if __has_warning("-Wpass-failed")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+#endif
+#ifdef __has_warning
+#if __has_warning("-Wpsabi")
+#pragma clang diagnostic ignored "-Wpsabi"
+#endif
+#endif
+
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_prepare(long const n, __global int *__restrict__ new_count, __global int *__restrict__ last_count, long const wanted, long const points_stride0, __global float const *__restrict__ points, long const points_start, __global float *__restrict__ origin)
+{
+  float end;
+  float end_0;
+  float end_1;
+  float end_2;
+  float end_3;
+  float end_4;
+  float end_5;
+  float end_6;
+  int has_k;
+  int is_first;
+  long k;
+  float median;
+  float median_0;
+  float median_1;
+  float median_2;
+  long n_k_turn;
+  long row;
+  float sample[9];
+  float upper;
+  float upper_0;
+  float upper_1;
+  float upper_2;
+  float value;
+
+  is_first = (int) (lid(0) < 1);
+  if (is_first > 0)
+  {
+    new_count[0] = 0;
+    last_count[0] = 0;
+  }
+  has_k = (int) (lid(0) < wanted);
+  if (has_k > 0)
+  {
+    n_k_turn = (long) ((ulong) (wanted - lid(0) + 31) / 32UL);
+    __attribute__((opencl_unroll_hint(1)))
+    for (long k_turn = 0; k_turn < n_k_turn; ++k_turn)
+    {
+      k = lid(0) + k_turn * 32;
+      __attribute__((opencl_unroll_hint(1)))
+      for (long s = 0; s <= 8; ++s)
+      {
+        row = (long) ((ulong) (s * n) / 9UL);
+        value = points[points_start + row * points_stride0 + k];
+        sample[s] = ((-INFINITY < value && value < INFINITY) ? value : 0.0f);
+      }
+      end = ((sample[0] < sample[3]) ? sample[0] : sample[3]);
+      end_0 = ((sample[0] < sample[3]) ? sample[3] : sample[0]);
+      upper = ((end_0 < sample[6]) ? end_0 : sample[6]);
+      median = ((end < upper) ? upper : end);
+      end_1 = ((sample[1] < sample[4]) ? sample[1] : sample[4]);
+      end_2 = ((sample[1] < sample[4]) ? sample[4] : sample[1]);
+      upper_0 = ((end_2 < sample[7]) ? end_2 : sample[7]);
+      median_0 = ((end_1 < upper_0) ? upper_0 : end_1);
+      end_3 = ((sample[2] < sample[5]) ? sample[2] : sample[5]);
+      end_4 = ((sample[2] < sample[5]) ? sample[5] : sample[2]);
+      upper_1 = ((end_4 < sample[8]) ? end_4 : sample[8]);
+      median_1 = ((end_3 < upper_1) ? upper_1 : end_3);
+      end_5 = ((median < median_0) ? median : median_0);
+      end_6 = ((median < median_0) ? median_0 : median);
+      upper_2 = ((end_6 < median_1) ? end_6 : median_1);
+      median_2 = ((end_5 < upper_2) ? upper_2 : end_5);
+      origin[k] = median_2;
+    }
+  }
+}
+
+// Program 4 of 6
+
+#define lid(N) ((long) get_local_id(N))
+#define gid(N) ((long) get_group_id(N))
+#if __OPENCL_C_VERSION__ < 120
+#pragma OPENCL EXTENSION cl_khr_fp64: enable
+#endif
+#ifdef __has_warning
+#if __has_warning("-Wpass-failed")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+#endif
+#ifdef __has_warning
+#if __has_warning("-Wpsabi")
+#pragma clang diagnostic ignored "-Wpsabi"
+#endif
+#endif
+
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, __global float const *__restrict__ scores, __global long const *__restrict__ indices, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start, __global int *__restrict__ new_count, __global int *__restrict__ new_flags)
+{
+  long batches;
+  long center;
+  double coordinates;
+  double coordinates_0;
+  long count;
+  int doubtful[1];
+  int doubts;
+  int enters;
+  long entry;
+  long first;
+  int has_doubts;
+  int has_piece;
+  int is_listed;
+  char is_proven;
+  int is_tiny;
+  double key;
+  double keys[1];
+  long n_k;
+  long n_part;
+  long n_piece_turn;
+  long n_place;
+  long n_turn;
+  long n_turn_0;
+  long number;
+  long own;
+  long parts;
+  long piece;
+  int place_0;
+  long row;
+  long runs;
+  double score;
+  double total;
+  int wants_value_0;
+  long winners[1];
+  long worker;
+  double worst;
+  long worst_0;
+
+  count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
+  runs = (long) ((ulong) (count + run - 1) / (ulong) (run));
+  worker = gid(0) * 32 + lid(0);
+  has_piece = (int) (worker < runs);
+  if (has_piece > 0)
+  {
+    n_piece_turn = (long) ((ulong) (runs - worker + groups * 32 - 1) / (ulong) (groups * 32));
+    __attribute__((opencl_unroll_hint(1)))
+    for (long piece_turn = 0; piece_turn < n_piece_turn; ++piece_turn)
+    {
+      piece = worker + piece_turn * groups * 32;
+      first = piece * run;
+      batches = (long) ((ulong) (count + batch - 1) / (ulong) (batch));
+      parts = (((((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts) < 1) ? 1L : (((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts));
+      doubts = 0;
+      n_turn = ((count - first < run) ? count - first : run);
+      __attribute__((opencl_unroll_hint(1)))
+      for (long turn = 0; turn < n_turn; ++turn)
+      {
+        number = first + turn;
+        row = ((0 < only_flagged) ? (long) (flags[number]) : number);
+        own = row + own_offset;
+        keys[0] = (double) (INFINITY);
+        winners[0] = -1L;
+        n_part = parts;
+        __attribute__((opencl_unroll_hint(1)))
+        for (long part = 0; part < n_part; ++part)
+        {
+          n_place = kept;
+          __attribute__((opencl_unroll_hint(1)))
+          for (long place = 0; place < n_place; ++place)
+          {
+            entry = (part * count + number) * kept + place;
+            score = (double) (scores[entry]);
+            center = indices[entry];
+            is_listed = (int) (-1 < center && center != own);
+            if (is_listed > 0)
+            {
+              enters = (int) (-1 < center && (winners[0] < 0 || ((center > winners[0]) ? keys[0] == keys[0] && !(score >= keys[0]) : !(score == score) || keys[0] >= score)));
+              if (enters > 0)
+              {
+                keys[0] = score;
+                winners[0] = center;
+              }
+            }
+          }
+        }
+        is_proven = keys[0] != INFINITY;
+        is_tiny = (int) (keys[0] < 7.888609052210118e-31f);
+        if (is_tiny > 0)
+        {
+          total = 0.0;
+          n_k = d;
+          __attribute__((opencl_unroll_hint(4)))
+          for (long k = 0; k < n_k; ++k)
+          {
+            coordinates = (double) (points[points_start + row * points_stride0 + k]);
+            coordinates_0 = (double) (centers[centers_start + winners[0] * centers_stride0 + k]);
+            total = total + (coordinates - coordinates_0) * (coordinates - coordinates_0);
+          }
+          key = total;
+          is_proven = key == 0.0;
+        }
+        worst = keys[0];
+        worst_0 = winners[0];
+        index[index_start + row * index_stride0] = worst_0;
+        wants_value_0 = (int) (0 < wants_value);
+        if (wants_value_0 > 0)
+          value[value_start + row * value_stride0] = (float) (worst);
+        doubtful[doubts] = (int) (row);
+        doubts = doubts + (is_proven ? 0 : 1);
+      }
+      has_doubts = (int) (0 < doubts);
+      if (has_doubts > 0)
+      {
+        place_0 = atomic_add(&(new_count[0]), doubts);
+        n_turn_0 = (long) (doubts);
+        __attribute__((opencl_unroll_hint(1)))
+        for (long turn_0 = 0; turn_0 < n_turn_0; ++turn_0)
+          new_flags[turn_0 + place_0] = doubtful[turn_0];
+      }
+    }
+  }
+}
+
+// Program 5 of 6
+
+#define lid(N) ((long) get_local_id(N))
+#define gid(N) ((long) get_group_id(N))
+#if __OPENCL_C_VERSION__ < 120
+#pragma OPENCL EXTENSION cl_khr_fp64: enable
+#endif
+#ifdef __has_warning
+#if __has_warning("-Wpass-failed")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+#endif
+#ifdef __has_warning
+#if __has_warning("-Wpsabi")
+#pragma clang diagnostic ignored "-Wpsabi"
+#endif
+#endif
+
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, __global int const *__restrict__ flags, __global double *__restrict__ scores, __global long *__restrict__ indices, long const kept, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, long const levels)
+{
+  long batches;
+  long below;
+  double4 c;
+  long center;
+  long child;
+  int column;
+  long count;
+  int count_0;
+  __local double4 cs[128];
+  int enters;
+  double factor;
+  __local double factors[32];
+  double4 fetched;
+  double4 fetched_0;
+  long first;
+  long first_center;
+  long first_entry;
+  long first_point;
+  int has_point;
+  int has_point_0;
+  int item_0;
+  long job;
+  long k_0;
+  long k_1;
+  long k_2;
+  long left;
+  int line;
+  long n_centers;
+  long n_k;
+  long n_level;
+  long n_place;
+  long n_points;
+  long n_quad;
+  long n_r;
+  long n_stage;
+  long n_t;
+  long n_turn;
+  double offset;
+  double offset_0;
+  __local double offsets[32];
+  double4 own_xs[8];
+  int owns_center;
+  int owns_center_0;
+  long part;
+  long parts;
+  long place_0;
+  long right;
+  long row;
+  double score;
+  long share;
+  long skipped;
+  long slot;
+  __local double tile[1024];
+  long tiles;
+  double totals[32];
+  double value;
+  double value_0;
+  long wanted;
+  long wanted_0;
+  double worst;
+  long worst_index;
+  double x;
+  __local double4 xs[128];
+
+  count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
+  batches = (long) ((ulong) (count + batch - 1) / (ulong) (batch));
+  parts = (((((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts) < 1) ? 1L : (((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts));
+  share = (long) ((ulong) (m + parts * 32 - 1) / (ulong) (parts * 32)) * 32;
+  n_turn = (long) ((ulong) (((batches * parts - gid(0) < 0) ? 0L : batches * parts - gid(0)) + groups - 1) / (ulong) (groups));
+  __attribute__((opencl_unroll_hint(1)))
+  for (long turn = 0; turn < n_turn; ++turn)
+  {
+    job = gid(0) + turn * groups;
+    part = (long) ((ulong) (job) / (ulong) (batches));
+    first_point = (job - part * batches) * batch;
+    first_center = part * share;
+    n_points = ((count - first_point < batch) ? count - first_point : batch);
+    n_centers = ((((m - first_center < share) ? m - first_center : share) < 0) ? 0L : ((m - first_center < share) ? m - first_center : share));
+    slot = part * count + first_point;
+    item_0 = (int) (lid(0));
+    line = (int) ((uint) (item_0) / 4U);
+    column = item_0 - line * 4;
+    row = ((0 < only_flagged) ? (long) (flags[first_point + ((item_0 < n_points - 1) ? (long) (item_0) : n_points - 1)]) : first_point + ((item_0 < n_points - 1) ? (long) (item_0) : n_points - 1));
+    first_entry = (slot + item_0) * kept;
+    n_k = d;
+    __attribute__((opencl_unroll_hint(4)))
+    for (long k = 0; k < n_k; ++k)
+    {
+      x = (double) (points[points_start + row * points_stride0 + k]);
+    }
+    has_point = (int) (item_0 < n_points);
+    if (has_point > 0)
+    {
+      n_place = kept;
+      __attribute__((opencl_unroll_hint(1)))
+      for (long place = 0; place < n_place; ++place)
+      {
+        scores[place + first_entry] = (double) (INFINITY);
+        indices[place + first_entry] = -1L;
+      }
+    }
+    tiles = (long) ((ulong) (n_centers + 31) / 32UL);
+    n_t = tiles;
+    __attribute__((opencl_unroll_hint(1)))
+    for (long t = 0; t < n_t; ++t)
+    {
+      skipped = t * 32;
+      first = first_center + skipped;
+      count_0 = (int) (((n_centers - skipped < 32) ? n_centers - skipped : 32L));
+      center = first + ((item_0 < count_0 - 1) ? item_0 : count_0 - 1);
+      __attribute__((opencl_unroll_hint))
+      for (long r = 0; r <= 3; ++r)
+      {
+        __attribute__((opencl_unroll_hint))
+        for (long s = 0; s <= 7; ++s)
+          totals[s + 8 * r] = 0.0;
+      }
+      n_stage = (long) ((ulong) (d + 15) / 16UL);
+      __attribute__((opencl_unroll_hint(1)))
+      for (long stage = 0; stage < n_stage; ++stage)
+      {
+        k_0 = stage * 16;
+        __attribute__((opencl_unroll_hint))
+        for (long quad = 0; quad <= 3; ++quad)
+        {
+          wanted = k_0 + quad * 4;
+          k_1 = ((wanted < d - 1) ? wanted : d - 1);
+          value = (double) (points[points_start + row * points_stride0 + k_1]);
+          value = ((wanted < d) ? value : 0.0);
+          fetched.s0 = value;
+          wanted = k_0 + quad * 4 + 1;
+          k_1 = ((wanted < d - 1) ? wanted : d - 1);
+          value = (double) (points[points_start + row * points_stride0 + k_1]);
+          value = ((wanted < d) ? value : 0.0);
+          fetched.s1 = value;
+          wanted = k_0 + quad * 4 + 2;
+          k_1 = ((wanted < d - 1) ? wanted : d - 1);
+          value = (double) (points[points_start + row * points_stride0 + k_1]);
+          value = ((wanted < d) ? value : 0.0);
+          fetched.s2 = value;
+          wanted = k_0 + quad * 4 + 3;
+          k_1 = ((wanted < d - 1) ? wanted : d - 1);
+          value = (double) (points[points_start + row * points_stride0 + k_1]);
+          value = ((wanted < d) ? value : 0.0);
+          fetched.s3 = value;
+          xs[32 * quad + item_0] = fetched;
+        }
+        owns_center = (int) (item_0 < 32);
+        if (owns_center > 0)
+        {
+          __attribute__((opencl_unroll_hint))
+          for (long quad_0 = 0; quad_0 <= 3; ++quad_0)
+          {
+            wanted_0 = k_0 + quad_0 * 4;
+            k_2 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
+            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_2]);
+            value_0 = ((wanted_0 < d) ? value_0 : 0.0);
+            fetched_0.s0 = value_0;
+            wanted_0 = k_0 + quad_0 * 4 + 1;
+            k_2 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
+            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_2]);
+            value_0 = ((wanted_0 < d) ? value_0 : 0.0);
+            fetched_0.s1 = value_0;
+            wanted_0 = k_0 + quad_0 * 4 + 2;
+            k_2 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
+            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_2]);
+            value_0 = ((wanted_0 < d) ? value_0 : 0.0);
+            fetched_0.s2 = value_0;
+            wanted_0 = k_0 + quad_0 * 4 + 3;
+            k_2 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
+            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_2]);
+            value_0 = ((wanted_0 < d) ? value_0 : 0.0);
+            fetched_0.s3 = value_0;
+            cs[32 * quad_0 + item_0] = fetched_0;
+          }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
+        n_quad = (((long) ((ulong) (d - k_0 + 3) / 4UL) < 4) ? (long) ((ulong) (d - k_0 + 3) / 4UL) : 4L);
+        __attribute__((opencl_unroll_hint(1)))
+        for (long quad_1 = 0; quad_1 < n_quad; ++quad_1)
+        {
+          __attribute__((opencl_unroll_hint))
+          for (long s_0 = 0; s_0 <= 7; ++s_0)
+            own_xs[s_0] = xs[4 * s_0 + 32 * quad_1 + column];
+          __attribute__((opencl_unroll_hint))
+          for (long r_0 = 0; r_0 <= 3; ++r_0)
+          {
+            c = cs[r_0 + 32 * quad_1 + 4 * line];
+            __attribute__((opencl_unroll_hint))
+            for (long s_1 = 0; s_1 <= 7; ++s_1)
+            {
+              totals[s_1 + 8 * r_0] = totals[s_1 + 8 * r_0] + (own_xs[s_1].s0 - c.s0) * (own_xs[s_1].s0 - c.s0);
+              totals[s_1 + 8 * r_0] = totals[s_1 + 8 * r_0] + (own_xs[s_1].s1 - c.s1) * (own_xs[s_1].s1 - c.s1);
+              totals[s_1 + 8 * r_0] = totals[s_1 + 8 * r_0] + (own_xs[s_1].s2 - c.s2) * (own_xs[s_1].s2 - c.s2);
+              totals[s_1 + 8 * r_0] = totals[s_1 + 8 * r_0] + (own_xs[s_1].s3 - c.s3) * (own_xs[s_1].s3 - c.s3);
+            }
+          }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_0 */;
+      }
+      __attribute__((opencl_unroll_hint))
+      for (long r_1 = 0; r_1 <= 3; ++r_1)
+      {
+        __attribute__((opencl_unroll_hint))
+        for (long s_2 = 0; s_2 <= 7; ++s_2)
+          tile[4 * s_2 + 32 * r_1 + column + 128 * line] = totals[s_2 + 8 * r_1];
+      }
+      owns_center_0 = (int) (item_0 < 32);
+      if (owns_center_0 > 0)
+      {
+        factor = 0.0;
+        offset = 0.0;
+        factors[item_0] = factor;
+        offsets[item_0] = offset;
+      }
+      barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_1 */;
+      has_point_0 = (int) (item_0 < n_points);
+      if (has_point_0 > 0)
+      {
+        worst = scores[first_entry];
+        worst_index = indices[first_entry];
+        n_r = (long) (count_0);
+        __attribute__((opencl_unroll_hint(1)))
+        for (long r_2 = 0; r_2 < n_r; ++r_2)
+        {
+          offset_0 = offsets[r_2];
+          score = tile[32 * r_2 + item_0];
+          enters = (int) (-1 < first + r_2 && (worst_index < 0 || ((first + r_2 > worst_index) ? worst == worst && !(score >= worst) : !(score == score) || worst >= score)));
+          if (enters > 0)
+          {
+            place_0 = 0L;
+            n_level = levels;
+            __attribute__((opencl_unroll_hint(1)))
+            for (long level = 0; level < n_level; ++level)
+            {
+              left = ((2 * place_0 + 1 < kept - 1) ? 2 * place_0 + 1 : kept - 1);
+              right = ((2 * place_0 + 2 < kept - 1) ? 2 * place_0 + 2 : kept - 1);
+              child = left + ((-1 < indices[first_entry + left] && (indices[first_entry + right] < 0 || ((indices[first_entry + left] > indices[first_entry + right]) ? scores[first_entry + right] == scores[first_entry + right] && !(scores[first_entry + left] >= scores[first_entry + right]) : !(scores[first_entry + left] == scores[first_entry + left]) || scores[first_entry + right] >= scores[first_entry + left]))) ? 1 : 0) * (right - left);
+              below = place_0 + ((2 * place_0 + 1 < kept && -1 < first + r_2 && (indices[child + first_entry] < 0 || ((first + r_2 > indices[child + first_entry]) ? scores[child + first_entry] == scores[child + first_entry] && !(score >= scores[child + first_entry]) : !(score == score) || scores[child + first_entry] >= score))) ? 1 : 0) * (child - place_0);
+              scores[first_entry + place_0] = scores[below + first_entry];
+              indices[first_entry + place_0] = indices[below + first_entry];
+              place_0 = below;
+            }
+            scores[first_entry + place_0] = score;
+            indices[first_entry + place_0] = first + r_2;
+            worst = scores[first_entry];
+            worst_index = indices[first_entry];
+          }
+        }
+      }
+      barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_2 */;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_3 */;
+  }
+}
+
+// Program 6 of 6
+
+#define lid(N) ((long) get_local_id(N))
+#define gid(N) ((long) get_group_id(N))
+#if __OPENCL_C_VERSION__ < 120
+#pragma OPENCL EXTENSION cl_khr_fp64: enable
+#endif
+#ifdef __has_warning
+#if __has_warning("-Wpass-failed")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+#endif
+#ifdef __has_warning
+#if __has_warning("-Wpsabi")
+#pragma clang diagnostic ignored "-Wpsabi"
+#endif
+#endif
+
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, __global double const *__restrict__ scores, __global long const *__restrict__ indices, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start)
+{
+  long batches;
+  long center;
+  long count;
+  int enters;
+  long entry;
+  long first;
+  int has_piece;
+  int is_listed;
+  double keys[1];
+  long n_part;
+  long n_piece_turn;
+  long n_place;
+  long n_turn;
+  long number;
+  long own;
+  long parts;
+  long piece;
+  long row;
+  long runs;
+  double score;
+  int wants_value_0;
+  long winners[1];
+  long worker;
+  double worst;
+  long worst_0;
+
+  count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
+  runs = (long) ((ulong) (count + run - 1) / (ulong) (run));
+  worker = gid(0) * 32 + lid(0);
+  has_piece = (int) (worker < runs);
+  if (has_piece > 0)
+  {
+    n_piece_turn = (long) ((ulong) (runs - worker + groups * 32 - 1) / (ulong) (groups * 32));
+    __attribute__((opencl_unroll_hint(1)))
+    for (long piece_turn = 0; piece_turn < n_piece_turn; ++piece_turn)
+    {
+      piece = worker + piece_turn * groups * 32;
+      first = piece * run;
+      batches = (long) ((ulong) (count + batch - 1) / (ulong) (batch));
+      parts = (((((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts) < 1) ? 1L : (((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts));
+      n_turn = ((count - first < run) ? count - first : run);
+      __attribute__((opencl_unroll_hint(1)))
+      for (long turn = 0; turn < n_turn; ++turn)
+      {
+        number = first + turn;
+        row = ((0 < only_flagged) ? (long) (flags[number]) : number);
+        own = row + own_offset;
+        keys[0] = (double) (INFINITY);
+        winners[0] = -1L;
+        n_part = parts;
+        __attribute__((opencl_unroll_hint(1)))
+        for (long part = 0; part < n_part; ++part)
+        {
+          n_place = kept;
+          __attribute__((opencl_unroll_hint(1)))
+          for (long place = 0; place < n_place; ++place)
+          {
+            entry = (part * count + number) * kept + place;
+            score = scores[entry];
+            center = indices[entry];
+            is_listed = (int) (-1 < center && center != own);
+            if (is_listed > 0)
+            {
+              enters = (int) (-1 < center && (winners[0] < 0 || ((center > winners[0]) ? keys[0] == keys[0] && !(score >= keys[0]) : !(score == score) || keys[0] >= score)));
+              if (enters > 0)
+              {
+                keys[0] = score;
+                winners[0] = center;
+              }
+            }
+          }
+        }
+        worst = keys[0];
+        worst_0 = winners[0];
+        index[index_start + row * index_stride0] = worst_0;
+        wants_value_0 = (int) (0 < wants_value);
+        if (wants_value_0 > 0)
+          value[value_start + row * value_stride0] = (float) (worst);
+      }
+    }
   }
 }

@@ -1,0 +1,238 @@
+"""Plan a search for the nearest centres: choose a filter, size its sweep, and follow it with the check."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import isqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from argred.dtypes import element_type
+from argred.inputs.views import View
+from argred.operations.base import INDEX
+from argred.ordering import Comparator
+from argred.runtime.plans import Planner
+from argred.schedules.arithmetic import ceil_div, clamp
+from argred.schedules.neighbours import cpu, gpu, scan
+from argred.schedules.neighbours.base import Operand, SearchKernel, count_parts, holding_dtype
+from argred.schedules.neighbours.check import MOST_RUN, Check, Prepare
+from argred.schedules.neighbours.forms import (
+    Cosines,
+    Differences,
+    Dots,
+    Exact,
+    Filter,
+    Form,
+    RoundedDifferences,
+    Rounding,
+    Squares,
+)
+from argred.schedules.neighbours.lists import Ranking
+from argred.schedules.neighbours.twins import MarkSpares
+
+_FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
+_NO_OWN = -(1 << 62)  # an offset that leads from no point to a centre
+_SMALL_SEARCH = 1 << 22  # terms. A filter would save less than its launches cost, and has to be compiled
+_CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
+_TABLE_BITS = 18
+_SHORT_SWEEP = 1 << 22  # terms for one point. In a longer sweep a heap is rarely touched, and a flag costs more
+_JOB_TERMS = 1 << 21  # are worth a job on a CPU
+_PANEL_BYTES, _STAGED_BYTES = 1 << 19, 1 << 15  # for the second cache, and for the first
+_CORE_BYTES = 1 << 24  # the most for one core's copies
+_LEAST_BATCH = 256  # points, for which it costs little to stage the centres
+_JOBS_PER_UNIT = {"cpu": 2, "gpu": 4}
+_CHECKS_PER_UNIT = {"cpu": 8, "gpu": 32}
+_CHECK_GROUP = 64
+_WHOLE_TILES = 3 * cpu.GRAIN  # centres, which fill tiles of 6 and of 8
+_FEW_DIMENSIONS = 8  # up to here a sweep is compiled for each number
+
+
+class Query(NamedTuple):
+    """What is asked for. The centre ``i + own_offset`` is left out for the point ``i``."""
+
+    metric: str
+    k: int
+    m: int  # the number of centres
+    order: Comparator  # of the keys
+    key_dtype: np.dtype
+    own_offset: int | None
+    room: float  # the bytes for copies of coordinates
+
+
+def _operand(view: View) -> Operand:
+    dtype = element_type(view.dtype).storage
+    return Operand(dtype, False, view.shape[2]) if view.shape[2:] else Operand(dtype, view.strides[1] == 1)
+
+
+class Search:
+    """The kernels that fill *index* and perhaps *value*, which have a row for each point."""
+
+    def __init__(self, planner: Planner, query: Query, inputs: list[View], index: View, value: View | None) -> None:
+        (points, centers), self.machine = inputs, planner.machine
+        self.planner, self.query, (self.n, self.d), self.is_cpu = (
+            planner,
+            query,
+            points.shape,
+            self.machine.kind == "cpu",
+        )
+        self.operands = _operand(points), _operand(centers)
+        self.holding_dtype = holding_dtype(points.dtype, centers.dtype)
+        self.exact = Exact(query.metric.removeprefix("sq"), query.key_dtype)
+        self.needed = min(query.k + (query.own_offset is not None), query.m)
+        own_offset = _NO_OWN if query.own_offset is None else query.own_offset
+        self.sizes = {"n": self.n, "m": query.m, "d": self.d, "k": query.k, "own_offset": own_offset}
+        self.sizes |= {"wants_value": int(value is not None), "only_flagged": 0}
+        unused = View(None, _FLOAT32, index.shape, (0, 0))
+        self.arrays = {"points": points, "centers": centers, "index": index, "value": value or unused}
+        if query.k > 1:
+            self._scratch(keys=(self.n * query.k, query.key_dtype), winners=(self.n * query.k, INDEX))
+
+    def plan(self) -> None:
+        if filters := self._filters():
+            self._prepare(filters[0])
+        for number, form in enumerate(filters):
+            if number:
+                self._find_twins()
+            mark = self.planner.mark()
+            self._check(form, self._sweep(form))
+            self.planner.recycle(mark)
+        self._check(self.exact, self._sweep(self.exact))
+
+    def plan_after(self, scores: View, indices: View) -> None:
+        """Finish a search whose *scores* are the least keys in fewer bits. Points that left their range are redone."""
+        form = Exact(self.exact.metric, scores.dtype)
+        self._prepare(form)
+        self.arrays |= {"scores": scores, "indices": indices}
+        self._check(form, {"kept": 1, "batch": self.n, "jobs": 1, "most_parts": 1})
+        self._check(self.exact, self._sweep(self.exact))
+
+    @property
+    def _is_scan(self) -> bool:
+        return self.is_cpu and self.n <= scan.MOST_POINTS
+
+    @property
+    def _spare(self) -> int:
+        """The entries that a filter keeps beyond those needed, so that near ties seldom outnumber them."""
+        if self.needed == 1 and self.is_cpu and self.query.m * self.d <= _SHORT_SWEEP:
+            return 0
+        return 2 + isqrt(2 * self.needed) + (self.needed - 1) * self.sizes["only_flagged"]  # the twins of the last
+
+    def _filters(self) -> list[Filter]:
+        """The cheapest form whose bound holds, if that is worth it. On a CPU, what defeats it gets a second."""
+        metric, m, rounding = self.exact.metric, self.query.m, Rounding.of(_FLOAT32, self.exact.dtype)
+        is_small = max(self.n, cpu.GRAIN) * m * self.d < _SMALL_SEARCH or m < 4 * (self.needed + self._spare)
+        if is_small or self._is_scan or not rounding.holds_for(self.d) or max(self.n, m) >= 2**31:
+            return []
+        differences = Differences if self.holding_dtype == _FLOAT32 else RoundedDifferences
+        safe: Callable[..., Filter] = Dots if metric == "dot" else Cosines if metric == "cosine" else differences
+        first = Squares if metric == "euclidean" and m ** (2 / self.d) <= _CROWDED else safe
+        return [form(metric, _FLOAT32, rounding) for form in (first, safe)][: 1 + self.is_cpu]
+
+    def _scratch(self, **arrays: tuple[int, np.dtype]) -> None:
+        for name, (size, dtype) in arrays.items():
+            self.arrays[name] = self.planner.scratch((size,), dtype, "the lists of the nearest centres")
+
+    def _call(self, kernel: SearchKernel, sizes: dict[str, int]) -> None:
+        self.planner.call(kernel, self.sizes | sizes, dict(self.arrays))
+
+    def _group_size(self) -> int:
+        return 1 if self.is_cpu else min(_CHECK_GROUP, self.machine.max_group_size)
+
+    def _prepare(self, form: Form) -> None:
+        self._scratch(origin=(self.d, self.holding_dtype), new_flags=(self.n, _INT32), last_flags=(self.n, _INT32))
+        self._scratch(new_count=(1, _INT32), last_count=(1, _INT32))
+        kernel = Prepare(*self.operands, self._group_size(), amid_centers=form.metric == "dot")
+        self._call(kernel, {"groups": 1, "wanted": self.d * form.moves_centers})
+
+    def _find_twins(self) -> None:
+        m = self.query.m
+        self._scratch(is_spare=(m, np.dtype(np.int8)))
+        mark, bits = self.planner.mark(), min(m.bit_length() + 2, _TABLE_BITS)
+        self._scratch(holders=(1 << bits, _INT32), copies=(1 << bits, _INT32))
+        sizes = {"table_bits": bits, "table_size": 1 << bits, "least_flagged": min(ceil_div(self.n, 2), 8 * cpu.GRAIN)}
+        self._call(
+            MarkSpares(*self.operands, 1, self.query.order.last_tie), sizes | {"groups": 1, "needed": self.needed}
+        )
+        self.planner.recycle(mark)
+
+    def _sweep(self, form: Form) -> dict[str, int]:
+        """Returns the sizes by which a check finds the lists."""
+        is_filter, n, m = isinstance(form, Filter), self.n, self.query.m
+        kept, order = self.needed + self._spare * is_filter, self.query.order
+        ranking = Ranking(form, replace(order, last_tie=False) if is_filter else order)
+        sized = self._few_on_cpu if self._is_scan else self._on_cpu if self.is_cpu else self._on_gpu
+        kernel, sizes = sized(ranking, kept)
+        sizes |= {"kept": kept, "levels": kept.bit_length() - 1, "most_parts": max(m // (64 * kept), 1)}
+        batches = ceil_div(n, sizes["batch"])
+        parts = count_parts(batches, sizes["jobs"], sizes["most_parts"])
+        slots = n * parts
+        if self.sizes["only_flagged"]:  # the fewer the points, the more parts
+            slots = max(min(n * sizes["most_parts"], sizes["jobs"] * min(sizes["batch"], n)), n)
+        sizes["groups"] = min(sizes["groups"], max(batches, min(sizes["jobs"], batches * sizes["most_parts"])))
+        self._scratch(scores=(slots * kept, form.dtype), indices=(slots * kept, INDEX))
+        if is_filter:
+            self._scratch(bounds=(slots, form.dtype), norms=(slots, form.dtype))
+        if self.is_cpu:
+            self._scratch(space=(sizes["groups"] * (sizes["batch"] + sizes["block"]) * self.d, form.dtype))
+        self._call(kernel, sizes)
+        return sizes
+
+    def _on_gpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
+        size, jobs = gpu.group_size_for(self.machine, ranking.form.dtype), self.machine.units * _JOBS_PER_UNIT["gpu"]
+        return gpu.GpuSweep(*self.operands, size, ranking), {"batch": size, "jobs": jobs, "groups": 16 * jobs}
+
+    def _cpu_jobs(self) -> int:
+        terms = max(self.n, cpu.GRAIN) * self.query.m * self.d
+        return int(clamp(terms // _JOB_TERMS, 1, self.machine.units * _JOBS_PER_UNIT["cpu"]))
+
+    def _rows_that_fit(self, dtype: np.dtype) -> int:
+        """The copies of points and centres that all groups together may have."""
+        return int(min(self.query.room, _CORE_BYTES * self.machine.units) // (self.d * dtype.itemsize))
+
+    def _lanes(self, dtype: np.dtype) -> int:
+        return 4 * self.machine.native_lanes // dtype.itemsize
+
+    def _few_on_cpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
+        held = holding_dtype(self.operands[1].dtype)
+        groups = clamp(self._rows_that_fit(ranking.form.dtype) // cpu.GRAIN, 1, self._cpu_jobs())
+        self._scratch(blocks=(groups * cpu.GRAIN * self.d, held))
+        kernel = scan.FewPointSweep(*self.operands, 1, ranking, self._lanes(held))
+        return kernel, {"batch": self.n, "block": 0, "jobs": groups, "groups": groups}
+
+    def _on_cpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
+        n, dtype = self.n, ranking.form.dtype
+        width, row_bytes, fitting = self._lanes(dtype), self.d * dtype.itemsize, self._rows_that_fit(dtype)
+        vectors = 4 if ranking.is_filter and self.machine.native_lanes == 16 else 2  # as the registers allow
+        while ranking.is_filter and vectors > 1 and vectors * width >= min(2 * n, fitting // 2):
+            vectors //= 2
+        keeps_one, rows = kept == 1 and self.query.m < 2**31, 8 if vectors == 1 else 6
+        fixed = None
+        if keeps_one and ranking.is_filter and vectors > 1 and self.d <= 2 * _FEW_DIMENSIONS:
+            # Most work is then to keep the leaders, row after row. Few rows leave them room in the registers.
+            rows, fixed = 2, self.d if self.d <= _FEW_DIMENSIONS else None
+        kernel = cpu.CpuSweep(*self.operands, 1, ranking, keeps_one, width, vectors, rows, fixed)
+        groups = clamp(fitting // (kernel.panel + cpu.GRAIN), 1, self._cpu_jobs())
+        most = min(clamp(_PANEL_BYTES // row_bytes, _LEAST_BATCH, cpu.MOST_BATCH), fitting // (2 * groups))
+        most = max(most // kernel.panel, 1) * kernel.panel
+        if n >= _LEAST_BATCH * groups:  # as many equal batches for each group
+            batches = ceil_div(n, most * groups) * groups
+        else:  # the groups share out the centres too
+            batches = ceil_div(n, min(most, _LEAST_BATCH))
+        batch = min(ceil_div(n, batches * kernel.panel) * kernel.panel, most)
+        block = clamp(_STAGED_BYTES // row_bytes // _WHOLE_TILES * _WHOLE_TILES, _WHOLE_TILES, cpu.MOST_BLOCK)
+        block = block if groups * (batch + block) <= fitting else cpu.GRAIN
+        return kernel, {"batch": batch, "block": block, "jobs": groups, "groups": groups}
+
+    def _check(self, listed: Form, sweep: dict[str, int]) -> None:
+        query, size = self.query, self._group_size()
+        wants_root, value_dtype = query.metric == "euclidean", self.arrays["value"].dtype
+        kernel = Check(*self.operands, size, listed, self.exact, query.order, query.k == 1, wants_root, value_dtype)
+        run = clamp(self.n // (8 * self.machine.units), 1, MOST_RUN) if self.is_cpu else 1
+        groups = min(ceil_div(self.n, run * size), self.machine.units * _CHECKS_PER_UNIT[self.machine.kind])
+        self._call(kernel, sweep | {"run": run, "groups": groups, "levels": query.k.bit_length() - 1})
+        if listed != self.exact:
+            arrays, self.sizes["only_flagged"] = self.arrays, 1
+            arrays |= {"flags": arrays["new_flags"], "flag_count": arrays["new_count"]}
+            arrays |= {"new_flags": arrays["last_flags"], "new_count": arrays["last_count"]}

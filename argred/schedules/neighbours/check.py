@@ -1,0 +1,192 @@
+"""The kernels before and after a sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.codegen import Reserve
+from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum, negate
+from argred.ordering import Comparator
+from argred.schedules.arithmetic import ceil_div, quotient
+from argred.schedules.neighbours.base import CHAINS, SearchKernel, SearchWriter
+from argred.schedules.neighbours.forms import INFINITY, TINY, Exact, Filter, Form, is_finite, sqrt
+from argred.schedules.neighbours.lists import Heap, Ranking
+from argred.schedules.teams import work_items
+from argred.schedules.writer import LANEWISE, ROLLED, item
+
+MOST_RUN = 256  # the points that a core checks at a time
+_SAMPLE = 9
+
+
+@dataclass(frozen=True)
+class Prepare(SearchKernel):
+    """Empties two lists of flagged points, and sets the first ``wanted`` coordinates of the origin.
+
+    Any origin gives the same result. This one is a median of medians of a few rows, so an outlier does not move it.
+    """
+
+    amid_centers: bool
+
+    def write(self, w: SearchWriter) -> None:
+        at, rows = (w.center_at, w.scalar("m")) if self.amid_centers else (w.point_at, w.scalar("n"))
+        with work_items(w, w.scalar("groups"), self.group_size) as (_, worker):
+            with w.when(less(worker, 1), "is_first"):
+                w.assign_all([w.array(name, np.int32)[0] for name in ("new_count", "last_count")], (0, 0))
+            with w.interleaved("k", w.scalar("wanted"), worker, self.group_size) as k:
+                values = w.temporary("sample", w.origin_dtype, (_SAMPLE,))
+                with w.loop("s", _SAMPLE, ROLLED) as s:
+                    value = w.let("value", at(w.size("row", quotient(s * rows, _SAMPLE)), k), w.origin_dtype)
+                    w.assign(values[s], p.If(is_finite(value), value, 0))
+                medians = [_median(w, *(values[first + s] for s in (0, 3, 6))) for first in range(3)]
+                w.assign(w.origin_at(k), _median(w, *medians))
+
+
+def _median(w: SearchWriter, a: Expr, b: Expr, c: Expr) -> Expr:
+    low, high = (w.let("end", end(a, b), w.origin_dtype) for end in (minimum, maximum))
+    return w.let("median", maximum(low, w.let("upper", minimum(high, c), w.origin_dtype)), w.origin_dtype)
+
+
+@dataclass(frozen=True)
+class Check(SearchKernel):
+    """Stores the best ``k`` of what a sweep in the form *listed* has left, and flags the points that may have better.
+
+    The centre ``i + own_offset`` is no candidate for the point ``i``. Where *listed* is the exact form in fewer bits,
+    with a list of one, its word is taken unless the score has left the range.
+    """
+
+    listed: Form
+    exact: Exact
+    order: Comparator
+    wants_one: bool
+    wants_root: bool
+    value_dtype: np.dtype
+
+    def write(self, w: SearchWriter) -> None:
+        with work_items(w, w.scalar("groups"), self.group_size) as (group, worker):
+            count, run, workers = w.count_points(), w.scalar("run"), w.scalar("groups") * self.group_size
+            runs, own = w.size("runs", ceil_div(count, run)), w.size("worker", group * self.group_size + worker)
+            with w.interleaved("piece", runs, own, workers) as piece:
+                self._check_run(w, w.size("first", piece * run), count)
+
+    def _check_run(self, w: SearchWriter, first: Expr, count: Expr) -> None:
+        (_, parts), error, is_last = w.cut(count), w.error(self.listed, self.exact.dtype), self.listed == self.exact
+        doubtful = w.temporary("doubtful", np.int32, (MOST_RUN if self.group_size == 1 else 1,))
+        doubts = w.let("doubts", 0, np.int32)
+        with w.loop("turn", minimum(count - first, w.scalar("run")), ROLLED) as turn:
+            number = w.size("number", first + turn)
+            point = _Point(w, self, number, count, parts)
+            is_proven = point.check_filtered(self.listed, error) if isinstance(self.listed, Filter) else point.merge()
+            point.store()
+            if not is_last:
+                w.assign_all((doubtful[doubts], doubts), (point.row, doubts + choose(is_proven, 0, 1)))
+        if not is_last:
+            with w.when(less(0, doubts), "has_doubts"):
+                place, total = w.temporary("place", np.int32), w.array("new_count", np.int32)[0]
+                reserve = w.function(Reserve("argred_reserve"))
+                w.emit(lp.CallInstruction, (place, total), reserve(doubts), name="reserve")
+                with w.loop("turn", doubts, ROLLED) as turn:
+                    w.assign(w.array("new_flags", np.int32)[place + turn], doubtful[turn])
+
+
+class _Point:
+    """The check of the point that has this *number* among the *count* of the sweep."""
+
+    def __init__(self, w: SearchWriter, check: Check, number: Expr, count: Expr, parts: Expr) -> None:
+        self.w, self.check, self.count, self.parts = w, check, count, parts
+        self.number, self.row = number, w.row_of(number)
+        self.form, self.own = check.exact, w.size("own", self.row + w.scalar("own_offset"))
+        ranking, dtypes = Ranking(check.exact, check.order), {"keys": check.exact.dtype, "winners": np.dtype(np.int64)}
+        if check.wants_one:
+            keys, winners = (w.temporary(name, dtype, (1,)) for name, dtype in dtypes.items())
+            self.best = Heap(w, ranking, keys, winners, 0, 1)
+        else:
+            keys, winners = (w.array(name, dtype) for name, dtype in dtypes.items())
+            self.best = Heap(w, ranking, keys, winners, w.size("first_key", number * w.scalar("k")), w.scalar("k"))
+        self.best.clear()
+
+    def _listed(self, part: Expr, place: Expr) -> tuple[Expr, Expr]:
+        w = self.w
+        entry = w.size("entry", (part * self.count + self.number) * w.scalar("kept") + place)
+        score = w.let("score", w.array("scores", self.check.listed.dtype)[entry], self.form.dtype)
+        return score, w.size("center", w.array("indices", np.int64)[entry])
+
+    def _is_candidate(self, j: Expr) -> Expr:
+        return all_of(less(-1, j), p.Comparison(j, "!=", self.own))
+
+    def _key(self, j: Expr, weight: Expr = 0) -> Expr:
+        w, form, is_cosine = self.w, self.form, self.form.metric == "cosine"
+        total, *norm = w.exact_sums(form, self.row, j, with_norm=is_cosine)
+        key = w.let("key", form.score(total, weight, form.factor(*norm or [0]), 0), form.dtype)
+        return w.let("key", form.in_range(key), form.dtype) if is_cosine else key
+
+    def merge(self) -> Expr:
+        """Take the scores for keys. Returns the condition that the best has neither overflowed nor underflowed."""
+        w = self.w
+        with w.loop("part", self.parts, ROLLED) as part, w.loop("place", w.scalar("kept"), ROLLED) as place:
+            score, j = self._listed(part, place)
+            with w.when(self._is_candidate(j), "is_listed"):
+                self.best.offer(score, j)
+        if self.check.listed == self.form:
+            return True
+        key, j = self.best.worst
+        is_proven = w.let("is_proven", p.Comparison(key, "!=", INFINITY), np.bool_)
+        with w.when(less(key, TINY), "is_tiny"):
+            w.assign(is_proven, p.Comparison(self._key(j), "==", 0))
+        return is_proven
+
+    def _key_of_origin(self, listed: Filter) -> Expr:
+        """The least that the origin adds to the key of a dot product."""
+        w, dtype = self.w, self.form.dtype
+        error = w.let("error", listed.rounding._replace(coordinate=0, filter=0).bound(w.d, dtype), dtype)
+
+        def add(totals: Sequence[Expr], k: Expr, width: int) -> None:
+            x = w.coordinates(self.check.points, partial(w.point_at, self.row), k, dtype, width)
+            origin = w.coordinates(w.origin, w.origin_at, k, dtype, width)
+            with w.lanes(width, LANEWISE) as lane:
+                (total, size), term = (item(t, *lane) for t in totals), item(x, *lane) * item(origin, *lane)
+                w.assign_all((total, size), (total + term, size + p.Variable("abs")(term)))
+
+        total, size = w.sums(2, dtype, CHAINS if self.check.group_size == 1 else 1, add)
+        return w.let("shift", -total - error * size, dtype)
+
+    def check_filtered(self, listed: Filter, error: Expr) -> Expr:
+        """Work out the keys that may count. Returns the condition that no unlisted centre can be among the best."""
+        w, form, kept, (worst, worst_index) = self.w, self.form, self.w.scalar("kept"), self.best.worst
+        norm = w.let("norm", w.array("norms", listed.dtype)[self.number], form.dtype)
+        weight = w.let("weight", w.exact_length(form, self.row, None), form.dtype)
+        shift = self._key_of_origin(listed) if form.metric == "dot" else 0
+
+        def is_ruled_out(score: Expr) -> Expr:
+            lower = w.let("lower", listed.lower(score, norm, error) + shift, form.dtype)
+            is_behind = self.check.order.better(worst, lower, form.dtype, True, False)
+            return all_of(less(-1, worst_index), less(-INFINITY, score), is_behind)
+
+        # A heap has its best entries at the end.
+        with w.loop("place", kept, ROLLED) as place, w.loop("part", self.parts, ROLLED) as part:
+            score, j = self._listed(part, kept - 1 - place)
+            with w.when(all_of(self._is_candidate(j), negate(is_ruled_out(score))), "may_count"):
+                self.best.offer(self._key(j, weight), j)
+        bound = w.let("bound", INFINITY, form.dtype)
+        with w.loop("part", self.parts, ROLLED) as part:
+            own = w.let("part_bound", w.array("bounds", listed.dtype)[part * self.count + self.number], form.dtype)
+            w.assign(bound, minimum(own, bound))
+        is_complete = p.LogicalOr((p.Comparison(bound, "==", INFINITY), is_ruled_out(bound)))
+        return w.let("is_proven", all_of(listed.is_tame(norm), is_complete), np.bool_)
+
+    def store(self) -> None:
+        w, check = self.w, self.check
+        with w.loop("taken", self.best.size, ROLLED) as taken:
+            place = w.size("place", self.best.size - 1 - taken)
+            key, index = self.best.take_worst(place)
+            w.assign(w.element("index", np.int64, self.row, place), index)
+            value = sqrt(key) if check.wants_root else key
+            if self.form.metric == "dot":  # and no -0.0
+                value = p.If(p.Comparison(key, "==", 0), 0, -key)
+            with w.when(w.flag("wants_value"), "wants_value"):
+                w.assign(w.element("value", check.value_dtype, self.row, place), Converted(check.value_dtype, value))

@@ -1,0 +1,219 @@
+"""The forms in which a sweep scores a pair, and the bounds on their rounding. docs/nearest.rst derives those.
+
+A score is a sum over the dimensions, finished with one number for the point and two for the centre. The least wins, so
+the *key* of a dot product is its negative. A *norm* is always a sum of squares here.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.ir.expressions import Converted, Expr, all_of, less
+
+#: With norms below HUGE no sum overflows float32, and all that underflows in one adds up to less than TINY.
+TINY, HUGE = np.float32(2.0**-100), np.float32(2.0**120)
+INFINITY = np.float32(np.inf)
+_SPARE_TERMS = 16  # stand for the roundings around the sums, of which OpenCL's roots and quotients have several
+_MOST_ERROR = 1 / 8  # up to here the spare factor in the bound covers the products of errors
+
+sqrt = p.Variable("sqrt")
+
+
+class Rounding(NamedTuple):
+    """The largest relative errors: of a coordinate as the filter reads it, of a step in its sums, and in the check's.
+
+    Tensor cores differ in the first two. TF32 has 2**-10, and 2**-22 allows for sums that are cut off.
+    """
+
+    coordinate: float
+    filter: float
+    check: float
+
+    @classmethod
+    def of(cls, dtype: np.dtype, check_dtype: np.dtype) -> Rounding:
+        """For plain arithmetic. A coordinate is rounded twice: when the origin is subtracted, and to *dtype*."""
+        unit, check_unit = (float(np.finfo(t).eps) / 2 for t in (dtype, check_dtype))
+        return cls(2 * unit, unit, check_unit)
+
+    @property
+    def coefficients(self) -> tuple[float, float]:
+        """The bound for ``d`` dimensions is the first of these, plus ``d`` times the second."""
+        step = self.filter + self.check
+        return 4 * (_SPARE_TERMS * step + 2 * self.coordinate), 4 * step
+
+    def holds_for(self, dimensions: int) -> bool:
+        constant, slope = self.coefficients
+        return constant + slope * dimensions <= _MOST_ERROR
+
+    def bound(self, dimensions: Expr, dtype: np.dtype) -> Expr:
+        constant, slope = map(dtype.type, self.coefficients)
+        return p.Sum((constant, p.Product((slope, Converted(dtype, dimensions)))))
+
+
+@dataclass(frozen=True)
+class Form(ABC):
+    """How a pair is scored for a *metric*, in arithmetic of *dtype*."""
+
+    metric: str
+    dtype: np.dtype
+
+    moves_points: ClassVar[bool] = False  # is an origin subtracted from their coordinates?
+    moves_centers: ClassVar[bool] = False
+    starts_at_offset: ClassVar[bool] = False  # is the score the sum plus the offset?
+
+    @property
+    def multiplies(self) -> bool:
+        """Is the sum one of products, and not of differences?"""
+        return self.metric in ("dot", "cosine")
+
+    def added(self, total: Expr, x: Expr, c: Expr) -> Expr:
+        """*total* with the term for two coordinates."""
+        if self.multiplies:
+            return total + x * c
+        return total + (p.Variable("abs")(x - c) if self.metric == "manhattan" else (x - c) ** 2)
+
+    def weight(self, norm: Expr) -> Expr:
+        """The point's number."""
+        return 0
+
+    def factor(self, norm: Expr) -> Expr:
+        """The centre's first number."""
+        return 0
+
+    def offset(self, norm: Expr, error: Expr) -> Expr:
+        """The centre's second number. *error* is the bound of :class:`Rounding`."""
+        return 0
+
+    @abstractmethod
+    def score(self, total: Expr, weight: Expr, factor: Expr, offset: Expr) -> Expr:
+        """The score of a pair whose sum is *total*."""
+
+
+@dataclass(frozen=True)
+class Exact(Form):
+    """The definition of the result. Its score is the key."""
+
+    def weight(self, norm: Expr) -> Expr:
+        return sqrt(norm) if self.metric == "cosine" else 0
+
+    factor = weight
+
+    def score(self, total: Expr, weight: Expr, factor: Expr, offset: Expr) -> Expr:
+        if self.metric == "cosine":
+            return 1 - total / (weight * factor)
+        return -total if self.metric == "dot" else total
+
+    def in_range(self, score: Expr) -> Expr:
+        """Rounding may take a cosine past its ends. NaN stays."""
+        zero, two = self.dtype.type(0), self.dtype.type(2)
+        return p.If(less(score, zero), zero, p.If(less(two, score), two, score))
+
+
+@dataclass(frozen=True)
+class Filter(Form):
+    """A cheap form, from whose score a lower bound on the key follows if both vectors are *tame*.
+
+    A centre that is not gets an infinite offset, which is then its score: below all others, or above if it is no
+    candidate.
+    """
+
+    rounding: Rounding
+
+    def is_tame(self, norm: Expr) -> Expr:
+        """Is a vector with this norm so far from the ends of the range that the bound holds?"""
+        return all_of(less(norm, HUGE), self.metric != "cosine" or less(TINY, norm))
+
+    @abstractmethod
+    def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        """What the key is at least, for a point with this *norm*."""
+
+
+@dataclass(frozen=True)
+class Differences(Filter):
+    """The exact form in fewer bits, for coordinates that those hold. No term is negative, so the error is relative."""
+
+    starts_at_offset = True
+
+    def score(self, total: Expr, weight: Expr, factor: Expr, offset: Expr) -> Expr:
+        return total + offset
+
+    def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        return score * (1 - error) - TINY
+
+
+@dataclass(frozen=True)
+class RoundedDifferences(Differences):
+    """The same for any coordinates. Rounding moves a vector by a share of its length, which is from amid the points."""
+
+    moves_points = moves_centers = True
+
+    def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        least, length = super().lower(score, norm, error), sqrt(norm + TINY)
+        if self.metric == "manhattan":
+            return least - error * length
+        return least - np.float32(8 * self.rounding.coordinate) * length * sqrt(score + TINY)
+
+
+@dataclass(frozen=True)
+class Squares(Filter):
+    """Half of ``|c|^2 - 2xc``. Its error grows with the norms, so those are measured from amid the points."""
+
+    moves_points = moves_centers = starts_at_offset = multiplies = True
+
+    def added(self, total: Expr, x: Expr, c: Expr) -> Expr:
+        return total + p.Product((-1, x, c))
+
+    def offset(self, norm: Expr, error: Expr) -> Expr:
+        return norm * (1 - error) * self.dtype.type(0.5)
+
+    def score(self, total: Expr, weight: Expr, factor: Expr, offset: Expr) -> Expr:
+        return total + offset
+
+    def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        return 2 * score + norm * (1 - error) - TINY
+
+
+@dataclass(frozen=True)
+class Dots(Filter):
+    """``-xc`` less the most by which that can be wrong, with *c* from amid the centres. The check adds the origin's."""
+
+    moves_centers = True
+
+    def weight(self, norm: Expr) -> Expr:
+        return sqrt(norm + TINY)
+
+    def offset(self, norm: Expr, error: Expr) -> Expr:
+        return -error * sqrt(norm + TINY)
+
+    def score(self, total: Expr, weight: Expr, factor: Expr, offset: Expr) -> Expr:
+        return offset * weight - total
+
+    def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        return score
+
+
+@dataclass(frozen=True)
+class Cosines(Filter):
+    """``-xc / |c|``."""
+
+    def factor(self, norm: Expr) -> Expr:
+        return -1 / sqrt(norm)
+
+    def score(self, total: Expr, weight: Expr, factor: Expr, offset: Expr) -> Expr:
+        return offset + total * factor
+
+    def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        return 1 - error + score / sqrt(norm)
+
+
+def is_number(value: Expr) -> Expr:
+    return p.Comparison(value, "==", value)
+
+
+def is_finite(value: Expr) -> Expr:
+    return all_of(less(-INFINITY, value), less(value, INFINITY))

@@ -1,0 +1,139 @@
+"""The exact sweep on a CPU for a few points, with centres in the lanes. Memory is its limit, so it needs no filter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.codegen import Prefetch
+from argred.ir.expressions import Expr, less, minimum
+from argred.schedules.arithmetic import ceil_div
+from argred.schedules.neighbours.base import CHAINS, SearchKernel, SearchWriter, SweepJob, holding_dtype
+from argred.schedules.neighbours.cpu import GRAIN
+from argred.schedules.neighbours.forms import Exact
+from argred.schedules.neighbours.lists import Heap, Ranking
+from argred.schedules.tracker import same_width_integer
+from argred.schedules.writer import LANEWISE, ROLLED
+
+MOST_POINTS = 4
+_AHEAD_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class FewPointSweep(SearchKernel):
+    """A group has ``batch`` rows of the array ``space`` for the points, and one of ``blocks`` for the centres."""
+
+    ranking: Ranking
+    width: int  # of a register of the centres
+
+    def write(self, w: SearchWriter) -> None:
+        with w.hardware("group", w.scalar("groups"), "g.0") as group, w.each_job(group, w.scalar("n"), GRAIN) as job:
+            _Scanner(w, self, group, job).sweep()
+
+
+class _Scanner:
+    """One job, which has all points."""
+
+    def __init__(self, w: SearchWriter, recipe: FewPointSweep, group: Expr, job: SweepJob) -> None:
+        assert isinstance(recipe.ranking.form, Exact)
+        self.w, self.recipe, self.job, self.form = w, recipe, job, recipe.ranking.form
+        self.dtype, self.is_cosine = self.form.dtype, self.form.metric == "cosine"
+        self.space, self.first = w.array("space", self.dtype), w.size("first", group * w.scalar("batch") * w.d)
+        self.block, self.block_dtype = w.size("block", group * GRAIN * w.d), holding_dtype(recipe.centers.dtype)
+        self.weights = w.temporary("weights", self.dtype, (MOST_POINTS,))
+
+    def _heap(self, point: Expr) -> Heap:
+        return Heap.of_sweep(self.w, self.recipe.ranking, self.job.slot + point)
+
+    def sweep(self) -> None:
+        w, job = self.w, self.job
+        with w.loop("point", job.points, ROLLED) as point:
+            with w.loop("k", w.d, ROLLED) as k:
+                w.assign(self.space[self.first + point * w.d + k], w.point_at(point, k))
+            w.assign(self.weights[point], w.exact_length(self.form, point, None))
+            self._heap(point).clear()
+        runs = w.size("runs", ceil_div(job.centers, GRAIN))
+        with w.loop("run", runs, ROLLED) as run:
+            skipped = w.size("skipped", self.recipe.ranking.in_turn(run, runs) * GRAIN)
+            j, count = w.size("j", job.first_center + skipped), w.size("count", minimum(job.centers - skipped, GRAIN))
+            if self.recipe.centers.block == 1:
+                self._transpose(j, count)
+            with w.loop("point", job.points, ROLLED) as point:
+                self._offer(point, j, count, self._keys(point, j))
+
+    def _transpose(self, j: Expr, count: Expr) -> None:
+        w, width = self.w, self.recipe.width
+        with w.loop("v", GRAIN // width, ROLLED) as v:
+
+            def center(seat: Expr, k: Expr) -> Expr:
+                return w.center_at(j + minimum(v * width + seat, count - 1), k)
+
+            def put(k: Expr, column: Expr) -> None:
+                place = w.size("place", self.block + k * GRAIN + v * width)
+                self._prefetch(j, (v * w.d + k) * (width // 2))
+                w.store(w.array("blocks", self.block_dtype), place, column, width)
+
+            w.each_column(self.recipe.centers, center, self.block_dtype, width, put)
+
+    def _keys(self, point: Expr, j: Expr) -> Expr:
+        """Those of the centres from *j* on, summed in the order of the check."""
+        w, form, x = self.w, self.form, self.w.size("coordinates", self.first + point * self.w.d)
+        count, steps = 1 + self.is_cosine, w.chained_steps()
+        totals = [w.computed("totals", self.dtype, GRAIN, lambda _: 0) for _ in range(count)]
+        with w.when(less(0, steps), "has_chains"):
+            chains = [w.vectors("chains", self.dtype, (CHAINS,), GRAIN) for _ in totals]
+            with w.loop("chain", CHAINS, "unr_hint") as chain, w.lanes(GRAIN) as (lane,):
+                w.assign_all([array[chain, lane] for array in chains], [0] * count)
+            with w.loop("step", steps, ROLLED) as step, w.loop("chain", CHAINS, "unr_hint") as chain:
+                self._add(chains, (chain,), x, j, w.size("k", step * CHAINS + chain))
+            with w.loop("chain", CHAINS, "unr_hint") as chain, w.lanes(GRAIN) as (lane,):
+                for total, array in zip(totals, chains, strict=True):
+                    w.assign(total[lane], total[lane] + array[chain, lane])
+        with w.loop("k", w.d - steps * CHAINS, ROLLED) as k:
+            self._add(totals, (), x, j, w.size("k", steps * CHAINS + k))
+        weight = w.let("weight", self.weights[point], self.dtype)
+        keys = w.computed(
+            "keys",
+            self.dtype,
+            GRAIN,
+            lambda lane: form.score(totals[0][lane], weight, form.factor(totals[-1][lane]), 0),
+        )
+        return w.computed("keys", self.dtype, GRAIN, lambda lane: form.in_range(keys[lane])) if self.is_cosine else keys
+
+    def _prefetch(self, j: Expr, done: Expr) -> None:
+        """Ask for later centres at the pace of the work on those from *j* on, of whose elements so many are *done*."""
+        w, start = self.w, self.w.center_at(j, 0)
+        ahead = GRAIN * w.d + _AHEAD_BYTES // self.recipe.centers.dtype.itemsize
+        later = start.aggregate[start.index + done + (-ahead if self.recipe.ranking.order.last_tie else ahead)]
+        w.let("hint", w.function(Prefetch("argred_prefetch"))(later), np.uint32)
+
+    def _add(self, sums: list[Expr], slot: tuple[Expr, ...], x: Expr, j: Expr, k: Expr) -> None:
+        w, centers = self.w, self.recipe.centers
+        self._prefetch(j, k * GRAIN if centers.block > 1 else (w.d + k) * (GRAIN // 2))
+        if centers.block == 1:
+            stored = w.load(
+                "stored", w.array("blocks", self.block_dtype)[self.block + k * GRAIN], self.block_dtype, GRAIN
+            )
+            c = w.computed("c", self.dtype, GRAIN, stored.__getitem__)
+        else:
+            c = w.coordinates(centers._replace(unit=True), partial(w.center_at, j), k, self.dtype, GRAIN)
+        coordinate = w.let("x", self.space[x + k], self.dtype)
+        with w.lanes(GRAIN, LANEWISE) as (lane,):
+            total, norm = sums[0][(*slot, lane)], sums[-1][(*slot, lane)]
+            w.assign(total, self.form.added(total, coordinate, c[lane]))
+            if self.is_cosine:
+                w.assign(norm, norm + c[lane] * c[lane])
+
+    def _offer(self, point: Expr, j: Expr, count: Expr, keys: Expr) -> None:
+        w, heap, bits = self.w, self._heap(point), same_width_integer(self.dtype)
+        worst, index = w.let("worst", heap.worst[0], self.dtype), w.let("worst_index", heap.worst[1], bits)
+        leads = self.recipe.ranking.leads
+        hits = w.computed("hits", bits, GRAIN, lambda lane: p.If(leads(keys[lane], worst, index), -1, 0))
+        with w.when(p.Comparison(w.or_of_lanes(hits, bits, GRAIN), "!=", 0), "has_hits"):
+            plain = w.temporary("run_keys", self.dtype, (GRAIN,))
+            w.store(plain, 0, keys, GRAIN)
+            with w.loop("row", count, ROLLED) as row:
+                heap.offer(w.let("key", plain[row], self.dtype), w.size("center", j + row))
