@@ -6,6 +6,7 @@ NumPy's own conversion makes floats of a column with gaps, which rounds its inte
 from __future__ import annotations
 
 import datetime
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +33,8 @@ def as_numpy(caller: str, x: Any) -> Any:
         return _table(caller, x, axis=0) if any(map(_is_column, one_of_each)) else x
     if is_a(x, "dask.dataframe", "Series", "DataFrame"):
         x = x.compute()
+    if _is_plain(x):
+        return x.to_numpy() if is_a(x, "pandas", "Series", "Index") else x
     if (columns := _columns_of(x)) is not None:
         return _table(caller, columns)
     if isinstance(x, datetime.date | datetime.timedelta):
@@ -48,6 +51,8 @@ def as_numpy(caller: str, x: Any) -> Any:
 
 def categories_of(caller: str, x: Any) -> Categories | None:
     """*x* if it is an ordered categorical, or a table whose columns all have the same ordered categories."""
+    if isinstance(x, list) or _is_plain(x):
+        return None
     if columns := _columns_of(x):
         found = [one for column in columns if (one := categories_of(caller, column))]
         if len(found) < len(columns) or not all(np.array_equal(one.labels, found[0].labels) for one in found):
@@ -57,7 +62,7 @@ def categories_of(caller: str, x: Any) -> Categories | None:
     if is_a(x, "pandas", "Categorical") and x.ordered:
         return Categories(np.ma.MaskedArray(x.codes, x.codes < 0), _labels(as_numpy(caller, x.categories.array)))
     if is_a(x, "pyarrow", "Array", "ChunkedArray") and getattr(x.type, "ordered", False):
-        x = x.combine_chunks() if hasattr(x, "combine_chunks") else x
+        x = _in_one_chunk(x)
         return Categories(_of_arrow(caller, x.indices), _labels(_of_arrow(caller, x.dictionary)))
     if is_a(x, "polars", "Series") and is_a(x.dtype, "polars", "Enum"):
         return Categories(as_numpy(caller, x.to_physical()), x.dtype.categories.to_numpy())
@@ -80,16 +85,19 @@ def _labels(values: Any) -> np.ndarray:
     return zero_filled(np.asanyarray(values))
 
 
+def _is_plain(x: Any) -> bool:
+    """Has *x* a dtype of NumPy's, so that NumPy converts it exactly?"""
+    return isinstance(getattr(x, "dtype", None), np.dtype)
+
+
 def _is_column(x: Any) -> bool:
     return is_a(x, "pandas", "Series") or is_a(x, "pyarrow", "Array", "ChunkedArray") or is_a(x, "polars", "Series")
 
 
 def _array_in(x: Any) -> Any:
-    """The array behind a column with an index, or behind an array of pandas that holds one of NumPy or Arrow."""
-    if is_xarray(x) and not isinstance(x.dtype, np.dtype):
-        x = x.data
-    if is_a(x, "pandas", "Series", "Index"):
-        x = np.asarray(x) if isinstance(x.dtype, np.dtype) else x.array
+    """The array behind a column with an index, or behind an array of pandas that holds one of Arrow."""
+    x = x.data if is_xarray(x) else x
+    x = x.array if is_a(x, "pandas", "Series", "Index") else x
     return x.__arrow_array__() if is_a(x, "pandas.arrays", "ArrowExtensionArray") else x
 
 
@@ -142,9 +150,24 @@ def _of_pandas(caller: str, x: Any) -> np.ndarray:
 
 
 def _of_arrow(caller: str, x: Any) -> np.ndarray:
-    if is_a(x.type, "pyarrow", "DictionaryType"):
+    types = sys.modules["pyarrow"].types
+    if types.is_dictionary(x.type):
         x = x.cast(x.type.value_type)
-    return _with_gaps(np.asarray(x.drop_null()), np.asarray(x.is_null())) if x.null_count else np.asarray(x)
+    if not x.null_count:
+        return np.asarray(x)
+    if not types.is_primitive(x.type) or types.is_null(x.type):
+        return _with_gaps(np.asarray(x.drop_null()), np.asarray(x.is_null()))
+    x = _in_one_chunk(x)
+    validity, data = x.buffers()
+    values = np.asarray(x.from_buffers(x.type, len(x), [None, data], offset=x.offset))
+    is_missing = np.unpackbits(~np.frombuffer(validity, np.uint8), count=x.offset + len(x), bitorder="little")
+    return np.ma.MaskedArray(values, is_missing[x.offset :].view(bool))
+
+
+def _in_one_chunk(x: Any) -> Any:
+    if not is_a(x, "pyarrow", "ChunkedArray"):
+        return x
+    return x.chunk(0) if x.num_chunks == 1 else x.combine_chunks()
 
 
 def _with_gaps(present: np.ndarray, is_missing: np.ndarray) -> np.ndarray:

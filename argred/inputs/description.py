@@ -97,7 +97,7 @@ def in_memory(caller: str, x: Any) -> Any:
 
 def in_slices(caller: str, x: Any) -> Any:
     """Like :func:`in_memory`, but a large array that its library can read in slices stays where it is."""
-    if type(x) is np.ndarray or (stored := stored_array(caller, x)) is None:
+    if isinstance(x, np.ndarray | list) or (stored := stored_array(caller, x)) is None:
         return in_memory(caller, x)
     is_small = 8 * stored.size * stored.itemsize <= budget_for([stored])
     return np.asarray(stored) if is_small else stored
@@ -182,7 +182,7 @@ def _shapes(caller: str, arrays: list[Any], kind: ArrayKind) -> list[Shape]:
 
 def _ranked(caller: str, x: Any, *, as_values: bool) -> tuple[Any, np.ndarray | None]:
     """What ranks as *x* does, and its labels if that is codes. *as_values* prefers the labels, if they rank so too."""
-    if type(x) is np.ndarray:
+    if isinstance(x, np.ndarray | list):
         return x, None
     categories = categories_of(caller, x)
     if categories is None or (as_values and ranks_as_its_values(categories)):

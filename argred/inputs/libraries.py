@@ -14,8 +14,11 @@ from argred.inputs.stores import StoredArray
 
 def is_a(x: Any, module: str, *classes: str) -> bool:
     """Is *x* an instance of one of these classes of the module?"""
-    found = sys.modules.get(module)
-    return found is not None and isinstance(x, tuple(getattr(found, name, ()) for name in classes))
+    if (found := sys.modules.get(module)) is not None:
+        for name in classes:
+            if isinstance(x, getattr(found, name, ())):
+                return True
+    return False
 
 
 def is_xarray(x: Any) -> bool:

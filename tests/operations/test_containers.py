@@ -27,6 +27,7 @@ BIG = [2**62, None, 2**62 + 1, -5]  # as floats, the first and the third are equ
         pd.Series(BIG, dtype="int64[pyarrow]"),
         pd.Series(pd.array(BIG, "Int64"), dtype="category"),
         pa.array(BIG),
+        pa.array([None] * 11 + BIG + [2**63 - 1])[11:-1],
         pa.chunked_array([BIG[:1], BIG[1:]]),
         pa.array(BIG).dictionary_encode(),
         pl.Series(BIG),
