@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Protocol, Unpack, overload
+from typing import Protocol, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +21,8 @@ from argred.api.signatures import (
     typed_as,
 )
 from argred.backends import Allocator, Queue
-from argred.inputs.description import DASK, Elements, in_memory, kind_of
+from argred.inputs.description import DASK, Elements, in_memory, in_slices, kind_of
+from argred.inputs.labels import check_alignment
 from argred.operations import Nearest
 from argred.operations.centers import Preshuffled, array_behind, check_centers, preshuffled
 from argred.runtime.devices import backend_for
@@ -83,10 +84,12 @@ def nearest(
         Nearest.checked, k=k, metric=metric, ties=ties, return_value=return_value,
         exclude_self=exclude_self, skipna=skipna, allow_empty=allow_empty,
     )  # fmt: skip
+    check_alignment("nearest", {"points": points, "centers": centers}, n_axes=1)
     if kind_of(points) is DASK:
         lazy = on_dask("nearest", queue, allocator, wait_for)
         return paired(lazy.nearest(points, centers, check))
-    arrays = [in_memory("nearest", points), _centers("nearest", centers)]
+    centers = centers if isinstance(centers, Preshuffled) else in_slices("nearest", centers)
+    arrays = [in_slices("nearest", points), centers]
     return paired(check(*arrays).run(backend_for(arrays[0], queue, allocator, wait_for), arrays))
 
 
@@ -95,10 +98,6 @@ def preshuffle(
     queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
 ) -> Preshuffled:  # fmt: skip
     """A copy of *centers* in the layout that :func:`nearest` reads, which saves that step in each call."""
-    given = _centers("preshuffle", centers)
+    given = centers if isinstance(centers, Preshuffled) else in_memory("preshuffle", centers)
     check_centers("preshuffle", given)
     return preshuffled(backend_for(array_behind(given), queue, allocator, wait_for), given)
-
-
-def _centers(name: str, centers: Any) -> Any:
-    return centers if isinstance(centers, Preshuffled) else in_memory(name, centers)

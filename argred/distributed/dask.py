@@ -20,10 +20,10 @@ import numpy as np
 from argred.backends.c.threads import as_task
 from argred.distributed.graphs import Graph, Key, common_chunks
 from argred.inputs.casts import exactly
-from argred.inputs.dask import Chunks, as_dask, cells, in_one_dtype, mixed_dtypes
+from argred.inputs.dask import Chunks, as_dask, cells, in_one_dtype, mixed_dtypes, stand_in_shapes
 from argred.inputs.description import Inputs, describe, in_memory, on_host
 from argred.inputs.host import Box, shape_of
-from argred.inputs.views import Shape
+from argred.inputs.views import Shape, View
 from argred.operations.base import INDEX, Operation
 from argred.operations.centers import Preshuffled
 from argred.operations.kernels import checked_spec
@@ -163,12 +163,13 @@ def _result_block(
     return _with_blanks(declared, index, result).reshape(shape)
 
 
-def nearest(points: Any, centers: Any, check: Callable[..., Nearest]) -> list[da.Array]:
+def nearest(points: Any, centers: Any, check: partial[Nearest]) -> list[da.Array]:
     """Each block of points meets all of the centres, so that no partial results travel. *check* takes the two."""
-    points, is_lazy = as_dask("nearest", points), isinstance(centers, da.Array)
+    may_be_unsized = not (check.keywords["exclude_self"] or isnan(sum(getattr(points, "shape", ())[-1:])))
+    points, is_lazy = as_dask("nearest", points, may_be_unsized=may_be_unsized), isinstance(centers, da.Array)
     centers = centers.unshuffle() if isinstance(centers, Preshuffled) else centers
     centers = as_dask("nearest", centers) if is_lazy else on_host(in_memory("nearest", centers))
-    operation = check(points, centers)
+    operation = check(View.dense(None, points.dtype, *stand_in_shapes("nearest", [points])), centers)
     if operation.is_vector:
         return [result[0] for result in nearest(points[None], centers, check)]
     # Centres in memory are not hashed, which would take as long as a search for some points.
@@ -179,7 +180,9 @@ def nearest(points: Any, centers: Any, check: Callable[..., Nearest]) -> list[da
     )
     works = (partial(_search_chunk, check, start) for start in starts)
     keys = [graph.add((work, graph.whole(points, rows), shared)) for rows, work in enumerate(works)]
-    return _results(graph, operation, points.chunks, keys)
+    read, unsized_rows = graph.reader(points, points.chunks), range(len(keys) if isnan(points.shape[0]) else 0)
+    shapes = [graph.add((partial(_result_shape, operation), read((rows, 0)))) for rows in unsized_rows]
+    return _results(graph, operation, points.chunks, keys, shapes)
 
 
 def _search_chunk(check: Callable[..., Nearest], start: int, points: np.ndarray, centers: np.ndarray) -> _Found | None:

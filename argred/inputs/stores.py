@@ -22,10 +22,10 @@ class StoredArray:
         self.caller, self.read = caller, read
         self.shape: Shape = tuple(map(int, x.shape))
         self.dtype, self.grain = np.dtype(x.dtype), grain or (1,) * len(self.shape)
-        self.size, self.itemsize = prod(self.shape), self.dtype.itemsize
+        self.ndim, self.size, self.itemsize = len(self.shape), prod(self.shape), self.dtype.itemsize
 
-    def __getitem__(self, box: tuple[slice, ...]) -> np.ndarray:
-        """Read a box, whose slices have no steps."""
+    def __getitem__(self, box: Any) -> np.ndarray:
+        """Read a box, or some rows."""
         array = np.asanyarray(self.read(box))
         if np.ma.is_masked(array):
             problem = "has a mask, of which xarray does not know"

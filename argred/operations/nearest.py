@@ -17,6 +17,7 @@ from argred.dtypes import element_type
 from argred.errors import ArgumentError
 from argred.inputs.description import HOST, Inputs, on_host
 from argred.inputs.host import Box, even_step
+from argred.inputs.stores import HostArray, StoredArray
 from argred.inputs.views import Shape, View
 from argred.operations.arg import merge_winners
 from argred.operations.base import INDEX, Operation, T, as_k, check_k
@@ -76,6 +77,10 @@ class _Distances:
 def _distance_dtype(*dtypes: np.dtype) -> np.dtype:
     """Sums of integers' squares soon outgrow float32, so two integer inputs get float64."""
     return holding_dtype(*dtypes) if any(element_type(dtype).has_nan for dtype in dtypes) else _FLOAT64
+
+
+def _as_host_data(x: Any) -> Any:
+    return x if isinstance(x, StoredArray) else np.asarray(on_host(x))
 
 
 @dataclass(frozen=True)
@@ -174,14 +179,15 @@ class Nearest(Operation):
     def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
         search = self if backend.has_doubles else replace(self, key_dtype=self.spec.dtypes[0])
         points, centers = arrays
-        on_device = not isinstance(points, np.ndarray)
+        on_device = not isinstance(points, HostArray)
         if isinstance(centers, Preshuffled):
             centers = blocks_for(backend, centers, on_device=on_device)
         if on_device:
+            centers = np.asarray(centers) if isinstance(centers, StoredArray) else centers
             return Operation.run(search, backend, [points, centers], given)
-        points, centers = np.asarray(points), np.asarray(on_host(centers))
+        points, centers = map(_as_host_data, (points, centers))
         if self.is_vector:
-            search, points = replace(search, is_vector=False), points[None]
+            search, points = replace(search, is_vector=False), np.asarray(points)[None]
         results = search._run_on_host(backend, [points, centers], given)
         self._warn_of_flaws(centers, results[0])
         return [x[0] for x in results] if self.is_vector else results
@@ -194,7 +200,7 @@ class Nearest(Operation):
         if centers.ndim == 2 and points.size * self.k and self._plain_dtype(host.machine) is not None:
             tile = self.tile(host, arrays)
             if tile and tile[1] == self.shape[1]:  # each chunk has all centres, so shuffle them only once
-                centers = self._shuffle(host.machine, centers.dtype).run(backend, centers, to_device=False)
+                centers = self._shuffle(host.machine, centers.dtype).run(backend, np.asarray(centers), to_device=False)
         within = replace(self, room=host.max_bytes)
         return self.delivered(host.run_in_chunks(within, [points, centers], given, self.n_elements))
 
@@ -227,17 +233,22 @@ class Nearest(Operation):
         room = host.max_bytes / (2 * self.dimensions)  # for a coordinate, which may be in a file and in a copy
         rows, length = min(n, limits.rows, room / arrays[0].itemsize), min(m, room / arrays[1].itemsize)
         extra = _ROW_PAIRS * self.k
+        whole = self.shape if host.reads_slices else None  # only a cut reads a stored array
         if (rows, length) == (n, m) and n * (m + extra) <= limits.size:
-            return None
+            return whole
         if length < m or min(rows, _FEW_POINTS) * m > limits.size:
             rows = min(rows, limits.merged_rows)
             length = max(min(length, limits.size / min(rows, _ENOUGH_POINTS)), limits.least_length)
         length = m if length >= m else min(even_step(m, length, block_size(host.machine)), m)
         tile = even_step(n, min(rows, limits.size / (length + extra))), length
-        return None if tile == self.shape else tile
+        return whole if tile == self.shape else tile
 
     def cut(self, arrays: Arrays, box: Box) -> Arrays:
-        return [arrays[0][box[0]], centers_in(arrays[1], box[1])]
+        parts = [arrays[0][box[0]], centers_in(arrays[1], box[1])]
+        for name, whole, part in zip(("points", "centers"), arrays, parts, strict=True):
+            if isinstance(whole, StoredArray):
+                check_matrix("nearest", name, part)
+        return parts
 
     def shifted_by(self, point: int, center: int = 0) -> Self:
         """The operation for the points and the centres from these on."""

@@ -30,6 +30,12 @@ def test_kept_axis_may_be_unsized():
     assert np.isnan(indices.shape[1]) and indices.compute_chunk_sizes().chunks == ((1,), (0, 1, 3, 2))
 
 
+def test_points_may_be_unsized():
+    order = np.argsort(((B[:, None] - A) ** 2).sum(2), kind="stable")
+    assert_same(argred.nearest(selected(), A), order[:, 0])
+    assert_same(argred.nearest(selected(), A, 2, return_value=True)[1], order[:, :2])
+
+
 def test_masks_are_cut_alike_or_broadcast():
     x = selected()
     for lazy, mask in [(selected((3, 7)) > 2, B > 2), (np.arange(10) > 4, np.arange(10) > 4)]:
@@ -42,6 +48,8 @@ def test_masks_are_cut_alike_or_broadcast():
     [
         lambda x: argred.argmin(x, 0),
         lambda x: argred.topk(x, 5, 0),
+        lambda x: argred.nearest(x, B, exclude_self=True),
+        lambda x: argred.nearest(x.T, np.ones((3, 2))),
         lambda x: argred.rolling_argmin(x, 2, 0),
         lambda x: argred.argmin(x, 1, where=selected((4, 4)) > 2),
         lambda x: argred.argmin(x, 1, where=np.ones((2, 10), bool)),

@@ -138,6 +138,9 @@ def test_what_lines_up_is_taken():
 def test_operands_must_line_up_too():
     with pytest.raises(ValueError, match="operand 2 has the dimensions"):
         argred.argmax((SQUARE, SQUARE.T), order=argred.Order("x - y", operands="x, y"))
+    with pytest.raises(ValueError, match="centers has the labels of points in another order"):
+        argred.nearest(FRAME, FRAME[[2, 1]])
+    assert argred.nearest(FRAME, FRAME[::-1]).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.coo_matrix])

@@ -71,6 +71,19 @@ def test_other_functions(store, reads):
     assert 4 * max(reads) <= BUDGET / 2
 
 
+def test_points_and_centres(store, reads):
+    many, few = CUBE[:, 9:].reshape(-1, 100), CUBE[0, 9:12]
+    distances = ((many[:, None] - few) ** 2).sum(2)
+    np.testing.assert_array_equal(argred.nearest(store(many), few), distances.argmin(1))
+    np.testing.assert_array_equal(argred.nearest(few, store(many)), distances.argmin(0))
+    assert 4 * max(reads) <= BUDGET / 2
+
+
+def test_stored_points_that_float64_would_round_are_refused(reads):
+    with pytest.raises(ValueError, match="beyond 2"):
+        argred.nearest(zarr.array(np.full((30_000, 1), 2**60)), np.ones((1, 1)))
+
+
 def test_stored_where_is_broadcast(store, reads):
     cubes, mask, out = np.stack([CUBE, -CUBE]), (CUBE % 7 > 0).astype(np.int16), np.empty((2, 30), np.intp)
     argred.argmin(cubes, (2, 3), out, where=store(mask))
