@@ -44,8 +44,7 @@ def topk(
     *, out: tuple[Tensor, Tensor] | None = None,
 ) -> torch.return_types.topk:  # fmt: skip
     """Like :func:`torch.topk`, for which NaN is the largest. The results are always sorted, and equals by index."""
-    is_direct = _is_unwatched(input) and not (input.requires_grad and torch.is_grad_enabled())
-    values, indices = (_topk if is_direct else _TOPK)(input, k, -1 if dim is None else dim, largest)
+    values, indices = _way_to_topk(input)(input, k, -1 if dim is None else dim, largest)
     if out is not None:
         values, indices = _copied(values, out[0]), _copied(indices, out[1])
     return torch.return_types.topk((values, indices))
@@ -57,6 +56,14 @@ def _is_unwatched(input: Tensor) -> bool:
         return False
     has_mode = torch._C._len_torch_dispatch_stack() or torch.overrides.has_torch_function_unary(input)
     return not (has_mode or torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
+
+
+def _way_to_topk(input: Tensor) -> Any:
+    if torch.compiler.is_compiling():
+        return _TOPK
+    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        return _TopKInAnyMode.apply
+    return _topk if _is_unwatched(input) and not (input.requires_grad and torch.is_grad_enabled()) else _TOPK
 
 
 def _copied(result: Tensor, out: Tensor) -> Tensor:
@@ -151,10 +158,26 @@ def _keep_indices(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tenso
     ctx.shape, ctx.dim = inputs[0].shape, inputs[2]
     ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(output[1])
+    ctx.save_for_forward(output[1])
 
 
 def _topk_gradient(ctx: Any, of_values: Tensor, of_indices: None) -> tuple[Tensor | None, ...]:
     return of_values.new_zeros(ctx.shape).scatter(ctx.dim, ctx.saved_tensors[0], of_values), None, None, None
+
+
+class _TopKInAnyMode(torch.autograd.Function):
+    """A custom operator's own rule fails under ``torch.func``, and in forward mode would give a derivative of 0."""
+
+    generate_vmap_rule = True
+    setup_context, backward = staticmethod(_keep_indices), staticmethod(_topk_gradient)
+
+    @staticmethod
+    def forward(input: Tensor, k: int, dim: int, largest: bool) -> Any:
+        return _TOPK(input, k, dim, largest)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *others: None) -> tuple[Tensor, None]:
+        return tangent.gather(ctx.dim, ctx.saved_tensors[0]), None
 
 
 def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:

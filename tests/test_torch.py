@@ -106,6 +106,18 @@ def test_first_and_second_derivatives_are_pytorchs(x):
     assert_equal(derivatives(argred.torch.topk), derivatives(torch.topk))
 
 
+@pytest.mark.parametrize("transform", [torch.func.jacrev, torch.func.jacfwd])
+def test_jacobian_under_torch_func(transform):
+    found, expected = (transform(lambda x, m=m: m.topk(x, 3).values)(DISTINCT) for m in (argred.torch, torch))
+    assert_equal(found, expected)
+
+
+def test_forward_mode():
+    with torch.autograd.forward_ad.dual_level():
+        values, _ = argred.torch.topk(torch.autograd.forward_ad.make_dual(DISTINCT, -DISTINCT), 3)
+        assert_equal(torch.autograd.forward_ad.unpack_dual(values).tangent, -DISTINCT.topk(3).values)
+
+
 @pytest.mark.parametrize(
     ("name", "arguments"), [("argmax", ()), ("argmin", (1, True)), ("topk", (3,)), ("topk", (3, 1, False))]
 )
