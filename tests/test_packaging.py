@@ -45,6 +45,7 @@ def test_manual_builds_without_warnings(tmp_path):
         "README.md",
         "docs/tutorial.rst",
         "docs/data.rst",
+        "docs/cuda.rst",
         "docs/family.rst",
         "docs/orderings.rst",
         "docs/schedules.rst",
