@@ -11,6 +11,7 @@ import numpy as np
 from argred.errors import ArgredError, ArgumentError, DtypeError
 from argred.inputs.columns import labelled
 from argred.inputs.description import HOST, Elements, Inputs, describe, on_host, refuse_dask
+from argred.inputs.tensors import as_float32
 from argred.operations.arg import BestOfRows, merge_winners
 from argred.operations.kernels import checked_spec
 from argred.runtime.chunking import Host
@@ -95,7 +96,8 @@ def _reduce(function: str, comm: Any, local: Any, ties: str, return_value: bool,
 
 def _reduce_slice(function: str, inputs: Inputs, ties: str) -> _RankReport:
     operation = BestOfRows.over(function, function, inputs, None, ties, None, True, False)
-    size, dtype = operation.length, operation.spec.dtypes[0].name
+    is_widened = bool(inputs.dtypes[0].names)  # a tensor's bfloat16, for which NumPy has no dtype
+    size, dtype = operation.length, "float32" if is_widened else operation.spec.dtypes[0].name
     categories = [sha256(repr(x.tolist()).encode()).hexdigest()[:16] for x in inputs.labels if x is not None]
     if not size:
         return _RankReport((function, ties), 0, dtype, -1, b"", *categories)
@@ -104,4 +106,5 @@ def _reduce_slice(function: str, inputs: Inputs, ties: str) -> _RankReport:
         index, value = operation.partial_result(Host(backend, inputs.arrays), inputs.arrays, whole, size)
     else:
         index, value = map(on_host, operation.run(backend, inputs.arrays))
+    value = as_float32(value) if is_widened else value
     return _RankReport((function, ties), size, dtype, index.item(), value.tobytes(), *categories)

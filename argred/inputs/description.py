@@ -114,7 +114,9 @@ def refuse_dask(caller: str, a: Any) -> None:
 
 
 def on_host(x: Any) -> np.ndarray:
-    return download(x) if isinstance(x, DeviceArray) else np.asanyarray(x)
+    if type(x) is np.ndarray:
+        return x
+    return download(x) if isinstance(x := adopted(x), DeviceArray) else np.asanyarray(x)
 
 
 def _operands_of(caller: str, a: Any, order: Order | None) -> list[Any]:

@@ -33,6 +33,9 @@ def as_numpy(tensor: Any) -> np.ndarray:
 
 def widened(values: Any) -> Any:
     """A result as the user gets it. NumPy has no bfloat16 of its own, so such a tensor's values come as float32."""
-    if getattr(getattr(values, "dtype", None), "names", None) != _OF_TENSOR.names:
-        return values
-    return np.asarray(np.asarray(values)["upper_half"].astype(np.uint32) << 16).view(np.float32)[()]
+    return as_float32(values) if getattr(getattr(values, "dtype", None), "names", None) == _OF_TENSOR.names else values
+
+
+def as_float32(values: Any) -> Any:
+    """The same numbers as these of a bfloat16, which is the upper half of a float32."""
+    return np.asarray(np.asarray(values).view(np.uint16).astype(np.uint32) << 16).view(np.float32)[()]

@@ -1,5 +1,7 @@
 """The array functions on CUDA arrays. Without a GPU they run on the stand-in, which checks every access."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
@@ -152,6 +154,13 @@ def test_nearest_by_the_filter(gpu):
     assert_same(gpu.host(found), np.argsort(squares, stable=True)[:, :3])
 
 
+def test_slice_of_an_mpi_rank(gpu):
+    alone = SimpleNamespace(Is_inter=bool, allgather=lambda report: [report])
+    source = torch.arange(200.0).bfloat16().roll(7)
+    value, index = argred.mpi.argmax(alone, gpu.tensor(source), return_value=True)
+    assert (type(value), value, index) == (np.float32, 199, 6)
+
+
 @pytest.mark.parametrize("protocol", [Dlpack, Interface])
 def test_other_library_gets_a_result_that_exports_dlpack(gpu, protocol):
     values, index = argred.argmax(protocol(gpu, gpu.cupy_array(A)[1::2, 3:]), 1, return_value=True)
@@ -164,6 +173,7 @@ def test_other_library_gets_a_result_that_exports_dlpack(gpu, protocol):
 
 
 def test_bfloat16_through_dlpack(gpu):
+    pytest.importorskip("cuda.core", minversion="1.3")
     source = torch.from_numpy(A).bfloat16()
     values, _ = argred.argmax(Dlpack(gpu, gpu.tensor(source)), 1, return_value=True)
     assert_same(gpu.from_dlpack(values), source.float().numpy().max(1))

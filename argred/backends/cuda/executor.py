@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -80,7 +81,7 @@ class CudaExecutor:
 class _Call:
     """What the host code of ``compat/cuda_host.py`` asks for."""
 
-    dtype = staticmethod(dtype_named)
+    dtype = staticmethod(cache(dtype_named))
 
     def __init__(self, backend: CudaBackend, functions: dict[str, CudaFunction], owners: dict[CudaArray, Any]) -> None:
         self._backend, self._functions = backend, functions

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from argred.backends.cuda.arrays import DLPACK_CUDA, VECTOR_BYTES, CudaArray
-from argred.backends.cuda.driver import LEGACY_STREAM, checked, current_ordinal, nvidia, open_gpu, started_driver
+from argred.backends.cuda.driver import LEGACY_STREAM, current_ordinal, nvidia, open_gpu, started_driver
 from argred.dtypes import NAMES, dtype_named
 from argred.errors import ArgumentError, DtypeError
 
@@ -175,7 +175,7 @@ def _device_with(address: int, kind: str) -> int:
         raise ArgumentError(f"this {kind} is not in memory that the CUDA driver knows ({status.name}).")
     gpu = open_gpu(int(ordinal))
     with gpu:
-        context = int(checked(cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT, address)))
-    if context not in (0, int(gpu.context)):  # memory from a pool has none
+        status, context = cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT, address)
+    if not status and int(context) not in (0, int(gpu.context)):  # memory from a pool has none
         raise ArgumentError(f"this {kind} belongs to a CUDA context of its own. argred uses the device's primary one.")
     return gpu.ordinal
