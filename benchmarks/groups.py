@@ -112,7 +112,7 @@ def main():
 
     print(bench.describe(), *[f"pandas {cases.pandas.module.__version__}"] if cases.pandas else [], sep=", ")
     header = ["Work", f"argred ({bench.unit})", "Against", f"Its time ({bench.unit})", "Ratio", "Target"]
-    report(header, cases.rows, options.out and options.out / f"groups-and-windows-{bench.kind}.csv")
+    report(header, cases.rows, options.out and options.out / f"groups-{bench.kind}.csv")
 
 
 if __name__ == "__main__":
