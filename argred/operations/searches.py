@@ -29,7 +29,7 @@ from argred.schedules.neighbours.forms import (
     Rounding,
     Squares,
 )
-from argred.schedules.neighbours.lists import Ranking
+from argred.schedules.neighbours.lists import Ranking, index_dtype
 from argred.schedules.neighbours.twins import MarkSpares
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
@@ -38,6 +38,8 @@ _SMALL_SEARCH = 1 << 22  # terms. A filter would save less than its launches cos
 _CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
 _TABLE_BITS = 18
 _SHORT_SWEEP = 1 << 22  # terms for one point. In a longer sweep a heap is rarely touched, and a flag costs more
+_ENTRY_TERMS = 1 << 12  # cost as much as to find one of several results
+LONGEST_LIST = 2048  # a filter's list is sorted, and a longer one is better a heap
 _JOB_TERMS = 1 << 21  # are worth a job on a CPU
 _PANEL_BYTES, _STAGED_BYTES = 1 << 19, 1 << 15  # for the second cache, and for the first
 _CORE_BYTES = 1 << 24  # the most for one core's copies
@@ -105,7 +107,7 @@ class Search:
         form = Exact(self.exact.metric, scores.dtype)
         self._prepare(form)
         self.arrays |= {"scores": scores, "indices": indices}
-        self._check(form, {"kept": 1, "batch": self.n, "jobs": 1, "most_parts": 1})
+        self._check(form, {"kept": 1, "pitch": 1, "batch": self.n, "jobs": 1, "most_parts": 1})
         self._check(self.exact, self._sweep(self.exact))
 
     @property
@@ -122,8 +124,8 @@ class Search:
     def _filters(self) -> list[Filter]:
         """The cheapest form whose bound holds, if that is worth it. On a CPU, what defeats it gets a second."""
         metric, m, rounding = self.exact.metric, self.query.m, Rounding.of(_FLOAT32, self.exact.dtype)
-        is_small = max(self.n, cpu.GRAIN) * m * self.d < _SMALL_SEARCH or m < 4 * (self.needed + self._spare)
-        if is_small or self._is_scan or not rounding.holds_for(self.d) or max(self.n, m) >= 2**31:
+        is_worth_it = self._work >= _SMALL_SEARCH and m >= 4 and self.needed <= LONGEST_LIST and not self._is_scan
+        if not is_worth_it or not rounding.holds_for(self.d) or max(self.n, m) >= 2**31:
             return []
         differences = Differences if self.holding_dtype == _FLOAT32 else RoundedDifferences
         safe: Callable[..., Filter] = Dots if metric == "dot" else Cosines if metric == "cosine" else differences
@@ -159,19 +161,21 @@ class Search:
 
     def _sweep(self, form: Form) -> dict[str, int]:
         """Returns the sizes by which a check finds the lists."""
-        is_filter, n, m = isinstance(form, Filter), self.n, self.query.m
+        is_filter, n = isinstance(form, Filter), self.n
         kept, order = self.needed + self._spare * is_filter, self.query.order
         ranking = Ranking(form, replace(order, last_tie=False) if is_filter else order)
         sized = self._few_on_cpu if self._is_scan else self._on_cpu if self.is_cpu else self._on_gpu
         kernel, sizes = sized(ranking, kept)
-        sizes |= {"kept": kept, "levels": kept.bit_length() - 1, "most_parts": max(m // (64 * kept), 1)}
+        width = self._lanes(form.dtype)
+        pitch = ceil_div(kept, width) * width + 1 if self.is_cpu and is_filter and kept > 1 else kept
+        sizes |= {"kept": kept, "pitch": pitch, "levels": kept.bit_length() - 1, "most_parts": self._most_parts(kept)}
         batches = ceil_div(n, sizes["batch"])
         parts = count_parts(batches, sizes["jobs"], sizes["most_parts"])
         slots = n * parts
         if self.sizes["only_flagged"]:  # the fewer the points, the more parts
             slots = max(min(n * sizes["most_parts"], sizes["jobs"] * min(sizes["batch"], n)), n)
         sizes["groups"] = min(sizes["groups"], max(batches, min(sizes["jobs"], batches * sizes["most_parts"])))
-        self._scratch(scores=(slots * kept, form.dtype), indices=(slots * kept, INDEX))
+        self._scratch(scores=(slots * pitch, form.dtype), indices=(slots * pitch, index_dtype(form)))
         if is_filter:
             self._scratch(bounds=(slots, form.dtype), norms=(slots, form.dtype))
         if self.is_cpu:
@@ -179,13 +183,21 @@ class Search:
         self._call(kernel, sizes)
         return sizes
 
+    def _most_parts(self, kept: int) -> int:
+        """Each part has to fill lists of its own."""
+        return max(self.query.m // (64 * kept), 1)
+
+    @property
+    def _work(self) -> int:
+        """In terms of a sum."""
+        return max(self.n, cpu.GRAIN) * (self.query.m * self.d + _ENTRY_TERMS * (self.needed - 1))
+
     def _on_gpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
         size, jobs = gpu.group_size_for(self.machine, ranking.form.dtype), self.machine.units * _JOBS_PER_UNIT["gpu"]
         return gpu.GpuSweep(*self.operands, size, ranking), {"batch": size, "jobs": jobs, "groups": 16 * jobs}
 
     def _cpu_jobs(self) -> int:
-        terms = max(self.n, cpu.GRAIN) * self.query.m * self.d
-        return int(clamp(terms // _JOB_TERMS, 1, self.machine.units * _JOBS_PER_UNIT["cpu"]))
+        return int(clamp(self._work // _JOB_TERMS, 1, self.machine.units * _JOBS_PER_UNIT["cpu"]))
 
     def _rows_that_fit(self, dtype: np.dtype) -> int:
         """The copies of points and centres that all groups together may have."""
@@ -219,7 +231,7 @@ class Search:
         if n >= _LEAST_BATCH * groups:  # as many equal batches for each group
             batches = ceil_div(n, most * groups) * groups
         else:  # the groups share out the centres too
-            batches = ceil_div(n, min(most, _LEAST_BATCH))
+            batches = max(ceil_div(n, min(most, _LEAST_BATCH)), ceil_div(groups, self._most_parts(kept)))
         batch = min(ceil_div(n, batches * kernel.panel) * kernel.panel, most)
         block = clamp(_STAGED_BYTES // row_bytes // _WHOLE_TILES * _WHOLE_TILES, _WHOLE_TILES, cpu.MOST_BLOCK)
         block = block if groups * (batch + block) <= fitting else cpu.GRAIN

@@ -182,6 +182,16 @@ def test_filter_allows_for_float64_that_it_rounds(in_c, metric, d):
         assert not mistakes(x, c, 1, argred.nearest(x, c, metric=metric), metric), spread
 
 
+def test_long_lists_of_sorted_centres(in_c):
+    """Each centre is nearer than all before it. The sizes are on both sides of a vector, and of each change of path."""
+    c = np.linspace(1, 2, 2100, dtype=np.float32)[:, None] * np.ones(D, np.float32)
+    x = c[-9:] + 1
+    for k in (100, 110, 111, 2048, 2049, 2100):
+        assert_same(argred.nearest(x, c, k), np.tile(np.arange(2100)[: -k - 1 : -1], (9, 1)))
+    others = [[j for j in range(2099, -1, -1) if j != i] for i in range(9)]
+    assert_same(argred.nearest(x, c, 2099, exclude_self=True), others)
+
+
 def test_result_has_the_same_bits_however_it_is_found(in_c, small_buffers):
     """The centres are permutations of each other, so the rounding of the exact form alone ranks them."""
     rng = np.random.default_rng(0)
@@ -232,6 +242,7 @@ def test_centre_without_a_cosine_warns_or_is_skipped(in_c, flaw, words):
 
 def test_device_arrays_skip_nan_and_exclude_self(any_queue):
     x = drawn("wild", N, N)[1]
+    x[7, 1] = nan
     on_device, options = to_device(any_queue, x), {"ties": "last", "skipna": True}
     found = argred.nearest(on_device, on_device, 5, exclude_self=True, **options).get()
     assert not mistakes(x, x, 5, found, exclude_self=True, **options)

@@ -16,7 +16,7 @@ from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, quotient
 from argred.schedules.neighbours.base import CHAINS, SearchKernel, SearchWriter
 from argred.schedules.neighbours.forms import INFINITY, TINY, Exact, Filter, Form, is_finite, sqrt
-from argred.schedules.neighbours.lists import Heap, Ranking
+from argred.schedules.neighbours.lists import Heap, Ranking, Staircase, index_dtype
 from argred.schedules.teams import work_items
 from argred.schedules.writer import LANEWISE, ROLLED, item
 
@@ -107,14 +107,16 @@ class _Point:
             self.best = Heap(w, ranking, keys, winners, 0, 1)
         else:
             keys, winners = (w.array(name, dtype) for name, dtype in dtypes.items())
-            self.best = Heap(w, ranking, keys, winners, w.size("first_key", number * w.scalar("k")), w.scalar("k"))
+            heap = w, ranking, keys, winners, w.size("first_key", number * w.scalar("k")), w.scalar("k")
+            is_sorted = check.group_size == 1 and isinstance(check.listed, Filter)
+            self.best = Staircase(*heap, w.let("empty", w.scalar("k"), np.int64)) if is_sorted else Heap(*heap)
         self.best.clear()
 
     def _listed(self, part: Expr, place: Expr) -> tuple[Expr, Expr]:
         w = self.w
-        entry = w.size("entry", (part * self.count + self.number) * w.scalar("kept") + place)
+        entry = w.size("entry", (part * self.count + self.number) * w.scalar("pitch") + place)
         score = w.let("score", w.array("scores", self.check.listed.dtype)[entry], self.form.dtype)
-        return score, w.size("center", w.array("indices", np.int64)[entry])
+        return score, w.size("center", w.array("indices", index_dtype(self.check.listed))[entry])
 
     def _is_candidate(self, j: Expr) -> Expr:
         return all_of(less(-1, j), p.Comparison(j, "!=", self.own))

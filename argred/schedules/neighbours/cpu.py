@@ -26,7 +26,7 @@ from argred.ir.expressions import Expr, choose, less, minimum, negate
 from argred.schedules.arithmetic import ceil_div
 from argred.schedules.neighbours.base import CHAINS, SearchKernel, SearchWriter, SweepJob, holding_dtype
 from argred.schedules.neighbours.forms import HUGE, INFINITY, TINY, Exact, is_finite
-from argred.schedules.neighbours.lists import Heap, Ranking
+from argred.schedules.neighbours.lists import Heap, Ladder, Ranking
 from argred.schedules.tracker import same_width_integer
 from argred.schedules.writer import LANEWISE, ROLLED
 
@@ -324,7 +324,8 @@ class _Heaps(_Keeper):
     """Longer lists, in memory. A tile touches them only for the lanes in which it has a score that enters."""
 
     def _heap(self, point: Expr) -> Heap:
-        return Heap.of_sweep(self.w, self.ranking, self.job.slot + point)
+        place = self.w, self.ranking, self.job.slot + point
+        return Ladder.of_sweep(*place, self.width) if self.ranking.is_filter else Heap.of_sweep(*place)
 
     def open(self, seats: Expr) -> None:
         w = self.w
@@ -354,11 +355,15 @@ class _Heaps(_Keeper):
                 own = w.lane_mask(lambda lane: hits[v, lane], bits, width)
                 w.assign(mask, p.BitwiseOr((mask, own << w.small("shift", v * width))))
             with w.each_bit(mask) as seat, w.when(less(point + seat, self.job.points), "is_taken"):
-                heap = self._heap(point + seat)
-                with w.loop("r", rows, ROLLED) as r:
+                heap, entering = self._heap(point + seat), w.let("entering", 0, np.uint64)
+                held = self.scores[point + seat], self.tickets[point + seat]
+                for r in range(recipe.rows):  # a branch for each row would be mispredicted
+                    leads = self.ranking.leads(plain[r * recipe.panel + seat], *held)
+                    w.assign(entering, entering + w.let("leads", choose(leads, 1, 0), np.uint64) * np.uint64(1 << r))
+                with w.each_bit(entering) as r, w.when(less(r, rows), "is_new"):
                     heap.offer(w.let("score", plain[r * recipe.panel + seat], self.dtype), w.size("j", center(r)))
                 worst, index = heap.worst
-                w.assign_all((self.scores[point + seat], self.tickets[point + seat]), (worst, minimum(index, 0)))
+                w.assign_all(held, (worst, minimum(index, 0)))
 
     def _top(self, scores: Expr, v: Expr) -> Expr:
         """The best score of a tile in each lane."""

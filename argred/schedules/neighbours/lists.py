@@ -1,19 +1,24 @@
 """The best centres so far for one point.
 
-A sweep leaves ``kept`` entries for each point and part in the arrays ``scores`` and ``indices``, in any order. An empty
-one has the index -1. A filter also leaves in ``bounds`` a score that no other centre of the part is below.
+A sweep leaves a heap of ``kept`` entries for each point and part in the arrays ``scores`` and ``indices``, ``pitch``
+apart. An empty entry has the index -1. A filter also leaves in ``bounds`` a score that no other centre of the part is
+below.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
+import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
+from argred.codegen import LeaveIf
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.ordering import Candidate, Comparator
-from argred.schedules.arithmetic import is_known
+from argred.schedules.arithmetic import ceil_div, is_known
 from argred.schedules.neighbours.base import SearchWriter
 from argred.schedules.neighbours.forms import INFINITY, Filter, Form
 from argred.schedules.writer import ROLLED
@@ -59,7 +64,13 @@ class Ranking(NamedTuple):
         return minimum(maximum(score, best), second)
 
 
-class Heap(NamedTuple):
+def index_dtype(form: Form) -> np.dtype:
+    """That of the indices which a sweep in this form leaves."""
+    return np.dtype(np.int32 if isinstance(form, Filter) else np.int64)
+
+
+@dataclass(frozen=True)
+class Heap:
     """*size* entries from the place *first* on in two arrays. Each is no better than its two children."""
 
     w: SearchWriter
@@ -70,9 +81,10 @@ class Heap(NamedTuple):
     size: Expr
 
     @classmethod
-    def of_sweep(cls, w: SearchWriter, ranking: Ranking, slot: Expr) -> Heap:
-        scores, indices, kept = w.array("scores", ranking.form.dtype), w.array("indices", np.int64), w.scalar("kept")
-        return cls(w, ranking, scores, indices, w.size("first_entry", slot * kept), kept)
+    def of_sweep(cls, w: SearchWriter, ranking: Ranking, slot: Expr, *fields: Any) -> Self:
+        scores, indices = w.array("scores", ranking.form.dtype), w.array("indices", index_dtype(ranking.form))
+        first = w.size("first_entry", slot * w.scalar("pitch"))
+        return cls(w, ranking, scores, indices, first, w.scalar("kept"), *fields)
 
     def entry(self, place: Expr) -> tuple[Expr, Expr]:
         return self.scores[self.first + place], self.indices[self.first + place]
@@ -114,5 +126,58 @@ class Heap(NamedTuple):
         if not is_known(left):
             with w.when(less(0, left), "has_more"):
                 last = (w.let("last", e, dtype) for e, dtype in zip(self.entry(left), dtypes, strict=True))
-                self._replace(size=left).replace_worst(*last)
+                replace(self, size=left).replace_worst(*last)
         return score, index
+
+
+@dataclass(frozen=True)
+class Ladder(Heap):
+    """A filter's heap that is sorted, worst first. A CPU moves *width* entries at once, and without a branch.
+
+    Entries that nothing beats fill the last vector, and one more follows it.
+    """
+
+    width: int
+
+    def clear(self) -> None:
+        w = self.w
+        with w.loop("place", w.scalar("pitch")) as place:
+            w.assign_all(self.entry(place), (p.If(less(place, self.size), INFINITY, -INFINITY), -1))
+
+    def replace_worst(self, score: Expr, index: Expr) -> None:
+        w, width, dtypes = self.w, self.width, (self.ranking.form.dtype, index_dtype(self.ranking.form))
+        new = score, w.let("index", index, dtypes[1])
+        with w.loop("rung", ceil_div(self.size, width), ROLLED) as rung:
+            place = w.size("place", rung * width)
+            own, next_ = (
+                [w.load("entries", e, dtype, width) for e, dtype in zip(self.entry(place + k), dtypes, strict=True)]
+                for k in (0, 1)
+            )
+
+            def moved(field: int, lane: Expr) -> Expr:
+                beats_own, beats_next = (self.ranking.leads(score, old[0][lane], None) for old in (own, next_))
+                return p.If(beats_next, next_[field][lane], p.If(beats_own, new[field], own[field][lane]))
+
+            for field, array in enumerate((self.scores, self.indices)):
+                vector = w.computed("moved", dtypes[field], width, partial(moved, field))
+                w.store(array, w.size("target", self.first + place), vector, width)
+
+
+@dataclass(frozen=True)
+class Staircase(Heap):
+    """A sorted heap for entries that come almost in order, best first. The variable *empty* counts its empty ones."""
+
+    empty: Expr
+
+    def replace_worst(self, score: Expr, index: Expr) -> None:
+        w = self.w
+        w.assign(self.empty, maximum(self.empty - 1, 0))
+        place, leave_if = w.let("place", self.empty, np.int64), w.function(LeaveIf("argred_leave_if"))
+        with w.loop("stair", self.size - 1 - self.empty, ROLLED):
+            stays = w.let("stays", choose(self.ranking.outranks((score, index), self.entry(place + 1)), 0, 1), np.int32)
+            w.emit(lp.CallInstruction, (), leave_if(stays), name="leave")
+            w.assign_all((*self.entry(place), place), (*self.entry(place + 1), place + 1))
+        w.assign_all(self.entry(place), (score, index))
+
+    def take_worst(self, left: Expr) -> tuple[Expr, Expr]:
+        return self.entry(self.size - 1 - left)

@@ -17,7 +17,7 @@
 #endif
 #define ARGRED_VECTOR(space, type, place) (((space struct __attribute__((packed)) { type lanes; } *) (place))->lanes)
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, __global int const *__restrict__ flags, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, __global double *__restrict__ scores, __global long *__restrict__ indices, long const kept)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, __global int const *__restrict__ flags, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
 {
   long batches;
   long blocks;
@@ -376,7 +376,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
     for (long point_0 = 0; point_0 < n_point; ++point_0)
     {
       slot_0 = slot + point_0;
-      first_entry = slot_0 * kept;
+      first_entry = slot_0 * pitch;
       scores[first_entry] = to_beat[point_0];
       indices[first_entry] = tickets[point_0];
     }
@@ -401,7 +401,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, __global double const *__restrict__ scores, __global long const *__restrict__ indices, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global double const *__restrict__ scores, __global long const *__restrict__ indices, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start)
 {
   long batches;
   long center;
@@ -460,7 +460,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long
           __attribute__((opencl_unroll_hint(1)))
           for (long place = 0; place < n_place; ++place)
           {
-            entry = (part * count + number) * kept + place;
+            entry = (part * count + number) * pitch + place;
             score = scores[entry];
             center = indices[entry];
             is_listed = (int) (-1 < center && center != own);

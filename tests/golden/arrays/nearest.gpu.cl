@@ -494,7 +494,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_prepare(l
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, __global float const *__restrict__ scores, __global long const *__restrict__ indices, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start, __global int *__restrict__ new_count, __global int *__restrict__ new_flags)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global float const *__restrict__ scores, __global long const *__restrict__ indices, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start, __global int *__restrict__ new_count, __global int *__restrict__ new_flags)
 {
   long batches;
   long center;
@@ -566,7 +566,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(lon
           __attribute__((opencl_unroll_hint(1)))
           for (long place = 0; place < n_place; ++place)
           {
-            entry = (part * count + number) * kept + place;
+            entry = (part * count + number) * pitch + place;
             score = (double) (scores[entry]);
             center = indices[entry];
             is_listed = (int) (-1 < center && center != own);
@@ -637,7 +637,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(lon
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, __global int const *__restrict__ flags, __global double *__restrict__ scores, __global long *__restrict__ indices, long const kept, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, long const levels)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, __global int const *__restrict__ flags, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch, long const kept, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, long const levels)
 {
   long batches;
   long below;
@@ -722,7 +722,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
     line = (int) ((uint) (item_0) / 4U);
     column = item_0 - line * 4;
     row = ((0 < only_flagged) ? (long) (flags[first_point + ((item_0 < n_points - 1) ? (long) (item_0) : n_points - 1)]) : first_point + ((item_0 < n_points - 1) ? (long) (item_0) : n_points - 1));
-    first_entry = (slot + item_0) * kept;
+    first_entry = (slot + item_0) * pitch;
     n_k = d;
     __attribute__((opencl_unroll_hint(4)))
     for (long k = 0; k < n_k; ++k)
@@ -913,7 +913,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, __global double const *__restrict__ scores, __global long const *__restrict__ indices, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global double const *__restrict__ scores, __global long const *__restrict__ indices, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start)
 {
   long batches;
   long center;
@@ -972,7 +972,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(lon
           __attribute__((opencl_unroll_hint(1)))
           for (long place = 0; place < n_place; ++place)
           {
-            entry = (part * count + number) * kept + place;
+            entry = (part * count + number) * pitch + place;
             score = scores[entry];
             center = indices[entry];
             is_listed = (int) (-1 < center && center != own);
