@@ -35,9 +35,8 @@ class Results:
         if not self.is_bare or self.indices.ndim < 2:
             yield from self._lines(self.with_coordinates, "\t", "nan")
         elif self.indices.size:
-            yield from (
-                " ".join(map(str, row.tolist())) + "\n" for row in self.indices.reshape(-1, self.indices.shape[-1])
-            )
+            for row in self.indices.reshape(-1, self.indices.shape[-1]):
+                yield " ".join(map(str, row.tolist())) + "\n"
 
     def as_csv(self) -> Iterator[str]:
         """A header, and a line for each result. Where those have several axes, only coordinates tell them apart."""

@@ -53,6 +53,8 @@ def categories_of(caller: str, x: Any) -> Categories | None:
     """*x* if it is an ordered categorical, or a table whose columns all have the same ordered categories."""
     if isinstance(x, list) or _is_plain(x):
         return None
+    if is_a(x, "dask.dataframe", "Series") and getattr(x.dtype, "ordered", False):
+        x = x.compute()
     if columns := _columns_of(x):
         found = [one for column in columns if (one := categories_of(caller, column))]
         if len(found) < len(columns) or not all(np.array_equal(one.labels, found[0].labels) for one in found):

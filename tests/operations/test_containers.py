@@ -3,6 +3,7 @@
 import datetime
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -86,7 +87,8 @@ def test_ordered_categorical_ranks_by_its_order():
         assert argred.argmax(column, return_value=True) == ("L", 2)
     assert argred.topk(sizes, 4, allow_empty=True)[0].tolist() == ["L", "M", "S", None]
     grades = pd.Categorical([3, 1, 5], [5, 3, 1], ordered=True)
-    assert argred.argmax(grades, return_value=True) == (1, 1)
+    for column in (grades, dd.from_pandas(pd.Series(grades), 2)):
+        assert argred.argmax(column, return_value=True) == (1, 1)
     assert argred.argmax(pd.DataFrame({"a": grades, "b": grades[::-1]}), 1).tolist() == [0, 0, 1]
     with pytest.raises(TypeError, match="beside columns of another kind"):
         argred.argmax(pd.DataFrame({"a": grades, "b": [1, 2, 3]}), 0)
