@@ -7,7 +7,11 @@ from argred.backends.cuda.backend import CudaBackend
 from argred.runtime import devices
 
 PLACES = {"place": "gpu", "any_queue": "gpu", "each_backend": "opencl"}  # the other cases would be the same again
-ABOUT_OTHER_BACK_ENDS = {"test_topk_with_a_row_in_each_lane", "test_memory_map_is_read_in_place"}
+ABOUT_OTHER_BACK_ENDS = {
+    "test_topk_with_a_row_in_each_lane",
+    "test_memory_map_is_read_in_place",
+    "test_filters_settle_what_they_are_for",
+}
 TOO_LARGE_FOR_THE_STAND_IN = {"test_index_beyond_32_bits"}
 
 
