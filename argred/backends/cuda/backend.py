@@ -163,7 +163,7 @@ class CudaBackend(DeviceBackend):
             self.gpu.order(self.stream, stream)
         if self._kept and not self.gpu.is_capturing(self.stream):
             _keeper.submit(_keep_until, self.gpu, self.gpu.event_after(self.stream), self._kept)
-        for array in self._held:
+        for array in (self.like, *self._held) if written else ():
             if isinstance(array, CudaArray) and any(array.owner is x for x in written):
                 array.note_written()
         self._held, self._kept, self._other_streams = [], [], set()

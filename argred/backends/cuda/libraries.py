@@ -14,6 +14,8 @@ from argred.dtypes import NAMES, dtype_named
 from argred.errors import ArgumentError, DtypeError
 
 _DLPACK_MANAGED = 13
+#: How libraries say that a protocol cannot describe an array, such as Arrow's with nulls or JAX's on several devices.
+_DECLINED = (AttributeError, BufferError, TypeError, ValueError)
 
 
 def cuda_array(x: Any) -> CudaArray | None:
@@ -26,8 +28,7 @@ def cuda_array(x: Any) -> CudaArray | None:
         return _CupyArray(x, x.device.id, x.data.ptr, _known(x.dtype.name), x.shape, x.strides)
     if _exports_dlpack(x):
         return _from_dlpack(x)
-    interface = getattr(x, "__cuda_array_interface__", None)
-    return None if interface is None else _from_interface(x, interface)
+    return None if (interface := _interface_of(x)) is None else _from_interface(x, interface)
 
 
 def layout_of(x: Any) -> tuple[Any, ...] | None:
@@ -45,7 +46,7 @@ def layout_of(x: Any) -> tuple[Any, ...] | None:
 def is_foreign(x: Any) -> bool:
     """Is this a CUDA array that gives a :class:`CudaResult`, and is none itself?"""
     is_known = is_tensor(x) or _is_cupys(x) or isinstance(x, CudaArray)
-    return not is_known and (_exports_dlpack(x) or hasattr(x, "__cuda_array_interface__"))
+    return not is_known and (_exports_dlpack(x) or _interface_of(x) is not None)
 
 
 def is_tensor(x: Any) -> bool:
@@ -57,8 +58,17 @@ def _is_cupys(x: Any) -> bool:
 
 
 def _exports_dlpack(x: Any) -> bool:
-    exports = hasattr(type(x), "__dlpack__") and hasattr(type(x), "__dlpack_device__")
-    return exports and x.__dlpack_device__()[0] in (DLPACK_CUDA, _DLPACK_MANAGED)
+    try:
+        return hasattr(type(x), "__dlpack__") and x.__dlpack_device__()[0] in (DLPACK_CUDA, _DLPACK_MANAGED)
+    except _DECLINED:
+        return False
+
+
+def _interface_of(x: Any) -> Any:
+    try:
+        return x.__cuda_array_interface__
+    except _DECLINED:
+        return None
 
 
 @cache

@@ -197,6 +197,16 @@ def test_array_that_numpy_can_copy_still_gives_a_numpy_result(gpu):
     assert_same(argred.argmax(LikeCudf(gpu, gpu.cupy_array(A)), 1, return_value=True)[1].get(), A.argmax(1))
 
 
+@pytest.mark.parametrize("refusal", [BufferError, TypeError])
+def test_host_array_that_declines_the_protocols_is_host_data(in_c, refusal):
+    def decline(*arguments):
+        raise refusal
+
+    members = {"__dlpack__": decline, "__dlpack_device__": decline, "__cuda_array_interface__": property(decline)}
+    x = type("Sharded", (), {**members, "__array__": lambda *_, **__: A})()
+    assert_same(argred.argmax(x, 1), A.argmax(1))
+
+
 def test_mistakes_are_named(gpu, queue):
     x, mask, on_opencl = gpu.tensor(A), np.ones(A.shape, bool), cl_array.to_device(queue, A)
     y, numbers = gpu.cupy_array(A), gpu.tensor(np.zeros((6, 6), np.int64))
