@@ -75,7 +75,7 @@ def speeds(bench):
             (name, bench.ours, partial(argred.nearest, points, given, k, metric=metric))
             for name, given in [("argred", centers), ("Preshuffled", argred.preshuffle(centers))]
         ]
-        times, results = bench.compare([*ours, *peers(bench, x, c, k, metric)], 0.08)
+        times, results = bench.compare([*ours, *peers(bench, x, c, k, metric)], 0.05 if bench.gpu else 0.4)
         sample = np.random.default_rng(0).choice(n, min(n, 2**25 // c.size + 1, 100), replace=False)
         for name, found in results.items():
             tolerance = {"argred": 1e-6, "Preshuffled": 1e-6, TF32: 1e-2 * d}.get(name, 1e-5 * d)

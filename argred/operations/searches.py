@@ -221,9 +221,9 @@ class Search:
             vectors //= 2
         keeps_one, rows = kept == 1 and self.query.m < 2**31, 8 if vectors == 1 else 6
         fixed = None
-        if keeps_one and ranking.is_filter and vectors > 1 and self.d <= 2 * _FEW_DIMENSIONS:
+        if keeps_one and ranking.is_filter and vectors > 1 and self.d <= _FEW_DIMENSIONS:
             # Most work is then to keep the leaders, row after row. Few rows leave them room in the registers.
-            rows, fixed = 2, self.d if self.d <= _FEW_DIMENSIONS else None
+            rows, fixed = 2, self.d
         kernel = cpu.CpuSweep(*self.operands, 1, ranking, keeps_one, width, vectors, rows, fixed)
         groups = clamp(fitting // (kernel.panel + cpu.GRAIN), 1, self._cpu_jobs())
         most = min(clamp(_PANEL_BYTES // row_bytes, _LEAST_BATCH, cpu.MOST_BATCH), fitting // (2 * groups))
