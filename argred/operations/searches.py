@@ -16,7 +16,7 @@ from argred.ordering import Comparator
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import ceil_div, clamp
 from argred.schedules.neighbours import cpu, gpu, scan
-from argred.schedules.neighbours.base import Operand, SearchKernel, count_parts, holding_dtype
+from argred.schedules.neighbours.base import SearchKernel, count_parts, holding_dtype
 from argred.schedules.neighbours.check import MOST_RUN, Check, Prepare
 from argred.schedules.neighbours.forms import (
     Cosines,
@@ -31,24 +31,28 @@ from argred.schedules.neighbours.forms import (
 )
 from argred.schedules.neighbours.lists import Ranking, index_dtype
 from argred.schedules.neighbours.twins import MarkSpares
+from argred.schedules.neighbours.vectors import Operand
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 _NO_OWN = -(1 << 62)  # an offset that leads from no point to a centre
-_SMALL_SEARCH = 1 << 22  # terms. A filter would save less than its launches cost, and has to be compiled
+
+# The choice of a filter. Work is counted in the terms of sums.
+_SMALL_SEARCH = 1 << 22  # below this, a filter would save less than it costs to launch and to compile
+_ENTRY_TERMS = 1 << 12  # the work for each of several results
+_SHORT_SWEEP = 1 << 22  # for one point. In a longer one, spare entries cost little, and a second sweep much
 _CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
-_TABLE_BITS = 18
-_SHORT_SWEEP = 1 << 22  # terms for one point. In a longer sweep a heap is rarely touched, and a flag costs more
-_ENTRY_TERMS = 1 << 12  # cost as much as to find one of several results
-LONGEST_LIST = 2048  # a filter's list is sorted, and a longer one is better a heap
+LONGEST_LIST = 2048  # a CPU's filter keeps its lists sorted
+
+# The sizes of the sweeps and the checks
+_JOBS_PER_UNIT, _CHECKS_PER_UNIT = {"cpu": 2, "gpu": 4}, {"cpu": 8, "gpu": 32}
 _JOB_TERMS = 1 << 21  # are worth a job on a CPU
-_PANEL_BYTES, _STAGED_BYTES = 1 << 19, 1 << 15  # for the second cache, and for the first
 _CORE_BYTES = 1 << 24  # the most for one core's copies
+_PANEL_BYTES, _STAGED_BYTES = 1 << 19, 1 << 15  # for the second cache, and for the first
 _LEAST_BATCH = 256  # points, for which it costs little to stage the centres
-_JOBS_PER_UNIT = {"cpu": 2, "gpu": 4}
-_CHECKS_PER_UNIT = {"cpu": 8, "gpu": 32}
-_CHECK_GROUP = 64
 _WHOLE_TILES = 3 * cpu.GRAIN  # centres, which fill tiles of 6 and of 8
 _FEW_DIMENSIONS = 8  # up to here a sweep is compiled for each number
+_CHECK_GROUP = 64  # work-items
+_TABLE_BITS = 18  # for the places of the table of twins
 
 
 class Query(NamedTuple):
@@ -73,12 +77,8 @@ class Search:
 
     def __init__(self, planner: Planner, query: Query, inputs: list[View], index: View, value: View | None) -> None:
         (points, centers), self.machine = inputs, planner.machine
-        self.planner, self.query, (self.n, self.d), self.is_cpu = (
-            planner,
-            query,
-            points.shape,
-            self.machine.kind == "cpu",
-        )
+        self.planner, self.query, (self.n, self.d) = planner, query, points.shape
+        self.is_cpu = self.machine.kind == "cpu"
         self.operands = _operand(points), _operand(centers)
         self.holding_dtype = holding_dtype(points.dtype, centers.dtype)
         self.exact = Exact(query.metric.removeprefix("sq"), query.key_dtype)

@@ -21,9 +21,10 @@ from argred.ordering import NAT, Candidate
 from argred.schedules.arithmetic import product
 from argred.schedules.blocking import plain_span
 from argred.schedules.problem import Problem
+from argred.schedules.standalone import StandaloneWriter
 from argred.schedules.table import Machine, Tuning
 from argred.schedules.teams import Team, work_items
-from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
+from argred.schedules.writer import ROLLED, Bindings
 from argred.sites import ReductionSite, site_ids
 
 _BYTES_PER_ITEM = 20  # of local memory, for a team's tree and its scan, besides their keys
@@ -91,7 +92,7 @@ class RowKernel(ABC):
     def make(self, target: Any) -> lp.TranslationUnit:
         w = RowWriter(self.source, self.config, target)
         self.write(w)
-        return w.to_unit(type(self).__name__.lower())
+        return w.to_unit(f"{type(self).__name__.lower()}_{w.kernel.name}")
 
 
 def typed_problem(source: RowSource, target: Any, index_dtype: Any = np.int64) -> tuple[lp.TranslationUnit, Problem]:
@@ -106,8 +107,8 @@ def typed_problem(source: RowSource, target: Any, index_dtype: Any = np.int64) -
     return t_unit, problem
 
 
-class RowWriter(Writer):
-    """Writes a new body for a source's kernel. An argument is declared when it is first asked for."""
+class RowWriter(StandaloneWriter):
+    """Writes a new body for a source's kernel."""
 
     def __init__(self, source: RowSource, config: KernelConfig, target: Any) -> None:
         t_unit, problem = typed_problem(source, target, config.position_dtype)
@@ -121,39 +122,11 @@ class RowWriter(Writer):
         self.may_skip = not is_true(self.is_admitted(problem.site.operand))
         #: The types of an entry: a candidate in memory, as its keys and its position. The position -1 means none.
         self.entry_dtypes = problem.dtypes.fields[:-1]
-        self._declared = {arg.name: arg for arg in problem.kernel.args if arg.is_input}
-        self._shared: set[str] = set()
-
-    def scalar(self, name: str, dtype: Any = np.int64) -> Expr:
-        """The scalar argument with this name."""
-        return self._declare(lp.ValueArg(name, dtype))
-
-    def flag(self, name: str) -> Expr:
-        """The condition that a scalar argument is set."""
-        return less(0, self.scalar(name, np.int32))
-
-    def array(self, name: str, dtype: Any) -> Expr:
-        """A flat array argument, which has no offset into its buffer."""
-        return self._declare(lp.GlobalArg(name, dtype, shape=None, is_input=True, is_output=True))
-
-    def element(self, name: str, dtype: Any, *index: Expr) -> Expr:
-        """An element of an array argument with any offset and strides."""
-        steps = (product(e, self.scalar(f"{name}_stride{k}")) for k, e in enumerate(index))
-        return self.array(name, dtype)[sum(steps, self.scalar(f"{name}_start"))]
-
-    def _declare(self, arg: Any) -> Expr:
-        if arg.name not in self._declared:
-            assert arg.name not in self.temporaries and arg.name not in self.inames, arg.name
-            self.fresh_name.add_name(arg.name, conflicting_ok=True)
-            self._declared[arg.name] = arg
-        return p.Variable(arg.name)
 
     def shared_array(self, name: str, dtype: Any, size: int) -> Expr:
-        """An array that a group shares. loopy places no barriers for it: it cannot see who owns an element."""
+        """An array that a group shares, with no barriers but those that are written."""
         space = lp.AddressSpace.LOCAL if self.config.is_gpu else lp.AddressSpace.PRIVATE
-        array = self.temporary(name, dtype, (size,), address_space=space)
-        self._shared.add(array.name)
-        return array
+        return self.shared(self.temporary(name, dtype, (size,), address_space=space))
 
     def barrier(self) -> None:
         if self.config.group_size > 1:
@@ -244,15 +217,6 @@ class RowWriter(Writer):
             return p.If(less(0, wins), a, b)
         return b + p.BitwiseAnd((a - b, self.scalar("opaque_zero", np.int32) - wins))
 
-    def or_of_lanes(self, vector: Expr, dtype: Any, width: int) -> Expr:
-        """The bits that are set in any lane of a *vector* of integers."""
-        while width > 2:
-            width, wider = width // 2, vector
-            vector = self.vectors("either", dtype, (), width)
-            with self.lanes(width, LANEWISE) as (lane,):
-                self.assign(vector[lane], p.BitwiseOr((wider[lane], wider[width + lane])))
-        return p.BitwiseOr((vector[0], vector[1]))
-
     def bisect(self, low: Expr, high: Expr, steps: Expr, dtype: Any, is_too_low: Callable[[Expr], Expr]) -> Expr:
         """The first number from *low* up to *high* that is not too low. ``2**steps`` must exceed ``high - low``."""
         low, high = self.let("low", low, dtype), self.let("high", high, dtype)
@@ -261,21 +225,3 @@ class RowWriter(Writer):
             is_before = self.let("is_before", is_too_low(middle), np.bool_)
             self.assign_all((low, high), (p.If(is_before, middle + 1, low), p.If(is_before, high, middle)))
         return low
-
-    def to_unit(self, prefix: str) -> lp.TranslationUnit:
-        """The finished kernel. It takes no argument of the source that it has no use for."""
-        old = self.kernel
-        sharing = {insn.id for insn in self.instructions if insn.dependency_names() & self._shared}
-        unsynced = frozenset((insn_id, "local") for insn_id in sharing)
-        self.instructions = [i.copy(no_sync_with=unsynced) if i.id in sharing else i for i in self.instructions]
-        silenced = frozenset([*old.silenced_warnings, "v1_scheduler_fallback"])
-        self.kernel = old.copy(args=list(self._declared.values()), silenced_warnings=silenced)
-        kernel = self.replace_body(old.temporary_variables)
-        written = kernel.get_written_variables()
-        used = {*written, *kernel.get_read_variables()}
-        used = used.union(*(arg.supporting_names() for arg in kernel.args if arg.name in used))
-        args = [a if isinstance(a, lp.ValueArg) else a.copy(is_output=a.name in written) for a in kernel.args]
-        args = [arg for arg in args if arg.name in used]
-        kernel = kernel.copy(name=f"{prefix}_{old.name}", args=args, state=lp.KernelState.INITIAL)
-        table = self.callables.delete(old.name).set(kernel.name, lp.CallableKernel(kernel))
-        return lp.TranslationUnit(table, old.target, frozenset([kernel.name]))

@@ -2,5 +2,6 @@
 
 A *sweep* (``cpu.py``, ``gpu.py``, or ``scan.py`` for a few points) scores every pair by one of the *forms* in
 ``forms.py``, and keeps the best for each point in the lists of ``lists.py``. ``check.py`` works out the exact distances
-of those, and flags each point for which the bound cannot rule out all others. A sweep in the exact form takes those.
+of those, and flags each point for which the bound cannot rule out all others. A later sweep takes those: on
+a CPU a second filter, without the copies that ``twins.py`` finds, and at last one in the exact form.
 """

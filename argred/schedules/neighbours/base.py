@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,8 +15,6 @@ import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
 
-from argred.codegen import BitCount, VectorLoad
-from argred.compat.c_vectors import WideAccess
 from argred.compat.targets import with_extended_target
 from argred.dtypes import element_type
 from argred.ir.builder import empty_kernel
@@ -23,19 +22,11 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum
 from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, clamp, quotient
 from argred.schedules.neighbours.forms import INFINITY, Exact, Filter, Form, is_number
-from argred.schedules.writer import LANEWISE, ROLLED, Writer, item
+from argred.schedules.neighbours.vectors import Operand, VectorWriter
+from argred.schedules.writer import LANEWISE, ROLLED, item
 
 #: On a CPU, an exact sum of many terms is so many interleaved ones, added up in order, and then the terms left over.
 CHAINS, _LEAST_CHAINED = 8, 32
-_WIDE = frozenset([WideAccess()])
-
-
-class Operand(NamedTuple):
-    """The points or the centres, as they lie in memory."""
-
-    dtype: np.dtype
-    unit: bool  # are the coordinates of a row neighbours?
-    block: int = 1  # the rows in a block of preshuffled centres
 
 
 @dataclass(frozen=True)
@@ -55,7 +46,7 @@ class SearchKernel(ABC):
     def make(self, target: Any) -> lp.TranslationUnit:
         w = SearchWriter(self, target)
         self.write(w)
-        return w.to_unit()
+        return with_extended_target(w.to_unit(f"nearest_{type(self).__name__.lower()}"))
 
 
 class SweepJob(NamedTuple):
@@ -73,44 +64,16 @@ def count_parts(batches: Expr, jobs: Expr, most: Expr) -> Expr:
     return clamp(quotient(jobs, maximum(batches, 1)), 1, most)
 
 
-class SearchWriter(Writer):
-    """Writes a kernel from nothing. An argument is declared when it is first asked for."""
+class SearchWriter(VectorWriter):
+    """Writes the kernel of a *recipe*."""
 
     def __init__(self, recipe: SearchKernel, target: Any) -> None:
-        name = f"nearest_{type(recipe).__name__.lower()}"
-        super().__init__(empty_kernel(name, [], target=target, index_dtype=lp.to_loopy_type(np.int64)), constantdict())
-        self.recipe, self._declared, self._shared = recipe, dict[str, Any](), set[str]()
-        self.d = self.scalar("d")
+        super().__init__(
+            empty_kernel("search", [], target=target, index_dtype=lp.to_loopy_type(np.int64)), constantdict()
+        )
+        self.recipe = recipe
 
-    # Arguments
-
-    def scalar(self, name: str) -> Expr:
-        return self._declare(lp.ValueArg(name, np.int64))
-
-    def flag(self, name: str) -> Expr:
-        return less(0, self.scalar(name))
-
-    def array(self, name: str, dtype: Any) -> Expr:
-        """A flat array argument, which has no offset into its buffer."""
-        return self._declare(lp.GlobalArg(name, element_type(dtype).storage, shape=None, is_input=True, is_output=True))
-
-    def element(self, name: str, dtype: Any, *index: Expr, unit: bool = False) -> Expr:
-        """An element of an array argument with any offset and strides. With *unit* the last stride is 1."""
-        steps = [e * self.scalar(f"{name}_stride{k}") for k, e in enumerate(index[: len(index) - unit])]
-        return self.array(name, dtype)[sum([*steps, *index[len(steps) :]], self.scalar(f"{name}_start"))]
-
-    def _declare(self, arg: Any) -> Expr:
-        if arg.name not in self._declared:
-            assert arg.name not in self.temporaries and arg.name not in self.inames, arg.name
-            self.fresh_name.add_name(arg.name, conflicting_ok=True)
-            self._declared[arg.name] = arg
-        return p.Variable(arg.name)
-
-    def shared_array(self, name: str, dtype: Any, shape: tuple[int, ...], width: int = 1) -> Expr:
-        """An array in local memory. loopy places no barriers for it: it cannot see who owns an element."""
-        array = self.vectors(name, dtype, shape, width, address_space=lp.AddressSpace.LOCAL)
-        self._shared.add(array.name)
-        return array
+    # Coordinates
 
     def point_at(self, i: Expr, k: Expr) -> Expr:
         return self.element("points", self.recipe.points.dtype, i, k, unit=self.recipe.points.unit)
@@ -124,9 +87,8 @@ class SearchWriter(Writer):
 
     def moved(self, coordinate: Expr, k: Expr, dtype: np.dtype, *, has_origin: bool) -> Expr:
         """A coordinate as a sweep takes it. An origin is subtracted before any bits are lost."""
-        return Converted(
-            dtype, Converted(self.origin_dtype, coordinate) - self.origin_at(k) if has_origin else coordinate
-        )
+        moved = Converted(self.origin_dtype, coordinate) - self.origin_at(k) if has_origin else coordinate
+        return Converted(dtype, moved)
 
     def origin_at(self, k: Expr) -> Expr:
         return self.array("origin", self.origin_dtype)[k]
@@ -164,104 +126,10 @@ class SearchWriter(Writer):
         with self.loop("turn", ceil_div(maximum(batches * parts - group, 0), groups), ROLLED) as turn:
             job = self.size("job", group + turn * groups)
             part = self.size("part", quotient(job, batches))
-            point, center = (
-                self.size("first_point", (job - part * batches) * batch),
-                self.size("first_center", part * share),
-            )
-            points, centers = self.size("n_points", minimum(count - point, batch)), clamp(m - center, 0, share)
-            yield SweepJob(
-                point, points, center, self.size("n_centers", centers), self.size("slot", part * count + point)
-            )
-
-    # Vectors
-
-    def load(self, name: str, first: Expr, dtype: np.dtype, width: int) -> Expr:
-        """A vector of the elements from *first* on in an argument, whose dtype is *dtype*."""
-        vector = self.vectors(name, element_type(dtype).lane, (), width)
-        load = self.function(VectorLoad(f"argred_load_{dtype.name}x{width}", width=width))
-        with self.lanes(width, LANEWISE) as (lane,):
-            self.assign(vector[lane], load(first.aggregate[first.index + lane]), tags=_WIDE)
-        return vector
-
-    def computed(self, name: str, dtype: Any, width: int, value: Callable[[Expr], Expr]) -> Expr:
-        """A vector with this value in each lane."""
-        vector = self.vectors(name, dtype, (), width)
-        with self.lanes(width, LANEWISE) as lane:
-            self.assign(item(vector, *lane), value(lane[0] if lane else 0))
-        return vector
-
-    def store(self, array: Expr, first: Expr, vector: Expr, width: int) -> None:
-        with self.lanes(width, LANEWISE) as (lane,):
-            self.assign(array[first + lane], vector[lane], tags=_WIDE)
-
-    def coordinates(self, operand: Operand, at: Callable[[Expr], Expr], k: Expr, dtype: np.dtype, width: int) -> Expr:
-        """The coordinates of a row from *k* on, as a vector of *dtype*. *at* names one of them."""
-        if width == 1 or not operand.unit:
-            return self.computed("coordinates", dtype, width, lambda lane: at(k + lane))
-        stored = self.load("stored", at(k), operand.dtype, width)
-        is_ready = element_type(operand.dtype).lane == dtype
-        return stored if is_ready else self.computed("coordinates", dtype, width, lambda lane: stored[lane])
-
-    def each_column(
-        self, operand: Operand, at: Callable[[Expr, Expr], Expr], dtype: np.dtype, width: int,
-        take: Callable[[Expr, Expr], None],
-    ) -> None:  # fmt: skip
-        """Transpose *width* rows, whose elements *at* names. *take* gets each dimension and its vector."""
-        starts, array = self.temporary("starts", np.int64, (width,)), at(0, 0).aggregate
-        with self.loop("seat", width, ROLLED) as seat:
-            self.assign(starts[seat], at(seat, 0).index)
-        done, step = 0, 1 if operand.unit else self.size("step", at(0, 1).index - at(0, 0).index)
-        if operand.unit:
-            squares = self.size("squares", quotient(self.d, width))
-            with self.loop("square", squares, ROLLED) as square:
-                rows, first = self.vectors("rows", dtype, (width,), width), self.size("first", square * width)
-                with self.loop("seat", width, "unr_hint") as seat:
-                    row = self.coordinates(operand, lambda k: array[starts[seat] + k], first, dtype, width)
-                    with self.lanes(width) as (lane,):
-                        self.assign(rows[seat, lane], row[lane])
-                for _ in range(width.bit_length() - 1):
-                    rows = self._unzipped(rows, dtype, width)
-                with self.loop("seat", width, "unr_hint") as seat:
-                    take(first + seat, self.computed("column", dtype, width, lambda lane: rows[seat, lane]))
-            done = self.size("done", squares * width)
-        with self.loop("k", self.d - done, ROLLED) as k:
-            k = self.size("k", done + k)
-            take(k, self.computed("column", dtype, width, lambda lane: array[starts[lane] + k * step]))
-
-    def _unzipped(self, rows: Expr, dtype: np.dtype, width: int) -> Expr:
-        """The even elements of a square of vectors, and then the odd ones."""
-        unzipped, half = self.vectors("unzipped", dtype, (width,), width), width // 2
-        with self.loop("pair", half, "unr_hint") as pair, self.lanes(width, LANEWISE) as (lane,):
-            for odd in (0, 1):
-                self.assign(unzipped[pair + odd * half, lane], rows[2 * pair + lane // half, (2 * lane + odd) % width])
-        return unzipped
-
-    def folded(self, vector: Expr, dtype: Any, width: int, combine: Callable[[Expr, Expr], Expr]) -> Expr:
-        """Combine all lanes, by halves."""
-        while width := width // 2:
-            wider, vector = vector, self.vectors("folded", dtype, (), width)
-            with self.lanes(width, LANEWISE) as lane:
-                self.assign(item(vector, *lane), combine(wider[width + sum(lane)], wider[sum(lane)]))
-        return vector
-
-    def or_of_lanes(self, vector: Expr, dtype: Any, width: int) -> Expr:
-        return self.folded(vector, dtype, width, lambda a, b: p.BitwiseOr((a, b)))
-
-    def lane_mask(self, flag: Callable[[Expr], Expr], dtype: np.dtype, width: int) -> Expr:
-        """A uint64 with a bit for each lane whose *flag*, an integer of *dtype*, is -1."""
-        powers = self.computed("powers", dtype, width, lambda lane: p.LeftShift(1, lane))
-        bits = self.computed("bits", dtype, width, lambda lane: p.BitwiseAnd((flag(lane), powers[lane])))
-        return self.let("lane_mask", self.or_of_lanes(bits, dtype, width), np.uint64)
-
-    @contextmanager
-    def each_bit(self, mask: Expr) -> Iterator[Expr]:
-        """A loop over the places of the bits that are set in the uint64 *mask*, which it clears."""
-        count = self.function(BitCount("argred_bit_count"))
-        with self.loop("bit", self.size("n_bits", count(mask)), ROLLED):
-            lower = self.let("lower", mask + ~np.uint64(0), np.uint64)  # less one
-            place = self.size("place", count(p.BitwiseAnd((lower, p.BitwiseNot(mask)))))
-            self.assign(mask, p.BitwiseAnd((mask, lower)))
-            yield place
+            point = self.size("first_point", (job - part * batches) * batch)
+            center, slot = self.size("first_center", part * share), self.size("slot", part * count + point)
+            points = self.size("n_points", minimum(count - point, batch))
+            yield SweepJob(point, points, center, self.size("n_centers", clamp(m - center, 0, share)), slot)
 
     # Sums
 
@@ -278,10 +146,8 @@ class SearchWriter(Writer):
                 with self.loop("step", steps, ROLLED) as step:
                     add(vectors, step * width, width)
                 for total, vector in zip(totals, vectors, strict=True):
-                    lanes = tuple(vector[lane] for lane in range(width))
-                    self.assign(
-                        total, p.Sum(lanes) if in_order else self.folded(vector, dtype, width, lambda a, b: a + b)
-                    )
+                    in_turn = p.Sum(tuple(vector[lane] for lane in range(width)))
+                    self.assign(total, in_turn if in_order else self.folded(vector, dtype, width, operator.add))
             done = self.size("done", steps * width)
         with self.loop("k", self.d - done, ROLLED if width > 1 else "unr_hint.4") as k:
             add(totals, done + k, 1)
@@ -341,20 +207,6 @@ class SearchWriter(Writer):
                 is_spare = all_of(self.flag("only_flagged"), less(0, self.array("is_spare", np.int8)[j]))
                 self.assign(offset, p.If(is_spare, INFINITY, offset))
         return factor, offset
-
-    def to_unit(self) -> lp.TranslationUnit:
-        old = self.kernel
-        sharing = {insn.id for insn in self.instructions if insn.dependency_names() & self._shared}
-        unsynced = frozenset((insn_id, "local") for insn_id in sharing)
-        self.instructions = [i.copy(no_sync_with=unsynced) if i.id in sharing else i for i in self.instructions]
-        self.kernel = old.copy(
-            args=list(self._declared.values()), silenced_warnings=frozenset(["v1_scheduler_fallback"])
-        )
-        kernel = self.replace_body(())
-        written = kernel.get_written_variables()
-        args = [a if isinstance(a, lp.ValueArg) else a.copy(is_output=a.name in written) for a in kernel.args]
-        table = self.callables.set(kernel.name, lp.CallableKernel(kernel.copy(args=args)))
-        return with_extended_target(lp.TranslationUnit(table, old.target, frozenset([kernel.name])))
 
 
 def holding_dtype(*dtypes: np.dtype) -> np.dtype:

@@ -74,19 +74,15 @@ class _Core:
 
     def sweep(self) -> None:
         w, job, recipe, in_turn = self.w, self.job, self.recipe, self.ranking.in_turn
-        panels, blocks = (
-            w.size("n_panels", ceil_div(job.points, recipe.panel)),
-            w.size("blocks", ceil_div(job.centers, self.block)),
-        )
+        panels = w.size("n_panels", ceil_div(job.points, recipe.panel))
+        blocks = w.size("blocks", ceil_div(job.centers, self.block))
         self._pack(panels)
         if self.ranking.is_filter:
             blocks = w.size("blocks", choose(self._is_hopeless(), 0, blocks))
         with w.loop("b", blocks, ROLLED) as b:
             skipped = w.size("skipped", self.ranking.block_in_turn(b, blocks) * self.block)
-            first, count = (
-                w.size("first", job.first_center + skipped),
-                w.size("count", minimum(job.centers - skipped, self.block)),
-            )
+            first = w.size("first", job.first_center + skipped)
+            count = w.size("count", minimum(job.centers - skipped, self.block))
             self._stage(first, count)
             with w.loop("panel", panels, ROLLED) as panel, w.loop("tile", ceil_div(count, recipe.rows), ROLLED) as tile:
                 point, start = w.size("point", panel * recipe.panel), w.size("start", tile * recipe.rows)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
@@ -66,11 +67,13 @@ class _WorkItem:
         size, dtype = recipe.group_size, self.form.dtype
         self.dtype, self.length, self.side = dtype, _tile_length(size, dtype), min(size, _SIDE)
         self.across, self.rows = size // self.side, self.length // self.side  # items along the points; their centres
-        self.xs, self.cs = (
-            w.shared_array(x, dtype, (_QUADS, n), _QUAD) for x, n in [("xs", size), ("cs", self.length)]
-        )
-        self.tile = w.shared_array("tile", dtype, (self.length, size))
-        self.factors, self.offsets = (w.shared_array(name, dtype, (self.length,)) for name in ("factors", "offsets"))
+
+        def shared(name: str, *shape: int, width: int = 1) -> Expr:
+            return w.shared(w.vectors(name, dtype, shape, width, address_space=lp.AddressSpace.LOCAL))
+
+        self.xs, self.cs = shared("xs", _QUADS, size, width=_QUAD), shared("cs", _QUADS, self.length, width=_QUAD)
+        self.tile = shared("tile", self.length, size)
+        self.factors, self.offsets = shared("factors", self.length), shared("offsets", self.length)
         self.line = w.small("line", quotient(item, self.across, 32))
         self.column = w.small("column", item - self.line * self.across)
         self.row = w.row_of(job.first_point + minimum(item, job.points - 1))

@@ -17,7 +17,7 @@
 #endif
 #define ARGRED_VECTOR(space, type, place) (((space struct __attribute__((packed)) { type lanes; } *) (place))->lanes)
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, __global int const *__restrict__ flags, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, long const d, __global int const *__restrict__ flags, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
 {
   long batches;
   long blocks;
@@ -121,9 +121,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
     part = (long) ((ulong) (job) / (ulong) (batches));
     first_point = (job - part * batches) * batch;
     first_center = part * share;
+    slot = part * count + first_point;
     n_points = ((count - first_point < batch) ? count - first_point : batch);
     n_centers = ((((m - first_center < share) ? m - first_center : share) < 0) ? 0L : ((m - first_center < share) ? m - first_center : share));
-    slot = part * count + first_point;
     panels = gid(0) * (batch + block) * d;
     staged = panels + batch * d;
     n_panels = (long) ((ulong) (n_points + 15) / 16UL);
@@ -401,7 +401,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global double const *__restrict__ scores, __global long const *__restrict__ indices, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global double const *__restrict__ scores, __global long const *__restrict__ indices, __global long *__restrict__ index, long const index_start, long const index_stride0, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0)
 {
   long batches;
   long center;

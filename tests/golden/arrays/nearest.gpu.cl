@@ -408,7 +408,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_sqeuclide
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_prepare(long const n, __global int *__restrict__ new_count, __global int *__restrict__ last_count, long const wanted, long const points_stride0, __global float const *__restrict__ points, long const points_start, __global float *__restrict__ origin)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_prepare(long const n, __global int *__restrict__ new_count, __global int *__restrict__ last_count, long const wanted, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float *__restrict__ origin)
 {
   float end;
   float end_0;
@@ -494,7 +494,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_prepare(l
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global float const *__restrict__ scores, __global long const *__restrict__ indices, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start, __global int *__restrict__ new_count, __global int *__restrict__ new_flags)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global float const *__restrict__ scores, __global long const *__restrict__ indices, long const d, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, __global long *__restrict__ index, long const index_start, long const index_stride0, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, __global int *__restrict__ new_count, __global int *__restrict__ new_flags)
 {
   long batches;
   long center;
@@ -637,7 +637,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(lon
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(long const d, long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, __global int const *__restrict__ flags, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch, long const kept, long const points_stride0, __global float const *__restrict__ points, long const points_start, long const centers_stride0, __global float const *__restrict__ centers, long const centers_start, long const levels)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, __global int const *__restrict__ flags, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch, long const kept, long const d, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, long const levels)
 {
   long batches;
   long below;
@@ -715,9 +715,9 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
     part = (long) ((ulong) (job) / (ulong) (batches));
     first_point = (job - part * batches) * batch;
     first_center = part * share;
+    slot = part * count + first_point;
     n_points = ((count - first_point < batch) ? count - first_point : batch);
     n_centers = ((((m - first_center < share) ? m - first_center : share) < 0) ? 0L : ((m - first_center < share) ? m - first_center : share));
-    slot = part * count + first_point;
     item_0 = (int) (lid(0));
     line = (int) ((uint) (item_0) / 4U);
     column = item_0 - line * 4;
@@ -913,7 +913,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, long const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global double const *__restrict__ scores, __global long const *__restrict__ indices, long const index_stride0, __global long *__restrict__ index, long const index_start, long const wants_value, long const value_stride0, __global float *__restrict__ value, long const value_start)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global double const *__restrict__ scores, __global long const *__restrict__ indices, __global long *__restrict__ index, long const index_start, long const index_stride0, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0)
 {
   long batches;
   long center;
