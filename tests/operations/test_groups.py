@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
-from orderings import DIGIT_SUM, IN_TURN, digit_sum
+from orderings import IN_TURN, SMALLER
 from pyopencl.array import to_device
 from ranks import assert_picked, group_oracle, series
 from support import DTYPES, assert_same, nan
@@ -67,7 +67,20 @@ def test_orders(place):
     (first, second), index = argred.group_argmax((a % 3, a), IDS, order=IN_TURN, return_value=True, queue=place)
     assert_picked((second, index), a, group_oracle(a % 3 * 2000 + a, IDS, 40, "argmax"), "argmax")
     assert_same(first, second % 3)
-    assert_same(argred.group_argmin(a, IDS, order=DIGIT_SUM, queue=place), group_oracle(digit_sum(a), IDS, 40))
+    z = np.complex64(a % 50 + 1j * (a // 50))
+    assert_same(argred.group_argmin(z, IDS, order=SMALLER, queue=place), group_oracle((z * z.conj()).real, IDS, 40))
+
+
+def test_short_runs_of_sorted_ids():
+    """Some elements are gaps, and some ids lie far from their neighbours or name no group."""
+    rng = np.random.default_rng(0)
+    ids = np.where(rng.random(30000) < 0.03, rng.choice([-1, 0, 4999], 30000), np.sort(rng.integers(0, 5000, 30000)))
+    a, keep = rng.choice(np.float32([nan, -np.inf, 0, 1, 2, 3]), ids.size), rng.random(ids.size) < 0.7
+    check(a, ids, 5000)
+    check(a, ids, 5000, "nanargmax", "last", keep, allow_empty=True)
+    ids[1000:1003], a[1000:1003] = (-1, 5007, -1), (0, 3, 0)
+    with pytest.raises(ValueError, match="ids holds 5007"):
+        argred.group_argmin(a, ids, 5000)
 
 
 def test_any_strides_and_masked_ids():

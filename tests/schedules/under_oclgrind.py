@@ -95,8 +95,8 @@ def three_operations(device):
         assert_same(argred.rolling_argmin(x, window).get(), window_oracle(a, window))
     for window in (19, 131):
         assert_same(argred.rolling_argmin(to_device(queue, a.T.copy()), window, 0).get().T, window_oracle(a, window))
-    ids = np.random.default_rng(0).choice([-(2**63), -1, 0, 0, 0, 1, 4, 5, 6, 2**32, 2**63 - 1], a.size)
-    for n_groups in (5, 2000):
+    wild = np.random.default_rng(0).choice([-(2**63), -1, 0, 0, 0, 1, 4, 5, 6, 2**32, 2**63 - 1], a.size)
+    for n_groups, ids in [(5, wild), (5000, np.arange(a.size) // 5)]:
         found = argred.group_argmin(flat, to_device(queue, ids), n_groups)
         assert_same(found.get(), group_oracle(a.ravel(), ids, n_groups))
 

@@ -13,6 +13,7 @@ An id that names no group is left out before it is used.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import loopy as lp
 import numpy as np
@@ -25,7 +26,8 @@ from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shi
 from argred.schedules.family.base import RowKernel, RowWriter
 from argred.schedules.margins import prefetch
 from argred.schedules.teams import Team
-from argred.schedules.writer import ROLLED, Bindings
+from argred.schedules.tracker import same_width_integer, widened
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings
 
 _LONGEST_PART = 1 << 30  # so that an offset has 32 bits
 _GPU_ENTRIES = 1 << 15  # in all tables. With fewer, too many work-items would meet at one
@@ -33,6 +35,9 @@ _CLEARED = 8  # entries, by one work-item of a GPU
 _BATCH = 256  # elements, which a core screens before it changes an entry
 _STEP, _AHEAD = 8, 384  # the elements between two prefetches, and how far those reach
 _ENTRIES_AHEAD = 48  # the elements by which the prefetch of entries leads
+_MANY_GROUPS = 1 << 12  # among which ids at random seldom look sorted
+_LONG_RUN = 256  # elements with one id, of which most find their entry filled
+_NEAR = 7  # the neighbours on each side that an element of a sorted batch meets
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,17 @@ class Groups(RowKernel):
             tables.merge_on_cpu()
 
 
+class _List(NamedTuple):
+    """Some offsets in a batch."""
+
+    offsets: Expr
+    length: Expr
+
+    def add(self, w: RowWriter, offset: Expr, is_wanted: Expr) -> None:
+        """Append *offset* if *is_wanted* is 1, and not if it is 0."""
+        w.assign_all((self.offsets[self.length], self.length), (offset, self.length + is_wanted))
+
+
 class _Tables:
     """Writes the stages. The tables lie in the array ``held``, and their keys in ``key0``, ``key1`` and so on."""
 
@@ -117,48 +133,88 @@ class _Tables:
             with w.loop("batch", ceil_div(length, _BATCH), ROLLED) as batch:
                 first = w.size("first", origin + batch * _BATCH)
                 count = w.size("count", minimum(origin + length - first, _BATCH))
-                listed, n_listed = self._screen(table, first, count, is_large=is_large)
-                with w.loop("k", n_listed, ROLLED) as k:
-                    position = w.size("position", first + listed[k])
+                listed = _List(w.temporary("listed", np.int32, (_BATCH,)), w.let("n_listed", 0, np.int64))
+                screened = 0 if w.comparator.less else self._screen(table, first, count, listed, is_large=is_large)
+                with w.loop("k", count - screened, ROLLED) as k:
+                    listed.add(w, screened + k, 1)
+                with w.loop("k", listed.length, ROLLED) as k:
+                    position = w.size("position", first + listed.offsets[k])
                     number, is_group = self.group_of(position)
                     with w.when(is_group, "has_group"):
                         new = replace(w.read(self.at, position), indices=(w.position("offset", position - origin),))
                         self._offer(w.size("entry", table + number), new)
 
-    def _screen(self, table: Expr, first: Expr, count: Expr, *, is_large: bool) -> tuple[Expr, Expr]:
-        """List the elements of a batch that do not lose by their first key alone, and count them.
+    def _screen(self, table: Expr, first: Expr, count: Expr, listed: _List, *, is_large: bool) -> Expr:
+        """List the elements of a batch that do not lose by their first key alone. Returns how many it has looked at.
 
         No branch depends on the data, so none is mispredicted, and many entries are on their way from memory at once.
         An empty entry has the worst key, to which nothing loses.
         """
-        w, order, dtype = self.w, self.w.comparator, self.problem.dtypes.value
-        listed, n_listed = w.temporary("listed", np.int32, (_BATCH,)), w.let("n_listed", 0, np.int64)
-        steps = w.size("steps", 0 if order.less else quotient(count, _STEP))
+        w, numbers, dtype = self.w, self.w.comparator.of_numbers, self.problem.dtypes.value
+        span = w.size("span", self._id_or_spare(first + count - 1) - self._id_or_spare(first))
+        is_short = all_of(less(_BATCH // _LONG_RUN, span), less(span, _BATCH // 2))
+        has_runs = all_of(less(_BATCH - 1, count), less(_MANY_GROUPS, self.n_groups), is_short)
+        with w.when(has_runs := w.let("has_runs", has_runs, np.bool_), "has_runs"):
+            self._screen_runs(first, listed)
+        steps = w.size("steps", choose(has_runs, 0, quotient(count, _STEP)))
         with w.loop("step", steps, ROLLED) as step:
             start, iname = w.size("start", first + step * _STEP), self.problem.along.iname
             prefetch(w, self.problem, {**self.at, iname: start + _AHEAD}, iname, _STEP)
-            ahead = w.element("ids", self.id_dtype, start + _AHEAD)
-            w.let("hint", w.function(Prefetch("argred_prefetch"))(ahead), np.uint32)
+            self._prefetch(w.element("ids", self.id_dtype, start + _AHEAD))
             if is_large:
                 coming = w.size("coming", minimum(start + _ENTRIES_AHEAD, w.length - _STEP))
                 with w.loop("u", _STEP, "unr_hint") as u:
-                    entry = self._entry_or_spare(table, coming + u)
-                    for array in (self.keys[0], self.held):
-                        w.let("hint", w.function(Prefetch("argred_prefetch"))(array[entry]), np.uint32)
+                    entry = w.size("entry", table + self._id_or_spare(coming + u))
+                    self._prefetch(self.keys[0][entry], self.held[entry])
             with w.loop("u", _STEP, "unr_hint") as u:
-                entry, new = self._entry_or_spare(table, start + u), w.read(self.at, start + u)
+                entry, new = w.size("entry", table + self._id_or_spare(start + u)), w.read(self.at, start + u)
                 held = w.let("held_key", self.keys[0][entry], dtype)
-                w.assign(listed[n_listed], step * _STEP + u)
-                w.assign(n_listed, n_listed + order.of_numbers.better(held, new.value, dtype, 0, 1))
-        with w.loop("k", count - steps * _STEP, ROLLED) as k:
-            w.assign_all((listed[n_listed], n_listed), (steps * _STEP + k, n_listed + 1))
-        return listed, n_listed
+                listed.add(w, step * _STEP + u, numbers.better(held, new.value, dtype, 0, 1))
+        return w.size("screened", choose(has_runs, count, steps * _STEP))
 
-    def _entry_or_spare(self, table: Expr, position: Expr) -> Expr:
-        """The entry for the id at *position*. All wrong ids get the one before the table, which stays empty."""
+    def _screen_runs(self, first: Expr, listed: _List) -> None:
+        """List the elements of a full batch that lose to no near neighbour with the same id.
+
+        That is for short runs of sorted ids, whose entries are still empty.
+        """
+        w, numbers, width = self.w, self.w.comparator.of_numbers, self.w.config.tuning.lanes
+        dtype = widened(self.problem.dtypes.value)
+        dtypes, low = (same_width_integer(dtype), dtype), self._id_or_spare(first)
+        arrays = runs, keys = [w.temporary("run", t, (_BATCH + 2 * _NEAR,)) for t in dtypes]
+        with w.loop("k", _NEAR) as k:
+            w.assign_all([x[place] for place in (k, _NEAR + _BATCH + k) for x in arrays], (-1, 0) * 2)
+        with w.loop("k", _BATCH) as k:  # what must not beat a neighbour gets a run of its own
+            number, new = self._id_or_spare(first + k), w.read(self.at, first + k)
+            is_near = all_of(less(maximum(low, 0) - 1, number), less(number, low + _BATCH), new.found)
+            w.assign_all((runs[_NEAR + k], keys[_NEAR + k]), (choose(is_near, number - low, _BATCH + k), new.value))
+        flags, stays = w.temporary("flags", dtypes[0], (_BATCH,)), w.vectors("stays", dtypes[0], (), width)
+        (run, key), (other_run, other_key) = (
+            [w.vectors(name, t, (), width) for t in dtypes] for name in ("own", "other")
+        )
+        with w.loop("v", _BATCH // width, ROLLED) as v:
+            here = w.size("here", v * width)
+            with w.lanes(width, LANEWISE) as (lane,):
+                w.assign_all((run[lane], key[lane], stays[lane]), (*(x[here + _NEAR + lane] for x in arrays), 1))
+            with w.loop("shift", 2 * _NEAR + 1, "unr_hint") as shift:
+                with w.lanes(width, LANEWISE) as (lane,):
+                    w.assign_all((other_run[lane], other_key[lane]), [x[here + shift + lane] for x in arrays])
+                with w.lanes(width, LANEWISE) as (lane,):
+                    outcome = numbers.better(other_key[lane], key[lane], dtype, 0, stays[lane])
+                    w.assign(stays[lane], p.If(p.Comparison(other_run[lane], "==", run[lane]), outcome, stays[lane]))
+            with w.lanes(width, LANEWISE) as (lane,):
+                w.assign(flags[here + lane], stays[lane])
+        with w.loop("k", _BATCH, "unr_hint.4") as k:
+            listed.add(w, k, flags[k])
+
+    def _prefetch(self, *elements: Expr) -> None:
+        for element in elements:
+            self.w.let("hint", self.w.function(Prefetch("argred_prefetch"))(element), np.uint32)
+
+    def _id_or_spare(self, position: Expr) -> Expr:
+        """The id at *position*, or -1 for a wrong one. That names the entry before the table, which stays empty."""
         number = self.id_at(position)
         is_wrong = self.w.let("is_wrong", choose(self.is_group(number), 0, -1), np.int64)
-        return self.w.size("entry", table + p.BitwiseOr((number, is_wrong)))
+        return self.w.size("number", p.BitwiseOr((number, is_wrong)))
 
     def _offer(self, entry: Expr, new: Candidate) -> None:
         """Put *new* into an entry if it wins. Were the loser stored back, sorted ids would each wait for the last."""
