@@ -71,6 +71,12 @@ def test_orders(place):
     assert_same(argred.group_argmin(z, IDS, order=SMALLER, queue=place), group_oracle((z * z.conj()).real, IDS, 40))
 
 
+def test_ties_in_data_that_improves():
+    a, ids = np.arange(5000, 0, -1, dtype="f4") // 600, IDS % 7
+    check(a, ids, 7)
+    check(a[::-1].copy(), ids, 7, "nanargmax", "last", IDS != 3)
+
+
 def test_short_runs_of_sorted_ids():
     """Some elements are gaps, and some ids lie far from their neighbours or name no group."""
     rng = np.random.default_rng(0)

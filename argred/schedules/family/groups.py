@@ -37,6 +37,7 @@ _STEP, _AHEAD = 8, 384  # the elements between two prefetches, and how far those
 _ENTRIES_AHEAD = 48  # the elements by which the prefetch of entries leads
 _MANY_GROUPS = 1 << 12  # among which ids at random seldom look sorted
 _LONG_RUN = 256  # elements with one id, of which most find their entry filled
+_SAMPLES = 6  # that must each beat the one before, for a part to be read from its end
 _NEAR = 7  # the neighbours on each side that an element of a sorted batch meets
 
 
@@ -72,7 +73,7 @@ class Groups(RowKernel):
         return {**sizes, "team_bits": bits, "merges": ceil_div(n_groups, size >> bits), "clears": clears}
 
     def write(self, w: RowWriter) -> None:
-        tables = _Tables(w, self.id_dtype)
+        tables = _Tables(w, self)
         if self.config.is_gpu:
             tables.clear_on_gpu()
             w.global_barrier()
@@ -80,7 +81,7 @@ class Groups(RowKernel):
             w.global_barrier()
             tables.merge_on_gpu()
         else:
-            tables.fill_on_cpu(is_large=self.is_large)
+            tables.fill_on_cpu()
             w.global_barrier()
             tables.merge_on_cpu()
 
@@ -99,8 +100,8 @@ class _List(NamedTuple):
 class _Tables:
     """Writes the stages. The tables lie in the array ``held``, and their keys in ``key0``, ``key1`` and so on."""
 
-    def __init__(self, w: RowWriter, id_dtype: np.dtype) -> None:
-        self.w, self.problem, self.id_dtype = w, w.problem, id_dtype
+    def __init__(self, w: RowWriter, kernel: Groups) -> None:
+        self.w, self.problem, self.id_dtype, self.is_large = w, w.problem, kernel.id_dtype, kernel.is_large
         self.n_groups, self.parts, self.pitch = w.scalar("n_groups"), w.scalar("parts"), w.scalar("pitch")
         self.held, self.no_candidate = w.array("held", np.int32), w.scalar("no_candidate", np.int32)
         self.keys = [] if w.config.is_gpu else [w.array(f"key{k}", t) for k, t in enumerate(w.problem.dtypes.keys)]
@@ -122,7 +123,7 @@ class _Tables:
         w.assign(number, choose(all_of(is_beyond, w.flag("catches_strays")), self.n_groups - 1, number))
         return number, self.is_group(number)
 
-    def fill_on_cpu(self, *, is_large: bool) -> None:
+    def fill_on_cpu(self) -> None:
         w = self.w
         with w.grid("parts") as (part, _):
             table, origin = w.size("table", self._table(part)), w.size("origin", part * w.scalar("share_length"))
@@ -130,11 +131,13 @@ class _Tables:
             with w.loop("number", self.pitch) as number:
                 w.assign_all([array[table - 1 + number] for array in (*self.keys, self.held)], (*nothing.keys, -1))
             length = w.size("part_length", maximum(minimum(w.scalar("share_length"), w.length - origin), 0))
-            with w.loop("batch", ceil_div(length, _BATCH), ROLLED) as batch:
-                first = w.size("first", origin + batch * _BATCH)
+            batches, is_backwards = w.size("batches", ceil_div(length, _BATCH)), self._improves(origin, length)
+            ahead = w.size("ahead", choose(is_backwards, -2 * _BATCH, _AHEAD))
+            with w.loop("batch", batches, ROLLED) as batch:
+                first = w.size("first", origin + choose(is_backwards, batches - 1 - batch, batch) * _BATCH)
                 count = w.size("count", minimum(origin + length - first, _BATCH))
                 listed = _List(w.temporary("listed", np.int32, (_BATCH,)), w.let("n_listed", 0, np.int64))
-                screened = 0 if w.comparator.less else self._screen(table, first, count, listed, is_large=is_large)
+                screened = 0 if w.comparator.less else self._screen(table, first, count, ahead, listed)
                 with w.loop("k", count - screened, ROLLED) as k:
                     listed.add(w, screened + k, 1)
                 with w.loop("k", listed.length, ROLLED) as k:
@@ -144,7 +147,19 @@ class _Tables:
                         new = replace(w.read(self.at, position), indices=(w.position("offset", position - origin),))
                         self._offer(w.size("entry", table + number), new)
 
-    def _screen(self, table: Expr, first: Expr, count: Expr, listed: _List, *, is_large: bool) -> Expr:
+    def _improves(self, origin: Expr, length: Expr) -> Expr:
+        """Does a part seem to get better and better, as times do for the latest? From its end on, few would win."""
+        w, dtype = self.w, self.problem.dtypes.value
+        if w.comparator.less:
+            return False
+        improves = w.let("improves", less(_BATCH, length), np.bool_)
+        step = w.size("step", quotient(length, _SAMPLES + 1))
+        with w.loop("k", choose(improves, _SAMPLES, 0), ROLLED) as k:
+            earlier, later = (w.read(self.at, origin + (k + shift) * step).value for shift in (0, 1))
+            w.assign(improves, w.comparator.of_numbers.better(later, earlier, dtype, improves, False))
+        return improves
+
+    def _screen(self, table: Expr, first: Expr, count: Expr, ahead: Expr, listed: _List) -> Expr:
         """List the elements of a batch that do not lose by their first key alone. Returns how many it has looked at.
 
         No branch depends on the data, so none is mispredicted, and many entries are on their way from memory at once.
@@ -159,9 +174,9 @@ class _Tables:
         steps = w.size("steps", choose(has_runs, 0, quotient(count, _STEP)))
         with w.loop("step", steps, ROLLED) as step:
             start, iname = w.size("start", first + step * _STEP), self.problem.along.iname
-            prefetch(w, self.problem, {**self.at, iname: start + _AHEAD}, iname, _STEP)
-            self._prefetch(w.element("ids", self.id_dtype, start + _AHEAD))
-            if is_large:
+            prefetch(w, self.problem, {**self.at, iname: start + ahead}, iname, _STEP)
+            self._prefetch(w.element("ids", self.id_dtype, start + ahead))
+            if self.is_large:
                 coming = w.size("coming", minimum(start + _ENTRIES_AHEAD, w.length - _STEP))
                 with w.loop("u", _STEP, "unr_hint") as u:
                     entry = w.size("entry", table + self._id_or_spare(coming + u))
@@ -169,7 +184,12 @@ class _Tables:
             with w.loop("u", _STEP, "unr_hint") as u:
                 entry, new = w.size("entry", table + self._id_or_spare(start + u)), w.read(self.at, start + u)
                 held = w.let("held_key", self.keys[0][entry], dtype)
-                listed.add(w, step * _STEP + u, numbers.better(held, new.value, dtype, 0, 1))
+                stays = w.let("stays", numbers.better(held, new.value, dtype, 0, 1), np.int32)
+                if w.may_skip:  # what is no candidate matters only to an empty entry
+                    is_empty = w.let("is_empty", choose(less(self.held[entry], 0), 1, 0), np.int32)
+                    is_candidate = w.let("is_candidate", choose(new.found, 1, 0), np.int32)
+                    w.assign(stays, p.BitwiseOr((p.BitwiseAnd((stays, is_candidate)), is_empty)))
+                listed.add(w, step * _STEP + u, stays)
         return w.size("screened", choose(has_runs, count, steps * _STEP))
 
     def _screen_runs(self, first: Expr, listed: _List) -> None:
@@ -220,13 +240,13 @@ class _Tables:
         """Put *new* into an entry if it wins. Were the loser stored back, sorted ids would each wait for the last."""
         w, old, may_change = self.w, self._entry(entry), True
         if w.comparator.is_plain:
-            wins = w.comparator.displaces(new.value, old.value, self.problem.dtypes.value, True, False)
+            wins = w.comparator.beats(new, old, self.problem.dtypes.value, True, False)
             may_change = choose(old.found, all_of(new.found, wins), True)
         with w.when(may_change, "may_change"):
             best = new if w.comparator.is_plain else self.problem.start(w)
             if best is not new:
                 w.assign_all(best.fields, old.fields)
-                self.problem.keep_better(w, best, new, ascending=True)
+                self.problem.keep_better(w, best, new)
             nothing = replace(w.comparator.nothing(self.problem.dtypes), indices=(self.no_candidate,))
             stored = best.map(lambda field, blank: choose(best.found, field, blank), nothing)
             w.assign_all([array[entry] for array in (*self.keys, self.held)], stored.fields[:-1])
