@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from argred.inputs.description import Inputs
 from argred.inputs.host import Box
 from argred.inputs.views import View, dense_strides
 from argred.operations.base import INDEX, as_k, shifted
-from argred.operations.kernels import fits_lanes, key_dtypes
+from argred.operations.kernels import RowReduction, fits_lanes, key_dtypes
 from argred.operations.reduce import plan_reduce
 from argred.operations.rows import RowBatch, RowOperation, result_arguments
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
@@ -58,7 +58,7 @@ class BestOfWindows(RowOperation):
         config = rows.config(planner.machine, "rolling_argmin", "strided" if inner > 1 else "contiguous", copies=2)
         sizes, arrays = result_arguments(index, value)
         short: DoubledWindows | ShortWindows = DoubledWindows(rows.source, config, inner > 1)
-        if config.is_gpu or not fits_lanes(rows.source):
+        if config.is_gpu or not fits_lanes(cast(RowReduction, rows.source)):
             short = ShortWindows(rows.source, config, inner > 1)
         if self.window <= short.longest_window(inner):
             rows.call(planner, short, sizes | short.plan(n_rows, self.count, self.window, units), arrays)
