@@ -18,7 +18,7 @@ class Cases:
 
     def compare(self, ours, library=None, theirs=None):
         contenders = [("ours", self.bench.ours, ours), *[("theirs", library, theirs)] * bool(library)]
-        return self.bench.compare(contenders, 0.03)
+        return self.bench.compare(contenders, 0.02)
 
     def add(self, name, is_right, ours, peer, theirs, target):
         if not is_right:

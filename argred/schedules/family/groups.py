@@ -3,9 +3,9 @@
 The row is cut into consecutive parts, and each part has a table with an entry for each group. An entry holds the
 offset of the group's best so far in that part. A last stage merges the tables.
 
-A core fills a table alone, and keeps the keys in it too. On a GPU many work-items share one. Each swaps its offset in
-atomically, for as long as its element beats the one that it finds there. The ordering is total, so the last one left
-does not depend on who came when.
+A core fills a table alone, and keeps the keys in it too. It first screens a batch for the few elements that may win. On
+a GPU many work-items share a table. Each swaps its offset in atomically, for as long as its element beats the one that
+it finds there. The ordering is total, so the last one left does not depend on who came when.
 
 An id that names no group is left out before it is used.
 """
@@ -108,7 +108,8 @@ class _Tables:
         self.at: Bindings = {span.iname: 0 for span in w.ranges}
 
     def _table(self, part: Expr) -> Expr:
-        return part * self.pitch + 1
+        """The first entry of a part's table. On a CPU, the spare one stands before it."""
+        return part * self.pitch + int(not self.w.config.is_gpu)
 
     def id_at(self, position: Expr) -> Expr:
         return self.w.let("id", self.w.element("ids", self.id_dtype, position), np.int64)
