@@ -27,43 +27,75 @@ _NAN_LAST = {
 }
 
 
-def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+def argmin(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, **aliases: Any
+) -> Tensor:
     """Like :func:`torch.argmin`. The first of equal elements wins, and NaN beats every number."""
+    if aliases:
+        dim, keepdim = _by_numpys_names(aliases, axis=(dim, None), keepdims=(keepdim, False))
     indices = _arg(api.argmin, input, dim, keepdim) if _is_unwatched(input) else _ARGMIN(input, dim, keepdim)
     return indices if out is None else _copied(indices, out)
 
 
-def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+def argmax(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, **aliases: Any
+) -> Tensor:
     """Like :func:`torch.argmax`. The first of equal elements wins, and NaN beats every number."""
+    if aliases:
+        dim, keepdim = _by_numpys_names(aliases, axis=(dim, None), keepdims=(keepdim, False))
     indices = _arg(api.argmax, input, dim, keepdim) if _is_unwatched(input) else _ARGMAX(input, dim, keepdim)
     return indices if out is None else _copied(indices, out)
 
 
 def topk(
     input: Tensor, k: int, dim: int | None = -1, largest: bool = True, sorted: bool = True,
-    *, out: tuple[Tensor, Tensor] | None = None,
+    *, out: tuple[Tensor, Tensor] | None = None, **aliases: Any,
 ) -> torch.return_types.topk:  # fmt: skip
     """Like :func:`torch.topk`, for which NaN is the largest. The results are always sorted, and equals by index."""
+    if aliases:
+        (dim,) = _by_numpys_names(aliases, axis=(dim, -1))
+    if largest is None:
+        raise TypeError("topk: largest must be True or False, not None.")
     values, indices = _way_to_topk(input)(input, k, -1 if dim is None else dim, largest)
     if out is not None:
+        if not isinstance(out, (tuple, list)) or len(out) != 2:
+            raise TypeError("topk: out must be two tensors, for the values and for the indices.")
         values, indices = _copied(values, out[0]), _copied(indices, out[1])
     return torch.return_types.topk((values, indices))
 
 
+def _by_numpys_names(aliases: dict[str, Any], **arguments: tuple[Any, Any]) -> list[Any]:
+    """PyTorch also takes ``axis`` and ``keepdims``. *arguments* has the value and the default that each replaces."""
+    for name in aliases:
+        if name not in arguments:
+            raise TypeError(f"there is no argument '{name}'.")
+        if arguments[name][0] != arguments[name][1]:
+            raise TypeError(f"'{name}' is given twice, also under PyTorch's name for it.")
+    return [aliases.get(name, value) for name, (value, _) in arguments.items()]
+
+
 def _is_unwatched(input: Tensor) -> bool:
     """Does nothing trace or transform this call? It can then skip the dispatcher, which takes longer than a launch."""
-    if torch.compiler.is_compiling() or type(input) is not Tensor or input.is_meta:
+    if torch.compiler.is_compiling():
+        return False
+    if type(input) is not Tensor:
+        if not torch.overrides.is_tensor_like(input):
+            raise TypeError(f"input must be a Tensor, not a {type(input).__name__}.")
         return False
     has_mode = torch._C._len_torch_dispatch_stack() or torch.overrides.has_torch_function_unary(input)
-    return not (has_mode or torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
+    return not (input.is_meta or has_mode or torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
 
 
 def _way_to_topk(input: Tensor) -> Any:
-    if torch.compiler.is_compiling():
-        return _TOPK
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
-        return _TopKInAnyMode.apply
+        return _gathered_topk
     return _topk if _is_unwatched(input) and not (input.requires_grad and torch.is_grad_enabled()) else _TOPK
+
+
+def _gathered_topk(input: Tensor, k: int, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
+    """A custom operator's own rule fails under ``torch.func``, and in forward mode would give a derivative of 0."""
+    _, indices = _TOPK(input.detach(), k, dim, largest)
+    return input.gather(dim, indices), indices
 
 
 def _copied(result: Tensor, out: Tensor) -> Tensor:
@@ -101,7 +133,7 @@ def _arg(function: Callable[..., Any], input: Tensor, dim: int | None = None, ke
         return input.new_zeros(_arg_shape(function.__name__, input, dim, keepdim), dtype=torch.int64)
     if input.is_cuda:
         return function(input, dim, keepdims=keepdim)
-    return _beside(input, function(as_numpy(input), dim, keepdims=keepdim))
+    return _beside(input, function(as_numpy(input, is_brief=True), dim, keepdims=keepdim))
 
 
 def _topk(input: Tensor, k: int, dim: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
@@ -112,7 +144,7 @@ def _topk(input: Tensor, k: int, dim: int = -1, largest: bool = True) -> tuple[T
     order = None if largest else _NAN_LAST.get(input.dtype)
     if input.is_cuda:
         return api.topk(input, k, dim, largest=largest, order=order)
-    array = as_numpy(input)
+    array = as_numpy(input, is_brief=True)
     values, indices = (_beside(input, x) for x in api.topk(array, k, dim, largest=largest))
     if order and k and values.select(dim, 0).isnan().any():  # on the host, only data with NaN pays for the order
         values, indices = (_beside(input, x) for x in api.topk(array, k, dim, largest=False, order=order))
@@ -158,26 +190,10 @@ def _keep_indices(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tenso
     ctx.shape, ctx.dim = inputs[0].shape, inputs[2]
     ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(output[1])
-    ctx.save_for_forward(output[1])
 
 
 def _topk_gradient(ctx: Any, of_values: Tensor, of_indices: None) -> tuple[Tensor | None, ...]:
     return of_values.new_zeros(ctx.shape).scatter(ctx.dim, ctx.saved_tensors[0], of_values), None, None, None
-
-
-class _TopKInAnyMode(torch.autograd.Function):
-    """A custom operator's own rule fails under ``torch.func``, and in forward mode would give a derivative of 0."""
-
-    generate_vmap_rule = True
-    setup_context, backward = staticmethod(_keep_indices), staticmethod(_topk_gradient)
-
-    @staticmethod
-    def forward(input: Tensor, k: int, dim: int, largest: bool) -> Any:
-        return _TOPK(input, k, dim, largest)
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *others: None) -> tuple[Tensor, None]:
-        return tangent.gather(ctx.dim, ctx.saved_tensors[0]), None
 
 
 def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:

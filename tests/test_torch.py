@@ -85,6 +85,37 @@ def test_dtype_without_an_order_is_named(function, dtype):
         function(torch.zeros(4, dtype=dtype))
 
 
+def test_numpys_names_are_taken_as_pytorch_does():
+    assert_equal(argred.torch.argmax(X, axis=0, keepdims=True), torch.argmax(X, axis=0, keepdims=True))
+    assert_equal(argred.torch.argmin(DISTINCT, axis=1), torch.argmin(DISTINCT, axis=1))
+    assert_equal(argred.torch.topk(DISTINCT[None], 1, axis=0), torch.topk(DISTINCT[None], 1, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda m: m.argmax(X.numpy()), "must be a Tensor"),
+        (lambda m: m.topk([1, 2], 1), "must be a Tensor"),
+        (lambda m: m.argmax(X, 1, axis=0), "twice"),
+        (lambda m: m.topk(X, 1, keepdims=True), "no argument 'keepdims'"),
+        (lambda m: m.topk(X, 3, largest=None), "True or False"),
+        (lambda m: m.topk(X, 3, out=torch.empty(2)), "two tensors"),
+    ],
+)
+def test_argument_of_the_wrong_kind_is_named(call, words):
+    with pytest.raises(TypeError):
+        call(torch)
+    with pytest.raises(TypeError, match=words):
+        call(argred.torch)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_input_can_still_be_resized(dtype):
+    x = X.to(dtype, copy=True)
+    argred.torch.argmin(x, 2), argred.torch.topk(x, 9, largest=False)
+    assert x.resize_(9999).shape == (9999,)
+
+
 def test_out_is_resized_and_filled():
     out = torch.empty(0), torch.empty(0, dtype=torch.int64)
     found = argred.torch.topk(DISTINCT, 3, out=out)
@@ -110,6 +141,26 @@ def test_first_and_second_derivatives_are_pytorchs(x):
 def test_jacobian_under_torch_func(transform):
     found, expected = (transform(lambda x, m=m: m.topk(x, 3).values)(DISTINCT) for m in (argred.torch, torch))
     assert_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f, x: torch.func.jvp(f, (x,), (-x,))[1],
+        lambda f, x: torch.func.grad(lambda y: f(y).square().sum())(x),
+    ],
+    ids=["jvp", "grad"],
+)
+def test_derivative_under_torch_func_in_a_compiled_function(transform):
+    def derivative(x, module):
+        return transform(lambda y: module.topk(y, 3).values, x)
+
+    compiled = torch.compile(derivative, fullgraph=True, backend="aot_eager")
+    assert_equal(compiled(DISTINCT, argred.torch), derivative(DISTINCT, torch))
+
+
+def test_functionalize():
+    assert_equal(torch.func.functionalize(argred.torch.topk)(DISTINCT, 3), DISTINCT.topk(3))
 
 
 def test_forward_mode():

@@ -24,11 +24,27 @@ def adopted(x: Any) -> Any:
     return cuda_array(x) or x
 
 
-def as_numpy(tensor: Any) -> np.ndarray:
-    """The memory of a tensor on the CPU, or a copy of that of any other."""
+def as_numpy(tensor: Any, *, is_brief: bool = False) -> np.ndarray:
+    """The memory of a tensor on the CPU, or a copy of that of any other.
+
+    PyTorch then refuses to resize the tensor ever again. That is spared if the view *is_brief*, and ends with the call.
+    """
+    torch = sys.modules["torch"]
     if dtype_of_torch(tensor.dtype) is BFLOAT16:
-        return as_numpy(tensor.detach().resolve_neg().view(sys.modules["torch"].int16)).view(_OF_TENSOR)
+        return as_numpy(tensor.detach().resolve_neg().view(torch.int16), is_brief=is_brief).view(_OF_TENSOR)
+    if is_brief and tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_neg() and tensor.data_ptr():
+        return np.from_dlpack(_Capsule(torch.to_dlpack(tensor)))
     return np.asarray(tensor.numpy(force=True))
+
+
+class _Capsule:
+    """Hands NumPy a tensor's memory. The tensor's own ``__dlpack__`` takes as long as a small call."""
+
+    def __init__(self, capsule: Any) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
 
 
 def widened(values: Any) -> Any:
