@@ -29,6 +29,9 @@ class RealGpu:
     def tensor(self, array, device=0):
         return torch.as_tensor(array).to(f"cuda:{device}")
 
+    def pinned(self, array):
+        return torch.tensor(array).pin_memory()
+
     def cupy_array(self, array, device=0):
         with self.cupy.cuda.Device(device):
             return self.cupy.array(array, order="C", blocking=True)

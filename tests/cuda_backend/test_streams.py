@@ -137,6 +137,28 @@ def test_graph_cannot_capture_host_data(gpu):
     gpu.captured(masked)
 
 
+def test_graph_cannot_capture_a_second_stream_and_survives_that(gpu):
+    x, mask = gpu.tensor(A), Interface(gpu, gpu.cupy_array(A > 0.5))
+
+    def masked():
+        with pytest.raises(ValueError, match="outside the capture"):
+            argred.nanargmin(x, 1, where=mask)
+        return best(x)
+
+    index, replay = gpu.captured(masked)
+    replay()
+    assert_same(gpu.host(index), A.argmax(1))
+
+
+def test_pinned_memory_may_be_reused_after_the_call(gpu):
+    x, offsets = gpu.tensor(A[0]), gpu.pinned(np.r_[0:1001:20])
+    gpu.host(argred.segment_argmin(x, offsets))
+    gpu.write_late(x, B[0])
+    found = argred.segment_argmin(x, offsets)
+    offsets.zero_()
+    assert_same(gpu.host(found), B[0, :1000].reshape(-1, 20).argmin(1) + np.r_[0:1000:20])
+
+
 def test_threads_share_a_plan_and_keep_their_context(gpu):
     def work(seed):
         context = int(started_driver().cuCtxGetCurrent()[1])

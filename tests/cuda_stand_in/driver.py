@@ -86,6 +86,7 @@ class Driver:
         self.changed, self.thread, self.handles = threading.Condition(), Thread(), itertools.count(1000)
         self.streams = {(device, LEGACY): Stream(device) for device in range(N_DEVICES)}
         self.events, self.modules, self.functions, self.sources, self.blocks = {}, {}, {}, {}, {}
+        self.pinned = set()  # addresses on the host
         self.n_waits = self.n_launches = self.n_pool_blocks = 0
         self.memory, self.owners = (mmap.mmap(-1, ARENA_BYTES, mmap.MAP_PRIVATE | 0x4000) for _ in range(2))
         self.top = self.arena = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
@@ -278,7 +279,8 @@ class Driver:
     @exported(c_uint64, c_void_p, c_size_t, c_uint64)
     def cuMemcpyHtoDAsync(self, address, source, n_bytes, stream):
         require(self._stream(stream).graph is None, IN_CAPTURE)  # the real graph would read that address in each replay
-        self._write(address, ctypes.string_at(source, n_bytes), stream)
+        data = (ctypes.c_char * n_bytes).from_address(source)
+        self._write(address, data if source in self.pinned else bytes(data), stream)
 
     @exported(c_void_p, c_uint64, c_size_t, c_uint64)
     def cuMemcpyDtoHAsync(self, target, address, n_bytes, stream):

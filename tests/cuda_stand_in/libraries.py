@@ -98,6 +98,11 @@ class StandInGpu:
         source = torch.as_tensor(array)
         return self._tensor(device, source.shape, source.dtype).copy_(source)
 
+    def pinned(self, array):
+        tensor = torch.tensor(array)
+        self.driver.pinned.add(tensor.data_ptr())
+        return tensor
+
     def cupy_array(self, array, device=0):
         with self.Device(id=device):
             result = self.cupy.empty(array.shape, array.dtype)

@@ -90,7 +90,8 @@ class CudaBackend(DeviceBackend):
         return self._copy_of(memory)
 
     def upload(self, array: np.ndarray) -> CudaArray:
-        address, _, owner = self._copy_of(array)
+        # The driver would read pinned memory only when the stream gets there, after its owner may have reused it.
+        address, _, owner = self._copy_of(array.copy())
         copy = _Upload(owner, self.gpu.ordinal, address, array.dtype, array.shape)
         copy.stream = self.stream
         return copy
@@ -124,6 +125,11 @@ class CudaBackend(DeviceBackend):
         if array is not self.like or not array.frees_in_order:
             self._held.append(array)
             if (stream := array.stream) != self.stream and stream not in self._other_streams:
+                if self.gpu.is_capturing(stream) != self.gpu.is_capturing(self.stream):
+                    raise ArgumentError(
+                        "a CUDA graph cannot capture this call, because one of its streams is outside the capture. "
+                        "Pass only arrays of the library that captures, as from torch.from_dlpack(x)."
+                    )
                 self.gpu.order(stream, self.stream)
                 self._other_streams.add(stream)
             if not array.frees_in_order:
