@@ -50,7 +50,7 @@ _CORE_BYTES = 1 << 24  # the most for one core's copies
 _PANEL_BYTES, _STAGED_BYTES = 1 << 19, 1 << 15  # for the second cache, and for the first
 _LEAST_BATCH = 256  # points, for which it costs little to stage the centres
 _WHOLE_TILES = 3 * cpu.GRAIN  # centres, which fill tiles of 6 and of 8
-_FEW_DIMENSIONS = 8  # up to here a sweep is compiled for each number
+_FEW_DIMENSIONS = 16  # up to here a sweep is compiled for each number
 _CHECK_GROUP = 64  # work-items
 _TABLE_BITS = 18  # for the places of the table of twins
 

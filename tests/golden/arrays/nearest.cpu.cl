@@ -279,7 +279,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
               totals_0[v_0 + 2 * r_0] = filling;
             }
           }
-          steps_0 = ((d < 32) ? 0L : (long) ((ulong) (d) / 8UL));
+          steps_0 = ((d < 16) ? 0L : (long) ((ulong) (d) / 8UL));
           n_chain = (long) (((0 < steps_0) ? 8 : 0));
           __attribute__((opencl_unroll_hint(1)))
           for (long chain = 0; chain < n_chain; ++chain)
