@@ -83,8 +83,8 @@ class _Core:
             skipped = w.size("skipped", self.ranking.block_in_turn(b, blocks) * self.block)
             first = w.size("first", job.first_center + skipped)
             count = w.size("count", minimum(job.centers - skipped, self.block))
-            self._stage(first, count)
-            with w.loop("panel", panels, ROLLED) as panel, w.loop("tile", ceil_div(count, recipe.rows), ROLLED) as tile:
+            tiles = w.size("tiles", choose(self._stage(first, count), ceil_div(count, recipe.rows), 0))
+            with w.loop("panel", panels, ROLLED) as panel, w.loop("tile", tiles, ROLLED) as tile:
                 point, start = w.size("point", panel * recipe.panel), w.size("start", tile * recipe.rows)
 
                 def row(r: Expr) -> Expr:
@@ -137,10 +137,12 @@ class _Core:
         lane = p.BitwiseAnd((row, GRAIN - 1)) if self.is_blocked else 0
         return self.staged + (row - lane) * self.w.d + lane
 
-    def _stage(self, first: Expr, count: Expr) -> None:
+    def _stage(self, first: Expr, count: Expr) -> Expr:
+        """Returns the condition that a centre of the block is a candidate, which a surplus copy is not."""
         w, form, step = self.w, self.form, GRAIN if self.is_blocked else 1
         if self.is_blocked:
             self._stage_blocks(first, count)
+        has_candidate = w.let("has_candidate", False, np.bool_) if self.ranking.is_filter else True
         with w.loop("row", count, ROLLED) as row:
             j, place = w.size("j", first + row), w.size("place", self._place(row))
             norm = self.factors[row] if self.is_blocked else self._stage_row(j, place)
@@ -149,10 +151,12 @@ class _Core:
             factor, offset = w.center_numbers(form, self.ranking.order, j, norm, self.error)
             w.assign_all((self.factors[row], self.offsets[row]), (factor, offset))
             if self.ranking.is_filter:
+                w.assign(has_candidate, p.LogicalOr((has_candidate, less(offset, INFINITY))))
                 with w.when(negate(is_finite(offset)), "is_wild"), w.loop("k", w.d, ROLLED) as k:
                     w.assign(self.space[place + k * step], 0)
         with w.loop("row", self.recipe.rows, ROLLED) as row:  # a filter must not see the last centre twice
             w.assign_all((self.factors[count + row], self.offsets[count + row]), (0, INFINITY))
+        return has_candidate
 
     def _moved(self, given: Expr, origin: Expr, width: int, *, is_vector: bool = False) -> Expr:
         """Coordinates as the form takes them. The *origin*, if there is one, is subtracted before any bits are lost."""

@@ -98,6 +98,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long target_1;
   long ticket;
   long tickets[1024];
+  long tiles;
   double to_beat[1024];
   double8 totals_0[12];
   double8 totals_1[12];
@@ -252,11 +253,12 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
       for (long row_1 = 0; row_1 <= 5; ++row_1)
       {
       }
+      tiles = (long) ((ulong) (count_0 + 5) / 6UL);
       n_panel_0 = n_panels;
       __attribute__((opencl_unroll_hint(1)))
       for (long panel_0 = 0; panel_0 < n_panel_0; ++panel_0)
       {
-        n_tile = (long) ((ulong) (count_0 + 5) / 6UL);
+        n_tile = tiles;
         __attribute__((opencl_unroll_hint(1)))
         for (long tile = 0; tile < n_tile; ++tile)
         {
