@@ -1,6 +1,10 @@
-"""The errors that argred raises for a mistake by its user, and its warning."""
+"""The errors that argred raises for a mistake by its user, and its warnings."""
 
 from __future__ import annotations
+
+import warnings
+from inspect import currentframe
+from traceback import walk_stack
 
 from loopy import LoopyError
 
@@ -23,3 +27,9 @@ class SerialScheduleWarning(UserWarning):
 
 def instruction_error(insn_id: str | None, problem: str, cure: str) -> ArgredError:
     return ArgredError(f"instruction '{insn_id}': {problem}. {cure}.")
+
+
+def warn_user(message: str) -> None:
+    """Give a ``RuntimeWarning`` that points to the user's call."""
+    is_ours = [str(frame.f_globals.get("__name__")).startswith("argred.") for frame, _ in walk_stack(currentframe())]
+    warnings.warn(message, RuntimeWarning, stacklevel=1 + [*is_ours, False].index(False))

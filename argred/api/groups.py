@@ -70,7 +70,7 @@ def _grouped(
 ) -> Any:  # fmt: skip
     inputs = describe(name, a, order)
     n_groups = as_n_groups(name, n_groups, inputs.kind)
-    check_pairing(name, a, order, "ids", ids)
+    check_pairing(name, a, order, "ids", ids, strict=True)
     ids = _as_ids(name, ids, inputs.kind)
     check_ids(name, ids, inputs.shape)
     if n_groups is None or (kind_of(ids) is HOST and inputs.kind is not HOST):

@@ -1,4 +1,4 @@
-"""Casts that change no value."""
+"""Casts that change no value, or no order."""
 
 from __future__ import annotations
 
@@ -41,6 +41,19 @@ def in_common_dtype(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray] | None
         if len(cast) == len(arrays):
             return cast
     return None
+
+
+def in_float64(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray] | None:
+    """*arrays* rounded to float64, or *None* if that would change how two of their values compare."""
+    if any(x.dtype.kind not in "biuf" for x in arrays):
+        return None
+    rounded, pairs = [x.astype(np.float64) for x in arrays], []
+    for x, near in zip(arrays, rounded, strict=True):
+        is_large = np.isfinite(near) & (abs(near) >= 2**53)
+        # Integers that round alike are less than 4096 apart, so their remainders tell them apart.
+        pairs.append(near[is_large] + 1j * (x[is_large] % np.uint16(4096)))
+    distinct = np.unique(np.concatenate(pairs)).real
+    return rounded if (distinct[:-1] < distinct[1:]).all() else None
 
 
 def zero_filled(array: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argred.errors import DtypeError
-from argred.inputs.casts import in_common_dtype, zero_filled
+from argred.inputs.casts import in_common_dtype, in_float64, zero_filled
 from argred.inputs.libraries import is_a, is_xarray
 
 _ORDERED = "biufmM"  # kinds of dtype
@@ -39,14 +39,14 @@ def as_numpy(caller: str, x: Any) -> Any:
         return _table(caller, columns)
     if isinstance(x, datetime.date | datetime.timedelta):
         return _time(x)
+    if is_a(x, "pandas", "DataFrame"):
+        return x.to_numpy()
     x = _array_in(x)
     if is_a(x, "pandas.api.extensions", "ExtensionArray"):
         return _of_pandas(caller, x)
     if is_a(x, "pyarrow", "Array", "ChunkedArray"):
         return _of_arrow(caller, x)
-    if is_a(x, "polars", "Series"):
-        return _with_gaps(x.drop_nulls().to_numpy(), x.is_null().to_numpy())
-    return x
+    return _of_polars(caller, x) if is_a(x, "polars", "Series") else x
 
 
 def categories_of(caller: str, x: Any) -> Categories | None:
@@ -123,11 +123,12 @@ def _unranked(caller: str, column: Any) -> Any:
 def _table(caller: str, given: Sequence[Any], axis: int = -1) -> np.ndarray:
     """The columns side by side, along the new *axis*."""
     columns = [np.asanyarray(as_numpy(caller, _unranked(caller, column))) for column in given]
-    if (cast := in_common_dtype(list(map(zero_filled, columns)))) is None:
+    filled = list(map(zero_filled, columns))
+    if (cast := in_common_dtype(filled) or in_float64(filled)) is None:
         names = ", ".join(sorted({column.dtype.name for column in columns}))
         raise DtypeError(
-            f"{caller}: the columns have the dtypes {names}, and no dtype holds all of their values exactly. "
-            "Select columns of one kind, or convert them with astype."
+            f"{caller}: the columns have the dtypes {names}, and no dtype holds all of their values and keeps them "
+            "apart. Select columns of one kind, or convert them with astype."
         )
     table = np.stack(cast)
     if any(map(np.ma.is_masked, columns)):
@@ -166,6 +167,15 @@ def _of_arrow(caller: str, x: Any) -> np.ndarray:
     return np.ma.MaskedArray(values, is_missing[x.offset :].view(bool))
 
 
+def _of_polars(caller: str, x: Any) -> np.ndarray:
+    present = x.drop_nulls()
+    if is_a(x.dtype, "polars", "Array"):  # there may be nulls inside of the rows too
+        values = _of_polars(caller, present.reshape((-1,))).reshape(len(present), *x.dtype.shape)
+    else:
+        values = as_numpy(caller, present.struct.unnest()) if is_a(x.dtype, "polars", "Struct") else present.to_numpy()
+    return _with_gaps(values, x.is_null().to_numpy())
+
+
 def _in_one_chunk(x: Any) -> Any:
     if not is_a(x, "pyarrow", "ChunkedArray"):
         return x
@@ -175,9 +185,9 @@ def _in_one_chunk(x: Any) -> Any:
 def _with_gaps(present: np.ndarray, is_missing: np.ndarray) -> np.ndarray:
     if len(present) == len(is_missing):
         return present
-    values = np.zeros((len(is_missing), *present.shape[1:]), present.dtype)
+    values = np.ma.MaskedArray(np.zeros((len(is_missing), *present.shape[1:]), present.dtype), True)
     values[~is_missing] = present
-    return np.ma.MaskedArray(values, np.broadcast_to(is_missing, values.T.shape).T)
+    return values
 
 
 def _time(x: Any) -> Any:

@@ -18,7 +18,7 @@ from argred.inputs.budget import budget_for
 from argred.inputs.columns import as_numpy, categories_of, ranks_as_its_values
 from argred.inputs.host import has_masked
 from argred.inputs.labels import check_alignment
-from argred.inputs.libraries import refuse_sparse, stored_array
+from argred.inputs.libraries import is_a, refuse_sparse, stored_array
 from argred.inputs.lists import with_inner_masks
 from argred.inputs.stores import HostArray
 from argred.inputs.tensors import adopted
@@ -100,7 +100,7 @@ def in_slices(caller: str, x: Any) -> Any:
     if isinstance(x, np.ndarray | list) or (stored := stored_array(caller, x)) is None:
         return in_memory(caller, x)
     is_small = 8 * stored.size * stored.itemsize <= budget_for([stored])
-    return np.asarray(stored) if is_small else stored
+    return stored.whole() if is_small else stored
 
 
 def _as_dense(caller: str, x: Any) -> Any:
@@ -146,12 +146,16 @@ def describe(caller: str, a: Any, order: Order | None = None, where: Any = None)
 
     Dask arrays stay as they are, and are described by what they declare.
     """
-    if order is None and (type(a) is np.ndarray or isinstance(a := adopted(a), DeviceArray)):  # the usual call
-        inputs = Inputs(HOST if type(a) is np.ndarray else DEVICE, [a], a.shape, (a.dtype,))
+    x = a if order is not None or type(a) is np.ndarray else _unwrapped(caller, a)
+    if order is None and (type(x) is np.ndarray or isinstance(x, DeviceArray)):  # the usual call
+        inputs = Inputs(HOST if type(x) is np.ndarray else DEVICE, [x], x.shape, (x.dtype,))
     else:
-        inputs = _describe_operands(caller, a, order)
+        inputs = _describe_operands(caller, x, order)
     if where is None:
         return inputs
+    if type(where) is np.ndarray and inputs.kind is HOST:
+        _check_where(caller, where.dtype, where.shape, inputs.shape)
+        return _with_mask(inputs, where, hides=False)
     check_pairing(caller, a, order, "where", where)
     where = _converted(caller, where, inputs.kind)
     _check_where(caller, where.dtype, _shapes(caller, [*inputs.arrays, where], inputs.kind)[-1], inputs.shape)
@@ -163,11 +167,18 @@ def describe(caller: str, a: Any, order: Order | None = None, where: Any = None)
     return _with_mask(inputs, where.mask, hides=True) if has_masked(where) else inputs
 
 
-def check_pairing(caller: str, a: Any, order: Order | None, role: str, other: Any) -> None:
-    """Raise if the names or labels of the argument *other* do not line up with those of *a*."""
+def _unwrapped(caller: str, a: Any) -> Any:
+    """*a* as a NumPy array or a device array, if that is quickly done. Else *a* itself."""
+    if type(a) is list:
+        return np.asanyarray(with_inner_masks(as_numpy(caller, a)))
+    return a.to_numpy() if is_a(a, "pandas", "Series") and isinstance(a.dtype, np.dtype) else adopted(a)
+
+
+def check_pairing(caller: str, a: Any, order: Order | None, role: str, other: Any, *, strict: bool = False) -> None:
+    """Object if the names or labels of the argument *other* do not line up with those of *a*."""
     if type(other) is not np.ndarray:
         for operand in _operands_of(caller, a, order):
-            check_alignment(caller, {"the array": operand, role: other})
+            check_alignment(caller, {"the array": operand, role: other}, strict=strict)
 
 
 def _converted(caller: str, x: Any, kind: ArrayKind) -> Any:

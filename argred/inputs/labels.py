@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from argred.errors import ArgumentError
+from argred.errors import ArgumentError, warn_user
 from argred.inputs.libraries import is_a, is_xarray
 
 
@@ -15,43 +15,57 @@ class _LabelledAxis(NamedTuple):
 
     name: Hashable | None
     labels: Any
+    length: int
 
 
-def _axes_of(x: Any) -> Sequence[_LabelledAxis]:
+_Axes = Sequence[_LabelledAxis]
+
+
+def _axes_of(x: Any) -> _Axes:
     """From the last axis to the first, as broadcasting pairs them."""
     if is_xarray(x):
         indexes = getattr(x, "indexes", {})
-        return [_LabelledAxis(name, indexes.get(name)) for name in x.dims[::-1]]
-    return [_LabelledAxis(None, labels) for labels in x.axes[::-1]] if is_a(x, "pandas", "Series", "DataFrame") else ()
+        return [_LabelledAxis(name, indexes.get(name), n) for name, n in zip(x.dims, x.shape, strict=True)][::-1]
+    is_pandas = is_a(x, "pandas", "Series", "DataFrame")
+    return [_LabelledAxis(None, labels, len(labels)) for labels in x.axes[::-1]] if is_pandas else ()
 
 
-def check_alignment(caller: str, arrays: Mapping[str, Any], n_axes: int | None = None) -> None:
-    """Raise if names or labels pair the elements of two *arrays* otherwise than broadcasting does.
+def check_alignment(caller: str, arrays: Mapping[str, Any], n_axes: int | None = None, *, strict: bool = False) -> None:
+    """Object if names or labels pair the elements of two *arrays* otherwise than broadcasting does.
 
-    The keys say what each array is. With *n_axes*, only so many of the last axes belong together.
+    Names of dimensions raise. Labels warn, unless *strict*: they are often left over, as from sorting two columns in
+    order to compare them by place. The keys say what each array is. With *n_axes*, only so many of the last axes count.
     """
     labelled = [(role, axes) for role, x in arrays.items() if (axes := _axes_of(x)[:n_axes])]
     for (first, ours), (second, theirs) in combinations(labelled, 2):
-        if _are_crossed(*sorted((ours, theirs), key=len, reverse=True)):
-            if ours[0].name is None or theirs[0].name is None:
-                problem, cure = f"{second} has the labels of another axis of {first}", "Transpose it"
-            else:
-                names = [tuple(axis.name for axis in axes[::-1]) for axes in (theirs, ours)]
-                problem = f"{second} has the dimensions {names[0]}, and {first} {names[1]}"
-                cure = "Line them up, as x.broadcast_like(a).transpose(*a.dims) does"
-            raise ArgumentError(f"{caller}: {problem}. argred pairs axes by their places, from the last. {cure}.")
-        if any(_are_shuffled(a.labels, b.labels) for a, b in zip(ours, theirs, strict=False)):
+        is_crossed = _are_crossed(*sorted((ours, theirs), key=len, reverse=True))
+        if is_crossed and ours[0].name is not None and theirs[0].name is not None:
+            names = [tuple(axis.name for axis in axes[::-1]) for axes in (theirs, ours)]
             raise ArgumentError(
-                f"{caller}: {second} has the labels of {first} in another order. argred pairs elements by their "
-                "places. Line them up, as reindex_like does, or pass the bare values."
+                f"{caller}: {second} has the dimensions {names[0]}, and {first} {names[1]}. argred pairs axes by their "
+                "places, from the last. Line them up, as x.broadcast_like(a).transpose(*a.dims) does."
             )
+        if is_crossed:
+            problem, cure = f"another axis of {first}", "Transpose it"
+        elif any(_are_shuffled(a.labels, b.labels) for a, b in zip(ours, theirs, strict=False)):
+            problem, cure = f"{first} in another order", "Line them up, as reindex_like does"
+        else:
+            continue
+        message = (
+            f"{caller}: {second} has the labels of {problem}, and argred pairs elements by their places. "
+            f"{cure}, or pass the bare values."
+        )
+        if strict:
+            raise ArgumentError(message)
+        warn_user(message)
 
 
-def _are_crossed(ours: Sequence[_LabelledAxis], theirs: Sequence[_LabelledAxis]) -> bool:
+def _are_crossed(ours: _Axes, theirs: _Axes) -> bool:
     """Does one of *theirs* match one of *ours* at another place, and not the one at its own?"""
     for place, axis in enumerate(theirs):
-        if axis.name is None and len(ours) == len(theirs) and is_a(axis.labels, "pandas", "RangeIndex"):
-            continue  # a table that was made from bare values
+        is_bare = axis.name is None and len(ours) == len(theirs) and is_a(axis.labels, "pandas", "RangeIndex")
+        if is_bare or axis.length == 1:  # a table that was made from bare values, or an axis that is broadcast
+            continue
         if (matches := [k for k, other in enumerate(ours) if _is_same(axis, other)]) and place not in matches:
             return True
     return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def stored_array(caller: str, x: Any) -> StoredArray | None:
         if x.shape is None:
             raise ArgumentError(f"{caller}: the dataset {x.name} is null: it has no shape and no elements.")
         return StoredArray(caller, x, x.chunks, x.__getitem__)
-    if not is_xarray(x) or not isinstance(x.dtype, np.dtype):
+    if not is_xarray(x) or not isinstance(x.dtype, np.dtype) or isnan(x.size):
         return None
     variable = getattr(x, "variable", x)
     if variable.chunks is not None and is_a(lazy := variable.data, "dask.array", "Array"):

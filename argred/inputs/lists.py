@@ -10,6 +10,7 @@ import numpy as np
 from argred.errors import ArgumentError
 
 _LISTS = (list, tuple)
+_NUMBERS = frozenset((bool, int, float))
 _MAX_AXES = 64  # NumPy's limit
 
 
@@ -22,6 +23,8 @@ def with_inner_masks(a: Any) -> Any:
 
 
 def _holds_masked(outer: list[Any] | tuple[Any, ...]) -> bool:
+    if _NUMBERS.issuperset(map(type, outer)):
+        return False
     lists, found = [outer], False
     for _ in range(_MAX_AXES):
         kinds = set(map(type, chain.from_iterable(lists)))

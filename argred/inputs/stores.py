@@ -35,6 +35,10 @@ class StoredArray:
             return values
         raise DtypeError(f"{self.caller}: a chunk {problem}. Pass the Dask array itself, which is x.data.")
 
+    def whole(self) -> np.ndarray:
+        """All of it as it arrives, which may be with a mask or in another dtype than was declared."""
+        return np.asanyarray(self.read((slice(None),) * self.ndim))
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[(slice(None),) * len(self.shape)], dtype)
 

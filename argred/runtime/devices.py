@@ -9,8 +9,6 @@ import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from inspect import currentframe
-from traceback import walk_stack
 from typing import Any, TypeVar
 
 import loopy as lp
@@ -29,7 +27,7 @@ from argred.backends.locks import in_child, unlocked_in_child
 from argred.backends.opencl.backend import OpenCLBackend
 from argred.backends.opencl.devices import all_devices, chosen_device, kind_of
 from argred.backends.opencl.forks import refuse_after_fork
-from argred.errors import ArgredError, ArgumentError
+from argred.errors import ArgredError, ArgumentError, warn_user
 from argred.inputs.views import View
 from argred.passes.creation import make_kernel
 from argred.runtime.execution import run_on_device
@@ -271,5 +269,4 @@ def backend_with_halves(error: NoHalvesError) -> Backend:
 
 @cache
 def _warn_once(message: str) -> None:
-    is_ours = [str(frame.f_globals.get("__name__")).startswith("argred.") for frame, _ in walk_stack(currentframe())]
-    warnings.warn(message, RuntimeWarning, stacklevel=1 + [*is_ours, False].index(False))  # the user's call
+    warn_user(message)

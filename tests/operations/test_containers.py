@@ -67,6 +67,22 @@ def test_tables():
         argred.argmax(frame.assign(b=0.5), 0)
 
 
+def test_table_is_rounded_only_if_that_keeps_its_order():
+    frame = pd.DataFrame({"id": [2**62 + 1, 2**62 + 9999, 2**62 + 1], "x": [np.inf, nan, 0.5], "n": np.int8([1, 2, 3])})
+    assert argred.argmax(frame, 0).tolist() == [1, 1, 2]
+    assert argred.argmax(pd.DataFrame({"u": np.uint64([2**64 - 1, 1]), "i": [-1, 2]}), 1).tolist() == [0, 1]
+    for a, b in [(2**53 + 1, 2.0**53), (-(2**62) - 1, -(2.0**62)), (np.uint64(2**63), 2**63 - 1)]:
+        with pytest.raises(TypeError, match="keeps them apart"):
+            argred.argmax(pd.DataFrame({"a": [a], "b": [b], "c": [-0.5]}), 1)
+
+
+def test_nulls_inside_a_column_of_rows():
+    column = pl.Series([[2**62, None], [2**62, 2**62 + 1], None], dtype=pl.Array(pl.Int64, 2))
+    for rows in (column, column.arr.to_struct(["a", "b"])):
+        assert argred.argmax(rows[:2], 1).tolist() == [0, 1]
+        assert argred.argmax(rows, 1, allow_empty=True).tolist() == [0, 1, -1]
+
+
 def test_columns_of_times():
     times = pd.Series(pd.to_datetime(["2024-11-03 05:30", "2024-11-03 06:10"], utc=True)).dt.as_unit("s")
     local = times.dt.tz_convert(datetime.timezone(datetime.timedelta(hours=-5)))
@@ -119,11 +135,6 @@ FRAME = SQUARE.to_pandas()
         (SQUARE, SQUARE.T < 9, r"dimensions \('x', 'y'\), and the array \('y', 'x'\)"),
         (SQUARE, SQUARE.y > 10, "dimensions"),
         (SQUARE.variable, SQUARE.chunk().T < 9, "dimensions"),
-        (SQUARE, SQUARE[::-1] < 9, "another order"),
-        (FRAME, FRAME.T < 9, "another axis"),
-        (FRAME, FRAME[1] > 1, "another axis"),
-        (FRAME.reset_index(drop=True), pd.Series([True, False]), "another axis"),
-        (FRAME[2], FRAME[2].sort_values() < 9, "another order"),
     ],
 )
 def test_where_that_does_not_line_up_is_refused(a, where, message):
@@ -131,7 +142,26 @@ def test_where_that_does_not_line_up_is_refused(a, where, message):
         argred.argmax(a, where=where)
 
 
+@pytest.mark.parametrize(
+    ("a", "where", "message"),
+    [
+        (SQUARE, SQUARE[::-1] < 9, "another order"),
+        (FRAME, FRAME.T < 9, "another axis"),
+        (FRAME, FRAME[1] > 1, "another axis"),
+        (FRAME.reset_index(drop=True), pd.Series([True, False]), "another axis"),
+        (FRAME[2], FRAME[2].sort_values() < 9, "another order"),
+    ],
+)
+def test_labels_that_do_not_line_up_warn_and_pair_by_place(a, where, message):
+    with pytest.warns(RuntimeWarning, match=message) as caught:
+        assert argred.argmax(a, where=where) == np.where(where, a, -1).argmax()
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_what_lines_up_is_taken():
+    assert argred.argmax(SQUARE[:1], where=SQUARE.y[:1] > 0) == 1
+    assert argred.argmax(da.from_array(FRAME.values), where=FRAME < 9).compute() == 2
     assert argred.argmax(SQUARE, where=SQUARE < 9) == argred.argmax(SQUARE, where=SQUARE.x < 2) == 2
     assert argred.argmax(FRAME, where=FRAME < 9) == argred.argmax(FRAME, where=pd.Series([True, False])) == 2
     assert argred.argmax(SQUARE, where=xr.DataArray(SQUARE.values < 9)) == 2
@@ -140,8 +170,8 @@ def test_what_lines_up_is_taken():
 def test_operands_must_line_up_too():
     with pytest.raises(ValueError, match="operand 2 has the dimensions"):
         argred.argmax((SQUARE, SQUARE.T), order=argred.Order("x - y", operands="x, y"))
-    with pytest.raises(ValueError, match="centers has the labels of points in another order"):
-        argred.nearest(FRAME, FRAME[[2, 1]])
+    with pytest.warns(RuntimeWarning, match="centers has the labels of points in another order"):
+        assert argred.nearest(FRAME, FRAME[[2, 1]]).tolist() == [1, 1]
     assert argred.nearest(FRAME, FRAME[::-1]).tolist() == [1, 0]
 
 

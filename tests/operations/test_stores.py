@@ -98,9 +98,17 @@ def test_small_one_is_read_at_once(store):
 @pytest.mark.parametrize(
     ("change", "message"), [(lambda x: np.ma.masked_less(x, 2), "has a mask"), (lambda x: x + 0.5, "float64")]
 )
-def test_chunk_that_xarray_misdescribes_is_refused(change, message):
-    with pytest.raises(TypeError, match=message):
-        argred.argmin(xr.DataArray(da.arange(4).map_blocks(change, meta=np.empty(0, int))))
+def test_chunk_that_xarray_misdescribes_is_read_as_it_is_or_refused(change, message):
+    small, large = (xr.DataArray(da.arange(n).map_blocks(change, meta=np.empty(0, int))) for n in (4, 10**5))
+    real = change(np.arange(4))
+    assert argred.argmin(small, return_value=True) == (real.min(), real.argmin())
+    with argred.streaming(BUDGET), pytest.raises(TypeError, match=message):
+        argred.argmin(large)
+
+
+def test_xarray_over_chunks_of_unknown_size():
+    lazy = da.from_array(np.array([1, 3, 0, 9]), 2)
+    assert argred.argmax(xr.DataArray(lazy[lazy > 1])) == 1
 
 
 def test_null_dataset_is_refused(tmp_path):
