@@ -54,8 +54,9 @@ def test_choice_of_a_missing_device(folder):
 def test_indices_are_printed_or_saved(folder, capsys):
     assert main(["argmin", "a.npy"]) == main(["argmin", "a.npy", "--axis", "-1"]) == 0
     assert capsys.readouterr().out == "3\n1\n0\n"
-    assert main(["argmax", "a.npy", "--axis", "1", "--out", "result"]) == 0
-    assert_same(np.load("result"), [0, 1])
+    for axis in ("--axis", "--a"):
+        assert main(["argmax", "a.npy", axis, "1", "--out", f"result{axis}"]) == 0
+        assert_same(np.load(f"result{axis}"), [0, 1])
 
 
 GAPS = np.array([[0.1, np.nan, 7], [2.5, np.nan, -1]], np.float32)

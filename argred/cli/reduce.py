@@ -34,6 +34,7 @@ def add_arguments(command: str, add: Callable[..., object]) -> None:
         add("--smallest", action="store_true", help="find the smallest, not the largest")
         add("--skipna", action="store_true", help="leave out NaN, which otherwise ranks first")
     add("--axis", metavar="N", type=int, help="reduce along this axis, not over the whole array")
+    add("--a", dest="axis", type=int, help=argparse.SUPPRESS)  # released as an abbreviation of --axis
     add("--ties", choices=("first", "last"), default="first", help="which of equal elements wins (first)")
     add("--allow-empty", action="store_true", help="give -1 where there is no candidate, and do not fail")
     add("--values", action="store_true", help="also give each winner's value")

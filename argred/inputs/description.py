@@ -18,7 +18,7 @@ from argred.inputs.budget import budget_for
 from argred.inputs.columns import as_numpy, categories_of, ranks_as_its_values
 from argred.inputs.host import has_masked
 from argred.inputs.labels import check_alignment
-from argred.inputs.libraries import is_a, refuse_sparse, stored_array
+from argred.inputs.libraries import is_a, is_xarray, refuse_sparse, stored_array
 from argred.inputs.lists import with_inner_masks
 from argred.inputs.stores import HostArray
 from argred.inputs.tensors import adopted
@@ -100,7 +100,9 @@ def in_slices(caller: str, x: Any) -> Any:
     if isinstance(x, np.ndarray | list) or (stored := stored_array(caller, x)) is None:
         return in_memory(caller, x)
     is_small = 8 * stored.size * stored.itemsize <= budget_for([stored])
-    return stored.whole() if is_small else stored
+    if is_small:
+        return stored.whole()
+    return stored.as_it_arrives() if is_xarray(x) and x.chunks else stored
 
 
 def _as_dense(caller: str, x: Any) -> Any:

@@ -28,9 +28,9 @@ class StoredArray:
         """Read a box, or some rows."""
         array = np.asanyarray(self.read(box))
         if np.ma.is_masked(array):
-            problem = "has a mask, of which xarray does not know"
+            problem = "has a mask, and the first has none"
         elif (values := exactly(np.asarray(array), self.dtype)) is None:
-            problem = f"has dtype {array.dtype}, whose values the declared {self.dtype} does not hold"
+            problem = f"has dtype {array.dtype}, whose values the first chunk's {self.dtype} does not hold"
         else:
             return values
         raise DtypeError(f"{self.caller}: a chunk {problem}. Pass the Dask array itself, which is x.data.")
@@ -38,6 +38,12 @@ class StoredArray:
     def whole(self) -> np.ndarray:
         """All of it as it arrives, which may be with a mask or in another dtype than was declared."""
         return np.asanyarray(self.read((slice(None),) * self.ndim))
+
+    def as_it_arrives(self) -> HostArray:
+        """This array with the dtype of its first chunk, since Dask only declares one. With a mask, all of it."""
+        first = np.asanyarray(self.read((slice(1),) * self.ndim))
+        self.dtype, self.itemsize = first.dtype, first.itemsize
+        return self.whole() if isinstance(first, np.ma.MaskedArray) else self
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[(slice(None),) * len(self.shape)], dtype)

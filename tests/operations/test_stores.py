@@ -99,11 +99,14 @@ def test_small_one_is_read_at_once(store):
     ("change", "message"), [(lambda x: np.ma.masked_less(x, 2), "has a mask"), (lambda x: x + 0.5, "float64")]
 )
 def test_chunk_that_xarray_misdescribes_is_read_as_it_is_or_refused(change, message):
-    small, large = (xr.DataArray(da.arange(n).map_blocks(change, meta=np.empty(0, int))) for n in (4, 10**5))
-    real = change(np.arange(4))
-    assert argred.argmin(small, return_value=True) == (real.min(), real.argmin())
-    with argred.streaming(BUDGET), pytest.raises(TypeError, match=message):
-        argred.argmin(large)
+    real, numbers = change(np.arange(4)), da.arange(10**5, chunks=10**4)
+    with argred.streaming(BUDGET):
+        for lazy in (numbers[:4], numbers):
+            given = xr.DataArray(lazy.map_blocks(change, meta=np.empty(0, int)))
+            assert argred.argmin(given, return_value=True) == (real.min(), real.argmin())
+        later = numbers[::-1].map_blocks(lambda x: x if x.min() else change(x), meta=np.empty(0, int))
+        with pytest.raises(TypeError, match=message):
+            argred.argmin(xr.DataArray(later))
 
 
 def test_xarray_over_chunks_of_unknown_size():
