@@ -18,7 +18,7 @@ def adopted(x: Any) -> Any:
     """*x* as a ``CudaArray`` or as a NumPy array, if it is of one of these libraries. Else *x* itself."""
     if is_tensor(x):
         return cuda_array(x) or (as_numpy(x) if x.is_cpu else x)
-    if hasattr(type(x), "__array__") and is_foreign(x):
+    if is_foreign(x) and (hasattr(type(x), "__array__") or hasattr(x, "__array_interface__")):
         with contextlib.suppress(TypeError):  # one that agrees to be copied, as JAX's does, counts as host data
             return np.asanyarray(x)
     return cuda_array(x) or x

@@ -197,13 +197,18 @@ def test_array_that_numpy_can_copy_still_gives_a_numpy_result(gpu):
     assert_same(argred.argmax(LikeCudf(gpu, gpu.cupy_array(A)), 1, return_value=True)[1].get(), A.argmax(1))
 
 
-@pytest.mark.parametrize("refusal", [BufferError, TypeError])
+@pytest.mark.parametrize("refusal", [BufferError, KeyError, NotImplementedError, TypeError])
 def test_host_array_that_declines_the_protocols_is_host_data(in_c, refusal):
     def decline(*arguments):
         raise refusal
 
     members = {"__dlpack__": decline, "__dlpack_device__": decline, "__cuda_array_interface__": property(decline)}
     x = type("Sharded", (), {**members, "__array__": lambda *_, **__: A})()
+    assert_same(argred.argmax(x, 1), A.argmax(1))
+
+
+def test_memory_that_host_and_gpu_share_is_host_data(in_c):
+    x = SimpleNamespace(__array_interface__=A.__array_interface__, __cuda_array_interface__=A.__array_interface__)
     assert_same(argred.argmax(x, 1), A.argmax(1))
 
 
@@ -222,6 +227,7 @@ def test_mistakes_are_named(gpu, queue):
         (lambda: argred.argmax(x, 1, np.zeros(6, np.int64)), TypeError, "out must be a CUDA array"),
         (lambda: argred.argmax(numbers, 1, numbers[0]), ValueError, "shares memory"),
         (lambda: argred.argmax(x, 1, read_only), ValueError, "read-only"),
+        (lambda: argred.argmax(x, 1, torch._neg_view(numbers[0])), ValueError, "read-only"),
         (lambda: argred.argmax(Interface(gpu, y, mask=y)), ValueError, "has a mask"),
         (lambda: argred.argmax(Interface(gpu, y, data=(0, False))), ValueError, "no memory"),
         (lambda: argred.argmax(Interface(gpu, y, data=(A.ctypes.data, False))), ValueError, "driver knows"),

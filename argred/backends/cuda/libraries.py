@@ -15,7 +15,7 @@ from argred.errors import ArgumentError, DtypeError
 
 _DLPACK_MANAGED = 13
 #: How libraries say that a protocol cannot describe an array, such as Arrow's with nulls or JAX's on several devices.
-_DECLINED = (AttributeError, BufferError, TypeError, ValueError)
+_DECLINED = (AttributeError, BufferError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def cuda_array(x: Any) -> CudaArray | None:
@@ -89,13 +89,14 @@ def torch_dtype(dtype: np.dtype) -> Any:
 
 
 class _Tensor(CudaArray):
-    __slots__ = ()
+    __slots__ = ("is_writable",)
 
     def __init__(self, tensor: Any) -> None:
         if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
             raise DtypeError("a sparse or nested tensor has no strides. Convert it to a dense one.")
         dtype = dtype_of_torch(tensor.dtype)
-        if tensor.is_neg() or tensor.is_conj():  # its memory holds other numbers than it does
+        self.is_writable = not (tensor.is_neg() or tensor.is_conj())
+        if not self.is_writable:  # its memory holds other numbers than it does, so this describes a copy
             tensor = tensor.resolve_conj().resolve_neg()
         strides = tuple([dtype.itemsize * step for step in tensor.stride()])
         super().__init__(tensor, tensor.get_device(), tensor.data_ptr(), dtype, tuple(tensor.shape), strides)
