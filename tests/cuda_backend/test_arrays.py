@@ -172,6 +172,13 @@ def test_other_library_gets_a_result_that_exports_dlpack(gpu, protocol):
         np.asarray(index)
 
 
+def test_result_is_exported_to_its_own_device_alone(gpu):
+    _, index = argred.argmax(Interface(gpu, gpu.cupy_array(A)), 1, return_value=True)
+    assert "dltensor_versioned" in repr(index.__dlpack__(max_version=(1, 0), dl_device=(2, 0), copy=False))
+    with pytest.raises(BufferError, match="on cuda:0"):
+        index.__dlpack__(max_version=(1, 0), dl_device=(1, 0))
+
+
 def test_bfloat16_through_dlpack(gpu):
     pytest.importorskip("cuda.core", minversion="1.3")
     source = torch.from_numpy(A).bfloat16()

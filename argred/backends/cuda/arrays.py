@@ -134,7 +134,9 @@ class CudaResult(CudaArray):
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_CUDA, self.ordinal
 
-    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+    def __dlpack__(self, *, stream: int | None = None, dl_device: Any = None, **options: Any) -> Any:
+        if dl_device not in (None, self.__dlpack_device__()):  # cuda-core would refuse the result's own device too
+            raise BufferError(f"this result is on cuda:{self.ordinal}, and can be exported only there.")
         gpu = open_gpu(self.ordinal)
         if stream not in (None, -1):
             gpu.order(LEGACY_STREAM, stream or LEGACY_STREAM)
