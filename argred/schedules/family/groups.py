@@ -20,7 +20,8 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.codegen import CompareAndSwap, Glance, LeaveIf, Prefetch
-from argred.ir.expressions import Expr, all_of, cast, choose, less, maximum, minimum, negate
+from argred.dtypes import element_type
+from argred.ir.expressions import Expr, all_of, cast, choose, is_true, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
 from argred.schedules.family.base import RowKernel, RowWriter
@@ -38,6 +39,7 @@ _ENTRIES_AHEAD = 48  # the elements by which the prefetch of entries leads
 _MANY_GROUPS = 1 << 12  # among which ids at random seldom look sorted
 _LONG_RUN = 256  # elements with one id, of which most find their entry filled
 _SAMPLES = 6  # that must each beat the one before, for a part to be read from its end
+_CROWD, _STRICT_BATCHES = 32, 64  # after so many elements of a batch have passed, so many batches get the strict screen
 _NEAR = 7  # the neighbours on each side that an element of a sorted batch meets
 
 
@@ -132,13 +134,17 @@ class _Tables:
             with w.loop("number", self.pitch) as number:
                 w.assign_all([array[table - 1 + number] for array in (*self.keys, self.held)], (*nothing.keys, -1))
             length = w.size("part_length", maximum(minimum(w.scalar("share_length"), w.length - origin), 0))
-            batches, is_backwards = w.size("batches", ceil_div(length, _BATCH)), self._improves(origin, length)
+            batches, improves = w.size("batches", ceil_div(length, _BATCH)), self._improves(origin, length)
+            is_backwards = negate(improves) if w.comparator.last_tie else improves
+            strict_batches = w.let("strict_batches", 0, np.int64)
             ahead = w.size("ahead", choose(is_backwards, -2 * _BATCH, _AHEAD))
             with w.loop("batch", batches, ROLLED) as batch:
                 first = w.size("first", origin + choose(is_backwards, batches - 1 - batch, batch) * _BATCH)
                 count = w.size("count", minimum(origin + length - first, _BATCH))
                 listed = _List(w.temporary("listed", np.int32, (_BATCH,)), w.let("n_listed", 0, np.int64))
-                screened = 0 if w.comparator.less else self._screen(table, first, count, ahead, listed)
+                is_strict = w.comparator.is_plain and all_of(less(0, strict_batches), negate(improves))
+                screened = 0 if w.comparator.less else self._screen(table, first, count, ahead, listed, is_strict)
+                w.assign(strict_batches, choose(less(_CROWD, listed.length), _STRICT_BATCHES, strict_batches - 1))
                 with w.loop("k", count - screened, ROLLED) as k:
                     listed.add(w, screened + k, 1)
                 with w.loop("k", listed.length, ROLLED) as k:
@@ -149,49 +155,75 @@ class _Tables:
                         self._offer(w.size("entry", table + number), new)
 
     def _improves(self, origin: Expr, length: Expr) -> Expr:
-        """Does a part seem to get better and better, as times do for the latest? From its end on, few would win."""
+        """Does a part seem to get better and better, as times do for the latest? From its other end on, few would win.
+
+        Else it is read from the end that wins ties.
+        """
         w, dtype = self.w, self.problem.dtypes.value
         if w.comparator.less:
             return False
         improves = w.let("improves", less(_BATCH, length), np.bool_)
-        step = w.size("step", quotient(length, _SAMPLES + 1))
+        step, shifts = w.size("step", quotient(length, _SAMPLES + 1)), (1, 0) if w.comparator.last_tie else (0, 1)
         with w.loop("k", choose(improves, _SAMPLES, 0), ROLLED) as k:
-            earlier, later = (w.read(self.at, origin + (k + shift) * step).value for shift in (0, 1))
+            earlier, later = (w.read(self.at, origin + (k + shift) * step).value for shift in shifts)
             w.assign(improves, w.comparator.of_numbers.better(later, earlier, dtype, improves, False))
         return improves
 
-    def _screen(self, table: Expr, first: Expr, count: Expr, ahead: Expr, listed: _List) -> Expr:
+    def _screen(self, table: Expr, first: Expr, count: Expr, ahead: Expr, listed: _List, is_strict: Expr) -> Expr:
         """List the elements of a batch that do not lose by their first key alone. Returns how many it has looked at.
 
         No branch depends on the data, so none is mispredicted, and many entries are on their way from memory at once.
-        An empty entry has the worst key, to which nothing loses.
+        *is_strict* promises that the table wins all ties.
         """
-        w, numbers, dtype = self.w, self.w.comparator.of_numbers, self.problem.dtypes.value
+        w = self.w
         span = w.size("span", self._id_or_spare(first + count - 1) - self._id_or_spare(first))
         is_short = all_of(less(_BATCH // _LONG_RUN, span), less(span, _BATCH // 2))
         has_runs = all_of(less(_BATCH - 1, count), less(_MANY_GROUPS, self.n_groups), is_short)
         with w.when(has_runs := w.let("has_runs", has_runs, np.bool_), "has_runs"):
             self._screen_runs(first, listed)
         steps = w.size("steps", choose(has_runs, 0, quotient(count, _STEP)))
-        with w.loop("step", steps, ROLLED) as step:
-            start, iname = w.size("start", first + step * _STEP), self.problem.along.iname
-            prefetch(w, self.problem, {**self.at, iname: start + ahead}, iname, _STEP)
-            self._prefetch(w.element("ids", self.id_dtype, start + ahead))
-            if self.is_large:
-                coming = w.size("coming", minimum(start + _ENTRIES_AHEAD, w.length - _STEP))
+        for strictly in (False, True) if w.comparator.is_plain else (False,):
+            with w.loop("step", choose(is_strict if strictly else negate(is_strict), steps, 0), ROLLED) as step:
+                start = w.size("start", first + step * _STEP)
+                self._prefetch_for(table, start, ahead)
                 with w.loop("u", _STEP, "unr_hint") as u:
-                    entry = w.size("entry", table + self._id_or_spare(coming + u))
-                    self._prefetch(self.keys[0][entry], self.held[entry])
-            with w.loop("u", _STEP, "unr_hint") as u:
-                entry, new = w.size("entry", table + self._id_or_spare(start + u)), w.read(self.at, start + u)
-                held = w.let("held_key", self.keys[0][entry], dtype)
-                stays = w.let("stays", numbers.better(held, new.value, dtype, 0, 1), np.int32)
-                if w.may_skip:  # what is no candidate matters only to an empty entry
-                    is_empty = w.let("is_empty", choose(less(self.held[entry], 0), 1, 0), np.int32)
-                    is_candidate = w.let("is_candidate", choose(new.found, 1, 0), np.int32)
-                    w.assign(stays, p.BitwiseOr((p.BitwiseAnd((stays, is_candidate)), is_empty)))
-                listed.add(w, step * _STEP + u, stays)
+                    entry = w.size("entry", table + self._id_or_spare(start + u))
+                    listed.add(w, step * _STEP + u, self._stays(entry, self._read_past_mask(start + u), strictly))
         return w.size("screened", choose(has_runs, count, steps * _STEP))
+
+    def _stays(self, entry: Expr, new: Candidate, strictly: bool) -> Expr:
+        """1 if *new* may change an entry, else 0.
+
+        The quicker test lets ties and NaNs pass. It needs only the key, as an empty entry has the worst.
+        """
+        w, numbers, dtype = self.w, self.w.comparator.of_numbers, self.problem.dtypes.value
+        held = w.let("held_key", self.keys[0][entry], dtype)
+
+        def bit(name: str, condition: Expr) -> Expr:
+            return w.let(name, choose(condition, 1, 0), np.int32)
+
+        if not strictly:
+            stays = w.let("stays", numbers.better(held, new.value, dtype, 0, 1), np.int32)
+        else:
+            stays = w.let("stays", numbers.better(new.value, held, dtype, 1, 0), np.int32)
+            if element_type(dtype).has_nan and not w.comparator.skip_nan:  # the comparator's own test would branch
+                is_nan = bit("is_nan", negate(numbers.admits(new.value, dtype)))
+                is_first_nan = p.BitwiseAnd((is_nan, bit("holds_number", numbers.admits(held, dtype))))
+                w.assign(stays, p.BitwiseOr((stays, is_first_nan)))
+        if w.may_skip:
+            w.assign(stays, p.BitwiseAnd((stays, bit("is_candidate", new.found))))
+        if w.may_skip or strictly:  # anything matters to an empty entry
+            w.assign(stays, p.BitwiseOr((stays, bit("is_empty", less(self.held[entry], 0)))))
+        return stays
+
+    def _read_past_mask(self, position: Expr) -> Candidate:
+        """An element, whose key is loaded also where it is masked. That saves a branch. An order's key may fault."""
+        w, operand = self.w, self.problem.site.operand
+        new = w.read(self.at, position)
+        if w.source.value_dtype is None or is_true(operand.found) or not isinstance(operand.value, p.If):
+            return new
+        key = substitute(operand.value.then, self.problem.at_offset(w, self.at, position))
+        return replace(new, keys=(w.let("key", key, self.problem.dtypes.value),))
 
     def _screen_runs(self, first: Expr, listed: _List) -> None:
         """List the elements of a full batch that lose to no near neighbour with the same id.
@@ -226,6 +258,17 @@ class _Tables:
                 w.assign(flags[here + lane], stays[lane])
         with w.loop("k", _BATCH, "unr_hint.4") as k:
             listed.add(w, k, flags[k])
+
+    def _prefetch_for(self, table: Expr, start: Expr, ahead: Expr) -> None:
+        """Ask for what later steps than the one at *start* will read."""
+        w, iname = self.w, self.problem.along.iname
+        prefetch(w, self.problem, {**self.at, iname: start + ahead}, iname, _STEP)
+        self._prefetch(w.element("ids", self.id_dtype, start + ahead))
+        if self.is_large:
+            coming = w.size("coming", minimum(start + _ENTRIES_AHEAD, w.length - _STEP))
+            with w.loop("u", _STEP, "unr_hint") as u:
+                entry = w.size("entry", table + self._id_or_spare(coming + u))
+                self._prefetch(self.keys[0][entry], self.held[entry])
 
     def _prefetch(self, *elements: Expr) -> None:
         for element in elements:
