@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from argred.api.calls import on_dask, paired, run
 from argred.api.signatures import A, Events, Indices, No, NotOnHost, Result, WithGaps, Yes, typed_as
 from argred.backends import Allocator, Queue
+from argred.errors import DtypeError
 from argred.inputs.description import (
     DASK,
     DEVICE,
@@ -25,6 +26,7 @@ from argred.inputs.description import (
     kind_of,
     on_host,
 )
+from argred.inputs.libraries import is_a
 from argred.inputs.stores import StoredArray
 from argred.operations import BestOfGroups
 from argred.operations.groups import as_n_groups, check_ids, checked_chunk, count_groups, unmasked_ids
@@ -57,6 +59,9 @@ class GroupFunction(Protocol):
 
 def _as_ids(name: str, ids: Any, kind: ArrayKind) -> Any:
     """*ids* as an array that can go with data of this *kind*."""
+    dtype: Any = getattr(ids, "dtype", None)
+    if is_a(dtype, "pandas", "CategoricalDtype") and dtype.categories.dtype.kind not in "iu":
+        raise DtypeError(f"{name}: ids is a categorical whose categories are no integers. Pass its codes.")
     if kind is DASK and kind_of(ids) is DASK:
         return import_module("argred.inputs.dask").as_dask(name, ids)
     ids = in_slices(name, ids) if kind is HOST else in_memory(name, ids)

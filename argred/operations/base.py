@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from math import prod
@@ -283,9 +284,10 @@ def shifted(index: np.ndarray, offset: int, *, may_be_missing: bool = True) -> n
 
 
 def as_k(name: str, k: Any, argument: str = "k") -> int:
-    if isinstance(k, bool | np.bool_) or not hasattr(k, "__index__"):
-        raise TypeError(f"{name}: {argument} must be an integer, not {k!r}.")
-    return as_index(k)
+    if not isinstance(k, bool | np.bool_):
+        with suppress(TypeError):
+            return as_index(k)
+    raise TypeError(f"{name}: {argument} must be an integer, not {k!r}.")
 
 
 def check_k(name: str, k: int, most: int, meaning: str) -> None:

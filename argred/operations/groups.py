@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from math import inf, prod
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +29,8 @@ from argred.schedules.table import Machine
 
 _GROUP_WORK = 8  # for an element
 _MOST_GROUPS = 1 << 40  # far more than any memory holds results for
+_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE if os.name == "posix" else inf
+_OFFSET = np.dtype(np.int32)  # in a table
 _CACHED_GROUPS = 1 << 17  # the most whose table stays in a core's cache
 
 #: The index of a group that has members and no candidate, where that matters. It never reaches the user.
@@ -89,6 +93,16 @@ def as_n_groups(name: str, n_groups: Any, kind: ArrayKind) -> int | None:
     return count
 
 
+def _check_room(name: str, n_groups: int, keys: Sequence[np.dtype]) -> None:
+    """Raise if the results and one table exceed the host's memory. The system might grant them, and end the process."""
+    needed = n_groups * (INDEX.itemsize + _OFFSET.itemsize + sum(dtype.itemsize for dtype in keys))
+    if needed > _MEMORY_BYTES:
+        raise ArgumentError(
+            f"{name}: the groups 0 to {n_groups - 1} would take {needed:,} bytes, more than this machine's memory. "
+            "Each takes room, also if it is empty. Number them from 0, as pandas.factorize does."
+        )
+
+
 @dataclass(frozen=True)
 class BestOfGroups(Operation):
     """The best element of each group of one row. The ids are the last input, after the masks."""
@@ -102,9 +116,11 @@ class BestOfGroups(Operation):
         skipna: Any = False, allow_empty: Any = False,
     ) -> Self:  # fmt: skip
         gaps = {"skipna": skipna, "allow_empty": allow_empty or inputs.kind is DEVICE}
-        return cls.over(
-            name, name.removeprefix("group_"), inputs, None, ties, order, bool(return_value), n_groups, **gaps
-        )
+        function = name.removeprefix("group_")
+        self = cls.over(name, function, inputs, None, ties, order, bool(return_value), n_groups, **gaps)
+        if inputs.kind is HOST:
+            _check_room(name, n_groups, key_dtypes(self.spec))
+        return self
 
     def check_found(self, index: np.ndarray) -> None:
         """An empty group has no candidate, and that is no mistake."""
@@ -133,7 +149,7 @@ class BestOfGroups(Operation):
         kernel = Groups(rows.source, config, ids.dtype, not config.is_gpu and self.n_groups > _CACHED_GROUPS)
         sizes = kernel.plan(self.length, self.n_groups, machine.units)
         sizes |= {"no_candidate": _LACKING if self._marks_lack else -1, "catches_strays": int(self.catches_strays)}
-        dtypes = {"held": np.dtype(np.int32)} | {f"key{k}": t for k, t in enumerate(rows.keys) if not config.is_gpu}
+        dtypes = {"held": _OFFSET} | {f"key{k}": t for k, t in enumerate(rows.keys) if not config.is_gpu}
         shape = (sizes["parts"] * sizes["pitch"],)
         tables = {name: planner.scratch(shape, dtype, "the table of groups") for name, dtype in dtypes.items()}
         index, *values = (view.broadcast((1, self.n_groups)) for view in results)

@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from orderings import IN_TURN, SMALLER
 from pyopencl.array import to_device
@@ -77,6 +78,24 @@ def test_ties_in_data_that_improves():
     check(a[::-1].copy(), ids, 7, "nanargmax", "last", IDS != 3)
 
 
+@pytest.mark.parametrize(("function", "ties"), [("argmin", "first"), ("nanargmax", "last")])
+def test_late_winners_among_many_ties(function, ties):
+    """Once most elements tie, a better one, a NaN and the first member of a group still get through, at either end."""
+    rng = np.random.default_rng(0)
+    ids, keep = rng.integers(0, 300, 40000), function == "argmin" or rng.random(40000) < 0.5
+    ids[rng.integers(0, ids.size, 40)] = np.arange(300, 340)
+    for usual in (0, nan, np.inf, -np.inf):
+        a = rng.choice(np.float32([usual, nan, -1, 1]), ids.size, p=[0.991, 0.003, 0.003, 0.003])
+        check(a, ids, 340, function, ties, keep, allow_empty=True)
+
+
+def test_ties_in_data_that_worsens():
+    a, ids = np.arange(5000, dtype="f4") // 600, IDS % 7
+    check(a, ids, 7)
+    check(a[::-1].copy(), ids, 7, "nanargmax", "last", IDS != 3)
+    check(a, ids, 7, "nanargmax", "last", IDS != 3)
+
+
 def test_short_runs_of_sorted_ids():
     """Some elements are gaps, and some ids lie far from their neighbours or name no group."""
     rng = np.random.default_rng(0)
@@ -124,6 +143,10 @@ def test_ids_on_a_device_are_left_out_if_they_name_no_group(any_queue):
         ((A, IDS, 0), ValueError, "but n_groups is 0"),
         ((A, IDS.astype("u8"), 40), ValueError, "ids holds 18446744073709551615"),
         ((A, IDS * 2**50), ValueError, "no memory holds so many groups"),
+        ((A, IDS, 2**40), ValueError, "more than this machine's memory"),
+        ((A, IDS * 2**34), ValueError, f"the groups 0 to {39 * 2**34} would take"),
+        ((A, IDS, np.array([40])), TypeError, "n_groups must be an integer"),
+        (([1, 2], pd.Categorical(["x", "y"], ordered=True)), TypeError, "ids is a categorical.*Pass its codes"),
         ((A, IDS, -1), ValueError, "n_groups is -1"),
         ((A, IDS, 40.0), TypeError, "n_groups must be an integer"),
         ((A, IDS[1:]), ValueError, r"ids has shape \(4999,\)"),
