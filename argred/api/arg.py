@@ -42,8 +42,8 @@ def argmin(
 ) -> Result:  # fmt: skip
     """The index of the smallest element of *a*, along *axis* or in all of it. NaN wins.
 
-    :arg a: a :class:`pyopencl.array.Array`, a Dask array, or anything that NumPy takes as an array. The result
-        is of the same kind. That for a device array comes at once, with its event attached.
+    :arg a: a :class:`pyopencl.array.Array`, a CUDA array, a Dask array, or anything that NumPy takes as an array.
+        The result is of the same kind. That for a device array comes at once, with its event or on its stream.
     :arg axis: an axis, or a tuple of axes through which the index counts in C order.
     :arg out: an integer array that receives the indices.
     :arg keepdims: keep the reduced axes, with length 1.
