@@ -242,9 +242,10 @@ class _Core:
             with w.lanes(width) as (lane,):
                 w.assign(xs[v, lane], x[lane])
         with w.loop("r", recipe.rows, "unr_hint") as r:
-            c = w.let("c", self.space[starts[r] + k * (GRAIN if self.is_blocked else 1)], self.dtype)
+            one = w.let("c", self.space[starts[r] + k * (GRAIN if self.is_blocked else 1)], self.dtype)
+            c = w.computed("cs", self.dtype, width, lambda _: one)
             with w.loop("v", recipe.vectors, "unr_hint") as v, w.lanes(width, LANEWISE) as (lane,):
-                w.assign(totals[r, v, lane], self.form.added(totals[r, v, lane], xs[v, lane], c))
+                w.assign(totals[r, v, lane], self.form.added(totals[r, v, lane], xs[v, lane], c[lane]))
 
 
 @contextmanager

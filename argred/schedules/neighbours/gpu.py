@@ -73,7 +73,8 @@ class _WorkItem:
 
         self.xs, self.cs = shared("xs", _QUADS, size, width=_QUAD), shared("cs", _QUADS, self.length, width=_QUAD)
         self.tile = shared("tile", self.length, size)
-        self.factors, self.offsets = shared("factors", self.length), shared("offsets", self.length)
+        self.factors = shared("factors", self.length) if self.form.metric == "cosine" else None
+        self.offsets = shared("offsets", self.length) if self.ranking.is_filter else None
         self.line = w.small("line", quotient(item, self.across, 32))
         self.column = w.small("column", item - self.line * self.across)
         self.row = w.row_of(job.first_point + minimum(item, job.points - 1))
@@ -86,8 +87,9 @@ class _WorkItem:
             w.error(form, self.dtype),
         )
         norm = w.let("norm", 0, self.dtype)
-        with w.loop("k", w.d, "unr_hint.4") as k:
-            w.add_squares(norm, w.let("x", self._point_at(k), self.dtype), 1)
+        if self.factors is not None or self.offsets is not None:
+            with w.loop("k", w.d, "unr_hint.4") as k:
+                w.add_squares(norm, w.let("x", self._point_at(k), self.dtype), 1)
         weight = w.let("weight", form.weight(norm), self.dtype)
         with w.when(has_point, "has_point"):
             heap.clear()
@@ -135,7 +137,9 @@ class _WorkItem:
             w.assign(self.tile[self.line * self.rows + r, self.column + s * self.across], totals[r, s])
         with w.when(owns_center, "owns_center"):
             numbers = w.center_numbers(self.form, self.ranking.order, center, norm, error)
-            w.assign_all((self.factors[self.item], self.offsets[self.item]), numbers)
+            for array, number in zip((self.factors, self.offsets), numbers, strict=True):
+                if array is not None:
+                    w.assign(array[self.item], number)
         w.local_barrier()
 
     def _fetch(self, shared: Expr, at: Callable[[Expr], Expr], first: Expr, norm: Expr | None) -> None:
@@ -169,8 +173,9 @@ class _WorkItem:
         w, form = self.w, self.form
         worst = w.let("worst", heap.worst[0], self.dtype), w.let("worst_index", heap.worst[1], np.int64)
         with w.loop("r", count, ROLLED) as r:
-            offset = w.let("offset", self.offsets[r], self.dtype)
-            score = w.let("score", form.score(self.tile[r, self.item], weight, self.factors[r], offset), self.dtype)
+            factor = 1 if self.factors is None else self.factors[r]
+            offset = 0 if self.offsets is None else w.let("offset", self.offsets[r], self.dtype)
+            score = w.let("score", form.score(self.tile[r, self.item], weight, factor, offset), self.dtype)
             if not isinstance(form, Exact):
                 w.assign(score, p.If(is_finite(offset), score, offset))
             elif form.metric == "cosine":

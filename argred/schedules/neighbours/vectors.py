@@ -86,7 +86,10 @@ class VectorWriter(StandaloneWriter):
             done = self.size("done", squares * width)
         with self.loop("k", self.d - done, ROLLED) as k:
             k = self.size("k", done + k)
-            take(k, self.computed("column", dtype, width, lambda lane: array[starts[lane] + k * step]))
+            column = self.vectors("column", dtype, (), width)
+            with self.lanes(width, LANEWISE) as (lane,):
+                self.assign(column[lane], array[starts[lane] + k * step], tags=_WIDE)
+            take(k, column)
 
     def _unzipped(self, rows: Expr, dtype: np.dtype, width: int) -> Expr:
         """The even elements of a square of vectors, and then the odd ones."""

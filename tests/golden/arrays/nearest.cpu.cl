@@ -28,6 +28,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   float coordinates;
   long count;
   long count_0;
+  double8 cs;
+  double8 cs_0;
   long done;
   long done_0;
   long done_1;
@@ -191,14 +193,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
         for (long k = 0; k < n_k; ++k)
         {
           k_0 = done + k;
-          column_0.s0 = points[starts[0] + k_0];
-          column_0.s1 = points[starts[1] + k_0];
-          column_0.s2 = points[starts[2] + k_0];
-          column_0.s3 = points[starts[3] + k_0];
-          column_0.s4 = points[starts[4] + k_0];
-          column_0.s5 = points[starts[5] + k_0];
-          column_0.s6 = points[starts[6] + k_0];
-          column_0.s7 = points[starts[7] + k_0];
+          column_0 = (float8) (points[starts[0] + k_0], points[starts[1] + k_0], points[starts[2] + k_0], points[starts[3] + k_0], points[starts[4] + k_0], points[starts[5] + k_0], points[starts[6] + k_0], points[starts[7] + k_0]);
           moved_0 = convert_double8(column_0);
           target_0 = panels + (panel * d + k_0) * 16 + v * 8;
           ARGRED_VECTOR(__global, double8, &(space[target_0])) = moved_0;
@@ -311,9 +306,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
               for (long r_2 = 0; r_2 <= 5; ++r_2)
               {
                 c = space[starts_0[r_2] + k_2];
+                cs = (double8) (c);
                 __attribute__((opencl_unroll_hint))
                 for (long v_3 = 0; v_3 <= 1; ++v_3)
-                  totals_1[v_3 + 2 * r_2] = totals_1[v_3 + 2 * r_2] + (xs[v_3] + -((double8) (c))) * (xs[v_3] + -((double8) (c)));
+                  totals_1[v_3 + 2 * r_2] = totals_1[v_3 + 2 * r_2] + (xs[v_3] - cs) * (xs[v_3] - cs);
               }
             }
             __attribute__((opencl_unroll_hint))
@@ -339,9 +335,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
             for (long r_4 = 0; r_4 <= 5; ++r_4)
             {
               c_0 = space[starts_0[r_4] + done_1 + k_3];
+              cs_0 = (double8) (c_0);
               __attribute__((opencl_unroll_hint))
               for (long v_6 = 0; v_6 <= 1; ++v_6)
-                totals_0[v_6 + 2 * r_4] = totals_0[v_6 + 2 * r_4] + (xs_0[v_6] + -((double8) (c_0))) * (xs_0[v_6] + -((double8) (c_0)));
+                totals_0[v_6 + 2 * r_4] = totals_0[v_6 + 2 * r_4] + (xs_0[v_6] - cs_0) * (xs_0[v_6] - cs_0);
             }
           }
           __attribute__((opencl_unroll_hint))

@@ -649,8 +649,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
   int count_0;
   __local double4 cs[128];
   int enters;
-  double factor;
-  __local double factors[32];
   double4 fetched;
   double4 fetched_0;
   long first;
@@ -661,13 +659,12 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
   int has_point_0;
   int item_0;
   long job;
+  long k;
   long k_0;
   long k_1;
-  long k_2;
   long left;
   int line;
   long n_centers;
-  long n_k;
   long n_level;
   long n_place;
   long n_points;
@@ -676,9 +673,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
   long n_stage;
   long n_t;
   long n_turn;
-  double offset;
-  double offset_0;
-  __local double offsets[32];
   double4 own_xs[8];
   int owns_center;
   int owns_center_0;
@@ -700,7 +694,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
   long wanted_0;
   double worst;
   long worst_index;
-  double x;
   __local double4 xs[128];
 
   count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
@@ -723,12 +716,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
     column = item_0 - line * 4;
     row = ((0 < only_flagged) ? (long) (flags[first_point + ((item_0 < n_points - 1) ? (long) (item_0) : n_points - 1)]) : first_point + ((item_0 < n_points - 1) ? (long) (item_0) : n_points - 1));
     first_entry = (slot + item_0) * pitch;
-    n_k = d;
-    __attribute__((opencl_unroll_hint(4)))
-    for (long k = 0; k < n_k; ++k)
-    {
-      x = (double) (points[points_start + row * points_stride0 + k]);
-    }
     has_point = (int) (item_0 < n_points);
     if (has_point > 0)
     {
@@ -760,28 +747,28 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
       __attribute__((opencl_unroll_hint(1)))
       for (long stage = 0; stage < n_stage; ++stage)
       {
-        k_0 = stage * 16;
+        k = stage * 16;
         __attribute__((opencl_unroll_hint))
         for (long quad = 0; quad <= 3; ++quad)
         {
-          wanted = k_0 + quad * 4;
-          k_1 = ((wanted < d - 1) ? wanted : d - 1);
-          value = (double) (points[points_start + row * points_stride0 + k_1]);
+          wanted = k + quad * 4;
+          k_0 = ((wanted < d - 1) ? wanted : d - 1);
+          value = (double) (points[points_start + row * points_stride0 + k_0]);
           value = ((wanted < d) ? value : 0.0);
           fetched.s0 = value;
-          wanted = k_0 + quad * 4 + 1;
-          k_1 = ((wanted < d - 1) ? wanted : d - 1);
-          value = (double) (points[points_start + row * points_stride0 + k_1]);
+          wanted = k + quad * 4 + 1;
+          k_0 = ((wanted < d - 1) ? wanted : d - 1);
+          value = (double) (points[points_start + row * points_stride0 + k_0]);
           value = ((wanted < d) ? value : 0.0);
           fetched.s1 = value;
-          wanted = k_0 + quad * 4 + 2;
-          k_1 = ((wanted < d - 1) ? wanted : d - 1);
-          value = (double) (points[points_start + row * points_stride0 + k_1]);
+          wanted = k + quad * 4 + 2;
+          k_0 = ((wanted < d - 1) ? wanted : d - 1);
+          value = (double) (points[points_start + row * points_stride0 + k_0]);
           value = ((wanted < d) ? value : 0.0);
           fetched.s2 = value;
-          wanted = k_0 + quad * 4 + 3;
-          k_1 = ((wanted < d - 1) ? wanted : d - 1);
-          value = (double) (points[points_start + row * points_stride0 + k_1]);
+          wanted = k + quad * 4 + 3;
+          k_0 = ((wanted < d - 1) ? wanted : d - 1);
+          value = (double) (points[points_start + row * points_stride0 + k_0]);
           value = ((wanted < d) ? value : 0.0);
           fetched.s3 = value;
           xs[32 * quad + item_0] = fetched;
@@ -792,31 +779,31 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
           __attribute__((opencl_unroll_hint))
           for (long quad_0 = 0; quad_0 <= 3; ++quad_0)
           {
-            wanted_0 = k_0 + quad_0 * 4;
-            k_2 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
-            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_2]);
+            wanted_0 = k + quad_0 * 4;
+            k_1 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
+            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_1]);
             value_0 = ((wanted_0 < d) ? value_0 : 0.0);
             fetched_0.s0 = value_0;
-            wanted_0 = k_0 + quad_0 * 4 + 1;
-            k_2 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
-            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_2]);
+            wanted_0 = k + quad_0 * 4 + 1;
+            k_1 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
+            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_1]);
             value_0 = ((wanted_0 < d) ? value_0 : 0.0);
             fetched_0.s1 = value_0;
-            wanted_0 = k_0 + quad_0 * 4 + 2;
-            k_2 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
-            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_2]);
+            wanted_0 = k + quad_0 * 4 + 2;
+            k_1 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
+            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_1]);
             value_0 = ((wanted_0 < d) ? value_0 : 0.0);
             fetched_0.s2 = value_0;
-            wanted_0 = k_0 + quad_0 * 4 + 3;
-            k_2 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
-            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_2]);
+            wanted_0 = k + quad_0 * 4 + 3;
+            k_1 = ((wanted_0 < d - 1) ? wanted_0 : d - 1);
+            value_0 = (double) (centers[centers_start + center * centers_stride0 + k_1]);
             value_0 = ((wanted_0 < d) ? value_0 : 0.0);
             fetched_0.s3 = value_0;
             cs[32 * quad_0 + item_0] = fetched_0;
           }
         }
         barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
-        n_quad = (((long) ((ulong) (d - k_0 + 3) / 4UL) < 4) ? (long) ((ulong) (d - k_0 + 3) / 4UL) : 4L);
+        n_quad = (((long) ((ulong) (d - k + 3) / 4UL) < 4) ? (long) ((ulong) (d - k + 3) / 4UL) : 4L);
         __attribute__((opencl_unroll_hint(1)))
         for (long quad_1 = 0; quad_1 < n_quad; ++quad_1)
         {
@@ -849,10 +836,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
       owns_center_0 = (int) (item_0 < 32);
       if (owns_center_0 > 0)
       {
-        factor = 0.0;
-        offset = 0.0;
-        factors[item_0] = factor;
-        offsets[item_0] = offset;
       }
       barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_1 */;
       has_point_0 = (int) (item_0 < n_points);
@@ -864,7 +847,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_gpusweep(
         __attribute__((opencl_unroll_hint(1)))
         for (long r_2 = 0; r_2 < n_r; ++r_2)
         {
-          offset_0 = offsets[r_2];
           score = tile[32 * r_2 + item_0];
           enters = (int) (-1 < first + r_2 && (worst_index < 0 || ((first + r_2 > worst_index) ? worst == worst && !(score >= worst) : !(score == score) || worst >= score)));
           if (enters > 0)
