@@ -82,11 +82,11 @@ def test_ties_in_data_that_improves():
 def test_late_winners_among_many_ties(function, ties):
     """Once most elements tie, a better one, a NaN and the first member of a group still get through, at either end."""
     rng = np.random.default_rng(0)
-    ids, keep = rng.integers(0, 300, 40000), function == "argmin" or rng.random(40000) < 0.5
-    ids[rng.integers(0, ids.size, 40)] = np.arange(300, 340)
+    ids, keep = rng.integers(0, 20, 40000), function == "argmin" or rng.random(40000) < 0.5
+    ids[rng.integers(0, ids.size, 40)] = np.arange(20, 60)
     for usual in (0, nan, np.inf, -np.inf):
-        a = rng.choice(np.float32([usual, nan, -1, 1]), ids.size, p=[0.991, 0.003, 0.003, 0.003])
-        check(a, ids, 340, function, ties, keep, allow_empty=True)
+        a = rng.choice(np.float32([usual, nan, -1, 1]), ids.size, p=[0.9985, 0.0005, 0.0005, 0.0005])
+        check(a, ids, 60, function, ties, keep, allow_empty=True)
 
 
 def test_ties_in_data_that_worsens():

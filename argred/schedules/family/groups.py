@@ -39,7 +39,8 @@ _ENTRIES_AHEAD = 48  # the elements by which the prefetch of entries leads
 _MANY_GROUPS = 1 << 12  # among which ids at random seldom look sorted
 _LONG_RUN = 256  # elements with one id, of which most find their entry filled
 _SAMPLES = 6  # that must each beat the one before, for a part to be read from its end
-_CROWD, _STRICT_BATCHES = 32, 64  # after so many elements of a batch have passed, so many batches get the strict screen
+_CROWD = 32  # elements of a batch that pass the screen, above which the other screen is tried
+_ROUND = 64  # batches, of which the first tells whether the quick screen is enough
 _NEAR = 7  # the neighbours on each side that an element of a sorted batch meets
 
 
@@ -136,15 +137,17 @@ class _Tables:
             length = w.size("part_length", maximum(minimum(w.scalar("share_length"), w.length - origin), 0))
             batches, improves = w.size("batches", ceil_div(length, _BATCH)), self._improves(origin, length)
             is_backwards = negate(improves) if w.comparator.last_tie else improves
-            strict_batches = w.let("strict_batches", 0, np.int64)
+            needs_strict = w.let("needs_strict", False, np.bool_)
             ahead = w.size("ahead", choose(is_backwards, -2 * _BATCH, _AHEAD))
             with w.loop("batch", batches, ROLLED) as batch:
                 first = w.size("first", origin + choose(is_backwards, batches - 1 - batch, batch) * _BATCH)
                 count = w.size("count", minimum(origin + length - first, _BATCH))
                 listed = _List(w.temporary("listed", np.int32, (_BATCH,)), w.let("n_listed", 0, np.int64))
-                is_strict = w.comparator.is_plain and all_of(less(0, strict_batches), negate(improves))
+                is_trial = less(p.BitwiseAnd((batch, _ROUND - 1)), 1)
+                is_strict = w.comparator.is_plain and all_of(needs_strict, negate(is_trial), negate(improves))
                 screened = 0 if w.comparator.less else self._screen(table, first, count, ahead, listed, is_strict)
-                w.assign(strict_batches, choose(less(_CROWD, listed.length), _STRICT_BATCHES, strict_batches - 1))
+                is_crowded = less(_CROWD, listed.length)  # if it is under both screens, the quick one is the better
+                w.assign(needs_strict, choose(is_trial, is_crowded, all_of(needs_strict, negate(is_crowded))))
                 with w.loop("k", count - screened, ROLLED) as k:
                     listed.add(w, screened + k, 1)
                 with w.loop("k", listed.length, ROLLED) as k:
