@@ -32,7 +32,7 @@ from argred.operations.centers import (
 )
 from argred.operations.kernels import plain_kernel, strided_arguments
 from argred.operations.plain_search import FIXED_DIMENSIONS, METRICS, plan_plain
-from argred.operations.searches import LONGEST_LIST, Query, Search
+from argred.operations.searches import Query, Search, plan_search
 from argred.operations.topk import merge_best_k, merge_bytes
 from argred.ordering import Comparator
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
@@ -47,7 +47,7 @@ _FLOAT64 = np.dtype(np.float64)
 _FEW_POINTS = 256  # a launch with fewer would spend much of its time on reading the centres
 _ENOUGH_POINTS = 1024  # for so many, it costs little to read the centres once more
 _ROW_PAIRS = 32  # the work for each of a point's results beyond that for its pairs, counted in those
-_LONG_LIST = {"cpu": LONGEST_LIST, "gpu": 128}  # for a longer one, the kernels of top-k are quicker
+_LONG_LIST = 128  # for a longer one on a GPU, the kernels of top-k are quicker
 
 
 @dataclass(frozen=True)
@@ -146,13 +146,9 @@ class Nearest(Operation):
         """The arithmetic of the plain search, or *None* where the filter does better."""
         if machine.kind == "cpu" and self.is_example:  # the tuner times the kernels that its table steers
             return self.spec.dtypes[0]
-        if self.own_offset is not None:
+        if machine.kind == "cpu" or self.own_offset is not None:
             return None
-        if self.k > _LONG_LIST[machine.kind]:
-            return self.key_dtype
-        if machine.kind == "cpu":
-            return None
-        if self.has_few_points:
+        if self.k > _LONG_LIST or self.has_few_points:
             return self.key_dtype
         return self.spec.dtypes[0] if self.wants_one and self.metric not in ("dot", "cosine") else None
 
@@ -172,10 +168,11 @@ class Nearest(Operation):
             plain(query._replace(key_dtype=dtype), results=results)
             return
         index, *values = (x._replace(shape=(n, 1), strides=(*x.strides, 0)) if self.wants_one else x for x in results)
-        search = Search(planner, query, inputs, index, values[0] if values else None)
+        value = values[0] if values else None
         if dtype is None:
-            search.plan()
+            plan_search(planner, query, inputs, index, value)
         else:
+            search = Search(planner, query, inputs, index, value)
             indices, scores = planner.scratch((n,), INDEX), planner.scratch((n,), dtype)
             plain(query._replace(metric=self._metric_of_keys, key_dtype=dtype), results=[indices, scores])
             search.plan_after(scores, indices)

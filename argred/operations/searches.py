@@ -10,8 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from argred.dtypes import element_type
+from argred.inputs.host import even_step
 from argred.inputs.views import View
 from argred.operations.base import INDEX
+from argred.operations.kernels import ReductionSpec
+from argred.operations.rows import RowBatch
+from argred.operations.topk import plan_best_k
 from argred.ordering import Comparator
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import ceil_div, clamp
@@ -41,7 +45,8 @@ _SMALL_SEARCH = 1 << 22  # below this, a filter would save less than it costs to
 _ENTRY_TERMS = 1 << 12  # the work for each of several results
 _SHORT_SWEEP = 1 << 22  # for one point. In a longer one, spare entries cost little, and a second sweep much
 _CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
-LONGEST_LIST = 2048  # a CPU's filter keeps its lists sorted
+_SHORT_LIST, _LONGEST_LIST = 256, 2048  # a CPU's filter keeps its lists sorted, at a cost that grows with their square
+_SQUARE_TERMS, _KEY_TERMS = 16, 40  # the work for a unit of that square, and for storing a key and selecting from it
 
 # The sizes of the sweeps and the checks
 _JOBS_PER_UNIT, _CHECKS_PER_UNIT = {"cpu": 2, "gpu": 4}, {"cpu": 8, "gpu": 32}
@@ -72,6 +77,22 @@ def _operand(view: View) -> Operand:
     return Operand(dtype, False, view.shape[2]) if view.shape[2:] else Operand(dtype, view.strides[1] == 1)
 
 
+def plan_search(planner: Planner, query: Query, inputs: list[View], index: View, value: View | None) -> None:
+    """Fill *index* and perhaps *value*. For long lists, a CPU stores the keys of some points at a time."""
+    (points, centers), (n, d), k, m = inputs, inputs[0].shape, query.k, query.m
+    is_long = k >= _LONGEST_LIST or (k > _SHORT_LIST and _SQUARE_TERMS * k**2 > m * (d + _KEY_TERMS))
+    if planner.machine.kind != "cpu" or not is_long:
+        Search(planner, query, inputs, index, value).plan()
+        return
+    room, mark = min(query.room / 2, _CORE_BYTES * planner.machine.units), planner.mark()
+    rows = even_step(n, room / (m * query.key_dtype.itemsize))
+    for first in range(0, n, rows):
+        planner.recycle(mark)
+        part = query if query.own_offset is None else query._replace(own_offset=query.own_offset + first)
+        some, *results = (x.part(0, first, rows) for x in (points, index, value or index))
+        Search(planner, part, [some, centers], results[0], value and results[1]).plan_by_selection()
+
+
 class Search:
     """The kernels that fill *index* and perhaps *value*, which have a row for each point."""
 
@@ -98,9 +119,25 @@ class Search:
             if number:
                 self._find_twins()
             mark = self.planner.mark()
-            self._check(form, self._sweep(form))
+            self._check(form, self._sweep(form), is_sorted=self.is_cpu)
             self.planner.recycle(mark)
         self._check(self.exact, self._sweep(self.exact))
+
+    def plan_by_selection(self) -> None:
+        """Store all keys, and leave it to the kernels of top-k to find the best."""
+        n, m, kept, order, dtype = self.n, self.query.m, self.needed, self.query.order, self.exact.dtype
+        pitch = ceil_div(m, cpu.GRAIN) * cpu.GRAIN
+        kernel, sizes = self._few_on_cpu(Ranking(self.exact, order), 0)
+        self._scratch(table=(n * pitch, dtype), space=(sizes["groups"] * sizes["batch"] * self.d, dtype))
+        self._scratch(scores=(n * kept, dtype), indices=(n * kept, INDEX))
+        self._call(kernel, sizes | {"pitch": pitch, "most_parts": self._most_parts(1)})
+        table = self.arrays["table"]._replace(shape=(n, m), strides=(pitch, 1))
+        lists = (self.arrays[name]._replace(shape=(n, kept), strides=(kept, 1)) for name in ("indices", "scores"))
+        spec = ReductionSpec(
+            "nanargmin" if order.skip_nan else "argmin", "last" if order.last_tie else "first", (dtype,)
+        )
+        plan_best_k(self.planner, RowBatch.of(spec, [table]), *lists)
+        self._check(self.exact, {"kept": kept, "pitch": kept, "batch": n, "jobs": 1, "most_parts": 1}, is_sorted=True)
 
     def plan_after(self, scores: View, indices: View) -> None:
         """Finish a search whose *scores* are the least keys in fewer bits. Points that left their range are redone."""
@@ -124,7 +161,7 @@ class Search:
     def _filters(self) -> list[Filter]:
         """The cheapest form whose bound holds, if that is worth it. On a CPU, what defeats it gets a second."""
         metric, m, rounding = self.exact.metric, self.query.m, Rounding.of(_FLOAT32, self.exact.dtype)
-        is_worth_it = self._work >= _SMALL_SEARCH and m >= 4 and self.needed <= LONGEST_LIST and not self._is_scan
+        is_worth_it = self._work >= _SMALL_SEARCH and m >= 4 and self.needed <= _LONGEST_LIST and not self._is_scan
         if not is_worth_it or not rounding.holds_for(self.d) or max(self.n, m) >= 2**31:
             return []
         differences = Differences if self.holding_dtype == _FLOAT32 else RoundedDifferences
@@ -207,11 +244,12 @@ class Search:
         return 4 * self.machine.native_lanes // dtype.itemsize
 
     def _few_on_cpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
+        """If none is to be *kept* in a list, all keys are stored."""
         held = holding_dtype(self.operands[1].dtype)
         groups = clamp(self._rows_that_fit(ranking.form.dtype) // cpu.GRAIN, 1, self._cpu_jobs())
         self._scratch(blocks=(groups * cpu.GRAIN * self.d, held))
-        kernel = scan.FewPointSweep(*self.operands, 1, ranking, self._lanes(held))
-        return kernel, {"batch": self.n, "block": 0, "jobs": groups, "groups": groups}
+        kernel = scan.FewPointSweep(*self.operands, 1, ranking, self._lanes(held), stores_keys=not kept)
+        return kernel, {"batch": even_step(self.n, scan.MOST_BATCH), "block": 0, "jobs": groups, "groups": groups}
 
     def _on_cpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
         n, dtype = self.n, ranking.form.dtype
@@ -237,10 +275,12 @@ class Search:
         block = block if groups * (batch + block) <= fitting else cpu.GRAIN
         return kernel, {"batch": batch, "block": block, "jobs": groups, "groups": groups}
 
-    def _check(self, listed: Form, sweep: dict[str, int]) -> None:
+    def _check(self, listed: Form, sweep: dict[str, int], *, is_sorted: bool = False) -> None:
         query, size = self.query, self._group_size()
         wants_root, value_dtype = query.metric == "euclidean", self.arrays["value"].dtype
-        kernel = Check(*self.operands, size, listed, self.exact, query.order, query.k == 1, wants_root, value_dtype)
+        kernel = Check(
+            *self.operands, size, listed, self.exact, query.order, query.k == 1, wants_root, value_dtype, is_sorted
+        )
         run = clamp(self.n // (8 * self.machine.units), 1, MOST_RUN) if self.is_cpu else 1
         groups = min(ceil_div(self.n, run * size), self.machine.units * _CHECKS_PER_UNIT[self.machine.kind])
         self._call(kernel, sweep | {"run": run, "groups": groups, "levels": query.k.bit_length() - 1})

@@ -13,6 +13,7 @@ from support import assert_same, inf, nan, sorted_oracle
 import argred
 from argred.operations import searches
 from argred.runtime.devices import backend_for
+from argred.runtime.programs import machine_of
 from argred.schedules.neighbours.forms import Rounding
 
 N, M, D = 180, 640, 37  # just enough for a filter, and for a GPU's tiles
@@ -202,6 +203,28 @@ def test_result_has_the_same_bits_however_it_is_found(in_c, small_buffers):
     assert_same(argred.nearest(x[:3], c, 2, return_value=True), [a[:3] for a in whole])  # with centres in the lanes
     small_buffers(20_000)
     assert_same(argred.nearest(x, c, 2, return_value=True), whole)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine"])
+def test_long_list_starts_with_the_short_one(in_c, metric):
+    """Rounding alone ranks the permutations of a centre, and the multiples of a point."""
+    rng = np.random.default_rng(0)
+    x = np.linspace(1, 2, 9)[:, None] * np.ones(D)
+    c = rng.permuted(np.tile(rng.standard_normal(D), (2100, 1)), axis=1)
+    c[::2] = rng.random((1050, 1))
+    long = argred.nearest(x, c, 2100, metric=metric, return_value=True)
+    assert_same(argred.nearest(x, c, 100, metric=metric, return_value=True), [a[:, :100] for a in long])
+    assert (np.diff(long[0]) >= 0).all()
+
+
+def test_long_lists_of_several_batches_of_points(afresh, monkeypatch):
+    monkeypatch.setattr(searches, "_CORE_BYTES", 50 * 8 * M // machine_of(backend_for()).units)
+    c, options = drawn("wild")[1], {"ties": "last", "skipna": True, "exclude_self": True}
+    c[::3] = c[1]
+    for k in (300, M - 1):
+        found = argred.nearest(c[:N], c, k, allow_empty=True, **options)
+        assert not mistakes(c[:N], c, k, found, **options)
+    assert (found == -1).any()
 
 
 @pytest.mark.parametrize("n", [1, N])

@@ -66,6 +66,7 @@ class Check(SearchKernel):
     wants_one: bool
     wants_root: bool
     value_dtype: np.dtype
+    is_sorted: bool  # do the listed centres come in order, or almost?
 
     def write(self, w: SearchWriter) -> None:
         with work_items(w, w.scalar("groups"), self.group_size) as (group, worker):
@@ -108,8 +109,7 @@ class _Point:
         else:
             keys, winners = (w.array(name, dtype) for name, dtype in dtypes.items())
             heap = w, ranking, keys, winners, w.size("first_key", number * w.scalar("k")), w.scalar("k")
-            is_sorted = check.group_size == 1 and isinstance(check.listed, Filter)
-            self.best = Staircase(*heap, w.let("empty", w.scalar("k"), np.int64)) if is_sorted else Heap(*heap)
+            self.best = Staircase(*heap, w.let("empty", w.scalar("k"), np.int64)) if check.is_sorted else Heap(*heap)
         self.best.clear()
 
     def _listed(self, part: Expr, place: Expr) -> tuple[Expr, Expr]:

@@ -1,4 +1,4 @@
-"""The exact sweep on a CPU for a few points, with centres in the lanes. Memory is its limit, so it needs no filter."""
+"""The exact sweep on a CPU with centres in the lanes. It serves a few points, and lists too long for a filter."""
 
 from __future__ import annotations
 
@@ -18,16 +18,21 @@ from argred.schedules.neighbours.lists import Heap, Ranking
 from argred.schedules.tracker import same_width_integer
 from argred.schedules.writer import LANEWISE, ROLLED
 
-MOST_POINTS = 4
+MOST_POINTS = 4  # for so few, memory is the limit, and a filter would gain nothing
+MOST_BATCH = 16
 _AHEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class FewPointSweep(SearchKernel):
-    """A group has ``batch`` rows of the array ``space`` for the points, and one of ``blocks`` for the centres."""
+    """A group has ``batch`` rows of the array ``space`` for the points, and one of ``blocks`` for the centres.
+
+    With *stores_keys* there are no lists. All keys go to the array ``table``, whose rows are ``pitch`` apart.
+    """
 
     ranking: Ranking
     width: int  # of a register of the centres
+    stores_keys: bool
 
     def write(self, w: SearchWriter) -> None:
         with w.hardware("group", w.scalar("groups"), "g.0") as group, w.each_job(group, w.scalar("n"), GRAIN) as job:
@@ -35,7 +40,7 @@ class FewPointSweep(SearchKernel):
 
 
 class _Scanner:
-    """One job, which has all points."""
+    """One job."""
 
     def __init__(self, w: SearchWriter, recipe: FewPointSweep, group: Expr, job: SweepJob) -> None:
         assert isinstance(recipe.ranking.form, Exact)
@@ -43,7 +48,7 @@ class _Scanner:
         self.dtype, self.is_cosine = self.form.dtype, self.form.metric == "cosine"
         self.space, self.first = w.array("space", self.dtype), w.size("first", group * w.scalar("batch") * w.d)
         self.block, self.block_dtype = w.size("block", group * GRAIN * w.d), holding_dtype(recipe.centers.dtype)
-        self.weights = w.temporary("weights", self.dtype, (MOST_POINTS,))
+        self.weights = w.temporary("weights", self.dtype, (MOST_BATCH,))
 
     def _heap(self, point: Expr) -> Heap:
         return Heap.of_sweep(self.w, self.recipe.ranking, self.job.slot + point)
@@ -52,9 +57,10 @@ class _Scanner:
         w, job = self.w, self.job
         with w.loop("point", job.points, ROLLED) as point:
             with w.loop("k", w.d, ROLLED) as k:
-                w.assign(self.space[self.first + point * w.d + k], w.point_at(point, k))
-            w.assign(self.weights[point], w.exact_length(self.form, point, None))
-            self._heap(point).clear()
+                w.assign(self.space[self.first + point * w.d + k], w.point_at(job.first_point + point, k))
+            w.assign(self.weights[point], w.exact_length(self.form, job.first_point + point, None))
+            if not self.recipe.stores_keys:
+                self._heap(point).clear()
         runs = w.size("runs", ceil_div(job.centers, GRAIN))
         with w.loop("run", runs, ROLLED) as run:
             skipped = w.size("skipped", self.recipe.ranking.in_turn(run, runs) * GRAIN)
@@ -62,7 +68,12 @@ class _Scanner:
             if self.recipe.centers.block == 1:
                 self._transpose(j, count)
             with w.loop("point", job.points, ROLLED) as point:
-                self._offer(point, j, count, self._keys(point, j))
+                keys = self._keys(point, j)
+                if self.recipe.stores_keys:
+                    place = w.size("place", (job.first_point + point) * w.scalar("pitch") + j)
+                    w.store(w.array("table", self.dtype), place, keys, GRAIN)
+                else:
+                    self._offer(point, j, count, keys)
 
     def _transpose(self, j: Expr, count: Expr) -> None:
         w, width = self.w, self.recipe.width
