@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import stat
+import sys
 import zipfile
 import zlib
 from math import prod
@@ -13,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from argred.dtypes import element_type
+from argred.dtypes import BFLOAT16, element_type
 from argred.errors import ArgredError
 from argred.files.access import replacing
 from argred.files.text import excerpt, open_at_once
 
 _FORMAT, _VERSION = "argred.Preshuffled", 1
+_BFLOAT16_BITS = np.dtype([("bfloat16", "<u2")])  # NumPy's format has no name for that type
 _MAX_LISTING_BYTES = 1 << 20
 _MAX_HEADER_BYTES = 4096  # also the limit for the whole of any member but the blocks
 _MAX_EXPANSION, _ALWAYS_UNPACKED_BYTES = 100, 64 << 20
@@ -42,6 +44,8 @@ class _BoundedReader(io.BufferedReader):
 
 def write_blocks(path: str | os.PathLike[str], blocks: np.ndarray, shape: tuple[int, int]) -> None:
     """Write *blocks*, which hold centres of the given *shape*, to a file."""
+    if blocks.dtype.name == BFLOAT16.name:
+        blocks = blocks.view(np.uint16).astype(_BFLOAT16_BITS)
     with replacing(Path(path)) as file:
         np.savez(file, format=_FORMAT, version=_VERSION, shape=np.array(shape, np.int64), blocks=blocks)
 
@@ -62,7 +66,11 @@ def read_blocks(path: str | os.PathLike[str]) -> tuple[np.ndarray, tuple[int, in
         except _DAMAGE_ERRORS as error:
             cause = excerpt(str(error), 200) or "it is cut off"
             raise ArgredError(f"{path} is damaged, or does not hold preshuffled centres: {cause}") from error
-    blocks = np.ascontiguousarray(blocks, blocks.dtype.name)
+    if blocks.dtype == _BFLOAT16_BITS:
+        dtype = getattr(sys.modules.get("ml_dtypes"), "bfloat16", BFLOAT16)
+        blocks = np.ascontiguousarray(blocks["bfloat16"], np.uint16).view(dtype)
+    else:
+        blocks = np.ascontiguousarray(blocks, blocks.dtype.name)
     # The search takes the lanes past the end for copies of the last centre, whoever wrote the file.
     last = (m - 1) % blocks.shape[2]
     blocks[-1, :, last + 1 :] = blocks[-1, :, last : last + 1]
@@ -77,7 +85,7 @@ def _read_members(archive: zipfile.ZipFile, path: str, file_bytes: int) -> tuple
         raise ArgredError(f"{path} has version {version}, and this release reads {_VERSION}. Upgrade argred.")
     m, d = _read_small_member(archive, "shape", (2,), "i")
     shape, dtype, _ = _read_header(archive, "blocks")
-    if element_type(dtype).extremes is None:
+    if dtype != _BFLOAT16_BITS and element_type(dtype).extremes is None:
         raise ArgredError(f"{path} holds no centres: its dtype is {excerpt(str(dtype))}.")
     if len(shape) != 3 or min(m, d, shape[2]) < 1 or shape[:2] != (-(-m // shape[2]), d):
         raise ValueError(f"blocks of shape {shape} do not hold centres of shape {(m, d)}")

@@ -2,9 +2,11 @@
 
 import io
 import struct
+import sys
 import tracemalloc
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import ROOT, assert_same
@@ -106,3 +108,13 @@ def test_file_of_another_program_opens(path):
     blocks[-1, :, 20 % blocks.shape[2] :] = 0
     np.savez_compressed(path, **{**MEMBERS, "blocks": blocks, "remark": "mine"})
     assert_same(read_blocks(path)[0], MEMBERS["blocks"])
+
+
+def test_bfloat16_comes_back_with_or_without_ml_dtypes(tmp_path, monkeypatch):
+    c = np.random.default_rng(0).standard_normal((20, 3)).astype(ml_dtypes.bfloat16)
+    argred.preshuffle(c).save(tmp_path / "c.npz")
+    again = argred.Preshuffled.load(tmp_path / "c.npz").unshuffle()
+    assert (again.dtype, again.tobytes()) == (c.dtype, c.tobytes())
+    monkeypatch.delitem(sys.modules, "ml_dtypes")
+    argred.Preshuffled.load(tmp_path / "c.npz").save(tmp_path / "again.npz")
+    assert_same(argred.nearest(c[7], argred.Preshuffled.load(tmp_path / "again.npz")), np.intp(7))
