@@ -46,7 +46,7 @@ from argred.schedules.table import Machine, class_of_terms
 _FLOAT64 = np.dtype(np.float64)
 _FEW_POINTS = 256  # a launch with fewer would spend much of its time on reading the centres
 _ENOUGH_POINTS = 1024  # for so many, it costs little to read the centres once more
-_ROW_PAIRS = 32  # the work for each of a point's results beyond that for its pairs, counted in those
+_RESULT_WORK = 64  # for each of a point's results, and each level of a heap of them
 _LONG_LIST = 128  # for a longer one on a GPU, the kernels of top-k are quicker
 
 
@@ -221,19 +221,25 @@ class Nearest(Operation):
     def n_elements(self) -> int:
         return self.shape[0] * self.dimensions
 
+    @property
+    def _pair_work(self) -> float:
+        """The terms of the sum, and the ranking of its key."""
+        return 3 + self.dimensions / 20
+
     def limits(self, host: Host) -> ChunkLimits:
         """The limits of a chunk, whose size counts the pairs of a point and a centre. The filter may spare none."""
         d, k = self.dimensions, self.k
         rows = host.max_bytes / max(8 * d, 48 * (k + 3))
         merged_rows = host.max_bytes / merge_bytes(k, self.key_dtype.itemsize)
-        return ChunkLimits(host.work * 20 / (8 + d), rows, merged_rows, 4 * k)
+        return ChunkLimits(host.work / self._pair_work, rows, merged_rows, 4 * k)
 
     def tile(self, host: Host, arrays: Arrays) -> Shape | None:
         """A chunk has all centres, unless they are too many for the memory or for the fewest points of a launch."""
         (n, m), limits = self.shape, self.limits(host)
         room = host.max_bytes / (2 * self.dimensions)  # for a coordinate, which may be in a file and in a copy
-        rows, length = min(n, limits.rows, room / arrays[0].itemsize), min(m, room / arrays[1].itemsize)
-        extra = _ROW_PAIRS * self.k
+        rows = min(n, limits.rows, room / arrays[0].itemsize)
+        length = min(m, room / arrays[1].itemsize, host.max_bytes / (2 * self.key_dtype.itemsize))  # a row of keys
+        extra = _RESULT_WORK * self.k * self.k.bit_length() / self._pair_work  # for a point, counted in pairs
         whole = self.shape if host.reads_slices else None  # only a cut reads a stored array
         if (rows, length) == (n, m) and n * (m + extra) <= limits.size:
             return whole

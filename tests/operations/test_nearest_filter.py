@@ -227,6 +227,14 @@ def test_long_lists_of_several_batches_of_points(afresh, monkeypatch):
     assert (found == -1).any()
 
 
+@pytest.mark.parametrize("options", [{}, {"ties": "last", "skipna": True}], ids=str)
+def test_exact_sweep_keeps_the_rule_for_ties_across_its_mixed_blocks(in_c, options):
+    rng = np.random.default_rng(0)
+    x, c = (rng.integers(0, 3, (size, 2)).astype(np.float32) for size in (20, 2000))
+    c[rng.integers(0, len(c), 7)] = nan
+    assert_same(quietly(x, c, 30, **options), expected(x, c, 30, **options))
+
+
 @pytest.mark.parametrize("n", [1, N])
 def test_squares_beyond_the_range_of_float32(place, n):
     for far, near in [(9e19, 3e19), (9e-30, 3e-30)]:

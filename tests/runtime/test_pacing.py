@@ -73,6 +73,15 @@ def test_nearest_in_short_launches_keeps_its_bits(request, allow, searches, metr
             assert max(searches) < 1_100_000
 
 
+def test_nearest_counts_the_work_for_its_results(in_c):
+    """A result costs about a thousand pairs in few dimensions, so a million of them fill a core's launch."""
+    x, c = (np.broadcast_to(np.float32(0), (size, 3)) for size in (200_000, 5000))
+    host = chunking.Host(backend_for())
+    rows, length = Nearest.checked(x, c, 250, "sqeuclidean", "first", False).tile(host, [x, c])
+    assert length == len(c)
+    assert 250 * rows <= 1_000_000 * host.machine.units
+
+
 def test_reductions_take_a_bounded_number_of_elements_at_once(each_backend, shared, allow):
     a = np.random.default_rng(0).integers(0, 999, (1000, 1000)).astype("f4")
     allow(400_000)

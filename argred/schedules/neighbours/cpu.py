@@ -79,8 +79,9 @@ class _Core:
         self._pack(panels)
         if self.ranking.is_filter:
             blocks = w.size("blocks", choose(self._is_hopeless(), 0, blocks))
+        is_ordered = recipe.keeps_one and not self.ranking.is_filter  # the leaders leave ties to the order
         with w.loop("b", blocks, ROLLED) as b:
-            skipped = w.size("skipped", self.ranking.block_in_turn(b, blocks) * self.block)
+            skipped = w.size("skipped", self.ranking.block_in_turn(b, blocks, is_ordered=is_ordered) * self.block)
             first = w.size("first", job.first_center + skipped)
             count = w.size("count", minimum(job.centers - skipped, self.block))
             tiles = w.size("tiles", choose(self._stage(first, count), ceil_div(count, recipe.rows), 0))
@@ -340,12 +341,14 @@ class _Heaps(_Keeper):
 
     def offer(self, scores: Expr, point: Expr, center: Callable[[Expr], Expr], rows: Expr) -> None:
         w, recipe, width, bits = self.w, self.recipe, self.width, self.ticket_dtype
+        ahead = w.let("ahead", center(0), bits)  # no listed centre lies between two of a tile
         hits, either = w.vectors("hits", bits, (recipe.vectors,), width), w.computed("either", bits, width, lambda _: 0)
         with w.loop("v", recipe.vectors, "unr_hint") as v:
             first, top = w.size("first", point + v * width), self._top(scores, v)
             worst, tickets = self._vector(self.scores, self.dtype, first), self._vector(self.tickets, bits, first)
             with w.lanes(width, LANEWISE) as (lane,):
-                w.assign(hits[v, lane], p.If(self.ranking.leads(top[lane], worst[lane], tickets[lane]), -1, 0))
+                enters = self.ranking.outranks((top[lane], ahead), (worst[lane], tickets[lane]))
+                w.assign(hits[v, lane], p.If(enters, -1, 0))
             with w.lanes(width, LANEWISE) as (lane,):
                 w.assign(either[lane], p.BitwiseOr((either[lane], hits[v, lane])))
         with w.when(p.Comparison(w.or_of_lanes(either, bits, width), "!=", 0), "has_hits"):
@@ -359,12 +362,11 @@ class _Heaps(_Keeper):
                 heap, entering = self._heap(point + seat), w.let("entering", 0, np.uint64)
                 held = self.scores[point + seat], self.tickets[point + seat]
                 for r in range(recipe.rows):  # a branch for each row would be mispredicted
-                    leads = self.ranking.leads(plain[r * recipe.panel + seat], *held)
+                    leads = self.ranking.outranks((plain[r * recipe.panel + seat], ahead), held)
                     w.assign(entering, entering + w.let("leads", choose(leads, 1, 0), np.uint64) * np.uint64(1 << r))
                 with w.each_bit(entering) as r, w.when(less(r, rows), "is_new"):
                     heap.offer(w.let("score", plain[r * recipe.panel + seat], self.dtype), w.size("j", center(r)))
-                worst, index = heap.worst
-                w.assign_all(held, (worst, minimum(index, 0)))
+                w.assign_all(held, heap.worst)
 
     def _top(self, scores: Expr, v: Expr) -> Expr:
         """The best score of a tile in each lane."""

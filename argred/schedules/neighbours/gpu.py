@@ -95,7 +95,8 @@ class _WorkItem:
             heap.clear()
         tiles = w.size("tiles", ceil_div(job.centers, self.length))
         with w.loop("t", tiles, ROLLED) as t:
-            skipped = w.size("skipped", self.ranking.block_in_turn(t, tiles) * self.length)
+            tile = self.ranking.block_in_turn(t, tiles, is_ordered=not self.ranking.is_filter)
+            skipped = w.size("skipped", tile * self.length)
             first = w.size("first", job.first_center + skipped)
             count = w.small("count", minimum(job.centers - skipped, self.length))
             self._multiply(w.size("center", first + minimum(item, count - 1)), error)

@@ -55,9 +55,9 @@ class Ranking(NamedTuple):
         """The item of *count* to take as this *number*, so that the earlier wins a tie."""
         return count - 1 - number if self.order.last_tie and not self.is_filter else number
 
-    def block_in_turn(self, number: Expr, count: Expr) -> Expr:
-        """The same for blocks of centres. A filter takes them out of order, or sorted ones would all enter a heap."""
-        return p.Remainder(number * _PRIME, count) if self.is_filter else self.in_turn(number, count)
+    def block_in_turn(self, number: Expr, count: Expr, *, is_ordered: bool) -> Expr:
+        """The same for blocks of centres. Where the order is free they are mixed, or sorted ones would all enter."""
+        return self.in_turn(number, count) if is_ordered else p.Remainder(number * _PRIME, count)
 
     def runner_up(self, score: Expr, best: Expr, second: Expr) -> Expr:
         """A filter's second best score, given the best from before this *score*."""
