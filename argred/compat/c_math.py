@@ -41,6 +41,8 @@ class CMath(CMathCallable):
         return typed.copy(arg_id_to_dtype=constantdict({0: given[0], -1: lp.to_loopy_type(result)})), clbl_inf_ctx
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        if self.name_in_target is None:  # loopy has left it without types, and its own method would fail
+            return
         yield from super().generate_preambles(target)
         if str(self.name_in_target).startswith("lpy_abs_"):
             own, unsigned = (target.dtype_to_typename((self.arg_id_to_dtype or {})[k]) for k in (0, -1))

@@ -78,7 +78,7 @@ class BestOfRows(Operation):
         if out.shape != self.result_shape:
             raise ArgumentError(f"out has shape {out.shape}, but the result of {self.name} has {self.result_shape}.")
         if out.dtype.kind not in "iu" or not np.can_cast(out.dtype, INDEX) or np.iinfo(out.dtype).max < self.length - 1:
-            raise OutError(f"out has dtype {out.dtype}, which must hold these indices and fit intp. Use numpy.intp.")
+            raise OutError(f"out has dtype {out.dtype}, which cannot hold these indices as intp does. Use intp.")
         if out.size and any(stride == 0 and n > 1 for stride, n in zip(out.strides, out.shape, strict=True)):
             raise ArgumentError("out is a broadcast view, whose elements share memory.")
         if inputs.kind is DEVICE and any(_overlap(out, x) for x in inputs.arrays if isinstance(x, kind)):
