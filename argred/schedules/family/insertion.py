@@ -24,6 +24,7 @@ from argred.schedules.writer import LANEWISE, ROLLED, Bindings
 _MAX_K = 256  # the lists stay in the first cache
 #: Cycles: to load and test one element of each lane, to pass one entry of the lists, and to enter a tree of the best.
 _LOAD, _ENTRY, _TREE = 10, 3, 250
+_WIDE_STEP = 4  # a step of 16 lanes takes so many times those cycles, as measured on Zen 5
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Insert(RowKernel):
         """Is this quicker than a tree for *rows* in any order, and not much slower for sorted ones?"""
         busy = min(length, k * self.width)  # until there, some lane takes almost every element
         usual = (length * _LOAD + _ENTRY * k * busy * (1 + log(length / busy))) / self.width
+        usual *= _WIDE_STEP if self.width > 8 else 1
         tree, sorted_tree = (length / 2 + _TREE * n * (1 + log(length / n)) for n in (k, min(length, 1024)))
         idle = max(units * self.width / rows, 1) if rows * length > 1 << 16 else 1
         return k <= _MAX_K and length < 1 << 30 and idle * usual < tree and self.work(length, k) < 2 * sorted_tree
