@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -108,6 +108,13 @@ class Backend(ABC):
     def prepare(self, launch: Launch) -> Any:
         """What a plan keeps of a launch, and passes to :meth:`launch`."""
         return launch
+
+    def deferred(self, count: int, prepared: Callable[[], list[Any]]) -> Any:
+        """One launch that stands for those *prepared*, which it asks for once the buffer *count* holds an int32 but 0.
+
+        *None* if the host would have to wait to see that.
+        """
+        return None
 
     @abstractmethod
     def scratch(self, sizes: Sequence[int]) -> list[Buffer]:

@@ -116,12 +116,14 @@ class Search:
         if filters := self._filters():
             self._prepare(filters[0])
         for number, form in enumerate(filters):
-            if number:
-                self._find_twins()
-            mark = self.planner.mark()
-            self._check(form, self._sweep(form), is_sorted=self.is_cpu)
-            self.planner.recycle(mark)
-        self._check(self.exact, self._sweep(self.exact))
+            with self.planner.idle_without(self.arrays.get("flag_count")):
+                if number:
+                    self._find_twins()
+                mark = self.planner.mark()
+                self._check(form, self._sweep(form), is_sorted=self.is_cpu)
+                self.planner.recycle(mark)
+        with self.planner.idle_without(self.arrays.get("flag_count")):
+            self._check(self.exact, self._sweep(self.exact))
 
     def plan_by_selection(self) -> None:
         """Store all keys, and leave it to the kernels of top-k to find the best."""

@@ -6,7 +6,9 @@ takes bare pointers, so the plan also checks that each gets the dtype and the am
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from math import inf, prod
 from typing import Any, NamedTuple, Protocol
 
@@ -21,6 +23,8 @@ from argred.schedules.table import Machine
 
 #: The shape and the dtype of an array that is still to be made.
 ArraySpec = tuple[Shape, np.dtype]
+#: For the number of a buffer: its least size, its name and its kernel's.
+_Needs = dict[int, tuple[int, str, str]]
 
 
 class Job(Protocol):
@@ -43,6 +47,7 @@ class KernelCall(NamedTuple):
     scalars: dict[str, int]
     arrays: Mapping[str, View]
     follows_pause: bool  # does a call on host data wait here, and so see Ctrl-C?
+    gate: View | None = None  # an int32, while which is 0 the kernel has nothing to do
 
 
 class Planner:
@@ -53,6 +58,7 @@ class Planner:
         self.calls: list[KernelCall] = []
         self.scratch_bytes: list[int] = []
         self._in_use, self._load = 0, 0.0
+        self._gate: View | None = None
 
     def scratch(self, shape: Shape, dtype: Any, purpose: str = "one row") -> View:
         """A dense array for the kernels of this plan alone."""
@@ -71,6 +77,17 @@ class Planner:
         """Later scratch arrays may use the memory of those that were made after :meth:`mark` gave this."""
         self._in_use = mark
 
+    @contextmanager
+    def idle_without(self, count: View | None) -> Iterator[None]:
+        """The kernels of this block do nothing if they find the int32 *count* to be 0, which is a scratch array.
+
+        A back end that can see that builds them only when they are needed. They may address no more of the inputs
+        than other kernels of the plan do.
+        """
+        outer, self._gate = self._gate, count
+        yield
+        self._gate = outer
+
     def call(self, recipe: Recipe, sizes: Mapping[str, int], arrays: Mapping[str, View], load: float = 0) -> None:
         """Add a kernel. It takes the offset and the strides of an array ``a`` as ``a_start``, ``a_stride0`` and so on.
 
@@ -80,7 +97,7 @@ class Planner:
         scalars |= {f"{name}_stride{k}": step for name, view in arrays.items() for k, step in enumerate(view.strides)}
         pauses = self._load + load > 1
         self._load = load if pauses else self._load + load
-        self.calls.append(KernelCall(recipe, scalars | dict(sizes), arrays, pauses))
+        self.calls.append(KernelCall(recipe, scalars | dict(sizes), arrays, pauses, self._gate))
 
 
 def check_fits(purpose: str, n_bytes: int, max_bytes: float) -> None:
@@ -112,22 +129,35 @@ class Plan:
         ]
         self.batches: list[list[Any]] = [[]]  # between two of them, a call on host data waits
         self.without_offset: set[int] = set()  # the buffers that some kernel reads from their start
-        self._least: dict[int, tuple[int, str, str]] = {}  # for a buffer: its least size, its name and its kernel's
+        self._least: _Needs = {}
         planner.recycle(mark := len(planner.scratch_bytes))
         for call in planner.calls:
             if call.follows_pause:
                 self.batches.append([])
-            self._add(backend, planner, call, *built(backend, call.recipe))
+            later = partial(self._late_launches, backend, planner, call)
+            deferred = call.gate and call.gate.buffer is not None and backend.deferred(call.gate.buffer, later)
+            self.batches[-1] += [deferred] if deferred else self._launches(backend, planner, call, self._least)
             planner.recycle(mark)
         self.scratch_bytes = planner.scratch_bytes
-        for number, n_bytes in enumerate([*(n_bytes for n_bytes, _ in self.results), *self.scratch_bytes], len(views)):
+        self._own_bytes = dict(enumerate([*(n_bytes for n_bytes, _ in self.results), *self.scratch_bytes], len(views)))
+        for number, n_bytes in self._own_bytes.items():
             if (need := self._least.pop(number, None)) and n_bytes < need[0]:
                 raise _too_short(n_bytes, *need)
 
-    def _add(
-        self, backend: Backend, planner: Planner, call: KernelCall, program: Program, functions: list[Any]
-    ) -> None:
-        values, numbers = call.scalars, {}
+    def _late_launches(self, backend: Backend, planner: Planner, call: KernelCall) -> list[Any]:
+        """Those of a kernel that is built while the plan runs, when its buffers have been measured already."""
+        needs: _Needs = {}
+        launches = self._launches(backend, Planner(planner.machine, planner.n_arrays, max_bytes=0), call, needs)
+        measured = {number: need[0] for number, need in self._least.items()} | self._own_bytes
+        for number, need in needs.items():
+            if measured.get(number, 0) < need[0]:
+                raise _too_short(measured.get(number, 0), *need)
+        return launches
+
+    def _launches(self, backend: Backend, planner: Planner, call: KernelCall, needs: _Needs) -> list[Any]:
+        """Build a kernel and prepare its launches. What they address is added to *needs*."""
+        program, functions = built(backend, call.recipe)
+        values, numbers, launches = call.scalars, {}, []
         for name, view in call.arrays.items():
             if name in program.code.arrays and view.buffer is not None:
                 numbers[name] = view.buffer, _least_bytes(program, name, view, values)
@@ -142,14 +172,15 @@ class Plan:
         # Only buffers that are measured reach a kernel.
         passed = {name: number for name, (number, least) in numbers.items() if least}
         for name, number in passed.items():
-            self._least[number] = max(self._least.get(number, (0, "", "")), (numbers[name][1], name, program.name))
+            needs[number] = max(needs.get(number, (0, "", "")), (numbers[name][1], name, program.name))
         for source, function, groups in zip(program.code.functions, functions, program.groups(values), strict=True):
             if groups:
                 arguments = [values[name] if name in program.code.scalars else None for name in source.arguments]
                 buffers = [(k, passed[name]) for k, name in enumerate(source.arguments) if name in passed]
                 n_bytes = sum(numbers[name][1] for name in source.arguments if name in passed)
                 launch = Launch(function, groups, source.group_size, arguments, buffers, n_bytes)
-                self.batches[-1].append(backend.prepare(launch))
+                launches.append(backend.prepare(launch))
+        return launches
 
     def check_sizes(self, sizes: Sequence[int]) -> None:
         """Raise unless inputs and results of so many bytes hold what the kernels address."""

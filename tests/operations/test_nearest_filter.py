@@ -12,6 +12,7 @@ from support import assert_same, inf, nan, sorted_oracle
 
 import argred
 from argred.operations import searches
+from argred.runtime import plans
 from argred.runtime.devices import backend_for
 from argred.runtime.programs import machine_of
 from argred.schedules.neighbours.forms import Rounding
@@ -171,6 +172,15 @@ def test_filters_settle_what_they_are_for(afresh, monkeypatch, filters, metric, 
         x, c = drawn(name)
         wrong = mistakes(x, c, 1, argred.nearest(x, c, metric=metric), metric)
         assert wrong <= N // 50 if name in settled else wrong > N // 10, name
+
+
+def test_later_sweeps_are_built_when_a_point_needs_them(afresh, monkeypatch):
+    recipes, built = [], plans.built
+    monkeypatch.setattr(plans, "built", lambda backend, recipe: recipes.append(recipe) or built(backend, recipe))
+    for name, count in [("among the centres", 3), ("shell", 8), ("shell", 8)]:
+        x, c = drawn(name)
+        assert not mistakes(x, c, 1, argred.nearest(x, c))
+        assert len(recipes) == count
 
 
 @pytest.mark.parametrize(("metric", "d"), [("sqeuclidean", 1), ("manhattan", D)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from argred.backends.base import LINE_BYTES, Backend, BackendState, Code, Launch, Memo, Processor
 from argred.backends.c.compiler import Compiler, library_from
-from argred.backends.c.launches import UNTOUCHED, CFunction, CLaunch, address_of
+from argred.backends.c.launches import UNTOUCHED, CFunction, CLaunch, DeferredLaunch, address_of
 
 
 class CBackend(Backend):
@@ -40,6 +40,9 @@ class CBackend(Backend):
 
     def prepare(self, launch: Launch) -> CLaunch:
         return CLaunch(launch)
+
+    def deferred(self, count: int, prepared: Callable[[], list[Any]]) -> DeferredLaunch:
+        return DeferredLaunch(count, prepared)
 
     def scratch(self, sizes: Sequence[int]) -> list[np.ndarray]:
         blocks = [np.empty(n_bytes + LINE_BYTES, np.uint8) for n_bytes in sizes]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from operator import itemgetter
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)
 _ZEROS = np.zeros(256, np.uint8)
 
 _pointer_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
+_int32_at = ctypes.c_int32.from_address
 
 
 def address_of(array: np.ndarray) -> int:
@@ -69,3 +71,15 @@ class CLaunch:
             seconds = perf_counter() - start
         worth = min(helpers_for(seconds * self.groups / (team.board.entries[OWN] or 1)), self.groups - 1)
         self.helpers, self.last_worth = self.of_two(worth, self.last_worth), worth
+
+
+class DeferredLaunch:
+    """Runs some launches unless the buffer *count* starts with an int32 of 0. They are *prepared* at the first need."""
+
+    def __init__(self, count: int, prepared: Callable[[], list[CLaunch]]) -> None:
+        self.count, self.prepared = count, cache(prepared)
+
+    def run(self, addresses: Sequence[int]) -> None:
+        if _int32_at(addresses[self.count]).value:
+            for launch in self.prepared():
+                launch.run(addresses)
