@@ -13,6 +13,7 @@ import loopy as lp
 import numpy as np
 
 from argred.backends.base import Backend
+from argred.compat.names import parse
 from argred.dtypes import element_type
 from argred.errors import ArgumentError
 from argred.inputs.description import HOST, Inputs, on_host
@@ -32,14 +33,17 @@ from argred.operations.centers import (
 )
 from argred.operations.kernels import plain_kernel, strided_arguments
 from argred.operations.plain_search import FIXED_DIMENSIONS, METRICS, plan_plain
+from argred.operations.rescaled_search import rescaled
 from argred.operations.searches import Query, Search, plan_search
 from argred.operations.topk import merge_best_k, merge_bytes
 from argred.ordering import Comparator
+from argred.orders import Order
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import ArraySpec, Planner
 from argred.runtime.replays import replay_for
 from argred.schedules.blocking import block_size
 from argred.schedules.neighbours.base import holding_dtype
+from argred.schedules.neighbours.rescaling import root
 from argred.schedules.pairs import MANY_ROWS
 from argred.schedules.table import Machine, class_of_terms
 
@@ -48,6 +52,7 @@ _FEW_POINTS = 256  # a launch with fewer would spend much of its time on reading
 _ENOUGH_POINTS = 1024  # for so many, it costs little to read the centres once more
 _RESULT_WORK = 64  # for each of a point's results, and each level of a heap of them
 _LONG_LIST = 128  # for a longer one on a GPU, the kernels of top-k are quicker
+_TWO_KEYS = Order(["major", "minor"], operands="major, minor")
 
 
 @dataclass(frozen=True)
@@ -57,11 +62,12 @@ class _Distances:
     metric: str
     key_dtype: np.dtype
     dtype: np.dtype
+    has_minor: bool  # do the minor keys of rescaling.py come too?
 
     results = ()
 
     def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
-        planner.call(self, {"n": inputs[0].shape[0]}, {"key": inputs[0], "value": results[0]})
+        planner.call(self, {"n": inputs[0].shape[0]}, {"key": inputs[0], "minor": inputs[-1], "value": results[0]})
 
     def make(self, target: Any) -> lp.TranslationUnit:
         args = [
@@ -69,7 +75,10 @@ class _Distances:
             *strided_arguments("value", self.dtype, "n", unit=True, is_input=False),
             lp.ValueArg("n", np.int64),
         ]
-        text = f"<> best = key[i]\nvalue[i] = {METRICS[self.metric][2]}"
+        text: Any = f"<> best = key[i]\nvalue[i] = {METRICS[self.metric][2]}"
+        if self.has_minor and self.metric == "euclidean":
+            args += strided_arguments("minor", self.key_dtype, "n", unit=True)
+            text = [lp.Assignment(parse("value[i]"), root(parse("key[i]"), parse("minor[i]")))]
         return plain_kernel("distances", target, "{[i]: 0 <= i < n}", text, args)
 
 
@@ -95,6 +104,7 @@ class Nearest(Operation):
     has_few_points: bool
     is_vector: bool  # does the only point come without an axis for the points?
     own_offset: int | None  # the centre ``i + own_offset`` is left out for the point ``i``
+    is_wide: bool  # is an input float64, so that the exact form may overflow or underflow?
     key_dtype: np.dtype = _FLOAT64  # of the exact distances
     room: float = inf  # the bytes that copies of coordinates may take
     is_example: bool = False
@@ -125,6 +135,7 @@ class Nearest(Operation):
             bool(n < MANY_ROWS),
             is_vector,
             0 if exclude_self else None,
+            "float64" in (points.dtype.name, centers.dtype.name),
         )
         return cls.over("nearest", METRICS[metric][0], distances, 1, ties, None, *fields, **gaps)
 
@@ -153,7 +164,7 @@ class Nearest(Operation):
         return self.spec.dtypes[0] if self.wants_one and self.metric not in ("dot", "cosine") else None
 
     def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
-        (points, centers), (n, m), dtype = inputs, self.shape, self._plain_dtype(planner.machine)
+        (points, centers), (n, m) = inputs, self.shape
         if self.is_vector:
             points, *results = (x.broadcast((1, *x.shape)) for x in (points, *results))
         if self.wants_one:  # those of a chunk have an axis for k
@@ -163,6 +174,15 @@ class Nearest(Operation):
             Query(self.metric, self.k, m, order, self.key_dtype, self.own_offset, self.room),
             [points, centers],
         )
+        if not self.is_wide or self.is_example or self.key_dtype != _FLOAT64:
+            self._plan_search(planner, query, inputs, results)
+            return
+        lists = [x._replace(shape=(n, 1), strides=(*x.strides, 0)) if self.wants_one else x for x in results]
+        with rescaled(planner, query, inputs, lists) as watched:
+            self._plan_search(planner, watched, inputs, results[:2])
+
+    def _plan_search(self, planner: Planner, query: Query, inputs: list[View], results: list[View]) -> None:
+        n, dtype = self.shape[0], self._plain_dtype(planner.machine)
         plain = partial(plan_plain, planner, spec=self.spec, inputs=inputs, is_few=self.has_few_points)
         if dtype is not None and (dtype == self.key_dtype or planner.machine.kind == "cpu"):
             plain(query._replace(key_dtype=dtype), results=results)
@@ -270,20 +290,25 @@ class Nearest(Operation):
 
     def on_part(self, shape: Shape) -> Self:
         """Parts compete by their keys, since the values that are reported round more."""
-        spec = self.spec._replace(dtypes=(self.key_dtype,))
+        spec = self.spec._replace(dtypes=(self.key_dtype,) * (1 + self.is_wide))
         return replace(super().on_part(shape), spec=spec, metric=self._metric_of_keys, k=min(self.k, shape[1]))
 
     def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
-        if self.wants_one:
-            return merge_winners(host, self.spec, partials)
-        return merge_best_k(host, self.spec, partials, self.k, 1)
+        has_minors = self.is_wide and any(partial[2].any() for partial in partials)
+        spec = self.spec._replace(order=_TWO_KEYS) if has_minors else self.spec._replace(dtypes=(self.key_dtype,))
+        partials = [partial[: 2 + has_minors] for partial in partials]
+        best = merge_winners(host, spec, partials) if self.wants_one else merge_best_k(host, spec, partials, self.k, 1)
+        if has_minors:  # under an order, an empty place gets 0
+            best[1][best[0] < 0] = self.spec.blank(self.key_dtype)
+        return [*best, np.zeros_like(best[1])] if self.is_wide and not has_minors else best
 
     def finish(self, host: Host, partial: Arrays) -> Arrays:
-        index, keys = partial
-        values = [np.empty(keys.shape, dtype) for dtype in self.spec.dtypes * self.wants_values]
+        index, *keys = partial
+        values = [np.empty(index.shape, dtype) for dtype in self.spec.dtypes[: self.wants_values]]
         for value in values:
-            host.run(_Distances(self.metric, keys.dtype, value.dtype), [keys.ravel()], [value.reshape(-1)])
-        return [index, *values]
+            job = _Distances(self.metric, self.key_dtype, value.dtype, self.is_wide)
+            host.run(job, [key.ravel() for key in keys], [value.reshape(-1)])
+        return [index, *values, *keys[1 : len(self.spec.dtypes)]]  # a part may have been cut into parts
 
     @classmethod
     def example(cls, name: str, inputs: Inputs, axis: int | None, k: int) -> Self:

@@ -70,6 +70,7 @@ class Query(NamedTuple):
     key_dtype: np.dtype
     own_offset: int | None
     room: float  # the bytes for copies of coordinates
+    alarms: View | None = None  # for float64 data, as in rescaling.py
 
 
 def _operand(view: View) -> Operand:
@@ -109,6 +110,7 @@ class Search:
         self.sizes |= {"wants_value": int(value is not None), "only_flagged": 0}
         unused = View(None, _FLOAT32, index.shape, (0, 0))
         self.arrays = {"points": points, "centers": centers, "index": index, "value": value or unused}
+        self.arrays |= {"alarms": query.alarms} if query.alarms else {}
         if query.k > 1:
             self._scratch(keys=(self.n * query.k, query.key_dtype), winners=(self.n * query.k, INDEX))
 
@@ -178,13 +180,14 @@ class Search:
     def _call(self, kernel: SearchKernel, sizes: dict[str, int]) -> None:
         self.planner.call(kernel, self.sizes | sizes, dict(self.arrays))
 
-    def _group_size(self) -> int:
+    @property
+    def group_size(self) -> int:
         return 1 if self.is_cpu else min(_CHECK_GROUP, self.machine.max_group_size)
 
     def _prepare(self, form: Form) -> None:
         self._scratch(origin=(self.d, self.holding_dtype), new_flags=(self.n, _INT32), last_flags=(self.n, _INT32))
         self._scratch(new_count=(1, _INT32), last_count=(1, _INT32))
-        kernel = Prepare(*self.operands, self._group_size(), amid_centers=form.metric == "dot")
+        kernel = Prepare(*self.operands, self.group_size, amid_centers=form.metric == "dot")
         self._call(kernel, {"groups": 1, "wanted": self.d * form.moves_centers})
 
     def _find_twins(self) -> None:
@@ -278,7 +281,7 @@ class Search:
         return kernel, {"batch": batch, "block": block, "jobs": groups, "groups": groups}
 
     def _check(self, listed: Form, sweep: dict[str, int], *, is_sorted: bool = False) -> None:
-        query, size = self.query, self._group_size()
+        query, size = self.query, self.group_size
         wants_root, value_dtype = query.metric == "euclidean", self.arrays["value"].dtype
         kernel = Check(
             *self.operands, size, listed, self.exact, query.order, query.k == 1, wants_root, value_dtype, is_sorted

@@ -15,6 +15,7 @@ import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
 
+from argred.codegen import Post
 from argred.compat.targets import with_extended_target
 from argred.dtypes import element_type
 from argred.ir.builder import empty_kernel
@@ -131,6 +132,36 @@ class SearchWriter(VectorWriter):
             points = self.size("n_points", minimum(count - point, batch))
             yield SweepJob(point, points, center, self.size("n_centers", clamp(m - center, 0, share)), slot)
 
+    # The ends of float64's range, for rescaling.py
+
+    @property
+    def is_watched(self) -> bool:
+        """Must this kernel raise an alarm near them? On a GPU, every result is looked at again."""
+        return self.recipe.group_size == 1 and np.float64 in (self.recipe.points.dtype, self.recipe.centers.dtype)
+
+    def alarm_if(self, condition: Expr, which: int = 0) -> None:
+        with self.when(condition, "is_alarming"):
+            post = self.function(Post("argred_post"))
+            self.emit(lp.CallInstruction, (self.array("alarms", np.int32)[which],), post(1), name="alarm")
+
+    def watch_norms(self, form: Form, norms: Expr, width: int = 1) -> None:
+        """A sum of products can go wrong unseen, but only for a vector that is not tame."""
+        if not self.is_watched or form.metric not in ("dot", "cosine"):
+            return
+        if width == 1:
+            self.alarm_if(negate(form.is_tame(norms)))
+        else:
+            wild = self.computed("wild", np.int64, width, lambda lane: p.If(form.is_tame(norms[lane]), 0, -1))
+            self.alarm_if(p.Comparison(self.or_of_lanes(wild, np.int64, width), "!=", 0))
+
+    def rows_differ(self, i: Expr, j: Expr) -> Expr:
+        """The condition that the point *i* is not where the centre *j* is."""
+        count = self.let("differences", 0, np.int64)
+        with self.loop("k", self.d) as k:
+            x, c = (Converted(np.float64, e) for e in (self.point_at(i, k), self.center_at(j, k)))
+            self.assign(count, count + choose(p.Comparison(x, "!=", c), 1, 0))
+        return less(0, count)
+
     # Sums
 
     def sums(
@@ -192,6 +223,7 @@ class SearchWriter(VectorWriter):
 
     def center_numbers(self, form: Form, order: Comparator, j: Expr, norm: Expr, error: Expr) -> tuple[Expr, Expr]:
         """The factor and the offset of the centre *j*, whose norm is given."""
+        self.watch_norms(form, norm)
         factor = self.let("factor", form.factor(norm), form.dtype)
         offset = self.let("offset", form.offset(norm, error), form.dtype)
         if isinstance(form, Filter):

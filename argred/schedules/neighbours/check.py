@@ -15,7 +15,20 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum
 from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, quotient
 from argred.schedules.neighbours.base import CHAINS, SearchKernel, SearchWriter
-from argred.schedules.neighbours.forms import INFINITY, TINY, Exact, Filter, Form, is_finite, sqrt
+from argred.schedules.neighbours.forms import (
+    HIGH,
+    INFINITY,
+    LOW,
+    TINY,
+    Exact,
+    Filter,
+    Form,
+    absolute,
+    exceeds,
+    is_finite,
+    is_number,
+    sqrt,
+)
 from argred.schedules.neighbours.lists import Heap, Ranking, Staircase, index_dtype
 from argred.schedules.teams import work_items
 from argred.schedules.writer import LANEWISE, ROLLED, item
@@ -152,7 +165,7 @@ class _Point:
             origin = w.coordinates(w.origin, w.origin_at, k, dtype, width)
             with w.lanes(width, LANEWISE) as lane:
                 (total, size), term = (item(t, *lane) for t in totals), item(x, *lane) * item(origin, *lane)
-                w.assign_all((total, size), (total + term, size + p.Variable("abs")(term)))
+                w.assign_all((total, size), (total + term, size + absolute(term)))
 
         total, size = w.sums(2, dtype, CHAINS if self.check.group_size == 1 else 1, add)
         return w.let("shift", -total - error * size, dtype)
@@ -181,12 +194,21 @@ class _Point:
         is_complete = p.LogicalOr((p.Comparison(bound, "==", INFINITY), is_ruled_out(bound)))
         return w.let("is_proven", all_of(listed.is_tame(norm), is_complete), np.bool_)
 
+    def _watch(self, key: Expr, j: Expr) -> None:
+        """Raise the alarm for a key near an end of the range. A point may well equal a centre."""
+        w, metric = self.w, self.form.metric
+        is_safe = all_of(exceeds(absolute(key), LOW), less(absolute(key), HIGH))
+        with w.when(all_of(less(-1, j), negate(is_safe)), "is_at_an_end"):
+            w.alarm_if(metric == "dot" or all_of(is_number(key), w.rows_differ(self.row, j)))
+
     def store(self) -> None:
         w, check = self.w, self.check
         with w.loop("taken", self.best.size, ROLLED) as taken:
             place = w.size("place", self.best.size - 1 - taken)
             key, index = self.best.take_worst(place)
             w.assign(w.element("index", np.int64, self.row, place), index)
+            if w.is_watched and self.form.metric != "cosine":
+                self._watch(key, index)
             value = sqrt(key) if check.wants_root else key
             if self.form.metric == "dot":  # and no -0.0
                 value = p.If(p.Comparison(key, "==", 0), 0, -key)

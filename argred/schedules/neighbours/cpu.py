@@ -115,6 +115,8 @@ class _Core:
             w.each_column(points, lambda seat, k: w.point_at(rows[seat], k), holding_dtype(points.dtype), width, put)
             if self.ranking.is_filter:
                 w.store(self.weights, first, norms, width)
+            else:  # a filter leaves a point that is not tame to this sweep
+                w.watch_norms(form, norms, width)
         if self.ranking.is_filter:
             with w.loop("point", job.points) as point:
                 w.assign(w.array("norms", self.dtype)[job.slot + point], self.weights[point])

@@ -17,11 +17,13 @@ from argred.ir.expressions import Converted, Expr, all_of, less
 
 #: With norms below HUGE no sum overflows float32, and all that underflows in one adds up to less than TINY.
 TINY, HUGE = np.float32(2.0**-100), np.float32(2.0**120)
+#: The same for float64: a sum between these has lost nothing to either end of the range.
+LOW, HIGH = np.float64(2.0**-960), np.float64(2.0**1000)
 INFINITY = np.float32(np.inf)
 _SPARE_TERMS = 16  # stand for the roundings around the sums, of which OpenCL's roots and quotients have several
 _MOST_ERROR = 1 / 8  # up to here the spare factor in the bound covers the products of errors
 
-sqrt = p.Variable("sqrt")
+sqrt, absolute = p.Variable("sqrt"), p.Variable("abs")
 
 
 class Rounding(NamedTuple):
@@ -75,7 +77,11 @@ class Form(ABC):
         """*total* with the term for two coordinates."""
         if self.multiplies:
             return total + x * c
-        return total + (p.Variable("abs")(x - c) if self.metric == "manhattan" else (x - c) ** 2)
+        return total + (absolute(x - c) if self.metric == "manhattan" else (x - c) ** 2)
+
+    def is_tame(self, norm: Expr) -> Expr:
+        """Is a vector with this norm so far from the ends of float32's range that a filter's bound holds?"""
+        return all_of(less(norm, HUGE), self.metric != "cosine" or less(TINY, norm))
 
     def weight(self, norm: Expr) -> Expr:
         """The point's number."""
@@ -123,10 +129,6 @@ class Filter(Form):
     """
 
     rounding: Rounding
-
-    def is_tame(self, norm: Expr) -> Expr:
-        """Is a vector with this norm so far from the ends of the range that the bound holds?"""
-        return all_of(less(norm, HUGE), self.metric != "cosine" or less(TINY, norm))
 
     @abstractmethod
     def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
@@ -209,6 +211,11 @@ class Cosines(Filter):
 
     def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
         return 1 - error + score / sqrt(norm)
+
+
+def exceeds(value: Expr, limit: Expr) -> Expr:
+    """On the left of a comparison, loopy would try a float64 *limit* in float32, and NumPy would warn."""
+    return p.Comparison(value, ">", limit)
 
 
 def is_number(value: Expr) -> Expr:

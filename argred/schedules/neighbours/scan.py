@@ -13,7 +13,7 @@ from argred.ir.expressions import Expr, less, minimum
 from argred.schedules.arithmetic import ceil_div
 from argred.schedules.neighbours.base import CHAINS, SearchKernel, SearchWriter, SweepJob, holding_dtype
 from argred.schedules.neighbours.cpu import GRAIN
-from argred.schedules.neighbours.forms import Exact
+from argred.schedules.neighbours.forms import Exact, absolute
 from argred.schedules.neighbours.lists import Heap, Ranking
 from argred.schedules.tracker import same_width_integer
 from argred.schedules.writer import LANEWISE, ROLLED
@@ -58,7 +58,10 @@ class _Scanner:
         with w.loop("point", job.points, ROLLED) as point:
             with w.loop("k", w.d, ROLLED) as k:
                 w.assign(self.space[self.first + point * w.d + k], w.point_at(job.first_point + point, k))
-            w.assign(self.weights[point], w.exact_length(self.form, job.first_point + point, None))
+            if self.is_cosine:
+                (norm,) = w.exact_sums(self.form, job.first_point + point, None, with_norm=True)
+                w.watch_norms(self.form, norm)
+            w.assign(self.weights[point], self.form.weight(norm) if self.is_cosine else 0)
             if not self.recipe.stores_keys:
                 self._heap(point).clear()
         runs = w.size("runs", ceil_div(job.centers, GRAIN))
@@ -105,6 +108,8 @@ class _Scanner:
                     w.assign(total[lane], total[lane] + array[chain, lane])
         with w.loop("k", w.d - steps * CHAINS, ROLLED) as k:
             self._add(totals, (), x, j, w.size("k", steps * CHAINS + k))
+        if w.is_watched and form.multiplies:  # the size of a dot product tells as much as a norm
+            w.watch_norms(form, w.computed("sizes", self.dtype, GRAIN, lambda lane: absolute(totals[-1][lane])), GRAIN)
         weight = w.let("weight", self.weights[point], self.dtype)
         keys = w.computed(
             "keys",
