@@ -16,6 +16,7 @@ from argred.inputs.views import Dimension, View, dense_strides, merge_dimensions
 from argred.operations.kernels import ReductionSpec, key_dtypes, numbered, strided_arguments
 from argred.orders import key_count
 from argred.runtime.plans import Planner
+from argred.schedules.gpu_paths import GpuPath, Strides, choose_gpu_path
 from argred.schedules.paths import Arrangement, Path, choose_path, registers_of
 from argred.schedules.stages import NestShape
 from argred.schedules.table import Machine
@@ -34,7 +35,7 @@ class Reduce:
     innermost: int  # the dimension with the smallest step in memory
     unit: tuple[bool, ...]  # for each input, whether that step is one element
     backwards: int | None  # a reduced dimension whose indices fall as the addresses rise
-    path: Path | None = None  # on a CPU
+    path: Path | GpuPath | None = None
     unit_results: bool = False  # the kernel may take for granted that the last rows' results are neighbours
     pitch: int = 0  # and, unless this is 0, that all inputs have this step between those rows
     marks: bool = False  # it stores into ``lacks``, which lies as ``index`` does, whether a row has no candidate
@@ -186,6 +187,8 @@ def plan_reduce(
         views["lacks"] = views["index"]._replace(buffer=lacks.buffer, dtype=lacks.dtype)
     if is_cpu:
         kernel = _for_cpu(kernel, planner.machine, every, bool(values))
+    else:
+        kernel = _for_gpu(kernel, planner.machine, every, [view.start for view in views.values()], bool(values))
     planner.call(kernel, sizes, views)
 
 
@@ -231,6 +234,27 @@ def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants
     steps = rows[-1].strides[n_inputs:-1][: None if wants_values else 1]
     unit_results = path.is_whole and not path.is_swapped and set(steps) == {1}
     return replace(kernel, path=path, unit_results=unit_results, pitch=pitch if path.name == "interleaved" else 0)
+
+
+def _for_gpu(
+    kernel: Reduce, machine: Machine, every: Sequence[Dimension], starts: Sequence[int], wants_values: bool
+) -> Reduce:
+    """*kernel* with the path for these dimensions and these *starts* of the inputs, if they call for one."""
+    spec, is_strided = kernel.spec, kernel.innermost < kernel.n_rows
+    if key_count(spec.ranking) > 1 or kernel.n_reduced > 1:
+        return kernel
+    in_vectors = [k for k, is_unit in enumerate(kernel.unit) if is_unit]
+    pitches = [[d.strides[k] for d in every] for k in in_vectors]
+    widest = max(spec.input_dtypes[k].itemsize for k in in_vectors or [0])
+    runs_on = all(kernel.unit) and (is_strided or kernel.n_rows == 1)
+    layout = Strides(is_strided, [d.length for d in every], pitches, runs_on, widest, [starts[k] for k in in_vectors])
+    tuning = machine.tuning("argmin", element_type(spec.dtypes[0]).storage, "strided" if is_strided else "contiguous")
+    if (path := choose_gpu_path(tuning, key_dtypes(spec)[0], layout)) is None:
+        return kernel
+    steps, length = every[kernel.n_rows - 1].strides, every[-1].length
+    is_dense = path.name == "registers" and set(steps[: len(kernel.unit)]) == {length}
+    unit_results = set(steps[len(kernel.unit) : -1][: None if wants_values else 1]) == {1}
+    return replace(kernel, path=path, unit_results=unit_results, pitch=length * is_dense)
 
 
 def _step(dimension: Dimension) -> float:

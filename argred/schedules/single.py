@@ -25,6 +25,7 @@ from argred.schedules.blocking import read_through_blocks, wants_blocks
 from argred.schedules.cpu import CpuSchedule
 from argred.schedules.extremes import with_both_ends
 from argred.schedules.gpu import GpuSchedule
+from argred.schedules.gpu_paths import gpu_schedule
 from argred.schedules.nests import Nest, find_nests
 from argred.schedules.pairs import pairs_schedule
 from argred.schedules.paths import cpu_schedule
@@ -160,9 +161,8 @@ def _pick_schedule(task: Task, machine: Machine, sizes: Mapping[str, int]) -> Sc
         return pairs_schedule(task, machine, sizes, n_terms).for_task(task, n_terms)
     dtype = problem.element_dtype(problem.streams[0]) if problem.streams else problem.dtypes.value
     tuning = machine.tuning("argmin", dtype, "strided" if task.is_strided else "contiguous")
-    is_cpu = machine.kind == "cpu"
-    schedule = cpu_schedule(task, machine, tuning, sizes) if is_cpu else GpuSchedule(tuning, machine.units)
-    return schedule.for_task(task, n_terms)
+    choose = cpu_schedule if machine.kind == "cpu" else gpu_schedule
+    return choose(task, machine, tuning, sizes).for_task(task, n_terms)
 
 
 def spread_nests(

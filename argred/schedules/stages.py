@@ -283,8 +283,10 @@ class Schedule(ABC):
         parts = self.parts(shape, shape, Grid(groups, 0, MAX_PARTIALS), lambda _, value: value)
         if parts == 1:
             return Grid(groups, 0, 0)
-        merge_groups = min(shape.rows, ceil_div(shape.rows * parts, 512), self.max_groups)
-        return Grid(min(groups, self.wave), merge_groups, shape.rows * parts)
+        return Grid(min(groups, self.wave), self.merge_groups(shape.rows, parts), shape.rows * parts)
+
+    def merge_groups(self, rows: int, parts: int) -> Expr:
+        return min(rows, ceil_div(rows * parts, 512), self.max_groups)
 
     def parts(self, shape: NestShape, typical: NestShape, grid: Grid, let: Let) -> Expr:
         if is_known(grid.capacity) and grid.capacity == 0:

@@ -37,8 +37,12 @@ CANDIDATES: dict[tuple[str, str, str], dict[str, Sequence[int]]] = {
     ("cpu", "rolling_argmin", "strided"): {"tile_rows": (16, 64, 256), "worker_bytes": (65536, 131072, 262144)},
     ("gpu", "argmin", "contiguous"): {
         "group_size": (128, 256, 512), "unroll": (2, 4), "wave_per_unit": (2, 4, 8), "min_team": (2, 4),
+        "short_row": (0, 128, 512), "terms": (2, 4, 8), "tile_rows": (64, 128, 256),
     },
-    ("gpu", "argmin", "strided"): {"unroll": (4, 8, 16), "wave_per_unit": (4, 8), "tile_rows": (8, 16, 32, 128)},
+    ("gpu", "argmin", "strided"): {
+        "unroll": (4, 8, 16), "wave_per_unit": (4, 8), "tile_rows": (8, 16, 32, 128),
+        "short_row": (0, 256, 1 << 30), "terms": (2, 4, 8), "lanes": (4, 8, 16),
+    },
     ("gpu", "nearest", "any"): {
         "tile_rows": (2, 4, 8), "unroll": (1, 2, 4), "max_team": (1, 4, 16), "terms": (1, 4, 8),
     },

@@ -111,6 +111,8 @@ def waste(reports: list[Report]) -> float:
 def default_workloads(kind: str) -> list[Workload]:
     n, points = (2**25, 2**14) if kind == "cpu" else (2**27, 2**18)
     arrays = [((n,), None), ((n >> 12, 4096), 1), ((n >> 4, 16), 1), ((n >> 13, 8192), 0), ((n >> 4, 16), 0)]
+    if kind == "gpu":  # each has a schedule of its own
+        arrays += [((n >> 2, 3), 1), ((n >> 5, 33), 1), ((n >> 4, 17), 0), ((n >> 22, 21, 1 << 18), 1)]
     return [
         *(Workload("argmin", "float32", *array) for array in arrays),
         *(Workload("nearest", "float32", (points, 1024, d)) for d in (3, 16, 128)),

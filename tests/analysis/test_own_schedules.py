@@ -59,6 +59,13 @@ def test_short_rows_touch_each_line_no_more_than_four_times():
     assert 0 < count <= 4 * ideal
 
 
+@pytest.mark.parametrize("workload", [("uint8", (2**27, 3)), ("float32", (2**24, 17)), ("float16", (32, 21, 2**18))])
+def test_results_of_short_rows_are_stored_in_whole_lines(workload):
+    (report,) = explain(H200, "argmax", *workload, 1, warp=1)
+    count, ideal = costs(report, "index")
+    assert count == ideal > 0
+
+
 def test_check_fails_on_a_bad_schedule():
     narrow = replace(H200, rows=(*H200.rows, Row(*["any"] * 5, (("tile_rows", 4),))))
     assert waste(explain(narrow, "argmin", "float32", (16384, 16384), 0)) > 7

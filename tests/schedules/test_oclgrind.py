@@ -19,7 +19,9 @@ def findings(program, tmp_path):
     return log.read_text()
 
 
-@pytest.mark.parametrize("program", ["gpu", "cpu", "gpu_family", "cpu_family", "gpu_three", "cpu_three", "by_hand"])
+@pytest.mark.parametrize(
+    "program", ["gpu", "cpu", "gpu_paths", "gpu_family", "cpu_family", "gpu_three", "cpu_three", "by_hand"]
+)
 def test_schedule_is_clean(program, tmp_path):
     assert findings(program, tmp_path) == ""
 

@@ -26,6 +26,7 @@ from support import (
 import argred
 from argred.backends.opencl.queues import state_of
 from argred.operations import searches
+from argred.schedules import gpu_paths as paths
 from argred.schedules.table import Machine, Row
 
 (platform,) = [p for p in cl.get_platforms() if p.name == "Oclgrind"]
@@ -49,6 +50,20 @@ def arrays(device):
     for n, m, d in [(1, 700, 3), (37, 21, 3), (131, 40, 19)]:
         x, c = (rng.integers(0, 4, (size, d)).astype(np.float32) for size in (n, m))
         assert_same(argred.nearest(to_device(queue, x), c).get(), ((x[:, None] - c) ** 2).sum(-1).argmin(1))
+
+
+def gpu_paths():
+    """Short rows and columns. Each array ends with its buffer, and most end inside of a tile and of a vector."""
+    machine, paths._WORTH_A_KERNEL = Machine.of(GPU), 1
+    small = Row(*["any"] * 5, (("worker_bytes", 32), ("split_bytes", 0)))
+    state_of(queue).machine = replace(machine, rows=(*machine.rows, small))
+    for dtype, shapes in [
+        (np.float32, [(135, 4), (71, 17), (45, 24), (3, 4, 44), (1, 803, 3)]),
+        (np.uint8, [(301, 3), (230, 19), (1, 300, 13)]),
+    ]:
+        for shape in shapes:
+            a = tricky(dtype, shape)
+            assert_same(argred.argmin(to_device(queue, a), 1).get(), a.argmin(1))
 
 
 def neighbours(device):
@@ -187,6 +202,7 @@ def faulty(text):
 {
     "gpu": lambda: arrays(GPU),
     "cpu": lambda: arrays(CPU),
+    "gpu_paths": gpu_paths,
     "gpu_family": lambda: family(GPU),
     "cpu_family": lambda: family(CPU),
     "gpu_three": lambda: three_operations(GPU),

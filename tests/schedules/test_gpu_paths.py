@@ -1,0 +1,147 @@
+"""The GPU's schedules for short rows and for columns, on any OpenCL device."""
+
+from dataclasses import replace
+
+import loopy as lp
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+import pytest
+from support import GPU, assert_same, nothing, posing_as, run, sorted_oracle, tricky
+
+import argred
+from argred.operations import reduce
+from argred.schedules import gpu_paths, single
+from argred.schedules.table import Machine, Row
+from argred.tuning.workloads import Workload
+
+H200 = Machine.typical_gpu("H200")
+ROWS = "{[i,j]: 0<=i<n and 0<=j<m}"
+
+
+def tuned(machine, **values):
+    return replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(values.items()))))
+
+
+def path_of(machine, dtype, shape, axis):
+    (call,) = Workload("argmax", dtype, shape, axis).kernel_calls(machine)
+    return call.recipe.path
+
+
+@pytest.fixture
+def paths(monkeypatch):
+    """The paths that the array functions choose, which they then do for small arrays too."""
+    chosen = []
+    monkeypatch.setattr(gpu_paths, "_WORTH_A_KERNEL", 1)
+    monkeypatch.setattr(
+        reduce, "choose_gpu_path", lambda *a: chosen.append(gpu_paths.choose_gpu_path(*a)) or chosen[-1]
+    )
+    return chosen
+
+
+@pytest.fixture
+def small_gpu(queue):
+    return posing_as(tuned(Machine.of(GPU), worker_bytes=32, split_bytes=0, short_row=1 << 20), queue)
+
+
+def expected(a, function, ties, mask):
+    """The values and the indices along the last axis, from a stable sort."""
+    order = sorted_oracle(a, function, ties)
+    counts = np.take_along_axis(mask & ((a == a) | (not function.startswith("nan"))), order, -1)
+    index = np.take_along_axis(order, counts.argmax(-1)[..., None], -1)
+    values, found = np.take_along_axis(a, index, -1)[..., 0], counts.any(-1)
+    return np.where(found, values, nothing(a.dtype, function)), np.where(found, index[..., 0], -1)
+
+
+def placed(queue, a, start):
+    """*a* on the device, behind *start* other elements."""
+    flat = cl_array.to_device(queue, np.concatenate([a.ravel()[:start], a.ravel()]))
+    return flat[start:].reshape(a.shape)
+
+
+# The shapes of a case share a kernel. Each is reduced along axis 1, and may be followed by its start in its buffer.
+@pytest.mark.parametrize(
+    ("name", "dtype", "function", "ties", "is_masked", "shapes"),
+    [
+        ("registers", "u1", "argmax", "first", False, [[(n, 3), n % 2] for n in (2, 255, 256, 257, 545)]),
+        ("registers", "f2", "nanargmin", "last", True, [[(n, 16), 8] for n in (31, 64, 201)]),
+        ("staged", "f4", "argminmax", "last", False, [[(59, 17)], [(64, 17), 1], [(301, 11)], [(97, 29), 4]]),
+        ("staged", "i1", "argmin", "first", True, [[(33, 80)], [(70, 96)], [(65, 128), 3]]),
+        ("columns", "f2", "argmax", "first", False, [[(3, 20, 512)], [(9, 8, 40)], [(1, 4, 264)], [(1, 701, 16)]]),
+        ("columns", "i2", "argminmax", "last", True, [[(2, 4, 131)], [(70, 8, 3)], [(1, 700, 37)], [(1, 64, 8), 1]]),
+        ("folded", "f4", "nanargmax", "first", False, [[(1, 3001, 3)], [(1, 2050, 17)], [(1, 403, 2)], [(2, 404, 3)]]),
+    ],
+)
+def test_path_follows_the_rules(small_gpu, paths, name, dtype, function, ties, is_masked, shapes):
+    for shape, *start in shapes:
+        rows = (shape[0], *shape[2:], shape[1])
+        a, mask = tricky(dtype, rows, nans=0.002), tricky(bool, rows, seed=1) | (not is_masked)
+        x, where = (placed(small_gpu, np.moveaxis(array, -1, 1), sum(start)) for array in (a, mask))
+        found = getattr(argred, function)(x, 1, ties=ties, return_value=True, where=where if is_masked else None)
+        assert [path.name for path in set(paths)] == [name]
+        for end, results in (
+            zip(("argmin", "argmax"), found, strict=True) if "minmax" in function else [(function, found)]
+        ):
+            for actual, wanted in zip(results, expected(a, end, ties, mask), strict=True):
+                assert_same(actual.get(), wanted)
+
+
+def test_buffer_may_start_anywhere(small_gpu, paths):
+    """The host's memory can. The plan sees only the offset, so the kernel has to find that out."""
+    memory = np.empty(4 * 2000 + 16, np.uint8)
+    a = memory[-memory.ctypes.data % 16 + 4 :][: 4 * 3 * 404].view(np.float32).reshape(1, 404, 3)
+    a[...] = tricky(np.float32, (3, 404), nans=0).T
+    a[a != a] = 0
+    buffer = cl.Buffer(small_gpu.context, cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY, hostbuf=a)
+    assert_same(argred.nanargmax(cl_array.Array(small_gpu, a.shape, a.dtype, data=buffer), 1).get(), a.argmax(1))
+    assert paths.pop().width == 4
+
+
+@pytest.mark.parametrize(
+    ("schedule", "subscript", "n", "m"),
+    [
+        ("RowsInRegisters", "i,j", 1 << 16, 8),
+        ("StagedRows", "i,j", 1 << 16, 18),
+        ("VectorColumns", "j,i", 2048, 200),
+        ("FoldedColumns", "j,i", 17, 1 << 15),
+    ],
+)
+def test_users_kernel_is_right_whatever_the_hints_say(queue, monkeypatch, schedule, subscript, n, m):
+    chosen = []
+    monkeypatch.setattr(single, "gpu_schedule", lambda *a: chosen.append(gpu_paths.gpu_schedule(*a)) or chosen[-1])
+    knl = argred.make_kernel(ROWS, f"v[i], ix[i] = argmin(j, abs(a[{subscript}] - b[{subscript}]), j)")
+    knl = argred.parallelize(lp.add_dtypes(knl, {"a,b": np.float32}), GPU, {"n": n, "m": m})
+    assert type(chosen[-1]).__name__ == schedule
+    axis, rng = subscript.index("j") // 2, np.random.default_rng(0)
+    for rows, length in [(n + 300 * axis, m), (n, 3), (5, m + 1), (3, 2000), (1, 1), (4, 0)]:
+        a, b = rng.integers(0, 50, (2, rows, length) if axis else (2, length, rows)).astype(np.float32)
+        assert_same(run(knl, queue, a=a, b=b)["ix"], abs(a - b).argmin(axis) if length else np.full(rows, -1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis", "name"),
+    [
+        ("uint8", (2**27, 3), 1, "registers"),
+        ("float32", (2**24, 16), 1, "registers"),
+        ("float32", (2**24, 17), 1, "staged"),
+        ("float64", (2**20, 64), 1, "staged"),
+        ("bfloat16", (32, 21, 512, 512), 1, "columns"),
+        ("float16", (32, 21, 513, 513), 1, "columns"),
+        ("int8", (16384, 16384), 0, "columns"),
+        ("float32", (2**24, 17), 0, "folded"),
+    ],
+)
+def test_table_switches_a_path_off(dtype, shape, axis, name):
+    assert path_of(H200, dtype, shape, axis).name == name
+    assert path_of(tuned(H200, short_row=0), dtype, shape, axis) is None
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2**28,), 0), ((2048, 131072), 1), ((16384, 16384), 0), ((2**24, 16), 0), ((1000, 3), 1)]
+)
+def test_teams_keep_long_float32_rows_and_small_arrays(shape, axis):
+    assert path_of(H200, "float32", shape, axis) is None
+
+
+def test_lengths_share_few_kernels():
+    assert len({path_of(H200, "float32", (2**20, length), 1) for length in range(2, 300)}) <= 24
