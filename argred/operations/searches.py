@@ -13,6 +13,7 @@ from argred.dtypes import element_type
 from argred.inputs.host import even_step
 from argred.inputs.views import View
 from argred.operations.base import INDEX
+from argred.operations.cpu_sweeps import SweepSizing
 from argred.operations.kernels import ReductionSpec
 from argred.operations.rows import RowBatch
 from argred.operations.topk import plan_best_k
@@ -36,6 +37,7 @@ from argred.schedules.neighbours.forms import (
 from argred.schedules.neighbours.lists import Ranking, index_dtype
 from argred.schedules.neighbours.twins import MarkSpares
 from argred.schedules.neighbours.vectors import Operand
+from argred.schedules.tracker import same_width_integer
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 _NO_OWN = -(1 << 62)  # an offset that leads from no point to a centre
@@ -45,17 +47,13 @@ _SMALL_SEARCH = 1 << 22  # below this, a filter would save less than it costs to
 _ENTRY_TERMS = 1 << 12  # the work for each of several results
 _SHORT_SWEEP = 1 << 22  # for one point. In a longer one, spare entries cost little, and a second sweep much
 _CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
-_SHORT_LIST, _LONGEST_LIST = 256, 2048  # a CPU's filter keeps its lists sorted, at a cost that grows with their square
-_SQUARE_TERMS, _KEY_TERMS = 16, 40  # the work for a unit of that square, and for storing a key and selecting from it
+_SHORT_LIST, _LONGEST_LIST = 256, 2048  # the lists of a vector of points should stay in a CPU's second cache
+_SORT_TERMS = 100  # the work that those lists save for each result, against the kernels of top-k
 
 # The sizes of the sweeps and the checks
 _JOBS_PER_UNIT, _CHECKS_PER_UNIT = {"cpu": 2, "gpu": 4}, {"cpu": 8, "gpu": 32}
 _JOB_TERMS = 1 << 21  # are worth a job on a CPU
 _CORE_BYTES = 1 << 24  # the most for one core's copies
-_PANEL_BYTES, _STAGED_BYTES = 1 << 19, 1 << 15  # for the second cache, and for the first
-_LEAST_BATCH = 256  # points, for which it costs little to stage the centres
-_WHOLE_TILES = 3 * cpu.GRAIN  # centres, which fill tiles of 6 and of 8
-_FEW_DIMENSIONS = 16  # up to here a sweep is compiled for each number
 _CHECK_GROUP = 64  # work-items
 _TABLE_BITS = 18  # for the places of the table of twins
 
@@ -81,7 +79,8 @@ def _operand(view: View) -> Operand:
 def plan_search(planner: Planner, query: Query, inputs: list[View], index: View, value: View | None) -> None:
     """Fill *index* and perhaps *value*. For long lists, a CPU stores the keys of some points at a time."""
     (points, centers), (n, d), k, m = inputs, inputs[0].shape, query.k, query.m
-    is_long = k >= _LONGEST_LIST or (k > _SHORT_LIST and _SQUARE_TERMS * k**2 > m * (d + _KEY_TERMS))
+    is_wasteful = n < cpu.GRAIN or 2 * k * (d - _SORT_TERMS) > m * d  # with idle lanes, or with most keys checked
+    is_long = k >= _LONGEST_LIST or (k > _SHORT_LIST and is_wasteful)
     if planner.machine.kind != "cpu" or not is_long:
         Search(planner, query, inputs, index, value).plan()
         return
@@ -208,20 +207,21 @@ class Search:
         ranking = Ranking(form, replace(order, last_tie=False) if is_filter else order)
         sized = self._few_on_cpu if self._is_scan else self._on_cpu if self.is_cpu else self._on_gpu
         kernel, sizes = sized(ranking, kept)
-        width = self._lanes(form.dtype)
-        pitch = ceil_div(kept, width) * width + 1 if self.is_cpu and is_filter and kept > 1 else kept
-        sizes |= {"kept": kept, "pitch": pitch, "levels": kept.bit_length() - 1, "most_parts": self._most_parts(kept)}
+        sizes |= {"kept": kept, "pitch": kept, "levels": kept.bit_length() - 1, "most_parts": self._most_parts(kept)}
         batches = ceil_div(n, sizes["batch"])
         parts = count_parts(batches, sizes["jobs"], sizes["most_parts"])
         slots = n * parts
         if self.sizes["only_flagged"]:  # the fewer the points, the more parts
             slots = max(min(n * sizes["most_parts"], sizes["jobs"] * min(sizes["batch"], n)), n)
         sizes["groups"] = min(sizes["groups"], max(batches, min(sizes["jobs"], batches * sizes["most_parts"])))
-        self._scratch(scores=(slots * pitch, form.dtype), indices=(slots * pitch, index_dtype(form)))
+        self._scratch(scores=(slots * kept, form.dtype), indices=(slots * kept, index_dtype(form)))
         if is_filter:
             self._scratch(bounds=(slots, form.dtype), norms=(slots, form.dtype))
         if self.is_cpu:
             self._scratch(space=(sizes["groups"] * (sizes["batch"] + sizes["block"]) * self.d, form.dtype))
+        if sizes.get("queue"):
+            size = sizes["groups"] * sizes["batch"] * (kept + sizes["queue"])
+            self._scratch(lane_scores=(size, form.dtype), lane_tickets=(size, same_width_integer(form.dtype)))
         self._call(kernel, sizes)
         return sizes
 
@@ -241,9 +241,10 @@ class Search:
     def _cpu_jobs(self) -> int:
         return int(clamp(self._work // _JOB_TERMS, 1, self.machine.units * _JOBS_PER_UNIT["cpu"]))
 
-    def _rows_that_fit(self, dtype: np.dtype) -> int:
-        """The copies of points and centres that all groups together may have."""
-        return int(min(self.query.room, _CORE_BYTES * self.machine.units) // (self.d * dtype.itemsize))
+    @property
+    def _core_room(self) -> int:
+        """The bytes that all groups together may have for copies of points and centres."""
+        return int(min(self.query.room, _CORE_BYTES * self.machine.units))
 
     def _lanes(self, dtype: np.dtype) -> int:
         return 4 * self.machine.native_lanes // dtype.itemsize
@@ -251,34 +252,16 @@ class Search:
     def _few_on_cpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
         """If none is to be *kept* in a list, all keys are stored."""
         held = holding_dtype(self.operands[1].dtype)
-        groups = clamp(self._rows_that_fit(ranking.form.dtype) // cpu.GRAIN, 1, self._cpu_jobs())
+        groups = clamp(self._core_room // (cpu.GRAIN * self.d * ranking.form.dtype.itemsize), 1, self._cpu_jobs())
         self._scratch(blocks=(groups * cpu.GRAIN * self.d, held))
         kernel = scan.FewPointSweep(*self.operands, 1, ranking, self._lanes(held), stores_keys=not kept)
         return kernel, {"batch": even_step(self.n, scan.MOST_BATCH), "block": 0, "jobs": groups, "groups": groups}
 
     def _on_cpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
-        n, dtype = self.n, ranking.form.dtype
-        width, row_bytes, fitting = self._lanes(dtype), self.d * dtype.itemsize, self._rows_that_fit(dtype)
-        vectors = 4 if ranking.is_filter and self.machine.native_lanes == 16 else 2  # as the registers allow
-        while ranking.is_filter and vectors > 1 and vectors * width >= min(2 * n, fitting // 2):
-            vectors //= 2
-        keeps_one, rows = kept == 1 and self.query.m < 2**31, 8 if vectors == 1 else 6
-        fixed = None
-        if keeps_one and ranking.is_filter and vectors > 1 and self.d <= _FEW_DIMENSIONS:
-            # Most work is then to keep the leaders, row after row. Few rows leave them room in the registers.
-            rows, fixed = 2, self.d
-        kernel = cpu.CpuSweep(*self.operands, 1, ranking, keeps_one, width, vectors, rows, fixed)
-        groups = clamp(fitting // (kernel.panel + cpu.GRAIN), 1, self._cpu_jobs())
-        most = min(clamp(_PANEL_BYTES // row_bytes, _LEAST_BATCH, cpu.MOST_BATCH), fitting // (2 * groups))
-        most = max(most // kernel.panel, 1) * kernel.panel
-        if n >= _LEAST_BATCH * groups:  # as many equal batches for each group
-            batches = ceil_div(n, most * groups) * groups
-        else:  # the groups share out the centres too
-            batches = max(ceil_div(n, min(most, _LEAST_BATCH)), ceil_div(groups, self._most_parts(kept)))
-        batch = min(ceil_div(n, batches * kernel.panel) * kernel.panel, most)
-        block = clamp(_STAGED_BYTES // row_bytes // _WHOLE_TILES * _WHOLE_TILES, _WHOLE_TILES, cpu.MOST_BLOCK)
-        block = block if groups * (batch + block) <= fitting else cpu.GRAIN
-        return kernel, {"batch": batch, "block": block, "jobs": groups, "groups": groups}
+        sizing = SweepSizing(ranking, self.n, self.query.m, self.d, kept, self.machine.native_lanes, self._core_room)
+        shape, fixed = sizing.tile()
+        kernel = cpu.CpuSweep(*self.operands, 1, ranking, sizing.keeps_one, shape, fixed)
+        return kernel, sizing.sizes(shape, self._cpu_jobs(), self._most_parts(kept))
 
     def _check(self, listed: Form, sweep: dict[str, int], *, is_sorted: bool = False) -> None:
         query, size = self.query, self.group_size

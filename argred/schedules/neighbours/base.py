@@ -27,7 +27,7 @@ from argred.schedules.neighbours.vectors import Operand, VectorWriter
 from argred.schedules.writer import LANEWISE, ROLLED, item
 
 #: On a CPU, an exact sum of many terms is so many interleaved ones, added up in order, and then the terms left over.
-CHAINS, _LEAST_CHAINED = 8, 16
+CHAINS, _LEAST_CHAINED = 8, 32
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,11 @@ class Form(ABC):
         """Is a vector with this norm so far from the ends of float32's range that a filter's bound holds?"""
         return all_of(less(norm, HUGE), self.metric != "cosine" or less(TINY, norm))
 
+    def stays_finite(self, norm: Expr) -> Expr:
+        """Do two vectors with such norms have a finite score?"""
+        low, high = (LOW, HIGH) if self.dtype == np.float64 else (TINY, HUGE)
+        return all_of(less(norm, high), self.metric != "cosine" or exceeds(norm, low))
+
     def weight(self, norm: Expr) -> Expr:
         """The point's number."""
         return 0

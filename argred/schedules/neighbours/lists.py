@@ -8,8 +8,7 @@ below.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import loopy as lp
 import numpy as np
@@ -18,7 +17,7 @@ import pymbolic.primitives as p
 from argred.codegen import LeaveIf
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.ordering import Candidate, Comparator
-from argred.schedules.arithmetic import ceil_div, is_known
+from argred.schedules.arithmetic import is_known
 from argred.schedules.neighbours.base import SearchWriter
 from argred.schedules.neighbours.forms import INFINITY, Filter, Form
 from argred.schedules.writer import ROLLED
@@ -81,10 +80,10 @@ class Heap:
     size: Expr
 
     @classmethod
-    def of_sweep(cls, w: SearchWriter, ranking: Ranking, slot: Expr, *fields: Any) -> Self:
+    def of_sweep(cls, w: SearchWriter, ranking: Ranking, slot: Expr) -> Self:
         scores, indices = w.array("scores", ranking.form.dtype), w.array("indices", index_dtype(ranking.form))
         first = w.size("first_entry", slot * w.scalar("pitch"))
-        return cls(w, ranking, scores, indices, first, w.scalar("kept"), *fields)
+        return cls(w, ranking, scores, indices, first, w.scalar("kept"))
 
     def entry(self, place: Expr) -> tuple[Expr, Expr]:
         return self.scores[self.first + place], self.indices[self.first + place]
@@ -128,39 +127,6 @@ class Heap:
                 last = (w.let("last", e, dtype) for e, dtype in zip(self.entry(left), dtypes, strict=True))
                 replace(self, size=left).replace_worst(*last)
         return score, index
-
-
-@dataclass(frozen=True)
-class Ladder(Heap):
-    """A filter's heap that is sorted, worst first. A CPU moves *width* entries at once, and without a branch.
-
-    Entries that nothing beats fill the last vector, and one more follows it.
-    """
-
-    width: int
-
-    def clear(self) -> None:
-        w = self.w
-        with w.loop("place", w.scalar("pitch")) as place:
-            w.assign_all(self.entry(place), (p.If(less(place, self.size), INFINITY, -INFINITY), -1))
-
-    def replace_worst(self, score: Expr, index: Expr) -> None:
-        w, width, dtypes = self.w, self.width, (self.ranking.form.dtype, index_dtype(self.ranking.form))
-        new = score, w.let("index", index, dtypes[1])
-        with w.loop("rung", ceil_div(self.size, width), ROLLED) as rung:
-            place = w.size("place", rung * width)
-            own, next_ = (
-                [w.load("entries", e, dtype, width) for e, dtype in zip(self.entry(place + k), dtypes, strict=True)]
-                for k in (0, 1)
-            )
-
-            def moved(field: int, lane: Expr) -> Expr:
-                beats_own, beats_next = (self.ranking.leads(score, old[0][lane], None) for old in (own, next_))
-                return p.If(beats_next, next_[field][lane], p.If(beats_own, new[field], own[field][lane]))
-
-            for field, array in enumerate((self.scores, self.indices)):
-                vector = w.computed("moved", dtypes[field], width, partial(moved, field))
-                w.store(array, w.size("target", self.first + place), vector, width)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pymbolic.primitives as p
 from argred.codegen import BitCount, VectorLoad
 from argred.compat.c_vectors import WideAccess
 from argred.dtypes import element_type
-from argred.ir.expressions import Expr
+from argred.ir.expressions import Expr, maximum
 from argred.schedules.arithmetic import quotient
 from argred.schedules.standalone import StandaloneWriter
 from argred.schedules.writer import LANEWISE, ROLLED, item
@@ -112,6 +112,13 @@ class VectorWriter(StandaloneWriter):
         powers = self.computed("powers", dtype, width, lambda lane: p.LeftShift(1, lane))
         bits = self.computed("bits", dtype, width, lambda lane: p.BitwiseAnd((flag(lane), powers[lane])))
         return self.let("lane_mask", self.or_of_lanes(bits, dtype, width), np.uint64)
+
+    def bit_length(self, number: Expr) -> Expr:
+        """That of a *number* below 2**32, or 0 if it is negative."""
+        bits = self.let("smeared", maximum(number, 0), np.uint64)
+        with self.loop("doubling", 5, "unr_hint") as doubling:
+            self.assign(bits, p.BitwiseOr((bits, bits >> self.small("shift", p.LeftShift(1, doubling)))))
+        return self.size("bit_length", self.function(BitCount("argred_bit_count"))(bits))
 
     @contextmanager
     def each_bit(self, mask: Expr) -> Iterator[Expr]:

@@ -1,0 +1,72 @@
+"""The shape and the sizes of a CPU's sweep for the nearest centres, as its registers and caches allow."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from argred.schedules.arithmetic import ceil_div, clamp
+from argred.schedules.neighbours.cpu import GRAIN, MOST_BLOCK
+from argred.schedules.neighbours.keepers import MOST_BATCH, TileShape
+from argred.schedules.neighbours.lists import Ranking
+
+_PANEL_BYTES, _STAGED_BYTES = 1 << 19, 1 << 15  # for the second cache, and for the first
+_LEAST_BATCH = 256  # points, for which it costs little to stage the centres
+_WHOLE_TILES = 3 * GRAIN  # centres, which fill tiles of 4, of 6 and of 8
+_FEW_DIMENSIONS = 16  # up to here a sweep is compiled for each number
+_LEAST_QUEUE = 8
+
+
+class SweepSizing(NamedTuple):
+    """A sweep of *n* points and *m* centres in *d* dimensions, with lists of *kept* entries."""
+
+    ranking: Ranking
+    n: int
+    m: int
+    d: int
+    kept: int
+    native_lanes: int
+    room: float  # the bytes for the copies of all groups, and as many for their lists
+
+    @property
+    def keeps_one(self) -> bool:
+        return self.kept == 1 and self.m < 2**31
+
+    @property
+    def _row_bytes(self) -> int:
+        return self.d * self.ranking.form.dtype.itemsize
+
+    def _queue(self, rows: int) -> int:
+        """One as long as the list takes the fewest steps of sorting. A whole tile must fit in at any time."""
+        return 0 if self.keeps_one else min(max(self.kept, _LEAST_QUEUE), self.m) + rows
+
+    @property
+    def _fitting(self) -> tuple[int, int]:
+        """The rows that all groups together may copy, and the points for which they may keep lists."""
+        list_bytes = 2 * self.ranking.form.dtype.itemsize * (self.kept + self._queue(0))
+        return int(self.room // self._row_bytes), int(self.room // (2 * list_bytes))
+
+    def tile(self) -> tuple[TileShape, int | None]:
+        """Its shape, and the number of dimensions if the loop over them is to be unrolled."""
+        is_filter, width = self.ranking.is_filter, 4 * self.native_lanes // self.ranking.form.dtype.itemsize
+        vectors = 4 if self.native_lanes == 16 else 2
+        while vectors > 2 - is_filter and vectors * width >= min(2 * self.n, *(x // 2 for x in self._fitting)):
+            vectors //= 2
+        if self.keeps_one and is_filter and vectors > 1 and self.d <= _FEW_DIMENSIONS:
+            # Most work is then to keep the leaders, row after row. Few rows leave them room in the registers.
+            return TileShape(2, vectors, width), self.d
+        return TileShape({1: 8, 2: 6, 4: 6 if is_filter else 4}[vectors], vectors, width), None
+
+    def sizes(self, shape: TileShape, jobs: int, most_parts: int) -> dict[str, int]:
+        """The kernel's arguments, for up to so many *jobs*."""
+        n, panel, (rows, lists) = self.n, shape.panel, self._fitting
+        groups = clamp(min(rows // (panel + GRAIN), lists // panel), 1, jobs)
+        most = min(clamp(_PANEL_BYTES // self._row_bytes, _LEAST_BATCH, MOST_BATCH), rows // (2 * groups))
+        most = max(min(most, lists // groups) // panel, 1) * panel
+        if n >= _LEAST_BATCH * groups:  # as many equal batches for each group
+            batches = ceil_div(n, most * groups) * groups
+        else:  # the groups share out the centres too
+            batches = max(ceil_div(n, min(most, _LEAST_BATCH)), ceil_div(groups, most_parts))
+        batch = min(ceil_div(n, batches * panel) * panel, most)
+        block = clamp(_STAGED_BYTES // self._row_bytes // _WHOLE_TILES * _WHOLE_TILES, _WHOLE_TILES, MOST_BLOCK)
+        block = block if groups * (batch + block) <= rows else GRAIN
+        return {"batch": batch, "block": block, "queue": self._queue(shape.rows), "jobs": groups, "groups": groups}
