@@ -146,13 +146,9 @@ class SearchWriter(VectorWriter):
 
     def watch_norms(self, form: Form, norms: Expr, width: int = 1) -> None:
         """A sum of products can go wrong unseen, but only for a vector that is not tame."""
-        if not self.is_watched or form.metric not in ("dot", "cosine"):
-            return
-        if width == 1:
-            self.alarm_if(negate(form.is_tame(norms)))
-        else:
-            wild = self.computed("wild", np.int64, width, lambda lane: p.If(form.is_tame(norms[lane]), 0, -1))
-            self.alarm_if(p.Comparison(self.or_of_lanes(wild, np.int64, width), "!=", 0))
+        if self.is_watched and form.metric in ("dot", "cosine"):
+            are_tame = self.in_all_lanes(form.is_tame, norms, form.dtype, width) if width > 1 else form.is_tame(norms)
+            self.alarm_if(negate(are_tame))
 
     def rows_differ(self, i: Expr, j: Expr) -> Expr:
         """The condition that the point *i* is not where the centre *j* is."""

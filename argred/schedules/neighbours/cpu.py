@@ -113,8 +113,8 @@ class _Core:
                 w.store(self.weights, first, norms, width)
             else:  # a filter leaves a point that is not tame to this sweep
                 w.watch_norms(form, norms, width)
-                with w.loop("seat", width, "unr") as seat:
-                    w.assign(self.are_finite[0], all_of(self.are_finite[0], form.stays_finite(norms[seat])))
+                are_finite = w.in_all_lanes(form.stays_finite, norms, self.dtype, width)
+                w.assign(self.are_finite[0], all_of(self.are_finite[0], are_finite))
         if self.ranking.is_filter:
             with w.loop("point", job.points) as point:
                 w.assign(w.array("norms", self.dtype)[job.slot + point], self.weights[point])

@@ -15,6 +15,7 @@ from argred.dtypes import element_type
 from argred.ir.expressions import Expr, maximum
 from argred.schedules.arithmetic import quotient
 from argred.schedules.standalone import StandaloneWriter
+from argred.schedules.tracker import same_width_integer
 from argred.schedules.writer import LANEWISE, ROLLED, item
 
 _WIDE = frozenset([WideAccess()])
@@ -106,6 +107,12 @@ class VectorWriter(StandaloneWriter):
             with self.lanes(width, LANEWISE) as lane:
                 self.assign(item(vector, *lane), combine(wider[width + sum(lane)], wider[sum(lane)]))
         return vector
+
+    def in_all_lanes(self, test: Callable[[Expr], Expr], vector: Expr, dtype: np.dtype, width: int) -> Expr:
+        """The condition that each element of a *vector* of *dtype* passes the *test*."""
+        bits = same_width_integer(dtype)
+        fails = self.computed("fails", bits, width, lambda lane: p.If(test(vector[lane]), 0, -1))
+        return p.Comparison(self.or_of_lanes(fails, bits, width), "==", 0)
 
     def lane_mask(self, flag: Callable[[Expr], Expr], dtype: np.dtype, width: int) -> Expr:
         """A uint64 with a bit for each lane whose *flag*, an integer of *dtype*, is -1."""

@@ -19,6 +19,8 @@
 
 __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, long const d, __global int const *__restrict__ flags, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
 {
+  char are_finite;
+  char are_finite_0;
   long batches;
   long blocks;
   double c;
@@ -33,18 +35,29 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long done;
   long done_0;
   long done_1;
+  long4 either;
+  long2 either_0;
+  long8 fails;
   double filling;
   double filling_0;
   long first;
   long first_0;
   long first_1;
   long first_3;
+  long first_4;
   long first_center;
   long first_entry;
   long first_point;
+  double4 folded;
+  double2 folded_0;
+  double folded_1;
   int has_vectors;
   double8 held;
   long8 held_0;
+  double8 held_2;
+  long8 held_3;
+  int is_any;
+  int is_finite;
   long j;
   long job;
   long k_0;
@@ -72,6 +85,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long n_tile;
   long n_turn;
   long8 new;
+  long8 new_0;
+  double8 norm;
   long numbers[8];
   long panel_1;
   long panels;
@@ -90,7 +105,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long staged;
   long start;
   long starts[8];
-  long starts_0[6];
+  long starts_0[4];
   long steps;
   long steps_0;
   float8 stored;
@@ -99,18 +114,21 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long target_0;
   long target_1;
   long ticket;
+  long ticket_0;
   long tickets[1024];
   long tiles;
   double to_beat[1024];
-  double8 totals_0[12];
-  double8 totals_1[12];
+  double total;
+  double8 totals;
+  double8 totals_0[16];
+  double8 totals_1[16];
   float8 unzipped[8];
   float8 unzipped_0[8];
   float8 unzipped_1[8];
   double8 x;
   double8 x_0;
-  double8 xs[2];
-  double8 xs_0[2];
+  double8 xs[4];
+  double8 xs_0[4];
 
   count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
   batches = (long) ((ulong) (count + batch - 1) / (ulong) (batch));
@@ -129,16 +147,19 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
     n_centers = ((((m - first_center < share) ? m - first_center : share) < 0) ? 0L : ((m - first_center < share) ? m - first_center : share));
     panels = gid(0) * (batch + block) * d;
     staged = panels + batch * d;
-    n_panels = (long) ((ulong) (n_points + 15) / 16UL);
+    are_finite = true;
+    are_finite_0 = true;
+    n_panels = (long) ((ulong) (n_points + 31) / 32UL);
     blocks = (long) ((ulong) (n_centers + block - 1) / (ulong) (block));
     n_panel = n_panels;
     __attribute__((opencl_unroll_hint(1)))
     for (long panel = 0; panel < n_panel; ++panel)
     {
       __attribute__((opencl_unroll_hint(1)))
-      for (long v = 0; v <= 1; ++v)
+      for (long v = 0; v <= 3; ++v)
       {
-        first = panel * 16 + v * 8;
+        first = panel * 32 + v * 8;
+        norm = (double8) (0.0);
         __attribute__((opencl_unroll_hint(1)))
         for (long seat = 0; seat <= 7; ++seat)
         {
@@ -183,8 +204,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
           {
             column = unzipped_1[seat_2];
             moved = convert_double8(column);
-            target = panels + (panel * d + first_0 + seat_2) * 16 + v * 8;
+            target = panels + (panel * d + first_0 + seat_2) * 32 + v * 8;
             ARGRED_VECTOR(__global, double8, &(space[target])) = moved;
+            norm = norm + moved * moved;
           }
         }
         done = squares * 8;
@@ -195,12 +217,17 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
           k_0 = done + k;
           column_0 = (float8) (points[starts[0] + k_0], points[starts[1] + k_0], points[starts[2] + k_0], points[starts[3] + k_0], points[starts[4] + k_0], points[starts[5] + k_0], points[starts[6] + k_0], points[starts[7] + k_0]);
           moved_0 = convert_double8(column_0);
-          target_0 = panels + (panel * d + k_0) * 16 + v * 8;
+          target_0 = panels + (panel * d + k_0) * 32 + v * 8;
           ARGRED_VECTOR(__global, double8, &(space[target_0])) = moved_0;
+          norm = norm + moved_0 * moved_0;
         }
+        fails = convert_long8((convert_int8(norm < (double8) (1.0715086071862673e+301)) ? (int8) (0) : (int8) (-1)));
+        either = ((fails.lo) | (fails.hi));
+        either_0 = ((either.lo) | (either.hi));
+        are_finite = are_finite && (either_0.s0 | either_0.s1) == 0;
       }
     }
-    n_seat = n_panels * 16;
+    n_seat = n_panels * 32;
     __attribute__((opencl_unroll_hint(1)))
     for (long seat_3 = 0; seat_3 < n_seat; ++seat_3)
     {
@@ -214,16 +241,19 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
       skipped = b * block;
       first_1 = first_center + skipped;
       count_0 = ((n_centers - skipped < block) ? n_centers - skipped : block);
+      are_finite_0 = true;
       n_row = count_0;
       __attribute__((opencl_unroll_hint(1)))
       for (long row_0 = 0; row_0 < n_row; ++row_0)
       {
         j = first_1 + row_0;
         place = staged + row_0 * d;
+        total = 0.0;
         steps = (long) ((ulong) (d) / 8UL);
         has_vectors = (int) (0 < steps);
         if (has_vectors > 0)
         {
+          totals = (double8) (0.0);
           n_step = steps;
           __attribute__((opencl_unroll_hint(1)))
           for (long step = 0; step < n_step; ++step)
@@ -232,7 +262,12 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
             moved_1 = convert_double8(stored_0);
             target_1 = place + step * 8;
             ARGRED_VECTOR(__global, double8, &(space[target_1])) = moved_1;
+            totals = totals + moved_1 * moved_1;
           }
+          folded = totals.hi + totals.lo;
+          folded_0 = folded.hi + folded.lo;
+          folded_1 = folded_0.s1 + folded_0.s0;
+          total = folded_1;
         }
         done_0 = steps * 8;
         n_k_0 = d - done_0;
@@ -242,13 +277,15 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
           coordinates = centers[centers_start + j * centers_stride0 + done_0 + k_1];
           moved_2 = (double) (coordinates);
           space[k_1 + done_0 + place] = moved_2;
+          total = total + moved_2 * moved_2;
         }
+        are_finite_0 = are_finite_0 && total < 1.0715086071862673e+301;
       }
       __attribute__((opencl_unroll_hint(1)))
-      for (long row_1 = 0; row_1 <= 5; ++row_1)
+      for (long row_1 = 0; row_1 <= 3; ++row_1)
       {
       }
-      tiles = (long) ((ulong) (count_0 + 5) / 6UL);
+      tiles = (long) ((ulong) (count_0 + 3) / 4UL);
       n_panel_0 = n_panels;
       __attribute__((opencl_unroll_hint(1)))
       for (long panel_0 = 0; panel_0 < n_panel_0; ++panel_0)
@@ -257,38 +294,38 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
         __attribute__((opencl_unroll_hint(1)))
         for (long tile = 0; tile < n_tile; ++tile)
         {
-          point = panel_0 * 16;
-          start = tile * 6;
+          point = panel_0 * 32;
+          start = tile * 4;
           panel_1 = panels + point * d;
           __attribute__((opencl_unroll_hint))
-          for (long r = 0; r <= 5; ++r)
+          for (long r = 0; r <= 3; ++r)
           {
             row_2 = ((start + r < count_0 - 1) ? start + r : count_0 - 1);
             starts_0[r] = staged + row_2 * d;
           }
           __attribute__((opencl_unroll_hint))
-          for (long r_0 = 0; r_0 <= 5; ++r_0)
+          for (long r_0 = 0; r_0 <= 3; ++r_0)
           {
             __attribute__((opencl_unroll_hint))
-            for (long v_0 = 0; v_0 <= 1; ++v_0)
+            for (long v_0 = 0; v_0 <= 3; ++v_0)
             {
               filling = 0.0;
-              totals_0[v_0 + 2 * r_0] = filling;
+              totals_0[v_0 + 4 * r_0] = filling;
             }
           }
-          steps_0 = ((d < 16) ? 0L : (long) ((ulong) (d) / 8UL));
+          steps_0 = ((d < 32) ? 0L : (long) ((ulong) (d) / 8UL));
           n_chain = (long) (((0 < steps_0) ? 8 : 0));
           __attribute__((opencl_unroll_hint(1)))
           for (long chain = 0; chain < n_chain; ++chain)
           {
             __attribute__((opencl_unroll_hint))
-            for (long r_1 = 0; r_1 <= 5; ++r_1)
+            for (long r_1 = 0; r_1 <= 3; ++r_1)
             {
               __attribute__((opencl_unroll_hint))
-              for (long v_1 = 0; v_1 <= 1; ++v_1)
+              for (long v_1 = 0; v_1 <= 3; ++v_1)
               {
                 filling_0 = 0.0;
-                totals_1[v_1 + 2 * r_1] = filling_0;
+                totals_1[v_1 + 4 * r_1] = filling_0;
               }
             }
             n_step_0 = steps_0;
@@ -297,27 +334,27 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
             {
               k_2 = step_0 * 8 + chain;
               __attribute__((opencl_unroll_hint))
-              for (long v_2 = 0; v_2 <= 1; ++v_2)
+              for (long v_2 = 0; v_2 <= 3; ++v_2)
               {
-                x = ARGRED_VECTOR(__global, double8, &(space[8 * v_2 + 16 * k_2 + panel_1]));
+                x = ARGRED_VECTOR(__global, double8, &(space[8 * v_2 + 32 * k_2 + panel_1]));
                 xs[v_2] = x;
               }
               __attribute__((opencl_unroll_hint))
-              for (long r_2 = 0; r_2 <= 5; ++r_2)
+              for (long r_2 = 0; r_2 <= 3; ++r_2)
               {
                 c = space[starts_0[r_2] + k_2];
                 cs = (double8) (c);
                 __attribute__((opencl_unroll_hint))
-                for (long v_3 = 0; v_3 <= 1; ++v_3)
-                  totals_1[v_3 + 2 * r_2] = totals_1[v_3 + 2 * r_2] + (xs[v_3] - cs) * (xs[v_3] - cs);
+                for (long v_3 = 0; v_3 <= 3; ++v_3)
+                  totals_1[v_3 + 4 * r_2] = totals_1[v_3 + 4 * r_2] + (xs[v_3] - cs) * (xs[v_3] - cs);
               }
             }
             __attribute__((opencl_unroll_hint))
-            for (long r_3 = 0; r_3 <= 5; ++r_3)
+            for (long r_3 = 0; r_3 <= 3; ++r_3)
             {
               __attribute__((opencl_unroll_hint))
-              for (long v_4 = 0; v_4 <= 1; ++v_4)
-                totals_0[v_4 + 2 * r_3] = totals_0[v_4 + 2 * r_3] + totals_1[v_4 + 2 * r_3];
+              for (long v_4 = 0; v_4 <= 3; ++v_4)
+                totals_0[v_4 + 4 * r_3] = totals_0[v_4 + 4 * r_3] + totals_1[v_4 + 4 * r_3];
             }
           }
           done_1 = steps_0 * 8;
@@ -326,46 +363,71 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
           for (long k_3 = 0; k_3 < n_k_1; ++k_3)
           {
             __attribute__((opencl_unroll_hint))
-            for (long v_5 = 0; v_5 <= 1; ++v_5)
+            for (long v_5 = 0; v_5 <= 3; ++v_5)
             {
-              x_0 = ARGRED_VECTOR(__global, double8, &(space[8 * v_5 + 16 * k_3 + 16 * done_1 + panel_1]));
+              x_0 = ARGRED_VECTOR(__global, double8, &(space[8 * v_5 + 32 * k_3 + 32 * done_1 + panel_1]));
               xs_0[v_5] = x_0;
             }
             __attribute__((opencl_unroll_hint))
-            for (long r_4 = 0; r_4 <= 5; ++r_4)
+            for (long r_4 = 0; r_4 <= 3; ++r_4)
             {
               c_0 = space[starts_0[r_4] + done_1 + k_3];
               cs_0 = (double8) (c_0);
               __attribute__((opencl_unroll_hint))
-              for (long v_6 = 0; v_6 <= 1; ++v_6)
-                totals_0[v_6 + 2 * r_4] = totals_0[v_6 + 2 * r_4] + (xs_0[v_6] - cs_0) * (xs_0[v_6] - cs_0);
+              for (long v_6 = 0; v_6 <= 3; ++v_6)
+                totals_0[v_6 + 4 * r_4] = totals_0[v_6 + 4 * r_4] + (xs_0[v_6] - cs_0) * (xs_0[v_6] - cs_0);
             }
           }
           __attribute__((opencl_unroll_hint))
-          for (long r_5 = 0; r_5 <= 5; ++r_5)
+          for (long r_5 = 0; r_5 <= 3; ++r_5)
           {
             __attribute__((opencl_unroll_hint))
-            for (long v_7 = 0; v_7 <= 1; ++v_7)
+            for (long v_7 = 0; v_7 <= 3; ++v_7)
             {
-              totals_0[v_7 + 2 * r_5] = totals_0[v_7 + 2 * r_5];
+              totals_0[v_7 + 4 * r_5] = totals_0[v_7 + 4 * r_5];
             }
           }
-          __attribute__((opencl_unroll_hint))
-          for (long v_8 = 0; v_8 <= 1; ++v_8)
+          is_finite = (int) (are_finite && are_finite_0);
+          if (is_finite > 0)
           {
-            first_3 = point + v_8 * 8;
-            held = vload8(0, &(to_beat[first_3]));
-            held_0 = vload8(0, &(tickets[first_3]));
             __attribute__((opencl_unroll_hint))
-            for (long r_6 = 0; r_6 <= 5; ++r_6)
+            for (long v_8 = 0; v_8 <= 3; ++v_8)
             {
-              ticket = first_1 + ((start + r_6 < count_0 - 1) ? start + r_6 : count_0 - 1);
-              new = (((held_0 < (long8) (0)) | ((held == held) & (~(totals_0[2 * r_6 + v_8] >= held)))) ? (long8) (ticket) : held_0);
-              held = (((held_0 < (long8) (0)) | ((held == held) & (~(totals_0[2 * r_6 + v_8] >= held)))) ? totals_0[2 * r_6 + v_8] : held);
-              held_0 = new;
+              first_3 = point + v_8 * 8;
+              held = vload8(0, &(to_beat[first_3]));
+              held_0 = vload8(0, &(tickets[first_3]));
+              __attribute__((opencl_unroll_hint))
+              for (long r_6 = 0; r_6 <= 3; ++r_6)
+              {
+                ticket = first_1 + ((start + r_6 < count_0 - 1) ? start + r_6 : count_0 - 1);
+                new = ((totals_0[4 * r_6 + v_8] < held) ? (long8) (ticket) : held_0);
+                held = ((totals_0[4 * r_6 + v_8] < held) ? totals_0[4 * r_6 + v_8] : held);
+                held_0 = new;
+              }
+              ARGRED_VECTOR(__private, double8, &(to_beat[first_3])) = held;
+              ARGRED_VECTOR(__private, long8, &(tickets[first_3])) = held_0;
             }
-            ARGRED_VECTOR(__private, double8, &(to_beat[first_3])) = held;
-            ARGRED_VECTOR(__private, long8, &(tickets[first_3])) = held_0;
+          }
+          is_any = (int) (!(are_finite && are_finite_0));
+          if (is_any > 0)
+          {
+            __attribute__((opencl_unroll_hint))
+            for (long v_9 = 0; v_9 <= 3; ++v_9)
+            {
+              first_4 = point + v_9 * 8;
+              held_2 = vload8(0, &(to_beat[first_4]));
+              held_3 = vload8(0, &(tickets[first_4]));
+              __attribute__((opencl_unroll_hint))
+              for (long r_7 = 0; r_7 <= 3; ++r_7)
+              {
+                ticket_0 = first_1 + ((start + r_7 < count_0 - 1) ? start + r_7 : count_0 - 1);
+                new_0 = (((held_3 < (long8) (0)) | ((held_2 == held_2) & (~(totals_0[4 * r_7 + v_9] >= held_2)))) ? (long8) (ticket_0) : held_3);
+                held_2 = (((held_3 < (long8) (0)) | ((held_2 == held_2) & (~(totals_0[4 * r_7 + v_9] >= held_2)))) ? totals_0[4 * r_7 + v_9] : held_2);
+                held_3 = new_0;
+              }
+              ARGRED_VECTOR(__private, double8, &(to_beat[first_4])) = held_2;
+              ARGRED_VECTOR(__private, long8, &(tickets[first_4])) = held_3;
+            }
           }
         }
       }
