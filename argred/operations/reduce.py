@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf, prod
 from typing import Any
@@ -21,7 +21,10 @@ from argred.schedules.paths import Arrangement, Path, choose_path, registers_of
 from argred.schedules.stages import NestShape
 from argred.schedules.table import Machine
 
-_NARROW, _LONG = 16, 1 << 13  # the columns and the rows of a matrix that is quicker to reduce column by column
+# When a row that is a long matrix is quicker to reduce column by column:
+_NARROW_BYTES = 512, 1 << 14  # the longest run in memory, of a single row and of several that take turns
+_MANY_RUNS, _RUNS_IN_ROW = 1 << 13, 64  # the fewest runs in all, and in a row
+_MOST_COLUMNS = 1 << 18  # of all rows, whose winners one core goes through
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Reduce:
     n_reduced: int
     innermost: int  # the dimension with the smallest step in memory
     unit: tuple[bool, ...]  # for each input, whether that step is one element
+    still: tuple[bool, ...]  # and whether it is 0, as in a mask that is broadcast
     backwards: int | None  # a reduced dimension whose indices fall as the addresses rise
     path: Path | GpuPath | None = None
     unit_results: bool = False  # the kernel may take for granted that the last rows' results are neighbours
@@ -72,7 +76,9 @@ class Reduce:
             array(v, "value", t, rows, self.unit_results, is_input=False)
             for v, t in zip(values, spec.dtypes, strict=True)
         ]
-        operand = spec.operand([f"{name}[{here}]" for name in inputs], masks_nat=self.masks_nat)
+        start = ",".join([*(f"i{k}" for k in by_distance[:-1]), "0"])
+        elements = [f"{name}[{start if still else here}]" for name, still in zip(inputs, self.still, strict=True)]
+        operand = spec.operand(elements, masks_nat=self.masks_nat)
         indices = ", ".join(turned(k, f"i{k}") for k in reduced)
         inames, targets = (", ".join(f"{prefix}{k}" for k in reduced) for prefix in ("i", "<> at"))
         # The last of the reduced dimensions counts by ones.
@@ -108,7 +114,7 @@ class Reduce:
 
 @dataclass(frozen=True)
 class _BestColumn:
-    """The winner among those of *n* columns. An index grows by ``down`` with a row, and by ``across`` with a column."""
+    """Each row's winner among those of *n* columns. An index grows by ``down`` in a column, and ``across`` with it."""
 
     spec: ReductionSpec
     index_dtype: np.dtype
@@ -116,24 +122,22 @@ class _BestColumn:
     def make(self, target: Any) -> lp.TranslationUnit:
         (dtype,) = self.spec.dtypes
         args = [
-            lp.GlobalArg("at", np.int64, shape="n"),
-            lp.GlobalArg("top", element_type(dtype).storage, shape="n"),
-            *strided_arguments("index", self.index_dtype, "1", unit=True, is_input=False),
-            *strided_arguments("value", dtype, "1", unit=True, is_input=False),
-            lp.ValueArg("n, down, across, wants_value", np.int64),
+            lp.GlobalArg("at", np.int64, shape="rows, n"),
+            lp.GlobalArg("top", element_type(dtype).storage, shape="rows, n"),
+            *strided_arguments("index", self.index_dtype, "rows", is_input=False),
+            *strided_arguments("value", dtype, "rows", is_input=False),
+            lp.ValueArg("rows, n, down, across, wants_value", np.int64),
         ]
-        operand = f"where(at[c] >= 0, {self.spec.operand(['top[c]'])})"
+        operand = f"where(at[r, c] >= 0, {self.spec.operand(['top[r, c]'])})"
         text = f"""
-        for group
-            <> best, <> place = reduce({self.spec.function}, c, {operand}, at[c]*down + c*across)
-            index[group] = place
-            value[group] = {self.spec.value("best", "place")}  {{if=wants_value}}
+        for group, r
+            <> best, <> place = reduce({self.spec.function}, c, {operand}, at[r, c]*down + c*across)
+            index[r] = place
+            value[r] = {self.spec.value("best", "place")}  {{if=wants_value}}
         end
         """
-        t_unit = self.spec.kernel(
-            "best_column_", target, ["{[group]: 0 <= group < 1}", "{[c]: 0 <= c < n}"], text, args
-        )
-        return lp.tag_inames(t_unit, {"group": "g.0"})
+        domains = ["{[group]: 0 <= group < 1}", "{[r]: 0 <= r < rows}", "{[c]: 0 <= c < n}"]
+        return lp.tag_inames(self.spec.kernel("best_column_", target, domains, text, args), {"group": "g.0"})
 
 
 def plan_reduce(
@@ -152,13 +156,11 @@ def plan_reduce(
     dimensions = [Dimension(*pair) for pair in zip(shape, zip(*strides, strict=True), strict=True)]
     reduced = merge_dimensions(dimensions[k] for k in axes) if 0 not in shape else []
     rows = merge_dimensions(sorted((d for k, d in enumerate(dimensions) if k not in axes), key=_step, reverse=True))
-    if not rows and not lacks and _is_narrow(planner.machine, spec, reduced):
-        _plan_by_columns(
-            planner, spec, inputs, reduced, {name: views[name] for name in ("index", "value")}, bool(values)
-        )
-        return
-    in_rows = bool(rows and reduced) and _step(rows[-1]) < min(map(_step, reduced))
     filler = Dimension(1, (1,) * len(strides))
+    if len(rows) < 2 and not lacks and _is_narrow(planner.machine, spec, (row := (rows or [filler])[0]), reduced):
+        _plan_by_columns(planner, spec, inputs, row, reduced, [views["index"], views["value"]], bool(values))
+        return
+    in_rows = bool(rows and reduced) and _nearness(rows[-1]) < min(map(_nearness, reduced))
     rows, reduced = (
         [filler] * (1 + in_rows - len(rows)) + rows,
         reduced or [filler._replace(length=int(0 not in shape))],
@@ -180,9 +182,10 @@ def plan_reduce(
         )
     sizes = {f"n{k}": d.length for k, d in enumerate(every)} | {"wants_value": int(bool(values))}
     sizes |= {f"count_stride{k}": d.strides[-1] for k, d in enumerate(every)}
-    unit = tuple(step == 1 for step in every[innermost].strides[: len(inputs)])
+    steps = every[innermost].strides[: len(inputs)]
+    unit, still = tuple(step == 1 for step in steps), tuple(step == 0 != steps[0] for step in steps)
     backwards = next((d for d in turned if d >= len(rows)), None)
-    kernel = Reduce(spec, index.dtype, len(rows), len(reduced), innermost, unit, backwards, marks=bool(lacks))
+    kernel = Reduce(spec, index.dtype, len(rows), len(reduced), innermost, unit, still, backwards, marks=bool(lacks))
     if lacks:
         views["lacks"] = views["index"]._replace(buffer=lacks.buffer, dtype=lacks.dtype)
     if is_cpu:
@@ -192,29 +195,34 @@ def plan_reduce(
     planner.call(kernel, sizes, views)
 
 
-def _is_narrow(machine: Machine, spec: ReductionSpec, reduced: Sequence[Dimension]) -> bool:
-    """Is this all of a long matrix, whose runs in memory are too short for a CPU's vectors?"""
+def _is_narrow(machine: Machine, spec: ReductionSpec, row: Dimension, reduced: Sequence[Dimension]) -> bool:
+    """Is each row a long matrix, whose runs in memory are too short for a CPU's vectors?"""
     if machine.kind != "cpu" or spec.order or len(reduced) != 2:
         return False
     near, far = sorted(reduced, key=_step)
-    return near.length < _NARROW and far.length >= _LONG
+    is_short = near.length * spec.dtypes[0].itemsize <= _NARROW_BYTES[row.length > 1]
+    is_short &= row.length == 1 or _step(near) < _step(row) < _step(far)
+    is_long = far.length >= max(_RUNS_IN_ROW, _MANY_RUNS // row.length)
+    return is_short and is_long and row.length * near.length <= _MOST_COLUMNS
 
 
 def _plan_by_columns(
-    planner: Planner, spec: ReductionSpec, inputs: Sequence[View], reduced: Sequence[Dimension],
-    results: Mapping[str, View], wants_value: bool,
+    planner: Planner, spec: ReductionSpec, inputs: Sequence[View], row: Dimension, reduced: Sequence[Dimension],
+    results: Sequence[View], wants_value: bool,
 ) -> None:  # fmt: skip
-    """Reduce each column of a narrow matrix, and then their winners."""
+    """Reduce each column of a narrow matrix for each row, and then their winners."""
     near, far = sorted(reduced, key=_step)
-    steps = zip(inputs, far.strides, near.strides, strict=False)
-    matrices = [view._replace(shape=(far.length, near.length), strides=(down, across)) for view, down, across in steps]
-    at, best = (planner.scratch((near.length,), dtype) for dtype in (np.int64, *spec.dtypes))
-    plan_reduce(planner, spec, matrices, [0], [view._replace(strides=(0, 1)) for view in (at, best)])
-    sizes = {"n": near.length, "down": far.strides[-1], "across": near.strides[-1], "wants_value": int(wants_value)}
-    results = {name: view._replace(shape=(1,), strides=(1,)) for name, view in results.items()}
-    planner.call(
-        _BestColumn(spec._replace(masks=()), results["index"].dtype), sizes, {"at": at, "top": best, **results}
+    shape, steps = (far.length, row.length, near.length), zip(far.strides, row.strides, near.strides, strict=True)
+    matrices = [view._replace(shape=shape, strides=strides) for view, strides in zip(inputs, steps, strict=False)]
+    at, best = (planner.scratch(shape[1:], dtype) for dtype in (np.int64, *spec.dtypes))
+    plan_reduce(planner, spec, matrices, [0], [view._replace(strides=(0, *view.strides)) for view in (at, best)])
+    sizes = {"rows": row.length, "n": near.length, "down": far.strides[-1], "across": near.strides[-1]}
+    index, value = (
+        view._replace(shape=(row.length,), strides=(step,))
+        for view, step in zip(results, row.strides[len(inputs) :], strict=False)
     )
+    recipe, arrays = _BestColumn(spec._replace(masks=()), index.dtype), {"index": index, "value": value}
+    planner.call(recipe, sizes | {"wants_value": int(wants_value)}, {"at": at, "top": best, **arrays})
 
 
 def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants_values: bool) -> Reduce:
@@ -226,9 +234,14 @@ def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants
     along = reduced[-1] if is_strided else every[kernel.innermost]
     outer, candidates = prod(d.length for d in rows[:-1]), prod(d.length for d in reduced)
     shape = NestShape(outer, rows[-1].length, candidates // along.length if candidates else 1, along.length)
-    pitches = (along if is_strided else rows[-1]).strides[:n_inputs]
-    pitch, is_unit = pitches[0] if len(set(pitches)) == 1 else 0, all(kernel.unit)
-    layout = Arrangement(is_strided, is_unit, is_unit and (pitch > 0 if is_strided else 0 not in pitches), pitch)
+    moving = [k for k, is_still in enumerate(kernel.still) if not is_still]
+    pitches = [(along if is_strided else rows[-1]).strides[k] for k in moving]
+    pitch = pitches[0] if len(set(pitches)) == 1 and not any(kernel.still) else 0
+    is_unit = all(kernel.unit[k] for k in moving)
+    runs_on = is_unit and (min(pitches) > 0 if is_strided else 0 not in pitches)
+    batch = rows[-2].length if is_strided and all(rows[-2].strides[k] for k in moving) else 0
+    is_in_order = len(reduced) == 1 or (along is reduced[-1] and kernel.backwards is None)
+    layout = Arrangement(is_strided, is_unit, runs_on, pitch, batch, len(reduced) * is_in_order)
     tuning = machine.tuning("argmin", element_type(spec.dtypes[0]).storage, "strided" if is_strided else "contiguous")
     path = choose_path(tuning, registers_of(machine, tuning, machine.target), key_dtypes(spec)[0], shape, layout)
     steps = rows[-1].strides[n_inputs:-1][: None if wants_values else 1]
@@ -260,3 +273,8 @@ def _for_gpu(
 def _step(dimension: Dimension) -> float:
     """How far the first input moves in memory along a dimension. A broadcast one counts as the outermost."""
     return abs(dimension.strides[0]) or inf
+
+
+def _nearness(dimension: Dimension) -> tuple[float, int]:
+    """Sliding windows have the same step as their elements. The longer of the two then fills the vectors better."""
+    return _step(dimension), -dimension.length if dimension.strides[0] else 0

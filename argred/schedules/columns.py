@@ -5,6 +5,7 @@ One load covers several offsets of all rows. With 3 rows and 8 lanes, those hold
     a[j, 0]  a[j, 1]  a[j, 2]  a[j+1, 0]  a[j+1, 1]  a[j+1, 2]  and two that are ignored
 
 The lanes of one row meet only at the end of a block, so the number of rows needs no kernel of its own.
+Where the operand tells the offsets apart, as under a mask for whole rows, a vector is joined from a load for each.
 """
 
 from __future__ import annotations
@@ -17,9 +18,10 @@ from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.schedules.arithmetic import ceil_div, quotient
 from argred.schedules.cpu import CpuSchedule, Share
-from argred.schedules.margins import AHEAD_BYTES, common_pitch, prefetch, room
+from argred.schedules.margins import AHEAD_BYTES, least_pitch, prefetch, room
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.registers import Registers
+from argred.schedules.short_rows import joined_pieces
 from argred.schedules.stages import NestShape, RowTile, Task
 from argred.schedules.tracker import Tracker, at_least_short, compete, count_tickets, tracker_for
 from argred.schedules.writer import LANEWISE, ROLLED, Writer
@@ -32,20 +34,22 @@ def lanes_for_columns(registers: Registers, dtype: np.dtype) -> int:
 
 @dataclass(frozen=True)
 class Columns(CpuSchedule):
-    """Its tile has as many rows as there are lanes."""
+    """Its tile has as many rows as one load has lanes. A vector is joined from so many *pieces*, or is one load."""
+
+    pieces: int = 0
 
     def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
         return True
 
     def reduce_tile(self, w: Writer, task: Task, rows: RowTile, share: Share) -> None:
         problem, along = task.problem, task.problem.along
-        dtype, width = element_type(problem.dtypes.value).lane, self.tuning.tile_rows
-        pitch = w.size("pitch", common_pitch(problem, rows.iname, along.iname))
+        dtype, side = element_type(problem.dtypes.value).lane, self.tuning.tile_rows
+        width, pitch = side * (self.pieces or 1), w.size("pitch", least_pitch(problem, rows.iname, along.iname))
         forward = w.size("forward", maximum(pitch, 1))
-        fit = w.size("fit", quotient(width - w.size("widest", minimum(task.shape.inner, width)), forward) + 1)
-        depth = w.size("depth", maximum(minimum(fit, share.count), 1))  # the offsets in one vector
-        end = {**rows.at, rows.iname: rows.first, along.iname: along.start + share.first + share.count - depth}
-        lacking = w.size("lacking", width - 1 - room(w, problem, task.rows, rows.iname, end))
+        depth = self.pieces or self._count_offsets(w, task, share, forward)  # in one vector
+        loaded = share.first + share.count - (1 if self.pieces else depth)  # the offset of the last load
+        end = {**rows.at, rows.iname: rows.first, along.iname: along.start + loaded}
+        lacking = w.size("lacking", side - 1 - room(w, problem, task.rows, rows.iname, end))
         usable = w.let("usable", share.count, np.int64)
         with w.when(less(0, lacking), "is_near_the_end"):
             w.assign(usable, usable - ceil_div(lacking, forward))
@@ -65,22 +69,35 @@ class Columns(CpuSchedule):
                 return minimum((first_step + step) * stride, last)
 
             steps = w.size("steps", ceil_div(last, depth) + 1)
+            tracker.reset(())
             with tracker.in_laps(narrow, steps, count_tickets(dtype), offset_of) as (first_step, step):
                 offset = w.size("offset", offset_of(first_step, step))
                 ahead = {along.iname: along.start + first + offset + lead, rows.iname: rows.first}
                 prefetch(w, problem, rows.at | ahead, rows.iname, width)
                 axes = [
-                    Axis(along.iname, 1, lambda _: along.start + first + offset),
-                    Axis(rows.iname, 1, lambda _: rows.first, width),
+                    Axis(along.iname, width // side, lambda piece: along.start + first + offset + piece),
+                    Axis(rows.iname, 1, lambda _: rows.first, side),
                 ]
-                values, flags = Tile(w, problem, rows.at, axes).evaluate(dtype, narrow.ticket_dtype, as_vectors=True)
-                narrow.update((), values, flags, (0, 0), offset if narrow is tracker else step)
+                if width > side:
+                    values, flags = joined_pieces(w, narrow, rows.at, 1, lambda _: axes)
+                else:
+                    values, flags = Tile(w, problem, rows.at, axes).evaluate(
+                        dtype, narrow.ticket_dtype, as_vectors=True
+                    )
+                narrow.update(
+                    (), values, flags, (0,) if width > side else (0, 0), offset if narrow is tracker else step
+                )
             for one, bests in zip(tracker.ends, problem.shares(rows.bests), strict=True):
-                values, tickets = _fold_rows(w, one, depth, forward)
+                values, tickets = _fold_rows(w, one, depth, side if self.pieces else forward)
                 with rows._replace(bests=bests).each(w, rows.at, ROLLED) as (r, at, best):
                     one.problem.accept(w, best, at, first + tickets[r], values[r], tracker.holds(tickets[r]))
         with w.loop("offset", share.count - usable, ROLLED) as offset, rows.each(w, rows.at, ROLLED) as (_, at, best):
             problem.consider(w, best, at, share.first + usable + offset)
+
+    def _count_offsets(self, w: Writer, task: Task, share: Share, pitch: Expr) -> Expr:
+        width = self.tuning.tile_rows
+        fit = w.size("fit", quotient(width - w.size("widest", minimum(task.shape.inner, width)), pitch) + 1)
+        return w.size("depth", maximum(minimum(fit, share.count), 1))
 
 
 def _fold_rows(w: Writer, tracker: Tracker, depth: Expr, pitch: Expr) -> tuple[Expr, Expr]:

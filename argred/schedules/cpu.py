@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
 from argred.schedules.couples import Couple
 from argred.schedules.margins import AHEAD_BYTES, loads_vectors, prefetch
+from argred.schedules.numbering import Numbering
 from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.problem import Problem
 from argred.schedules.registers import Registers
@@ -223,18 +224,26 @@ class CpuSchedule(Schedule):
                         ticket = tickets[others + r]
                         end.problem.accept(w, own, here, first + ticket, values[others + r], tracker.holds(ticket))
 
-    def track_rows(self, w: Writer, tracker: Tracker, rows: Rows, first: Expr, count: Expr) -> tuple[Expr, Expr]:
+    def track_rows(
+        self, w: Writer, tracker: Tracker, rows: Rows, first: Expr, count: Expr, numbering: Numbering | None = None
+    ) -> tuple[Expr, Expr]:
         """Arrays of each row's best value among *count* offsets from *first* on, and of its place among those.
 
-        The last vector is moved back. If it is the only one, the arrays start with the rows that it covers too.
+        With a *numbering*, that goes for all segments. The last vector is moved back. If it is the only one, the arrays
+        start with the rows that it covers too.
         """
         problem, width, unroll, (most,) = tracker.problem, tracker.width, self.tuning.unroll, tracker.shape
         n_vectors = w.size("vectors", ceil_div(rows.count, width)) if most > 1 else 1
         narrow, along = tracker.stand_in(), problem.along
         lead = w.size("lead", maximum(quotient(AHEAD_BYTES // problem.element_bytes, rows.count), unroll))
         steps, lap = w.size("steps", ceil_div(count, unroll)), count_tickets(narrow.dtype) // unroll
-        laps = tracker.in_laps(narrow, steps, lap, lambda first_step, own: first_step * unroll + own, n_vectors)
-        with laps as (first_step, step), w.loop("v", n_vectors) as v:
+        with tracker.each_slot(n_vectors) as slot:
+            tracker.reset(slot)
+        with (
+            numbering.each_segment(w, rows.at) if numbering else nullcontext((rows.at, 0)) as (at, base),
+            tracker.in_laps(narrow, steps, lap, lambda done, own: done * unroll + own, n_vectors) as (first_step, step),
+            w.loop("v", n_vectors) as v,
+        ):
             row = w.size("row", rows.first + minimum(v * width, rows.count - width))
             skipped = product(first_step, unroll)
 
@@ -245,12 +254,12 @@ class CpuSchedule(Schedule):
                 with w.loop("u", unroll, "unr_hint") as u:
                     offset = first + skipped + step * unroll + u + lead
                     ahead = {along.iname: along.start + offset, rows.iname: row}
-                    prefetch(w, problem, rows.at | ahead, rows.iname, width)
+                    prefetch(w, problem, at | ahead, rows.iname, width)
             offsets = Axis(along.iname, unroll, lambda u: along.start + first + skipped + ticket(u))
-            tile = CpuTile(w, problem, rows.at, [offsets, Axis(rows.iname, 1, lambda _: row, width)])
+            tile = CpuTile(w, problem, at, [offsets, Axis(rows.iname, 1, lambda _: row, width)])
             values, flags = tile.evaluate(narrow.dtype, narrow.ticket_dtype, as_vectors=True)
             with w.loop("u", unroll, "unr_hint") as u:
-                narrow.update((v,), values, flags, (u, 0), ticket(u))
+                narrow.update((v,), values, flags, (u, 0), base + ticket(u))
         arrays = tracker.plain_arrays(most * width)
         with w.loop("v", n_vectors) as v:
             tracker.copy_out((v,), arrays, w.size("r", clamp(v * width, 0, rows.count - width)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -10,7 +10,18 @@ import pymbolic.primitives as p
 
 from argred.codegen import Prefetch
 from argred.compat.names import flatten
-from argred.ir.expressions import Expr, dependencies, maximum, minimum, nodes, slope, substitute, transform
+from argred.ir.expressions import (
+    Expr,
+    choose,
+    dependencies,
+    less,
+    maximum,
+    minimum,
+    nodes,
+    slope,
+    substitute,
+    transform,
+)
 from argred.ir.ranges import Range
 from argred.schedules.problem import Problem
 from argred.schedules.writer import Bindings, Writer
@@ -62,16 +73,37 @@ def common_pitch(problem: Problem, iname: str, other: str) -> Expr | None:
     return pitches.pop() if len(pitches) == 1 and dependencies(rest).isdisjoint((iname, other)) else None
 
 
+def least_pitch(problem: Problem, iname: str, other: str) -> Expr:
+    """The least step with *other* of the arrays that move with *iname*, for a problem that :func:`may_run_on`."""
+    return reduce(minimum, dict.fromkeys(pitch(problem, read, other) for read in reads_along(problem, iname)))
+
+
 def room(w: Writer, problem: Problem, rows: Sequence[Range], iname: str, at: Bindings) -> Expr:
-    """How many elements follow those at the point *at*, at least, in the arrays that move with *iname*."""
+    """How many elements follow those at the point *at*, at least, in the arrays that move with *iname*.
+
+    That holds for all values of a loop that *at* leaves out.
+    """
 
     def behind(read: p.Subscript, span: Range) -> Expr:
         step = w.size("pitch", pitch(problem, read, span.iname))
         return w.size("reach", maximum(step, 0) * (span.length - 1)) - step * (at[span.iname] - span.start)
 
-    loops = (*rows, problem.along)
+    loops = [span for span in (*rows, problem.along) if span.iname in at]
     rooms = (w.size("room", sum(behind(read, span) for span in loops)) for read in reads_along(problem, iname))
     return reduce(lambda a, b: w.size("room", minimum(a, b)), rooms)
+
+
+def count_with_room(w: Writer, count: Expr, need: int, room_at: Callable[[Expr], Expr]) -> Expr:
+    """How many of the first *count* steps of a loop can load *need* elements. *room_at* gives a step's :func:`room`."""
+
+    def has_room(step: Expr) -> Expr:
+        return less(need - 2, room_at(step))
+
+    usable: Expr = 0
+    for fewer in (need, 1, 0):
+        kept = w.size("but_the_last", maximum(count - fewer, 1)) if fewer else count
+        usable = choose(has_room(kept - 1), kept, usable)
+    return w.size("usable", choose(has_room(0), usable, 0))
 
 
 def prefetch(w: Writer, problem: Problem, at: Bindings, iname: str, count: int) -> None:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
 from pytools.tag import Tag, tag_dataclass
 
 from argred.dtypes import element_type
-from argred.schedules.arithmetic import evaluate, is_known
+from argred.schedules.arithmetic import bits_for, evaluate, is_known
+from argred.schedules.batches import MOST_COLUMNS, Batches
 from argred.schedules.columns import Columns, lanes_for_columns
 from argred.schedules.cpu import Across, Along, CpuSchedule
 from argred.schedules.margins import common_pitch, loads_vectors, may_run_on, pitch, reads_along
+from argred.schedules.numbering import field_widths, is_in_order
 from argred.schedules.registers import Registers
 from argred.schedules.short_rows import (
     InterleavedRows,
@@ -27,16 +29,19 @@ from argred.schedules.short_rows import (
 )
 from argred.schedules.stages import NestShape, Task
 from argred.schedules.table import Machine, Tuning
-from argred.schedules.tracker import count_tickets
+from argred.schedules.tracker import at_least_short, count_tickets
 
 _MANY = 1 << 20  # stands for a number of rows for which there is no hint
 _SMALL_BATCH = 160  # elements, which take as long to gather as the lanes of a few columns take to fold
+_FEW_ROWS, _SMALL_MATRIX = 32, 1024  # of a matrix, and its elements. Beyond both, it repays a tile of its own
+_LEAST_BATCH = 32  # matrices
+_LEAST_WINDOWS = 512  # rows with several segments, since the paths for short rows cut none into parts
 _UNCACHED_BYTES = 48 << 20
 _WORTH_A_KERNEL = 1 << 15  # rows
 _SCHEDULES: dict[str, type[CpuSchedule]] = {
     "along": Along, "across": Across, "columns": Columns,
     "short": ShortRows, "transposed": TransposedRows, "interleaved": InterleavedRows,
-    "pieces": WholePieces, "longer": LongerRows,
+    "pieces": WholePieces, "longer": LongerRows, "batches": Batches,
 }  # fmt: skip
 
 
@@ -48,6 +53,7 @@ class Path(Tag):
     is_swapped: bool = False  # the lanes go along the last but one of the rows' loops
     is_wide: bool = False  # narrow elements get more lanes than the table says, to fill a register
     is_streamed: bool = False  # the results bypass the caches
+    lanes: int = 0  # of a load that covers just one row of a matrix
 
     @property
     def is_whole(self) -> bool:
@@ -61,7 +67,9 @@ class Arrangement(NamedTuple):
     is_strided: bool  # do neighbours in memory belong to different rows?
     is_unit: bool  # does one load give several such neighbours?
     runs_on: bool  # and may it go on into the next row, or if strided, to the next offset?
-    pitch: int = 0  # the elements from one row to the next, if the kernel can know that, and all arrays agree
+    pitch: int = 0  # the elements from one row to the next, if all arrays agree. If strided, any but 0 will do
+    batch: int = 0  # the length of the last but one of the rows' loops, if all arrays move with that
+    loops: int = 1  # of the reduction, or 0 if they meet the candidates out of order
 
 
 def registers_of(machine: Machine, tuning: Tuning, target: type[lp.TargetBase]) -> Registers:
@@ -71,11 +79,13 @@ def registers_of(machine: Machine, tuning: Tuning, target: type[lp.TargetBase]) 
 
 def choose_path(tuning: Tuning, registers: Registers, dtype: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
     """The path for keys of *dtype*, and a *shape* of plain numbers."""
-    if shape.segments != 1:
-        is_across = shape.inner >= tuning.lanes and (layout.is_strided or shape.length < tuning.short_row)
-        return Path("across" if is_across else "along")
-    choose = _for_columns if layout.is_strided else _for_rows
-    path = choose(tuning, registers, element_type(dtype).lane, shape, layout)
+    lane = element_type(dtype).lane
+    if layout.is_strided and (lanes := _lanes_for_batch(registers, lane, shape, layout)):
+        path = Path("batches", lanes=lanes)
+    elif shape.segments != 1:
+        path = _for_segments(tuning, registers, lane, shape, layout)
+    else:
+        path = (_for_columns if layout.is_strided else _for_rows)(tuning, registers, lane, shape, layout)
     if registers.is_c and path.is_whole and not path.is_swapped and _outgrows_caches(shape, dtype):
         return replace(path, is_streamed=True)
     return path
@@ -83,7 +93,40 @@ def choose_path(tuning: Tuning, registers: Registers, dtype: np.dtype, shape: Ne
 
 def _outgrows_caches(shape: NestShape, dtype: np.dtype) -> bool:
     """Are the indices a real share of the traffic, and out of the caches by the end anyway?"""
-    return shape.rows > _MANY and shape.rows * (shape.length * dtype.itemsize + 8) >= _UNCACHED_BYTES
+    return shape.rows > _MANY and shape.rows * (shape.candidates * dtype.itemsize + 8) >= _UNCACHED_BYTES
+
+
+def _has_tickets(lane: np.dtype, shape: NestShape, layout: Arrangement) -> bool:
+    """Can a ticket beside such lanes name each candidate of a row?"""
+    if not layout.loops:
+        return False
+    *outer, inner = field_widths(layout.loops, lane)
+    return shape.length <= 1 << inner and shape.segments <= 1 << min(outer, default=0)
+
+
+def _lanes_for_row(registers: Registers, lane: np.dtype, shape: NestShape) -> int:
+    """The lanes of the least vector that holds one row of a matrix."""
+    return max(1 << bits_for(shape.inner), piece_length(lane, registers.most_lanes))
+
+
+def _lanes_for_batch(registers: Registers, lane: np.dtype, shape: NestShape, layout: Arrangement) -> int:
+    """The lanes for a row of each of many small matrices, or 0 if these are not such."""
+    lanes = min(_lanes_for_row(registers, lane, shape), registers.lanes(lane))
+    is_small = shape.length <= _FEW_ROWS or shape.candidates * shape.inner <= _SMALL_MATRIX
+    is_small &= shape.inner <= MOST_COLUMNS
+    can_load = layout.is_unit and (layout.runs_on or lanes <= shape.inner)
+    return lanes if is_small and can_load and layout.batch >= _LEAST_BATCH and _has_tickets(lane, shape, layout) else 0
+
+
+def _for_segments(tuning: Tuning, registers: Registers, lane: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
+    if shape.rows >= _LEAST_WINDOWS and _has_tickets(at_least_short(lane), shape, layout):
+        path = (_for_columns if layout.is_strided else _for_rows)(tuning, registers, lane, shape, layout)
+        if path.is_whole and _has_tickets(lane, shape, layout):
+            return path
+        if issubclass(_SCHEDULES[path.name], TransposedRows):
+            return replace(path, name="longer")
+    is_across = shape.inner >= tuning.lanes and (layout.is_strided or shape.length < tuning.short_row)
+    return Path("across" if is_across else "along")
 
 
 def _for_columns(tuning: Tuning, registers: Registers, lane: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
@@ -93,7 +136,9 @@ def _for_columns(tuning: Tuning, registers: Registers, lane: np.dtype, shape: Ne
     is_wide = layout.is_unit and tuning.lanes < whole <= shape.inner // 4
     if shape.inner >= tuning.lanes and shape.length <= min(2 * tuning.short_row, count_tickets(lane)):
         return Path("short", is_wide=is_wide)
-    if layout.runs_on and shape.inner <= lanes_for_columns(registers, lane):
+    if layout.runs_on and not layout.pitch and shape.inner <= tuning.lanes:
+        return Path("columns", lanes=_lanes_for_row(registers, lane, shape))
+    if layout.runs_on and layout.pitch and shape.inner <= lanes_for_columns(registers, lane):
         return Path("columns")
     return Path("across", is_wide=is_wide) if shape.inner >= tuning.lanes else Path("along")
 
@@ -124,7 +169,7 @@ def _closest(registers: Registers, shape: NestShape) -> int:
 
 
 def _is_small_batch(tuning: Tuning, lane: np.dtype, shape: NestShape) -> bool:
-    is_small = shape.inner * shape.length <= _SMALL_BATCH and shape.length <= count_tickets(lane)
+    is_small = shape.inner * shape.candidates <= _SMALL_BATCH and shape.length <= count_tickets(lane)
     return is_small and shape.inner < tuning.lanes <= shape.outer
 
 
@@ -139,11 +184,14 @@ def cpu_schedule(task: Task, machine: Machine, tuning: Tuning, sizes: Mapping[st
     if path is None or not task.rows_share_loops:
         return CpuSchedule(tuning, machine.units, registers=registers, has_long_rows=True)
     lane = element_type(problem.dtypes.value).lane
-    options = {"is_swapped": path.is_swapped, "is_streamed": path.is_streamed} if path.is_whole else {}
+    options: dict[str, Any] = {"is_swapped": path.is_swapped, "is_streamed": path.is_streamed} if path.is_whole else {}
     if path.name == "columns":
-        tuning = replace(tuning, tile_rows=lanes_for_columns(registers, lane))
-    if path.is_swapped:  # a step past the row's end would gather the last one again
+        tuning = replace(tuning, tile_rows=path.lanes or lanes_for_columns(registers, lane))
+        options = {"pieces": path.lanes and max(min(registers.lanes(lane, 2) // path.lanes, 8), 1)}
+    if path.is_swapped or (path.is_whole and problem.segments):  # a step past the end would read the last one again
         tuning = replace(tuning, unroll=1)
+    if path.name == "batches":
+        tuning = replace(tuning, lanes=path.lanes)
     if path.is_wide:
         lanes = _lanes_across(tuning, registers, lane)
         tuning = replace(tuning, lanes=lanes, tile_rows=tuning.tile_rows * lanes // tuning.lanes)
@@ -152,18 +200,31 @@ def cpu_schedule(task: Task, machine: Machine, tuning: Tuning, sizes: Mapping[st
 
 def _hinted_path(task: Task, tuning: Tuning, registers: Registers, sizes: Mapping[str, int]) -> Path | None:
     problem, shape = task.problem, NestShape(*(evaluate(size, sizes) for size in task.shape))
-    if not task.rows_share_loops or problem.segments or problem.sums:
+    if not task.rows_share_loops or problem.sums or not (is_in_order(problem) and is_known(shape.segments)):
         return None
     lanes, other = (problem.along.iname, task.rows[-1].iname)[:: -1 if task.is_strided else 1]
     if not is_known(shape.inner if task.is_strided else shape.length):
         return None
     runs_on = may_run_on(problem, task.rows, lanes)
     common = common_pitch(problem, lanes, other) if runs_on else None
-    if task.is_strided:
-        runs_on = common is not None
-    elif runs_on:
+    step = common if type(common) is int else int(task.is_strided and common is not None)
+    if runs_on:
         runs_on = all(pitch(problem, read, other) != 0 for read in reads_along(problem, lanes))
     shape = NestShape(*(size if is_known(size) else _MANY for size in shape))
-    layout = Arrangement(task.is_strided, loads_vectors(problem, lanes), runs_on, common if type(common) is int else 0)
+    layout = Arrangement(
+        task.is_strided, loads_vectors(problem, lanes), runs_on, step,
+        _hinted_batch(task, sizes), len(problem.segments) + 1,
+    )  # fmt: skip
     path = choose_path(tuning, registers, problem.dtypes.value, shape, layout)
+    if problem.segments and not path.is_whole:
+        return None
     return None if path.name == "across" else path  # a call may bring too few rows for that
+
+
+def _hinted_batch(task: Task, sizes: Mapping[str, int]) -> int:
+    if len(task.rows) < 2:
+        return 0
+    (*_, batch, across), problem = task.rows, task.problem
+    moves = all(pitch(problem, read, batch.iname) != 0 for read in reads_along(problem, across.iname))
+    length = evaluate(batch.length, sizes)
+    return (length if is_known(length) else _MANY) * moves

@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from argred.compat.expressions import declared_dtype
-from argred.compat.names import flatten
 from argred.dtypes import element_type
-from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum, substitute
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, product, quotient
 from argred.schedules.cpu import CpuSchedule
-from argred.schedules.margins import AHEAD_BYTES, common_pitch, may_run_on, prefetch, room
+from argred.schedules.margins import AHEAD_BYTES, common_pitch, count_with_room, may_run_on, prefetch, room
+from argred.schedules.numbering import Numbering
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.registers import Registers
 from argred.schedules.stages import Grid, Let, NestShape, Rows, Task, rows_of_tile
-from argred.schedules.stores import finish_rows
+from argred.schedules.stores import Winner, finish_rows
 from argred.schedules.tracker import Tracker, at_least_short, count_tickets, tracker_for
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 
@@ -67,20 +67,27 @@ class ShortRows(CpuSchedule):
         task = replace(task, is_swapped=True) if self.is_swapped else task
         problem, size = task.problem, self.tile_rows
         dtype = element_type(problem.dtypes.value).lane
+        numbering = Numbering(problem, self.tracked(dtype))
         with w.hardware("group", grid.groups, "g.0") as group:
             shape, _ = self.measure(w, task, typical)
             with w.my_block("tile", product(shape.outer, ceil_div(shape.inner, size)), group, grid.groups) as tile:
                 rows, _ = rows_of_tile(w, task, shape, self._tile_at(w, shape, tile), size)
-                fits = all_of(less(0, shape.length), less(shape.length - 1, count_tickets(self.tracked(dtype))))
+                fits = numbering.fits(w)
                 usable = self.count_usable(w, task, rows, shape.length)
                 usable = w.size("in_lanes", choose(all_of(fits, less(self.width(dtype) - 1, usable)), usable, 0))
                 with w.when(less(0, usable), "has_vectors"):
                     self._finish(w, task, rows._replace(count=usable), shape.length)
                 with w.loop("r", rows.count - usable, ROLLED) as r:
-                    at, best = {**rows.at, rows.iname: w.let(rows.iname, rows.first + usable + r)}, problem.start(w)
-                    with w.loop("offset", shape.length, ROLLED) as offset:
-                        problem.consider(w, best, at, offset)
-                    task.finish_row(w, at, best)
+                    row = w.let(rows.iname, rows.first + usable + r)
+                    self.one_by_one(w, task, numbering, rows.at | {rows.iname: row})
+
+    def one_by_one(self, w: Writer, task: Task, numbering: Numbering, at: Bindings) -> None:
+        """Reduce and finish a row that no vector can take."""
+        problem = task.problem
+        best, length = problem.start(w), w.size("length", problem.along.length)
+        with numbering.each_segment(w, at) as (here, _), w.loop("offset", length, ROLLED) as offset:
+            problem.consider(w, best, here, offset)
+        task.finish_row(w, at, best)
 
     def _tile_at(self, w: Writer, shape: NestShape, turn: Expr) -> Expr:
         """Tiles that share cache lines follow each other."""
@@ -101,25 +108,27 @@ class ShortRows(CpuSchedule):
         """A tracker, and plain arrays with its value and its ticket for each row."""
         dtype, width = element_type(task.problem.dtypes.value).lane, self.tuning.lanes
         tracker = tracker_for(w, task.problem, dtype, (self.tile_rows // width,), width)
-        return tracker, *self.track_rows(w, tracker, rows, 0, length)
+        return tracker, *self.track_rows(w, tracker, rows, 0, length, Numbering(task.problem, dtype))
 
     def _finish(self, w: Writer, task: Task, rows: Rows, length: Expr) -> None:
         tracker, *arrays = self.find_winners(w, task, rows, length)
         for end, found in zip(task.ends, tracker.by_end(*arrays), strict=True):
-            self._store(w, end, rows, *found)
+            winner, width = winners(w, end, *found), min(tracker.width, 16)
+            finish_rows(w, end, rows, width, self.registers, winner, is_streamed=self.is_streamed)
 
-    def _store(self, w: Writer, task: Task, rows: Rows, tracker: Tracker, values: Expr, tickets: Expr) -> None:
-        problem, operand = task.problem, task.problem.site.operand
-        blanks = problem.site.comparator.nothing(problem.dtypes).fields[1:-1]
 
-        def winner(at: Bindings, r: Expr) -> Candidate:
-            found, place = tracker.holds(tickets[r]), Converted(w.index_dtype, tickets[r])
-            at = {**at, problem.along.iname: flatten(problem.along.start + place)}
-            results = substitute((*operand.indices, *operand.payloads), at)
-            chosen = (choose(found, result, blank) for result, blank in zip(results, blanks, strict=True))
-            return Candidate.of((values[r], *chosen, np.True_ if found is True else found), 1, len(operand.payloads))
+def winners(w: Writer, task: Task, tracker: Tracker, values: Expr, tickets: Expr) -> Winner:
+    """The formulas for a row's best candidate, given plain arrays with the best value and its ticket for each."""
+    problem, operand = task.problem, task.problem.site.operand
+    blanks = problem.site.comparator.nothing(problem.dtypes).fields[1:-1]
 
-        finish_rows(w, task, rows, min(tracker.width, 16), self.registers, winner, is_streamed=self.is_streamed)
+    def winner(at: Bindings, r: Expr) -> Candidate:
+        found, at = tracker.holds(tickets[r]), at | Numbering(problem, tracker.dtype).place(w, tickets[r])
+        results = substitute((*operand.indices, *operand.payloads), at)
+        chosen = (choose(found, result, blank) for result, blank in zip(results, blanks, strict=True))
+        return Candidate.of((values[r], *chosen, np.True_ if found is True else found), 1, len(operand.payloads))
+
+    return winner
 
 
 @dataclass(frozen=True)
@@ -145,13 +154,11 @@ class TransposedRows(ShortRows):
         if self.takes_all or not may_run_on(problem, task.rows, along.iname):
             return choose(less(length, span), 0, rows.count)
 
-        def has_room(r: Expr) -> Expr:
+        def room_at(r: Expr) -> Expr:
             at = {**rows.at, rows.iname: rows.first + r, along.iname: along.start}
-            return less(span - 2, room(w, problem, task.rows, along.iname, at))
+            return room(w, problem, task.rows, along.iname, at)
 
-        but_the_last = w.size("but_the_last", maximum(rows.count - span, 1))
-        usable = choose(has_room(rows.count - 1), rows.count, choose(has_room(but_the_last - 1), but_the_last, 0))
-        return w.size("usable", choose(has_room(0), usable, 0))
+        return count_with_room(w, rows.count, span, room_at)
 
     def find_winners(self, w: Writer, task: Task, rows: Rows, length: Expr) -> tuple[Tracker, Expr, Expr]:
         problem, dtype = task.problem, element_type(task.problem.dtypes.value).lane
@@ -160,6 +167,7 @@ class TransposedRows(ShortRows):
         narrow = tracker.stand_in()
         results, tickets = tracker.plain_arrays(self.tile_rows), w.vectors("tickets", narrow.ticket_dtype, (), width)
         pieces, lead = w.size("pieces", self.count_pieces(task, length)), AHEAD_BYTES // problem.element_bytes
+        lap = count_tickets(dtype) // span
         unused = w.small("unused", pieces * span - length)  # of the first piece, so that the last ends with the row
 
         def start_of(step: Expr) -> Expr:
@@ -167,17 +175,19 @@ class TransposedRows(ShortRows):
 
         with w.loop("v", ceil_div(rows.count, width), ROLLED) as v:
             r = w.size("r", minimum(v * width, rows.count - width))
-            laps = tracker.in_laps(
-                narrow, pieces, count_tickets(dtype) // span, lambda first, own: start_of(first) + own
-            )
-            with laps as (first, step):
+            tracker.reset(())
+            with (
+                Numbering(problem, tracker.dtype).each_segment(w, rows.at) as (at, base),
+                tracker.in_laps(narrow, pieces, lap, lambda first, own: base + start_of(first) + own) as (first, step),
+            ):
                 offset = w.small("offset", start_of(first + step))
                 # The next rows are asked for in the order of memory, in which they are not read.
                 ahead = {rows.iname: rows.first + r + width, along: (first + step) * span * width + lead}
-                prefetch(w, problem, rows.at | ahead, along, span * width)
-                values, flags = self.columns(w, task, narrow, rows._replace(first=rows.first + r), offset)
+                prefetch(w, problem, at | ahead, along, span * width)
+                values, flags = self.columns(w, task, narrow, Rows(at, rows.iname, rows.first + r, width), offset)
                 used = w.small("used", choose(less(0, first + step), span, span - unused))
-                ticket = w.let("ticket", offset if narrow is tracker else offset - start_of(first), narrow.ticket_dtype)
+                ticket = base + offset if narrow is tracker else offset - start_of(first)
+                ticket = w.let("ticket", ticket, narrow.ticket_dtype)
                 with w.lanes(width) as (lane,):
                     w.assign(tickets[lane], ticket)
                 with w.loop("c", span, "unr_hint") as c, w.when(self.takes_all or less(c, used), "is_new"):
@@ -251,15 +261,26 @@ def _pieces(
 
     In vector ``k``, a piece starts at the row among those, and the offset in it, that ``place(k)`` gives.
     """
-    problem, width = tracker.problem, tracker.width
-    dtypes = (tracker.dtype, tracker.ticket_dtype)
-    joined = [w.vectors("joined", dtype, (count,), width) for dtype in dtypes]
-    with w.loop("k", count, "unr_hint") as k:
+    along = tracker.problem.along
+
+    def axes(k: Expr) -> list[Axis]:
         row, offset = place(k)
-        across = Axis(rows.iname, width // side, lambda slot: rows.first + slot * side + row)
-        along = Axis(problem.along.iname, 1, lambda _: problem.along.start + offset, side)
-        values, flags = Tile(w, problem, rows.at, [across, along]).evaluate(*dtypes, as_vectors=True)
-        with w.lanes(width, LANEWISE) as (lane,):
+        across = Axis(rows.iname, tracker.width // side, lambda slot: rows.first + slot * side + row)
+        return [across, Axis(along.iname, 1, lambda _: along.start + offset, side)]
+
+    return joined_pieces(w, tracker, rows.at, count, axes)
+
+
+def joined_pieces(
+    w: Writer, tracker: Tracker, at: Bindings, count: int, axes: Callable[[Expr], list[Axis]]
+) -> _Vectors:
+    """*count* vectors. Number ``k`` has the tile ``axes(k)``, whose first axis counts pieces of the second's lanes."""
+    dtypes = (tracker.dtype, tracker.ticket_dtype)
+    joined = [w.vectors("joined", dtype, (count,), tracker.width) for dtype in dtypes]
+    with w.loop("k", count, "unr_hint") as k:
+        tile = Tile(w, tracker.problem, at, axes(k))
+        (values, flags), side = tile.evaluate(*dtypes, as_vectors=True), tile.axes[-1].width
+        with w.lanes(tracker.width, LANEWISE) as (lane,):
             for vectors, pieces in zip(joined, filter(None, (values, flags)), strict=False):
                 w.assign(vectors[k, lane], pieces[lane // side, 0, lane % side])
     return joined[0], flags and joined[1]

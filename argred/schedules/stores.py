@@ -13,13 +13,17 @@ from argred.compat.c_expressions import spelling_of
 from argred.compat.c_vectors import Streamed
 from argred.compat.expressions import declared_dtype
 from argred.dtypes import element_type
-from argred.ir.expressions import Converted, Expr, all_of, dependencies, minimum, nodes, substitute
+from argred.ir.expressions import Converted, Expr, all_of, choose, dependencies, minimum, nodes, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div
+from argred.schedules.margins import pitch
 from argred.schedules.registers import Registers
 from argred.schedules.stages import Rows, Task
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 from argred.sites import declare
+
+#: Gives the formulas for the best candidate of a row, from its inames and its number in the tile.
+Winner = Callable[[Bindings, Expr], Candidate]
 
 _MOST_NODES = 64  # in a result's formula, which repeats the temporaries that it reads
 
@@ -63,17 +67,35 @@ def _as_stores(task: Task) -> list[_Store] | None:
     return stores
 
 
+def is_one_run(task: Task, at: Bindings, length: Expr) -> Expr:
+    """The condition that the last of the rows' loops, which has this *length*, may run on into the next turn."""
+    (*_, outer, inner), problem, stores = task.rows, task.problem, _as_stores(task)
+    if stores is None:
+        return False
+    operand, pitches = problem.site.operand, [pitch(problem, store.target, outer.iname) for store in stores]
+    formulas = (operand.indices, operand.payloads, *((store.condition, store.value) for store in stores))
+    if None in pitches or not dependencies(formulas).isdisjoint((outer.iname, inner.iname)):
+        return False
+    if not all(problem.is_contiguous(store.target, inner.iname) for store in stores):
+        return False
+    follow = (p.Comparison(step, "==", length) for step in pitches)
+    return all_of(*(choose(substitute(s.condition, at), test, True) for s, test in zip(stores, follow, strict=True)))
+
+
+def finish_row(w: Writer, task: Task, at: Bindings, winner: Winner, r: Expr) -> None:
+    best = declare(w, "best", task.problem.dtypes)
+    w.assign_all(best.fields, winner(at, r).fields)
+    task.finish_row(w, at, best)
+
+
 def finish_rows(
-    w: Writer, task: Task, rows: Rows, width: int, registers: Registers, winner: Callable[[Bindings, Expr], Candidate],
-    *, is_streamed: bool,
-) -> None:  # fmt: skip
-    """Finish *rows*, which are at least *width*. *winner* gives the formulas for the best candidate of row ``r``."""
+    w: Writer, task: Task, rows: Rows, width: int, registers: Registers, winner: Winner, *, is_streamed: bool
+) -> None:
+    """Finish *rows*, which are at least *width*."""
     problem, stores = task.problem, _as_stores(task)
     if stores is None or any(rows.iname in dependencies(store.condition) for store in stores):
         with w.loop("r", rows.count) as r:
-            at, best = {**rows.at, rows.iname: w.let(rows.iname, rows.first + r)}, declare(w, "best", problem.dtypes)
-            w.assign_all(best.fields, winner(at, r).fields)
-            task.finish_row(w, at, best)
+            finish_row(w, task, {**rows.at, rows.iname: w.let(rows.iname, rows.first + r)}, winner, r)
         return
 
     def assign(store: _Store, row: Expr, r: Expr, *tags: Streamed) -> None:

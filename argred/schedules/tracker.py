@@ -145,14 +145,12 @@ class Tracker:
     def in_laps(
         self, narrow: Tracker, steps: Expr, lap: int, ticket: Callable[[Expr, Expr], Expr], slots: Expr = 1
     ) -> Iterator[Index]:
-        """Start afresh, and loop over *steps*. *narrow* stands in for this tracker, and hands over after each *lap*.
+        """Loop over *steps*. *narrow* stands in for this tracker, and hands over after each *lap*.
 
         Bytes are quick to compare, but count too few tickets. The loop yields the first step of the lap and the number
         in it. From that first step and a ticket of *narrow*, *ticket* gives the one to keep.
         """
         w = self.w
-        with self.each_slot(slots) as slot:
-            self.reset(slot)
         if narrow is self:
             with w.loop("step", steps, ROLLED) as step:
                 yield 0, step

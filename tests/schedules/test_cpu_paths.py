@@ -54,7 +54,7 @@ CASES = [
     Case("interleaved", "argmax", "first", "u1", [(n, 3) for n in ROWS], 1),
     Case("interleaved", "argmin", "last", "i2", [(n, 3) for n in ROWS], 1, 1, is_masked=True),
     Case("short", "argmin", "first", "f4", [(m, n) for n in around(17, 1024, 1040) for m in (2, 5)], 0),
-    Case("short", "argmax", "last", "i4", [(b, m, 3) for b in around(17, 256) for m in (2, 7)], 1),
+    Case("short", "argmax", "last", "i4", [(b, m, 3) for b in around(17, 30) for m in (2, 7)], 1),
     Case("columns", "argmin", "first", "f4", NARROW, 0),
     Case("columns", "argmax", "last", "i1", NARROW, 0, 1, is_masked=True),
     Case("columns", "nanargmin", "last", "f8", [(3, n, c) for n in (2, 9, 70) for c in (2, 7)], 1, 20, is_masked=True),
@@ -62,6 +62,9 @@ CASES = [
     Case("longer", "argmin", "last", "i1", [(70, m) for m in around(130, 144, 256, 511)], 1, is_masked=True),
     Case("longer", "argmax", "first", "u1", [(70, m) for m in around(130, 144, 256, 511)], 1),
     Case("pieces", "argmin", "last", "i8", [(b, 3, m) for b in around(33, 256) for m in (2, 7)], 2, 3),
+    Case("batches", "argmin", "first", "f4", [(b, m, c) for b in around(33, 1360) for m, c in [(2, 3), (9, 4)]], 1),
+    Case("batches", "argmax", "last", "i1", [(35, 128, 2), (35, 3, 15), (99, 2, 16)], 1, 1, is_masked=True),
+    Case("batches", "nanargmin", "last", "f2", [(35, 3, c) for c in (17, 32, 33, 256)], 1),
 ]
 
 
@@ -211,7 +214,7 @@ def test_later_chunk_with_earlier_indices_is_not_skipped(in_c, small_buffers):
         ("a[i,j] - b[j]", {"m": 9}, "mixed"),
         ("a[i,j] // c[i,j]", {"m": 9}, "mixed"),  # what lies behind a row may be no divisor
         ("a[j,i]", {"n": 3}, "depth"),
-        ("a[j,i] + j", {"n": 3}, "candidate"),  # the lanes would hold different values of j
+        ("a[j,i] + j", {"n": 3}, "joined"),  # one load would hold different values of j
         ("a[i,j]", {"n": 1, "m": 1 << 23}, "settled_by"),
     ],
 )
@@ -260,3 +263,81 @@ def test_all_of_a_narrow_matrix_goes_column_by_column(dtype, function, ties):
     )
     with pytest.raises(ValueError, match="no candidate"):
         getattr(argred, function)(a.T, where=where & False, ties=ties)
+
+
+def over_axes(a, axes, function, ties, mask=True):
+    moved = (np.moveaxis(x, axes, range(-len(axes), 0)) for x in np.broadcast_arrays(a, mask))
+    a, mask = (x.reshape(*x.shape[: -len(axes)], -1) for x in moved)
+    return expected(a, -1, function, ties, mask)
+
+
+@pytest.mark.parametrize(
+    ("path", "dtype", "function", "ties", "shapes"),
+    [
+        ("interleaved", "u1", "argmax", "first", [(5, 2, 300, 2), (9, 8, 67, 2)]),
+        ("pieces", "f4", "argmin", "last", [(3, 2, 257, 5), (3, 9, 200, 8)]),
+        ("longer", "i1", "argmin", "last", [(6, 9, 100, 5), (6, 3, 100, 140)]),  # too many for a byte's ticket
+        ("interleaved", "f4", "argmax", "first", [(2, 3, 3, 2, 100, 2)]),
+        ("batches", "f4", "argmax", "last", [(2, 2, 70, 3, 3), (1, 5, 33, 2, 4)]),
+        ("short", "i2", "argmin", "first", [(2, 3, 3, 2, 300)]),
+    ],
+)
+def test_pooling_windows_are_reduced_side_by_side(path, dtype, function, ties, shapes, in_c, recipes):
+    for shape in shapes:
+        axes = tuple(range(1, len(shape), 2))
+        for k, a in enumerate(samples(dtype, shape, np.random.default_rng(0))):
+            found = getattr(argred, function)(fenced(a, at_end=k != 1), axes, ties=ties, return_value=True)
+            assert_same(found, over_axes(a, axes, function, ties))
+    assert {recipe.path.name for recipe in recipes} == {path}
+
+
+def test_sliding_windows_are_read_across(in_c, recipes):
+    for a in samples("f4", (700,), np.random.default_rng(0)):
+        windows = np.lib.stride_tricks.sliding_window_view(fenced(a, at_end=True), 5)
+        assert_same(argred.argmin(windows, 1), windows.argmin(1))
+    assert {recipe.path.name for recipe in recipes} == {"short"}
+
+
+def test_channels_of_many_small_images_go_column_by_column(in_c, recipes):
+    for a in samples("f4", (3000, 3, 7), np.random.default_rng(0)):
+        for view in (a, a[:, ::-1, ::-1]):
+            assert_same(argred.argmin(view, (0, 2), return_value=True), over_axes(view, (0, 2), "argmin", "first"))
+    assert "_BestColumn" in {type(recipe).__name__ for recipe in recipes}
+
+
+@pytest.mark.parametrize(("dtype", "columns"), [("f4", 3), ("u1", 7), ("f4", 40)])
+def test_mask_for_whole_rows(dtype, columns, in_c, recipes):
+    rng = np.random.default_rng(0)
+    for n in (*around(8, 1024), 33_000):
+        for k, a in enumerate(samples(dtype, (n, columns), rng)):
+            mask = rng.random((n, 1)) < 0.7
+            mask[n // 2] = True
+            found = argred.argmax(fenced(a, at_end=k != 1), 0, where=fenced(mask, at_end=k != 1), return_value=True)
+            assert_same(found, expected(a, 0, "argmax", "first", mask))
+    assert all(recipe.still == (False, True) for recipe in recipes)
+
+
+def hinted(domain, text, hints):
+    knl = argred.make_kernel(domain, text, assumptions="n, m, k > 0", target=lp.ExecutableCTarget())
+    return argred.parallelize(lp.add_dtypes(knl, {"a": np.int32}), "cpu", hints)
+
+
+@pytest.mark.parametrize("result", ["j", "j + c"])
+def test_users_batch_of_matrices_is_right_for_other_sizes(result):
+    domain, text = "{[b,j,c]: 0<=b<n and 0<=j<m and 0<=c<k}", f"ix[b,c] = argmin(j, a[b,j,c], {result})"
+    t_unit = hinted(domain, text, {"n": 10_000, "m": 4, "k": 3})
+    assert ("is_one_run" in argred.generate_code(t_unit)) == (result == "j")
+    for shape in [(1, 1, 1), (700, 4, 3), (33, 50, 7), (9, 2, 257)]:
+        a = fenced(np.random.default_rng(0).integers(9, size=shape, dtype=np.int32), at_end=True)
+        assert_same(run(t_unit, None, a=a)["ix"], a.argmin(1) + np.arange(shape[2]) * (result != "j"))
+
+
+def test_users_pooling_is_right_for_other_sizes():
+    domain = "{[i,p,q]: 0<=i<n and 0<=p<m and 0<=q<k}"
+    t_unit = hinted(domain, "<> top, y[i], x[i] = reduce(argmax, [p,q], a[p,i,q], p, q)", {"n": 9999, "m": 3, "k": 5})
+    assert "first_ticket" in argred.generate_code(t_unit)
+    for shape in [(1, 1, 1), (3, 300, 5), (7, 70, 2), ((1 << 15) + 1, 33, 4)]:
+        a = fenced(np.random.default_rng(0).integers(99, size=shape, dtype=np.int32), at_end=True)
+        a[-1, 0, -1] = 99
+        results = run(t_unit, None, a=a)
+        assert_same(results["y"] * shape[2] + results["x"], over_axes(a, (0, 2), "argmax", "first")[1])
