@@ -21,7 +21,7 @@ from argred.ordering import Comparator
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import ceil_div, clamp
 from argred.schedules.neighbours import cpu, gpu, scan
-from argred.schedules.neighbours.base import SearchKernel, count_parts, holding_dtype
+from argred.schedules.neighbours.base import LEAST_APART, LEAST_CHAINED, SearchKernel, count_parts, holding_dtype
 from argred.schedules.neighbours.check import MOST_RUN, Check, Prepare
 from argred.schedules.neighbours.forms import (
     Cosines,
@@ -48,6 +48,7 @@ _ENTRY_TERMS = 1 << 12  # the work for each of several results
 _SHORT_SWEEP = 1 << 22  # for one point. In a longer one, spare entries cost little, and a second sweep much
 _CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
 _SHORT_LIST, _LONGEST_LIST = 256, 2048  # the lists of a vector of points should stay in a CPU's second cache
+_TRIAL, _FIRST_TRIAL = 32, 64  # points, and of how many times as many points the first filter gets a trial
 _SORT_TERMS = 100  # the work that those lists save for each result, against the kernels of top-k
 
 # The sizes of the sweeps and the checks
@@ -106,7 +107,7 @@ class Search:
         self.needed = min(query.k + (query.own_offset is not None), query.m)
         own_offset = _NO_OWN if query.own_offset is None else query.own_offset
         self.sizes = {"n": self.n, "m": query.m, "d": self.d, "k": query.k, "own_offset": own_offset}
-        self.sizes |= {"wants_value": int(value is not None), "only_flagged": 0}
+        self.sizes |= {"wants_value": int(value is not None), "only_flagged": 0, "trial": 0, "most_failures": 0}
         unused = View(None, _FLOAT32, index.shape, (0, 0))
         self.arrays = {"points": points, "centers": centers, "index": index, "value": value or unused}
         self.arrays |= {"alarms": query.alarms} if query.alarms else {}
@@ -115,7 +116,7 @@ class Search:
 
     def plan(self) -> None:
         if filters := self._filters():
-            self._prepare(filters[0])
+            self._prepare(*filters)
         for number, form in enumerate(filters):
             with self.planner.idle_without(self.arrays.get("flag_count")):
                 if number:
@@ -170,7 +171,10 @@ class Search:
         differences = Differences if self.holding_dtype == _FLOAT32 else RoundedDifferences
         safe: Callable[..., Filter] = Dots if metric == "dot" else Cosines if metric == "cosine" else differences
         first = Squares if metric == "euclidean" and m ** (2 / self.d) <= _CROWDED else safe
-        return [form(metric, _FLOAT32, rounding) for form in (first, safe)][: 1 + self.is_cpu]
+        filters = [form(metric, _FLOAT32, rounding) for form in (first, safe)]
+        if metric == "euclidean" and self.exact.dtype != _FLOAT32:
+            filters[1] = Squares(metric, self.exact.dtype, Rounding.of(self.exact.dtype, self.exact.dtype))
+        return filters[: 1 + self.is_cpu]
 
     def _scratch(self, **arrays: tuple[int, np.dtype]) -> None:
         for name, (size, dtype) in arrays.items():
@@ -183,11 +187,11 @@ class Search:
     def group_size(self) -> int:
         return 1 if self.is_cpu else min(_CHECK_GROUP, self.machine.max_group_size)
 
-    def _prepare(self, form: Form) -> None:
+    def _prepare(self, *forms: Form) -> None:
         self._scratch(origin=(self.d, self.holding_dtype), new_flags=(self.n, _INT32), last_flags=(self.n, _INT32))
         self._scratch(new_count=(1, _INT32), last_count=(1, _INT32))
-        kernel = Prepare(*self.operands, self.group_size, amid_centers=form.metric == "dot")
-        self._call(kernel, {"groups": 1, "wanted": self.d * form.moves_centers})
+        kernel = Prepare(*self.operands, self.group_size, amid_centers=self.exact.metric == "dot")
+        self._call(kernel, {"groups": 1, "wanted": self.d * any(form.moves_centers for form in forms)})
 
     def _find_twins(self) -> None:
         m = self.query.m
@@ -211,7 +215,7 @@ class Search:
         batches = ceil_div(n, sizes["batch"])
         parts = count_parts(batches, sizes["jobs"], sizes["most_parts"])
         slots = n * parts
-        if self.sizes["only_flagged"]:  # the fewer the points, the more parts
+        if self.sizes["only_flagged"] or self._has_trial(form):  # the fewer the points, the more parts
             slots = max(min(n * sizes["most_parts"], sizes["jobs"] * min(sizes["batch"], n)), n)
         sizes["groups"] = min(sizes["groups"], max(batches, min(sizes["jobs"], batches * sizes["most_parts"])))
         self._scratch(scores=(slots * kept, form.dtype), indices=(slots * kept, index_dtype(form)))
@@ -222,8 +226,27 @@ class Search:
         if sizes.get("queue"):
             size = sizes["groups"] * sizes["batch"] * (kept + sizes["queue"])
             self._scratch(lane_scores=(size, form.dtype), lane_tickets=(size, same_width_integer(form.dtype)))
+        if self._has_trial(form):
+            self._try(form, kernel, sizes)
         self._call(kernel, sizes)
         return sizes
+
+    def _has_trial(self, form: Form) -> bool:
+        """Every search pays for a trial of the first filter, so that takes many points."""
+        if not self.is_cpu or not isinstance(form, Filter):
+            return False
+        is_first = not self.sizes["only_flagged"]
+        return self.n >= (_FIRST_TRIAL if is_first else LEAST_APART) * _TRIAL and self._work >= 4 * _SMALL_SEARCH
+
+    def _try(self, form: Form, sweep: SearchKernel, sizes: dict[str, int]) -> None:
+        """Filter and check a few points first. If many fail, the filter would only add to the next sweep's time."""
+        self._scratch(failures=(1, _INT32), failed=(_TRIAL, _INT32))
+        sizes["most_failures"] = _TRIAL // 2 if form.dtype == _FLOAT32 else _TRIAL // 3
+        trial = sizes | {"trial": _TRIAL}
+        self._call(sweep, trial)
+        flags = {"new_flags": self.arrays["failed"], "new_count": self.arrays["failures"]}
+        trial |= {"run": _TRIAL, "groups": 1, "levels": self.query.k.bit_length() - 1}
+        self.planner.call(self._checker(form, is_sorted=True), self.sizes | trial, self.arrays | flags)
 
     def _most_parts(self, kept: int) -> int:
         """Each part has to fill lists of its own."""
@@ -253,9 +276,12 @@ class Search:
         """If none is to be *kept* in a list, all keys are stored."""
         held = holding_dtype(self.operands[1].dtype)
         groups = clamp(self._core_room // (cpu.GRAIN * self.d * ranking.form.dtype.itemsize), 1, self._cpu_jobs())
-        self._scratch(blocks=(groups * cpu.GRAIN * self.d, held))
-        kernel = scan.FewPointSweep(*self.operands, 1, ranking, self._lanes(held), stores_keys=not kept)
-        return kernel, {"batch": even_step(self.n, scan.MOST_BATCH), "block": 0, "jobs": groups, "groups": groups}
+        batch = even_step(self.n, scan.MOST_BATCH)
+        along_rows = self.operands[1].unit and self.d >= max(LEAST_CHAINED, cpu.GRAIN * batch)
+        if not along_rows:
+            self._scratch(blocks=(groups * cpu.GRAIN * self.d, held))
+        kernel = scan.FewPointSweep(*self.operands, 1, ranking, self._lanes(held), not kept, along_rows)
+        return kernel, {"batch": batch, "block": 0, "jobs": groups, "groups": groups}
 
     def _on_cpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
         sizing = SweepSizing(ranking, self.n, self.query.m, self.d, kept, self.machine.native_lanes, self._core_room)
@@ -263,16 +289,20 @@ class Search:
         kernel = cpu.CpuSweep(*self.operands, 1, ranking, sizing.keeps_one, shape, fixed)
         return kernel, sizing.sizes(shape, self._cpu_jobs(), self._most_parts(kept))
 
-    def _check(self, listed: Form, sweep: dict[str, int], *, is_sorted: bool = False) -> None:
+    def _checker(self, listed: Form, *, is_sorted: bool) -> Check:
         query, size = self.query, self.group_size
         wants_root, value_dtype = query.metric == "euclidean", self.arrays["value"].dtype
-        kernel = Check(
+        return Check(
             *self.operands, size, listed, self.exact, query.order, query.k == 1, wants_root, value_dtype, is_sorted
         )
+
+    def _check(self, listed: Form, sweep: dict[str, int], *, is_sorted: bool = False) -> None:
+        query, size, kernel = self.query, self.group_size, self._checker(listed, is_sorted=is_sorted)
         run = clamp(self.n // (8 * self.machine.units), 1, MOST_RUN) if self.is_cpu else 1
         groups = min(ceil_div(self.n, run * size), self.machine.units * _CHECKS_PER_UNIT[self.machine.kind])
         self._call(kernel, sweep | {"run": run, "groups": groups, "levels": query.k.bit_length() - 1})
         if listed != self.exact:
             arrays, self.sizes["only_flagged"] = self.arrays, 1
+            arrays.pop("failures", None)  # a kernel that lacks an array reads zeros
             arrays |= {"flags": arrays["new_flags"], "flag_count": arrays["new_count"]}
             arrays |= {"new_flags": arrays["last_flags"], "new_count": arrays["last_count"]}

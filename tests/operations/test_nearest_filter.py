@@ -1,5 +1,6 @@
 """nearest's filter and its bound, on data that is drawn to defeat them, and the edges of the exact form."""
 
+import ctypes
 import warnings
 
 import dask
@@ -11,6 +12,7 @@ from pyopencl.array import to_device
 from support import assert_same, inf, nan, sorted_oracle
 
 import argred
+from argred.backends.c.launches import DeferredLaunch
 from argred.operations import searches
 from argred.runtime import plans
 from argred.runtime.devices import backend_for
@@ -156,7 +158,7 @@ def test_draws_find_a_bound_that_is_too_small(afresh, monkeypatch, metric, name)
     [
         (1, "sqeuclidean", ["plain", "offset"], "two clusters"),
         (1, "dot", ["plain", "offset"], "mixed scales"),
-        (2, "sqeuclidean", ["two clusters", "equal centres"], "shell"),
+        (2, "sqeuclidean", ["two clusters", "equal centres", "near ties", "shell", "huge"], "mixed scales"),
     ],
 )
 def test_filters_settle_what_they_are_for(afresh, monkeypatch, filters, metric, settled, unsettled):
@@ -177,10 +179,37 @@ def test_filters_settle_what_they_are_for(afresh, monkeypatch, filters, metric, 
 def test_later_sweeps_are_built_when_a_point_needs_them(afresh, monkeypatch):
     recipes, built = [], plans.built
     monkeypatch.setattr(plans, "built", lambda backend, recipe: recipes.append(recipe) or built(backend, recipe))
-    for name, count in [("among the centres", 3), ("shell", 8), ("shell", 8)]:
+    for name, count in [("among the centres", 3), ("shell", 6), ("mixed scales", 8), ("shell", 8)]:
         x, c = drawn(name)
         assert not mistakes(x, c, 1, argred.nearest(x, c))
         assert len(recipes) == count
+
+
+@pytest.mark.parametrize(("gap", "verdicts"), [(1, [False, False]), (1e-6, [True, False]), (0, [True, True])])
+def test_filter_that_fails_its_trial_passes_all_points_on(afresh, monkeypatch, gap, verdicts):
+    """Three points in four lie between two centres, and by *gap* nearer to one. Filters would settle the others."""
+    x, c = drawn("plain", 2100, 330)
+    x *= 0.1
+    x[:, 0], c[:2] = gap, 0
+    x[::4], c[:2, 0] = c[np.arange(len(x) // 4) % 300 + 2], (-1, 1)
+    found = argred.nearest(x, c)
+    assert not any(mistakes(x[rows], c, 1, found[rows]) for rows in np.array_split(np.arange(len(x)), 8))
+    counts, run = [], DeferredLaunch.run
+
+    def counted(self, addresses):
+        counts.append(ctypes.c_int32.from_address(addresses[self.count]).value)
+        run(self, addresses)
+
+    monkeypatch.setattr(DeferredLaunch, "run", counted)
+    backend_for().state.plans.clear()
+    assert_same(argred.nearest(x, c), found)
+    assert [count == len(x) for count in (counts[0], counts[-1])] == verdicts
+
+
+def test_last_of_many_centres_with_nan_wins(in_c):
+    x, c = drawn("plain")
+    c[5::7, 3] = nan
+    assert_same(quietly(x, c, metric="manhattan", ties="last"), [range(5, M, 7)[-1]] * N)
 
 
 @pytest.mark.parametrize(("metric", "d"), [("sqeuclidean", 1), ("manhattan", D)])

@@ -27,7 +27,8 @@ from argred.schedules.neighbours.vectors import Operand, VectorWriter
 from argred.schedules.writer import LANEWISE, ROLLED, item
 
 #: On a CPU, an exact sum of many terms is so many interleaved ones, added up in order, and then the terms left over.
-CHAINS, _LEAST_CHAINED = 8, 32
+CHAINS, LEAST_CHAINED = 8, 32
+LEAST_APART = 4  # a trial is of one point in so many at most
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class SearchWriter(VectorWriter):
         super().__init__(
             empty_kernel("search", [], target=target, index_dtype=lp.to_loopy_type(np.int64)), constantdict()
         )
-        self.recipe = recipe
+        self.recipe, self._apart = recipe, 1
 
     # Coordinates
 
@@ -105,12 +106,31 @@ class SearchWriter(VectorWriter):
     # Jobs
 
     def count_points(self) -> Expr:
-        """The number of points to do: all, or if ``only_flagged`` is set those that a check has flagged."""
+        """The number of points to do: all, or if ``only_flagged`` is set those that a check has flagged.
+
+        On a CPU, a launch whose ``trial`` is not 0 takes only so many of them, evenly apart, or none if they are few.
+        """
         flagged = self.array("flag_count", np.int32)[0]
-        return self.size("count", choose(self.flag("only_flagged"), Converted(np.int64, flagged), self.scalar("n")))
+        count = self.size("count", choose(self.flag("only_flagged"), Converted(np.int64, flagged), self.scalar("n")))
+        if self.recipe.group_size > 1:
+            return count
+        trial = self.scalar("trial")
+        self._apart = self.size("apart", choose(less(0, trial), quotient(count, maximum(trial, 1)), 1))
+        return self.size("count", choose(less(0, trial), choose(less(self._apart, LEAST_APART), 0, trial), count))
+
+    def has_failed_trial(self) -> Expr:
+        """The condition that a filter is to leave out all points, since its trial has flagged too many."""
+        if self.recipe.group_size > 1:
+            return False
+        return all_of(less(self.scalar("trial"), 1), less(self.scalar("most_failures"), self.failures))
+
+    @property
+    def failures(self) -> Expr:
+        return self.array("failures", np.int32)[0]
 
     def row_of(self, number: Expr) -> Expr:
         """The row of the point with this *number* among those."""
+        number = number * self._apart
         flagged = Converted(np.int64, self.array("flags", np.int32)[number])
         return self.size("row", choose(self.flag("only_flagged"), flagged, number))
 
@@ -182,7 +202,7 @@ class SearchWriter(VectorWriter):
 
     def chained_steps(self) -> Expr:
         """The terms in each of the :data:`CHAINS` of an exact sum."""
-        return self.size("steps", choose(less(self.d, _LEAST_CHAINED), 0, quotient(self.d, CHAINS)))
+        return self.size("steps", choose(less(self.d, LEAST_CHAINED), 0, quotient(self.d, CHAINS)))
 
     def add_terms(self, form: Form, total: Expr, x: Expr, c: Expr, width: int) -> None:
         with self.lanes(width, "vec" if form.multiplies else LANEWISE) as lane:

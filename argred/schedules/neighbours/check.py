@@ -92,7 +92,13 @@ class Check(SearchKernel):
         (_, parts), error, is_last = w.cut(count), w.error(self.listed, self.exact.dtype), self.listed == self.exact
         doubtful = w.temporary("doubtful", np.int32, (MOST_RUN if self.group_size == 1 else 1,))
         doubts = w.let("doubts", 0, np.int32)
-        with w.loop("turn", minimum(count - first, w.scalar("run")), ROLLED) as turn:
+        turns = minimum(count - first, w.scalar("run"))
+        if isinstance(self.listed, Filter) and self.group_size == 1:
+            w.assign(doubts, choose(w.has_failed_trial(), turns, 0))
+            with w.loop("turn", doubts, ROLLED) as turn:
+                w.assign(doubtful[turn], w.row_of(first + turn))
+            turns = turns - doubts
+        with w.loop("turn", turns, ROLLED) as turn:
             number = w.size("number", first + turn)
             point = _Point(w, self, number, count, parts)
             is_proven = point.check_filtered(self.listed, error) if isinstance(self.listed, Filter) else point.merge()

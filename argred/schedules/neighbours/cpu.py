@@ -20,10 +20,10 @@ from functools import partial
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.ir.expressions import Expr, all_of, choose, less, minimum, negate
+from argred.ir.expressions import Converted, Expr, all_of, choose, less, minimum, negate
 from argred.schedules.arithmetic import ceil_div
 from argred.schedules.neighbours.base import CHAINS, SearchKernel, SearchWriter, SweepJob, holding_dtype
-from argred.schedules.neighbours.forms import HUGE, INFINITY, TINY, Exact, is_finite
+from argred.schedules.neighbours.forms import INFINITY, Exact, exceeds, is_finite
 from argred.schedules.neighbours.keepers import MOST_BATCH, Leaders, Queues, ScoredTile, TileShape
 from argred.schedules.neighbours.lists import Ranking
 from argred.schedules.writer import LANEWISE, ROLLED
@@ -44,6 +44,10 @@ class CpuSweep(SearchKernel):
     def write(self, w: SearchWriter) -> None:
         with w.hardware("group", w.scalar("groups"), "g.0") as group:
             count = w.count_points()
+            if self.ranking.is_filter:
+                with w.when(all_of(less(group, 1), less(0, w.scalar("trial"))), "starts_trial"):
+                    w.assign(w.failures, 0)
+                count = w.size("count", choose(w.has_failed_trial(), 0, count))
             with w.each_job(group, count, GRAIN) as job:
                 _Core(w, self, group, job).sweep()
 
@@ -113,7 +117,7 @@ class _Core:
                 w.store(self.weights, first, norms, width)
             else:  # a filter leaves a point that is not tame to this sweep
                 w.watch_norms(form, norms, width)
-                are_finite = w.in_all_lanes(form.stays_finite, norms, self.dtype, width)
+                are_finite = w.in_all_lanes(form.is_tame, norms, self.dtype, width)
                 w.assign(self.are_finite[0], all_of(self.are_finite[0], are_finite))
         if self.ranking.is_filter:
             with w.loop("point", job.points) as point:
@@ -127,8 +131,8 @@ class _Core:
         w, job, norms = self.w, self.job, self.w.array("norms", self.dtype)
         hopes = w.let("hopes", 0, np.int32)
         with w.loop("point", job.points) as point:
-            norm = norms[job.slot + point]
-            w.assign(hopes, hopes + choose(less(TINY, norm), 1, 0) * choose(less(norm, HUGE), 1, 0))
+            norm, form = norms[job.slot + point], self.form
+            w.assign(hopes, hopes + choose(exceeds(norm, form.tiny), 1, 0) * choose(less(norm, form.huge), 1, 0))
         with w.loop("point", choose(less(0, hopes), 0, job.points)) as point:
             w.assign(norms[job.slot + point], INFINITY)
         return less(hopes, 1)
@@ -158,7 +162,7 @@ class _Core:
                 with w.when(negate(is_finite(offset)), "is_wild"), w.loop("k", w.d, ROLLED) as k:
                     w.assign(self.space[place + k * step], 0)
             else:
-                w.assign(self.are_finite[1], all_of(self.are_finite[1], form.stays_finite(norm)))
+                w.assign(self.are_finite[1], all_of(self.are_finite[1], form.is_tame(norm)))
         with w.loop("row", self.shape.rows, ROLLED) as row:  # a filter must not see the last centre twice
             w.assign_all((self.factors[count + row], self.offsets[count + row]), (0, INFINITY))
         return has_candidate
@@ -168,7 +172,10 @@ class _Core:
 
         def moved(lane: Expr) -> Expr:
             value = given[lane] if width > 1 else given
-            return value if origin is False else value - (origin[lane] if is_vector else origin)
+            if origin is False:
+                return value
+            wide = np.result_type(self.dtype, self.w.origin_dtype)
+            return Converted(wide, value) - (origin[lane] if is_vector else origin)
 
         return self.w.computed("moved", self.dtype, width, moved)
 

@@ -73,6 +73,14 @@ class Form(ABC):
         """Is the sum one of products, and not of differences?"""
         return self.metric in ("dot", "cosine")
 
+    @property
+    def tiny(self) -> Expr:
+        return LOW if self.dtype == np.float64 else TINY
+
+    @property
+    def huge(self) -> Expr:
+        return HIGH if self.dtype == np.float64 else HUGE
+
     def added(self, total: Expr, x: Expr, c: Expr) -> Expr:
         """*total* with the term for two coordinates."""
         if self.multiplies:
@@ -80,13 +88,8 @@ class Form(ABC):
         return total + (absolute(x - c) if self.metric == "manhattan" else (x - c) ** 2)
 
     def is_tame(self, norm: Expr) -> Expr:
-        """Is a vector with this norm so far from the ends of float32's range that a filter's bound holds?"""
-        return all_of(less(norm, HUGE), self.metric != "cosine" or less(TINY, norm))
-
-    def stays_finite(self, norm: Expr) -> Expr:
-        """Do two vectors with such norms have a finite score?"""
-        low, high = (LOW, HIGH) if self.dtype == np.float64 else (TINY, HUGE)
-        return all_of(less(norm, high), self.metric != "cosine" or exceeds(norm, low))
+        """Is a vector with this norm so far from the ends of the range that scores are finite, and bounds hold?"""
+        return all_of(less(norm, self.huge), self.metric != "cosine" or exceeds(norm, self.tiny))
 
     def weight(self, norm: Expr) -> Expr:
         """The point's number."""
@@ -182,7 +185,7 @@ class Squares(Filter):
         return total + offset
 
     def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
-        return 2 * score + norm * (1 - error) - TINY
+        return 2 * score + norm * (1 - error) - self.tiny
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +21,7 @@ from argred.schedules.writer import LANEWISE, ROLLED
 
 MOST_POINTS = 4  # for so few, memory is the limit, and a filter would gain nothing
 MOST_BATCH = 16
-_AHEAD_BYTES = 4096
+_AHEAD_BYTES, _LINE_BYTES = 4096, 64
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class FewPointSweep(SearchKernel):
     ranking: Ranking
     width: int  # of a register of the centres
     stores_keys: bool
+    along_rows: bool  # do the chains of one centre fill the lanes? Then only the sums are transposed
 
     def write(self, w: SearchWriter) -> None:
         with w.hardware("group", w.scalar("groups"), "g.0") as group, w.each_job(group, w.scalar("n"), GRAIN) as job:
@@ -68,10 +70,11 @@ class _Scanner:
         with w.loop("run", runs, ROLLED) as run:
             skipped = w.size("skipped", self.recipe.ranking.in_turn(run, runs) * GRAIN)
             j, count = w.size("j", job.first_center + skipped), w.size("count", minimum(job.centers - skipped, GRAIN))
-            if self.recipe.centers.block == 1:
+            if self.recipe.centers.block == 1 and not self.recipe.along_rows:
                 self._transpose(j, count)
             with w.loop("point", job.points, ROLLED) as point:
-                keys = self._keys(point, j)
+                x = w.size("coordinates", self.first + point * w.d)
+                keys = self._keys(point, self._row_sums(x, j, count) if self.recipe.along_rows else self._sums(x, j))
                 if self.recipe.stores_keys:
                     place = w.size("place", (job.first_point + point) * w.scalar("pitch") + j)
                     w.store(w.array("table", self.dtype), place, keys, GRAIN)
@@ -92,9 +95,42 @@ class _Scanner:
 
             w.each_column(self.recipe.centers, center, self.block_dtype, width, put)
 
-    def _keys(self, point: Expr, j: Expr) -> Expr:
-        """Those of the centres from *j* on, summed in the order of the check."""
-        w, form, x = self.w, self.form, self.w.size("coordinates", self.first + point * self.w.d)
+    def _row_sums(self, x: Expr, j: Expr, count: Expr) -> list[Expr]:
+        """The same as :meth:`_sums`, from rows that are read as they lie."""
+        w, dtype, steps = self.w, self.dtype, self.w.chained_steps()
+        starts, array = w.temporary("starts", np.int64, (GRAIN,)), w.center_at(0, 0).aggregate
+        with w.loop("seat", GRAIN, ROLLED) as seat:
+            w.assign(starts[seat], w.center_at(j + minimum(seat, count - 1), 0).index)
+        sums = [w.temporary("sums", dtype, (GRAIN,)) for _ in range(1 + self.is_cosine)]
+        with w.loop("square", GRAIN // CHAINS, ROLLED) as square:
+            first = w.size("first_row", square * CHAINS)
+            chains = [w.vectors("chains", dtype, (CHAINS,), CHAINS) for _ in sums]
+            with w.loop("row", CHAINS, "unr_hint") as row, w.lanes(CHAINS) as (lane,):
+                w.assign_all([vectors[row, lane] for vectors in chains], [0] * len(chains))
+            with w.loop("step", steps, ROLLED) as step:
+                k, line = w.size("k", step * CHAINS), _LINE_BYTES // self.recipe.centers.dtype.itemsize
+                for done in range(0, CHAINS * CHAINS, line):
+                    self._prefetch(j, first * w.d + k * CHAINS + done)
+                point = w.load("x", self.space[x + k], dtype, CHAINS)
+                with w.loop("row", CHAINS, "unr_hint") as row:
+                    c = w.coordinates(self.recipe.centers, lambda k: array[starts[first + row] + k], k, dtype, CHAINS)
+                    self._add_terms(chains, (row,), point.__getitem__, c)
+            for plain, vectors in zip(sums, chains, strict=True):
+                columns, total = w.transposed(vectors, dtype, CHAINS), w.computed("total", dtype, CHAINS, lambda _: 0)
+                with w.loop("chain", CHAINS, "unr_hint") as chain, w.lanes(CHAINS) as (lane,):
+                    w.assign(total[lane], total[lane] + columns[chain, lane])
+                w.store(plain, first, total, CHAINS)
+        totals = [w.computed("totals", dtype, GRAIN, plain.__getitem__) for plain in sums]
+        with w.loop("k", w.d - steps * CHAINS, ROLLED) as k:
+            k = w.size("k", steps * CHAINS + k)
+            c = w.computed("c", dtype, GRAIN, lambda lane: array[starts[lane] + k])
+            coordinate = w.let("x", self.space[x + k], dtype)
+            self._add_terms(totals, (), lambda _: coordinate, c)
+        return totals
+
+    def _sums(self, x: Expr, j: Expr) -> list[Expr]:
+        """Those of the point at *x* and the centres from *j* on, in the order of the check, and for a cosine norms."""
+        w = self.w
         count, steps = 1 + self.is_cosine, w.chained_steps()
         totals = [w.computed("totals", self.dtype, GRAIN, lambda _: 0) for _ in range(count)]
         with w.when(less(0, steps), "has_chains"):
@@ -108,6 +144,10 @@ class _Scanner:
                     w.assign(total[lane], total[lane] + array[chain, lane])
         with w.loop("k", w.d - steps * CHAINS, ROLLED) as k:
             self._add(totals, (), x, j, w.size("k", steps * CHAINS + k))
+        return totals
+
+    def _keys(self, point: Expr, totals: list[Expr]) -> Expr:
+        w, form = self.w, self.form
         if w.is_watched and form.multiplies:  # the size of a dot product tells as much as a norm
             w.watch_norms(form, w.computed("sizes", self.dtype, GRAIN, lambda lane: absolute(totals[-1][lane])), GRAIN)
         weight = w.let("weight", self.weights[point], self.dtype)
@@ -137,9 +177,13 @@ class _Scanner:
         else:
             c = w.coordinates(centers._replace(unit=True), partial(w.center_at, j), k, self.dtype, GRAIN)
         coordinate = w.let("x", self.space[x + k], self.dtype)
-        with w.lanes(GRAIN, LANEWISE) as (lane,):
+        self._add_terms(sums, slot, lambda _: coordinate, c)
+
+    def _add_terms(self, sums: list[Expr], slot: tuple[Expr, ...], x: Callable[[Expr], Expr], c: Expr) -> None:
+        w = self.w
+        with w.lanes(CHAINS if slot and self.recipe.along_rows else GRAIN, LANEWISE) as (lane,):
             total, norm = sums[0][(*slot, lane)], sums[-1][(*slot, lane)]
-            w.assign(total, self.form.added(total, coordinate, c[lane]))
+            w.assign(total, self.form.added(total, x(lane), c[lane]))
             if self.is_cosine:
                 w.assign(norm, norm + c[lane] * c[lane])
 

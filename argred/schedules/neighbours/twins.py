@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.ir.expressions import Converted, Expr, all_of, choose, less, minimum
+from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum
 from argred.schedules.arithmetic import quotient
 from argred.schedules.neighbours.base import SearchKernel, SearchWriter
+from argred.schedules.neighbours.forms import is_number
 from argred.schedules.writer import ROLLED
 
 _HASHED = 16  # so many coordinates, evenly apart, pick a centre's place in the table
@@ -20,6 +21,8 @@ _SCALE, _LIMIT = np.float32(2.0**30), np.float32(2.0**62)
 @dataclass(frozen=True)
 class MarkSpares(SearchKernel):
     """Sets ``is_spare[j]`` if ``needed`` copies of the centre ``j`` win the tie against it. It may miss some.
+
+    All centres that hold a NaN count as copies of each other.
 
     One core does this, and only if ``least_flagged`` points or more are flagged. The arrays ``holders`` and ``copies``
     are a table of ``2**table_bits`` places, each with a centre and the number of its copies so far.
@@ -37,6 +40,7 @@ class MarkSpares(SearchKernel):
             with w.when(less(w.scalar("least_flagged") - 1, flagged), "is_worth_it"):
                 with w.loop("place", w.scalar("table_size")) as place:
                     w.assign_all((holders[place], copies[place]), (0, 0))
+                with_nan = w.let("with_nan", 0, np.int32)
                 with w.loop("turn", m, ROLLED) as turn:
                     j = w.size("j", m - 1 - turn if self.last_tie else turn)
                     place = w.size("place", _hash(w, j) >> w.size("shift", 64 - bits))
@@ -46,8 +50,20 @@ class MarkSpares(SearchKernel):
                         differs = p.Comparison(w.center_at(j, k), "!=", w.center_at(holder, k))
                         w.assign(differences, differences + choose(differs, 1, 0))
                     earlier = w.let("earlier", choose(less(0, differences), 0, copies[place]), np.int32)
-                    w.assign(is_spare[j], choose(less(earlier, w.scalar("needed")), 0, 1))
+                    ahead = maximum(earlier, _count_nan(w, j, with_nan))
+                    w.assign(is_spare[j], choose(less(ahead, w.scalar("needed")), 0, 1))
                     w.assign_all((holders[place], copies[place]), (j, earlier + 1))
+
+
+def _count_nan(w: SearchWriter, j: Expr, so_far: Expr) -> Expr:
+    """If the centre *j* holds a NaN, the number of those *so_far* that do, to which it is added. Else 0."""
+    nans = w.let("nans", 0, np.int32)
+    with w.loop("k", w.d) as k:
+        coordinate = w.let("coordinate", w.center_at(j, k), w.origin_dtype)
+        w.assign(nans, p.BitwiseOr((nans, choose(is_number(coordinate), 0, 1))))
+    earlier = w.let("earlier", so_far * nans, np.int32)
+    w.assign(so_far, so_far + nans)
+    return earlier
 
 
 def _hash(w: SearchWriter, j: Expr) -> Expr:

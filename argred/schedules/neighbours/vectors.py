@@ -80,8 +80,7 @@ class VectorWriter(StandaloneWriter):
                     row = self.coordinates(operand, lambda k: array[starts[seat] + k], first, dtype, width)
                     with self.lanes(width) as (lane,):
                         self.assign(rows[seat, lane], row[lane])
-                for _ in range(width.bit_length() - 1):
-                    rows = self._unzipped(rows, dtype, width)
+                rows = self.transposed(rows, dtype, width)
                 with self.loop("seat", width, "unr_hint") as seat:
                     take(first + seat, self.computed("column", dtype, width, lambda lane: rows[seat, lane]))
             done = self.size("done", squares * width)
@@ -91,6 +90,12 @@ class VectorWriter(StandaloneWriter):
             with self.lanes(width, LANEWISE) as (lane,):
                 self.assign(column[lane], array[starts[lane] + k * step], tags=_WIDE)
             take(k, column)
+
+    def transposed(self, rows: Expr, dtype: np.dtype, width: int) -> Expr:
+        """The columns of a square of vectors."""
+        for _ in range(width.bit_length() - 1):
+            rows = self._unzipped(rows, dtype, width)
+        return rows
 
     def _unzipped(self, rows: Expr, dtype: np.dtype, width: int) -> Expr:
         """The even elements of a square of vectors, and then the odd ones."""

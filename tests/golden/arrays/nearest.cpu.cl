@@ -17,8 +17,9 @@
 #endif
 #define ARGRED_VECTOR(space, type, place) (((space struct __attribute__((packed)) { type lanes; } *) (place))->lanes)
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, long const d, __global int const *__restrict__ flags, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const trial, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, long const d, __global int const *__restrict__ flags, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
 {
+  long apart;
   char are_finite;
   char are_finite_0;
   long batches;
@@ -30,6 +31,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   float coordinates;
   long count;
   long count_0;
+  long count_1;
   double8 cs;
   double8 cs_0;
   long done;
@@ -131,7 +133,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   double8 xs_0[4];
 
   count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
-  batches = (long) ((ulong) (count + batch - 1) / (ulong) (batch));
+  apart = ((0 < trial) ? (long) ((ulong) (count) / (ulong) (((trial < 1) ? 1L : trial))) : 1L);
+  count_0 = ((0 < trial) ? ((apart < 4) ? 0L : trial) : count);
+  batches = (long) ((ulong) (count_0 + batch - 1) / (ulong) (batch));
   parts = (((((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts) < 1) ? 1L : (((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts));
   share = (long) ((ulong) (m + parts * 16 - 1) / (ulong) (parts * 16)) * 16;
   n_turn = (long) ((ulong) (((batches * parts - gid(0) < 0) ? 0L : batches * parts - gid(0)) + groups - 1) / (ulong) (groups));
@@ -142,8 +146,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
     part = (long) ((ulong) (job) / (ulong) (batches));
     first_point = (job - part * batches) * batch;
     first_center = part * share;
-    slot = part * count + first_point;
-    n_points = ((count - first_point < batch) ? count - first_point : batch);
+    slot = part * count_0 + first_point;
+    n_points = ((count_0 - first_point < batch) ? count_0 - first_point : batch);
     n_centers = ((((m - first_center < share) ? m - first_center : share) < 0) ? 0L : ((m - first_center < share) ? m - first_center : share));
     panels = gid(0) * (batch + block) * d;
     staged = panels + batch * d;
@@ -163,7 +167,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
         __attribute__((opencl_unroll_hint(1)))
         for (long seat = 0; seat <= 7; ++seat)
         {
-          row = ((0 < only_flagged) ? (long) (flags[first_point + ((first + seat < n_points - 1) ? first + seat : n_points - 1)]) : first_point + ((first + seat < n_points - 1) ? first + seat : n_points - 1));
+          row = ((0 < only_flagged) ? (long) (flags[(first_point + ((first + seat < n_points - 1) ? first + seat : n_points - 1)) * apart]) : (first_point + ((first + seat < n_points - 1) ? first + seat : n_points - 1)) * apart);
           numbers[seat] = row;
         }
         __attribute__((opencl_unroll_hint(1)))
@@ -240,9 +244,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
     {
       skipped = b * block;
       first_1 = first_center + skipped;
-      count_0 = ((n_centers - skipped < block) ? n_centers - skipped : block);
+      count_1 = ((n_centers - skipped < block) ? n_centers - skipped : block);
       are_finite_0 = true;
-      n_row = count_0;
+      n_row = count_1;
       __attribute__((opencl_unroll_hint(1)))
       for (long row_0 = 0; row_0 < n_row; ++row_0)
       {
@@ -285,7 +289,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
       for (long row_1 = 0; row_1 <= 3; ++row_1)
       {
       }
-      tiles = (long) ((ulong) (count_0 + 3) / 4UL);
+      tiles = (long) ((ulong) (count_1 + 3) / 4UL);
       n_panel_0 = n_panels;
       __attribute__((opencl_unroll_hint(1)))
       for (long panel_0 = 0; panel_0 < n_panel_0; ++panel_0)
@@ -300,7 +304,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
           __attribute__((opencl_unroll_hint))
           for (long r = 0; r <= 3; ++r)
           {
-            row_2 = ((start + r < count_0 - 1) ? start + r : count_0 - 1);
+            row_2 = ((start + r < count_1 - 1) ? start + r : count_1 - 1);
             starts_0[r] = staged + row_2 * d;
           }
           __attribute__((opencl_unroll_hint))
@@ -399,7 +403,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
               __attribute__((opencl_unroll_hint))
               for (long r_6 = 0; r_6 <= 3; ++r_6)
               {
-                ticket = first_1 + ((start + r_6 < count_0 - 1) ? start + r_6 : count_0 - 1);
+                ticket = first_1 + ((start + r_6 < count_1 - 1) ? start + r_6 : count_1 - 1);
                 new = ((totals_0[4 * r_6 + v_8] < held) ? (long8) (ticket) : held_0);
                 held = ((totals_0[4 * r_6 + v_8] < held) ? totals_0[4 * r_6 + v_8] : held);
                 held_0 = new;
@@ -420,7 +424,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
               __attribute__((opencl_unroll_hint))
               for (long r_7 = 0; r_7 <= 3; ++r_7)
               {
-                ticket_0 = first_1 + ((start + r_7 < count_0 - 1) ? start + r_7 : count_0 - 1);
+                ticket_0 = first_1 + ((start + r_7 < count_1 - 1) ? start + r_7 : count_1 - 1);
                 new_0 = (((held_3 < (long8) (0)) | ((held_2 == held_2) & (~(totals_0[4 * r_7 + v_9] >= held_2)))) ? (long8) (ticket_0) : held_3);
                 held_2 = (((held_3 < (long8) (0)) | ((held_2 == held_2) & (~(totals_0[4 * r_7 + v_9] >= held_2)))) ? totals_0[4 * r_7 + v_9] : held_2);
                 held_3 = new_0;
@@ -462,11 +466,13 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global double const *__restrict__ scores, __global long const *__restrict__ indices, __global long *__restrict__ index, long const index_start, long const index_stride0, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const trial, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global double const *__restrict__ scores, __global long const *__restrict__ indices, __global long *__restrict__ index, long const index_start, long const index_stride0, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0)
 {
+  long apart;
   long batches;
   long center;
   long count;
+  long count_0;
   int enters;
   long entry;
   long first;
@@ -491,7 +497,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long
   long worst_0;
 
   count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
-  runs = (long) ((ulong) (count + run - 1) / (ulong) (run));
+  apart = ((0 < trial) ? (long) ((ulong) (count) / (ulong) (((trial < 1) ? 1L : trial))) : 1L);
+  count_0 = ((0 < trial) ? ((apart < 4) ? 0L : trial) : count);
+  runs = (long) ((ulong) (count_0 + run - 1) / (ulong) (run));
   worker = gid(0);
   has_piece = (int) (worker < runs);
   if (has_piece > 0)
@@ -502,14 +510,14 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long
     {
       piece = worker + piece_turn * groups;
       first = piece * run;
-      batches = (long) ((ulong) (count + batch - 1) / (ulong) (batch));
+      batches = (long) ((ulong) (count_0 + batch - 1) / (ulong) (batch));
       parts = (((((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts) < 1) ? 1L : (((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts));
-      n_turn = ((count - first < run) ? count - first : run);
+      n_turn = ((count_0 - first < run) ? count_0 - first : run);
       __attribute__((opencl_unroll_hint(1)))
       for (long turn = 0; turn < n_turn; ++turn)
       {
         number = first + turn;
-        row = ((0 < only_flagged) ? (long) (flags[number]) : number);
+        row = ((0 < only_flagged) ? (long) (flags[number * apart]) : number * apart);
         own = row + own_offset;
         keys[0] = (double) (INFINITY);
         winners[0] = -1L;
@@ -521,7 +529,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long
           __attribute__((opencl_unroll_hint(1)))
           for (long place = 0; place < n_place; ++place)
           {
-            entry = (part * count + number) * pitch + place;
+            entry = (part * count_0 + number) * pitch + place;
             score = scores[entry];
             center = indices[entry];
             is_listed = (int) (-1 < center && center != own);
