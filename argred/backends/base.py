@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -139,6 +140,11 @@ class Backend(ABC):
     @abstractmethod
     def sibling(self) -> Self:
         """A back end for the same device and arrays, with a state of its own. Neither waits for the other."""
+
+    @contextmanager
+    def apart(self) -> Iterator[Backend]:
+        """A sibling for a small job on host data, which neither waits for the caller's work nor is captured with it."""
+        yield self.sibling()
 
     def abandon(self, buffers: Sequence[Buffer]) -> None:
         """End a call on host data that has failed. Its *buffers* outlive its launches."""

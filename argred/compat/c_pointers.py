@@ -1,4 +1,4 @@
-"""Take ``restrict`` off the arguments of a kernel for which it leads NVIDIA's compiler to wrong results."""
+"""Take ``restrict`` off the arguments of a kernel for which it leads NVIDIA's compiler to wrong or slow code."""
 
 from __future__ import annotations
 
@@ -13,8 +13,14 @@ import pymbolic.primitives as p
 from cgen.cuda import CudaRestrictPointer
 from loopy.schedule import Barrier, ReturnFromKernel, RunInstruction
 from loopy.symbolic import TypeCast, get_dependencies
+from pytools.tag import Tag, tag_dataclass
 
 from argred.compat.expressions import Expr, nodes
+
+
+@tag_dataclass
+class EarlyLoad(Tag):
+    """Marks a statement that reads memory well ahead of its use. A ``restrict`` load would be moved past a barrier."""
 
 
 def with_sound_pointers(arguments: Sequence[Any], kernel: Any, schedule_index: int) -> list[Any]:
@@ -27,6 +33,7 @@ def with_sound_pointers(arguments: Sequence[Any], kernel: Any, schedule_index: i
     # The qualifier also promises that no other work-item writes, so a load could move ahead of such a barrier.
     if any(isinstance(item, Barrier) and item.mem_kind == "global" for item in items):
         plain |= written
+    plain.update(*(insn.read_dependency_names() for insn in instructions if EarlyLoad() in insn.tags))
     return [_unrestricted(argument) if argument.name in plain else argument for argument in arguments]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from math import inf
 from typing import Any, Self
 
@@ -21,7 +21,7 @@ from argred.inputs.host import Box, even_step
 from argred.inputs.stores import HostArray, StoredArray
 from argred.inputs.views import Shape, View
 from argred.operations.arg import merge_winners
-from argred.operations.base import INDEX, Operation, T, as_k, check_k
+from argred.operations.base import Operation, T, as_k, check_k
 from argred.operations.centers import (
     Preshuffled,
     Shuffle,
@@ -31,10 +31,12 @@ from argred.operations.centers import (
     check_matrix,
     flaw_of,
 )
+from argred.operations.gpu_search import is_long, plan_on_gpu, suits_tensor_cores
 from argred.operations.kernels import plain_kernel, strided_arguments
 from argred.operations.plain_search import FIXED_DIMENSIONS, METRICS, plan_plain
 from argred.operations.rescaled_search import rescaled
-from argred.operations.searches import Query, Search, plan_search
+from argred.operations.searches import Query, plan_search
+from argred.operations.tensor_cores import REFUSALS, give_up_tensor_cores, may_use_tensor_cores
 from argred.operations.topk import merge_best_k, merge_bytes
 from argred.ordering import Comparator
 from argred.orders import Order
@@ -51,7 +53,6 @@ _FLOAT64 = np.dtype(np.float64)
 _FEW_POINTS = 256  # a launch with fewer would spend much of its time on reading the centres
 _ENOUGH_POINTS = 1024  # for so many, it costs little to read the centres once more
 _RESULT_WORK = 64  # for each of a point's results, and each level of a heap of them
-_LONG_LIST = 128  # for a longer one on a GPU, the kernels of top-k are quicker
 _TWO_KEYS = Order(["major", "minor"], operands="major, minor")
 
 
@@ -108,6 +109,7 @@ class Nearest(Operation):
     key_dtype: np.dtype = _FLOAT64  # of the exact distances
     room: float = inf  # the bytes that copies of coordinates may take
     is_example: bool = False
+    on_tensor_cores: bool = False
 
     @classmethod
     def checked(
@@ -155,13 +157,10 @@ class Nearest(Operation):
 
     def _plain_dtype(self, machine: Machine) -> np.dtype | None:
         """The arithmetic of the plain search, or *None* where the filter does better."""
-        if machine.kind == "cpu" and self.is_example:  # the tuner times the kernels that its table steers
+        if self.is_example:  # the tuner times the kernels that its table steers
             return self.spec.dtypes[0]
-        if machine.kind == "cpu" or self.own_offset is not None:
-            return None
-        if self.k > _LONG_LIST or self.has_few_points:
-            return self.key_dtype
-        return self.spec.dtypes[0] if self.wants_one and self.metric not in ("dot", "cosine") else None
+        is_plain = machine.kind == "gpu" and self.own_offset is None
+        return self.key_dtype if is_plain and is_long(machine, self.k, self.shape[1], self.dimensions) else None
 
     def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
         (points, centers), (n, m) = inputs, self.shape
@@ -170,10 +169,8 @@ class Nearest(Operation):
         if self.wants_one:  # those of a chunk have an axis for k
             results = [x._replace(shape=(n,), strides=x.strides[:1]) for x in results]
         order = replace(Comparator.named(self.spec.function, self.spec.ties), largest=False)
-        query, inputs = (
-            Query(self.metric, self.k, m, order, self.key_dtype, self.own_offset, self.room),
-            [points, centers],
-        )
+        query = Query(self.metric, self.k, m, order, self.key_dtype, self.own_offset, self.room, self.on_tensor_cores)
+        inputs = [points, centers]
         if not self.is_wide or self.is_example or self.key_dtype != _FLOAT64:
             self._plan_search(planner, query, inputs, results)
             return
@@ -183,23 +180,29 @@ class Nearest(Operation):
 
     def _plan_search(self, planner: Planner, query: Query, inputs: list[View], results: list[View]) -> None:
         n, dtype = self.shape[0], self._plain_dtype(planner.machine)
-        plain = partial(plan_plain, planner, spec=self.spec, inputs=inputs, is_few=self.has_few_points)
-        if dtype is not None and (dtype == self.key_dtype or planner.machine.kind == "cpu"):
-            plain(query._replace(key_dtype=dtype), results=results)
+        if dtype is not None:
+            plan_plain(planner, query._replace(key_dtype=dtype), self.spec, inputs, results, is_few=self.has_few_points)
             return
         index, *values = (x._replace(shape=(n, 1), strides=(*x.strides, 0)) if self.wants_one else x for x in results)
-        value = values[0] if values else None
-        if dtype is None:
-            plan_search(planner, query, inputs, index, value)
-        else:
-            search = Search(planner, query, inputs, index, value)
-            indices, scores = planner.scratch((n,), INDEX), planner.scratch((n,), dtype)
-            plain(query._replace(metric=self._metric_of_keys, key_dtype=dtype), results=[indices, scores])
-            search.plan_after(scores, indices)
+        plan = plan_on_gpu if planner.machine.kind == "gpu" else plan_search
+        plan(planner, query, inputs, index, values[0] if values else None)
 
     def run(self, backend: Backend, arrays: list[Any], given: Sequence[Any] = ()) -> list[Any]:
         search = self if backend.has_doubles else replace(self, key_dtype=self.spec.dtypes[0])
-        points, centers = arrays
+        is_wanted = not self.is_example and suits_tensor_cores(
+            self.metric, self.shape[0], self.shape[1], self.dimensions
+        )
+        if not (is_wanted and may_use_tensor_cores(backend, self.spec.dtypes[0], self.dimensions)):
+            return search._run(backend, arrays, given)
+        try:
+            return replace(search, on_tensor_cores=True)._run(backend, arrays, given)
+        except REFUSALS:
+            results = search._run(backend, arrays, given)  # which raises again if the cause lies elsewhere
+            give_up_tensor_cores(backend)
+            return results
+
+    def _run(self, backend: Backend, arrays: list[Any], given: Sequence[Any]) -> list[Any]:
+        search, (points, centers) = self, arrays
         on_device = not isinstance(points, HostArray)
         if isinstance(centers, Preshuffled):
             centers = blocks_for(backend, centers, on_device=on_device)
@@ -234,7 +237,7 @@ class Nearest(Operation):
         for j in (int(end()) for end in ends[: 1 if self.own_offset is None else 2]):
             if flaw := flaw_of(centers, j, needs_length=self.metric == "cosine"):
                 message = f"nearest: centre {j} {flaw}, so its {self.metric} value is NaN, which wins for every point."
-                warnings.warn(f"{message} skipna=True leaves such centres out.", RuntimeWarning, stacklevel=4)
+                warnings.warn(f"{message} skipna=True leaves such centres out.", RuntimeWarning, stacklevel=5)
                 return
 
     @property

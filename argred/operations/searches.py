@@ -20,7 +20,7 @@ from argred.operations.topk import plan_best_k
 from argred.ordering import Comparator
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import ceil_div, clamp
-from argred.schedules.neighbours import cpu, gpu, scan
+from argred.schedules.neighbours import cpu, scan
 from argred.schedules.neighbours.base import LEAST_APART, LEAST_CHAINED, SearchKernel, count_parts, holding_dtype
 from argred.schedules.neighbours.check import MOST_RUN, Check, Prepare
 from argred.schedules.neighbours.forms import (
@@ -40,13 +40,13 @@ from argred.schedules.neighbours.vectors import Operand
 from argred.schedules.tracker import same_width_integer
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
-_NO_OWN = -(1 << 62)  # an offset that leads from no point to a centre
+NO_OWN = -(1 << 62)  # an offset that leads from no point to a centre
 
 # The choice of a filter. Work is counted in the terms of sums.
 _SMALL_SEARCH = 1 << 22  # below this, a filter would save less than it costs to launch and to compile
 _ENTRY_TERMS = 1 << 12  # the work for each of several results
 _SHORT_SWEEP = 1 << 22  # for one point. In a longer one, spare entries cost little, and a second sweep much
-_CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
+CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
 _SHORT_LIST, _LONGEST_LIST = 256, 2048  # the lists of a vector of points should stay in a CPU's second cache
 _TRIAL, _FIRST_TRIAL = 32, 64  # points, and of how many times as many points the first filter gets a trial
 _SORT_TERMS = 100  # the work that those lists save for each result, against the kernels of top-k
@@ -69,10 +69,11 @@ class Query(NamedTuple):
     key_dtype: np.dtype
     own_offset: int | None
     room: float  # the bytes for copies of coordinates
+    on_tensor_cores: bool = False
     alarms: View | None = None  # for float64 data, as in rescaling.py
 
 
-def _operand(view: View) -> Operand:
+def operand_of(view: View) -> Operand:
     dtype = element_type(view.dtype).storage
     return Operand(dtype, False, view.shape[2]) if view.shape[2:] else Operand(dtype, view.strides[1] == 1)
 
@@ -101,11 +102,11 @@ class Search:
         (points, centers), self.machine = inputs, planner.machine
         self.planner, self.query, (self.n, self.d) = planner, query, points.shape
         self.is_cpu = self.machine.kind == "cpu"
-        self.operands = _operand(points), _operand(centers)
+        self.operands = operand_of(points), operand_of(centers)
         self.holding_dtype = holding_dtype(points.dtype, centers.dtype)
         self.exact = Exact(query.metric.removeprefix("sq"), query.key_dtype)
         self.needed = min(query.k + (query.own_offset is not None), query.m)
-        own_offset = _NO_OWN if query.own_offset is None else query.own_offset
+        own_offset = NO_OWN if query.own_offset is None else query.own_offset
         self.sizes = {"n": self.n, "m": query.m, "d": self.d, "k": query.k, "own_offset": own_offset}
         self.sizes |= {"wants_value": int(value is not None), "only_flagged": 0, "trial": 0, "most_failures": 0}
         unused = View(None, _FLOAT32, index.shape, (0, 0))
@@ -143,14 +144,6 @@ class Search:
         plan_best_k(self.planner, RowBatch.of(spec, [table]), *lists)
         self._check(self.exact, {"kept": kept, "pitch": kept, "batch": n, "jobs": 1, "most_parts": 1}, is_sorted=True)
 
-    def plan_after(self, scores: View, indices: View) -> None:
-        """Finish a search whose *scores* are the least keys in fewer bits. Points that left their range are redone."""
-        form = Exact(self.exact.metric, scores.dtype)
-        self._prepare(form)
-        self.arrays |= {"scores": scores, "indices": indices}
-        self._check(form, {"kept": 1, "pitch": 1, "batch": self.n, "jobs": 1, "most_parts": 1})
-        self._check(self.exact, self._sweep(self.exact))
-
     @property
     def _is_scan(self) -> bool:
         return self.is_cpu and self.n <= scan.MOST_POINTS
@@ -170,7 +163,7 @@ class Search:
             return []
         differences = Differences if self.holding_dtype == _FLOAT32 else RoundedDifferences
         safe: Callable[..., Filter] = Dots if metric == "dot" else Cosines if metric == "cosine" else differences
-        first = Squares if metric == "euclidean" and m ** (2 / self.d) <= _CROWDED else safe
+        first = Squares if metric == "euclidean" and m ** (2 / self.d) <= CROWDED else safe
         filters = [form(metric, _FLOAT32, rounding) for form in (first, safe)]
         if metric == "euclidean" and self.exact.dtype != _FLOAT32:
             filters[1] = Squares(metric, self.exact.dtype, Rounding.of(self.exact.dtype, self.exact.dtype))
@@ -209,7 +202,7 @@ class Search:
         is_filter, n = isinstance(form, Filter), self.n
         kept, order = self.needed + self._spare * is_filter, self.query.order
         ranking = Ranking(form, replace(order, last_tie=False) if is_filter else order)
-        sized = self._few_on_cpu if self._is_scan else self._on_cpu if self.is_cpu else self._on_gpu
+        sized = self._few_on_cpu if self._is_scan else self._on_cpu
         kernel, sizes = sized(ranking, kept)
         sizes |= {"kept": kept, "pitch": kept, "levels": kept.bit_length() - 1, "most_parts": self._most_parts(kept)}
         batches = ceil_div(n, sizes["batch"])
@@ -256,10 +249,6 @@ class Search:
     def _work(self) -> int:
         """In terms of a sum."""
         return max(self.n, cpu.GRAIN) * (self.query.m * self.d + _ENTRY_TERMS * (self.needed - 1))
-
-    def _on_gpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
-        size, jobs = gpu.group_size_for(self.machine, ranking.form.dtype), self.machine.units * _JOBS_PER_UNIT["gpu"]
-        return gpu.GpuSweep(*self.operands, size, ranking), {"batch": size, "jobs": jobs, "groups": 16 * jobs}
 
     def _cpu_jobs(self) -> int:
         return int(clamp(self._work // _JOB_TERMS, 1, self.machine.units * _JOBS_PER_UNIT["cpu"]))

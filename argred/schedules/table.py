@@ -65,6 +65,7 @@ class Tuning:
     min_team: int = _between(1, 1024, power_of_two=True)
     max_team: int = _between(1, 1024, power_of_two=True)
     short_row: int = _between(0, 2**30)
+    tensor_cores: int = _between(0, 1)
 
 
 PARAMETERS = {parameter.name: parameter.metadata for parameter in fields(Tuning)}

@@ -28,7 +28,7 @@ def test_users_rows_of_version_1_override_ours(monkeypatch):
     ours = Machine.of(CPU)
     monkeypatch.setenv("ARGRED_TUNING", str(STORED))
     machine = Machine.of(CPU)
-    assert astuple(machine.tuning("argmin", FLOAT, "strided")) == (1, 3, 5, 7000, 9000, 11, 8, 6, 2, 512, 2, 4, 33)
+    assert astuple(machine.tuning("argmin", FLOAT, "strided")) == (1, 3, 5, 7000, 9000, 11, 8, 6, 2, 512, 2, 4, 33, 0)
     assert machine.tuning("nearest", FLOAT, "few_terms").tile_rows == 3
     assert machine.tuning("argmin", FLOAT, "contiguous") == ours.tuning("argmin", FLOAT, "contiguous")
 

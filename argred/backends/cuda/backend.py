@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import accumulate
+from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,6 +39,17 @@ class _Upload(CudaArray):
     stream = 0
 
 
+class _OnOwnStream(CudaArray):
+    """Stands for a stream of argred's own. The list *owner* collects the memory that is taken in its order."""
+
+    stream = 0
+
+    def new(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+        with open_gpu(self.ordinal) as cu:
+            self.owner.append(int(checked(cu.cuMemAllocAsync(max(prod(shape) * dtype.itemsize, 1), self.stream))))
+        return None, self.owner[-1]
+
+
 class CudaBackend(DeviceBackend):
     """One call whose first input is *like*.
 
@@ -58,6 +71,19 @@ class CudaBackend(DeviceBackend):
     def sibling(self) -> Self:
         state = BackendState(self.gpu, self.state.builds, shares_memory=False, max_bytes=self.state.max_bytes)
         return type(self)(self.like, state)
+
+    @contextmanager
+    def apart(self) -> Iterator[CudaBackend]:
+        like = _OnOwnStream([], self.gpu.ordinal, 0, BYTE, (0,))
+        with self.gpu.beside_capture() as cu:
+            like.stream = int(checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))))
+            try:
+                yield CudaBackend(like).sibling()
+            finally:
+                for address in like.owner:
+                    cu.cuMemFreeAsync(address, like.stream)
+                cu.cuStreamSynchronize(like.stream)
+                cu.cuStreamDestroy(like.stream)
 
     def processor(self) -> Processor:
         return self.gpu.processor

@@ -53,7 +53,7 @@ class Prepare(SearchKernel):
                 w.assign_all([w.array(name, np.int32)[0] for name in ("new_count", "last_count")], (0, 0))
             with w.interleaved("k", w.scalar("wanted"), worker, self.group_size) as k:
                 values = w.temporary("sample", w.origin_dtype, (_SAMPLE,))
-                with w.loop("s", _SAMPLE, ROLLED) as s:
+                with w.loop("s", _SAMPLE, ROLLED if self.group_size == 1 else "unr_hint") as s:
                     value = w.let("value", at(w.size("row", quotient(s * rows, _SAMPLE)), k), w.origin_dtype)
                     w.assign(values[s], p.If(is_finite(value), value, 0))
                 medians = [_median(w, *(values[first + s] for s in (0, 3, 6))) for first in range(3)]

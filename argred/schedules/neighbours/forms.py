@@ -29,12 +29,13 @@ sqrt, absolute = p.Variable("sqrt"), p.Variable("abs")
 class Rounding(NamedTuple):
     """The largest relative errors: of a coordinate as the filter reads it, of a step in its sums, and in the check's.
 
-    Tensor cores differ in the first two. TF32 has 2**-10, and 2**-22 allows for sums that are cut off.
+    *extra* is what coarser steps add to the bound. It is worked out closely, so it gets no spare factor.
     """
 
     coordinate: float
     filter: float
     check: float
+    extra: float = 0
 
     @classmethod
     def of(cls, dtype: np.dtype, check_dtype: np.dtype) -> Rounding:
@@ -43,10 +44,15 @@ class Rounding(NamedTuple):
         return cls(2 * unit, unit, check_unit)
 
     @property
+    def on_tensor_cores(self) -> Rounding:
+        """They round both factors of a product to 11 bits, and cut off the terms of a sum."""
+        return self._replace(filter=2 * self.filter, extra=self.extra + 2 * 2.0**-11)
+
+    @property
     def coefficients(self) -> tuple[float, float]:
         """The bound for ``d`` dimensions is the first of these, plus ``d`` times the second."""
         step = self.filter + self.check
-        return 4 * (_SPARE_TERMS * step + 2 * self.coordinate), 4 * step
+        return 4 * (_SPARE_TERMS * step + 2 * self.coordinate) + self.extra, 4 * step
 
     def holds_for(self, dimensions: int) -> bool:
         constant, slope = self.coefficients
@@ -142,6 +148,10 @@ class Filter(Form):
     def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
         """What the key is at least, for a point with this *norm*."""
 
+    def reach(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        """A score that rules out what is behind a centre with this *score*, whose offset had the negative *error*."""
+        return score + TINY
+
 
 @dataclass(frozen=True)
 class Differences(Filter):
@@ -154,6 +164,13 @@ class Differences(Filter):
 
     def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
         return score * (1 - error) - TINY
+
+    def reach(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        return score + 3 * (score - self.lower(score, norm, error))
+
+    def upper(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        """What the key is at most."""
+        return 2 * score - self.lower(score, norm, error)
 
 
 @dataclass(frozen=True)
@@ -187,6 +204,13 @@ class Squares(Filter):
     def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
         return 2 * score + norm * (1 - error) - self.tiny
 
+    def reach(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        return score + error * norm + TINY
+
+    def upper(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        """What the key is at most, for an *error* below 1/20. It follows from ``|b|^2 <= 2|a|^2 + 2key``."""
+        return (2 * score + norm * (1 + 5 * error) + TINY) * (1 + 5 * error)
+
 
 @dataclass(frozen=True)
 class Dots(Filter):
@@ -219,6 +243,9 @@ class Cosines(Filter):
 
     def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
         return 1 - error + score / sqrt(norm)
+
+    def reach(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        return score + 2 * error * sqrt(norm)
 
 
 def exceeds(value: Expr, limit: Expr) -> Expr:

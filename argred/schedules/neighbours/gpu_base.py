@@ -1,0 +1,253 @@
+"""What the GPU's kernels share: reading rows four coordinates at a time, the best two scores, and the results."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.codegen import Reserve
+from argred.compat.c_pointers import EarlyLoad
+from argred.compat.targets import with_extended_target
+from argred.dtypes import element_type
+from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum
+from argred.ordering import Comparator
+from argred.schedules.arithmetic import ceil_div, product, quotient
+from argred.schedules.neighbours.base import SearchWriter, holding_dtype
+from argred.schedules.neighbours.forms import Exact, Filter, sqrt
+from argred.schedules.neighbours.intrinsics import FloatBits, FloatOfBits, QuadLoad
+from argred.schedules.neighbours.vectors import Operand
+from argred.schedules.writer import ROLLED
+
+QUAD = 4
+UNROLLED = "unr_hint"
+#: The score of a centre that is no candidate. Its negative is that of one that has to be checked. All others are nearer
+#: to 0 than LIMIT. Unlike infinity, these stay numbers when their last bits are changed.
+FAR, LIMIT = np.float32(2.0**126), np.float32(2.0**125)
+_NUDGE, _NORMAL = np.float32(2.0**-110), np.float32(2.0**-125)
+
+fmin, fmax = p.Variable("fmin"), p.Variable("fmax")
+
+
+class QuadLayout(NamedTuple):
+    """The points or the centres, and how four neighbouring coordinates are read."""
+
+    operand: Operand
+    is_whole: bool  # is the number of dimensions a multiple of four?
+    is_aligned: bool  # does each four start at a multiple of its size?
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.is_whole and self.operand.unit and self.operand.dtype.kind != "b"
+
+
+class Answer(NamedTuple):
+    """What decides the results, and how their values are reported."""
+
+    exact: Exact
+    order: Comparator
+    wants_root: bool
+    value_dtype: np.dtype
+
+
+@dataclass(frozen=True)
+class GpuKernel:
+    """A recipe for one of these kernels. Its arrays ``points`` and ``centers`` are ``n`` and ``m`` by ``d``."""
+
+    xs: QuadLayout
+    cs: QuadLayout
+    group_size: int
+
+    @property
+    def points(self) -> Operand:
+        return self.xs.operand
+
+    @property
+    def centers(self) -> Operand:
+        return self.cs.operand
+
+    @abstractmethod
+    def write(self, w: GpuWriter) -> None:
+        """Emit the body."""
+
+    def make(self, target: Any) -> lp.TranslationUnit:
+        w = GpuWriter(self, target)
+        self.write(w)
+        return with_extended_target(w.to_unit(f"nearest_{type(self).__name__.lower()}"))
+
+
+class Matrix(NamedTuple):
+    """An argument whose rows are read. *at* names an element, and *step* leads from one coordinate to the next."""
+
+    rows: QuadLayout
+    at: Callable[[Expr, Expr], Expr]
+    step: Expr
+
+    @property
+    def dtype(self) -> np.dtype:
+        return holding_dtype(self.rows.operand.dtype)
+
+    def start(self, row: Expr) -> Expr:
+        return self.at(row, 0).index
+
+
+class GpuWriter(SearchWriter):
+    """Writes the kernel of a *recipe*."""
+
+    def __init__(self, recipe: Any, target: Any) -> None:
+        super().__init__(recipe, target)
+        self.fresh_name.add_names(("k", "room", "index", "value", "norms", "scores"))  # arguments come later
+        self.xs = Matrix(recipe.xs, self.point_at, self._step("points", recipe.points))
+        self.cs = Matrix(recipe.cs, self.center_at, self._step("centers", recipe.centers))
+        is_aligned = recipe.xs.is_aligned or recipe.cs.is_aligned
+        origin = QuadLayout(self.origin, recipe.xs.is_whole, is_aligned and self.origin_dtype.itemsize == 4)
+        self.origins = Matrix(origin, lambda _, k: self.origin_at(k), 1)
+
+    @property
+    def d(self) -> Expr:
+        return getattr(self.recipe, "dimensions", None) or super().d
+
+    def _step(self, name: str, operand: Operand) -> Expr:
+        return operand.block if operand.unit or operand.block > 1 else self.scalar(f"{name}_stride1")
+
+    def local(self, name: str, dtype: Any, *shape: int, width: int = 1) -> Expr:
+        return self.shared(self.vectors(name, dtype, shape, width, address_space=lp.AddressSpace.LOCAL))
+
+    def unrolled(self, name: str, count: int) -> Any:
+        return self.loop(name, count, UNROLLED)
+
+    def cut(self, count: Expr) -> tuple[Expr, Expr]:
+        batches, parts = super().cut(count)
+        return batches, self.size("parts", maximum(parts, self.scalar("least_parts")))
+
+    @contextmanager
+    def each_turn(self, name: str, total: Expr, group: Expr) -> Iterator[Expr]:
+        """A loop over a group's share of ``range(total)``. It may hold barriers."""
+        groups = self.scalar("groups")
+        with self.loop("turn", ceil_div(maximum(total - group, 0), groups), ROLLED) as turn:
+            yield self.size(name, group + turn * groups)
+
+    # Coordinates
+
+    def quad(self, matrix: Matrix, start: Expr, k: Expr, *, is_early: bool = False) -> Expr:
+        """The four coordinates from *k* on, of the row at *start*. Past its end, some of them come again."""
+        rows, array, tags = matrix.rows, matrix.at(0, 0).aggregate, frozenset([EarlyLoad()] * is_early)
+        first = self.size("first", start + product(minimum(k, self.d - QUAD), matrix.step)) if rows.is_whole else 0
+        if rows.has_vectors:
+            dtype, kind = rows.operand.dtype, "aligned_" * rows.is_aligned
+            load = self.function(QuadLoad(f"argred_load_{kind}{dtype.name}x4", width=QUAD, aligned=rows.is_aligned))
+            stored = self.temporary("stored", element_type(dtype).lane, (QUAD,))
+            self.emit(
+                lp.CallInstruction, tuple(stored[k] for k in range(QUAD)), load(array[first]), name="load", tags=tags
+            )
+            return stored
+        vector = self.temporary("stored", matrix.dtype, (QUAD,))
+        with self.lanes(QUAD, "unr") as (lane,):
+            offset = product(lane if rows.is_whole else minimum(k + lane, self.d - 1), matrix.step)
+            self.assign(vector[lane], array[(first if rows.is_whole else start) + offset], tags=tags)
+        return vector
+
+    def exact_key(self, form: Exact, row: Expr, j: Expr) -> Expr:
+        """The key of one pair. Its terms are added one after the other, as in the exact sweep."""
+        dtype, is_cosine = form.dtype, form.metric == "cosine"
+        total, *norms = (self.let("total", 0, dtype) for _ in range(3 if is_cosine else 1))
+        starts = [(self.xs, self.size("start", self.xs.start(row))), (self.cs, self.size("start", self.cs.start(j)))]
+
+        def add(*stored: Expr) -> None:
+            x, c = (self.let("coordinate", coordinate, dtype) for coordinate in stored)
+            self.assign(total, form.added(total, x, c))
+            for norm, coordinate in zip(norms, (x, c), strict=False):
+                self.add_squares(norm, coordinate, 1)
+
+        if self.xs.rows.is_whole:
+            with self.loop("quad", quotient(self.d, QUAD), "unr_hint.4") as quad:
+                vectors = [self.quad(matrix, start, quad * QUAD) for matrix, start in starts]
+                with self.lanes(QUAD, "unr") as (lane,):
+                    add(*(vector[lane] for vector in vectors))
+        else:
+            with self.loop("k", self.d, "unr_hint.8") as k:
+                add(*(matrix.at(0, 0).aggregate[start + product(k, matrix.step)] for matrix, start in starts))
+        weight, factor = map(form.weight, norms or (0, 0))
+        key = self.let("key", form.score(total, weight, factor, 0), dtype)
+        return self.let("key", form.in_range(key), dtype) if is_cosine else key
+
+    # Scores
+
+    def bits(self, number: Expr) -> Expr:
+        return self.function(FloatBits("argred_float_bits"))(number)
+
+    def number(self, bits: Expr) -> Expr:
+        return self.function(FloatOfBits("argred_float_of_bits"))(bits)
+
+    def nudged(self, offset: Expr) -> Expr:
+        """An offset with which a score is seldom 0, which could not carry a place. The bounds' margin covers it."""
+        return offset + _NUDGE
+
+    # Results
+
+    def rules_out(self, order: Comparator, score: Expr, lower: Expr, key: Expr, dtype: np.dtype) -> Expr:
+        """The condition that a centre with this *score* or more is behind the *key*. *lower* is the score's bound."""
+        return all_of(less(-LIMIT, score), order.better(key, self.let("lower", lower, dtype), dtype, True, False))
+
+    def store_index(self, row: Expr, place: Expr, index: Expr) -> None:
+        self.assign(self.element("index", np.int64, row, place), index)
+
+    def store_value(self, answer: Answer, row: Expr, place: Expr, key: Expr) -> None:
+        value = sqrt(key) if answer.wants_root else key
+        if answer.exact.metric == "dot":  # and no -0.0
+            value = p.If(p.Comparison(key, "==", 0), 0, -key)
+        with self.when(self.flag("wants_value"), "wants_value"):
+            self.assign(self.element("value", answer.value_dtype, row, place), Converted(answer.value_dtype, value))
+
+    def reserve(self, place: Expr, count: Expr, amount: Expr) -> None:
+        """Add *amount* to a *count* that all groups share. *place* gets what was there."""
+        self.emit(lp.CallInstruction, (place, count), self.function(Reserve("argred_reserve"))(amount), name="reserve")
+
+    def flag_point(self, row: Expr) -> None:
+        """Leave this point to the next sweep."""
+        self.reserve(place := self.temporary("place", np.int32), self.array("new_count", np.int32)[0], 1)
+        self.assign(self.array("new_flags", np.int32)[place], row)
+
+
+def with_places(form: Filter, places: int) -> Filter:
+    """*form* for scores whose last bits tell which of so many places they are from. That is a power of two."""
+    return replace(form, rounding=form.rounding._replace(extra=form.rounding.extra + places * 2.0**-22))
+
+
+class BestTwo:
+    """For each of some *points*, the two least scores so far. They come in steps, of so many *places* each.
+
+    A score carries its place in its last bits, so no index has to be moved along with it.
+    """
+
+    def __init__(self, w: GpuWriter, points: int, places: int) -> None:
+        self.w, self.places = w, places
+        self.best, self.second = (w.temporary(name, np.float32, (points,)) for name in ("best", "second"))
+        # An instruction takes only one constant, so a known mask would need a second for each score.
+        mask = choose(less(0, w.scalar("m")), np.uint32(2**32 - places), np.uint32(0))
+        self.upper_bits = w.let("upper_bits", mask, np.uint32)
+        self.tickets = w.temporary("tickets", np.int32, (points,))
+        with w.unrolled("r", points) as r:
+            w.assign_all((self.best[r], self.second[r], self.tickets[r]), (FAR, FAR, 0))
+
+    def offer(self, r: Expr, score_at: Callable[[Expr], Expr], step: Expr) -> None:
+        w, best, second = self.w, self.best[r], self.second[r]
+        before = w.let("before", best, np.float32)
+        with w.unrolled("place", self.places) as place:
+            bits = p.BitwiseOr((p.BitwiseAnd((w.bits(score_at(place)), self.upper_bits)), Converted(np.uint32, place)))
+            marked = w.let("marked", w.number(bits), np.float32)
+            w.assign_all((second, best), (fmin(second, fmax(best, marked)), fmin(best, marked)))
+        w.assign(self.tickets[r], p.If(less(best, before), Converted(np.int32, step), self.tickets[r]))
+
+    def result(self, r: Expr) -> Sequence[Expr]:
+        """The least score, its step and its place, and a score that no other is below."""
+        w, best = self.w, self.best[r]
+        place = w.small("place", Converted(np.int32, p.BitwiseAnd((w.bits(best), np.uint32(self.places - 1)))))
+        is_flushed = less(p.Variable("abs")(best), _NORMAL)  # a device without subnormals may have lost the place
+        return best, self.tickets[r], place, w.let("bound", p.If(is_flushed, best, self.second[r]), np.float32)

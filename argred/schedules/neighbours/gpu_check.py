@@ -1,0 +1,284 @@
+"""The kernels between and after a GPU's sweeps. A team takes a point, and finds an entry's rank by counting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.codegen import LeaveIf
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate
+from argred.schedules.arithmetic import ceil_div, log2_ceil, quotient, shift_left
+from argred.schedules.neighbours.forms import INFINITY, Filter, is_number
+from argred.schedules.neighbours.gpu_base import FAR, LIMIT, Answer, GpuKernel, GpuWriter, fmin
+from argred.schedules.neighbours.lists import Ranking
+from argred.schedules.teams import Team, work_items
+from argred.schedules.writer import ROLLED
+
+_CHUNK = 8  # entries that are read at once
+Entry = tuple[Expr, Expr]  # a key, and an index or -1
+
+
+class _PointTeam:
+    """The team of the point with this *number*. Past the last point, it only keeps its group company."""
+
+    def __init__(self, w: GpuWriter, team: Team, number: Expr, count: Expr) -> None:
+        self.w, self.team, self.worker = w, team, team.worker
+        self.is_real, self.number = less(number, count), w.size("number", minimum(number, count - 1))
+        self.size = w.small("team_size", shift_left(1, team.bits))
+
+    def seat(self, place: Expr) -> Expr:
+        """Where the team keeps an entry in local memory."""
+        return shift_left(place, self.team.row_bits) + self.team.slot
+
+    @contextmanager
+    def each(self, stop: Expr, start: Expr = 0) -> Iterator[Expr]:
+        """A loop over this worker's share of the entries."""
+        w = self.w
+        with w.loop("turn", (maximum(stop - start - self.worker, 0) + self.size - 1) >> self.team.bits, ROLLED) as turn:
+            yield w.small("place", start + self.worker + shift_left(w.small("turn", turn), self.team.bits))
+
+    def rank(self, scores: Expr, place: Expr, count: Expr) -> Expr:
+        """That of one of so many *scores* in local memory. Of equal ones, the earlier is ahead."""
+        w = self.w
+        own, rank = w.let("own", scores[self.seat(place)], np.float32), w.let("rank", 0, np.int32)
+        with w.loop("other", count, f"unr_hint.{_CHUNK}") as other:
+            other = w.small("other", other)
+            score = w.let("score", scores[self.seat(other)], np.float32)
+            is_ahead = p.If(less(other, place), p.Comparison(score, "<=", own), less(score, own))
+            w.assign(rank, rank + choose(is_ahead, 1, 0))
+        return rank
+
+
+@contextmanager
+def _each_point(w: GpuWriter, size: int, count: Expr, wanted: Expr) -> Iterator[_PointTeam]:
+    """Teams have the *wanted* size at least, or are the whole group. Fewer points get larger ones."""
+    spare = quotient(w.scalar("workers"), maximum(count, 1))
+    bits = log2_ceil(w.size("wanted", maximum(wanted, spare)), size)
+    with work_items(w, w.scalar("groups"), size) as (group, item):
+        team = Team.join(w, size, item, bits, rows_first=True)
+        with w.each_turn("teams", (count + shift_left(1, team.row_bits) - 1) >> team.row_bits, group) as teams:
+            yield _PointTeam(w, team, w.size("number", shift_left(teams, team.row_bits) + team.slot), count)
+            w.local_barrier()
+
+
+def team_size(size: int, count: int, wanted: int, workers: int) -> int:
+    """What :func:`_each_point` arrives at."""
+    return 1 << log2_ceil(max(wanted, workers // count), size)
+
+
+def _exact_rank(w: GpuWriter, answer: Answer, entry_at: Callable[[Expr], Entry], place: Expr, count: Expr) -> Expr:
+    """The rank of one of so many entries, or some number from ``k`` on. Empty ones come last."""
+    own, rank, outranks = entry_at(place), w.let("rank", 0, np.int64), Ranking(answer.exact, answer.order).outranks
+    with w.loop("chunk", ceil_div(count, _CHUNK), ROLLED) as chunk:
+        with w.unrolled("step", _CHUNK) as step:
+            other = w.size("other", chunk * _CHUNK + step)
+            entry = entry_at(w.size("inside", minimum(other, count - 1)))
+            is_ahead = p.If(all_of(less(own[1], 0), less(entry[1], 0)), less(other, place), outranks(entry, own))
+            w.assign(rank, rank + choose(all_of(less(other, count), p.Comparison(other, "!=", place), is_ahead), 1, 0))
+        is_out = w.let("is_out", choose(less(rank, w.scalar("k")), 0, 1), np.int32)
+        w.emit(lp.CallInstruction, (), w.function(LeaveIf("argred_leave_if"))(is_out), name="leave")
+    return rank
+
+
+def _entry(w: GpuWriter, answer: Answer, row: Expr, key: Expr, index: Expr, is_there: Expr = True) -> Entry:
+    """An entry, which is empty if its centre is no candidate for the point in this *row*."""
+    key, index = w.let("key", key, answer.exact.dtype), w.let("center", index, np.int64)
+    is_other = p.Comparison(index, "!=", row + w.scalar("own_offset"))
+    w.assign(index, choose(all_of(is_there, is_other, answer.order.admits(key, answer.exact.dtype)), index, -1))
+    return key, index
+
+
+def _store(w: GpuWriter, answer: Answer, row: Expr, rank: Expr, entry: Entry) -> None:
+    key = w.let("key", p.If(less(entry[1], 0), INFINITY, entry[0]), answer.exact.dtype)
+    w.store_index(row, rank, entry[1])
+    w.store_value(answer, row, rank, key)
+
+
+@dataclass(frozen=True)
+class Thresholds(GpuKernel):
+    """Sets each point's threshold so that the ``needed`` best of a sample are below it, and prove it. Empties its list.
+
+    The leaders' scores and bounds are those of different centres. They are folded into ``bins``, of which a group holds
+    *capacity*. No result depends on a threshold: a bad one leaves its point to the next sweep.
+    """
+
+    form: Filter
+    capacity: int
+
+    def write(self, w: GpuWriter) -> None:
+        count, dtype, bins = w.count_points(), self.form.dtype, w.scalar("bins", np.int32)
+        entries = w.small("entries", w.cut(count)[1] * w.scalar("classes"))
+        least, used = w.local("least", dtype, self.capacity), w.small("used", minimum(bins, 2 * entries))
+        with _each_point(w, self.group_size, count, ceil_div(used, self.capacity // self.group_size)) as team:
+            with team.each(used) as place:
+                low = w.let("low", FAR, dtype)
+                with w.loop("fold", ceil_div(2 * entries - place, bins, 32), "unr_hint.16") as fold:
+                    at = w.small("at", place + fold * bins)
+                    entry = w.size("entry", team.number * entries + choose(less(at, entries), at, at - entries))
+                    listed = p.If(less(at, entries), w.array("scores", dtype)[entry], w.array("bounds", dtype)[entry])
+                    score = w.let("score", listed, dtype)
+                    w.assign(low, fmin(low, p.If(less(-LIMIT, score), score, FAR)))
+                w.assign(least[team.seat(place)], low)
+            w.local_barrier()
+            with team.each(used) as place:
+                is_last = p.Comparison(team.rank(least, place, used), "==", w.scalar("needed") - 1)
+                with w.when(all_of(team.is_real, is_last), "is_last"):
+                    norm = w.let("norm", w.array("norms", dtype)[team.number], dtype)
+                    reach = self.form.reach(least[team.seat(place)], norm, w.error(self.form, dtype))
+                    reach = w.let("reach", reach, dtype)
+                    w.assign(w.array("thresholds", dtype)[team.number], p.If(less(reach, LIMIT), reach, LIMIT))
+                    w.assign(w.array("counts", np.int32)[team.number], 0)
+
+
+@dataclass(frozen=True)
+class TeamCheck(GpuKernel):
+    """Stores the best ``k`` of what a filter has listed, and flags the points that may have better.
+
+    The lists are the leaders of the classes, or else what was collected. A group holds *capacity* entries.
+    """
+
+    listed: Filter
+    answer: Answer
+    has_leaders: bool
+    capacity: int
+
+    def write(self, w: GpuWriter) -> None:
+        count = w.count_points()
+        room = w.small("room", w.cut(count)[1] * w.scalar("classes") if self.has_leaders else w.scalar("room"))
+        with _each_point(w, self.group_size, count, ceil_div(room, self.capacity // self.group_size)) as team:
+            _CheckedPoint(w, self, team, room).check()
+
+
+class _CheckedPoint:
+    def __init__(self, w: GpuWriter, check: TeamCheck, team: _PointTeam, room: Expr) -> None:
+        self.w, self.team, self.room, self.has_leaders = w, team, room, check.has_leaders
+        self.listed, self.answer, self.dtype = check.listed, check.answer, check.answer.exact.dtype
+        self.row, self.first = w.row_of(team.number), w.size("first_entry", team.number * room)
+        self.norm = w.let("norm", w.array("norms", np.float32)[team.number], self.dtype)
+        self.found = room if check.has_leaders else w.small("found", w.array("counts", np.int32)[team.number])
+        self.is_sound = w.let("is_sound", all_of(self.listed.is_tame(self.norm), less(self.found, room + 1)), np.bool_)
+        self.count = w.small("n_entries", choose(all_of(team.is_real, self.is_sound), self.found, 0))
+        self.unsorted, self.scores = (w.local(name, np.float32, check.capacity) for name in ("unsorted", "sorted"))
+        self.centers, self.keys = (
+            w.local("listed", np.int32, check.capacity),
+            w.local("keys", self.dtype, check.capacity),
+        )
+        self.error = w.error(self.listed, self.dtype)
+        self.shift = self._key_of_origin() if self.listed.metric == "dot" else 0
+
+    def check(self) -> None:
+        """The ``needed`` best scores come first. Their keys tell which others may count."""
+        w, team = self.w, self.team
+        self._sort()
+        done, stop = w.let("done", 0, np.int32), w.let("stop", minimum(w.scalar("needed"), self.count), np.int32)
+        with w.loop("round", 2, ROLLED) as round_:
+            with w.when(less(0, round_), "is_second"):
+                w.assign(done, stop)
+                self._extend(stop)
+            with team.each(stop, done) as place:
+                j = w.size("center", maximum(self.centers[team.seat(place)], 0))
+                w.assign(self.keys[team.seat(place)], w.exact_key(self.answer.exact, self.row, j))
+            w.local_barrier()
+
+        def entry_at(place: Expr) -> Entry:
+            seat = w.small("seat", team.seat(w.small("place", place)))
+            return _entry(w, self.answer, self.row, self.keys[seat], self.centers[seat], less(place, stop))
+
+        ranked = w.small("ranked", choose(team.is_real, maximum(stop, w.scalar("k")), 0))
+        with team.each(ranked) as place:
+            rank = _exact_rank(w, self.answer, entry_at, place, ranked)
+            with w.when(less(rank, w.scalar("k")), "is_result"):
+                _store(w, self.answer, self.row, rank, entry := entry_at(place))
+                with (
+                    w.when(less(w.scalar("k"), rank + 2), "is_last"),
+                    w.when(negate(self._is_proven(*entry)), "is_doubtful"),
+                ):
+                    w.flag_point(self.row)
+
+    def _key_of_origin(self) -> Expr:
+        """The least that the origin adds to the key of a dot product."""
+        w, team, dtype = self.w, self.team, self.dtype
+        error = w.let("error", self.listed.rounding._replace(coordinate=0, filter=0, extra=0).bound(w.d, dtype), dtype)
+        shares, share = w.local("shares", dtype, team.team.group_size), w.let("share", 0, dtype)
+        with team.each(w.d) as k:
+            term = w.let("x", w.point_at(self.row, k), dtype) * w.let("o", w.origin_at(k), dtype)
+            term = w.let("term", term, dtype)
+            w.assign(share, share - (term + error * p.Variable("abs")(term)))
+        w.assign(shares[team.seat(team.worker)], share)
+        w.local_barrier()
+        shift = w.let("shift", 0, dtype)
+        with w.loop("worker", minimum(team.size, w.d), "unr_hint.4") as worker:
+            w.assign(shift, shift + shares[team.seat(worker)])
+        return shift
+
+    def _sort(self) -> None:
+        w, team = self.w, self.team
+        with team.each(self.count) as place:
+            w.assign(self.unsorted[team.seat(place)], w.array("scores", np.float32)[self.first + place])
+        w.local_barrier()
+        with team.each(self.count) as place:
+            j = w.let("center", w.array("indices", np.int32)[self.first + place], np.int32)
+            seat = w.small("seat", team.seat(team.rank(self.unsorted, place, self.count)))
+            w.assign(self.scores[seat], score := self.unsorted[team.seat(place)])
+            w.assign(self.centers[seat], p.If(all_of(less(score, LIMIT), less(j, w.scalar("m"))), j, -1))
+        w.local_barrier()
+
+    def _rules_out(self, score: Expr, key: Expr) -> Expr:
+        w, score = self.w, self.w.let("score", score, self.dtype)
+        lower = self.listed.lower(score, self.norm, self.error) + self.shift
+        return w.rules_out(self.answer.order, score, lower, key, self.dtype)
+
+    def _extend(self, stop: Expr) -> None:
+        """Move *stop* to the first entry that the keys before it rule out."""
+        w, team = self.w, self.team
+        worst = w.let("worst", -INFINITY, self.dtype)
+        with w.loop("place", stop, "unr_hint.4") as place:
+            key = w.let("key", self.keys[team.seat(place)], self.dtype)
+            is_key = all_of(less(-1, self.centers[team.seat(place)]), is_number(key))
+            w.assign(worst, p.If(is_key, maximum(worst, key), INFINITY))
+        with w.loop("step", self.count - stop, ROLLED):
+            is_out = w.let("is_out", choose(self._rules_out(self.scores[team.seat(stop)], worst), 1, 0), np.int32)
+            w.emit(lp.CallInstruction, (), w.function(LeaveIf("argred_leave_if"))(is_out), name="leave")
+            w.assign(stop, stop + 1)
+
+    def _is_proven(self, key: Expr, index: Expr) -> Expr:
+        """The condition that no unlisted centre can be ahead of this last result."""
+        w = self.w
+        bound = w.let(
+            "bound", FAR if self.has_leaders else w.array("thresholds", np.float32)[self.team.number], np.float32
+        )
+        if self.has_leaders:
+            with w.loop("place", self.room, "unr_hint.4") as place:
+                w.assign(bound, fmin(bound, w.array("bounds", np.float32)[self.first + place]))
+        is_behind = all_of(less(-1, index), self._rules_out(bound, key))
+        return all_of(self.is_sound, p.LogicalOr((negate(less(bound, LIMIT)), is_behind)))
+
+
+@dataclass(frozen=True)
+class MergeHeaps(GpuKernel):
+    """Stores the best ``k`` in the heaps of the exact sweep. Each work-item takes an entry."""
+
+    answer: Answer
+
+    def write(self, w: GpuWriter) -> None:
+        count, dtype = w.count_points(), self.answer.exact.dtype
+        entries, workers = w.size("entries", w.cut(count)[1] * w.scalar("kept")), w.scalar("groups") * self.group_size
+        with (
+            work_items(w, w.scalar("groups"), self.group_size) as (group, item),
+            w.interleaved("entry", count * entries, group * self.group_size + item, workers) as entry,
+        ):
+            number = w.size("number", quotient(entry, entries))
+            row, first = w.row_of(number), w.size("first", number * entries)
+
+            def entry_at(place: Expr) -> Entry:
+                listed = w.array("scores", dtype)[first + place], w.array("indices", np.int64)[first + place]
+                return _entry(w, self.answer, row, *listed)
+
+            rank = _exact_rank(w, self.answer, entry_at, place := w.size("place", entry - first), entries)
+            with w.when(less(rank, w.scalar("k")), "is_result"):
+                _store(w, self.answer, row, rank, entry_at(place))

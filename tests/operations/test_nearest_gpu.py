@@ -1,0 +1,82 @@
+"""The ways of nearest on a GPU: which search takes which, and that each gives the winner of the exact form."""
+
+import numpy as np
+import pytest
+from operations.test_nearest_filter import DRAWS, drawn, mistakes, quietly
+from pyopencl.array import to_device
+from support import assert_same
+
+import argred
+from argred.backends.opencl.queues import state_of
+from argred.inputs.views import View
+from argred.operations import gpu_search, searches
+from argred.operations.nearest import Nearest
+from argred.runtime.plans import take_down
+from argred.schedules.table import Machine
+
+
+@pytest.fixture
+def filtering(gpu_queue, monkeypatch):
+    """A queue on which any search gets a filter."""
+    monkeypatch.setattr(searches, "_SMALL_SEARCH", 0)
+    state_of(gpu_queue).plans.clear()
+    yield gpu_queue
+    state_of(gpu_queue).plans.clear()
+
+
+@pytest.mark.parametrize(
+    ("metric", "shape", "k", "options"),
+    [
+        ("sqeuclidean", (133, 77, 3), 1, {}),  # with the points in registers
+        ("dot", (5, 1500, 36), 4, {"exclude_self": True}),  # in flat tiles, after a sample
+    ],
+    ids=str,
+)
+def test_way_loses_no_winner(filtering, metric, shape, k, options):
+    for name in DRAWS:
+        x, c = drawn(name, *shape)
+        found = quietly(x, c, k, metric=metric, queue=filtering, **options)
+        assert not mistakes(x, c, k, found, metric, **options), name
+
+
+def test_distances_that_are_equal_in_float32_do_not_tie(filtering):
+    x, c = np.zeros((133, 3), np.float32), np.full((77, 3), 9, np.float32)
+    c[[5, 40]] = [1, 2e-4, 0], [1, 1e-4, 0]
+    values, index = argred.nearest(x, c, return_value=True, queue=filtering)
+    assert_same((values, index), ([1] * 133, [40] * 133))
+
+
+def test_sample_suits_sorted_and_periodic_centres(filtering, monkeypatch):
+    """A sample that missed a point's neighbourhood would leave it to the exact sweep, which is cut off here."""
+    monkeypatch.setattr(gpu_search.GpuSearch, "_sweep_exactly", lambda self: None)
+    x, c = drawn("plain", 5, 1500, 36)
+    ranked = c[np.argsort(c @ x[0])]
+    for centers in (ranked, ranked[::-1].copy(), ranked.reshape(4, -1, 36).swapaxes(0, 1).reshape(c.shape)):
+        found = argred.nearest(x, centers, 4, metric="dot", exclude_self=True, queue=filtering)
+        assert not mistakes(x, centers, 4, found, "dot", exclude_self=True)
+
+
+def test_points_go_in_batches_whose_lists_fit(filtering, monkeypatch):
+    monkeypatch.setattr(gpu_search, "_SCRATCH_BYTES", 10_000)
+    x, c = drawn("among the centres", 13, 1500, 36)
+    found = argred.nearest(to_device(filtering, x), to_device(filtering, c), 4, metric="dot", exclude_self=True)
+    assert not mistakes(x, c, 4, found.get(), "dot", exclude_self=True)
+
+
+def planned(n, m, d, k=1, metric="sqeuclidean"):
+    views = [View.dense(number, np.dtype(np.float32), (rows, d)) for number, rows in enumerate((n, m))]
+    return take_down(Nearest.checked(*views, k, metric, "first", False), Machine.typical_gpu("H200"), views, [])
+
+
+@pytest.mark.parametrize("n", [1, 16, 17, 127, 1024])
+def test_few_points_fill_the_device_and_copy_no_centres(n):
+    plan = planned(n, 10**6, 384, 10, "dot")
+    sweeps = [call for call in plan.calls if type(call.recipe).__name__ in ("Collect", "ExactSweep")]
+    assert len(sweeps) == 2
+    assert all(call.scalars["groups"] >= plan.machine.units for call in sweeps)
+    assert sum(plan.scratch_bytes) < 2**25
+
+
+@pytest.mark.parametrize("case", [(2**24, 16, 3), (2**20, 1024, 128), (2**20, 10**6, 64, 10), (10**5, 10**6, 3, 500)])
+def test_scratch_memory_is_bounded(case):
+    assert sum(planned(*case).scratch_bytes) < 2 * max(2**27, 32 * case[0])
