@@ -107,6 +107,20 @@ class BitCount(lp.ScalarCallable):
         return p.Variable(name)(expression_to_code_mapper.rec(expression.parameters[0], "i"))
 
 
+class FloatBits(lp.ScalarCallable):
+    """The memory of a float32 or a float64, as an unsigned integer (OpenCL and CUDA)."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        number = arg_id_to_dtype[0]
+        dtypes = constantdict({0: number, -1: to_loopy_type(np.dtype(f"u{number.itemsize}"))})
+        return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
+        names = {"opencl": ("as_uint", "as_ulong"), "cuda": ("__float_as_uint", "(size_t) __double_as_longlong")}
+        name = names[language_of(target)][(self.arg_id_to_dtype or {})[0].itemsize == 8]
+        return p.Variable(name)(expression_to_code_mapper.rec(expression.parameters[0], None))
+
+
 class Address(lp.ScalarCallable):
     """``address(a[i])`` is the place of that element in memory, in bytes (OpenCL and CUDA)."""
 
@@ -188,6 +202,15 @@ class Post(Peek):
         if isinstance(target, lp.OpenCLTarget):
             return p.Variable("atomic_xchg")(address, value), False
         return p.Variable("__atomic_store_n")(address, value, p.Variable("__ATOMIC_RELAXED")), False
+
+
+class AddTo(Peek):
+    """``counts[i] = add(k)``, as a call instruction, adds the int32 *k* in one step (GPUs only)."""
+
+    def emit_call_insn(self, insn: Any, target: Any, expression_to_code_mapper: Any) -> Any:
+        address = expression_to_code_mapper.address(insn.assignees[0])
+        value = expression_to_code_mapper.rec(insn.expression.parameters[0], "i")
+        return p.Variable("atomic_add" if isinstance(target, lp.OpenCLTarget) else "atomicAdd")(address, value), False
 
 
 class CompareAndSwap(Peek):

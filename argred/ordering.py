@@ -1,8 +1,8 @@
 """Does this candidate beat that one? The rules, written once.
 
-Every comparison that argred generates comes from :meth:`Comparator.better`. The methods take the
-two outcomes as arguments and return nested ``If`` expressions, because loopy vectorises those
-and does not vectorise ``and``, ``or`` or ``not``.
+Every comparison that argred generates comes from :meth:`Comparator.better`, or compares the integers of
+:meth:`Comparator.rank`. The methods take the two outcomes as arguments and return nested ``If`` expressions,
+because loopy vectorises those and does not vectorise ``and``, ``or`` or ``not``.
 """
 
 from __future__ import annotations
@@ -188,6 +188,25 @@ class Comparator:
         for first, second, dtype in list(zip(a.keys, b.keys, dtypes.keys, strict=True))[:split][::-1]:
             lead = emitter.name(self.better(first, second, dtype, 1, self.better(second, first, dtype, -1, lead)))
         return lead
+
+    def rank(self, value: Expr, dtype: np.dtype, bits: Expr) -> Expr:
+        """An unsigned integer that is greater exactly where :meth:`better` calls the admitted *value* better.
+
+        *bits* is the memory of *value* as an unsigned integer of at least 32 bits. A rank needs no more bits than that
+        memory has, and a truth needs one.
+        """
+        record, unsigned = element_type(dtype), np.dtype(f"u{max(dtype.itemsize, 4)}").type
+        ones, sign = unsigned((1 << 8 * dtype.itemsize) - 1), unsigned(1 << 8 * dtype.itemsize - 1)
+        if record.is_truth:
+            return choose(value if self.largest else negate(value), unsigned(1), unsigned(0))
+        if not record.has_nan:
+            flipped = (sign if dtype.kind == "i" else unsigned(0)) ^ (unsigned(0) if self.largest else ones)
+            return p.BitwiseAnd((p.BitwiseXor((bits, flipped)), ones))
+        # The magnitude is added to the middle of the range or taken from it, so the two zeros tie.
+        oriented = bits if self.largest else p.BitwiseXor((bits, sign))
+        opposite = p.Sum((p.BitwiseXor((oriented, ones)), unsigned(1)))
+        number = choose(p.Comparison(sign, ">", oriented), p.BitwiseOr((oriented, sign)), opposite)
+        return number if self.skip_nan else choose(_is_number(value, dtype), number, ones)
 
     def time_key(self, count: Expr) -> Expr:
         """An int64 that ranks as the date or duration *count* does. NaT wins, and where it is skipped is the worst."""

@@ -84,3 +84,8 @@ def operand_count(order: Order | None) -> int:
 
 def key_count(order: Order | None) -> int:
     return 1 if order is None else len(order._keys.formulas)
+
+
+def has_comparison(order: Order) -> bool:
+    """Does a kernel of the user's compare the elements?"""
+    return order._keys.less is not None

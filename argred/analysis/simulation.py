@@ -59,7 +59,7 @@ class Simulation(Evaluator):
             if inside.possible.any():
                 self._block(loop.body, inside)
 
-        if count.known[threads.possible].all():
+        if count.known[threads.possible].all() and not loop.may_end_early:
             self._iterate(iteration, self.constant(0), int(count.base[threads.possible].max()))
             return
         # Any number of iterations, about which nothing is known.

@@ -11,7 +11,7 @@ import loopy as lp
 import pymbolic.primitives as p
 from loopy import LinearSubscript
 
-from argred.codegen import Address, VectorLoad
+from argred.codegen import Address, LeaveIf, VectorLoad
 from argred.compat import domains
 from argred.compat.names import (
     AxisTag,
@@ -50,6 +50,7 @@ class ForLoop(NamedTuple):
     last: Expr
     body: Body
     instructions: list[Instruction]  # all that the body holds, also in inner loops
+    may_end_early: bool
 
 
 Body = list[Statement | ForLoop]
@@ -86,6 +87,13 @@ class SlicedKernel:
     @cached_property
     def body(self) -> Body:
         return self._nest(iter(self.kernel.linearization or ()), ())
+
+    @cached_property
+    def _loops_left(self) -> set[frozenset[str]]:
+        """Each loop that a statement can leave, with the loops around it."""
+        calls = (insn for insn in self.kernel.instructions if isinstance(insn, lp.CallInstruction))
+        leaving = (insn for insn in calls if isinstance(self.callable_of(insn.expression), LeaveIf))
+        return {insn.within_inames.difference(self.hardware_inames) for insn in leaving}
 
     def device_kernels(self) -> Iterator[DeviceKernel]:
         items, host_loops = list(self.kernel.linearization or ()), []
@@ -197,7 +205,8 @@ class SlicedKernel:
                 insns = [i for node in inner for i in (node.instructions if isinstance(node, ForLoop) else [node.insn])]
                 fixed = frozenset(self.hardware_inames).intersection(*(insn.within_inames for insn in insns))
                 domain = self._projected(kernel.get_home_domain_index(item.iname), fixed | {*outer, item.iname})
-                body.append(ForLoop(item.iname, *domains.loop_over(domain, item.iname), inner, insns))
+                is_left = frozenset({*outer, item.iname}) in self._loops_left
+                body.append(ForLoop(item.iname, *domains.loop_over(domain, item.iname), inner, insns, is_left))
             elif isinstance(item, RunInstruction) and item.insn_id in self.kept:
                 body.append(self._statement(kernel.id_to_insn[item.insn_id]))
         return body

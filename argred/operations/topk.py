@@ -16,17 +16,23 @@ from argred.operations.base import INDEX, as_k, check_k
 from argred.operations.kernels import ReductionSpec, RowReduction, Take, fits_lanes, key_dtypes
 from argred.operations.reduce import plan_reduce
 from argred.operations.rows import RowBatch, RowOperation, result_arguments
+from argred.orders import has_comparison
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import bits_for, ceil_div
 from argred.schedules.family.base import KernelConfig
+from argred.schedules.family.counting import CountPlaces
 from argred.schedules.family.insertion import Insert
+from argred.schedules.family.scores import rank_bits
 from argred.schedules.family.selection import Select
+from argred.schedules.family.sieve import Sieve
 from argred.schedules.family.sorting import ALL, LEADERS, LISTED, MEMBERS, Listing, MergeRuns, Sort, tile_bits
 
 _SCRATCH_BYTES = 1 << 26  # what one scratch array for a batch of rows may take
 _FEW_MEMBERS = 4  # with fewer in a class, it is quicker to sort the whole row
 _SHORT_ROW = 256
+_ALIGNED_CLASSES = 16  # with a multiple of this, all members start at a multiple of a vector's size
+_MOST_SCORED = 1 << 30  # rows, and elements in a row. Kernels count them in 32 bits
 _MOVE_WORK = 12  # for an entry in one level of a sort, or of the tree of the best so far
 
 
@@ -115,10 +121,11 @@ def plan_best_k(planner: Planner, rows: RowBatch, index: View, value: View | Non
     config = rows.config(machine, "topk", copies=2)
     if not config.is_gpu and _plan_in_lanes(planner, rows, config, index, value):
         return
+    if config.is_gpu and _plan_by_scores(planner, rows, config, index, value):
+        return
     select, sort = Select(rows.source, config), Sort(rows.source, config)
-    members = 1 << isqrt(length // k).bit_length() - 1
-    is_dense = all(abs(view.strides[-1]) <= 1 for view in rows.by_row.values())
-    work = length * (4 if is_dense else 20) + _MOVE_WORK * k * k.bit_length() * (length // k).bit_length()
+    members = _members(length, k)
+    work = length * (4 if _is_dense(rows) else 20) + _MOVE_WORK * k * k.bit_length() * (length // k).bit_length()
 
     def selection(batch: RowBatch) -> dict[str, int]:
         return select.plan(prod(batch.row_shape), length, k, batch.units(machine, work))
@@ -147,6 +154,56 @@ def plan_best_k(planner: Planner, rows: RowBatch, index: View, value: View | Non
             _plan_sort(planner, batch, sort, listing, _plan_leaders(planner, batch, listing), listed)
             last = listing._replace(mode=MEMBERS, entries=k * members + length % members)
         _plan_sort(planner, batch, sort, last, listed, *results)
+
+
+def _members(length: int, k: int) -> int:
+    """The size of a class, with which a row has about as many leaders as k classes have members."""
+    return 1 << isqrt(length // k).bit_length() - 1
+
+
+def _is_dense(rows: RowBatch) -> bool:
+    return all(abs(view.strides[-1]) <= 1 for view in rows.by_row.values())
+
+
+def _plan_by_scores(planner: Planner, rows: RowBatch, config: KernelConfig, index: View, value: View | None) -> bool:
+    """Plan a team or a group of a GPU for each row, if that can be done and is quicker than to merge."""
+    k, machine, length, n_rows = index.shape[-1], planner.machine, rows.length, prod(rows.row_shape)
+    if not isinstance(rows.source, RowReduction) or not (ranks := _rank_widths(rows)) or length < _FEW_MEMBERS * k:
+        return False
+    # A row's work-items read along it. The plain reduction follows memory.
+    if max(length, n_rows) > _MOST_SCORED or not (_is_dense(rows) or length <= _SHORT_ROW or n_rows <= machine.units):
+        return False
+    sizes, results = result_arguments(index, value)
+    if short := CountPlaces.suiting(rows.source, config, ranks, length, k, machine.local_bytes):
+        rows.call(planner, short, {**short.plan(n_rows, length, k), **sizes}, results, rows.load(machine, 4 * length))
+        return True
+
+    listing, members, size = Listing(ALL, length), _members(length, k), rows.keys[0].itemsize
+    if members >= _FEW_MEMBERS and length * size > config.tuning.split_bytes:
+        classes = length // members
+        classes -= classes % _ALIGNED_CLASSES if classes > _ALIGNED_CLASSES**2 else 0
+        listing = Listing(LEADERS, classes, classes, members)
+    sieve = Sieve.suiting(rows.source, config, ranks, n_rows, k, machine)
+    # Merging spreads even one row over the device, which pays for its launches if the rows are few and very long.
+    if not sieve or length <= _SHORT_ROW or listing.entries * size > config.tuning.group_bytes * min(n_rows, 16):
+        return False
+    mark, most = planner.mark(), _SCRATCH_BYTES // (8 * listing.classes) if listing.classes else n_rows
+    for batch, parts in rows.split([index, value] if value else [index], most):
+        planner.recycle(mark)
+        listed = _plan_leaders(planner, batch, listing) if listing.classes else index.untouched()
+        arrays = {**results, **dict(zip(results, parts, strict=False)), "listed": listed}
+        plan = sieve.plan(prod(batch.row_shape), length, listing, k)
+        batch.call(planner, sieve, {**plan, **sizes}, arrays, batch.load(machine, 4 * length))
+    return True
+
+
+def _rank_widths(rows: RowBatch) -> tuple[int, ...] | None:
+    """The bits of each key's rank. A user's comparison has no ranks, and many keys would not fit into registers."""
+    assert isinstance(rows.source, RowReduction)
+    spec = rows.source.spec
+    if spec.order and (has_comparison(spec.order) or sum(dtype.itemsize for dtype in rows.keys) > 16):
+        return None
+    return tuple(map(rank_bits, rows.keys if spec.order else spec.dtypes))
 
 
 def _plan_in_lanes(planner: Planner, rows: RowBatch, config: KernelConfig, index: View, value: View | None) -> bool:

@@ -14,6 +14,7 @@
 #define __int_as_float(x) __builtin_bit_cast(float, (int) (x))
 #define __uint_as_float(x) __builtin_bit_cast(float, (unsigned) (x))
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, (float) (x))
+#define __double_as_longlong(x) __builtin_bit_cast(long long, (double) (x))
 
 extern "C" {
 extern struct { unsigned x, y, z; } threadIdx, blockIdx;

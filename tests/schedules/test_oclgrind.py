@@ -26,6 +26,10 @@ def test_schedule_is_clean(program, tmp_path):
     assert findings(program, tmp_path) == ""
 
 
+def test_selection_of_topk_is_clean(tmp_path):
+    assert findings("best_few", tmp_path) == ""
+
+
 @pytest.mark.only_where(holds=lambda program: program == "gpu_neighbours")
 @pytest.mark.parametrize("program", ["gpu_neighbours", "cpu_neighbours"])
 def test_filter_of_nearest_is_clean(program, tmp_path):

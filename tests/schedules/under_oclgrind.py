@@ -98,6 +98,17 @@ def family(device):
         assert (argred.segment_argmin(row, to_device(queue, wrong)).get() == -1).all()
 
 
+def best_few():
+    """Teams, and a sieve with and without leaders. Its local memory is so small that the last row fills it."""
+    small = {"group_size": 8, "unroll": 2, "split_bytes": 2048}
+    machine = replace(Machine.of(GPU), local_bytes=1000)
+    state_of(queue).machine = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
+    for length, k in [(100, 3), (9, 2), (301, 5), (301, 40), (1101, 40)]:
+        a = tricky(np.float32, (3, length))
+        a[-1] = np.arange(length) + 9999 * (np.arange(length) % 64 < 16)
+        assert_same(argred.topk(to_device(queue, a), k)[1].get(), sorted_oracle(a, "argmax")[:, :k])
+
+
 def three_operations(device):
     """argminmax, the groups and the windows."""
     small = {"group_bytes": 256, "wave_per_unit": 2, "unroll": 4, "worker_bytes": 64, "split_bytes": 0}
@@ -205,6 +216,7 @@ def faulty(text):
     "gpu_paths": gpu_paths,
     "gpu_family": lambda: family(GPU),
     "cpu_family": lambda: family(CPU),
+    "best_few": best_few,
     "gpu_three": lambda: three_operations(GPU),
     "cpu_three": lambda: three_operations(CPU),
     "gpu_neighbours": lambda: neighbours(GPU),

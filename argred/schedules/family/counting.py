@@ -1,0 +1,119 @@
+"""The best few of a short row, by a team of a GPU's work-items that holds the row in its registers.
+
+Each work-item's best element is its *leader*. The k-th best leader is a bar that at least k elements reach, and seldom
+many more. Those go into local memory. There each finds its place in the result by counting the ones that are better.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
+from argred.schedules.arithmetic import bits_for, ceil_div, shift_left
+from argred.schedules.family.base import KernelConfig, RowKernel, RowSource, RowWriter
+from argred.schedules.family.scores import Score, ScoreFields, Scores, entry, exceeds, reserve
+from argred.schedules.teams import Team
+from argred.schedules.writer import Bindings
+
+_FEW, _MANY = 4, 16  # the elements of a work-item. Each number is a kernel of its own
+_SECTOR_TEAM = 8  # so many neighbours read a whole sector of float32
+_CHEAP_TEAM = 32  # in a larger one, a work-item counts too long for fewer than _FEW elements
+
+
+def team_bits(length: int, k: int) -> int:
+    """The base-2 logarithm of the size of a row's team. Its list has room for the elements of half of it, and one."""
+    return bits_for(max(2 * (k - 1), ceil_div(length, _MANY), min(ceil_div(length, _FEW), _SECTOR_TEAM)))
+
+
+@dataclass(frozen=True)
+class CountPlaces(RowKernel):
+    """Stores the best k of each row. A work-item holds *held* elements, as scores with this *layout*."""
+
+    layout: ScoreFields
+    held: int
+
+    @classmethod
+    def suiting(
+        cls, source: RowSource, config: KernelConfig, ranks: tuple[int, ...], length: int, k: int, local_bytes: int
+    ) -> CountPlaces | None:
+        """The kernel for such rows, whose keys have *ranks* of so many bits, unless another way is quicker."""
+        tuning, size, team = config.tuning, config.group_size, 1 << team_bits(length, k)
+        if length > tuning.short_row or team > min(tuning.max_team, size, max(_CHEAP_TEAM, length // _FEW)):
+            return None
+        held = _FEW if length <= _FEW * team else _MANY
+        tie_bits = (size * _MANY).bit_length()
+        # Where the fields need 64 bits anyway, it saves shifts to give the ties a whole half.
+        layout = ScoreFields((*ranks, 32 if ranks == (32,) else tie_bits))
+        fits = size * ((held // 2 + 3) * layout.itemsize + 4) <= local_bytes
+        return cls(source, config, layout, held) if fits else None
+
+    def plan(self, rows: int, length: int, k: int) -> dict[str, int]:
+        """The scalar arguments."""
+        bits = team_bits(length, k)
+        return {"kept": k, "team_bits": bits, "groups": ceil_div(rows, self.config.group_size >> bits)}
+
+    def write(self, w: RowWriter) -> None:
+        size, k, bits = self.config.group_size, w.scalar("kept", np.int32), w.scalar("team_bits", np.int32)
+        with w.grid("groups") as (group, item):
+            scores, team = Scores(w, self.layout), Team.join(w, size, item, bits, rows_first=False)
+            leaders, bars = scores.shared("leaders", size), scores.shared("bars", size)
+            lists, lengths = scores.shared("lists", size * (self.held // 2 + 1)), w.shared_array("ends", np.int32, size)
+            workers, row = w.small("workers", shift_left(1, bits)), shift_left(w.size("group", group), team.row_bits)
+            row = w.size("row", row + team.slot)
+            at = w.row(minimum(row, w.rows - 1))
+
+            own, leader = self._read_share(scores, at, team, workers)
+            w.assign_all(entry(leaders, team.item), leader)
+            w.assign_all((*entry(bars, team.item), lengths[team.item]), (*scores.zero, 0))
+            w.barrier()
+
+            ahead = _count_better(w, leaders, w.small("first_leader", team.item - team.worker), workers, leader)
+            with w.when(all_of(p.Comparison(ahead, "==", k - 1), exceeds(leader, scores.zero)), "sets_bar"):
+                w.assign_all(entry(bars, team.slot), scores.just_below(leader))
+            w.barrier()
+
+            first = w.small("first_entry", team.slot * (workers * (self.held // 2) + 1))
+            self._list(w, own, scores.let("bar", entry(bars, team.slot)), lists, first, lengths[team.slot])
+            w.barrier()
+
+            count = w.small("count", lengths[team.slot])
+            places = w.small("places", choose(less(row, w.rows), maximum(count, k), 0))
+            with w.loop("turn", (places - team.worker + workers - 1) >> bits, "unr_hint.1") as turn:
+                e = w.small("e", team.worker + turn * workers)
+                is_listed = less(e, count) if w.may_skip else True
+                score = scores.let("listed", entry(lists, first + e))
+                place = w.small("place", choose(is_listed, _count_better(w, lists, first, count, score), e))
+                with w.when(less(place, k), "is_result"):
+                    scores.store(at, place, score, is_listed)
+
+    def _read_share(self, scores: Scores, at: Bindings, team: Team, workers: Expr) -> tuple[Score, Score]:
+        """Arrays with the scores of this work-item's elements, and the best of them."""
+        w, own, leader = scores.w, scores.private("own", self.held), scores.let("leader", scores.zero)
+        with w.loop("u", self.held, "unr_hint") as u:
+            # Neighbours change places in each turn, so that data with a period does not put its best into few hands.
+            score = scores.read(at, p.BitwiseXor((u * workers + p.BitwiseAnd((u, workers - 1)), team.worker)))
+            w.assign_all(entry(own, u), score)
+            scores.assign_if(exceeds(score, leader), leader, score)
+        return own, leader
+
+    def _list(self, w: RowWriter, own: Score, bar: Score, lists: Score, first: Expr, length: Expr) -> None:
+        """Append those of a work-item's scores that exceed *bar* to the list that starts at *first*."""
+        count = w.let("passed", 0, np.int32)
+        with w.loop("u", self.held, "unr_hint") as u:
+            w.assign(count, count + choose(exceeds(entry(own, u), bar), 1, 0))
+        with w.when(less(0, count), "has_entries"):
+            end = w.let("end", first + reserve(w, length, count), np.int32)
+            with w.loop("u", self.held, "unr_hint") as u, w.when(exceeds(entry(own, u), bar), "passes"):
+                w.assign_all(entry(lists, end), entry(own, u))
+                w.assign(end, end + 1)
+
+
+def _count_better(w: RowWriter, arrays: Score, first: Expr, count: Expr, score: Score) -> Expr:
+    """How many of *count* entries from *first* on exceed *score*."""
+    better = w.let("better", 0, np.int32)
+    with w.loop("other", count, "unr_hint.4") as other:
+        w.assign(better, better + choose(exceeds(entry(arrays, first + other), score), 1, 0))
+    return better

@@ -1,0 +1,155 @@
+"""An element and its position as one long unsigned integer, its *score*. Of two elements, the better has the greater.
+
+A score is a row of bit fields: the rank of each key, and then a number from 1 up that breaks ties. So no two candidates
+of a row have the same score, and 0 is left for what is no candidate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from argred.codegen import FloatBits, Reserve
+from argred.dtypes import element_type
+from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum
+from argred.ordering import Candidate
+from argred.schedules.family.base import RowWriter
+from argred.schedules.writer import Bindings
+
+#: The words of a score, from the highest to the lowest. Also an array for each word.
+Score = Sequence[Expr]
+
+#: The upper bits of a float32 that tell the values of a narrower type apart.
+_BITS_IN_FLOAT32 = {"float16": 19, "bfloat16": 16}
+
+
+def rank_bits(dtype: np.dtype) -> int:
+    """How many bits the ranks of this type's values need."""
+    return 1 if element_type(dtype).is_truth else _BITS_IN_FLOAT32.get(dtype.name, 8 * dtype.itemsize)
+
+
+@dataclass(frozen=True)
+class ScoreFields:
+    """The widths of a score's fields. The last is that for the ties."""
+
+    widths: tuple[int, ...]
+
+    @cached_property
+    def words(self) -> list[list[int]]:
+        """The numbers of the fields in each word. No field is cut in two."""
+        words: list[list[int]] = [[]]
+        for field, width in enumerate(self.widths):
+            if sum(self.widths[other] for other in words[-1]) + width > 64:
+                words.append([])
+            words[-1].append(field)
+        return words
+
+    @property
+    def word_bits(self) -> list[int]:
+        return [sum(self.widths[field] for field in word) for word in self.words]
+
+    @property
+    def dtypes(self) -> list[np.dtype]:
+        return [np.dtype(np.uint32 if bits <= 32 else np.uint64) for bits in self.word_bits]
+
+    @property
+    def itemsize(self) -> int:
+        return sum(dtype.itemsize for dtype in self.dtypes)
+
+
+def exceeds(a: Score, b: Score) -> Expr:
+    """The condition that *a* is the greater score."""
+    result = less(b[-1], a[-1])
+    for x, y in zip(a[-2::-1], b[-2::-1], strict=True):
+        result = choose(p.Comparison(x, "==", y), result, less(y, x))
+    return result
+
+
+def entry(arrays: Score, place: Expr) -> Score:
+    return [array[place] for array in arrays]
+
+
+def reserve(w: RowWriter, counter: Expr, count: Expr) -> Expr:
+    """Add *count* to a *counter* that the group shares, and give its earlier value."""
+    first, add = w.temporary("reserved", np.int32), w.function(Reserve("argred_reserve"))
+    w.emit(lp.CallInstruction, (first, counter), add(w.let("wanted", count, np.int32)), name="reserve")
+    return first
+
+
+class Scores:
+    """Emits the statements that make, keep and read scores."""
+
+    def __init__(self, w: RowWriter, layout: ScoreFields) -> None:
+        self.w, self.layout = w, layout
+        self.zero: Score = [dtype.type(0) for dtype in layout.dtypes]
+        self.length = w.small("row_length", w.length)
+        self.last = w.small("last", self.length - 1)
+
+    def let(self, name: str, score: Score) -> Score:
+        return [self.w.let(name, word, dtype) for word, dtype in zip(score, self.layout.dtypes, strict=True)]
+
+    def private(self, name: str, size: int) -> Score:
+        return [self.w.temporary(name, dtype, (size,)) for dtype in self.layout.dtypes]
+
+    def shared(self, name: str, size: int) -> Score:
+        return [self.w.shared_array(name, dtype, size) for dtype in self.layout.dtypes]
+
+    def assign_if(self, condition: Expr, target: Score, score: Score) -> None:
+        """Without a branch. *condition* may read *target*."""
+        holds = self.w.let("holds", condition, np.bool_)
+        self.w.assign_all(target, [p.If(holds, new, old) for new, old in zip(score, target, strict=True)])
+
+    def just_below(self, score: Score) -> Score:
+        """The bar that a candidate with this score is the last to exceed."""
+        return [*score[:-1], score[-1] + self.layout.dtypes[-1].type(np.iinfo(self.layout.dtypes[-1]).max)]
+
+    def with_bit(self, score: Score, bit: Expr) -> Score:
+        """*score* with one more bit set. The bits are numbered through all words, from the lowest."""
+        words, low = [], sum(self.layout.widths)
+        for word, bits, dtype in zip(score, self.layout.word_bits, self.layout.dtypes, strict=True):
+            low -= bits
+            is_here = all_of(less(low - 1, bit), less(bit, low + bits)) if score[1:] else True
+            one = self.w.let("one", choose(is_here, 1, 0), dtype)
+            words.append(p.BitwiseOr((word, one << self.w.let("shift", choose(is_here, bit - low, 0), np.uint32))))
+        return words
+
+    def read(self, at: Bindings, position: Expr) -> Score:
+        """The score of an element of the row *at*. It is 0 past the row's end."""
+        w, position = self.w, self.w.small("position", position)
+        element = w.read(at, minimum(position, self.last))
+        fields = list(map(self._rank, element.keys, w.problem.dtypes.keys, self.layout.widths))
+        fields.append(w.let("tie", position + 1 if w.comparator.last_tie else self.length - position, np.uint32))
+        counts = w.let("counts", all_of(less(position, self.length), element.found), np.bool_)
+        words = []
+        for numbers, dtype in zip(self.layout.words, self.layout.dtypes, strict=True):
+            word = Converted(dtype, fields[numbers[0]])
+            for number in numbers[1:]:
+                word = p.BitwiseOr((word << dtype.type(self.layout.widths[number]), Converted(dtype, fields[number])))
+            words.append(p.If(counts, word, dtype.type(0)))
+        return self.let("score", words)
+
+    def _rank(self, key: Expr, dtype: np.dtype, width: int) -> Expr:
+        w, unsigned = self.w, np.dtype(f"u{max(dtype.itemsize, 4)}")
+        is_float = element_type(dtype).has_nan
+        memory = w.function(FloatBits(f"argred_bits_{dtype.name}"))(key) if is_float else Converted(unsigned, key)
+        rank = w.let("rank", w.comparator.rank(key, dtype, w.let("bits", memory, unsigned)), unsigned)
+        return rank >> np.uint32(32 - width) if is_float and width < 8 * dtype.itemsize else rank
+
+    def position(self, score: Score) -> Expr:
+        """Where in its row the candidate with this score is."""
+        mask = self.layout.dtypes[-1].type((1 << self.layout.widths[-1]) - 1)
+        tie = self.w.let("tie", p.BitwiseAnd((score[-1], mask)), np.int32)
+        return self.w.small("position", tie - 1 if self.w.comparator.last_tie else self.length - tie)
+
+    def store(self, at: Bindings, place: Expr, score: Score, exists: Expr) -> None:
+        """Write one result of a row. Its value is read again, since a rank has no sign of zero and no kind of NaN."""
+        w, position = self.w, self.position(score)
+        if w.may_skip:
+            position = w.small("position", choose(exists, position, -1))
+        keys = () if w.source.value_dtype is None else w.read(at, maximum(position, 0) if w.may_skip else position).keys
+        w.store(at, place, Candidate(keys, (position,), True))

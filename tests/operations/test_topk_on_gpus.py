@@ -1,0 +1,125 @@
+"""The ways in which a GPU finds the best k, each on both sides of its limits, against a stable sort."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import GPU, assert_same, posing_as, sorted_oracle, tricky
+
+import argred
+from argred.runtime.plans import Planner
+from argred.schedules.table import Machine, Row
+from argred.tuning.workloads import Workload
+
+H200 = Machine.typical_gpu("H200")
+
+
+def tuned(machine, **values):
+    return replace(machine, rows=(*machine.rows, Row("any", "any", "topk", "any", "any", tuple(values.items()))))
+
+
+#: Its local memory holds 128 scores of 8 bytes, so short rows fill it. It keeps the teams for rows up to 256.
+CRAMPED = tuned(replace(Machine.of(GPU), local_bytes=2800), group_size=16, split_bytes=8192)
+
+
+def kernels_for(machine, dtype, shape, k):
+    return [type(call.recipe).__name__ for call in Workload("topk", dtype, shape, 1, k).kernel_calls(machine)]
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The names of the kernels that are planned."""
+    names, call = [], Planner.call
+    monkeypatch.setattr(Planner, "call", lambda *args: names.append(type(args[1]).__name__) or call(*args))
+    return names
+
+
+def hard_rows(dtype, length):
+    """Random, in order, constant, rich in ties, and with the best in few slots and few classes."""
+    rng, j = np.random.default_rng(length), np.arange(length)
+    noise = rng.integers(-999, 999, length)
+    rows = [noise, j // 3, -j // 3, 0 * j, noise % 3, *(noise + 9999 * (j % n < n // 8) for n in (8, 17, 128))]
+    return np.r_[np.array(rows).astype(dtype), tricky(dtype, (5, length), length)]
+
+
+def check(queue, a, k, function="argmax", ties="first"):
+    values, indices = argred.topk(a, k, largest=function == "argmax", ties=ties, queue=queue)
+    assert_same(indices, sorted_oracle(a, function, ties)[:, :k])
+    assert_same(values, np.take_along_axis(a, indices, 1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "k", "expected"),
+    [
+        *(("float32", (n, m), k, "CountPlaces") for n in (64, 2**18) for m, k in [(8, 2), (160, 6), (256, 8)]),
+        ("float64", (64, 2048), 64, "CountPlaces"),
+        ("float32", (64, 2049), 8, "Sieve"),
+        ("bfloat16", (4096, 8192), 100, "Sieve"),
+        ("float16", (1, 151_936), 50, "Reduce Sieve"),
+        ("float32", (64, 163_840), 2048, "Reduce Sieve"),
+        ("float32", (64, 256), 256, "Sort"),
+    ],
+    ids=str,
+)
+def test_common_shapes_take_one_or_two_kernels(dtype, shape, k, expected):
+    assert kernels_for(H200, dtype, shape, k) == expected.split()
+
+
+def test_one_huge_row_is_not_left_to_one_group():
+    assert "Sieve" not in kernels_for(H200, "float32", (1, 2**28), 8)
+
+
+def test_table_switches_each_way_off(queue, kernels):
+    assert kernels_for(tuned(H200, short_row=0), "float32", (64, 1024), 8) == ["Sieve"]
+    assert kernels_for(tuned(H200, max_team=32), "float32", (64, 1024), 8) == ["Sieve"]
+    assert kernels_for(tuned(H200, split_bytes=0), "float32", (64, 4096), 8) == ["Reduce", "Sieve"]
+    merging = posing_as(tuned(Machine.of(GPU), short_row=0, group_bytes=1), queue)
+    kernels.clear()
+    for length, k in [(64, 4), (1000, 8), (9001, 33)]:
+        check(merging, hard_rows("f4", length), k)
+    assert {"Reduce", "Sort", "MergeRuns"} <= set(kernels) and not {"CountPlaces", "Sieve"} & set(kernels)
+
+
+@pytest.mark.parametrize(("dtype", "function", "ties"), [("f4", "argmax", "first"), ("f2", "argmin", "last")])
+def test_teams_of_every_size(gpu_queue, kernels, dtype, function, ties):
+    cases = [(n, k) for n in (4, 5, 8, 9, 31, 33, 64, 65, 128, 160, 257, 511, 512) for k in (1, 2, 3, 5, 9, 10, 17)]
+    cases = [(length, k) for length, k in cases if length >= 4 * k]
+    for length, k in cases:
+        check(gpu_queue, hard_rows(dtype, length), k, function, ties)
+    assert kernels.count("CountPlaces") == len(cases)
+
+
+def test_list_of_a_team_has_room_for_all_elements_of_its_best_workers(gpu_queue):
+    for team, k in [(8, 5), (16, 9), (32, 17)]:
+        j = np.arange(16 * team)
+        worker = j % team ^ j // team % team
+        check(gpu_queue, np.tile(np.float32((worker < k - 1) * 999 + j), (9, 1)), k)
+
+
+@pytest.mark.parametrize(("dtype", "function", "ties"), [("f4", "argmax", "first"), ("i8", "argmin", "last")])
+def test_sieve_goes_on_when_local_memory_is_full(queue, kernels, dtype, function, ties):
+    queue, cases = posing_as(CRAMPED, queue), [(n, k) for n in (385, 1024, 2049, 9001) for k in (1, 7, 32, 33, 96)]
+    for length, k in cases:
+        check(queue, hard_rows(dtype, length), k, function, ties)
+    assert kernels.count("Sieve") == len(cases) and "Reduce" in kernels
+
+
+def test_rows_with_few_candidates_end_in_none(queue, kernels):
+    queue, rng = posing_as(CRAMPED, queue), np.random.default_rng(0)
+    for length, k in [(200, 8), (1000, 40), (9001, 40)]:
+        a = np.full((6, length), np.nan, "f4")
+        for row, count in zip(a, (0, 1, k - 1, k, k + 1, length // 2), strict=True):
+            row[rng.choice(length, count, replace=False)] = rng.choice([-np.inf, 0, 1], count)
+        values, indices = argred.topk(a, k, skipna=True, allow_empty=True, queue=queue)
+        expected = np.argsort(-a, kind="stable")[:, :k]  # NumPy sorts NaN last
+        picked = np.take_along_axis(a, expected, 1)
+        assert_same(indices, np.where(picked == picked, expected, -1))
+        assert_same(values, np.where(picked == picked, picked, -np.inf))
+    assert [name for name in kernels if name != "_Probe"] == ["CountPlaces", "Sieve", "Reduce", "Sieve"]
+
+
+@pytest.mark.parametrize("function", ["argmin", "argmax"])
+def test_ranks_tell_all_float16_apart(gpu_queue, function):
+    every = np.arange(2**16, dtype=np.uint16).view("f2")
+    neighbours = np.stack([np.roll(every, shift) for shift in (0, 1, 2**15, 2**15 - 1)], 1).repeat(2, 1)
+    check(gpu_queue, neighbours, 2, function, "last" if function == "argmin" else "first")
