@@ -14,7 +14,7 @@ from loopy import to_loopy_type
 
 from argred.compat.c_expressions import language_of
 from argred.compat.callees import WithFields
-from argred.dtypes import ElementType, element_type
+from argred.dtypes import ElementType, dtype_named, element_type
 from argred.passes.creation import rewrite
 
 _ON_CPU = "defined(__x86_64__) || defined(__aarch64__)"
@@ -51,13 +51,16 @@ class VectorLoad(WithFields, lp.ScalarCallable):
             )
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
-        template = self._element.vector_load
+        return expression_to_code_mapper.fill_in(self._template(target), expression.parameters[0], width=self.width)
+
+    def _template(self, target: Any) -> str:
         if isinstance(target, lp.CudaTarget):
-            template = f"{self.name}({{address}})"
-        elif self.aligned:  # NVIDIA's compiler splits a vector of small elements into several loads, so read words
-            function = self.name if self._element.from_words else f"as_{self._lanes(target)}"
-            template = f"{function}(*(__global {self._words} const *) ({{address}}))"
-        return expression_to_code_mapper.fill_in(template, expression.parameters[0], width=self.width)
+            return f"{self.name}({{address}})"
+        if not self.aligned:
+            return self._element.vector_load
+        # NVIDIA's compiler splits a vector of small elements into several loads, so read words.
+        function = self.name if self._element.from_words else f"as_{self._lanes(target)}"
+        return f"{function}(*(__global {self._words} const *) ({{address}}))"
 
     def _in_cuda(self, target: Any) -> str:
         """A function that reads the words, and makes each lane as the dtype's record says."""
@@ -80,6 +83,55 @@ class VectorLoad(WithFields, lp.ScalarCallable):
 
     def _lanes(self, target: Any) -> str:
         return str(target.dtype_to_typename(target.vector_dtype(to_loopy_type(self._element.lane), self.width)))
+
+
+@dataclass(frozen=True, init=False)
+class StagingCopy(WithFields, lp.ScalarCallable):
+    """``local[k] = copy(a[i])``, as a call instruction, moves *n_bytes* as they are, between aligned places."""
+
+    n_bytes: int = 1
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        stored = arg_id_to_dtype[0]
+        dtypes = constantdict({0: stored, -1: to_loopy_type(np.dtype(f"u{stored.itemsize}"))})
+        return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def emit_call_insn(self, insn: Any, target: Any, expression_to_code_mapper: Any) -> Any:
+        places = map(expression_to_code_mapper.address, (*insn.assignees, *insn.expression.parameters))
+        return p.Variable(self.name)(*places), False
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        words = {1: "unsigned char", 2: "unsigned short", 4: "unsigned"}.get(self.n_bytes, f"uint{self.n_bytes // 4}")
+        near, far = ("__local ", "__global ") if isinstance(target, lp.OpenCLTarget) else ("", "")
+        yield f"20_{self.name}", f"#define {self.name}(to, at) *({near}{words} *) (to) = *({far}{words} const *) (at)"
+
+
+@dataclass(frozen=True, init=False)
+class StagedLoad(VectorLoad):
+    """An aligned :class:`VectorLoad` of what :class:`StagingCopy` has left. *of* names the type of those elements."""
+
+    of: str = ""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        dtypes = constantdict({0: arg_id_to_dtype[0], -1: to_loopy_type(self._element.lane)})
+        return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        return super().generate_preambles(target) if self.width > 1 else iter(())
+
+    def _template(self, target: Any) -> str:
+        language, spelling = language_of(target), self._element.spellings.get(language_of(target))
+        if self.width > 1 and language == "opencl":
+            return super()._template(target).replace("__global", "__local")
+        name = (spelling and spelling.name) or target.dtype_to_typename(to_loopy_type(self._element.lane))
+        address = f"(({'__local ' * (language == 'opencl')}{name} const *) {{address}})"
+        if self.width > 1:
+            return f"{self.name}{address}"
+        return (spelling.load if spelling else "{element}").format(element=f"(*{address})", address=address)
+
+    @property
+    def _element(self) -> ElementType:
+        return element_type(dtype_named(self.of))
 
 
 class LaneLoad(VectorLoad):

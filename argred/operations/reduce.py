@@ -258,11 +258,12 @@ def _for_gpu(
         return kernel
     in_vectors = [k for k, is_unit in enumerate(kernel.unit) if is_unit]
     pitches = [[d.strides[k] for d in every] for k in in_vectors]
-    widest = max(spec.input_dtypes[k].itemsize for k in in_vectors or [0])
-    runs_on = all(kernel.unit) and (is_strided or kernel.n_rows == 1)
-    layout = Strides(is_strided, [d.length for d in every], pitches, runs_on, widest, [starts[k] for k in in_vectors])
+    sizes, starts = [spec.input_dtypes[k].itemsize for k in in_vectors], [starts[k] for k in in_vectors]
+    # The kernel does not know which arrays are broadcast, and would take their rows for different ones.
+    runs_on = all(kernel.unit) if is_strided else kernel.unit[0] and kernel.n_rows == 1 and all(map(all, pitches))
+    strides = Strides(is_strided, [d.length for d in every], pitches, sizes, runs_on, starts)
     tuning = machine.tuning("argmin", element_type(spec.dtypes[0]).storage, "strided" if is_strided else "contiguous")
-    if (path := choose_gpu_path(tuning, key_dtypes(spec)[0], layout)) is None:
+    if (path := choose_gpu_path(tuning, machine.units, strides)) is None:
         return kernel
     steps, length = every[kernel.n_rows - 1].strides, every[-1].length
     is_dense = path.name == "registers" and set(steps[: len(kernel.unit)]) == {length}

@@ -12,13 +12,11 @@ import pymbolic.primitives as p
 
 from argred.codegen import Address
 from argred.ir.expressions import Expr, all_of, cast, choose, less, maximum, minimum, substitute
-from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, is_known, product, quotient
 from argred.schedules.gpu import GpuSchedule
 from argred.schedules.problem import Problem
 from argred.schedules.stages import NestShape, Task
 from argred.schedules.teams import work_items
-from argred.schedules.tracker import Tracker
 from argred.schedules.writer import ROLLED, Bindings, Writer
 
 #: Up to this, each tile has a group of its own. The hardware deals those out more evenly than a loop can.
@@ -139,13 +137,3 @@ class TiledSchedule(GpuSchedule):
 def vector_reads(problem: Problem, iname: str) -> list[p.Subscript]:
     """The reads that a tile with lanes along *iname* makes as vectors."""
     return [read for read in problem.hoistable if problem.is_contiguous(read, iname)]
-
-
-def accept(
-    w: Writer, problem: Problem, at: Bindings, winners: list[tuple[Tracker, Expr, Expr]], found: Expr
-) -> Candidate:
-    """The result of a row, from each end's tracker, value and offset. It has none unless *found*."""
-    best = problem.start(w)
-    for (end, value, offset), own in zip(winners, problem.shares(best), strict=True):
-        end.problem.accept(w, own, at, offset, value, all_of(found, end.holds(offset)))
-    return best

@@ -38,6 +38,7 @@ CANDIDATES: dict[tuple[str, str, str], dict[str, Sequence[int]]] = {
     ("gpu", "argmin", "contiguous"): {
         "group_size": (128, 256, 512), "unroll": (2, 4), "wave_per_unit": (2, 4, 8), "min_team": (2, 4),
         "short_row": (0, 128, 512), "terms": (2, 4, 8), "tile_rows": (64, 128, 256),
+        "split_bytes": (131072, 524288),
     },
     ("gpu", "argmin", "strided"): {
         "unroll": (4, 8, 16), "wave_per_unit": (4, 8), "tile_rows": (8, 16, 32, 128),

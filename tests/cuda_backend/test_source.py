@@ -40,6 +40,16 @@ def test_long_rows_are_read_sixteen_bytes_at_a_time_from_registers(dtype):
     assert ".local" not in ptx
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [("float32", (1 << 20, 16)), ("float16", (1 << 20, 20)), ("bfloat16", (32, 21, 1 << 18))]
+)
+def test_short_rows_are_read_sixteen_bytes_at_a_time_into_registers_or_local_memory(dtype, shape):
+    (source,) = sources_of("argmax", dtype, shape, 1)
+    ptx = compiler.compiled(source, "sm_90", form="PTX").decode()
+    assert len(re.findall(r"ld\.global\.nc\.(v4\.[buf]32|v2\.[buf]64)", ptx)) >= 3
+    assert ".local" not in ptx
+
+
 def test_machine_code_is_kept_on_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(compiler, "PersistentDict", partial(PersistentDict, container_dir=str(tmp_path)))
     monkeypatch.setattr(lp, "CACHING_ENABLED", True)

@@ -11,7 +11,7 @@ from support import GPU, assert_same, nothing, posing_as, run, sorted_oracle, tr
 
 import argred
 from argred.operations import reduce
-from argred.schedules import gpu_paths, single
+from argred.schedules import gpu_columns, gpu_lanes, gpu_paths, single
 from argred.schedules.table import Machine, Row
 from argred.tuning.workloads import Workload
 
@@ -66,9 +66,10 @@ def placed(queue, a, start):
         ("registers", "u1", "argmax", "first", False, [[(n, 3), n % 2] for n in (2, 255, 256, 257, 545)]),
         ("registers", "f2", "nanargmin", "last", True, [[(n, 16), 8] for n in (31, 64, 201)]),
         ("staged", "f4", "argminmax", "last", False, [[(59, 17)], [(64, 17), 1], [(301, 11)], [(97, 29), 4]]),
-        ("staged", "i1", "argmin", "first", True, [[(33, 80)], [(70, 96)], [(65, 128), 3]]),
+        ("staged", "i1", "argmin", "first", False, [[(33, 80)], [(70, 96)], [(65, 128), 3]]),
+        ("staged", "f2", "argmax", "first", True, [[(70, 20)], [(200, 36), 1], [(65, 60)]]),
         ("columns", "f2", "argmax", "first", False, [[(3, 20, 512)], [(9, 8, 40)], [(1, 4, 264)], [(1, 701, 16)]]),
-        ("columns", "i2", "argminmax", "last", True, [[(2, 4, 131)], [(70, 8, 3)], [(1, 700, 37)], [(1, 64, 8), 1]]),
+        ("columns", "i1", "argminmax", "last", True, [[(2, 4, 131)], [(70, 8, 3)], [(1, 700, 37)], [(1, 64, 8), 1]]),
         ("folded", "f4", "nanargmax", "first", False, [[(1, 3001, 3)], [(1, 2050, 17)], [(1, 403, 2)], [(2, 404, 3)]]),
     ],
 )
@@ -86,6 +87,22 @@ def test_path_follows_the_rules(small_gpu, paths, name, dtype, function, ties, i
                 assert_same(actual.get(), wanted)
 
 
+def test_few_long_rows_take_larger_steps(queue, paths):
+    a = tricky(np.int16, (2, 4100))
+    assert_same(argred.argmin(a, 1, queue=posing_as(Machine.of(GPU), queue)), a.argmin(1))
+    assert paths == [gpu_paths.GpuPath("teams", 1, 8)]
+
+
+def test_bytes_outlast_their_tickets(small_gpu, paths, monkeypatch):
+    """A byte and its ticket share a register. A real array would need millions of steps to run out of them."""
+    for module in (gpu_columns, gpu_lanes):
+        monkeypatch.setattr(module, "TICKET_BITS", 3)
+    knl = argred.make_kernel(ROWS, "v[i], ix[i] = argmax(j, a[j,i], j)")
+    knl = argred.parallelize(lp.add_dtypes(knl, {"a": np.uint8}), GPU, {"n": 4097, "m": 3})
+    a = np.random.default_rng(0).integers(0, 256, (40, 300), np.uint8)
+    assert_same(run(knl, small_gpu, a=a)["ix"], a.argmax(0))
+
+
 def test_buffer_may_start_anywhere(small_gpu, paths):
     """The host's memory can. The plan sees only the offset, so the kernel has to find that out."""
     memory = np.empty(4 * 2000 + 16, np.uint8)
@@ -98,23 +115,24 @@ def test_buffer_may_start_anywhere(small_gpu, paths):
 
 
 @pytest.mark.parametrize(
-    ("schedule", "subscript", "n", "m"),
+    ("schedule", "subscript", "other", "n", "m"),
     [
-        ("RowsInRegisters", "i,j", 1 << 16, 8),
-        ("StagedRows", "i,j", 1 << 16, 18),
-        ("VectorColumns", "j,i", 2048, 200),
-        ("FoldedColumns", "j,i", 17, 1 << 15),
+        ("RowsInRegisters", "i,j", "i,j", 1 << 16, 8),
+        ("StagedRows", "i,j", "j", 1 << 16, 18),
+        ("VectorColumns", "j,i", "i", 2048, 200),
+        ("FoldedColumns", "j,i", "j,i", 17, 1 << 15),
     ],
 )
-def test_users_kernel_is_right_whatever_the_hints_say(queue, monkeypatch, schedule, subscript, n, m):
+def test_users_kernel_is_right_whatever_the_hints_say(queue, monkeypatch, schedule, subscript, other, n, m):
     chosen = []
     monkeypatch.setattr(single, "gpu_schedule", lambda *a: chosen.append(gpu_paths.gpu_schedule(*a)) or chosen[-1])
-    knl = argred.make_kernel(ROWS, f"v[i], ix[i] = argmin(j, abs(a[{subscript}] - b[{subscript}]), j)")
+    knl = argred.make_kernel(ROWS, f"v[i], ix[i] = argmin(j, abs(a[{subscript}] - b[{other}]), j)")
     knl = argred.parallelize(lp.add_dtypes(knl, {"a,b": np.float32}), GPU, {"n": n, "m": m})
     assert type(chosen[-1]).__name__ == schedule
     axis, rng = subscript.index("j") // 2, np.random.default_rng(0)
     for rows, length in [(n + 300 * axis, m), (n, 3), (5, m + 1), (3, 2000), (1, 1), (4, 0)]:
         a, b = rng.integers(0, 50, (2, rows, length) if axis else (2, length, rows)).astype(np.float32)
+        b = b if other == subscript else rng.integers(0, 50, a.shape[1]).astype(np.float32)
         assert_same(run(knl, queue, a=a, b=b)["ix"], abs(a - b).argmin(axis) if length else np.full(rows, -1))
 
 
@@ -129,6 +147,7 @@ def test_users_kernel_is_right_whatever_the_hints_say(queue, monkeypatch, schedu
         ("float16", (32, 21, 513, 513), 1, "columns"),
         ("int8", (16384, 16384), 0, "columns"),
         ("float32", (2**24, 17), 0, "folded"),
+        ("float16", (64, 151_936), 1, "teams"),
     ],
 )
 def test_table_switches_a_path_off(dtype, shape, axis, name):

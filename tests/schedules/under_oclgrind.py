@@ -59,7 +59,7 @@ def gpu_paths():
     state_of(queue).machine = replace(machine, rows=(*machine.rows, small))
     for dtype, shapes in [
         (np.float32, [(135, 4), (71, 17), (45, 24), (3, 4, 44), (1, 803, 3)]),
-        (np.uint8, [(301, 3), (230, 19), (1, 300, 13)]),
+        (np.uint8, [(301, 3), (230, 19), (1, 300, 13), (2, 5, 35)]),
     ]:
         for shape in shapes:
             a = tricky(dtype, shape)
