@@ -3,7 +3,7 @@
 import numpy as np
 from harness import Bench, options_parser, random_array, report
 
-LENGTHS = [2, 3, 8, 15, 16, 17, 32, 63, 64, 100, 257, 1023, 4096, 16385, 2**20 - 1, 2**20]
+LENGTHS = [2, 3, 5, 8, 15, 16, 17, 32, 33, 63, 64, 100, 128, 129, 257, 1023, 4096, 16385, 2**20 - 1, 2**20]
 
 
 def main():

@@ -6,7 +6,7 @@ import numpy as np
 import pyopencl.array as cl_array
 import pytest
 import torch
-from gpus import Dlpack, Interface, needs_stand_in
+from gpus import Dlpack, Interface, needs_gpu, needs_stand_in
 from support import assert_same, oracle, output_of, running_oracle, segment_oracle, sorted_oracle, tricky
 
 import argred
@@ -30,6 +30,18 @@ def test_vectors_are_read_from_every_offset(gpu, dtype):
     x = gpu.tensor(a)
     for first in (0, 1, 2, 3, 7, 15):
         assert_best(gpu, argred.argmax(x[:, first:], 1, return_value=True), a[:, first:])
+
+
+@needs_gpu  # the stand-in takes long for arrays that are worth these paths
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4"])
+@pytest.mark.parametrize(
+    "shape", [(400_001, 3), (70_001, 16), (50_001, 21), (9001, 128), (3, 21, 20_000), (3, 21, 20_001), (1, 70_001, 17)]
+)
+def test_short_rows_and_columns(gpu, dtype, shape):
+    a = np.random.default_rng(0).integers(0, 200, shape).astype(dtype)
+    values, indices = argred.argmax(gpu.tensor(a), 1, return_value=True)
+    assert_same(gpu.host(indices), a.argmax(1))
+    assert_same(gpu.host(values), a.max(1))
 
 
 def test_bfloat16_tensor_gives_bfloat16(gpu):
