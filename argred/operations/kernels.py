@@ -18,7 +18,7 @@ from argred.compat.targets import with_extended_target
 from argred.dtypes import check_value_dtype, element_type
 from argred.errors import DtypeError
 from argred.inputs.description import Mask
-from argred.inputs.views import View
+from argred.inputs.views import Dimension, View, merge_dimensions
 from argred.ir.expressions import Expr, cast
 from argred.ordering import EARLIEST, NAT, Comparator
 from argred.orders import Order, for_times, key_count
@@ -240,6 +240,36 @@ class Take:
         element = as_key(parse(f"a[{here.removesuffix('j')}index[{here}]]"), self.dtype)
         value = p.If(parse(f"index[{here}] < 0"), self.filler, element)
         return plain_kernel("take", target, domains, [lp.Assignment(parse(f"value[{here}]"), value)], args)
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """Copies an array into another, whose last stride is 1."""
+
+    dtype: np.dtype
+    n_axes: int  # besides the last
+
+    def make(self, target: Any) -> lp.TranslationUnit:
+        domains, shape, here = _row_loops(self.n_axes)
+        args = [
+            *strided_arguments("a", self.dtype, shape),
+            *strided_arguments("copy", self.dtype, shape, unit=True, is_input=False),
+            lp.ValueArg(shape, np.int64),
+        ]
+        return plain_kernel("copy_bits", target, domains, f"copy[{here}] = a[{here}]", args)
+
+
+def plan_copy(planner: Planner, source: View, copy: View) -> None:
+    """Fill *copy*, which is dense in some order of its axes, with the bits of *source*."""
+    dimensions = map(Dimension, source.shape, zip(source.strides, copy.strides, strict=True))
+    lengths, strides = zip(*merge_dimensions(sorted(dimensions, key=lambda d: -d.strides[1])), strict=True)
+    dtype = np.dtype(f"u{source.dtype.itemsize}") if source.dtype.kind != "c" else source.dtype
+    views = {
+        name: view._replace(dtype=dtype, shape=lengths, strides=steps)
+        for name, view, steps in zip(("a", "copy"), (source, copy), zip(*strides, strict=True), strict=True)
+    }
+    sizes = {**{f"n{k}": n for k, n in enumerate(lengths[:-1])}, "length": lengths[-1]}
+    planner.call(_Copy(dtype, len(lengths) - 1), sizes, views)
 
 
 def _row_loops(n_axes: int) -> tuple[list[str], str, str]:

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argred.errors import ArgumentError
 from argred.inputs.host import dense_copy
-from argred.inputs.views import Dimension, View, merge_dimensions
+from argred.inputs.views import Dimension, View, dense_strides, merge_dimensions
 from argred.operations.base import Operation
-from argred.operations.kernels import ReductionSpec, RowReduction, Take, key_dtypes
+from argred.operations.kernels import ReductionSpec, RowReduction, Take, key_dtypes, plan_copy
 from argred.runtime.chunking import Arrays, Host, launch_work
 from argred.runtime.plans import Planner
 from argred.runtime.programs import Recipe
@@ -109,11 +108,19 @@ class RowOperation(Operation):
     def _along_row(self, arrays: Sequence[View | np.ndarray]) -> list[Dimension]:
         return merge_dimensions(Dimension(self.shape[k], tuple(x.strides[k] for x in arrays)) for k in self.axes)
 
+    def _joined(self, planner: Planner, view: View) -> View:
+        """A copy of *view* in which the axes along a row step through memory as one."""
+        kept = [k for k, step in enumerate(view.strides) if k not in self.axes and step]
+        shape = tuple(n if k in (*kept, *self.axes) else 1 for k, n in enumerate(self.shape))
+        copy = planner.scratch(shape, view.dtype, f"{self.name}: a copy with these axes side by side")
+        copy = copy._replace(strides=dense_strides(shape, [*kept, *self.axes]))
+        plan_copy(planner, view._replace(shape=shape), copy)
+        return copy.broadcast(self.shape)
+
     def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
         inputs, axis = [view.broadcast(self.shape) for view in inputs], self.result_axis
-        along, *others = self._along_row(inputs) or [Dimension(1, (0,) * len(inputs))]
-        if others:
-            raise ArgumentError(f"{self.name}: on a device, several axes must be neighbours in an array in C order.")
+        inputs = [self._joined(planner, view) if len(self._along_row([view])) > 1 else view for view in inputs]
+        (along,) = self._along_row(inputs) or [Dimension(1, (0,) * len(inputs))]
         views = [
             view._replace(shape=self.with_row_as(self.shape, self.length), strides=self.with_row_as(view.strides, step))
             for view, step in zip(inputs, along.strides, strict=True)

@@ -161,8 +161,16 @@ def test_several_axes_count_in_c_order(queue):
             indices = argred.topk(source, 7, axis, ties="last")[1]
             assert_same(indices if source is a else indices.get(), sorted_oracle(flat, "argmax", "last")[:7])
     assert_same(argred.cummax(a, (0, 2), ties="last")[1].T, running_oracle(pairs.T, "argmax", "last"))
-    with pytest.raises(ValueError, match="must be neighbours"):
-        argred.cummin(to_device(queue, a), (0, 2))
+
+
+def test_several_axes_of_a_device_array_may_have_any_strides(gpu_queue):
+    a = tricky("f4", (3, 4, 5))
+    x, pairs = to_device(gpu_queue, a), a.transpose(0, 2, 1).reshape(15, 4)
+    assert_same(argred.cummax(x, (0, 2), ties="last")[1].get().T, running_oracle(pairs.T, "argmax", "last"))
+    for view in (lambda y: y.transpose((2, 0, 1)), lambda y: y[:, ::-1, 1:4]):
+        values, indices = (result.get() for result in argred.topk(view(x), 7, None, ties="last"))
+        assert_same(indices, sorted_oracle(view(a).ravel(), "argmax", "last")[:7])
+        assert_same(values, view(a).ravel()[indices])
 
 
 def test_empty_results():
