@@ -5,6 +5,9 @@ from harness import Bench, options_parser, random_array, report
 
 import argred
 
+#: Values of k and lengths of rows, on both sides of the limits between a GPU's ways of selecting.
+MORE_ON_A_GPU = [(4, 64), (6, 160), (8, 256), (64, 256), (8, 384), (16, 1024), (8, 2048), (50, 4096), (512, 8192)]
+
 
 class Family:
     def __init__(self, bench, only):
@@ -66,7 +69,7 @@ def main():
 
     family.against_torch("Top 8 of rows of 131072", rows, 0.25 if gpu else 0.4, *top(8))
     family.against_torch("Top 8, flat", flat, None, *top(8))
-    for k, length in [(2, 8), (4, 32), (8, 128), (32, 128), (10, 1000)]:
+    for k, length in [(2, 8), (4, 32), (8, 128), (32, 128), (10, 1000), *MORE_ON_A_GPU * bool(gpu)]:
         short = some.reshape(-1)[: some.size // length * length].reshape(-1, length)
         family.against_torch(f"Top {k} of rows of {length}, 1/4 of the data", short, no_cliff, *top(k))
     family.against_torch("Top 8, axis 0, 1/4 of the data", some.reshape(4096, -1), None, *top(8, 0))

@@ -25,6 +25,7 @@ class Case(NamedTuple):
 
 
 VOCABULARY = 151_936
+ROUTERS = [(2, 8), (4, 64), (6, 160), (8, 384), (16, 1024)]  # how many experts are chosen, and from how many
 CASES = [
     Case("Flat, 1000", (1000,), 1.2, axis=None),
     Case("Flat, 2^28", (2**28,), 1.0, axis=None),
@@ -41,6 +42,9 @@ CASES = [
     *(Case(f"Top 50 of {n} x 151936, float16", (n, VOCABULARY), 0.5, np.float16, k=50) for n in (1, 64)),
     Case("Top 8 of 64 x 256", (64, 256), 1.0, k=8),
     Case("Top 8 of 2^18 x 256", (2**18, 256), 0.1, k=8),
+    *(Case(f"Top {k} of {n} x {m}", (n, m), 1.0, k=k) for k, m in ROUTERS for n in (64, 2**16)),
+    Case("Top 50 of 256 x 32000, float16", (256, 32_000), 1.0, np.float16, k=50),
+    Case("Top 2048 of 1 x 163840", (1, 163_840), 1.0, k=2048),
     Case("Top 2048 of 64 x 163840", (64, 163_840), 0.8, k=2048),
 ]
 OURS, PEERS = ["argred", "argred.torch", "OpenCL"], ["PyTorch", "torch.compile", "CuPy"]

@@ -25,13 +25,14 @@ from argred.schedules.family.counting import CountPlaces
 from argred.schedules.family.insertion import Insert
 from argred.schedules.family.scores import rank_bits
 from argred.schedules.family.selection import Select
-from argred.schedules.family.sieve import Sieve
+from argred.schedules.family.sieve import Sieve, takes_values
 from argred.schedules.family.sorting import ALL, LEADERS, LISTED, MEMBERS, Listing, MergeRuns, Sort, tile_bits
 
 _SCRATCH_BYTES = 1 << 26  # what one scratch array for a batch of rows may take
 _FEW_MEMBERS = 4  # with fewer in a class, it is quicker to sort the whole row
 _SHORT_ROW = 256
 _ALIGNED_CLASSES = 16  # with a multiple of this, all members start at a multiple of a vector's size
+_ROWS_TO_SPREAD = 16  # from so many rows on, a group for each beats merging
 _MOST_SCORED = 1 << 30  # rows, and elements in a row. Kernels count them in 32 bits
 _MOVE_WORK = 12  # for an entry in one level of a sort, or of the tree of the best so far
 
@@ -151,7 +152,7 @@ def plan_best_k(planner: Planner, rows: RowBatch, index: View, value: View | Non
         elif listing.mode == LEADERS:
             # The k best are all in the k classes with the best leaders, or among the few that fit into no class.
             listed = planner.scratch((*batch.row_shape, k), INDEX)
-            _plan_sort(planner, batch, sort, listing, _plan_leaders(planner, batch, listing), listed)
+            _plan_sort(planner, batch, sort, listing, _plan_leaders(planner, batch, listing, INDEX)[0], listed)
             last = listing._replace(mode=MEMBERS, entries=k * members + length % members)
         _plan_sort(planner, batch, sort, last, listed, *results)
 
@@ -168,38 +169,48 @@ def _is_dense(rows: RowBatch) -> bool:
 def _plan_by_scores(planner: Planner, rows: RowBatch, config: KernelConfig, index: View, value: View | None) -> bool:
     """Plan a team or a group of a GPU for each row, if that can be done and is quicker than to merge."""
     k, machine, length, n_rows = index.shape[-1], planner.machine, rows.length, prod(rows.row_shape)
-    if not isinstance(rows.source, RowReduction) or not (ranks := _rank_widths(rows)) or length < _FEW_MEMBERS * k:
+    if length < _FEW_MEMBERS * k or max(length, n_rows) > _MOST_SCORED or not (ranks := _rank_widths(rows)):
         return False
-    # A row's work-items read along it. The plain reduction follows memory.
-    if max(length, n_rows) > _MOST_SCORED or not (_is_dense(rows) or length <= _SHORT_ROW or n_rows <= machine.units):
+    if not _is_dense(rows) and length > _SHORT_ROW and n_rows > machine.units:  # neighbours should share their lines
         return False
-    sizes, results = result_arguments(index, value)
     if short := CountPlaces.suiting(rows.source, config, ranks, length, k, machine.local_bytes):
+        sizes, results = result_arguments(index, value)
         rows.call(planner, short, {**short.plan(n_rows, length, k), **sizes}, results, rows.load(machine, 4 * length))
         return True
 
     listing, members, size = Listing(ALL, length), _members(length, k), rows.keys[0].itemsize
-    if members >= _FEW_MEMBERS and length * size > config.tuning.split_bytes:
+    unit_bytes = length * size * max(n_rows // machine.units, 1)
+    if members >= _FEW_MEMBERS and unit_bytes > config.tuning.split_bytes:  # a further launch saves one of two passes
         classes = length // members
         classes -= classes % _ALIGNED_CLASSES if classes > _ALIGNED_CLASSES**2 else 0
         listing = Listing(LEADERS, classes, classes, members)
-    sieve = Sieve.suiting(rows.source, config, ranks, n_rows, k, machine)
     # Merging spreads even one row over the device, which pays for its launches if the rows are few and very long.
-    if not sieve or length <= _SHORT_ROW or listing.entries * size > config.tuning.group_bytes * min(n_rows, 16):
+    is_long = listing.entries * size > config.tuning.group_bytes * min(n_rows, _ROWS_TO_SPREAD)
+    sieve = Sieve.suiting(rows.source, config, ranks, n_rows, k, machine)
+    if not sieve or length < _SHORT_ROW or is_long:
         return False
-    mark, most = planner.mark(), _SCRATCH_BYTES // (8 * listing.classes) if listing.classes else n_rows
-    for batch, parts in rows.split([index, value] if value else [index], most):
-        planner.recycle(mark)
-        listed = _plan_leaders(planner, batch, listing) if listing.classes else index.untouched()
-        arrays = {**results, **dict(zip(results, parts, strict=False)), "listed": listed}
-        plan = sieve.plan(prod(batch.row_shape), length, listing, k)
-        batch.call(planner, sieve, {**plan, **sizes}, arrays, batch.load(machine, 4 * length))
+    _plan_sieve(planner, rows, sieve, listing, index, value)
     return True
+
+
+def _plan_sieve(
+    planner: Planner, rows: RowBatch, sieve: Sieve, listing: Listing, index: View, value: View | None
+) -> None:
+    most = _SCRATCH_BYTES // (max(rows.keys[0].itemsize, 4) * listing.classes) if listing.classes else _MOST_SCORED
+    mark, dtypes = planner.mark(), [np.int32, *[rows.source.value_dtype] * takes_values(rows.source)]
+    for batch, (indices, *values) in rows.split([index, value] if value else [index], most):
+        planner.recycle(mark)
+        leaders = _plan_leaders(planner, batch, listing, *dtypes) if listing.classes else [index.untouched()] * 2
+        sizes, arrays = result_arguments(indices, values[0] if values else None)
+        sizes |= sieve.plan(prod(batch.row_shape), rows.length, listing, index.shape[-1])
+        arrays |= zip(("listed", "tops"), leaders, strict=False)
+        batch.call(planner, sieve, sizes, arrays, batch.load(planner.machine, 4 * rows.length))
 
 
 def _rank_widths(rows: RowBatch) -> tuple[int, ...] | None:
     """The bits of each key's rank. A user's comparison has no ranks, and many keys would not fit into registers."""
-    assert isinstance(rows.source, RowReduction)
+    if not isinstance(rows.source, RowReduction):  # its elements are too costly to evaluate twice
+        return None
     spec = rows.source.spec
     if spec.order and (has_comparison(spec.order) or sum(dtype.itemsize for dtype in rows.keys) > 16):
         return None
@@ -220,17 +231,20 @@ def _plan_in_lanes(planner: Planner, rows: RowBatch, config: KernelConfig, index
     return True
 
 
-def _plan_leaders(planner: Planner, rows: RowBatch, listing: Listing) -> View:
-    """For each class, the number of its best member. This is a plain reduction, and the only pass over all data."""
+def _plan_leaders(planner: Planner, rows: RowBatch, listing: Listing, *dtypes: Any) -> list[View]:
+    """For each class, the number of its best member and, given a second dtype, its value.
+
+    This is a plain reduction, and the only pass over all data.
+    """
     assert isinstance(rows.source, RowReduction)
     shape = (*rows.row_shape, listing.members, listing.classes)
-    leaders = planner.scratch((*rows.row_shape, listing.classes), INDEX)
+    leaders = [planner.scratch((*rows.row_shape, listing.classes), dtype) for dtype in dtypes]
     inputs = [
         view._replace(shape=shape, strides=(*view.strides[:-1], view.strides[-1] * listing.classes, view.strides[-1]))
         for view in rows.by_row.values()
     ]
-    result = leaders._replace(strides=(*leaders.strides[:-1], 0, 1))
-    plan_reduce(planner, rows.source.spec, inputs, [len(shape) - 2], [result])
+    results = [view._replace(strides=(*view.strides[:-1], 0, 1)) for view in leaders]
+    plan_reduce(planner, rows.source.spec, inputs, [len(shape) - 2], results)
     return leaders
 
 

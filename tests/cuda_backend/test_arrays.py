@@ -10,7 +10,9 @@ from gpus import Dlpack, Interface, needs_gpu, needs_stand_in
 from support import assert_same, oracle, output_of, running_oracle, segment_oracle, sorted_oracle, tricky
 
 import argred
+import argred.torch
 from argred.cli import main
+from argred.operations import TopK
 from argred.schedules.table import Machine, Row
 from argred.tuning.search import PlantedCall
 from argred.tuning.workloads import Workload
@@ -126,6 +128,18 @@ def test_top_k(gpu):
     values, index = argred.topk(gpu.tensor(A), 9)
     assert_same(gpu.host(index), sorted_oracle(A, "argmax")[:, :9])
     assert_same(gpu.host(values), np.take_along_axis(A, gpu.host(index), 1))
+
+
+@pytest.mark.parametrize(("length", "n_launches"), [(256, 1), (20_000, 2)])
+def test_repeated_top_k_only_allocates_and_launches(gpu, monkeypatch, length, n_launches):
+    a = np.random.default_rng(0).random((2, 6, length), np.float32)
+    argred.topk(gpu.tensor(a[0]), 8)
+    monkeypatch.setattr(TopK, "checked", pytest.fail)
+    driver = getattr(gpu, "driver", None)  # only the stand-in counts
+    before = driver and driver.n_launches
+    for topk in (argred.topk, argred.torch.topk):
+        assert_same(gpu.host(topk(gpu.tensor(a[1]), 8)[1]), sorted_oracle(a[1], "argmax")[:, :8])
+    assert not driver or driver.n_launches == before + 2 * n_launches
 
 
 def test_scan(gpu):

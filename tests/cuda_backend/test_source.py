@@ -50,6 +50,13 @@ def test_short_rows_are_read_sixteen_bytes_at_a_time_into_registers_or_local_mem
     assert ".local" not in ptx
 
 
+def test_top_k_holds_a_short_row_in_registers_and_meets_three_times():
+    (source,) = sources_of("topk", "float32", (1 << 18, 256), 1, 8)
+    ptx = compiler.compiled(source, "sm_90", form="PTX").decode()
+    assert ptx[: ptx.index("bar.sync")].count("ld.global") == 16 and ptx.count("bar.sync") == 3
+    assert ".local" not in ptx and ".f64" not in ptx
+
+
 def test_machine_code_is_kept_on_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(compiler, "PersistentDict", partial(PersistentDict, container_dir=str(tmp_path)))
     monkeypatch.setattr(lp, "CACHING_ENABLED", True)

@@ -19,7 +19,7 @@ def tuned(machine, **values):
 
 
 #: Its local memory holds 128 scores of 8 bytes, so short rows fill it. It keeps the teams for rows up to 256.
-CRAMPED = tuned(replace(Machine.of(GPU), local_bytes=2800), group_size=16, split_bytes=8192)
+CRAMPED = tuned(replace(Machine.of(GPU), local_bytes=2800), group_size=16, split_bytes=1 << 16)
 
 
 def kernels_for(machine, dtype, shape, k):
@@ -52,9 +52,10 @@ def check(queue, a, k, function="argmax", ties="first"):
     ("dtype", "shape", "k", "expected"),
     [
         *(("float32", (n, m), k, "CountPlaces") for n in (64, 2**18) for m, k in [(8, 2), (160, 6), (256, 8)]),
-        ("float64", (64, 2048), 64, "CountPlaces"),
-        ("float32", (64, 2049), 8, "Sieve"),
-        ("bfloat16", (4096, 8192), 100, "Sieve"),
+        ("float64", (64, 1024), 32, "CountPlaces"),
+        ("float32", (64, 1025), 8, "Sieve"),
+        ("bfloat16", (64, 8192), 100, "Sieve"),
+        ("bfloat16", (4096, 8192), 100, "Reduce Sieve"),
         ("float16", (1, 151_936), 50, "Reduce Sieve"),
         ("float32", (64, 163_840), 2048, "Reduce Sieve"),
         ("float32", (64, 256), 256, "Sort"),

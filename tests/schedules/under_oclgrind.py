@@ -100,7 +100,7 @@ def family(device):
 
 def best_few():
     """Teams, and a sieve with and without leaders. Its local memory is so small that the last row fills it."""
-    small = {"group_size": 8, "unroll": 2, "split_bytes": 2048}
+    small = {"group_size": 8, "unroll": 2, "split_bytes": 4096}
     machine = replace(Machine.of(GPU), local_bytes=1000)
     state_of(queue).machine = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
     for length, k in [(100, 3), (9, 2), (301, 5), (301, 40), (1101, 40)]:

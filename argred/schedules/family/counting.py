@@ -18,7 +18,7 @@ from argred.schedules.family.scores import Score, ScoreFields, Scores, entry, ex
 from argred.schedules.teams import Team
 from argred.schedules.writer import Bindings
 
-_FEW, _MANY = 4, 16  # the elements of a work-item. Each number is a kernel of its own
+_FEW, _MANY = 4, 16  # the elements of a work-item. Each power of two between them is a kernel of its own
 _SECTOR_TEAM = 8  # so many neighbours read a whole sector of float32
 _CHEAP_TEAM = 32  # in a larger one, a work-item counts too long for fewer than _FEW elements
 
@@ -43,7 +43,7 @@ class CountPlaces(RowKernel):
         tuning, size, team = config.tuning, config.group_size, 1 << team_bits(length, k)
         if length > tuning.short_row or team > min(tuning.max_team, size, max(_CHEAP_TEAM, length // _FEW)):
             return None
-        held = _FEW if length <= _FEW * team else _MANY
+        held = max(1 << bits_for(ceil_div(length, team)), _FEW)
         tie_bits = (size * _MANY).bit_length()
         # Where the fields need 64 bits anyway, it saves shifts to give the ties a whole half.
         layout = ScoreFields((*ranks, 32 if ranks == (32,) else tie_bits))

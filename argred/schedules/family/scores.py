@@ -119,12 +119,16 @@ class Scores:
         return words
 
     def read(self, at: Bindings, position: Expr) -> Score:
-        """The score of an element of the row *at*. It is 0 past the row's end."""
-        w, position = self.w, self.w.small("position", position)
-        element = w.read(at, minimum(position, self.last))
-        fields = list(map(self._rank, element.keys, w.problem.dtypes.keys, self.layout.widths))
+        """The score of an element of the row *at*. Past the row's end it is 0."""
+        position = self.w.small("position", position)
+        element = self.w.read(at, minimum(position, self.last))
+        return self.of(element.keys, position, all_of(less(position, self.length), element.found))
+
+    def of(self, keys: Sequence[Expr], position: Expr, is_candidate: Expr) -> Score:
+        w = self.w
+        fields = list(map(self._rank, keys, w.problem.dtypes.keys, self.layout.widths))
         fields.append(w.let("tie", position + 1 if w.comparator.last_tie else self.length - position, np.uint32))
-        counts = w.let("counts", all_of(less(position, self.length), element.found), np.bool_)
+        counts = w.let("counts", is_candidate, np.bool_)
         words = []
         for numbers, dtype in zip(self.layout.words, self.layout.dtypes, strict=True):
             word = Converted(dtype, fields[numbers[0]])

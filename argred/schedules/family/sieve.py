@@ -16,7 +16,8 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.codegen import AddTo, LeaveIf
-from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate
+from argred.dtypes import element_type
+from argred.ir.expressions import Expr, all_of, cast, choose, less, maximum, minimum, negate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, log2_ceil, quotient, shift_left
 from argred.schedules.family.base import KernelConfig, RowKernel, RowSource, RowWriter
 from argred.schedules.family.scores import Score, ScoreFields, Scores, entry, exceeds, reserve
@@ -25,9 +26,19 @@ from argred.schedules.table import Machine
 from argred.schedules.writer import ROLLED
 
 _TIE_BITS = 32
-_MOST_ENTRIES, _FEW_ENTRIES = 4096, 1024  # in local memory. With few, a compute unit holds many groups
-_LARGE_GROUPS = 4  # that a compute unit holds
+_MOST_ENTRIES, _ENTRIES_PER_ITEM = 4096, 8  # in local memory
+_WARP, _ITEMS_PER_UNIT = 32, 1024  # the work-items that run as one, and those that keep a compute unit busy
 _SLOTS_PER_RESULT = 4  # then about 1.15 k elements exceed the bar
+
+
+def _round_down(count: int) -> int:
+    """To a power of two."""
+    return 1 << max(count, 1).bit_length() - 1
+
+
+def takes_values(source: RowSource) -> bool:
+    """Are the leaders' values their keys? A sieve then reads those from ``tops``, and not from all over the row."""
+    return source.value_dtype is not None and not element_type(source.value_dtype).is_time
 
 
 @dataclass(frozen=True)
@@ -44,11 +55,11 @@ class Sieve(RowKernel):
         """The kernel for such rows, whose keys have *ranks* of so many bits, if local memory has room for *k*."""
         layout = ScoreFields((*ranks, _TIE_BITS))
         room = (machine.local_bytes - 4 * (sum(layout.widths) + 8)) // (layout.itemsize + 3)
-        capacity = min(1 << bits_for(room + 1) >> 1, _MOST_ENTRIES)
-        if rows > _LARGE_GROUPS * machine.units and _SLOTS_PER_RESULT * k <= _FEW_ENTRIES:
-            size, capacity = max(config.group_size // 2, 1), min(capacity, _FEW_ENTRIES)
-        else:
-            size = min(2 * config.group_size, 1 << machine.max_group_size.bit_length() - 1)
+        # A small group spends the least on each row, so it is only as large as k needs, or as fills the device.
+        to_fill = _round_down(max(machine.units * _ITEMS_PER_UNIT // rows, _WARP))
+        wanted = max(to_fill, (1 << bits_for(_SLOTS_PER_RESULT * k)) // _ENTRIES_PER_ITEM)
+        capacity = min(_round_down(room), _MOST_ENTRIES, wanted * _ENTRIES_PER_ITEM)
+        size = min(wanted, 2 * config.group_size, _round_down(machine.max_group_size))
         config = config._replace(tuning=replace(config.tuning, group_size=min(size, capacity)))
         self = cls(source, config, layout, capacity)
         return self if k <= self.most_kept else None
@@ -87,7 +98,7 @@ class _Entries:
 
     def __init__(self, scores: Scores, row: Expr, most_winners: int) -> None:
         self.w = w = scores.w
-        self.row, self.at, self.row_length = row, w.row(row), scores.length
+        self.scores, self.row, self.at, self.row_length = scores, row, w.row(row), scores.length
         self.mode, self.length = (w.let(name, w.scalar(name, np.int32), np.int32) for name in ("mode", "entries"))
         self.classes, self.members = (w.scalar(name, np.int32) for name in ("classes", "members"))
         self.winners, self.n_winners = w.shared_array("winners", np.int32, most_winners), w.let("won", 0, np.int32)
@@ -104,20 +115,34 @@ class _Entries:
         length = self.row_length - (self.classes - minimum(n_winners, self.classes)) * self.members
         self.w.assign_all((self.mode, self.length, self.n_winners), (MEMBERS, length, n_winners))
 
-    def locate(self, positions: Expr, count: int) -> None:
-        """Replace the numbers of *count* entries by their positions. Past the list's end, those are past the row's."""
-        w, classes = self.w, self.classes
+    def read(self, batch: Score, count: int, first: Expr, step: int) -> None:
+        """Fill *batch* with the scores of *count* entries that are *step* apart. Past the list's end they are 0."""
+        w, positions = self.w, self.w.temporary("positions", np.int32, (count,))
+        with w.loop("u", count, "unr_hint") as u:
+            w.assign(positions[u], first + u * step)
+        with w.when(self.is_of(MEMBERS), "are_members"), w.loop("u", count, "unr_hint") as u:
+            w.assign(positions[u], self._position_of_member(positions[u]))
         with w.when(self.is_of(LEADERS), "are_leaders"), w.loop("u", count, "unr_hint") as u:
-            e = positions[u]
-            number = w.small("number", w.array("listed", np.int64)[self.row * classes + minimum(e, classes - 1)])
-            w.assign(e, choose(all_of(less(e, classes), w.is_position(number)), number * classes + e, self.row_length))
-        with w.when(self.is_of(MEMBERS), "are_members"):
-            winners, in_classes = w.small("winners", maximum(self.n_winners, 1)), self.n_winners * self.members
-            with w.loop("u", count, "unr_hint") as u:
-                e = positions[u]
-                member = w.small("member", quotient(e, winners, 32))
-                inside = w.small("inside", self.winners[e - member * winners] + member * classes)
-                w.assign(e, choose(less(e, in_classes), inside, e + (self.row_length - self.length)))
+            slot = w.size("slot", self.row * self.classes + minimum(positions[u], self.classes - 1))
+            number = w.small("number", w.array("listed", np.int32)[slot])
+            exists = w.let("exists", all_of(less(positions[u], self.classes), w.is_position(number)), np.bool_)
+            position = w.small("position", number * self.classes + positions[u])
+            if takes_values(w.source):
+                record = element_type(w.source.value_dtype)
+                top = w.array("tops", record.storage)[slot]
+                key = w.let("top", top if record.key == record.storage else cast(top, record.key), record.key)
+                w.assign_all(entry(batch, u), self.scores.of([key], position, exists))
+            else:
+                w.assign(positions[u], choose(exists, position, self.row_length))
+        is_unread = negate(self.is_of(LEADERS)) if takes_values(w.source) else True
+        with w.when(is_unread, "is_unread"), w.loop("u", count, "unr_hint") as u:
+            w.assign_all(entry(batch, u), self.scores.read(self.at, positions[u]))
+
+    def _position_of_member(self, e: Expr) -> Expr:
+        winners = self.w.small("winners", maximum(self.n_winners, 1))
+        member = self.w.small("member", quotient(e, winners, 32))
+        inside = self.w.small("inside", self.winners[e - member * winners] + member * self.classes)
+        return choose(less(e, self.n_winners * self.members), inside, e + (self.row_length - self.length))
 
 
 class _Group:
@@ -158,14 +183,9 @@ class _Group:
     def _walk(self, elements: _Entries, first: Expr, stops: Expr = False) -> Iterator[tuple[Expr, Score]]:
         """This work-item's entries from *first* on, with their scores. A whole batch is read before any is used."""
         w, stride, batch = self.w, self.size * self.batch, self.scores.private("batch", self.batch)
-        positions = w.temporary("positions", np.int32, (self.batch,))
         with w.loop("turn", ceil_div(elements.length - first, stride, 32), ROLLED) as turn:
             start = w.small("start", first + turn * stride)
-            with w.loop("u", self.batch, "unr_hint") as u:
-                w.assign(positions[u], start + u * self.size)
-            elements.locate(positions, self.batch)
-            with w.loop("u", self.batch, "unr_hint") as u:
-                w.assign_all(entry(batch, u), self.scores.read(elements.at, positions[u]))
+            elements.read(batch, self.batch, start, self.size)
             with w.loop("u", self.batch, "unr_hint") as u:
                 yield start + u * self.size, entry(batch, u)
             if stops is not False:

@@ -17,7 +17,7 @@
 #endif
 #define argred_leave_if(k) if (k) break
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_float32(__global float const *__restrict__ a, long const length, int const kept, int const slots, int const mode, int const entries, int const classes, int const members, __global long const *__restrict__ listed, int const enough, int const tie_bits, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_float32(__global float const *__restrict__ a, long const length, int const kept, int const slots, int const mode, int const entries, int const classes, int const members, __global int const *__restrict__ listed, __global float const *__restrict__ tops, int const enough, int const tie_bits, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
 {
   int active;
   int are_leaders;
@@ -31,6 +31,8 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
   int bit;
   uint bits;
   uint bits_0;
+  uint bits_1;
+  uint bits_2;
   float candidate_value;
   float candidate_value_0;
   float candidate_value_1;
@@ -40,11 +42,15 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
   __local int counters[65];
   char counts;
   char counts_0;
+  char counts_1;
+  char counts_2;
   int distance;
   int dropped;
   int entries_0;
   ulong entry;
   ulong entry_0;
+  char exists;
+  char exists_0;
   int first;
   int flip;
   int has_room;
@@ -57,6 +63,8 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
   int inside_0;
   int is_pair;
   int is_reversed;
+  int is_unread;
+  int is_unread_0;
   int item_0;
   int j_0;
   int j_1;
@@ -92,11 +100,15 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
   int position_0;
   int position_1;
   int position_2;
+  int position_3;
+  int position_4;
   int positions[8];
   int positions_0[8];
   ulong probe;
   uint rank;
   uint rank_0;
+  uint rank_1;
+  uint rank_2;
   int reserved;
   int resume;
   long row;
@@ -104,18 +116,26 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
   int run;
   ulong score;
   ulong score_0;
+  ulong score_1;
+  ulong score_2;
   uint shift;
   int slot;
-  int slot_0;
+  long slot_0;
   int slot_1;
+  int slot_2;
+  long slot_3;
   int start;
   int start_0;
   int steps;
   uint tie;
   uint tie_0;
-  int tie_1;
-  int tie_2;
+  uint tie_1;
+  uint tie_2;
+  int tie_3;
+  int tie_4;
   int to_sort;
+  float top;
+  float top_0;
   int total;
   int wanted;
   int winner;
@@ -156,47 +176,60 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
     __attribute__((opencl_unroll_hint))
     for (int u = 0; u <= 7; ++u)
       positions[u] = start + u * 32;
-    are_leaders = (int) (mode_0 == 2);
-    if (are_leaders > 0)
+    are_members = (int) (mode_0 == 3);
+    if (are_members > 0)
     {
       __attribute__((opencl_unroll_hint))
       for (int u_0 = 0; u_0 <= 7; ++u_0)
       {
-        number = (int) (listed[row * classes + ((positions[u_0] < classes - 1) ? positions[u_0] : classes - 1)]);
-        positions[u_0] = ((positions[u_0] < classes) ? number * classes + positions[u_0] : row_length);
+        winners_0 = ((won < 1) ? 1 : won);
+        member = (int) ((uint) (positions[u_0]) / (uint) (winners_0));
+        inside = winners[positions[u_0] - member * winners_0] + member * classes;
+        positions[u_0] = ((positions[u_0] < won * members) ? inside : positions[u_0] + row_length - entries_0);
       }
     }
-    are_members = (int) (mode_0 == 3);
-    if (are_members > 0)
+    are_leaders = (int) (mode_0 == 2);
+    if (are_leaders > 0)
     {
-      winners_0 = ((won < 1) ? 1 : won);
       __attribute__((opencl_unroll_hint))
       for (int u_1 = 0; u_1 <= 7; ++u_1)
       {
-        member = (int) ((uint) (positions[u_1]) / (uint) (winners_0));
-        inside = winners[positions[u_1] - member * winners_0] + member * classes;
-        positions[u_1] = ((positions[u_1] < won * members) ? inside : positions[u_1] + row_length - entries_0);
+        slot_0 = row * classes + ((positions[u_1] < classes - 1) ? positions[u_1] : classes - 1);
+        number = listed[slot_0];
+        exists = positions[u_1] < classes;
+        position = number * classes + positions[u_1];
+        top = tops[slot_0];
+        bits = as_uint(top);
+        rank = ((top == top) ? ((2147483648ul > bits) ? bits | 2147483648ul : (bits ^ 4294967295ul) + 1ul) : 4294967295ul);
+        tie = (uint) (row_length - position);
+        counts = exists;
+        score = (counts ? (ulong) (rank) << 32ul | (ulong) (tie) : 0ul);
+        batch[u_1] = score;
       }
     }
-    __attribute__((opencl_unroll_hint))
-    for (int u_2 = 0; u_2 <= 7; ++u_2)
+    is_unread = (int) (!(mode_0 == 2));
+    if (is_unread > 0)
     {
-      position = positions[u_2];
-      j_0 = ((position < last) ? position : last);
-      candidate_value = a[a_start + a_stride0 * i0_0 + j_0];
-      bits = as_uint(candidate_value);
-      rank = ((candidate_value == candidate_value) ? ((2147483648ul > bits) ? bits | 2147483648ul : (bits ^ 4294967295ul) + 1ul) : 4294967295ul);
-      tie = (uint) (row_length - position);
-      counts = position < row_length;
-      score = (counts ? (ulong) (rank) << 32ul | (ulong) (tie) : 0ul);
-      batch[u_2] = score;
+      __attribute__((opencl_unroll_hint))
+      for (int u_2 = 0; u_2 <= 7; ++u_2)
+      {
+        position_0 = positions[u_2];
+        j_0 = ((position_0 < last) ? position_0 : last);
+        candidate_value = a[a_start + a_stride0 * i0_0 + j_0];
+        bits_0 = as_uint(candidate_value);
+        rank_0 = ((candidate_value == candidate_value) ? ((2147483648ul > bits_0) ? bits_0 | 2147483648ul : (bits_0 ^ 4294967295ul) + 1ul) : 4294967295ul);
+        tie_0 = (uint) (row_length - position_0);
+        counts_0 = position_0 < row_length;
+        score_0 = (counts_0 ? (ulong) (rank_0) << 32ul | (ulong) (tie_0) : 0ul);
+        batch[u_2] = score_0;
+      }
     }
     __attribute__((opencl_unroll_hint))
     for (int u_3 = 0; u_3 <= 7; ++u_3)
     {
-      slot_0 = start + u_3 * 32 & slots - 1;
-      holds = kept_scores[slot_0] < batch[u_3];
-      kept_scores[slot_0] = (holds ? batch[u_3] : kept_scores[slot_0]);
+      slot_1 = start + u_3 * 32 & slots - 1;
+      holds = kept_scores[slot_1] < batch[u_3];
+      kept_scores[slot_1] = (holds ? batch[u_3] : kept_scores[slot_1]);
     }
   }
   barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
@@ -213,8 +246,8 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
     __attribute__((opencl_unroll_hint(1)))
     for (int slot_turn_0 = 0; slot_turn_0 < n_slot_turn_0; ++slot_turn_0)
     {
-      slot_1 = item_0 + slot_turn_0 * 32;
-      count = count + ((probe < kept_scores[slot_1]) ? 1 : 0);
+      slot_2 = item_0 + slot_turn_0 * 32;
+      count = count + ((probe < kept_scores[slot_2]) ? 1 : 0);
     }
     atomic_add(&(counters[step]), count);
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_0 */;
@@ -242,40 +275,53 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
         __attribute__((opencl_unroll_hint))
         for (int u_4 = 0; u_4 <= 7; ++u_4)
           positions_0[u_4] = start_0 + u_4 * 32;
-        are_leaders_1 = (int) (mode_0 == 2);
-        if (are_leaders_1 > 0)
+        are_members_0 = (int) (mode_0 == 3);
+        if (are_members_0 > 0)
         {
           __attribute__((opencl_unroll_hint))
           for (int u_5 = 0; u_5 <= 7; ++u_5)
           {
-            number_0 = (int) (listed[row * classes + ((positions_0[u_5] < classes - 1) ? positions_0[u_5] : classes - 1)]);
-            positions_0[u_5] = ((positions_0[u_5] < classes) ? number_0 * classes + positions_0[u_5] : row_length);
+            winners_1 = ((won < 1) ? 1 : won);
+            member_0 = (int) ((uint) (positions_0[u_5]) / (uint) (winners_1));
+            inside_0 = winners[positions_0[u_5] - member_0 * winners_1] + member_0 * classes;
+            positions_0[u_5] = ((positions_0[u_5] < won * members) ? inside_0 : positions_0[u_5] + row_length - entries_0);
           }
         }
-        are_members_0 = (int) (mode_0 == 3);
-        if (are_members_0 > 0)
+        are_leaders_1 = (int) (mode_0 == 2);
+        if (are_leaders_1 > 0)
         {
-          winners_1 = ((won < 1) ? 1 : won);
           __attribute__((opencl_unroll_hint))
           for (int u_6 = 0; u_6 <= 7; ++u_6)
           {
-            member_0 = (int) ((uint) (positions_0[u_6]) / (uint) (winners_1));
-            inside_0 = winners[positions_0[u_6] - member_0 * winners_1] + member_0 * classes;
-            positions_0[u_6] = ((positions_0[u_6] < won * members) ? inside_0 : positions_0[u_6] + row_length - entries_0);
+            slot_3 = row * classes + ((positions_0[u_6] < classes - 1) ? positions_0[u_6] : classes - 1);
+            number_0 = listed[slot_3];
+            exists_0 = positions_0[u_6] < classes;
+            position_1 = number_0 * classes + positions_0[u_6];
+            top_0 = tops[slot_3];
+            bits_1 = as_uint(top_0);
+            rank_1 = ((top_0 == top_0) ? ((2147483648ul > bits_1) ? bits_1 | 2147483648ul : (bits_1 ^ 4294967295ul) + 1ul) : 4294967295ul);
+            tie_1 = (uint) (row_length - position_1);
+            counts_1 = exists_0;
+            score_1 = (counts_1 ? (ulong) (rank_1) << 32ul | (ulong) (tie_1) : 0ul);
+            batch_0[u_6] = score_1;
           }
         }
-        __attribute__((opencl_unroll_hint))
-        for (int u_7 = 0; u_7 <= 7; ++u_7)
+        is_unread_0 = (int) (!(mode_0 == 2));
+        if (is_unread_0 > 0)
         {
-          position_0 = positions_0[u_7];
-          j_1 = ((position_0 < last) ? position_0 : last);
-          candidate_value_0 = a[a_start + a_stride0 * i0_0 + j_1];
-          bits_0 = as_uint(candidate_value_0);
-          rank_0 = ((candidate_value_0 == candidate_value_0) ? ((2147483648ul > bits_0) ? bits_0 | 2147483648ul : (bits_0 ^ 4294967295ul) + 1ul) : 4294967295ul);
-          tie_0 = (uint) (row_length - position_0);
-          counts_0 = position_0 < row_length;
-          score_0 = (counts_0 ? (ulong) (rank_0) << 32ul | (ulong) (tie_0) : 0ul);
-          batch_0[u_7] = score_0;
+          __attribute__((opencl_unroll_hint))
+          for (int u_7 = 0; u_7 <= 7; ++u_7)
+          {
+            position_2 = positions_0[u_7];
+            j_1 = ((position_2 < last) ? position_2 : last);
+            candidate_value_0 = a[a_start + a_stride0 * i0_0 + j_1];
+            bits_2 = as_uint(candidate_value_0);
+            rank_2 = ((candidate_value_0 == candidate_value_0) ? ((2147483648ul > bits_2) ? bits_2 | 2147483648ul : (bits_2 ^ 4294967295ul) + 1ul) : 4294967295ul);
+            tie_2 = (uint) (row_length - position_2);
+            counts_2 = position_2 < row_length;
+            score_2 = (counts_2 ? (ulong) (rank_2) << 32ul | (ulong) (tie_2) : 0ul);
+            batch_0[u_7] = score_2;
+          }
         }
         __attribute__((opencl_unroll_hint))
         for (int u_8 = 0; u_8 <= 7; ++u_8)
@@ -344,9 +390,9 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
     for (int winner_turn = 0; winner_turn < n_winner_turn; ++winner_turn)
     {
       winner = item_0 + winner_turn * 32;
-      tie_1 = (int) (kept_scores[winner] & 4294967295ul);
-      position_1 = row_length - tie_1;
-      winners[winner] = position_1 - (int) ((uint) (position_1) / (uint) (classes)) * classes;
+      tie_3 = (int) (kept_scores[winner] & 4294967295ul);
+      position_3 = row_length - tie_3;
+      winners[winner] = position_3 - (int) ((uint) (position_3) / (uint) (classes)) * classes;
     }
     mode_0 = 3;
     entries_0 = row_length - (classes - ((count_0 < classes) ? count_0 : classes)) * members;
@@ -360,11 +406,11 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
   for (int place_turn = 0; place_turn < n_place_turn; ++place_turn)
   {
     place_0 = item_0 + place_turn * 32;
-    tie_2 = (int) (kept_scores[place_0] & 4294967295ul);
-    position_2 = row_length - tie_2;
-    j_2 = position_2;
+    tie_4 = (int) (kept_scores[place_0] & 4294967295ul);
+    position_4 = row_length - tie_4;
+    j_2 = position_4;
     candidate_value_1 = a[a_start + a_stride0 * i0_0 + j_2];
-    index[index_start + i0_0 * index_stride0 + place_0 * index_stride1] = (long) (position_2);
+    index[index_start + i0_0 * index_stride0 + place_0 * index_stride1] = (long) (position_4);
     if (0 < wants_value)
       value[value_start + i0_0 * value_stride0 + place_0 * value_stride1] = candidate_value_1;
   }
