@@ -1,4 +1,7 @@
-"""nearest beside each installed peer. With --far, how many of everyone's answers are wrong far from the origin."""
+"""nearest beside each installed peer. With --far, how many of everyone's answers are wrong far from the origin.
+
+On a GPU it is also timed without tensor cores. --clusters gives data that its first filter leaves to the second.
+"""
 
 from functools import partial
 
@@ -6,6 +9,7 @@ import numpy as np
 from harness import Bench, installed, options_parser, random_array, report
 
 import argred
+from argred.operations import nearest as operation
 
 #: Points, centres, dimensions, k, the metric, and the target for the time over the best peer's that has float32.
 CPU_CASES = [
@@ -19,6 +23,9 @@ CPU_CASES = [
     (1, 200_000, 384, 10, "dot", None),
 ]
 GPU_CASES = [
+    (2**24, 16, 2, 1, "sqeuclidean", None),
+    (2**22, 64, 16, 1, "sqeuclidean", None),
+    (2**20, 16, 64, 1, "sqeuclidean", None),
     (2**20, 1024, 3, 1, "sqeuclidean", 0.5),
     (2**20, 1024, 16, 1, "sqeuclidean", 0.5),
     (2**18, 1024, 128, 1, "sqeuclidean", 0.5),
@@ -28,10 +35,11 @@ GPU_CASES = [
     (1024, 200_000, 384, 1, "cosine", 0.5),
     (1024, 200_000, 384, 10, "dot", 0.5),
     (16, 2**16, 128, 1, "sqeuclidean", None),
+    (64, 10**6, 384, 10, "dot", None),
     (1, 10**6, 384, 10, "dot", 0.85),
 ]
 FAR_SHAPE, OFFSETS = (1000, 10_000, 32), (0, 10, 100, 1000, 10_000)
-PRODUCT, TF32 = "Product alone", "PyTorch, TF32"
+PRODUCT, TF32, PLAIN = "Product alone", "PyTorch, TF32", "No tensor cores"
 
 
 def peers(bench, x, c, k, metric):
@@ -67,19 +75,32 @@ def count_wrong(x, c, metric, found, rows, tolerance=1e-12):
     return int(wrong)
 
 
-def speeds(bench):
+def without_tensor_cores(call):
+    allowed, operation.may_use_tensor_cores = operation.may_use_tensor_cores, lambda *arguments: False
+    try:
+        return call()
+    finally:
+        operation.may_use_tensor_cores = allowed
+
+
+def speeds(bench, *, in_clusters):
     for n, m, d, k, metric, target in GPU_CASES if bench.gpu else CPU_CASES:
         x, c = random_array((n, d), np.float32), random_array((m, d), np.float32, seed=1)
+        if in_clusters:
+            x[::2], c[::2] = x[::2] + 1000, c[::2] + 1000
         points, centers = bench.ours.upload(x), bench.ours.upload(c)
         ours = [
             (name, bench.ours, partial(argred.nearest, points, given, k, metric=metric))
             for name, given in [("argred", centers), ("Preshuffled", argred.preshuffle(centers))]
         ]
+        if bench.gpu:
+            ours.append((PLAIN, bench.ours, partial(without_tensor_cores, ours[0][2])))
         times, results = bench.compare([*ours, *peers(bench, x, c, k, metric)], 0.05 if bench.gpu else 0.4)
         sample = np.random.default_rng(0).choice(n, min(n, 2**25 // c.size + 1, 100), replace=False)
         for name, found in results.items():
-            tolerance = {"argred": 1e-6, "Preshuffled": 1e-6, TF32: 1e-2 * d}.get(name, 1e-5 * d)
-            if count_wrong(x, c, metric, found, sample, tolerance):
+            is_ours = name in ("argred", "Preshuffled", PLAIN)
+            tolerance = 1e-12 if is_ours else 1e-2 * d if name == TF32 else 1e-5 * d
+            if (is_ours or not in_clusters) and count_wrong(x, c, metric, found, sample, tolerance):
                 raise SystemExit(f"{name} chose a wrong centre for one of {n} points")
         best = min((times[name] for name in ("faiss", "PyTorch") if name in times), default=None)
         if not bench.gpu:
@@ -90,7 +111,7 @@ def speeds(bench):
             f"Points x centres x dimensions ({bench.unit})": label,
             **times,
             "Over best peer": best and times["argred"] / best,
-            "Target": target,
+            "Target": None if in_clusters else target,
         }
 
 
@@ -108,9 +129,10 @@ def mistakes(bench):
 def main():
     parser = options_parser(__doc__)
     parser.add_argument("--far", action="store_true", help="count wrong answers, and time nothing")
+    parser.add_argument("--clusters", action="store_true", help="move half of the data far away")
     options = parser.parse_args()
-    bench, name = Bench(options.gpu), "nearest-far" if options.far else "nearest"
-    rows = list((mistakes if options.far else speeds)(bench))
+    bench, name = Bench(options.gpu), "nearest-far" if options.far else "nearest" + "-clusters" * options.clusters
+    rows = list(mistakes(bench) if options.far else speeds(bench, in_clusters=options.clusters))
     print(bench.describe())
     report(list(rows[0]), [row.values() for row in rows], options.out and options.out / f"{name}-{bench.kind}.csv")
 

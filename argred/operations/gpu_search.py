@@ -29,7 +29,7 @@ from argred.schedules.neighbours.forms import (
 )
 from argred.schedules.neighbours.gpu import Collect, ExactSweep, FindLeaders
 from argred.schedules.neighbours.gpu_base import QUAD, Answer, GpuKernel, QuadLayout, with_places
-from argred.schedules.neighbours.gpu_check import MergeHeaps, TeamCheck, Thresholds, team_size
+from argred.schedules.neighbours.gpu_check import CountTwins, MergeHeaps, TeamCheck, Thresholds, team_size
 from argred.schedules.neighbours.gpu_held import HELD, PLACES, HeldPoints
 from argred.schedules.neighbours.gpu_tiles import GroupShape
 from argred.schedules.table import Machine
@@ -38,11 +38,8 @@ _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 
 #: Lines, work-items across, rows, columns and quads. Smaller devices, and few dimensions or centres, get less of each.
 TENSOR_TILE = GroupShape(32, 4, 4, 32, 4, on_tensor_cores=True)
-_WIDE_TILE, _FLAT_TILE, _EXACT_TILE = (
-    GroupShape(32, 4, 4, 16, 4),
-    GroupShape(4, 32, 4, 4, 8),
-    GroupShape(16, 8, 4, 4, 4),
-)
+_WIDE_TILE, _FLAT_TILE = GroupShape(32, 4, 4, 16, 4), GroupShape(4, 32, 4, 4, 8)
+_EXACT_TILE = GroupShape(16, 8, 4, 4, 4)
 _GROUP_SIZE, _SHORT_TILE = 128, 32
 
 # The choice of a way. Work is counted in the instructions of one work-item.
@@ -50,6 +47,7 @@ _FEW_DIMENSIONS = 16  # up to here points are held in registers, by a kernel for
 _HELD_PER_UNIT, _SHORT_SWEEP = 256, 2048  # the points that fill a unit then, and the work for a point that needs none
 _TENSOR_DIMENSIONS, _TENSOR_CROWD = 12, 16  # with fewer, or with centres more crowded, TF32 is too coarse
 _MANY_CENTERS = 8192  # from here on, a sample costs less than to keep the leaders of all
+_TWIN_POINTS = 4  # flagged ones for each centre, that are worth a look for equal centres
 _PAIR_WORK, _ENTRY_WORK = 5, 400  # beside the terms of a pair, and for a collected centre
 _SHORT_LIST, _SQUARE_WORK, _SORT_WORK = 64, 20, 256  # a check's work grows with the square of a list, unlike a sort's
 
@@ -96,9 +94,8 @@ def rows_of(view: View, d: int, machine: Machine) -> QuadLayout:
     """Only NVIDIA's compilers gain from aligned loads, and only its buffers are known to be aligned."""
     operand, is_whole = searches.operand_of(view), d % QUAD == 0
     is_even = not view.start % QUAD and (view.shape[0] == 1 or not view.strides[0] % QUAD)
-    return QuadLayout(
-        operand, is_whole, is_whole and is_even and "CUDA" in machine.name and 2 <= operand.dtype.itemsize <= 4
-    )
+    gains = "CUDA" in machine.name and 2 <= operand.dtype.itemsize <= 4
+    return QuadLayout(operand, is_whole, is_whole and is_even and gains)
 
 
 def plan_on_gpu(planner: Planner, query: Query, inputs: list[View], index: View, value: View | None) -> None:
@@ -131,7 +128,12 @@ class GpuSearch:
         self.arrays = {"points": points, "centers": centers, "index": index, "value": value_or_none}
         self.sizes = {"n": self.n, "m": query.m, "d": self.d, "k": query.k, "needed": self.needed, "only_flagged": 0}
         self.sizes["own_offset"] = searches.NO_OWN if query.own_offset is None else query.own_offset
-        self.sizes |= {"wants_value": int(value is not None), "workers": machine.units * _WORKERS}
+        self.sizes |= {
+            "wants_value": int(value is not None),
+            "workers": machine.units * _WORKERS,
+            "has_spares": 0,
+            "trial": 0,
+        }
 
     # The choice
 
@@ -208,6 +210,8 @@ class GpuSearch:
         if ways:
             self._prepare(ways)
         for way in ways:
+            if way is not ways[0] and self.n >= _TWIN_POINTS * self.query.m:
+                self._count_twins()
             mark = self.planner.mark()
             if way.shape is None:
                 self._hold(way.form)
@@ -236,6 +240,12 @@ class GpuSearch:
         (xs, cs), form = self.rows, ways[0].form
         kernel = Prepare(xs.operand, cs.operand, self.group_size, amid_centers=form.metric == "dot")
         self._call(kernel, {"wanted": self.d * form.moves_centers}, 1)
+
+    def _count_twins(self) -> None:
+        m, self.sizes["has_spares"] = self.query.m, 1
+        self._scratch(is_spare=(m, np.dtype(np.int8)))
+        kernel = CountTwins(*self.rows, self.group_size, self.query.order.last_tie)
+        self._call(kernel, {"least_flagged": _TWIN_POINTS * m}, ceil_div(m, self.group_size))
 
     def _cut(
         self, shape: GroupShape, jobs: int, least: int, most: int, slot_bytes: int

@@ -27,7 +27,7 @@ def filtering(gpu_queue, monkeypatch):
 @pytest.mark.parametrize(
     ("metric", "shape", "k", "options"),
     [
-        ("sqeuclidean", (133, 77, 3), 1, {}),  # with the points in registers
+        ("sqeuclidean", (900, 203, 3), 1, {"ties": "last"}),  # with the points in registers
         ("dot", (5, 1500, 36), 4, {"exclude_self": True}),  # in flat tiles, after a sample
     ],
     ids=str,
@@ -41,8 +41,8 @@ def test_way_loses_no_winner(filtering, metric, shape, k, options):
 
 def test_distances_that_are_equal_in_float32_do_not_tie(filtering):
     x, c = np.zeros((133, 3), np.float32), np.full((77, 3), 9, np.float32)
-    c[[5, 40]] = [1, 2e-4, 0], [1, 1e-4, 0]
-    values, index = argred.nearest(x, c, return_value=True, queue=filtering)
+    c[[40, 50]] = [1, 1e-4, 0], [1, 2e-4, 0]
+    values, index = argred.nearest(x, c, ties="last", return_value=True, queue=filtering)
     assert_same((values, index), ([1] * 133, [40] * 133))
 
 
@@ -54,6 +54,15 @@ def test_sample_suits_sorted_and_periodic_centres(filtering, monkeypatch):
     for centers in (ranked, ranked[::-1].copy(), ranked.reshape(4, -1, 36).swapaxes(0, 1).reshape(c.shape)):
         found = argred.nearest(x, centers, 4, metric="dot", exclude_self=True, queue=filtering)
         assert not mistakes(x, centers, 4, found, "dot", exclude_self=True)
+
+
+@pytest.mark.parametrize("name", ["two clusters", "plain"])
+def test_second_filter_settles_far_clusters_and_equal_centres(filtering, monkeypatch, name):
+    monkeypatch.setattr(gpu_search.GpuSearch, "_sweep_exactly", lambda self: None)
+    x, c = drawn(name, 600, 77, 3)
+    if name == "plain":
+        c = c[np.arange(77) % 20]
+    assert not mistakes(x, c, 1, argred.nearest(x, c, ties="last", queue=filtering), ties="last")
 
 
 def test_points_go_in_batches_whose_lists_fit(filtering, monkeypatch):

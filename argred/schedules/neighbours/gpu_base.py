@@ -12,7 +12,7 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import Reserve
+from argred.codegen import FloatBits, LeaveIf, Reserve
 from argred.compat.c_pointers import EarlyLoad
 from argred.compat.targets import with_extended_target
 from argred.dtypes import element_type
@@ -20,8 +20,8 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum
 from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, product, quotient
 from argred.schedules.neighbours.base import SearchWriter, holding_dtype
-from argred.schedules.neighbours.forms import Exact, Filter, sqrt
-from argred.schedules.neighbours.intrinsics import FloatBits, FloatOfBits, QuadLoad
+from argred.schedules.neighbours.forms import INFINITY, Exact, Filter, sqrt
+from argred.schedules.neighbours.intrinsics import FloatOfBits, QuadLoad
 from argred.schedules.neighbours.vectors import Operand
 from argred.schedules.writer import ROLLED
 
@@ -122,6 +122,10 @@ class GpuWriter(SearchWriter):
     def unrolled(self, name: str, count: int) -> Any:
         return self.loop(name, count, UNROLLED)
 
+    def leave_if(self, condition: Expr) -> None:
+        leaves = self.let("leaves", choose(condition, 1, 0), np.int32)
+        self.emit(lp.CallInstruction, (), self.function(LeaveIf("argred_leave_if"))(leaves), name="leave")
+
     def cut(self, count: Expr) -> tuple[Expr, Expr]:
         batches, parts = super().cut(count)
         return batches, self.size("parts", maximum(parts, self.scalar("least_parts")))
@@ -185,9 +189,13 @@ class GpuWriter(SearchWriter):
     def number(self, bits: Expr) -> Expr:
         return self.function(FloatOfBits("argred_float_of_bits"))(bits)
 
-    def nudged(self, offset: Expr) -> Expr:
-        """An offset with which a score is seldom 0, which could not carry a place. The bounds' margin covers it."""
-        return offset + _NUDGE
+    def final_offset(self, offset: Expr, j: Expr) -> Expr:
+        """Infinite for a centre past the last, or a spare one.
+
+        Else it is moved within the bounds' margin, so that a score is seldom 0, which could not carry a place.
+        """
+        is_spare = all_of(self.flag("has_spares"), less(0, self.array("is_spare", np.int8)[j]))
+        return p.If(p.LogicalOr((less(self.scalar("m") - 1, j), is_spare)), INFINITY, offset + _NUDGE)
 
     # Results
 

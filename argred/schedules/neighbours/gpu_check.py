@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import LeaveIf
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate
 from argred.schedules.arithmetic import ceil_div, log2_ceil, quotient, shift_left
 from argred.schedules.neighbours.forms import INFINITY, Filter, is_number
@@ -80,8 +78,7 @@ def _exact_rank(w: GpuWriter, answer: Answer, entry_at: Callable[[Expr], Entry],
             entry = entry_at(w.size("inside", minimum(other, count - 1)))
             is_ahead = p.If(all_of(less(own[1], 0), less(entry[1], 0)), less(other, place), outranks(entry, own))
             w.assign(rank, rank + choose(all_of(less(other, count), p.Comparison(other, "!=", place), is_ahead), 1, 0))
-        is_out = w.let("is_out", choose(less(rank, w.scalar("k")), 0, 1), np.int32)
-        w.emit(lp.CallInstruction, (), w.function(LeaveIf("argred_leave_if"))(is_out), name="leave")
+        w.leave_if(negate(less(rank, w.scalar("k"))))
     return rank
 
 
@@ -242,8 +239,7 @@ class _CheckedPoint:
             is_key = all_of(less(-1, self.centers[team.seat(place)]), is_number(key))
             w.assign(worst, p.If(is_key, maximum(worst, key), INFINITY))
         with w.loop("step", self.count - stop, ROLLED):
-            is_out = w.let("is_out", choose(self._rules_out(self.scores[team.seat(stop)], worst), 1, 0), np.int32)
-            w.emit(lp.CallInstruction, (), w.function(LeaveIf("argred_leave_if"))(is_out), name="leave")
+            w.leave_if(self._rules_out(self.scores[team.seat(stop)], worst))
             w.assign(stop, stop + 1)
 
     def _is_proven(self, key: Expr, index: Expr) -> Expr:
@@ -282,3 +278,30 @@ class MergeHeaps(GpuKernel):
             rank = _exact_rank(w, self.answer, entry_at, place := w.size("place", entry - first), entries)
             with w.when(less(rank, w.scalar("k")), "is_result"):
                 _store(w, self.answer, row, rank, entry_at(place))
+
+
+@dataclass(frozen=True)
+class CountTwins(GpuKernel):
+    """Marks each centre that ``needed`` equal ones are ahead of, so that a later filter can leave it out.
+
+    It compares all pairs, and so does nothing unless ``least_flagged`` points are left.
+    """
+
+    last_tie: bool
+
+    def write(self, w: GpuWriter) -> None:
+        m, needed, workers = w.scalar("m"), w.scalar("needed"), w.scalar("groups") * self.group_size
+        with (
+            work_items(w, w.scalar("groups"), self.group_size) as (group, item),
+            w.interleaved("j", m, group * self.group_size + item, workers) as j,
+        ):
+            twins, ahead = w.let("twins", 0, np.int64), m - 1 - j if self.last_tie else j
+            with w.loop("other", choose(less(w.count_points(), w.scalar("least_flagged")), 0, ahead), ROLLED) as other:
+                i, equal = m - 1 - other if self.last_tie else other, w.let("equal", 0, np.int64)
+                with w.loop("k", w.d, ROLLED) as k:
+                    own, theirs = (w.let("coordinate", w.center_at(row, k), w.cs.dtype) for row in (j, i))
+                    w.leave_if(p.Comparison(own, "!=", theirs))
+                    w.assign(equal, k + 1)
+                w.assign(twins, twins + choose(less(equal, w.d), 0, 1))
+                w.leave_if(negate(less(twins, needed)))
+            w.assign(w.array("is_spare", np.int8)[j], choose(less(twins, needed), 0, 1))

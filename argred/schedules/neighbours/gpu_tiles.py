@@ -17,7 +17,7 @@ import pymbolic.primitives as p
 from argred.ir.expressions import Converted, Expr, all_of, choose, less, minimum, negate
 from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, quotient
-from argred.schedules.neighbours.forms import INFINITY, Filter, Form, Squares, is_finite
+from argred.schedules.neighbours.forms import Filter, Form, Squares, is_finite
 from argred.schedules.neighbours.gpu_base import FAR, QUAD, GpuWriter, Matrix
 from argred.schedules.neighbours.intrinsics import MultiplyTiles
 from argred.schedules.writer import ROLLED
@@ -307,7 +307,7 @@ class Tiles:
             j, last = w.size("center", self.center_at(tile, column)), w.scalar("m") - 1
             factor, offset = w.center_numbers(form, self.order, minimum(j, last), self.cs.norm(column), error)
             if self.offsets is not None:
-                w.assign(self.offsets[column], p.If(less(last, j), INFINITY, w.nudged(offset)))
+                w.assign(self.offsets[column], w.final_offset(offset, j))
             if self.factors is not None:
                 w.assign(self.factors[column], factor)
         weights = w.temporary("weights", dtype, (shape.rows,))

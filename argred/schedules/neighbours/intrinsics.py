@@ -35,20 +35,6 @@ class QuadLoad(VectorLoad):
         yield "20_argred_unpack", f"#define argred_unpack(T, v, a, b, c, d) {body}"
 
 
-class FloatBits(lp.ScalarCallable):
-    """The memory of a float32 or a float64, as an unsigned integer (OpenCL and CUDA)."""
-
-    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
-        number = arg_id_to_dtype[0]
-        dtypes = constantdict({0: number, -1: to_loopy_type(np.dtype(f"u{number.itemsize}"))})
-        return self.copy(arg_id_to_dtype=dtypes), clbl_inf_ctx
-
-    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
-        names = {"opencl": ("as_uint", "as_ulong"), "cuda": ("__float_as_uint", "(size_t) __double_as_longlong")}
-        name = names[language_of(target)][(self.arg_id_to_dtype or {})[0].itemsize == 8]
-        return p.Variable(name)(expression_to_code_mapper.rec(expression.parameters[0], None))
-
-
 class FloatOfBits(lp.ScalarCallable):
     """The float32 whose memory is this uint32 (OpenCL and CUDA)."""
 

@@ -422,12 +422,12 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_mergeheap
   long first;
   int has_entry;
   long inside;
-  int is_out;
   int is_result;
   double key;
   double key_0;
   double key_1;
   double key_2;
+  int leaves;
   long n_chunk;
   long n_entry_turn;
   long number;
@@ -474,8 +474,8 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_mergeheap
           center_0 = ((center_0 != row + own_offset) ? center_0 : -1L);
           rank = rank + ((other < entries && other != place && ((center < 0 && center_0 < 0) ? other < place : -1 < center_0 && (center < 0 || ((center_0 > center) ? key == key && !(key_0 >= key) : !(key_0 == key_0) || key >= key_0)))) ? 1 : 0);
         }
-        is_out = ((rank < k) ? 0 : 1);
-        argred_leave_if(is_out);
+        leaves = ((!(rank < k)) ? 1 : 0);
+        argred_leave_if(leaves);
       }
       is_result = (int) (rank < k);
       if (is_result > 0)
