@@ -187,6 +187,7 @@ class RowReduction:
     spec: ReductionSpec
     n_axes: int
     unit: tuple[bool, ...]  # for each input, whether neighbours in a row are neighbours in memory
+    is_abreast: bool = False  # in all inputs, the last of the rows' axes has the stride 1
 
     @property
     def value_dtype(self) -> np.dtype | None:
@@ -200,9 +201,15 @@ class RowReduction:
         domains, shape, here = _row_loops(self.n_axes)
         arrays = zip(names, spec.input_dtypes, self.unit, strict=True)
         args = [arg for name, dtype, unit in arrays for arg in strided_arguments(name, dtype, shape, unit=unit)]
+        if self.is_abreast:
+            args = [_with_unit_stride(arg, self.n_axes - 1) if arg.name in names else arg for arg in args]
         reduction = f"{spec.function}(j, {spec.operand([f'{name}[{here}]' for name in names])}, j)"
         text = f"for {here.removesuffix(', j')}\n {spec.key_targets()}, <> at = {reduction}\n end"
         return spec.kernel("", target, domains, text, [*args, lp.ValueArg(shape, np.int64)])
+
+
+def _with_unit_stride(array: Any, axis: int) -> Any:
+    return array.copy(dim_tags=[tag.copy(stride=1) if k == axis else tag for k, tag in enumerate(array.dim_tags)])
 
 
 @lru_cache(maxsize=1024)

@@ -142,11 +142,12 @@ class _BestColumn:
 
 def plan_reduce(
     planner: Planner, spec: ReductionSpec, inputs: Sequence[View], axes: Sequence[int], results: Sequence[View],
-    lacks: View | None = None,
+    lacks: View | None = None, load: float = 0,
 ) -> None:  # fmt: skip
     """Reduce *inputs* of one shape along *axes*. The *results* have a stride for each axis, which is 0 along those.
 
     *lacks* has the start and the strides of the indices. It gets a byte for each, which is 1 if that is -1.
+    *load* is as in :meth:`Planner.call`.
     """
     spec, shape, (index, *values) = spec.without_unit(), inputs[0].shape, results
     stored = values or [index.untouched()] * len(spec.dtypes)
@@ -192,7 +193,7 @@ def plan_reduce(
         kernel = _for_cpu(kernel, planner.machine, every, bool(values))
     else:
         kernel = _for_gpu(kernel, planner.machine, every, [view.start for view in views.values()], bool(values))
-    planner.call(kernel, sizes, views)
+    planner.call(kernel, sizes, views, load)
 
 
 def _is_narrow(machine: Machine, spec: ReductionSpec, row: Dimension, reduced: Sequence[Dimension]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, prod
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 from argred.inputs.host import dense_copy
 from argred.inputs.views import Dimension, View, dense_strides, merge_dimensions
 from argred.operations.base import Operation
-from argred.operations.kernels import ReductionSpec, RowReduction, Take, key_dtypes, plan_copy
+from argred.operations.kernels import ReductionSpec, RowReduction, Take, fits_lanes, key_dtypes, plan_copy
 from argred.runtime.chunking import Arrays, Host, launch_work
 from argred.runtime.plans import Planner
 from argred.runtime.programs import Recipe
@@ -43,6 +43,30 @@ class RowBatch(NamedTuple):
     @property
     def row_shape(self) -> tuple[int, ...]:
         return next(iter(self.by_row.values())).shape[: len(self.row_names)]
+
+    def abreast(self, machine: Machine, width: int, results: Sequence[View | None] = ()) -> RowBatch | None:
+        """These rows for a kernel that takes *width* of them with one load, and with one store into the *results*."""
+        source, views = self.source, [*self.by_row.values(), *filter(None, results)]
+        if (
+            machine.kind != "cpu"
+            or not isinstance(source, RowReduction)
+            or max(self.length, *self.row_shape) >= 1 << 30
+        ):
+            return None
+        is_unit = all(view.strides[-2] == 1 for view in views)
+        suits = 1 < width <= self.row_shape[-1] and is_unit and not any(source.unit) and fits_lanes(source)
+        return self._replace(source=replace(source, is_abreast=True)) if suits else None
+
+    def with_last_axis(self, axis: int, results: Sequence[View]) -> tuple[RowBatch, list[View]]:
+        """These rows and their *results*, with one of the rows' axes in the place of the last."""
+
+        def swapped(view: View) -> View:
+            order = [*range(len(view.shape))]
+            order[axis], order[-2] = order[-2], order[axis]
+            shape, strides = (tuple(sizes[k] for k in order) for sizes in (view.shape, view.strides))
+            return view._replace(shape=shape, strides=strides)
+
+        return self._replace(by_row={name: swapped(x) for name, x in self.by_row.items()}), [*map(swapped, results)]
 
     def config(self, machine: Machine, operation: str, shape: str = "contiguous", copies: int = 1) -> KernelConfig:
         largest = max(self.length, prod(self.row_shape), *self.sizes.values())

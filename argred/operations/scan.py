@@ -13,12 +13,16 @@ from argred.inputs.host import Box, copy_into, shape_of
 from argred.inputs.views import Shape, View, dense_strides
 from argred.operations.base import shifted
 from argred.operations.kernels import key_dtypes
+from argred.operations.reduce import plan_reduce
 from argred.operations.rows import RowBatch, RowOperation, result_arguments
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import Planner
+from argred.schedules.family.abreast import ScanAbreast
 from argred.schedules.family.scans import Scan
 
 _SCAN_WORK = 16  # for an element. Most of it is the first touch of the results' pages
+_READ_WORK = 4  # for an element of a plain reduction
+_WORTH_A_KERNEL = 1 << 21  # elements
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,40 @@ class RunningBest(RowOperation):
     def plan_rows(self, planner: Planner, rows: RowBatch, index: View, value: View | None) -> None:
         n_rows, inner = prod(rows.row_shape), abs(index.strides[-1])  # the results are most of the traffic
         config = rows.config(planner.machine, "cummin", "strided" if inner > 1 else "contiguous")
-        kernel, work = Scan(rows.source, config, inner > 1), _SCAN_WORK * rows.length
-        plan = kernel.plan(n_rows, inner, rows.length, rows.units(planner.machine, work))
-        sizes, arrays = result_arguments(index, value)
+        work, (sizes, arrays) = _SCAN_WORK * rows.length, result_arguments(index, value)
+        units = rows.units(planner.machine, work)
+        kernel: Scan | ScanAbreast
+        if abreast := rows.abreast(planner.machine, config.tuning.lanes, [index, value]):
+            kernel = ScanAbreast(abreast.source, config)
+            plan = kernel.plan(rows.row_shape, rows.length, units)
+        else:
+            kernel = Scan(rows.source, config, inner > 1)
+            plan = kernel.plan(n_rows, inner, rows.length, units)
         is_split = plan["parts"] > 1
         arrays["part_bests"] = planner.scratch((n_rows * plan["parts"],), np.int64) if is_split else index.untouched()
-        for storing in (0, 1) if is_split else (1,):
-            rows.call_in_waves(planner, kernel, {**plan, **sizes, "storing": storing}, arrays, work)
+        sizes = {**plan, **sizes, "origin_step": 0}
+        if is_split and not config.is_gpu and (abreast or n_rows * rows.length >= _WORTH_A_KERNEL):
+            sizes["origin_step"] = plan["part_length"]
+            self._plan_part_bests(planner, rows, arrays["part_bests"], plan["parts"], plan["part_length"])
+        elif is_split:
+            rows.call_in_waves(planner, kernel, {**sizes, "storing": 0}, arrays, work)
+        rows.call_in_waves(planner, kernel, {**sizes, "storing": 1}, arrays, work)
+
+    def _plan_part_bests(self, planner: Planner, rows: RowBatch, listed: View, parts: int, length: int) -> None:
+        """Find the best in each part but the last by a plain reduction, which reads in vectors."""
+        machine, work = planner.machine, _READ_WORK * length
+        listed = View.dense(listed.buffer, listed.dtype, (*rows.row_shape, parts))
+        for batch, (own,) in rows.split([listed], int(prod(rows.row_shape) / rows.load(machine, work))):
+            axis, load = len(batch.row_shape), batch.load(machine, work)
+            shape, step = (*batch.row_shape, parts - 1, length), max(int(1 / load), 1)
+            views = [
+                x._replace(shape=shape, strides=(*x.strides[:-1], length * x.strides[-1], x.strides[-1]))
+                for x in batch.by_row.values()
+            ]
+            views.append(own._replace(shape=shape, strides=(*own.strides, 0)))
+            for first in range(0, parts - 1, step):
+                *inputs, result = (view.part(axis, first, step) for view in views)
+                plan_reduce(planner, self.spec, inputs, [axis + 1], [result], load=load * result.shape[axis])
 
     def limits(self, host: Host) -> ChunkLimits:
         size = max([dtype.itemsize for dtype in self.spec.dtypes])

@@ -219,10 +219,14 @@ def _rank_widths(rows: RowBatch) -> tuple[int, ...] | None:
 
 def _plan_in_lanes(planner: Planner, rows: RowBatch, config: KernelConfig, index: View, value: View | None) -> bool:
     """Plan a row in each lane of a CPU, if that can be done and is the quickest way."""
-    k, machine, (sizes, results) = index.shape[-1], planner.machine, result_arguments(index, value)
-    insert = Insert(rows.source, config, max(min(config.tuning.lanes, machine.native_lanes), 2))
-    if not isinstance(rows.source, RowReduction) or not fits_lanes(rows.source) or rows.row_shape[-1] < insert.width:
+    k, machine, views = index.shape[-1], planner.machine, [index, value] if value else [index]
+    width = max(min(config.tuning.lanes, machine.native_lanes), 2)
+    if not isinstance(rows.source, RowReduction) or not fits_lanes(rows.source) or max(rows.row_shape) < width:
         return False
+    if rows.row_shape[-1] < width:
+        rows, views = rows.with_last_axis(rows.row_shape.index(max(rows.row_shape)), views)
+    abreast, (sizes, results) = rows.abreast(machine, width), result_arguments(views[0], value and views[1])
+    insert = Insert((abreast or rows).source, config, width, bool(abreast))
     if not insert.suits(prod(rows.row_shape), rows.length, k, machine.units):
         return False
     work = max(insert.work(rows.length, k) / 2, 4 * rows.length) + _MOVE_WORK * k

@@ -19,6 +19,7 @@ from argred.operations.rows import RowBatch, RowOperation, result_arguments
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import ceil_div
+from argred.schedules.family.abreast import WindowsAbreast
 from argred.schedules.family.windows import DoubledWindows, Middles, ShortWindows, Windows
 
 _WINDOW_WORK = 8  # for an element
@@ -57,6 +58,12 @@ class BestOfWindows(RowOperation):
         n_rows, inner, units = prod(rows.row_shape), abs(index.strides[-1]), planner.machine.units
         config = rows.config(planner.machine, "rolling_argmin", "strided" if inner > 1 else "contiguous", copies=2)
         sizes, arrays = result_arguments(index, value)
+        if abreast := rows.abreast(planner.machine, config.tuning.lanes, [index, value]):
+            in_lanes = WindowsAbreast(abreast.source, config)
+            if self.window <= in_lanes.longest_window:
+                plan = in_lanes.plan(rows.row_shape, self.count, self.window, units)
+                rows.call_in_waves(planner, in_lanes, sizes | plan, arrays, 0)
+                return
         short: DoubledWindows | ShortWindows = DoubledWindows(rows.source, config, inner > 1)
         if config.is_gpu or not fits_lanes(cast(RowReduction, rows.source)):
             short = ShortWindows(rows.source, config, inner > 1)

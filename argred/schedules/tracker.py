@@ -191,6 +191,21 @@ class Tracker:
             sources = (item(vectors, *slot, lane) for vectors in (self.values, self.tickets))
             self.w.assign_all([array[first + lane] for array in arrays], sources)
 
+    def copy_in(self, arrays: tuple[Expr, Expr], first: Expr) -> None:
+        """The reverse of :meth:`copy_out`, for a tracker of one vector."""
+        with self.w.lanes(self.width, LANEWISE) as (lane,):
+            self.w.assign_all((self.values[lane], self.tickets[lane]), [array[first + lane] for array in arrays])
+
+    def take_in(self, arrays: tuple[Expr, Expr], first: Expr) -> None:
+        """Offer entries of :meth:`plain_arrays` to a tracker of one vector. None has an earlier position."""
+        w, dtypes = self.w, (self.dtype, self.ticket_dtype, self.ticket_dtype)
+        values, tickets, flags = (w.vectors("later", dtype, (), self.width) for dtype in dtypes)
+        with w.lanes(self.width, LANEWISE) as (lane,):
+            w.assign_all((values[lane], tickets[lane]), [array[first + lane] for array in arrays])
+        with w.lanes(self.width, LANEWISE) as (lane,):
+            w.assign(flags[lane], tickets[lane] + 1)
+        self.update((), values, flags if self.problem.may_skip else None, (), 0, tickets)
+
     def holds(self, ticket: Expr) -> Expr:
         """The condition for *ticket* to stand for a candidate."""
         return p.Comparison(ticket, ">=", 0) if self.problem.may_skip else True

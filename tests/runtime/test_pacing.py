@@ -4,6 +4,7 @@ import gc
 import weakref
 from collections import Counter
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 import pyopencl as cl
@@ -13,6 +14,7 @@ from support import CPU, assert_same, nan, running_oracle, sorted_oracle
 
 import argred
 from argred.operations.nearest import Nearest
+from argred.operations.reduce import Reduce
 from argred.runtime import chunking
 from argred.runtime.devices import backend_for
 from argred.schedules.table import Machine
@@ -111,6 +113,9 @@ def test_large_plans_come_in_waves_that_cover_every_group(operation, shape, axis
     launches = planned(replace(Machine.of(CPU), units=cores), operation, "f4", shape, axis, k)
     done = 0
     for recipe, sizes in launches:
+        if isinstance(recipe, Reduce):  # the first pass of a scan, which only reads
+            assert prod(sizes[f"n{k}"] for k in range(recipe.n_rows + recipe.n_reduced)) <= 2**26 * cores
+            continue
         assert sizes["first_group"] == done
         done = (done + sizes["wave_groups"]) % sizes["groups"]
         elements = sizes["n0"] * sizes.get("n1", 1) * sizes.get("entries", sizes["length"])

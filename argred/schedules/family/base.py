@@ -24,7 +24,7 @@ from argred.schedules.problem import Problem
 from argred.schedules.standalone import StandaloneWriter
 from argred.schedules.table import Machine, Tuning
 from argred.schedules.teams import Team, work_items
-from argred.schedules.writer import ROLLED, Bindings
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings
 from argred.sites import ReductionSite, site_ids
 
 _BYTES_PER_ITEM = 20  # of local memory, for a team's tree and its scan, besides their keys
@@ -186,26 +186,48 @@ class RowWriter(StandaloneWriter):
             self.assign(wins, self.problem.beats(self, a, b))
         return wins
 
-    def best_of_listed(self, team: Team, at: Bindings, listed: Expr, first: Expr, count: Expr) -> Candidate:
-        """The best of the positions ``listed[first:first + count]``, in the team's first worker. -1 is none."""
+    def best_of_listed(
+        self, team: Team, at: Bindings, listed: Expr, first: Expr, count: Expr, origin_step: Expr = 0
+    ) -> Candidate:
+        """The best of the positions ``listed[first:first + count]``, in the team's first worker. -1 is none.
+
+        Number ``k`` among those counts from ``k * origin_step``.
+        """
         best, count = self.problem.start(self), self.small("n_listed", count)
         with self.interleaved("entry", count, team.worker, self.small("team", 1 << team.bits), 32) as k:
             position = self.position("listed_position", listed[first + k])
             with self.when(less(-1, position), "is_listed"):
-                self.problem.keep_better(self, best, self.read(at, position))
+                self.problem.keep_better(self, best, self.read(at, position + product(k, origin_step)))
         team.combine(self, self.problem, best)
         return best
 
     def store(self, at: Bindings, place: Expr, result: Candidate) -> None:
         """Write one result of a row into ``index``, and into ``value`` if ``wants_value`` is set."""
-        subscript = (*(at[span.iname] for span in self.ranges), place)
-        self.assign(self.element("index", np.int64, *subscript), result.indices[0])
-        if self.source.value_dtype is not None:
-            wanted, worst = frozenset([self.flag("wants_value")]), self.comparator.worst(self.problem.dtypes.value)
-            value = self.source.report(choose(self.is_position(result.indices[0]), result.value, worst))
-            if (record := element_type(self.source.value_dtype)).is_time:
-                value = choose(less(-1, result.indices[0]), self.source.report(result.value), NAT)
-            self.assign(self.element("value", record.storage, *subscript), value, predicates=wanted)
+        self.assign(self._result("index", np.int64, at, place), result.indices[0])
+        if (dtype := self.source.value_dtype) is not None:
+            target, wanted = self._result("value", dtype, at, place), frozenset([self.flag("wants_value")])
+            self.assign(target, self._reported(result, dtype), predicates=wanted)
+
+    def store_lanes(self, width: int, place: Expr, result: Callable[[Expr], tuple[Bindings, Candidate]]) -> None:
+        """Like :meth:`store`, for the row and the *result* of each lane. Those rows' results must be neighbours."""
+        with self.lanes(width, LANEWISE) as (lane,):
+            at, best = result(lane)
+            self.assign(self._result("index", np.int64, at, place, is_abreast=True), best.indices[0])
+        if (dtype := self.source.value_dtype) is not None:
+            with self.when(self.flag("wants_value"), "stores_value"), self.lanes(width, LANEWISE) as (lane,):
+                at, best = result(lane)
+                self.assign(self._result("value", dtype, at, place, is_abreast=True), self._reported(best, dtype))
+
+    def _result(self, name: str, dtype: Any, at: Bindings, place: Expr, *, is_abreast: bool = False) -> Expr:
+        *outer, inner = (at[span.iname] for span in self.ranges)
+        element = self.element(name, element_type(dtype).storage, *outer, 0 if is_abreast else inner, place)
+        return element.aggregate[element.index + inner] if is_abreast else element
+
+    def _reported(self, result: Candidate, dtype: np.dtype) -> Expr:
+        if element_type(dtype).is_time:
+            return choose(less(-1, result.indices[0]), self.source.report(result.value), NAT)
+        worst = self.comparator.worst(self.problem.dtypes.value)
+        return self.source.report(choose(self.is_position(result.indices[0]), result.value, worst))
 
     def pick(self, wins: Expr, a: Expr, b: Expr) -> Expr:
         """The integer *a* if *wins* is 1, and *b* if it is 0.

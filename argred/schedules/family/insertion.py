@@ -17,6 +17,7 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, product, quotient
 from argred.schedules.family.base import RowKernel, RowWriter
+from argred.schedules.margins import prefetch
 from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.tracker import same_width_integer, widened
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings
@@ -24,6 +25,7 @@ from argred.schedules.writer import LANEWISE, ROLLED, Bindings
 _MAX_K = 256  # the lists stay in the first cache
 #: Cycles: to load and test one element of each lane, to pass one entry of the lists, and to enter a tree of the best.
 _LOAD, _ENTRY, _TREE = 10, 3, 250
+_AHEAD = 32  # elements of a row
 _WIDE_STEP = 4  # a step of 16 lanes takes so many times those cycles, as measured on Zen 5
 
 
@@ -32,6 +34,7 @@ class Insert(RowKernel):
     """Stores the best k of each row, best first. The last of the rows' axes has *width* rows at least."""
 
     width: int
+    is_abreast: bool = False  # one load gives an element of each of them
 
     def work(self, length: int, k: int) -> float:
         """The most cycles for one row, which it takes if each element beats all before it."""
@@ -40,9 +43,12 @@ class Insert(RowKernel):
     def suits(self, rows: int, length: int, k: int, units: int) -> bool:
         """Is this quicker than a tree for *rows* in any order, and not much slower for sorted ones?"""
         busy = min(length, k * self.width)  # until there, some lane takes almost every element
-        usual = (length * _LOAD + _ENTRY * k * busy * (1 + log(length / busy))) / self.width
+        usual = (
+            length * (_ENTRY if self.is_abreast else _LOAD) + _ENTRY * k * busy * (1 + log(length / busy))
+        ) / self.width
         usual *= _WIDE_STEP if self.width > 8 else 1
-        tree, sorted_tree = (length / 2 + _TREE * n * (1 + log(length / n)) for n in (k, min(length, 1024)))
+        read = length * (_LOAD if self.is_abreast else 0.5)  # a tree would take each element from a line of its own
+        tree, sorted_tree = (read + _TREE * n * (1 + log(length / n)) for n in (k, min(length, 1024)))
         idle = max(units * self.width / rows, 1) if rows * length > 1 << 16 else 1
         return k <= _MAX_K and length < 1 << 30 and idle * usual < tree and self.work(length, k) < 2 * sorted_tree
 
@@ -63,6 +69,9 @@ class Insert(RowKernel):
             first = w.position("first_row", minimum(own, inner.length - self.width))  # a last tile moves back
             lists = _Lists(w, self.width)
             with w.loop("e", w.length, ROLLED) as e:
+                if self.is_abreast:
+                    ahead = {w.problem.along.iname: w.size("ahead", e + _AHEAD), inner.iname: first}
+                    prefetch(w, w.problem, at | ahead, inner.iname, self.width)
                 along = Axis(w.problem.along.iname, 1, lambda _: e)
                 elements = CpuTile(w, w.problem, at, [along, Axis(inner.iname, 1, lambda _: first, self.width)])
                 lists.offer(*elements.evaluate(lists.dtype, lists.position_dtype, as_vectors=True), e)

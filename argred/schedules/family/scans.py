@@ -2,7 +2,8 @@
 
 If the rows are too few to fill the device, they are cut into consecutive parts, and the kernel runs twice. The
 first run writes the position of each part's best into ``part_bests``. In the second, for which ``storing`` is set,
-a part starts from the best of those before it.
+a part starts from the best of those before it. On a CPU a plain reduction may take the place of the first run. Its
+positions count from the start of their part, which ``origin_step`` makes up for.
 """
 
 from __future__ import annotations
@@ -73,7 +74,7 @@ class Scan(RowKernel):
         rows = w.size("tile_rows", minimum(size, w.rows - first_row)) if size > 1 else 1
         inames = {span.iname: w.temporary(f"{span.iname}_of", np.int64, (size,)) for span in w.ranges}
         with w.loop("r", rows) as r:
-            before = _best_of_earlier_parts(w, Team.whole_group(w, 1, 0), w.size("row", first_row + r), part)
+            before = best_of_earlier_parts(w, Team.whole_group(w, 1, 0), w.size("row", first_row + r), part)
             w.assign_all(items(bests, r).fields, before.fields)
             w.assign_all([array[r] for array in inames.values()], map(w.row(first_row + r).get, inames))
         with w.loop("offset", count) as offset, w.loop("r", rows) as r:
@@ -90,7 +91,7 @@ class Scan(RowKernel):
         team = Team.join(w, size, item, w.scalar("team_bits", np.int32), rows_first=self.strided)
         row, is_storing = w.size("row", shift_left(tile, team.row_bits) + team.slot), w.flag("storing")
         is_row, row = w.let("is_row", less(row, w.rows), np.bool_), w.size("row", minimum(row, w.rows - 1))
-        at, carry = w.row(row), _best_of_earlier_parts(w, team, row, part)
+        at, carry = w.row(row), best_of_earlier_parts(w, team, row, part)
         # These hold the round's elements, and then in the same places its results.
         entries = [w.shared_array("entry", dtype, size * self.config.chunk) for dtype in w.entry_dtypes]
         step, mine = w.small("round_length", shift_left(chunk, team.bits)), w.small("mine", team.item * chunk)
@@ -141,9 +142,10 @@ class Scan(RowKernel):
             _record_best_of_part(w, row, part, carry)
 
 
-def _best_of_earlier_parts(w: RowWriter, team: Team, row: Expr, part: Expr) -> Candidate:
-    count = choose(w.flag("storing"), part, 0)
-    return w.best_of_listed(team, w.row(row), w.array("part_bests", np.int64), row * w.scalar("parts"), count)
+def best_of_earlier_parts(w: RowWriter, team: Team, row: Expr, part: Expr) -> Candidate:
+    count, listed = choose(w.flag("storing"), part, 0), w.array("part_bests", np.int64)
+    origin_step = 0 if w.config.is_gpu else w.scalar("origin_step")
+    return w.best_of_listed(team, w.row(row), listed, row * w.scalar("parts"), count, origin_step)
 
 
 def _record_best_of_part(w: RowWriter, row: Expr, part: Expr, best: Candidate) -> None:

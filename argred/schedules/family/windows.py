@@ -168,17 +168,10 @@ class _RowsAbreast:
 
 def _join_runs(w: RowWriter, tracker: Tracker, arrays: tuple[Expr, Expr], count: Expr, shift: Expr) -> None:
     """Let each of the first *count* entries take in the one that lies *shift* behind it."""
-    width, own = tracker.width, (tracker.values, tracker.tickets)
-    dtypes = (tracker.dtype, tracker.ticket_dtype, tracker.ticket_dtype)
-    values, offsets, flags = (w.vectors("later", dtype, (), width) for dtype in dtypes)
-    with w.loop("v", ceil_div(count, width), ROLLED) as v:
-        first = w.size("first", v * width)
-        with w.lanes(width, LANEWISE) as (lane,):
-            w.assign_all([vector[lane] for vector in own], [array[first + lane] for array in arrays])
-            w.assign_all((values[lane], offsets[lane]), [array[first + shift + lane] for array in arrays])
-        with w.lanes(width, LANEWISE) as (lane,):
-            w.assign(flags[lane], offsets[lane] + 1)
-        tracker.update((), values, flags if w.problem.may_skip else None, (), 0, offsets)
+    with w.loop("v", ceil_div(count, tracker.width), ROLLED) as v:
+        first = w.size("first", v * tracker.width)
+        tracker.copy_in(arrays, first)
+        tracker.take_in(arrays, first + shift)
         tracker.copy_out((), arrays, first)
 
 
