@@ -12,7 +12,7 @@ from argred.schedules.neighbours.lists import Ranking
 _PANEL_BYTES, _STAGED_BYTES = 1 << 19, 1 << 15  # for the second cache, and for the first
 _LEAST_BATCH = 256  # points, for which it costs little to stage the centres
 _WHOLE_TILES = 3 * GRAIN  # centres, which fill tiles of 4, of 6 and of 8
-_FEW_DIMENSIONS = 16  # up to here a sweep is compiled for each number
+_FEW_DIMENSIONS = 32  # up to here a sweep is compiled for each number
 _LEAST_QUEUE = 8
 
 
@@ -51,9 +51,9 @@ class SweepSizing(NamedTuple):
         vectors = 4 if self.native_lanes == 16 else 2
         while vectors > 2 - is_filter and vectors * width >= min(2 * self.n, *(x // 2 for x in self._fitting)):
             vectors //= 2
-        if self.keeps_one and is_filter and vectors > 1 and self.d <= _FEW_DIMENSIONS:
-            # Most work is then to keep the leaders, row after row. Few rows leave them room in the registers.
-            return TileShape(2, vectors, width), self.d
+        if self.keeps_one and is_filter and self.d <= _FEW_DIMENSIONS:
+            # Each row's best needs a register beside its sum. With AVX-512 a product reads its centre from memory.
+            return TileShape(8, 1, width) if self.native_lanes == 16 else TileShape(6, vectors, width), self.d
         return TileShape({1: 8, 2: 6, 4: 6 if is_filter else 4}[vectors], vectors, width), None
 
     def sizes(self, shape: TileShape, jobs: int, most_parts: int) -> dict[str, int]:

@@ -186,3 +186,17 @@ def test_dask():
     assert argred.group_argmin(masked, ids, 45, allow_empty=True).compute()[3] == -1
     with pytest.raises(ValueError, match="a group has only masked"):
         argred.group_argmin(masked, ids, 45).compute()
+
+
+@pytest.mark.parametrize("ties", ["first", "last"])
+def test_nan_keeps_its_group_against_infinities_and_its_own_bits(in_c, ties):
+    """NaN is rare in one draw and common in the other, for the quick screen and for the strict one."""
+    rng = np.random.default_rng(0)
+    for share in (0.002, 0.4):
+        a, ids = rng.choice(np.float32([-np.inf, 0, 1]), 60_000), rng.integers(0, 200, 60_000)
+        a[rng.random(a.size) < share] = -np.float32(np.nan)
+        members = [np.flatnonzero(ids == group)[:: -1 if ties == "last" else 1] for group in range(200)]
+        right = [places[a[places].argmin()] for places in members]
+        values, index = argred.group_argmin(a, ids, ties=ties, return_value=True)
+        assert_same(index, right)
+        assert_same(values.view(np.uint32), a[right].view(np.uint32))

@@ -31,6 +31,7 @@ from argred.schedules.tracker import same_width_integer, widened
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings
 
 _LONGEST_PART = 1 << 30  # so that an offset has 32 bits
+_HOLDS_NAN = _LONGEST_PART  # a bit beside the offset
 _GPU_ENTRIES = 1 << 15  # in all tables. With fewer, too many work-items would meet at one
 _CLEARED = 8  # entries, by one work-item of a GPU
 _BATCH = 256  # elements, which a core screens before it changes an entry
@@ -41,6 +42,7 @@ _LONG_RUN = 256  # elements with one id, of which most find their entry filled
 _SAMPLES = 6  # that must each beat the one before, for a part to be read from its end
 _CROWD = 32  # elements of a batch that pass the screen, above which the other screen is tried
 _ROUND = 64  # batches, of which the first tells whether the quick screen is enough
+_NAN = p.NaN(np.float32)
 _NEAR = 7  # the neighbours on each side that an element of a sorted batch meets
 
 
@@ -108,6 +110,9 @@ class _Tables:
         self.n_groups, self.parts, self.pitch = w.scalar("n_groups"), w.scalar("parts"), w.scalar("pitch")
         self.held, self.no_candidate = w.array("held", np.int32), w.scalar("no_candidate", np.int32)
         self.keys = [] if w.config.is_gpu else [w.array(f"key{k}", t) for k, t in enumerate(w.problem.dtypes.keys)]
+        #: Does a NaN's entry have the best number for its key, and a mark? Then numbers lose to it in the quick screen.
+        self.marks_nan = w.comparator.is_plain and not (w.config.is_gpu or w.comparator.skip_nan)
+        self.marks_nan &= element_type(w.problem.dtypes.value).has_nan
         self.at: Bindings = {span.iname: 0 for span in w.ranges}
 
     def _table(self, part: Expr) -> Expr:
@@ -209,9 +214,9 @@ class _Tables:
             stays = w.let("stays", numbers.better(held, new.value, dtype, 0, 1), np.int32)
         else:
             stays = w.let("stays", numbers.better(new.value, held, dtype, 1, 0), np.int32)
-            if element_type(dtype).has_nan and not w.comparator.skip_nan:  # the comparator's own test would branch
+            if self.marks_nan:  # the comparator's own test would branch
                 is_nan = bit("is_nan", negate(numbers.admits(new.value, dtype)))
-                is_first_nan = p.BitwiseAnd((is_nan, bit("holds_number", numbers.admits(held, dtype))))
+                is_first_nan = p.BitwiseAnd((is_nan, bit("holds_number", less(self.held[entry], _HOLDS_NAN))))
                 w.assign(stays, p.BitwiseOr((stays, is_first_nan)))
         if w.may_skip:
             w.assign(stays, p.BitwiseAnd((stays, bit("is_candidate", new.found))))
@@ -297,11 +302,20 @@ class _Tables:
             nothing = replace(w.comparator.nothing(self.problem.dtypes), indices=(self.no_candidate,))
             stored = best.map(lambda field, blank: choose(best.found, field, blank), nothing)
             w.assign_all([array[entry] for array in (*self.keys, self.held)], stored.fields[:-1])
+            if self.marks_nan:
+                dtype, opposite = self.problem.dtypes.value, replace(w.comparator, largest=not w.comparator.largest)
+                with w.when(negate(w.comparator.of_numbers.admits(self.keys[0][entry], dtype)), "is_nan"):
+                    marked = opposite.worst(dtype), self.held[entry] + _HOLDS_NAN
+                    w.assign_all((self.keys[0][entry], self.held[entry]), marked)
 
     def _entry(self, entry: Expr, origin: Expr = 0) -> Candidate:
         offset = self.w.position("held_offset", self.held[entry])
-        position = self.w.position("held_position", origin + offset)
-        return Candidate(tuple(key[entry] for key in self.keys), (position,), less(-1, offset))
+        keys = tuple(key[entry] for key in self.keys)
+        if self.marks_nan:
+            is_nan = self.w.let("holds_nan", negate(less(offset, _HOLDS_NAN)), np.bool_)
+            keys = (self.w.let("held_key", p.If(is_nan, _NAN, keys[0]), self.problem.dtypes.value),)
+            offset = self.w.position("held_offset", choose(is_nan, offset - _HOLDS_NAN, offset))
+        return Candidate(keys, (self.w.position("held_position", origin + offset),), less(-1, offset))
 
     def merge_on_cpu(self) -> None:
         w = self.w
@@ -310,6 +324,9 @@ class _Tables:
             with w.loop("part", self.parts) as part:
                 new = self._entry(w.size("entry", self._table(part) + number), part * w.scalar("share_length"))
                 self.problem.keep_better(w, best, new, ascending=True)
+            if self.marks_nan:  # the element's own bits
+                with w.when(negate(w.comparator.of_numbers.admits(best.value, self.problem.dtypes.value)), "is_nan"):
+                    w.assign(best.value, w.read(self.at, best.indices[0]).value)
             self._store(number, best)
 
     def clear_on_gpu(self) -> None:

@@ -24,7 +24,7 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, less, minimum
 from argred.schedules.arithmetic import ceil_div
 from argred.schedules.neighbours.base import CHAINS, SearchKernel, SearchWriter, SweepJob, holding_dtype
 from argred.schedules.neighbours.forms import INFINITY, Exact, exceeds, is_finite
-from argred.schedules.neighbours.keepers import MOST_BATCH, Leaders, Queues, ScoredTile, TileShape
+from argred.schedules.neighbours.keepers import MOST_BATCH, CrossedLeaders, Leaders, Queues, ScoredTile, TileShape
 from argred.schedules.neighbours.lists import Ranking
 from argred.schedules.writer import LANEWISE, ROLLED
 
@@ -67,7 +67,8 @@ class _Core:
         self.factors, self.offsets = (
             w.temporary(x, self.dtype, (MOST_BLOCK + self.shape.rows,)) for x in ("factors", "offsets")
         )
-        self.lists = (Leaders if recipe.keeps_one else Queues)(w, self.ranking, self.shape, group, job)
+        keeper = CrossedLeaders if recipe.dimensions else Leaders if recipe.keeps_one else Queues
+        self.lists = keeper(w, self.ranking, self.shape, group, job)
         #: For an exact sweep, the conditions that no point of the job, and no centre of the block, gives inf or NaN.
         self.are_finite = [self.ranking.is_filter or w.let("are_finite", True, np.bool_) for _ in range(2)]
 

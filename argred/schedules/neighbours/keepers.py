@@ -70,6 +70,12 @@ class Keeper(ABC):
     def close(self) -> None:
         """Leave the lists for the check."""
 
+    @contextmanager
+    def _each_vector(self) -> Iterator[Expr]:
+        """Yields the first point of each vector that has any."""
+        with self.w.loop("vector", quotient(self.job.points + (self.width - 1), self.width), ROLLED) as vector:
+            yield self.w.size("first", vector * self.width)
+
     def _vector(self, array: Expr, dtype: np.dtype, first: Expr) -> Expr:
         return self.w.computed("held", dtype, self.width, lambda lane: array[first + lane])
 
@@ -84,20 +90,20 @@ class Leaders(Keeper):
             w.assign_all((self.scores[seat], self.seconds[seat], self.tickets[seat]), (INFINITY, INFINITY, -1))
 
     def offer(self, tile: ScoredTile) -> None:
-        w, ranking, numbers = self.w, self.ranking, self.ranking.order.of_numbers
+        w, ranking, numbers, rows = self.w, self.ranking, self.ranking.order.of_numbers, self.shape.rows
         with w.when(ranking.is_filter or tile.is_finite, "is_finite"):
-            self._update(tile, lambda score, best, _: numbers.better(score, best, self.dtype, True, False))
+            self._update(tile, lambda score, best, _: numbers.better(score, best, self.dtype, True, False), rows)
         if not ranking.is_filter:
             with w.when(negate(tile.is_finite), "is_any"):
-                self._update(tile, ranking.leads)
+                self._update(tile, ranking.leads, rows)
 
-    def _update(self, tile: ScoredTile, leads: Callable[[Expr, Expr, Expr], Expr]) -> None:
+    def _update(self, tile: ScoredTile, leads: Callable[[Expr, Expr, Expr], Expr], rows: int) -> None:
         w, ranking, width, scores = self.w, self.ranking, self.width, tile.scores
         arrays = [(self.scores, self.dtype), (self.tickets, self.ticket_dtype), (self.seconds, self.dtype)]
         with w.loop("v", self.shape.vectors, "unr_hint") as v:
             first = w.size("first", tile.point + v * width)
             best, tickets, second = held = [self._vector(array, dtype, first) for array, dtype in arrays]
-            with w.loop("r", self.shape.rows, "unr_hint") as r:
+            with w.loop("r", rows, "unr_hint") as r:
 
                 def chosen(new: Expr, old: Expr, lane: Expr) -> Expr:
                     return p.If(leads(scores[r, v, lane], best[lane], tickets[lane]), new, old[lane])
@@ -123,6 +129,60 @@ class Leaders(Keeper):
                 w.assign(w.array("bounds", self.dtype)[slot], self.seconds[point])
 
 
+class CrossedLeaders(Leaders):
+    """The same for a filter in few dimensions, where a ticket and a runner-up for each score would take most time.
+
+    Only the best score of a tile competes for the lead, and each row of the tiles keeps its own best. The winner is in
+    the best tile and the best row, and every other centre is in another tile or in another row.
+    """
+
+    def open(self, seats: Expr) -> None:
+        w = self.w
+        super().open(seats)
+        self.by_row = w.temporary("by_row", self.dtype, (self.shape.rows * MOST_BATCH,))
+        with w.loop("place", self.shape.rows * seats) as place:
+            w.assign(self.by_row[place], INFINITY)
+
+    def _row_at(self, first: Expr, r: Expr) -> Expr:
+        return self.w.size("row_place", first * self.shape.rows + r * self.width)
+
+    def offer(self, tile: ScoredTile) -> None:
+        w, shape, width = self.w, self.shape, self.width
+        tops = w.vectors("tops", self.dtype, (1, shape.vectors), width)
+        with w.loop("v", shape.vectors, "unr_hint") as v:
+            with w.lanes(width, LANEWISE) as (lane,):
+                w.assign(tops[0, v, lane], tile.scores[0, v, lane])
+            with w.loop("r", shape.rows - 1, "unr_hint") as r, w.lanes(width, LANEWISE) as (lane,):
+                w.assign(tops[0, v, lane], minimum(tile.scores[r + 1, v, lane], tops[0, v, lane]))
+        with shape.each_vector(w) as (r, v):
+            place = self._row_at(tile.point + v * width, r)
+            best = self._vector(self.by_row, self.dtype, place)
+            with w.lanes(width, LANEWISE) as (lane,):
+                w.assign(best[lane], minimum(tile.scores[r, v, lane], best[lane]))
+            w.store(self.by_row, place, best, width)
+        self._update(tile._replace(scores=tops), self.ranking.leads, 1)
+
+    def close(self) -> None:
+        """Where two rows tie, the ticket may name a worse centre. The bound then proves nothing."""
+        w, width, bits = self.w, self.width, self.ticket_dtype
+        last = w.let("last", self.job.first_center + self.job.centers - 1, bits)
+        with self._each_vector() as first:
+            best, row = (w.computed("held", t, width, lambda _, x=x: x) for t, x in [(self.dtype, INFINITY), (bits, 0)])
+            second, tickets = self._vector(self.seconds, self.dtype, first), self._vector(self.tickets, bits, first)
+            with w.loop("r", self.shape.rows, ROLLED) as r:
+                own, number = self._vector(self.by_row, self.dtype, self._row_at(first, r)), w.let("number", r, bits)
+                with w.lanes(width, LANEWISE) as (lane,):
+                    w.assign(second[lane], self.ranking.runner_up(own[lane], best[lane], second[lane]))
+                with w.lanes(width, LANEWISE) as (lane,):
+                    w.assign(row[lane], p.If(self.ranking.leads(own[lane], best[lane], None), number, row[lane]))
+                with w.lanes(width, LANEWISE) as (lane,):
+                    w.assign(best[lane], minimum(own[lane], best[lane]))
+            w.store(self.seconds, first, second, width)
+            found = w.computed("found", bits, width, lambda lane: minimum(tickets[lane] + row[lane], last))
+            w.store(self.tickets, first, found, width)
+        super().close()
+
+
 class Queues(Keeper):
     """Longer lists. What beats a list's worst entry waits in a queue, until one of a vector's queues is full.
 
@@ -144,12 +204,6 @@ class Queues(Keeper):
             start, blanks = self._start(first), self._to_beat(first)
             with w.loop("place", self.kept, ROLLED) as place:
                 self._store(start, place, blanks)
-
-    @contextmanager
-    def _each_vector(self) -> Iterator[Expr]:
-        """Yields the first point of each vector that has any."""
-        with self.w.loop("vector", quotient(self.job.points + (self.width - 1), self.width), ROLLED) as vector:
-            yield self.w.size("first", vector * self.width)
 
     def _start(self, seat: Expr) -> Expr:
         """Where the entries of a point start. They are a vector apart."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,6 +22,7 @@ from argred.schedules.writer import LANEWISE, ROLLED
 
 MOST_POINTS = 4  # for so few, memory is the limit, and a filter would gain nothing
 MOST_BATCH = 16
+_STRETCH = 2048  # centres. Stretches are taken in a mixed order, or sorted centres would all enter a list
 _AHEAD_BYTES, _LINE_BYTES = 4096, 64
 
 
@@ -66,10 +68,7 @@ class _Scanner:
             w.assign(self.weights[point], self.form.weight(norm) if self.is_cosine else 0)
             if not self.recipe.stores_keys:
                 self._heap(point).clear()
-        runs = w.size("runs", ceil_div(job.centers, GRAIN))
-        with w.loop("run", runs, ROLLED) as run:
-            skipped = w.size("skipped", self.recipe.ranking.in_turn(run, runs) * GRAIN)
-            j, count = w.size("j", job.first_center + skipped), w.size("count", minimum(job.centers - skipped, GRAIN))
+        with self._each_run() as (j, count):
             if self.recipe.centers.block == 1 and not self.recipe.along_rows:
                 self._transpose(j, count)
             with w.loop("point", job.points, ROLLED) as point:
@@ -80,6 +79,20 @@ class _Scanner:
                     w.store(w.array("table", self.dtype), place, keys, GRAIN)
                 else:
                     self._offer(point, j, count, keys)
+
+    @contextmanager
+    def _each_run(self) -> Iterator[tuple[Expr, Expr]]:
+        """Yields the first centre of a run, and its length. The runs of a stretch come one after the other."""
+        w, job = self.w, self.job
+        stretches = w.size("stretches", ceil_div(job.centers, _STRETCH))
+        with w.loop("stretch", stretches, ROLLED) as stretch:
+            turn = self.recipe.ranking.block_in_turn(stretch, stretches, is_ordered=False)
+            skipped = w.size("skipped", (stretch if self.recipe.stores_keys else turn) * _STRETCH)
+            length = w.size("n_stretch", minimum(job.centers - skipped, _STRETCH))
+            runs = w.size("runs", ceil_div(length, GRAIN))
+            with w.loop("run", runs, ROLLED) as run:
+                done = w.size("passed", self.recipe.ranking.in_turn(run, runs) * GRAIN)
+                yield w.size("j", job.first_center + skipped + done), w.size("count", minimum(length - done, GRAIN))
 
     def _transpose(self, j: Expr, count: Expr) -> None:
         w, width = self.w, self.recipe.width
@@ -190,8 +203,8 @@ class _Scanner:
     def _offer(self, point: Expr, j: Expr, count: Expr, keys: Expr) -> None:
         w, heap, bits = self.w, self._heap(point), same_width_integer(self.dtype)
         worst, index = w.let("worst", heap.worst[0], self.dtype), w.let("worst_index", heap.worst[1], bits)
-        leads = self.recipe.ranking.leads
-        hits = w.computed("hits", bits, GRAIN, lambda lane: p.If(leads(keys[lane], worst, index), -1, 0))
+        ahead, outranks = w.let("ahead", j, bits), self.recipe.ranking.outranks  # no listed centre is in this run
+        hits = w.computed("hits", bits, GRAIN, lambda k: p.If(outranks((keys[k], ahead), (worst, index)), -1, 0))
         with w.when(p.Comparison(w.or_of_lanes(hits, bits, GRAIN), "!=", 0), "has_hits"):
             plain = w.temporary("run_keys", self.dtype, (GRAIN,))
             w.store(plain, 0, keys, GRAIN)
