@@ -191,7 +191,9 @@ class Search:
         self._scratch(is_spare=(m, np.dtype(np.int8)))
         mark, bits = self.planner.mark(), min(m.bit_length() + 2, _TABLE_BITS)
         self._scratch(holders=(1 << bits, _INT32), copies=(1 << bits, _INT32))
-        sizes = {"table_bits": bits, "table_size": 1 << bits, "least_flagged": min(ceil_div(self.n, 2), 8 * cpu.GRAIN)}
+        worth = 20 * (self.d + 30) // (self.d + 3)  # so many points take as long in the exact sweep as this takes
+        least = max(min(ceil_div(self.n, 2), 8 * cpu.GRAIN), worth)
+        sizes = {"table_bits": bits, "table_size": 1 << bits, "least_flagged": least}
         self._call(
             MarkSpares(*self.operands, 1, self.query.order.last_tie), sizes | {"groups": 1, "needed": self.needed}
         )

@@ -274,6 +274,14 @@ def test_exact_sweep_keeps_the_rule_for_ties_across_its_mixed_blocks(in_c, optio
     assert_same(quietly(x, c, 30, **options), expected(x, c, 30, **options))
 
 
+def test_sweep_of_a_few_points_keeps_that_rule_across_its_mixed_stretches(in_c):
+    rng = np.random.default_rng(0)
+    x, c = (rng.integers(0, 2, (size, D)).astype(np.float32) for size in (3, 40))
+    c = c[rng.integers(0, len(c), 11_000)]
+    assert_same(argred.nearest(x, c, 5, ties="last"), expected(x, c, 5, ties="last"))
+    assert_same(argred.nearest(x, c, 200), expected(x, c, 200))
+
+
 @pytest.mark.parametrize("n", [1, N])
 def test_squares_beyond_the_range_of_float32(place, n):
     for far, near in [(9e19, 3e19), (9e-30, 3e-30)]:

@@ -167,7 +167,8 @@ class CrossedLeaders(Leaders):
         w, width, bits = self.w, self.width, self.ticket_dtype
         last = w.let("last", self.job.first_center + self.job.centers - 1, bits)
         with self._each_vector() as first:
-            best, row = (w.computed("held", t, width, lambda _, x=x: x) for t, x in [(self.dtype, INFINITY), (bits, 0)])
+            best = w.computed("least", self.dtype, width, lambda _: INFINITY)
+            row = w.computed("best_row", bits, width, lambda _: 0)
             second, tickets = self._vector(self.seconds, self.dtype, first), self._vector(self.tickets, bits, first)
             with w.loop("r", self.shape.rows, ROLLED) as r:
                 own, number = self._vector(self.by_row, self.dtype, self._row_at(first, r)), w.let("number", r, bits)
