@@ -40,13 +40,14 @@ _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 TENSOR_TILE = GroupShape(32, 4, 4, 32, 4, on_tensor_cores=True)
 _WIDE_TILE, _FLAT_TILE = GroupShape(32, 4, 4, 16, 4), GroupShape(4, 32, 4, 4, 8)
 _EXACT_TILE = GroupShape(16, 8, 4, 4, 4)
-_GROUP_SIZE, _SHORT_TILE = 128, 32
+_GROUP_SIZE, _SHORT_TILE, _FEW_COLUMNS = 128, 32, 4
 
 # The choice of a way. Work is counted in the instructions of one work-item.
 _FEW_DIMENSIONS = 16  # up to here points are held in registers, by a kernel for each number
 _HELD_PER_UNIT, _SHORT_SWEEP = 256, 2048  # the points that fill a unit then, and the work for a point that needs none
 _TENSOR_DIMENSIONS, _TENSOR_CROWD = 12, 16  # with fewer, or with centres more crowded, TF32 is too coarse
 _MANY_CENTERS = 8192  # from here on, a sample costs less than to keep the leaders of all
+_SECOND_FILTER = 64  # times the least work for a first one
 _TWIN_POINTS = 4  # flagged ones for each centre, that are worth a look for equal centres
 _PAIR_WORK, _ENTRY_WORK = 5, 400  # beside the terms of a pair, and for a collected centre
 _SHORT_LIST, _SQUARE_WORK, _SORT_WORK = 64, 20, 256  # a check's work grows with the square of a list, unlike a sort's
@@ -128,16 +129,17 @@ class GpuSearch:
         self.arrays = {"points": points, "centers": centers, "index": index, "value": value_or_none}
         self.sizes = {"n": self.n, "m": query.m, "d": self.d, "k": query.k, "needed": self.needed, "only_flagged": 0}
         self.sizes["own_offset"] = searches.NO_OWN if query.own_offset is None else query.own_offset
-        self.sizes |= {
-            "wants_value": int(value is not None),
-            "workers": machine.units * _WORKERS,
-            "has_spares": 0,
-            "trial": 0,
-        }
+        self.sizes |= {"wants_value": int(value is not None), "workers": machine.units * _WORKERS}
+        self.sizes |= {"has_spares": 0, "trial": 0}
 
     # The choice
 
     def ways(self) -> list[_Way]:
+        """The filters. Where the exact sweep would be short for all points, a second is not worth its launches."""
+        work = self.n * max(self.query.m, _SHORT_TILE) * (self.d + _FEW_DIMENSIONS)
+        return self._all_ways()[: 1 if work < _SECOND_FILTER * searches._SMALL_SEARCH else 2]
+
+    def _all_ways(self) -> list[_Way]:
         """The quickest filter that may do, and then one that clusters far apart do not defeat."""
         metric, n, m, d = self.answer.exact.metric, self.n, self.query.m, self.d
         rounding = Rounding.of(_FLOAT32, self.answer.exact.dtype)
@@ -176,8 +178,10 @@ class GpuSearch:
         if shape.across == 4:
             columns = max(1 << bits_for(self.query.m), _SHORT_TILE) // shape.across
             shape = shape._replace(columns=min(shape.columns, columns))
-        if shape.on_tensor_cores:
-            return shape
+        if shape.on_tensor_cores:  # wide coordinates wait in twice the registers
+            return shape._replace(columns=min(shape.columns, TENSOR_TILE.columns * 4 // self.holding_dtype.itemsize))
+        if self.group_size < _GROUP_SIZE:  # such a device has few registers too
+            shape = shape._replace(columns=min(shape.columns, _FEW_COLUMNS))
         shape = shape._replace(quads=min(shape.quads, 1 << bits_for(ceil_div(self.d, QUAD)), self.group_size))
 
         def halved(shape: GroupShape) -> GroupShape:

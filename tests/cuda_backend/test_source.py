@@ -4,14 +4,19 @@ import re
 from functools import partial
 
 import loopy as lp
+import numpy as np
 import pytest
 from pytools.persistent_dict import PersistentDict
 
 from argred.backends.base import Processor
 from argred.backends.cuda import compiler
 from argred.backends.cuda.driver import CudaError
+from argred.inputs.views import View
 from argred.operations import OPERATIONS
+from argred.operations.nearest import Nearest
+from argred.runtime.plans import take_down
 from argred.runtime.programs import _program
+from argred.schedules.neighbours.gpu_check import TeamCheck
 from argred.schedules.table import Machine
 from argred.tuning.workloads import Workload
 
@@ -72,3 +77,13 @@ def test_machine_code_is_kept_on_disk(tmp_path, monkeypatch):
 def test_compilers_complaint_is_passed_on(source, architecture, words):
     with pytest.raises(CudaError, match=words):
         compiler.cubin_of(source, architecture)
+
+
+@pytest.mark.parametrize(("name", "wide_loads"), [("float32", True), ("float64", False), ("uint8", False)])
+def test_check_of_nearest_compiles_with_whole_quads(name, wide_loads):
+    """It has no vectors of its own, so each load has to bring the types that it needs."""
+    views = [View.dense(k, np.dtype(name), (2**12, 32)) for k in range(2)]
+    calls = take_down(Nearest.checked(*views, 1, "manhattan", "first", False), H100, views, []).calls
+    (check,) = (call.recipe for call in calls if isinstance(call.recipe, TeamCheck))
+    assembly = compiler.compiled(_program(check, H100).code.text, "sm_90", form="PTX").decode()
+    assert bool(re.search(r"ld\.global\S*\.v4\.[bfu]32", assembly)) == wide_loads

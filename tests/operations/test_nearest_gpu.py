@@ -1,6 +1,10 @@
 """The ways of nearest on a GPU: which search takes which, and that each gives the winner of the exact form."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
+import pyopencl as cl
 import pytest
 from operations.test_nearest_filter import DRAWS, drawn, mistakes, quietly
 from pyopencl.array import to_device
@@ -12,6 +16,7 @@ from argred.inputs.views import View
 from argred.operations import gpu_search, searches
 from argred.operations.nearest import Nearest
 from argred.runtime.plans import take_down
+from argred.runtime.programs import _program
 from argred.schedules.table import Machine
 
 
@@ -72,9 +77,21 @@ def test_points_go_in_batches_whose_lists_fit(filtering, monkeypatch):
     assert not mistakes(x, c, 4, found.get(), "dot", exclude_self=True)
 
 
-def planned(n, m, d, k=1, metric="sqeuclidean"):
+def planned(n, m, d, k=1, metric="sqeuclidean", **changes):
     views = [View.dense(number, np.dtype(np.float32), (rows, d)) for number, rows in enumerate((n, m))]
-    return take_down(Nearest.checked(*views, k, metric, "first", False), Machine.typical_gpu("H200"), views, [])
+    search = replace(Nearest.checked(*views, k, metric, "first", False), **changes)
+    return take_down(search, Machine.typical_gpu("NVIDIA CUDA H200"), views, [])
+
+
+def test_source_for_tensor_cores_is_opencl_that_only_nvidia_takes(queue):
+    plan = planned(1024, 1024, 128, on_tensor_cores=True)
+    text = _program(plan.calls[1].recipe, plan.machine).code.text
+    if "NVIDIA" not in queue.device.platform.name:
+        with pytest.raises(cl.Error, match="no tensor cores"):
+            cl.Program(queue.context, text).build()
+    text, count = re.subn(r'asm volatile\("mma.*', "c0 += a0 * b0", text.replace("#error", "// "))
+    assert count == 1
+    assert cl.Program(queue.context, text).build().kernel_names == "nearest_findleaders"
 
 
 @pytest.mark.parametrize("n", [1, 16, 17, 127, 1024])

@@ -44,7 +44,8 @@ class QuadLayout(NamedTuple):
 
     @property
     def has_vectors(self) -> bool:
-        return self.is_whole and self.operand.unit and self.operand.dtype.kind != "b"
+        dtype = self.operand.dtype
+        return self.is_whole and self.operand.unit and dtype.kind != "b" and dtype.itemsize <= 4
 
 
 class Answer(NamedTuple):
@@ -170,7 +171,7 @@ class GpuWriter(SearchWriter):
                 self.add_squares(norm, coordinate, 1)
 
         if self.xs.rows.is_whole:
-            with self.loop("quad", quotient(self.d, QUAD), "unr_hint.4") as quad:
+            with self.loop("quad", quotient(self.d, QUAD), "unr_hint.8") as quad:
                 vectors = [self.quad(matrix, start, quad * QUAD) for matrix, start in starts]
                 with self.lanes(QUAD, "unr") as (lane,):
                     add(*(vector[lane] for vector in vectors))

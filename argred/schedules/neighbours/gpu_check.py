@@ -111,10 +111,11 @@ class Thresholds(GpuKernel):
         count, dtype, bins = w.count_points(), self.form.dtype, w.scalar("bins", np.int32)
         entries = w.small("entries", w.cut(count)[1] * w.scalar("classes"))
         least, used = w.local("least", dtype, self.capacity), w.small("used", minimum(bins, 2 * entries))
+        values = w.small("n_values", choose(less(entries, 4 * bins), 2 * entries, entries))  # or the leaders will do
         with _each_point(w, self.group_size, count, ceil_div(used, self.capacity // self.group_size)) as team:
             with team.each(used) as place:
                 low = w.let("low", FAR, dtype)
-                with w.loop("fold", ceil_div(2 * entries - place, bins, 32), "unr_hint.16") as fold:
+                with w.loop("fold", ceil_div(values - place, bins, 32), "unr_hint.16") as fold:
                     at = w.small("at", place + fold * bins)
                     entry = w.size("entry", team.number * entries + choose(less(at, entries), at, at - entries))
                     listed = p.If(less(at, entries), w.array("scores", dtype)[entry], w.array("bounds", dtype)[entry])

@@ -44,7 +44,8 @@ class FloatOfBits(lp.ScalarCallable):
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         name = {"opencl": "as_float", "cuda": "__uint_as_float"}[language_of(target)]
-        return p.Variable(name)(expression_to_code_mapper.rec(expression.parameters[0], "i", to_loopy_type(np.uint32)))
+        bits = expression_to_code_mapper.rec(expression.parameters[0], "i")
+        return p.Variable(name)(p.Variable("(unsigned) ")(bits))  # loopy writes a uint32 constant with 64 bits
 
 
 class MultiplyTiles(lp.ScalarCallable):
