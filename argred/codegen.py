@@ -86,10 +86,8 @@ class VectorLoad(WithFields, lp.ScalarCallable):
 
 
 @dataclass(frozen=True, init=False)
-class StagingCopy(WithFields, lp.ScalarCallable):
-    """``local[k] = copy(a[i])``, as a call instruction, moves *n_bytes* as they are, between aligned places."""
-
-    n_bytes: int = 1
+class StagingCopy(VectorLoad):
+    """``local[k] = copy(a[i])``, as a call instruction, moves *width* elements as they are, between aligned places."""
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         stored = arg_id_to_dtype[0]
@@ -101,7 +99,8 @@ class StagingCopy(WithFields, lp.ScalarCallable):
         return p.Variable(self.name)(*places), False
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
-        words = {1: "unsigned char", 2: "unsigned short", 4: "unsigned"}.get(self.n_bytes, f"uint{self.n_bytes // 4}")
+        n_bytes = self.width * self._element.storage.itemsize
+        words = {1: "unsigned char", 2: "unsigned short", 4: "unsigned"}.get(n_bytes, self._words)
         near, far = ("__local ", "__global ") if isinstance(target, lp.OpenCLTarget) else ("", "")
         yield f"20_{self.name}", f"#define {self.name}(to, at) *({near}{words} *) (to) = *({far}{words} const *) (at)"
 

@@ -16,6 +16,7 @@ from argred.analysis.evaluation import ArrayRef, Evaluator, Scope
 from argred.analysis.report import Access
 from argred.analysis.slicing import Body, ForLoop, SlicedKernel, Statement, offset_of, space_of
 from argred.analysis.values import PeriodNeededError, PrivateVariables, Slot, Stretch, Threads, Value
+from argred.codegen import StagingCopy
 from argred.compat.expressions import declared_dtype
 from argred.compat.names import SubArrayRef, VectorArrayDimTag, get_start_subscript_from_sar
 from argred.errors import ArgredError
@@ -194,6 +195,8 @@ class Simulation(Evaluator):
             return
         array, offset, width = self._element(target, threads)
         if name in self.scope.code.memory:
+            function = self.scope.code.callable_of(self.statement.insn.expression)
+            width = function.width if isinstance(function, StagingCopy) else width
             self._report("store", target, array, offset, width, threads)
             return
         value = self.converted(value, declared_dtype(array.root), threads.possible)

@@ -42,6 +42,7 @@ class Reduce:
     path: Path | GpuPath | None = None
     unit_results: bool = False  # the kernel may take for granted that the last rows' results are neighbours
     pitch: int = 0  # and, unless this is 0, that all inputs have this step between those rows
+    shared: tuple[str, ...] = ()  # the inputs for which that step is 0
     marks: bool = False  # it stores into ``lacks``, which lies as ``index`` does, whether a row has no candidate
     masks_nat: bool = False  # that takes longer, but a skipped NaT is then out of the way at both ends
 
@@ -59,8 +60,8 @@ class Reduce:
                 strides[-1] = 1
             if like in inputs and self.path == Path("columns"):  # which asks for one pitch
                 strides[-2] = p.Variable(f"a_stride{dimensions[-2]}")
-            if like in inputs and self.pitch:
-                strides[self.n_rows - 1] = self.pitch
+            if like in self.shared or (like in inputs and self.pitch):
+                strides[self.n_rows - 1] = 0 if like in self.shared else self.pitch
             shape, offset = tuple(p.Variable(f"n{k}") for k in dimensions), p.Variable(f"{like}_start")
             stored = element_type(dtype).storage
             return lp.GlobalArg(name, stored, shape=shape, strides=tuple(strides), offset=offset, **options)
@@ -260,8 +261,7 @@ def _for_gpu(
     in_vectors = [k for k, is_unit in enumerate(kernel.unit) if is_unit]
     pitches = [[d.strides[k] for d in every] for k in in_vectors]
     sizes, starts = [spec.input_dtypes[k].itemsize for k in in_vectors], [starts[k] for k in in_vectors]
-    # The kernel does not know which arrays are broadcast, and would take their rows for different ones.
-    runs_on = all(kernel.unit) if is_strided else kernel.unit[0] and kernel.n_rows == 1 and all(map(all, pitches))
+    runs_on = all(kernel.unit) if is_strided else kernel.unit[0] and kernel.n_rows == 1 and pitches[0][0] != 0
     strides = Strides(is_strided, [d.length for d in every], pitches, sizes, runs_on, starts)
     tuning = machine.tuning("argmin", element_type(spec.dtypes[0]).storage, "strided" if is_strided else "contiguous")
     if (path := choose_gpu_path(tuning, machine.units, strides)) is None:
@@ -269,7 +269,9 @@ def _for_gpu(
     steps, length = every[kernel.n_rows - 1].strides, every[-1].length
     is_dense = path.name == "registers" and set(steps[: len(kernel.unit)]) == {length}
     unit_results = set(steps[len(kernel.unit) : -1][: None if wants_values else 1]) == {1}
-    return replace(kernel, path=path, unit_results=unit_results, pitch=length * is_dense)
+    names = numbered("a", len(kernel.unit))
+    shared = tuple(names[k] for k in in_vectors if path.name == "staged" and steps[k] == 0)
+    return replace(kernel, path=path, unit_results=unit_results, pitch=length * is_dense, shared=shared)
 
 
 def _step(dimension: Dimension) -> float:

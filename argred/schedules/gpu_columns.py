@@ -89,8 +89,11 @@ class VectorColumns(TiledSchedule):
         to_fill, to_even_out = (let("to_fill", quotient(n * cells, rows)) for n in (self.wave, self.max_groups))
         layers = let("layers", clamp(minimum(by_work, to_even_out), 1, by_steps))
         layers = let("layers", minimum(maximum(layers, to_fill), by_steps))
-        widest = let("widest", clamp(quotient(cells, layers), min(tuning.tile_rows * lanes, cells), cells))
-        tiles, line = let("tiles", ceil_div(rows, widest)), min(_LINE_VECTORS * lanes, cells)
+        # Wide tiles suit the memory. A small array needs narrow ones to spread, since it is not worth many parts.
+        line, wide = (min(vectors * lanes, cells) for vectors in (_LINE_VECTORS, max(tuning.tile_rows, _LINE_VECTORS)))
+        is_small = less(product(rows, typical.length, self.element_bytes), self.wave * tuning.split_bytes)
+        widest = let("widest", clamp(let("to_layer", quotient(cells, layers)), choose(is_small, line, wide), cells))
+        tiles = let("tiles", ceil_div(rows, widest))
         even = let("even", product(ceil_div(let("share", ceil_div(rows, tiles)), line), line))
         columns = let("columns", minimum(even, product(ceil_div(rows, lanes), lanes)))
         return _Cells(columns, let("depth", minimum(quotient(cells, columns), by_steps)))

@@ -148,8 +148,8 @@ class StagedRows(WholeRows):
                     gaps = divided(w, "gaps", quotient(source, self.grain, 32), by_grains)
                 place = w.small("place", wanted * width + product(gaps, self.grain))
                 for read, array in stage.copies.items():
-                    n_bytes = width * run.task.problem.element_dtype(read).itemsize
-                    move = w.function(StagingCopy(f"argred_stage_{read.aggregate.name}_{n_bytes}", n_bytes=n_bytes))
+                    name = f"argred_stage_{run.task.problem.element_dtype(read).name}x{width}"
+                    move = w.function(StagingCopy(name, width=width))
                     element = substitute(read, {**at, along.iname: along.start + source})
                     w.emit(lp.CallInstruction, (array[place],), move(element), name="stage")
 

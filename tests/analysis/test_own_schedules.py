@@ -35,6 +35,8 @@ def avoidable_conflicts(report):
         ("argmin", "float32", (2**24, 16), 0),
         ("nanargmax", "float16", (2**28,)),
         ("argmin", "int8", (2**28,)),
+        ("argmin", "float32", (2**24, 33), 1),
+        ("argmax", "float16", (32, 21, 2**18), 1),
         ("cummin", "float32", (2048, 131072)),
         ("cummin", "float32", (16384, 16384), 0),
         ("segment_argmin", "float32", (2**28,), None, 2**24),

@@ -87,6 +87,13 @@ def test_path_follows_the_rules(small_gpu, paths, name, dtype, function, ties, i
                 assert_same(actual.get(), wanted)
 
 
+def test_mask_for_all_rows_is_not_staged(small_gpu, paths):
+    a, mask = tricky(np.int32, (150, 13)), np.arange(13) % 3 > 0
+    found = argred.argmax(cl_array.to_device(small_gpu, a), 1, where=cl_array.to_device(small_gpu, mask))
+    assert_same(found.get(), expected(a, "argmax", "first", np.broadcast_to(mask, a.shape))[1])
+    assert [path.name for path in paths] == ["staged"]
+
+
 def test_few_long_rows_take_larger_steps(queue, paths):
     a = tricky(np.int16, (2, 4100))
     assert_same(argred.argmin(a, 1, queue=posing_as(Machine.of(GPU), queue)), a.argmin(1))
