@@ -72,6 +72,8 @@ class Sort(RowKernel):
         row_bits = most - list_bits
         if not self.config.is_gpu:  # leave some for each core
             row_bits = min(row_bits, max(bits_for(rows // (4 * units)), 8 - list_bits, 0))
+        else:  # and an entry for each work-item
+            row_bits = min(row_bits, max(bits_for(rows // units), bits_for(self.config.group_size) - list_bits, 0))
         sizes = {"list_bits": list_bits, "tile_row_bits": row_bits, "pieces": pieces}
         groups = ceil_div(rows, 1 << row_bits) * pieces
         return {**listing._asdict(), **_run_sizes(self.config, listing.entries, k), **sizes, "groups": groups}
