@@ -173,7 +173,7 @@ def _plan_by_scores(planner: Planner, rows: RowBatch, config: KernelConfig, inde
         return False
     if not _is_dense(rows) and length > _SHORT_ROW and n_rows > machine.units:  # neighbours should share their lines
         return False
-    if short := CountPlaces.suiting(rows.source, config, ranks, length, k, machine.local_bytes):
+    if short := CountPlaces.suiting(rows.source, config, ranks, (n_rows, length), k, machine):
         sizes, results = result_arguments(index, value)
         rows.call(planner, short, {**short.plan(n_rows, length, k), **sizes}, results, rows.load(machine, 4 * length))
         return True

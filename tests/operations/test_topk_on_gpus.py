@@ -93,8 +93,16 @@ def test_teams_of_every_size(gpu_queue, kernels, dtype, function, ties):
 def test_list_of_a_team_has_room_for_all_elements_of_its_best_workers(gpu_queue):
     for team, k in [(8, 5), (16, 9), (32, 17)]:
         j = np.arange(16 * team)
-        worker = j % team ^ j // team % team
+        worker = j % team ^ j // team % 4
         check(gpu_queue, np.tile(np.float32((worker < k - 1) * 999 + j), (9, 1)), k)
+
+
+@pytest.mark.parametrize(("length", "k"), [(4, 1), (65, 5), (256, 8)])
+def test_many_rows_get_a_kernel_for_their_team(gpu_queue, length, k):
+    rows = 20_000 // length
+    (call,) = Workload("topk", "float32", (rows, length), 1, k).kernel_calls(Machine.of(GPU))
+    assert call.recipe.team_bits is not None
+    check(gpu_queue, np.resize(hard_rows("f4", length), (rows, length)), k)
 
 
 @pytest.mark.parametrize(("dtype", "function", "ties"), [("f4", "argmax", "first"), ("i8", "argmin", "last")])

@@ -12,55 +12,66 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
-from argred.schedules.arithmetic import bits_for, ceil_div, shift_left
+from argred.schedules.arithmetic import bits_for, ceil_div, is_known, shift_left, shift_right
 from argred.schedules.family.base import KernelConfig, RowKernel, RowSource, RowWriter
-from argred.schedules.family.scores import Score, ScoreFields, Scores, entry, exceeds, reserve
+from argred.schedules.family.scores import ITEMS_PER_UNIT, Score, ScoreFields, Scores, entry, exceeds, reserve
+from argred.schedules.table import Machine
 from argred.schedules.teams import Team
-from argred.schedules.writer import Bindings
+from argred.schedules.writer import ROLLED, Bindings
 
-_FEW, _MANY = 4, 16  # the elements of a work-item. Each power of two between them is a kernel of its own
+_FEW, _MANY = 4, 16  # the elements of a work-item
+_SEATS = 4  # each costs an address of its own
 _SECTOR_TEAM = 8  # so many neighbours read a whole sector of float32
 _CHEAP_TEAM = 32  # in a larger one, a work-item counts too long for fewer than _FEW elements
 
 
-def team_bits(length: int, k: int) -> int:
+def _team_bits(length: int, k: int) -> int:
     """The base-2 logarithm of the size of a row's team. Its list has room for the elements of half of it, and one."""
     return bits_for(max(2 * (k - 1), ceil_div(length, _MANY), min(ceil_div(length, _FEW), _SECTOR_TEAM)))
 
 
 @dataclass(frozen=True)
 class CountPlaces(RowKernel):
-    """Stores the best k of each row. A work-item holds *held* elements, as scores with this *layout*."""
+    """Stores the best k of each row. A work-item holds *held* elements, as scores with this *layout*.
+
+    If it is compiled for some *team_bits*, only the last of those can be past the row's end.
+    """
 
     layout: ScoreFields
     held: int
+    team_bits: int | None
 
     @classmethod
     def suiting(
-        cls, source: RowSource, config: KernelConfig, ranks: tuple[int, ...], length: int, k: int, local_bytes: int
-    ) -> CountPlaces | None:
-        """The kernel for such rows, whose keys have *ranks* of so many bits, unless another way is quicker."""
-        tuning, size, team = config.tuning, config.group_size, 1 << team_bits(length, k)
-        if length > tuning.short_row or team > min(tuning.max_team, size, max(_CHEAP_TEAM, length // _FEW)):
+        cls, source: RowSource, config: KernelConfig, ranks: tuple[int, ...], shape: tuple[int, int], k: int,
+        machine: Machine,
+    ) -> CountPlaces | None:  # fmt: skip
+        """The kernel for rows of this *shape*, whose keys have *ranks* of so many bits, unless it would be slow."""
+        (rows, length), tuning, size = shape, config.tuning, config.group_size
+        bits = _team_bits(length, k)
+        if length > tuning.short_row or 1 << bits > min(tuning.max_team, size, max(_CHEAP_TEAM, length // _FEW)):
             return None
-        held = max(1 << bits_for(ceil_div(length, team)), _FEW)
-        tie_bits = (size * _MANY).bit_length()
+        held = ceil_div(length, 1 << bits)
+        is_worth_a_kernel = 4 * rows * length > tuning.worker_bytes * ITEMS_PER_UNIT * machine.units
+        if not is_worth_a_kernel:
+            held = max(1 << bits_for(held), _FEW)
         # Where the fields need 64 bits anyway, it saves shifts to give the ties a whole half.
-        layout = ScoreFields((*ranks, 32 if ranks == (32,) else tie_bits))
-        fits = size * ((held // 2 + 3) * layout.itemsize + 4) <= local_bytes
-        return cls(source, config, layout, held) if fits else None
+        layout = ScoreFields((*ranks, 32 if ranks == (32,) else (size * _MANY).bit_length()))
+        fits = size * ((ceil_div(held, 2) + 3) * layout.itemsize + 4) <= machine.local_bytes
+        return cls(source, config, layout, held, bits if is_worth_a_kernel else None) if fits else None
 
     def plan(self, rows: int, length: int, k: int) -> dict[str, int]:
         """The scalar arguments."""
-        bits = team_bits(length, k)
+        bits = _team_bits(length, k)
         return {"kept": k, "team_bits": bits, "groups": ceil_div(rows, self.config.group_size >> bits)}
 
     def write(self, w: RowWriter) -> None:
-        size, k, bits = self.config.group_size, w.scalar("kept", np.int32), w.scalar("team_bits", np.int32)
+        size, k, room = self.config.group_size, w.scalar("kept", np.int32), ceil_div(self.held, 2)
+        bits = w.scalar("team_bits", np.int32) if self.team_bits is None else self.team_bits
         with w.grid("groups") as (group, item):
             scores, team = Scores(w, self.layout), Team.join(w, size, item, bits, rows_first=False)
             leaders, bars = scores.shared("leaders", size), scores.shared("bars", size)
-            lists, lengths = scores.shared("lists", size * (self.held // 2 + 1)), w.shared_array("ends", np.int32, size)
+            lists, lengths = scores.shared("lists", size * (room + 1)), w.shared_array("ends", np.int32, size)
             workers, row = w.small("workers", shift_left(1, bits)), shift_left(w.size("group", group), team.row_bits)
             row = w.size("row", row + team.slot)
             at = w.row(minimum(row, w.rows - 1))
@@ -75,13 +86,13 @@ class CountPlaces(RowKernel):
                 w.assign_all(entry(bars, team.slot), scores.just_below(leader))
             w.barrier()
 
-            first = w.small("first_entry", team.slot * (workers * (self.held // 2) + 1))
+            first = w.small("first_entry", team.slot * (workers * room + 1))
             self._list(w, own, scores.let("bar", entry(bars, team.slot)), lists, first, lengths[team.slot])
             w.barrier()
 
             count = w.small("count", lengths[team.slot])
             places = w.small("places", choose(less(row, w.rows), maximum(count, k), 0))
-            with w.loop("turn", (places - team.worker + workers - 1) >> bits, "unr_hint.1") as turn:
+            with w.loop("turn", shift_right(places - team.worker + workers - 1, bits), ROLLED) as turn:
                 e = w.small("e", team.worker + turn * workers)
                 is_listed = less(e, count) if w.may_skip else True
                 score = scores.let("listed", entry(lists, first + e))
@@ -92,11 +103,18 @@ class CountPlaces(RowKernel):
     def _read_share(self, scores: Scores, at: Bindings, team: Team, workers: Expr) -> tuple[Score, Score]:
         """Arrays with the scores of this work-item's elements, and the best of them."""
         w, own, leader = scores.w, scores.private("own", self.held), scores.let("leader", scores.zero)
-        with w.loop("u", self.held, "unr_hint") as u:
-            # Neighbours change places in each turn, so that data with a period does not put its best into few hands.
-            score = scores.read(at, p.BitwiseXor((u * workers + p.BitwiseAnd((u, workers - 1)), team.worker)))
+
+        def read(u: Expr, *, is_inside: bool) -> None:
+            # Neighbours change places from turn to turn, so that periodic data does not put its best into few hands.
+            seat = p.BitwiseXor((team.worker, p.BitwiseAnd((u, _SEATS - 1, workers - 1))))
+            score = scores.read(at, u * workers + seat, is_inside=is_inside)
             w.assign_all(entry(own, u), score)
             scores.assign_if(exceeds(score, leader), leader, score)
+
+        inside = 0 if self.team_bits is None else self.held - 1
+        for first, count in [(0, inside), (inside, self.held - inside)][not inside :]:
+            with w.loop("u", count, "unr_hint") as u:
+                read(first + u, is_inside=first < inside)
         return own, leader
 
     def _list(self, w: RowWriter, own: Score, bar: Score, lists: Score, first: Expr, length: Expr) -> None:
@@ -114,6 +132,6 @@ class CountPlaces(RowKernel):
 def _count_better(w: RowWriter, arrays: Score, first: Expr, count: Expr, score: Score) -> Expr:
     """How many of *count* entries from *first* on exceed *score*."""
     better = w.let("better", 0, np.int32)
-    with w.loop("other", count, "unr_hint.4") as other:
+    with w.loop("other", count, "unr_hint.16" if is_known(count) else "unr_hint.4") as other:
         w.assign(better, better + choose(exceeds(entry(arrays, first + other), score), 1, 0))
     return better

@@ -24,6 +24,9 @@ from argred.schedules.writer import Bindings
 #: The words of a score, from the highest to the lowest. Also an array for each word.
 Score = Sequence[Expr]
 
+#: So many work-items keep a compute unit busy.
+ITEMS_PER_UNIT = 1024
+
 #: The upper bits of a float32 that tell the values of a narrower type apart.
 _BITS_IN_FLOAT32 = {"float16": 19, "bfloat16": 16}
 
@@ -118,11 +121,11 @@ class Scores:
             words.append(p.BitwiseOr((word, one << self.w.let("shift", choose(is_here, bit - low, 0), np.uint32))))
         return words
 
-    def read(self, at: Bindings, position: Expr) -> Score:
-        """The score of an element of the row *at*. Past the row's end it is 0."""
+    def read(self, at: Bindings, position: Expr, *, is_inside: bool = False) -> Score:
+        """The score of an element of the row *at*. Past the row's end it is 0, which *is_inside* rules out."""
         position = self.w.small("position", position)
-        element = self.w.read(at, minimum(position, self.last))
-        return self.of(element.keys, position, all_of(less(position, self.length), element.found))
+        element = self.w.read(at, position if is_inside else minimum(position, self.last))
+        return self.of(element.keys, position, all_of(is_inside or less(position, self.length), element.found))
 
     def of(self, keys: Sequence[Expr], position: Expr, is_candidate: Expr) -> Score:
         w = self.w

@@ -20,14 +20,14 @@ from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, cast, choose, less, maximum, minimum, negate
 from argred.schedules.arithmetic import bits_for, ceil_div, clamp, log2_ceil, quotient, shift_left
 from argred.schedules.family.base import KernelConfig, RowKernel, RowSource, RowWriter
-from argred.schedules.family.scores import Score, ScoreFields, Scores, entry, exceeds, reserve
+from argred.schedules.family.scores import ITEMS_PER_UNIT, Score, ScoreFields, Scores, entry, exceeds, reserve
 from argred.schedules.family.sorting import LEADERS, MEMBERS, Listing
 from argred.schedules.table import Machine
 from argred.schedules.writer import ROLLED
 
 _TIE_BITS = 32
 _MOST_ENTRIES, _ENTRIES_PER_ITEM = 4096, 8  # in local memory
-_WARP, _ITEMS_PER_UNIT = 32, 1024  # the work-items that run as one, and those that keep a compute unit busy
+_WARP = 32  # the work-items that run as one
 _SLOTS_PER_RESULT = 4  # then about 1.15 k elements exceed the bar
 
 
@@ -56,7 +56,7 @@ class Sieve(RowKernel):
         layout = ScoreFields((*ranks, _TIE_BITS))
         room = (machine.local_bytes - 4 * (sum(layout.widths) + 8)) // (layout.itemsize + 3)
         # A small group spends the least on each row, so it is only as large as k needs, or as fills the device.
-        to_fill = _round_down(max(machine.units * _ITEMS_PER_UNIT // rows, _WARP))
+        to_fill = _round_down(max(machine.units * ITEMS_PER_UNIT // rows, _WARP))
         wanted = max(to_fill, (1 << bits_for(_SLOTS_PER_RESULT * k)) // _ENTRIES_PER_ITEM)
         capacity = min(_round_down(room), _MOST_ENTRIES, wanted * _ENTRIES_PER_ITEM)
         size = min(wanted, 2 * config.group_size, _round_down(machine.max_group_size))

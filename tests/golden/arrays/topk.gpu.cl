@@ -17,7 +17,7 @@
 #endif
 #define argred_leave_if(k) if (k) break
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_float32(__global float const *__restrict__ a, long const length, int const kept, int const slots, int const mode, int const entries, int const classes, int const members, __global int const *__restrict__ listed, __global float const *__restrict__ tops, int const enough, int const tie_bits, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_float32(__global float const *__restrict__ a, long const length, int const kept, int const slots, int const mode, int const entries, int const classes, int const members, __global int const *__restrict__ listed, __global float const *__restrict__ tops, int const enough, int const tie_bits, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, int const wants_value, long const a_start, long const a_stride0)
 {
   int active;
   int are_leaders;
