@@ -1,4 +1,4 @@
-"""Plan a search for the nearest centres: choose a filter, size its sweep, and follow it with the check."""
+"""Plan a search for the nearest centres on a CPU: choose a filter, size its sweep, and follow it with the check."""
 
 from __future__ import annotations
 
@@ -52,10 +52,10 @@ _TRIAL, _FIRST_TRIAL = 32, 64  # points, and of how many times as many points th
 _SORT_TERMS = 100  # the work that those lists save for each result, against the kernels of top-k
 
 # The sizes of the sweeps and the checks
-_JOBS_PER_UNIT, _CHECKS_PER_UNIT = {"cpu": 2, "gpu": 4}, {"cpu": 8, "gpu": 32}
+_JOBS_PER_UNIT, _CHECKS_PER_UNIT = 2, 8
 _JOB_TERMS = 1 << 21  # are worth a job on a CPU
 _CORE_BYTES = 1 << 24  # the most for one core's copies
-_CHECK_GROUP = 64  # work-items
+_GPU_GROUP = 64  # work-items of the kernels in rescaling.py
 _TABLE_BITS = 18  # for the places of the table of twins
 
 
@@ -101,7 +101,6 @@ class Search:
     def __init__(self, planner: Planner, query: Query, inputs: list[View], index: View, value: View | None) -> None:
         (points, centers), self.machine = inputs, planner.machine
         self.planner, self.query, (self.n, self.d) = planner, query, points.shape
-        self.is_cpu = self.machine.kind == "cpu"
         self.operands = operand_of(points), operand_of(centers)
         self.holding_dtype = holding_dtype(points.dtype, centers.dtype)
         self.exact = Exact(query.metric.removeprefix("sq"), query.key_dtype)
@@ -123,7 +122,7 @@ class Search:
                 if number:
                     self._find_twins()
                 mark = self.planner.mark()
-                self._check(form, self._sweep(form), is_sorted=self.is_cpu)
+                self._check(form, self._sweep(form), is_sorted=True)
                 self.planner.recycle(mark)
         with self.planner.idle_without(self.arrays.get("flag_count")):
             self._check(self.exact, self._sweep(self.exact))
@@ -146,17 +145,17 @@ class Search:
 
     @property
     def _is_scan(self) -> bool:
-        return self.is_cpu and self.n <= scan.MOST_POINTS
+        return self.n <= scan.MOST_POINTS
 
     @property
     def _spare(self) -> int:
         """The entries that a filter keeps beyond those needed, so that near ties seldom outnumber them."""
-        if self.needed == 1 and self.is_cpu and self.query.m * self.d <= _SHORT_SWEEP:
+        if self.needed == 1 and self.query.m * self.d <= _SHORT_SWEEP:
             return 0
         return 2 + isqrt(2 * self.needed) + (self.needed - 1) * self.sizes["only_flagged"]  # the twins of the last
 
     def _filters(self) -> list[Filter]:
-        """The cheapest form whose bound holds, if that is worth it. On a CPU, what defeats it gets a second."""
+        """The cheapest form whose bound holds, if that is worth it. What defeats it gets a second."""
         metric, m, rounding = self.exact.metric, self.query.m, Rounding.of(_FLOAT32, self.exact.dtype)
         is_worth_it = self._work >= _SMALL_SEARCH and m >= 4 and self.needed <= _LONGEST_LIST and not self._is_scan
         if not is_worth_it or not rounding.holds_for(self.d) or max(self.n, m) >= 2**31:
@@ -167,7 +166,7 @@ class Search:
         filters = [form(metric, _FLOAT32, rounding) for form in (first, safe)]
         if metric == "euclidean" and self.exact.dtype != _FLOAT32:
             filters[1] = Squares(metric, self.exact.dtype, Rounding.of(self.exact.dtype, self.exact.dtype))
-        return filters[: 1 + self.is_cpu]
+        return filters
 
     def _scratch(self, **arrays: tuple[int, np.dtype]) -> None:
         for name, (size, dtype) in arrays.items():
@@ -178,12 +177,12 @@ class Search:
 
     @property
     def group_size(self) -> int:
-        return 1 if self.is_cpu else min(_CHECK_GROUP, self.machine.max_group_size)
+        return 1 if self.machine.kind == "cpu" else min(_GPU_GROUP, self.machine.max_group_size)
 
     def _prepare(self, *forms: Form) -> None:
         self._scratch(origin=(self.d, self.holding_dtype), new_flags=(self.n, _INT32), last_flags=(self.n, _INT32))
         self._scratch(new_count=(1, _INT32), last_count=(1, _INT32))
-        kernel = Prepare(*self.operands, self.group_size, amid_centers=self.exact.metric == "dot")
+        kernel = Prepare(*self.operands, 1, amid_centers=self.exact.metric == "dot")
         self._call(kernel, {"groups": 1, "wanted": self.d * any(form.moves_centers for form in forms)})
 
     def _find_twins(self) -> None:
@@ -216,8 +215,7 @@ class Search:
         self._scratch(scores=(slots * kept, form.dtype), indices=(slots * kept, index_dtype(form)))
         if is_filter:
             self._scratch(bounds=(slots, form.dtype), norms=(slots, form.dtype))
-        if self.is_cpu:
-            self._scratch(space=(sizes["groups"] * (sizes["batch"] + sizes["block"]) * self.d, form.dtype))
+        self._scratch(space=(sizes["groups"] * (sizes["batch"] + sizes["block"]) * self.d, form.dtype))
         if sizes.get("queue"):
             size = sizes["groups"] * sizes["batch"] * (kept + sizes["queue"])
             self._scratch(lane_scores=(size, form.dtype), lane_tickets=(size, same_width_integer(form.dtype)))
@@ -228,7 +226,7 @@ class Search:
 
     def _has_trial(self, form: Form) -> bool:
         """Every search pays for a trial of the first filter, so that takes many points."""
-        if not self.is_cpu or not isinstance(form, Filter):
+        if not isinstance(form, Filter):
             return False
         is_first = not self.sizes["only_flagged"]
         return self.n >= (_FIRST_TRIAL if is_first else LEAST_APART) * _TRIAL and self._work >= 4 * _SMALL_SEARCH
@@ -253,7 +251,7 @@ class Search:
         return max(self.n, cpu.GRAIN) * (self.query.m * self.d + _ENTRY_TERMS * (self.needed - 1))
 
     def _cpu_jobs(self) -> int:
-        return int(clamp(self._work // _JOB_TERMS, 1, self.machine.units * _JOBS_PER_UNIT["cpu"]))
+        return int(clamp(self._work // _JOB_TERMS, 1, self.machine.units * _JOBS_PER_UNIT))
 
     @property
     def _core_room(self) -> int:
@@ -281,16 +279,16 @@ class Search:
         return kernel, sizing.sizes(shape, self._cpu_jobs(), self._most_parts(kept))
 
     def _checker(self, listed: Form, *, is_sorted: bool) -> Check:
-        query, size = self.query, self.group_size
+        query = self.query
         wants_root, value_dtype = query.metric == "euclidean", self.arrays["value"].dtype
         return Check(
-            *self.operands, size, listed, self.exact, query.order, query.k == 1, wants_root, value_dtype, is_sorted
+            *self.operands, 1, listed, self.exact, query.order, query.k == 1, wants_root, value_dtype, is_sorted
         )
 
     def _check(self, listed: Form, sweep: dict[str, int], *, is_sorted: bool = False) -> None:
-        query, size, kernel = self.query, self.group_size, self._checker(listed, is_sorted=is_sorted)
-        run = clamp(self.n // (8 * self.machine.units), 1, MOST_RUN) if self.is_cpu else 1
-        groups = min(ceil_div(self.n, run * size), self.machine.units * _CHECKS_PER_UNIT[self.machine.kind])
+        query, kernel = self.query, self._checker(listed, is_sorted=is_sorted)
+        run = clamp(self.n // (8 * self.machine.units), 1, MOST_RUN)
+        groups = min(ceil_div(self.n, run), self.machine.units * _CHECKS_PER_UNIT)
         self._call(kernel, sweep | {"run": run, "groups": groups, "levels": query.k.bit_length() - 1})
         if listed != self.exact:
             arrays, self.sizes["only_flagged"] = self.arrays, 1

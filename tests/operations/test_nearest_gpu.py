@@ -16,7 +16,7 @@ from argred.inputs.views import View
 from argred.operations import gpu_search, searches
 from argred.operations.nearest import Nearest
 from argred.runtime.plans import take_down
-from argred.runtime.programs import _program
+from argred.runtime.programs import _program, linearized
 from argred.schedules.table import Machine
 
 
@@ -92,6 +92,16 @@ def test_source_for_tensor_cores_is_opencl_that_only_nvidia_takes(queue):
     text, count = re.subn(r'asm volatile\("mma.*', "c0 += a0 * b0", text.replace("#error", "// "))
     assert count == 1
     assert cl.Program(queue.context, text).build().kernel_names == "nearest_findleaders"
+
+
+@pytest.mark.parametrize(("n", "on_tensor_cores"), [(1, False), (4096, True)])
+def test_tiles_use_whole_sectors_and_share_out_the_banks(n, on_tensor_cores):
+    plan = planned(n, 100_000, 128, 10, on_tensor_cores=on_tensor_cores)
+    t_unit, values = linearized(plan.calls[3].recipe, plan.machine)[0], plan.calls[3].scalars
+    sizes = {arg.name: values[arg.name] for arg in t_unit.default_entrypoint.args if arg.name in values}
+    known = [access for access in argred.analyze(t_unit, sizes, warp=1).accesses if access.ideal is not None]
+    assert {"centers", "stages"} <= {access.array for access in known}
+    assert not [a for a in known if a.count > a.ideal * (2 if a.space == "global" else 1)]  # a stage is half a line
 
 
 @pytest.mark.parametrize("n", [1, 16, 17, 127, 1024])

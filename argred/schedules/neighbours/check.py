@@ -1,4 +1,4 @@
-"""The kernels before and after a sweep."""
+"""The kernel before any sweep, and that after a CPU's."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ from argred.schedules.neighbours.forms import (
     HIGH,
     INFINITY,
     LOW,
-    TINY,
     Exact,
     Filter,
     Form,
@@ -69,8 +68,7 @@ def _median(w: SearchWriter, a: Expr, b: Expr, c: Expr) -> Expr:
 class Check(SearchKernel):
     """Stores the best ``k`` of what a sweep in the form *listed* has left, and flags the points that may have better.
 
-    The centre ``i + own_offset`` is no candidate for the point ``i``. Where *listed* is the exact form in fewer bits,
-    with a list of one, its word is taken unless the score has left the range.
+    The centre ``i + own_offset`` is no candidate for the point ``i``.
     """
 
     listed: Form
@@ -90,10 +88,10 @@ class Check(SearchKernel):
 
     def _check_run(self, w: SearchWriter, first: Expr, count: Expr) -> None:
         (_, parts), error, is_last = w.cut(count), w.error(self.listed, self.exact.dtype), self.listed == self.exact
-        doubtful = w.temporary("doubtful", np.int32, (MOST_RUN if self.group_size == 1 else 1,))
+        doubtful = w.temporary("doubtful", np.int32, (MOST_RUN,))
         doubts = w.let("doubts", 0, np.int32)
         turns = minimum(count - first, w.scalar("run"))
-        if isinstance(self.listed, Filter) and self.group_size == 1:
+        if isinstance(self.listed, Filter):
             w.assign(doubts, choose(w.has_failed_trial(), turns, 0))
             with w.loop("turn", doubts, ROLLED) as turn:
                 w.assign(doubtful[turn], w.row_of(first + turn))
@@ -147,19 +145,13 @@ class _Point:
         return w.let("key", form.in_range(key), form.dtype) if is_cosine else key
 
     def merge(self) -> Expr:
-        """Take the scores for keys. Returns the condition that the best has neither overflowed nor underflowed."""
+        """Take the scores for keys. Those need no proof."""
         w = self.w
         with w.loop("part", self.parts, ROLLED) as part, w.loop("place", w.scalar("kept"), ROLLED) as place:
             score, j = self._listed(part, place)
             with w.when(self._is_candidate(j), "is_listed"):
                 self.best.offer(score, j)
-        if self.check.listed == self.form:
-            return True
-        key, j = self.best.worst
-        is_proven = w.let("is_proven", p.Comparison(key, "!=", INFINITY), np.bool_)
-        with w.when(less(key, TINY), "is_tiny"):
-            w.assign(is_proven, p.Comparison(self._key(j), "==", 0))
-        return is_proven
+        return True
 
     def _key_of_origin(self, listed: Filter) -> Expr:
         """The least that the origin adds to the key of a dot product."""
@@ -173,7 +165,7 @@ class _Point:
                 (total, size), term = (item(t, *lane) for t in totals), item(x, *lane) * item(origin, *lane)
                 w.assign_all((total, size), (total + term, size + absolute(term)))
 
-        total, size = w.sums(2, dtype, CHAINS if self.check.group_size == 1 else 1, add)
+        total, size = w.sums(2, dtype, CHAINS, add)
         return w.let("shift", -total - error * size, dtype)
 
     def check_filtered(self, listed: Filter, error: Expr) -> Expr:
