@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from argred.schedules.arithmetic import ceil_div, clamp
 from argred.schedules.neighbours.cpu import GRAIN, MOST_BLOCK
-from argred.schedules.neighbours.keepers import MOST_BATCH, TileShape
+from argred.schedules.neighbours.keepers import MOST_BATCH, CrossedLeaders, Keeper, Leaders, Queues, TileShape
 from argred.schedules.neighbours.lists import Ranking
 
 _PANEL_BYTES, _STAGED_BYTES = 1 << 19, 1 << 15  # for the second cache, and for the first
 _LEAST_BATCH = 256  # points, for which it costs little to stage the centres
 _WHOLE_TILES = 3 * GRAIN  # centres, which fill tiles of 4, of 6 and of 8
-_FEW_DIMENSIONS = 32  # up to here a sweep is compiled for each number
+_FEW_DIMENSIONS = 64  # up to here, keeping the leaders takes much of the time
+_UNROLLED = 4  # up to here a sweep is compiled for each number of dimensions
 _LEAST_QUEUE = 8
 
 
@@ -30,6 +31,12 @@ class SweepSizing(NamedTuple):
     @property
     def keeps_one(self) -> bool:
         return self.kept == 1 and self.m < 2**31
+
+    @property
+    def keeper(self) -> type[Keeper]:
+        if not self.keeps_one:
+            return Queues
+        return CrossedLeaders if self.ranking.is_filter and self.d <= _FEW_DIMENSIONS else Leaders
 
     @property
     def _row_bytes(self) -> int:
@@ -51,9 +58,10 @@ class SweepSizing(NamedTuple):
         vectors = 4 if self.native_lanes == 16 else 2
         while vectors > 2 - is_filter and vectors * width >= min(2 * self.n, *(x // 2 for x in self._fitting)):
             vectors //= 2
-        if self.keeps_one and is_filter and self.d <= _FEW_DIMENSIONS:
+        if self.keeper is CrossedLeaders:
             # Each row's best needs a register beside its sum. With AVX-512 a product reads its centre from memory.
-            return TileShape(8, 1, width) if self.native_lanes == 16 else TileShape(6, vectors, width), self.d
+            shape = TileShape(8, 1, width) if self.native_lanes == 16 else TileShape(6, vectors, width)
+            return shape, self.d if self.d <= _UNROLLED else None
         return TileShape({1: 8, 2: 6, 4: 6 if is_filter else 4}[vectors], vectors, width), None
 
     def sizes(self, shape: TileShape, jobs: int, most_parts: int) -> dict[str, int]:

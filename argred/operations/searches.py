@@ -275,7 +275,7 @@ class Search:
     def _on_cpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
         sizing = SweepSizing(ranking, self.n, self.query.m, self.d, kept, self.machine.native_lanes, self._core_room)
         shape, fixed = sizing.tile()
-        kernel = cpu.CpuSweep(*self.operands, 1, ranking, sizing.keeps_one, shape, fixed)
+        kernel = cpu.CpuSweep(*self.operands, 1, ranking, sizing.keeper, shape, fixed)
         return kernel, sizing.sizes(shape, self._cpu_jobs(), self._most_parts(kept))
 
     def _checker(self, listed: Form, *, is_sorted: bool) -> Check:

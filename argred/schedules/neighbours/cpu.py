@@ -24,7 +24,7 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, less, minimum
 from argred.schedules.arithmetic import ceil_div
 from argred.schedules.neighbours.base import CHAINS, SearchKernel, SearchWriter, SweepJob, holding_dtype
 from argred.schedules.neighbours.forms import INFINITY, Exact, exceeds, is_finite
-from argred.schedules.neighbours.keepers import MOST_BATCH, CrossedLeaders, Leaders, Queues, ScoredTile, TileShape
+from argred.schedules.neighbours.keepers import MOST_BATCH, Keeper, Leaders, ScoredTile, TileShape
 from argred.schedules.neighbours.lists import Ranking
 from argred.schedules.writer import LANEWISE, ROLLED
 
@@ -34,10 +34,10 @@ GRAIN = 16  # blocks and parts start at multiples of this, as the blocks of pres
 
 @dataclass(frozen=True)
 class CpuSweep(SearchKernel):
-    """With *keeps_one*, each list has one entry."""
+    """The *keeper* suits the length of the lists."""
 
     ranking: Ranking
-    keeps_one: bool
+    keeper: type[Keeper]
     shape: TileShape
     dimensions: int | None  # if the loop over them is to be unrolled
 
@@ -67,8 +67,7 @@ class _Core:
         self.factors, self.offsets = (
             w.temporary(x, self.dtype, (MOST_BLOCK + self.shape.rows,)) for x in ("factors", "offsets")
         )
-        keeper = CrossedLeaders if recipe.dimensions else Leaders if recipe.keeps_one else Queues
-        self.lists = keeper(w, self.ranking, self.shape, group, job)
+        self.lists = recipe.keeper(w, self.ranking, self.shape, group, job)
         #: For an exact sweep, the conditions that no point of the job, and no centre of the block, gives inf or NaN.
         self.are_finite = [self.ranking.is_filter or w.let("are_finite", True, np.bool_) for _ in range(2)]
 
@@ -79,7 +78,7 @@ class _Core:
         self._pack(panels)
         if self.ranking.is_filter:
             blocks = w.size("blocks", choose(self._is_hopeless(), 0, blocks))
-        is_ordered = recipe.keeps_one and not self.ranking.is_filter  # the leaders leave ties to the order
+        is_ordered = recipe.keeper is Leaders and not self.ranking.is_filter  # the leaders leave ties to the order
         with w.loop("b", blocks, ROLLED) as b:
             skipped = w.size("skipped", self.ranking.block_in_turn(b, blocks, is_ordered=is_ordered) * self.block)
             first = w.size("first", job.first_center + skipped)
@@ -133,7 +132,9 @@ class _Core:
         hopes = w.let("hopes", 0, np.int32)
         with w.loop("point", job.points) as point:
             norm, form = norms[job.slot + point], self.form
-            w.assign(hopes, hopes + choose(exceeds(norm, form.tiny), 1, 0) * choose(less(norm, form.huge), 1, 0))
+            is_origin = self.dtype == np.float64 and p.Comparison(norm, "==", 0)  # there it is seldom an underflow
+            is_above = choose(exceeds(norm, form.tiny), 1, choose(is_origin, 1, 0))
+            w.assign(hopes, hopes + is_above * choose(less(norm, form.huge), 1, 0))
         with w.loop("point", choose(less(0, hopes), 0, job.points)) as point:
             w.assign(norms[job.slot + point], INFINITY)
         return less(hopes, 1)
