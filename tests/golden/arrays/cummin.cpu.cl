@@ -37,7 +37,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const length, long const groups_per_part, long const part_length, long const first_group, long const tiles, int const storing, __global long *__restrict__ part_bests, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const length, long const groups_per_part, long const part_length, long const first_group, long const tiles, int const storing, __global long *__restrict__ part_bests, long const origin_step, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, int const wants_value, long const a_start, long const a_stride0)
 {
   char best_found[1];
   char best_found_0;
@@ -105,7 +105,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) scan_argmin_float3
         is_listed = (int) (-1 < listed_position);
         if (is_listed > 0)
         {
-          j_0 = listed_position;
+          j_0 = (int) (listed_position + entry * origin_step);
           candidate_value = a[a_start + a_stride0 * i0_0 + j_0];
           candidate_index = j_0;
           argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, candidate_value, candidate_index, true, &(best_value_0), &(best_index_0), &(best_found_0));

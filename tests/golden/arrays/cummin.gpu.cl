@@ -37,7 +37,7 @@ static void argred_argmin_step_float32_int32(float const best_value, int const b
   out_found[0] = wins || best_found;
 }
 
-__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const n0, long const length, long const groups_per_part, long const part_length, int const chunk, int const team_bits, int const storing, __global long *__restrict__ part_bests, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, long const a_start, long const a_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float32(__global float const *__restrict__ a, long const n0, long const length, long const groups_per_part, long const part_length, int const chunk, int const team_bits, int const storing, __global long *__restrict__ part_bests, long const parts, __global long *__restrict__ index, long const index_start, long const index_stride0, long const index_stride1, __global float *__restrict__ value, long const value_start, long const value_stride0, long const value_stride1, int const wants_value, long const a_start, long const a_stride0)
 {
   int base;
   char best_found;
