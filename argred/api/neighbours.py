@@ -97,7 +97,7 @@ def preshuffle(
     centers: Elements | Preshuffled, *,
     queue: Queue | None = None, allocator: Allocator | None = None, wait_for: Events = None,
 ) -> Preshuffled:  # fmt: skip
-    """A copy of *centers* in the layout that :func:`nearest` reads, which saves that step in each call."""
+    """A copy of *centers* in blocks, which some searches of :func:`nearest` read faster (:doc:`nearest`)."""
     given = centers if isinstance(centers, Preshuffled) else in_memory("preshuffle", centers)
     check_centers("preshuffle", given)
     return preshuffled(backend_for(array_behind(given), queue, allocator, wait_for), given)

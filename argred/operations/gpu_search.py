@@ -104,11 +104,12 @@ def plan_on_gpu(planner: Planner, query: Query, inputs: list[View], index: View,
     n, mark = inputs[0].shape[0], planner.mark()
     whole = GpuSearch(planner, query, inputs, index, value)
     rows = even_step(n, whole.most_bytes / whole.point_bytes())
+    ways = whole.ways()
     for first in range(0, n, rows):
         planner.recycle(mark)
         part = query if query.own_offset is None else query._replace(own_offset=query.own_offset + first)
         some, *results = (x.part(0, first, rows) for x in (inputs[0], index, value or index))
-        GpuSearch(planner, part, [some, inputs[1]], results[0], value and results[1]).plan(whole.ways())
+        GpuSearch(planner, part, [some, inputs[1]], results[0], value and results[1]).plan(ways)
 
 
 class GpuSearch:
@@ -179,7 +180,8 @@ class GpuSearch:
             columns = max(1 << bits_for(self.query.m), _SHORT_TILE) // shape.across
             shape = shape._replace(columns=min(shape.columns, columns))
         if shape.on_tensor_cores:  # wide coordinates wait in twice the registers
-            return shape._replace(columns=min(shape.columns, TENSOR_TILE.columns * 4 // self.holding_dtype.itemsize))
+            columns = min(shape.columns, TENSOR_TILE.columns * 4 // self.holding_dtype.itemsize)
+            return shape._replace(rows=shape.rows >> (2 * self.n <= shape.points), columns=columns)
         if self.group_size < _GROUP_SIZE:  # such a device has few registers too
             shape = shape._replace(columns=min(shape.columns, _FEW_COLUMNS))
         shape = shape._replace(quads=min(shape.quads, 1 << bits_for(ceil_div(self.d, QUAD)), self.group_size))

@@ -33,7 +33,11 @@ _verdicts: dict[object, bool] = {}  # by device
 def may_use_tensor_cores(backend: Backend, dtype: np.dtype, dimensions: int) -> bool:
     """Does the table ask for them, and have they passed the trial? That runs once, apart from the caller's work."""
     machine, device = machine_of(backend), backend.state.device
-    if machine.kind != "gpu" or not machine.tuning("nearest", dtype, class_of_terms(dimensions)).tensor_cores:
+    plans, key = backend.state.plans, ("tensor cores", dtype, dimensions)
+    if (is_asked := plans.get(key)) is None:  # to look through the table takes as long as several launches
+        tuning = machine.tuning("nearest", dtype, class_of_terms(dimensions))
+        is_asked = plans.keep(key, machine.kind == "gpu" and tuning.tensor_cores)
+    if not is_asked:
         return False
     if device not in _verdicts:
         try:

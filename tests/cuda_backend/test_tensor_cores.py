@@ -65,6 +65,8 @@ def test_filter_loses_no_winner(gpu, backend, metric, k):
     for name in DRAWS:
         assert not wrong(gpu, *drawn(name, *SHAPE), k, metric), name
     assert not wrong(gpu, *rounded_one_way(), k, metric)
+    if k == 1:  # so few points get half a tile
+        assert not wrong(gpu, *drawn("near ties", 64, *SHAPE[1:]))
 
 
 @pytest.mark.parametrize(("metric", "k"), [("sqeuclidean", 1), ("dot", 3)])
