@@ -252,6 +252,8 @@ class Post(Peek):
         value = expression_to_code_mapper.rec(insn.expression.parameters[0], "i")
         if isinstance(target, lp.OpenCLTarget):
             return p.Variable("atomic_xchg")(address, value), False
+        if isinstance(target, lp.CudaTarget):
+            return p.Variable("atomicExch")(address, value), False
         return p.Variable("__atomic_store_n")(address, value, p.Variable("__ATOMIC_RELAXED")), False
 
 

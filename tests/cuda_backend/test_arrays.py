@@ -180,6 +180,11 @@ def test_nearest_by_the_filter(gpu):
     assert_same(gpu.host(found), np.argsort(squares, stable=True)[:, :3])
 
 
+def test_nearest_beyond_the_range_of_float64(gpu):
+    x, c = np.array([[1e200, 1e200]]), np.array([[1e200, 0], [-1e200, 3e200], [3e200, -4e200]])
+    assert_same(gpu.host(argred.nearest(gpu.tensor(x), gpu.tensor(c), metric="dot")), [1])
+
+
 def test_slice_of_an_mpi_rank(gpu):
     alone = SimpleNamespace(Is_inter=bool, allgather=lambda report: [report])
     source = torch.arange(200.0).bfloat16().roll(7)

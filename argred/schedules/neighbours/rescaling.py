@@ -136,9 +136,11 @@ class _WidePoint:
             j = w.size("j", self.result("index", place))
             with w.when(less(-1, j), "is_listed"):
                 (total,) = w.exact_sums(form, self.i, j, with_norm=False)
-                with w.when(p.LogicalOr((less(absolute(total), LOW), exceeds(total, HIGH))), "is_at_an_end"):
-                    matters = form.multiplies or self._distance_matters(j, total)
-                    w.assign(is_doubtful, p.LogicalOr((is_doubtful, matters)))
+                with (
+                    w.when(p.LogicalOr((less(absolute(total), LOW), exceeds(total, HIGH))), "is_at_an_end"),
+                    w.when(form.multiplies or self._distance_matters(j, total), "matters"),
+                ):
+                    w.assign(is_doubtful, True)
         return is_doubtful
 
     def _distance_matters(self, j: Expr, total: Expr) -> Expr:
