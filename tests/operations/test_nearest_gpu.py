@@ -70,6 +70,14 @@ def test_second_filter_settles_far_clusters_and_equal_centres(filtering, monkeyp
     assert not mistakes(x, c, 1, argred.nearest(x, c, ties="last", queue=filtering), ties="last")
 
 
+def test_distant_centres_do_not_defeat_a_filter(filtering, monkeypatch):
+    """Unused centres are often parked at infinity."""
+    monkeypatch.setattr(gpu_search.GpuSearch, "_sweep_exactly", lambda self: None)
+    x, c = drawn("plain", 600, 77, 3)
+    c[3], c[70, 1] = np.inf, -1e30
+    assert not mistakes(x, c, 1, argred.nearest(x, c, ties="last", queue=filtering), ties="last")
+
+
 def test_points_go_in_batches_whose_lists_fit(filtering, monkeypatch):
     monkeypatch.setattr(gpu_search, "_SCRATCH_BYTES", 10_000)
     x, c = drawn("among the centres", 13, 1500, 36)

@@ -20,7 +20,7 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum
 from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, product, quotient
 from argred.schedules.neighbours.base import SearchWriter, holding_dtype
-from argred.schedules.neighbours.forms import INFINITY, Exact, Filter, sqrt
+from argred.schedules.neighbours.forms import INFINITY, Exact, Filter, Form, is_finite, sqrt
 from argred.schedules.neighbours.intrinsics import FloatOfBits, QuadLoad
 from argred.schedules.neighbours.vectors import Operand
 from argred.schedules.writer import ROLLED
@@ -30,6 +30,8 @@ UNROLLED = "unr_hint"
 #: The score of a centre that is no candidate. Its negative is that of one that has to be checked. All others are nearer
 #: to 0 than LIMIT. Unlike infinity, these stay numbers when their last bits are changed.
 FAR, LIMIT = np.float32(2.0**126), np.float32(2.0**125)
+#: A centre with such a norm is farther from a tame point than this score says, and any tame centre scores less.
+_DISTANT_NORM, _DISTANT_SCORE = np.float32(2.0**126), np.float32(6 * 2.0**120)
 _NUDGE, _NORMAL = np.float32(2.0**-110), np.float32(2.0**-125)
 
 fmin, fmax = p.Variable("fmin"), p.Variable("fmax")
@@ -190,13 +192,18 @@ class GpuWriter(SearchWriter):
     def number(self, bits: Expr) -> Expr:
         return self.function(FloatOfBits("argred_float_of_bits"))(bits)
 
-    def final_offset(self, offset: Expr, j: Expr) -> Expr:
-        """Infinite for a centre past the last, or a spare one.
+    def final_offset(self, form: Form, offset: Expr, j: Expr, norm: Expr) -> Expr:
+        """Infinite for a centre past the last, or a spare one, and NaN for a distant one.
 
         Else it is moved within the bounds' margin, so that a score is seldom 0, which could not carry a place.
         """
         is_spare = all_of(self.flag("has_spares"), less(0, self.array("is_spare", np.int8)[j]))
-        return p.If(p.LogicalOr((less(self.scalar("m") - 1, j), is_spare)), INFINITY, offset + _NUDGE)
+        offset = choose(form.metric == "euclidean" and less(_DISTANT_NORM, norm), p.NaN(np.float32), offset + _NUDGE)
+        return p.If(p.LogicalOr((less(self.scalar("m") - 1, j), is_spare)), INFINITY, offset)
+
+    def settled(self, score: Expr, offset: Expr) -> Expr:
+        """*score*, or what stands for it if the final *offset* is not finite."""
+        return p.If(is_finite(offset), score, p.If(less(offset, 0), -FAR, p.If(less(0, offset), FAR, _DISTANT_SCORE)))
 
     # Results
 

@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 from argred.ir.expressions import Converted, Expr, all_of, less, minimum, negate
 from argred.schedules.arithmetic import ceil_div
 from argred.schedules.neighbours.forms import Differences, Squares, is_finite
-from argred.schedules.neighbours.gpu_base import FAR, LIMIT, QUAD, Answer, BestTwo, GpuKernel, GpuWriter, Matrix
+from argred.schedules.neighbours.gpu_base import LIMIT, QUAD, Answer, BestTwo, GpuKernel, GpuWriter, Matrix
 from argred.schedules.teams import work_items
 from argred.schedules.writer import ROLLED
 
@@ -73,10 +73,10 @@ class HeldPoints(GpuKernel):
         d, last = self.dimensions, w.scalar("m") - 1
         values, norm = self._read(w, w.cs, minimum(j, last))
         offset = w.center_numbers(self.form, self.answer.order, j, norm, w.error(self.form, self.form.dtype))[1]
-        w.assign(offset, w.final_offset(offset, j))
+        w.assign(offset, w.final_offset(self.form, offset, j, norm))
         with w.unrolled("k", d // QUAD * QUAD + QUAD) as k:
             w.assign(values[k], p.If(all_of(less(k, d), is_finite(offset)), values[k], 0))
-        w.assign(values[d], p.If(is_finite(offset), offset, p.If(less(offset, 0), -FAR, FAR)))
+        w.assign(values[d], w.settled(offset, offset))
         with w.unrolled("quad", d // QUAD + 1) as quad:
             vector = w.vectors("vector", np.float32, (), QUAD)
             with w.lanes(QUAD, "unr") as (lane,):

@@ -18,7 +18,7 @@ from argred.ir.expressions import Converted, Expr, all_of, choose, less, minimum
 from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, quotient
 from argred.schedules.neighbours.forms import Filter, Form, Squares, is_finite
-from argred.schedules.neighbours.gpu_base import FAR, QUAD, GpuWriter, Matrix
+from argred.schedules.neighbours.gpu_base import QUAD, GpuWriter, Matrix
 from argred.schedules.neighbours.intrinsics import MultiplyTiles
 from argred.schedules.writer import ROLLED
 
@@ -305,9 +305,10 @@ class Tiles:
         w, form, shape, dtype, scores = self.w, self.form, self.shape, self.form.dtype, self.scores
         with w.interleaved("column", shape.length, self.item, shape.group_size, 32) as column:
             j, last = w.size("center", self.center_at(tile, column)), w.scalar("m") - 1
-            factor, offset = w.center_numbers(form, self.order, minimum(j, last), self.cs.norm(column), error)
+            norm = self.cs.norm(column)
+            factor, offset = w.center_numbers(form, self.order, minimum(j, last), norm, error)
             if self.offsets is not None:
-                w.assign(self.offsets[column], w.final_offset(offset, j))
+                w.assign(self.offsets[column], w.final_offset(form, offset, j, norm))
             if self.factors is not None:
                 w.assign(self.factors[column], factor)
         weights = w.temporary("weights", dtype, (shape.rows,))
@@ -332,4 +333,4 @@ class Tiles:
         if self.offsets is not None:
             with w.when(negate(is_finite(all_offsets)), "has_wild"), self.each_pair() as (r, c):
                 offset = w.let("offset", self.offsets[self.column(c)], dtype)
-                w.assign(scores[r, c], p.If(is_finite(offset), scores[r, c], p.If(less(offset, 0), -FAR, FAR)))
+                w.assign(scores[r, c], w.settled(scores[r, c], offset))
