@@ -18,11 +18,13 @@ from loopy.type_inference import TypeReader
 from loopy.types import NumpyType
 from pymbolic.mapper.stringifier import PREC_NONE, PREC_PRODUCT, PREC_SUM, PREC_UNARY
 
-from argred.compat.expressions import Converted, Expr, nodes
+from argred.compat.domains import namedisl
+from argred.compat.expressions import Cast, Converted, Expr, nodes, transform
 
 Mixin: Any = object  # stands for the class of loopy's that comes behind a mixin
 
 _SUFFIXES = {"int32": "", "int64": "L", "uint32": "U", "uint64": "UL"}
+_ON_BITS = p.LeftShift | p.RightShift | p.BitwiseAnd | p.BitwiseOr | p.BitwiseXor | p.BitwiseNot
 
 
 class Spelling(NamedTuple):
@@ -140,7 +142,14 @@ class ExpressionFixes(_QuickKeys):
     def element(self, expr: Expr) -> Expr:
         """The array element itself, without its spelling."""
         parent: Any = super()
-        return parent.map_subscript(expr, None) if isinstance(expr, p.Subscript) else parent.map_variable(expr, None)
+        return self._subscript(expr, None) if isinstance(expr, p.Subscript) else parent.map_variable(expr, None)
+
+    def _subscript(self, expr: Expr, type_context: Any) -> Expr:
+        """loopy's main branch fails to simplify an index with an operation on bits, but leaves a cast alone."""
+        if namedisl and nodes(expr.index, _ON_BITS):
+            index = transform(expr.index, lambda e: Cast(self.infer_type(e), e) if isinstance(e, _ON_BITS) else None)
+            expr = p.Subscript(expr.aggregate, index)
+        return super().map_subscript(expr, type_context)
 
     def whole_vector(self, expr: Expr) -> Expr:
         """The vector of which *expr* is a lane."""
@@ -174,7 +183,7 @@ class ExpressionFixes(_QuickKeys):
 
     def map_subscript(self, expr: Expr, type_context: Any) -> Expr:
         spelling = spelling_of(self._variable(expr), self.kernel.target)
-        return self.fill_in(spelling.load, expr) if spelling else super().map_subscript(expr, type_context)
+        return self.fill_in(spelling.load, expr) if spelling else self._subscript(expr, type_context)
 
     def map_variable(self, expr: Expr, type_context: Any) -> Expr:
         spelling = spelling_of(self._variable(expr), self.kernel.target)

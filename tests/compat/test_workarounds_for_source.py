@@ -37,6 +37,12 @@ def test_array_that_work_items_pass_across_a_barrier_is_restrict():
     assert re.search(r"__restrict__ t\b.*barrier\(CLK_GLOBAL_MEM_FENCE", source(t_unit), re.DOTALL)
 
 
+@workaround("_subscript", only_on_main=True)
+def test_shift_in_a_subscript_is_a_type_error():
+    with pytest.raises(TypeError, match=">>"):
+        line("out[i] = a[i + (i >> 2)]", args=[lp.GlobalArg("a", shape=None), ...])
+
+
 @workaround("CMath")
 def test_c_has_no_abs_of_an_integer():
     with pytest.raises(lp.LoopyError, match="abs does not support"):
