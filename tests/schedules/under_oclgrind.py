@@ -99,12 +99,12 @@ def family(device):
 
 
 def best_few():
-    """Teams, and a sieve with and without leaders. Its local memory is so small that the last row fills it."""
-    small = {"group_size": 8, "unroll": 2, "split_bytes": 4096}
+    """Teams for few and many rows, and a sieve with and without leaders, whose local memory the last row fills."""
+    small = {"group_size": 8, "unroll": 2, "split_bytes": 4096, "worker_bytes": 1}
     machine = replace(Machine.of(GPU), local_bytes=1000)
     state_of(queue).machine = replace(machine, rows=(*machine.rows, Row(*["any"] * 5, tuple(small.items()))))
-    for length, k in [(100, 3), (9, 2), (301, 5), (301, 40), (1101, 40)]:
-        a = tricky(np.float32, (3, length))
+    for rows, length, k in [(3, 100, 3), (3, 9, 2), (31, 19, 2), (3, 301, 5), (3, 301, 40), (3, 1101, 40)]:
+        a = tricky(np.float32, (rows, length))
         a[-1] = np.arange(length) + 9999 * (np.arange(length) % 64 < 16)
         assert_same(argred.topk(to_device(queue, a), k)[1].get(), sorted_oracle(a, "argmax")[:, :k])
 
