@@ -97,6 +97,18 @@ def test_list_of_a_team_has_room_for_all_elements_of_its_best_workers(gpu_queue)
         check(gpu_queue, np.tile(np.float32((worker < k - 1) * 999 + j), (9, 1)), k)
 
 
+def test_few_short_rows_of_any_length_share_one_kernel():
+    workloads = (Workload("topk", "float32", (64, length), 1, 2) for length in (8, 50, 100, 1000))
+    assert len({call.recipe for workload in workloads for call in workload.kernel_calls(H200)}) == 1
+
+
+def test_teams_leave_the_driver_some_local_memory():
+    """In groups of 1,024, the scores of int8 would take all of its 48 KiB."""
+    machine = tuned(H200, group_size=1024)
+    assert kernels_for(machine, "int8", (64, 256), 8) == ["Sieve"]
+    assert kernels_for(machine, "int8", (64, 128), 8) == ["CountPlaces"]
+
+
 @pytest.mark.parametrize(("length", "k"), [(4, 1), (65, 5), (256, 8)])
 def test_many_rows_get_a_kernel_for_their_team(gpu_queue, length, k):
     rows = 20_000 // length
@@ -111,6 +123,16 @@ def test_sieve_goes_on_when_local_memory_is_full(queue, kernels, dtype, function
     for length, k in cases:
         check(queue, hard_rows(dtype, length), k, function, ties)
     assert kernels.count("Sieve") == len(cases) and "Reduce" in kernels
+
+
+@pytest.mark.parametrize(("length", "k"), [(200, 8), (70_001, 40)])
+def test_hidden_element_loses_to_the_worst_value(queue, length, k):
+    rng = np.random.default_rng(0)
+    a = np.full((4, length), np.iinfo("i2").min, "i2")
+    shown = rng.random(a.shape).argsort(1) < np.c_[[k - 1, k, 3 * k, length]]
+    expected = np.argsort(~shown, kind="stable")[:, :k]
+    _, indices = argred.topk(np.ma.array(a, mask=~shown), k, allow_empty=True, queue=posing_as(CRAMPED, queue))
+    assert_same(indices, np.where(np.take_along_axis(shown, expected, 1), expected, -1))
 
 
 def test_rows_with_few_candidates_end_in_none(queue, kernels):

@@ -23,6 +23,7 @@ _FEW, _MANY = 4, 16  # the elements of a work-item
 _SEATS = 4  # each costs an address of its own
 _SECTOR_TEAM = 8  # so many neighbours read a whole sector of float32
 _CHEAP_TEAM = 32  # in a larger one, a work-item counts too long for fewer than _FEW elements
+_SPARE_BYTES = 64  # of local memory, for what a driver puts there
 
 
 def _team_bits(length: int, k: int) -> int:
@@ -51,14 +52,21 @@ class CountPlaces(RowKernel):
         bits = _team_bits(length, k)
         if length > tuning.short_row or 1 << bits > min(tuning.max_team, size, max(_CHEAP_TEAM, length // _FEW)):
             return None
-        held = ceil_div(length, 1 << bits)
-        is_worth_a_kernel = 4 * rows * length > tuning.worker_bytes * ITEMS_PER_UNIT * machine.units
-        if not is_worth_a_kernel:
-            held = max(1 << bits_for(held), _FEW)
         # Where the fields need 64 bits anyway, it saves shifts to give the ties a whole half.
         layout = ScoreFields((*ranks, 32 if ranks == (32,) else (size * _MANY).bit_length()))
-        fits = size * ((ceil_div(held, 2) + 3) * layout.itemsize + 4) <= machine.local_bytes
-        return cls(source, config, layout, held, bits if is_worth_a_kernel else None) if fits else None
+        held = ceil_div(length, 1 << bits)
+        if 4 * rows * length > tuning.worker_bytes * ITEMS_PER_UNIT * machine.units:
+            choices = [cls(source, config, layout, held, bits)]
+        else:
+            choices = [cls(source, config, layout, max(1 << bits_for(held), _FEW), None)]
+            if rows << bits <= size * machine.units:  # idle places then cost little, and all lengths share one kernel
+                choices.insert(0, cls(source, config, layout, _MANY, None))
+        return next((self for self in choices if self.local_bytes + _SPARE_BYTES <= machine.local_bytes), None)
+
+    @property
+    def local_bytes(self) -> int:
+        """For each work-item: half of its scores, one more entry of a list, its leader, a bar, and a list's length."""
+        return self.config.group_size * ((ceil_div(self.held, 2) + 3) * self.layout.itemsize + 4)
 
     def plan(self, rows: int, length: int, k: int) -> dict[str, int]:
         """The scalar arguments."""
