@@ -74,13 +74,23 @@ class _Trial:
         )
 
 
-def _passes_trial(backend: Backend) -> bool:
-    """Are the best two scores of each class those of factors rounded to TF32, with sums as exact as the bound assumes?
+def _trial_data() -> tuple[np.ndarray, np.ndarray]:
+    """Points and centres. No coordinate is negative, so errors in one direction add up.
 
-    No coordinate is negative, so errors in one direction add up.
+    Random terms lose far less than the most. So for the last point and the two best centres of each class, a sum starts
+    at 1, and each later term is just under four units in its last place. Sums too coarse for the bound lose them all.
     """
     rng, shape = np.random.default_rng(0), TENSOR_TILE
     x, c = (rng.random((rows, _DIMENSIONS), np.float32) ** 3 for rows in (shape.points, shape.length))
+    point, best = x[-1], c[-2 * shape.across :]
+    point[:], best[:] = 0.99 * 2.0**-9, 2.0**-12
+    point[0] = best[:, 0] = 1
+    return x, c
+
+
+def _passes_trial(backend: Backend) -> bool:
+    """Are the best two scores of each class those of TF32 factors, with sums as exact as the bound assumes?"""
+    (x, c), shape = _trial_data(), TENSOR_TILE
     indices, scores, bounds = run_on_host(backend, _Trial(), [x, c])
     a, b = (((v.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32).astype(np.float64) for v in (x, c))
     right = -(a @ b.T) / np.linalg.norm(c.astype(np.float64), axis=1)

@@ -77,7 +77,7 @@ extern "C" int run_grid(void (*function)(void **), void **values, unsigned const
 
 // Tensor cores, as coarse as they may be. A sum's terms are cut off at the last place of the largest, and subnormals
 // count as 0. Each warp of the block has to come here equally often.
-extern "C" { int tensor_flaw; }  // for the tests: 1 swaps two registers of A, and 2 keeps only 14 bits of a sum
+extern "C" { int tensor_flaw; }  // for the tests: 1 swaps two registers of A, and 2 keeps only 22 bits of a sum
 
 static double power_below(double x) { return __builtin_bit_cast(double, __builtin_bit_cast(uint64_t, x) & 0x7ffull << 52); }
 static double flushed(double x) { return __builtin_fabs(x) < 0x1p-126 ? 0 : x; }
@@ -97,7 +97,7 @@ extern "C" void multiply_tf32(float *d0, float *d1, float *d2, float *d3, unsign
     float *d[] = {d0, d1, d2, d3}, c[] = {c0, c1, c2, c3};
     for (int v = 0; v < 4; v++) {
         unsigned place = 32 * low + high + 16 * (v % 2) + 8 * (v / 2), m = place % 16, n = place / 16;
-        double terms[9] = {flushed(c[v])}, largest = 0, plain = 0, sum = 0, last = tensor_flaw == 2 ? 0x1p-13 : 0x1p-23;
+        double terms[9] = {flushed(c[v])}, largest = 0, plain = 0, sum = 0, last = tensor_flaw == 2 ? 0x1p-21 : 0x1p-23;
         for (int k = 0; k < 8; k++) terms[k + 1] = flushed(tile.a[m + 16 * k] * tile.b[n + 8 * k]);
         for (double term : terms) plain += term, largest = power_below(term) > largest ? power_below(term) : largest;
         if (largest > 0x1p127) {
