@@ -69,6 +69,8 @@ class Tuning:
 
 
 PARAMETERS = {parameter.name: parameter.metadata for parameter in fields(Tuning)}
+#: Those that the tuner saves. Its rows come last, so a switch in them would overrule the user's.
+TUNED = tuple(name for name in PARAMETERS if name != "tensor_cores")
 
 
 def class_of_terms(n_terms: int) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from argred.errors import ArgredError
 from argred.inputs.description import on_host
 from argred.operations.base import Operation
 from argred.runtime.programs import machine_of
-from argred.schedules.table import KEYS, Machine, Row, read_table
+from argred.schedules.table import KEYS, TUNED, Machine, Row, read_table
 from argred.tuning.store import store_row
 from argred.tuning.workloads import Workload, waste
 
@@ -123,7 +123,8 @@ class _RowTuner:
     def improve(self, space: dict[str, Sequence[int]], path: Path, advance: Callable[[], Any]) -> None:
         (operation, dtype, shape), label = self.key, " ".join(self.key)
         keys = dict(zip(KEYS, (self.machine.kind, self.machine.name, *self.key), strict=True))
-        best, gain = asdict(self.machine.tuning(operation, np.dtype(dtype), shape)), 1.0
+        tuning = self.machine.tuning(operation, np.dtype(dtype), shape)
+        best, gain = {name: getattr(tuning, name) for name in TUNED}, 1.0
         if not self._is_right(self._backend_with(best)):
             raise ArgredError(f"{label} is wrong on {self.machine.name} before any tuning.")
         store_row(path, {**keys, **best})

@@ -15,7 +15,7 @@ from argred.errors import ArgredError
 from argred.files.access import regular_file, replacing
 from argred.files.tables import MAX_BYTES, CsvRow, CsvTable, clean_cell, parse_csv, read_csv
 from argred.files.text import Text, excerpt
-from argred.schedules.table import KEYS, PARAMETERS, REQUIRED, VERSION, Row
+from argred.schedules.table import KEYS, REQUIRED, TUNED, VERSION, Row
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -45,7 +45,7 @@ def _text_with_row(table: CsvTable, new: dict[str, str]) -> str:
     if lines and not _line_ending(lines[-1]):
         lines[-1] += ending
     if table.header_row is None:
-        header = list(dict.fromkeys([*REQUIRED, *PARAMETERS, *new]))
+        header = list(dict.fromkeys([*REQUIRED, *TUNED, *new]))
         lines.append(_as_csv(header, table.delimiter) + ending)
     else:
         n_columns = len(table.header_row.verbatim)

@@ -1,5 +1,7 @@
 """argred tune. The clock is replaced, so that no test depends on a time."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import assert_same, running_oracle, segment_oracle, sorted_oracle
@@ -71,6 +73,16 @@ def test_hopeless_candidate_is_not_timed(gpu_queue, tmp_path, monkeypatch, capsy
     search.tune(OpenCLBackend(gpu_queue), [Workload("argmin", "float32", (65536, 64), 0)], tmp_path / "table.csv")
     assert "times the transactions" in capsys.readouterr().out
     assert dict(read_table(tmp_path / "table.csv")[0][0].values)["tile_rows"] == 32
+
+
+def test_saved_row_leaves_the_switch_for_tensor_cores_to_the_user(gpu_queue, tmp_path, monkeypatch):
+    """A tuned row comes last, so it would overrule the user's. The first release warns of that column, too."""
+    monkeypatch.setitem(search.CANDIDATES, ("gpu", "nearest", "any"), {})
+    monkeypatch.setattr(search._RowTuner, "_is_right", lambda *_: True)
+    search.tune(OpenCLBackend(gpu_queue), [Workload("nearest", "float32", (37, 101, 3))], tmp_path / "table.csv")
+    released = Path(__file__).parents[1] / "stored" / "tuning-1.csv"
+    header, _ = (tmp_path / "table.csv").read_text().splitlines()
+    assert header == released.read_text().splitlines()[0]
 
 
 @pytest.mark.parametrize(
