@@ -26,6 +26,7 @@ _WORTH_A_KERNEL = 1 << 20  # bytes. A launch for fewer takes longer than its wor
 _MANY = 1 << 20  # stands for a number of rows for which there is no hint
 _LARGEST_GROUP = 256  # with more, a tile would outgrow the small divisions
 _STAGED_LOADS, _INDEX_BYTES = 8, 8
+_SECTOR_BYTES = 32  # the least that a load fetches
 _LONG = 64  # candidates, beside which a few that are read twice do not count
 _SCHEDULES = {"registers": RowsInRegisters, "staged": StagedRows, "columns": VectorColumns, "folded": FoldedColumns}
 
@@ -70,6 +71,7 @@ class GpuPath(Tag):
     loads: int
     grain: int = 1
     unroll: int = 1
+    group_size: int = 0  # for which it was found to suit. The teams suit any
 
     def suits(self, strides: Strides, typical: Strides) -> Expr:
         """The condition under which the schedule's quick code is right. It is planned for the *typical* sizes."""
@@ -96,7 +98,8 @@ def choose_gpu_path(tuning: Tuning, units: int, strides: Strides) -> GpuPath | N
     if product(*strides.lengths) * strides.widest < _WORTH_A_KERNEL:
         return None
     paths = _for_columns(tuning, strides) if strides.is_strided else _for_rows(tuning, strides)
-    return next((path for path in paths if path.suits(strides, strides)), None)
+    size = _group_size(tuning, is_strided=strides.is_strided)
+    return next((replace(path, group_size=size) for path in paths if path.suits(strides, strides)), None)
 
 
 def _are_few_and_long(tuning: Tuning, units: int, strides: Strides) -> bool:
@@ -141,7 +144,9 @@ def _for_columns(tuning: Tuning, strides: Strides) -> Iterator[GpuPath]:
     would_idle = 8 * rows < 7 * abreast * ceil_div(rows, abreast)  # of the teams, more than an eighth
     if length > PIECE or not (length <= tuning.short_row or would_idle):
         return
-    if strides.runs_on and inner % widths[0] and inner <= size and size // inner * widths[0] * tuning.terms <= length:
+    # Side by side, several narrow matrices would have a warp load a few bytes from each.
+    wants_folding = inner % widths[0] or (rows > inner and inner * strides.widest <= _SECTOR_BYTES)
+    if strides.runs_on and wants_folding and inner <= size and size // inner * widths[0] * tuning.terms <= length:
         yield GpuPath("folded", widths[0], tuning.terms)
     for width in widths:
         most = tuning.terms * (2 if width == tuning.lanes and width * strides.widest < LOAD_BYTES else 1)
@@ -155,7 +160,9 @@ def _group_size(tuning: Tuning, *, is_strided: bool) -> int:
 
 def gpu_schedule(task: Task, machine: Machine, tuning: Tuning, sizes: Mapping[str, int]) -> GpuSchedule:
     """The schedule that the kernel names or that the hints call for."""
-    problem, teams = task.problem, GpuSchedule(tuning, machine.units)
+    # A team takes one contiguous row at a time. The table's number is for the paths.
+    teams = GpuSchedule(tuning if task.is_strided else replace(tuning, tile_rows=1), machine.units)
+    problem = task.problem
     strides = _strides_of(task) if task.rows_share_loops and not problem.segments and not problem.sums else None
     if strides is None:
         return teams
@@ -170,10 +177,11 @@ def gpu_schedule(task: Task, machine: Machine, tuning: Tuning, sizes: Mapping[st
         return GpuSchedule(replace(tuning, unroll=path.loads), machine.units)
     options = {"grain": path.grain, "unroll": path.unroll} if path.name == "staged" else {}
     schedule = _SCHEDULES[path.name](
-        replace(tuning, group_size=_group_size(tuning, is_strided=strides.is_strided)), machine.units,
+        replace(tuning, group_size=path.group_size), machine.units,
         width=path.width, loads=path.loads, is_regular=is_regular, **options,
     ).for_task(task, 1)  # fmt: skip
-    return schedule if schedule.local_bytes(with_both_ends(task)) <= machine.local_bytes else teams
+    # A driver may take a few bytes for itself.
+    return schedule if schedule.local_bytes(with_both_ends(task)) < machine.local_bytes else teams
 
 
 def _strides_of(task: Task) -> Strides | None:

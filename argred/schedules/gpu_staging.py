@@ -99,7 +99,8 @@ class StagedRows(WholeRows):
     def _tile_rows(self, length: Expr, let: Let) -> Expr:
         """As many as fit, but for a few that would need a warp of their own. They end with a vector."""
         together = self.width // self.grain
-        rows = let("fitting", product(quotient(self.capacity // together, maximum(length, 1)), together))
+        counted = maximum(length, self.grain * self.unroll)  # of shorter rows, too many would fit for a small division
+        rows = let("fitting", product(quotient(self.capacity // together, counted), together))
         if self.spare_vectors:
             rows = let("fitting", choose(is_multiple(length, 2 * self.width), minimum(rows, self.spare_vectors), rows))
         even = let("even", product(quotient(rows, WARP), WARP))

@@ -37,6 +37,7 @@ def avoidable_conflicts(report):
         ("argmin", "int8", (2**28,)),
         ("argmin", "float32", (2**24, 33), 1),
         ("argmax", "float16", (32, 21, 2**18), 1),
+        ("argmax", "uint8", (64, 2**18, 8), 1),
         ("cummin", "float32", (2048, 131072)),
         ("cummin", "float32", (16384, 16384), 0),
         ("segment_argmin", "float32", (2**28,), None, 2**24),

@@ -71,6 +71,7 @@ def placed(queue, a, start):
         ("columns", "f2", "argmax", "first", False, [[(3, 20, 512)], [(9, 8, 40)], [(1, 4, 264)], [(1, 701, 16)]]),
         ("columns", "i1", "argminmax", "last", True, [[(2, 4, 131)], [(70, 8, 3)], [(1, 700, 37)], [(1, 64, 8), 1]]),
         ("folded", "f4", "nanargmax", "first", False, [[(1, 3001, 3)], [(1, 2050, 17)], [(1, 403, 2)], [(2, 404, 3)]]),
+        ("folded", "i2", "argmin", "last", False, [[(3, 131, 8)], [(2, 700, 16)]]),
     ],
 )
 def test_path_follows_the_rules(small_gpu, paths, name, dtype, function, ties, is_masked, shapes):
@@ -92,6 +93,15 @@ def test_mask_for_all_rows_is_not_staged(small_gpu, paths):
     found = argred.argmax(cl_array.to_device(small_gpu, a), 1, where=cl_array.to_device(small_gpu, mask))
     assert_same(found.get(), expected(a, "argmax", "first", np.broadcast_to(mask, a.shape))[1])
     assert [path.name for path in paths] == ["staged"]
+
+
+def test_path_keeps_its_group_where_the_key_reads_another_type(queue, paths):
+    machine = Machine.of(GPU)
+    machine = replace(machine, rows=(*machine.rows, Row("any", "any", "any", "int16", "any", (("group_size", 16),))))
+    x, y = (tricky(dtype, (17, 404)).T.copy() for dtype in (np.int32, np.int16))
+    found = argred.argmin((x, y), 0, order=argred.Order("y", operands="x, y"), queue=posing_as(machine, queue))
+    assert_same(found, y.argmin(0))
+    assert [path.name for path in paths] == ["folded"]
 
 
 def test_few_long_rows_take_larger_steps(queue, paths):
@@ -141,6 +151,29 @@ def test_users_kernel_is_right_whatever_the_hints_say(queue, monkeypatch, schedu
         a, b = rng.integers(0, 50, (2, rows, length) if axis else (2, length, rows)).astype(np.float32)
         b = b if other == subscript else rng.integers(0, 50, a.shape[1]).astype(np.float32)
         assert_same(run(knl, queue, a=a, b=b)["ix"], abs(a - b).argmin(axis) if length else np.full(rows, -1))
+
+
+def test_staged_rows_may_be_far_shorter_than_their_hint(queue):
+    """A tile must not then hold more rows than its small divisions can tell apart."""
+    knl = argred.make_kernel("{[h,i,j]: 0<=h<k and 0<=i<n and 0<=j<m}", "v[h,i], ix[h,i] = argmin(j, a[h,i,j], i + j)")
+    hints = {"k": 99, "n": 999, "m": 19}
+    knl = argred.parallelize(lp.add_dtypes(knl, {"a": np.uint8}), tuned(H200, tile_rows=256), hints)
+    assert_same(run(knl, queue, a=np.zeros((4, 24573, 1), np.uint8))["ix"], np.tile(np.arange(24573), (4, 1)))
+
+
+def scheduled_source(machine, sizes):
+    knl = argred.make_kernel(ROWS, "v[i], ix[i] = argmin(j, a[i,j], j)")
+    return argred.generate_code(argred.parallelize(lp.add_dtypes(knl, {"a": np.float32}), machine, sizes))
+
+
+def test_many_rows_of_unknown_length_take_one_launch():
+    assert scheduled_source(H200, {"n": 100_000}).count("__kernel") == 1
+
+
+@pytest.mark.parametrize("spare", [0, 1024])
+def test_path_leaves_some_local_memory_to_the_driver(spare):
+    source = scheduled_source(replace(H200, local_bytes=(16 << 10) + spare), {"m": 17})
+    assert ("a_staged[4096]" in source) == bool(spare)
 
 
 @pytest.mark.parametrize(
