@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,7 +14,7 @@ import pymbolic.primitives as p
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate, nodes, substitute
 from argred.ordering import Candidate
-from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
+from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient, shift_right
 from argred.schedules.couples import Couple
 from argred.schedules.margins import AHEAD_BYTES, loads_vectors, prefetch
 from argred.schedules.numbering import Numbering
@@ -30,6 +30,7 @@ _CHAINS = 4  # the registers that take turns as the minimum so far, to hide its 
 #: The least row whose parts tell each other when to stop, which takes a launch more. In C that is a plain call.
 _RACE_BYTES, _RACE_BYTES_IN_C = 1 << 24, 1 << 20
 _RACE_ROWS = 64  # more rows have few parts each
+_INVERSE_BITS = 24  # of a reciprocal that spares the inner loop a division
 _MAX_STEPS = 1 << 24  # in a block, so that an offset in it has 32 bits
 
 
@@ -236,6 +237,7 @@ class CpuSchedule(Schedule):
         n_vectors = w.size("vectors", ceil_div(rows.count, width)) if most > 1 else 1
         narrow, along = tracker.stand_in(), problem.along
         lead = w.size("lead", maximum(quotient(AHEAD_BYTES // problem.element_bytes, rows.count), unroll))
+        place_ahead = _order_of_prefetches(w, n_vectors, most, unroll) if self.prefetches else None
         steps, lap = w.size("steps", ceil_div(count, unroll)), count_tickets(narrow.dtype) // unroll
         with tracker.each_slot(n_vectors) as slot:
             tracker.reset(slot)
@@ -250,10 +252,11 @@ class CpuSchedule(Schedule):
             def ticket(u: Expr) -> Expr:
                 return minimum(step * unroll + u, count - skipped - 1)
 
-            if self.prefetches:
+            if place_ahead:
                 with w.loop("u", unroll, "unr_hint") as u:
-                    offset = first + skipped + step * unroll + u + lead
-                    ahead = {along.iname: along.start + offset, rows.iname: row}
+                    later, vector = place_ahead(v, u)
+                    offset = first + skipped + step * unroll + lead + later
+                    ahead = {along.iname: along.start + offset, rows.iname: rows.first + vector * width}
                     prefetch(w, problem, at | ahead, rows.iname, width)
             offsets = Axis(along.iname, unroll, lambda u: along.start + first + skipped + ticket(u))
             tile = CpuTile(w, problem, at, [offsets, Axis(rows.iname, 1, lambda _: row, width)])
@@ -278,6 +281,27 @@ class Across(CpuSchedule):
 
     def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
         return True
+
+
+def _order_of_prefetches(
+    w: Writer, n_vectors: Expr, most: int, unroll: int
+) -> Callable[[Expr, Expr], tuple[Expr, Expr]]:
+    """Gives the offset and the vector to ask for, while vector ``v`` is read at the ``u``-th of *unroll* offsets.
+
+    A tile with fewer than the *most* vectors tends to be one run of memory, which arrives twice as quickly if it is
+    asked for in order. In a wider matrix each offset is a stream of its own, and those should take turns.
+    """
+    if most == 1 or unroll == 1:
+        return lambda v, u: (u, v)
+    is_run, inverse = less(n_vectors, most), w.size("inverse", ceil_div(1 << _INVERSE_BITS, n_vectors))
+    per_v, per_u = w.size("per_v", choose(is_run, unroll, 1)), w.size("per_u", choose(is_run, 1, n_vectors))
+
+    def place(v: Expr, u: Expr) -> tuple[Expr, Expr]:
+        turn = w.size("turn", v * per_v + u * per_u)
+        later = w.size("later", shift_right(turn * inverse, _INVERSE_BITS))
+        return later, turn - later * n_vectors
+
+    return place
 
 
 def _is_one_run(problem: Problem) -> bool:
