@@ -245,7 +245,8 @@ def _for_cpu(kernel: Reduce, machine: Machine, every: Sequence[Dimension], wants
     is_in_order = len(reduced) == 1 or (along is reduced[-1] and kernel.backwards is None)
     layout = Arrangement(is_strided, is_unit, runs_on, pitch, batch, len(reduced) * is_in_order)
     tuning = machine.tuning("argmin", element_type(spec.dtypes[0]).storage, "strided" if is_strided else "contiguous")
-    path = choose_path(tuning, registers_of(machine, tuning, machine.target), key_dtypes(spec)[0], shape, layout)
+    registers = registers_of(machine, tuning, machine.target)
+    path = choose_path(tuning, registers, key_dtypes(spec)[0], shape, layout, machine.units)
     steps = rows[-1].strides[n_inputs:-1][: None if wants_values else 1]
     unit_results = path.is_whole and not path.is_swapped and set(steps) == {1}
     return replace(kernel, path=path, unit_results=unit_results, pitch=pitch if path.name == "interleaved" else 0)

@@ -41,10 +41,11 @@ class Batches(ShortRows):
         with w.hardware("group", grid.groups, "g.0") as group:
             columns, total = w.size("columns", across.length), w.size("matrices", batch.length)
             most = w.size("most_steps", quotient(MOST_COLUMNS, maximum(columns, 1)))
-            share = w.size("steps_to_share", ceil_div(total, grid.groups * _TILE_STEP))
+            n_outer = w.size("n_outer", product(*(span.length for span in outer)))
+            share = w.size("steps_to_share", ceil_div(product(n_outer, total), grid.groups * _TILE_STEP))
             size = w.size("tile_size", maximum(minimum(most, share), 1) * _TILE_STEP)
             per_outer = w.size("tiles_per_outer", ceil_div(total, size))
-            with w.my_block("tile", product(*(span.length for span in outer), per_outer), group, grid.groups) as tile:
+            with w.my_block("tile", product(n_outer, per_outer), group, grid.groups) as tile:
                 number = w.size("outer", quotient(tile, per_outer)) if outer else 0
                 low = w.size("low", (tile - product(number, per_outer)) * size)
                 first, count = w.size("first", batch.start + low), w.size("count", minimum(size, total - low))

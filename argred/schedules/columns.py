@@ -24,7 +24,7 @@ from argred.schedules.registers import Registers
 from argred.schedules.short_rows import joined_pieces
 from argred.schedules.stages import NestShape, RowTile, Task
 from argred.schedules.tracker import Tracker, at_least_short, compete, count_tickets, tracker_for
-from argred.schedules.writer import LANEWISE, ROLLED, Writer
+from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 
 
 def lanes_for_columns(registers: Registers, dtype: np.dtype) -> int:
@@ -78,15 +78,7 @@ class Columns(CpuSchedule):
                     Axis(along.iname, width // side, lambda piece: along.start + first + offset + piece),
                     Axis(rows.iname, 1, lambda _: rows.first, side),
                 ]
-                if width > side:
-                    values, flags = joined_pieces(w, narrow, rows.at, 1, lambda _: axes)
-                else:
-                    values, flags = Tile(w, problem, rows.at, axes).evaluate(
-                        dtype, narrow.ticket_dtype, as_vectors=True
-                    )
-                narrow.update(
-                    (), values, flags, (0,) if width > side else (0, 0), offset if narrow is tracker else step
-                )
+                _offer(w, narrow, rows.at, axes, offset if narrow is tracker else step)
             for one, bests in zip(tracker.ends, problem.shares(rows.bests), strict=True):
                 values, tickets = _fold_rows(w, one, depth, side if self.pieces else forward)
                 with rows._replace(bests=bests).each(w, rows.at, ROLLED) as (r, at, best):
@@ -98,6 +90,15 @@ class Columns(CpuSchedule):
         width = self.tuning.tile_rows
         fit = w.size("fit", quotient(width - w.size("widest", minimum(task.shape.inner, width)), pitch) + 1)
         return w.size("depth", maximum(minimum(fit, share.count), 1))
+
+
+def _offer(w: Writer, tracker: Tracker, at: Bindings, axes: list[Axis], ticket: Expr) -> None:
+    """Offer the tile with these *axes* as one vector. The first counts its pieces."""
+    if axes[0].count > 1:
+        tracker.update((), *joined_pieces(w, tracker, at, 1, lambda _: axes), (0,), ticket)
+    else:
+        tile = Tile(w, tracker.problem, at, axes)
+        tracker.update((), *tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True), (0, 0), ticket)
 
 
 def _fold_rows(w: Writer, tracker: Tracker, depth: Expr, pitch: Expr) -> tuple[Expr, Expr]:

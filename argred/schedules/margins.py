@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
@@ -32,12 +33,13 @@ AHEAD_BYTES = 4096
 
 
 def pitch(problem: Problem, read: p.Subscript, iname: str) -> Expr | None:
-    """The elements by which *read* moves with a step of *iname*, or *None* if that varies."""
+    """The elements by which *read* moves with a step of *iname*, or *None* if that varies or is not declared."""
     tags = problem.kernel.get_var_descriptor(read.aggregate.name).dim_tags or ()
-    slopes = [slope(index, iname) for index in read.index_tuple]
-    if any(factor is None for factor in slopes):
+    strides = [getattr(tag, "stride", lp.auto) for tag in tags]
+    slopes: list[Expr] = [slope(index, iname) for index in read.index_tuple]
+    if len(strides) != len(slopes) or any(factor is None or factor is lp.auto for factor in (*slopes, *strides)):
         return None
-    step = flatten(sum(factor * tag.stride for factor, tag in zip(slopes, tags, strict=True)))
+    step = flatten(sum(factor * stride for factor, stride in zip(slopes, strides, strict=True)))
     return (
         step if dependencies(step) <= problem.kernel.arg_dict.keys() - problem.kernel.get_written_variables() else None
     )

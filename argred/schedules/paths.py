@@ -11,6 +11,7 @@ import numpy as np
 from pytools.tag import Tag, tag_dataclass
 
 from argred.dtypes import element_type
+from argred.ir.expressions import Expr, dependencies
 from argred.schedules.arithmetic import bits_for, evaluate, is_known
 from argred.schedules.batches import MOST_COLUMNS, Batches
 from argred.schedules.columns import Columns, lanes_for_columns
@@ -19,6 +20,7 @@ from argred.schedules.margins import common_pitch, loads_vectors, may_run_on, pi
 from argred.schedules.numbering import field_widths, is_in_order
 from argred.schedules.registers import Registers
 from argred.schedules.short_rows import (
+    TILE_ROWS,
     InterleavedRows,
     LongerRows,
     ShortRows,
@@ -35,7 +37,9 @@ _MANY = 1 << 20  # stands for a number of rows for which there is no hint
 _SMALL_BATCH = 160  # elements, which take as long to gather as the lanes of a few columns take to fold
 _FEW_ROWS, _SMALL_MATRIX = 32, 1024  # of a matrix, and its elements. Beyond both, it repays a tile of its own
 _LEAST_BATCH = 32  # matrices
-_LEAST_WINDOWS = 512  # rows with several segments, since the paths for short rows cut none into parts
+# The paths for short rows cut none into parts. So rows with several segments must be so many, and have so few
+# candidates unless each core gets a tile of them.
+_LEAST_WINDOWS, _SMALL_WINDOW = 512, 256
 _UNCACHED_BYTES = 48 << 20
 _WORTH_A_KERNEL = 1 << 15  # rows
 _SCHEDULES: dict[str, type[CpuSchedule]] = {
@@ -74,16 +78,19 @@ class Arrangement(NamedTuple):
 
 def registers_of(machine: Machine, tuning: Tuning, target: type[lp.TargetBase]) -> Registers:
     is_c = issubclass(target, lp.CTarget)
-    return Registers(4 * machine.native_lanes, tuning.lanes * (4 if is_c else 1), is_c)
+    floats = max(machine.native_lanes, 4)  # OpenCL may report 1, and then splits vectors by itself
+    return Registers(4 * floats, tuning.lanes * (4 if is_c else 1), is_c)
 
 
-def choose_path(tuning: Tuning, registers: Registers, dtype: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
-    """The path for keys of *dtype*, and a *shape* of plain numbers."""
+def choose_path(
+    tuning: Tuning, registers: Registers, dtype: np.dtype, shape: NestShape, layout: Arrangement, units: int
+) -> Path:
+    """The path for keys of *dtype*, a *shape* of plain numbers, and a CPU with *units* cores."""
     lane = element_type(dtype).lane
     if layout.is_strided and (lanes := _lanes_for_batch(registers, lane, shape, layout)):
         path = Path("batches", lanes=lanes)
     elif shape.segments != 1:
-        path = _for_segments(tuning, registers, lane, shape, layout)
+        path = _for_segments(tuning, registers, lane, shape, layout, units)
     else:
         path = (_for_columns if layout.is_strided else _for_rows)(tuning, registers, lane, shape, layout)
     if registers.is_c and path.is_whole and not path.is_swapped and _outgrows_caches(shape, dtype):
@@ -113,13 +120,18 @@ def _lanes_for_batch(registers: Registers, lane: np.dtype, shape: NestShape, lay
     """The lanes for a row of each of many small matrices, or 0 if these are not such."""
     lanes = min(_lanes_for_row(registers, lane, shape), registers.lanes(lane))
     is_small = shape.length <= _FEW_ROWS or shape.candidates * shape.inner <= _SMALL_MATRIX
-    is_small &= shape.inner <= MOST_COLUMNS
+    is_small &= shape.inner <= MOST_COLUMNS and (shape.segments == 1 or shape.candidates <= _SMALL_WINDOW)
     can_load = layout.is_unit and (layout.runs_on or lanes <= shape.inner)
     return lanes if is_small and can_load and layout.batch >= _LEAST_BATCH and _has_tickets(lane, shape, layout) else 0
 
 
-def _for_segments(tuning: Tuning, registers: Registers, lane: np.dtype, shape: NestShape, layout: Arrangement) -> Path:
-    if shape.rows >= _LEAST_WINDOWS and _has_tickets(at_least_short(lane), shape, layout):
+def _for_segments(
+    tuning: Tuning, registers: Registers, lane: np.dtype, shape: NestShape, layout: Arrangement, units: int
+) -> Path:
+    for_all_cores = 0 if shape.candidates <= _SMALL_WINDOW else units * max(tuning.tile_rows, TILE_ROWS)
+    is_quicker = layout.is_strided or lane.itemsize < 4 or shape.length < tuning.short_row  # than to go along each
+    is_quicker &= shape.rows >= max(_LEAST_WINDOWS, for_all_cores)
+    if is_quicker and _has_tickets(at_least_short(lane), shape, layout):
         path = (_for_columns if layout.is_strided else _for_rows)(tuning, registers, lane, shape, layout)
         if path.is_whole and _has_tickets(lane, shape, layout):
             return path
@@ -180,7 +192,8 @@ def _lanes_across(tuning: Tuning, registers: Registers, lane: np.dtype) -> int:
 def cpu_schedule(task: Task, machine: Machine, tuning: Tuning, sizes: Mapping[str, int]) -> CpuSchedule:
     """The schedule that the kernel names or that the hints call for. Without those, one that decides when it runs."""
     problem, registers = task.problem, registers_of(machine, tuning, type(task.problem.kernel.target))
-    path = next(iter(problem.kernel.tags_of_type(Path)), None) or _hinted_path(task, tuning, registers, sizes)
+    path = next(iter(problem.kernel.tags_of_type(Path)), None)
+    path = path or _hinted_path(task, tuning, registers, machine.units, sizes)
     if path is None or not task.rows_share_loops:
         return CpuSchedule(tuning, machine.units, registers=registers, has_long_rows=True)
     lane = element_type(problem.dtypes.value).lane
@@ -198,9 +211,11 @@ def cpu_schedule(task: Task, machine: Machine, tuning: Tuning, sizes: Mapping[st
     return _SCHEDULES[path.name](tuning, machine.units, registers=registers, has_long_rows=True, **options)
 
 
-def _hinted_path(task: Task, tuning: Tuning, registers: Registers, sizes: Mapping[str, int]) -> Path | None:
-    problem, shape = task.problem, NestShape(*(evaluate(size, sizes) for size in task.shape))
-    if not task.rows_share_loops or problem.sums or not (is_in_order(problem) and is_known(shape.segments)):
+def _hinted_path(task: Task, tuning: Tuning, registers: Registers, units: int, sizes: Mapping[str, int]) -> Path | None:
+    if not task.rows_share_loops:
+        return None
+    problem, shape = task.problem, NestShape(*(_hinted_size(size, sizes) for size in task.shape))
+    if problem.sums or not (is_in_order(problem) and is_known(shape.segments)):
         return None
     lanes, other = (problem.along.iname, task.rows[-1].iname)[:: -1 if task.is_strided else 1]
     if not is_known(shape.inner if task.is_strided else shape.length):
@@ -210,15 +225,22 @@ def _hinted_path(task: Task, tuning: Tuning, registers: Registers, sizes: Mappin
     step = common if type(common) is int else int(task.is_strided and common is not None)
     if runs_on:
         runs_on = all(pitch(problem, read, other) != 0 for read in reads_along(problem, lanes))
-    shape = NestShape(*(size if is_known(size) else _MANY for size in shape))
+    knows_rows, shape = is_known(shape.rows), NestShape(*(size if is_known(size) else _MANY for size in shape))
     layout = Arrangement(
         task.is_strided, loads_vectors(problem, lanes), runs_on, step,
         _hinted_batch(task, sizes), len(problem.segments) + 1,
     )  # fmt: skip
-    path = choose_path(tuning, registers, problem.dtypes.value, shape, layout)
-    if problem.segments and not path.is_whole:
+    path = choose_path(tuning, registers, problem.dtypes.value, shape, layout, units)
+    if problem.segments and not (path.is_whole and (knows_rows or shape.candidates <= _SMALL_WINDOW)):
         return None
+    path = replace(path, is_streamed=path.is_streamed and knows_rows)
     return None if path.name == "across" else path  # a call may bring too few rows for that
+
+
+def _hinted_size(size: Expr, sizes: Mapping[str, int]) -> Expr:
+    """*size* as a number, if it is the same for large values of what has no hint, as ``k if n > 0 else 0`` is."""
+    one, other = (evaluate(size, {**dict.fromkeys(dependencies(size), n), **sizes}) for n in (_MANY, 2 * _MANY + 1))
+    return one if one == other else size
 
 
 def _hinted_batch(task: Task, sizes: Mapping[str, int]) -> int:
@@ -226,5 +248,5 @@ def _hinted_batch(task: Task, sizes: Mapping[str, int]) -> int:
         return 0
     (*_, batch, across), problem = task.rows, task.problem
     moves = all(pitch(problem, read, batch.iname) != 0 for read in reads_along(problem, across.iname))
-    length = evaluate(batch.length, sizes)
+    length = _hinted_size(batch.length, sizes)
     return (length if is_known(length) else _MANY) * moves

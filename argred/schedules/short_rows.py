@@ -24,7 +24,7 @@ from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 
 _Vectors = tuple[Expr, Expr | None]  # arrays of values, and of flags if there is a mask
 
-_TILE_ROWS = 256
+TILE_ROWS = 256
 _PIECE_BYTES = 16  # x86 shuffles cheaply only within such a piece of a register
 
 
@@ -61,7 +61,7 @@ class ShortRows(CpuSchedule):
 
     @property
     def tile_rows(self) -> int:
-        return _TILE_ROWS if self.is_swapped else max(self.tuning.tile_rows, _TILE_ROWS)
+        return TILE_ROWS if self.is_swapped else max(self.tuning.tile_rows, TILE_ROWS)
 
     def emit(self, w: Writer, task: Task, typical: NestShape, grid: Grid) -> None:
         task = replace(task, is_swapped=True) if self.is_swapped else task
@@ -142,7 +142,7 @@ class TransposedRows(ShortRows):
 
     @property
     def tile_rows(self) -> int:
-        return _TILE_ROWS
+        return TILE_ROWS
 
     def span(self, task: Task) -> int:
         """The elements that are read of a row at once."""

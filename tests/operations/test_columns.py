@@ -1,12 +1,16 @@
 """Top-k, scans and windows down the columns of a matrix, which a CPU takes side by side in vectors."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from schedules.fenced import fenced
-from support import assert_same
+from support import CPU, assert_same
 
 import argred
 from argred.operations import scan
+from argred.schedules.table import Machine
+from argred.tuning.workloads import Workload
 
 
 def sample(dtype, shape, has_gaps=True):
@@ -63,6 +67,12 @@ def test_windows(dtype, largest, ties, skipna, in_c):
         found = function(a, window, -2, ties=ties, skipna=skipna, allow_empty=True, return_value=True)
         windows = np.lib.stride_tricks.sliding_window_view(ranks(a, largest, ties, skipna), window, -2)
         check(found, a, windows.min(-1), skipna)
+
+
+def test_few_long_windows_are_shared_among_the_cores():
+    machine = replace(Machine.of(CPU), units=64)
+    (call,) = Workload("rolling_argmin", "float32", (1000, 10_000), 0, 1000).kernel_calls(machine)
+    assert call.scalars["groups"] >= 64
 
 
 @pytest.mark.parametrize(("dtype", "largest", "ties", "skipna"), RULES[::2])

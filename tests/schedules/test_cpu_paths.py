@@ -14,6 +14,8 @@ from argred.runtime.devices import backend_named
 from argred.runtime.plans import Planner
 from argred.runtime.programs import machine_of
 from argred.schedules import paths
+from argred.schedules.table import Machine
+from argred.tuning.workloads import Workload
 
 
 class Case(NamedTuple):
@@ -341,3 +343,61 @@ def test_users_pooling_is_right_for_other_sizes():
         a[-1, 0, -1] = 99
         results = run(t_unit, None, a=a)
         assert_same(results["y"] * shape[2] + results["x"], over_axes(a, (0, 2), "argmax", "first")[1])
+
+
+def test_users_batch_may_be_an_array_without_a_shape():
+    domain, text = "{[b,j,c]: 0<=b<n and 0<=j<m and 0<=c<3}", "ix[b,c] = argmin(j, a[(b*m + j)*3 + c], j)"
+    args = [lp.GlobalArg("a", np.int32, shape=None), ...]
+    knl = argred.make_kernel(domain, text, args, assumptions="n, m > 0", target=lp.ExecutableCTarget())
+    a = np.random.default_rng(0).integers(9, size=(70, 4, 3), dtype=np.int32)
+    t_unit = argred.parallelize(knl, "cpu", {"n": 9999, "m": 4})
+    assert_same(run(t_unit, None, a=a.ravel(), n=70, m=4)["ix"], a.argmin(1))
+
+
+@pytest.fixture
+def hinted_paths(monkeypatch):
+    def recording(*arguments):
+        taken.append(choose(*arguments))
+        return taken[-1]
+
+    taken, choose = [], paths._hinted_path
+    monkeypatch.setattr(paths, "_hinted_path", recording)
+    return taken
+
+
+@pytest.mark.parametrize(("side", "name"), [(5, "pieces"), (50, None)])
+def test_only_small_windows_count_on_many_rows_without_a_hint(side, name, hinted_paths):
+    domain = "{[i,p,q]: 0<=i<n and 0<=p<m and 0<=q<k}"
+    hinted(domain, "<> top, y[i], x[i] = reduce(argmax, [p,q], a[i,p,q], p, q)", {"m": side, "k": side})
+    assert {path and path.name for path in hinted_paths} == {name}
+
+
+@pytest.mark.parametrize("rows", [{}, {"n": 1 << 21}])
+def test_results_bypass_the_caches_only_if_the_hints_say_they_are_many(rows, hinted_paths):
+    hinted("{[b,j,c]: 0<=b<n and 0<=j<m and 0<=c<k}", "ix[b,c] = argmin(j, a[b,j,c], j)", {"m": 4, "k": 3, **rows})
+    assert {(path.name, path.is_streamed) for path in hinted_paths} == {("batches", bool(rows))}
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_strided", "units", "name"),
+    [
+        ((1, 600, 300, 20), False, 2, "pieces"),
+        ((1, 600, 300, 20), False, 64, "across"),  # three tiles
+        ((1, 600, 4, 20), False, 64, "pieces"),
+        ((1, 9999, 60, 150), False, 2, "along"),
+        ((32, 256, 3, 3), True, 64, "batches"),
+        ((32, 256, 9999, 3), True, 64, "across"),  # four tiles
+    ],
+)
+def test_large_windows_are_not_left_to_a_few_cores_or_transposed(shape, is_strided, units, name):
+    machine, dtype = Machine.of(CPU), np.dtype("f4")
+    tuning = machine.tuning("argmin", dtype, "strided" if is_strided else "contiguous")
+    layout = paths.Arrangement(is_strided, True, True, 10**6, shape[0] * is_strided, loops=2)
+    registers = paths.registers_of(machine, tuning, lp.CTarget)
+    assert paths.choose_path(tuning, registers, dtype, paths.NestShape(*shape), layout, units).name == name
+
+
+def test_batch_is_planned_for_a_cpu_that_reports_no_vectors():
+    machine = replace(Machine.of(CPU), native_lanes=1)
+    ((t_unit, _),) = Workload("argmin", "float32", (700, 4, 3), 1).kernels(machine)
+    assert any(name.startswith("is_one_run") for name in t_unit.default_entrypoint.temporary_variables)

@@ -138,7 +138,8 @@ class WindowsAbreast(_AbreastKernel):
         """The scalar arguments, for a CPU with *units* cores."""
         tiles, blocks = self._plan_tiles(row_shape, min(_TAILS // window, _MOST_ROWS)), ceil_div(count, window)
         strip = ceil_div(blocks, ceil_div(4 * units, tiles["tiles"]))
-        jobs = self._plan_jobs(tiles["tiles"], ceil_div(blocks, strip), product(*row_shape, count), units)
+        elements = product(*row_shape, count + window - 1)
+        jobs = self._plan_jobs(tiles["tiles"], ceil_div(blocks, strip), elements, units)
         return {**tiles, **jobs, "count": count, "window": window, "blocks": blocks, "strip": strip}
 
     def write(self, w: RowWriter) -> None:
