@@ -35,7 +35,7 @@ from argred.operations.gpu_search import is_long, plan_on_gpu, suits_tensor_core
 from argred.operations.kernels import plain_kernel, strided_arguments
 from argred.operations.plain_search import FIXED_DIMENSIONS, METRICS, plan_plain
 from argred.operations.rescaled_search import rescaled
-from argred.operations.searches import Query, plan_search
+from argred.operations.searches import FEW_CENTERS, Query, plan_search
 from argred.operations.tensor_cores import REFUSALS, give_up_tensor_cores, may_use_tensor_cores
 from argred.operations.topk import merge_best_k, merge_bytes
 from argred.ordering import Comparator
@@ -100,9 +100,10 @@ class Nearest(Operation):
     k: int
     metric: str
     dimensions: int
-    # These two hold for the whole call, so that every chunk is ranked with the same rounding.
+    # These three hold for the whole call, so that every chunk is ranked with the same rounding.
     wants_one: bool
     has_few_points: bool
+    has_few_centers: bool
     is_vector: bool  # does the only point come without an axis for the points?
     own_offset: int | None  # the centre ``i + own_offset`` is left out for the point ``i``
     is_wide: bool  # is an input float64, so that the exact form may overflow or underflow?
@@ -135,6 +136,7 @@ class Nearest(Operation):
             int(d),
             k == 1,
             bool(n < MANY_ROWS),
+            bool(m <= FEW_CENTERS),
             is_vector,
             0 if exclude_self else None,
             "float64" in (points.dtype.name, centers.dtype.name),
@@ -170,7 +172,7 @@ class Nearest(Operation):
             results = [x._replace(shape=(n,), strides=x.strides[:1]) for x in results]
         order = replace(Comparator.named(self.spec.function, self.spec.ties), largest=False)
         query = Query(self.metric, self.k, m, order, self.key_dtype, self.own_offset, self.room, self.on_tensor_cores)
-        inputs = [points, centers]
+        query, inputs = query._replace(has_few_centers=self.has_few_centers), [points, centers]
         if not self.is_wide or self.is_example or self.key_dtype != _FLOAT64:
             self._plan_search(planner, query, inputs, results)
             return

@@ -21,7 +21,7 @@ from argred.ordering import Comparator
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import ceil_div, clamp
 from argred.schedules.neighbours import cpu, scan
-from argred.schedules.neighbours.base import LEAST_APART, LEAST_CHAINED, SearchKernel, count_parts, holding_dtype
+from argred.schedules.neighbours.base import CHAINS, LEAST_APART, SearchKernel, count_parts, holding_dtype
 from argred.schedules.neighbours.check import MOST_RUN, Check, Prepare
 from argred.schedules.neighbours.forms import (
     Cosines,
@@ -58,6 +58,11 @@ _CORE_BYTES = 1 << 24  # the most for one core's copies
 _GPU_GROUP = 64  # work-items of the kernels in rescaling.py
 _TABLE_BITS = 18  # for the places of the table of twins
 
+# The dimensions from which an exact sum has chains. They speed up the check, which takes most of the time where the
+# centres are few, and short ones slow down the exact sweep.
+_LEAST_CHAINED, _LEAST_CHAINED_FOR_FEW = 32, 16
+FEW_CENTERS = 128
+
 
 class Query(NamedTuple):
     """What is asked for. The centre ``i + own_offset`` is left out for the point ``i``."""
@@ -70,6 +75,7 @@ class Query(NamedTuple):
     own_offset: int | None
     room: float  # the bytes for copies of coordinates
     on_tensor_cores: bool = False
+    has_few_centers: bool = False  # in the whole call, of which these may be a slab
     alarms: View | None = None  # for float64 data, as in rescaling.py
 
 
@@ -108,6 +114,8 @@ class Search:
         own_offset = NO_OWN if query.own_offset is None else query.own_offset
         self.sizes = {"n": self.n, "m": query.m, "d": self.d, "k": query.k, "own_offset": own_offset}
         self.sizes |= {"wants_value": int(value is not None), "only_flagged": 0, "trial": 0, "most_failures": 0}
+        is_chained = self.d >= (_LEAST_CHAINED_FOR_FEW if query.has_few_centers else _LEAST_CHAINED)
+        self.sizes["chain_length"] = self.d // CHAINS if is_chained else 0
         unused = View(None, _FLOAT32, index.shape, (0, 0))
         self.arrays = {"points": points, "centers": centers, "index": index, "value": value or unused}
         self.arrays |= {"alarms": query.alarms} if query.alarms else {}
@@ -266,7 +274,7 @@ class Search:
         held = holding_dtype(self.operands[1].dtype)
         groups = clamp(self._core_room // (cpu.GRAIN * self.d * ranking.form.dtype.itemsize), 1, self._cpu_jobs())
         batch = even_step(self.n, scan.MOST_BATCH)
-        along_rows = self.operands[1].unit and self.d >= max(LEAST_CHAINED, cpu.GRAIN * batch)
+        along_rows = self.operands[1].unit and self.d >= max(_LEAST_CHAINED, cpu.GRAIN * batch)
         if not along_rows:
             self._scratch(blocks=(groups * cpu.GRAIN * self.d, held))
         kernel = scan.FewPointSweep(*self.operands, 1, ranking, self._lanes(held), not kept, along_rows)

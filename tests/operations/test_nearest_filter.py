@@ -232,15 +232,19 @@ def test_long_lists_of_sorted_centres(in_c):
     assert_same(argred.nearest(x, c, 2099, exclude_self=True), others)
 
 
-def test_result_has_the_same_bits_however_it_is_found(in_c, small_buffers):
+@pytest.mark.parametrize(
+    ("n", "m", "d", "max_bytes"),
+    [(N, M, D, 20_000), (800, searches.FEW_CENTERS, 19, 9000), (800, searches.FEW_CENTERS + 4, 19, 9000)],
+)
+def test_result_has_the_same_bits_however_it_is_found(in_c, small_buffers, n, m, d, max_bytes):
     """The centres are permutations of each other, so the rounding of the exact form alone ranks them."""
     rng = np.random.default_rng(0)
-    x = np.linspace(1, 2, N)[:, None] * np.ones(D)
-    c = rng.permuted(rng.standard_normal((M // 4, D)).repeat(4, 0), axis=1)
+    x = np.linspace(1, 2, n)[:, None] * np.ones(d)
+    c = rng.permuted(rng.standard_normal((m // 4, d)).repeat(4, 0), axis=1)
     whole = argred.nearest(x, c, 2, return_value=True)
     assert_same(argred.nearest(x[:9], c, 2, return_value=True), [a[:9] for a in whole])  # with no filter
     assert_same(argred.nearest(x[:3], c, 2, return_value=True), [a[:3] for a in whole])  # with centres in the lanes
-    small_buffers(20_000)
+    small_buffers(max_bytes)
     assert_same(argred.nearest(x, c, 2, return_value=True), whole)
 
 

@@ -27,7 +27,7 @@ from argred.schedules.neighbours.vectors import Operand, VectorWriter
 from argred.schedules.writer import LANEWISE, ROLLED, item
 
 #: On a CPU, an exact sum of many terms is so many interleaved ones, added up in order, and then the terms left over.
-CHAINS, LEAST_CHAINED = 8, 32
+CHAINS = 8
 LEAST_APART = 4  # a trial is of one point in so many at most
 
 
@@ -201,8 +201,8 @@ class SearchWriter(VectorWriter):
         return totals
 
     def chained_steps(self) -> Expr:
-        """The terms in each of the :data:`CHAINS` of an exact sum."""
-        return self.size("steps", choose(less(self.d, LEAST_CHAINED), 0, quotient(self.d, CHAINS)))
+        """The terms in each of the :data:`CHAINS` of an exact sum. With 0, all are left over."""
+        return self.scalar("chain_length")
 
     def add_terms(self, form: Form, total: Expr, x: Expr, c: Expr, width: int) -> None:
         with self.lanes(width, "vec" if form.multiplies else LANEWISE) as lane:

@@ -17,7 +17,7 @@
 #endif
 #define ARGRED_VECTOR(space, type, place) (((space struct __attribute__((packed)) { type lanes; } *) (place))->lanes)
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const trial, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, long const d, __global int const *__restrict__ flags, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const trial, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, long const d, __global int const *__restrict__ flags, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, long const chain_length, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
 {
   long apart;
   char are_finite;
@@ -109,7 +109,6 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long starts[8];
   long starts_0[4];
   long steps;
-  long steps_0;
   float8 stored;
   float8 stored_0;
   long target;
@@ -317,8 +316,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
               totals_0[v_0 + 4 * r_0] = filling;
             }
           }
-          steps_0 = ((d < 32) ? 0L : (long) ((ulong) (d) / 8UL));
-          n_chain = (long) (((0 < steps_0) ? 8 : 0));
+          n_chain = (long) (((0 < chain_length) ? 8 : 0));
           __attribute__((opencl_unroll_hint(1)))
           for (long chain = 0; chain < n_chain; ++chain)
           {
@@ -332,7 +330,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
                 totals_1[v_1 + 4 * r_1] = filling_0;
               }
             }
-            n_step_0 = steps_0;
+            n_step_0 = chain_length;
             __attribute__((opencl_unroll_hint(1)))
             for (long step_0 = 0; step_0 < n_step_0; ++step_0)
             {
@@ -361,7 +359,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
                 totals_0[v_4 + 4 * r_3] = totals_0[v_4 + 4 * r_3] + totals_1[v_4 + 4 * r_3];
             }
           }
-          done_1 = steps_0 * 8;
+          done_1 = chain_length * 8;
           n_k_1 = d - done_1;
           __attribute__((opencl_unroll_hint(1)))
           for (long k_3 = 0; k_3 < n_k_1; ++k_3)
