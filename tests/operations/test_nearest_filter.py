@@ -212,6 +212,14 @@ def test_last_of_many_centres_with_nan_wins(in_c):
     assert_same(quietly(x, c, metric="manhattan", ties="last"), [range(5, M, 7)[-1]] * N)
 
 
+def test_exact_sweep_sees_nan_and_infinity_in_preshuffled_centres(in_c):
+    x, c = drawn("plain", 9, 40)
+    x[0, 0], c[21, 3] = inf, nan
+    assert_same(quietly(x[1:], argred.preshuffle(c)), [21] * 8)
+    assert_same(quietly(x, argred.preshuffle(c)), [21] * 9)
+    assert_same(argred.nearest(x[1:], argred.preshuffle(np.full_like(c, inf))), [0] * 8)
+
+
 @pytest.mark.parametrize(("metric", "d"), [("sqeuclidean", 1), ("manhattan", D)])
 def test_filter_allows_for_float64_that_it_rounds(in_c, metric, d):
     rng = np.random.default_rng(0)

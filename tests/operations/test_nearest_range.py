@@ -61,6 +61,17 @@ def test_winner_is_right_at_any_scale(place, metric, n, k):
         assert_right(x, c, k, metric, *argred.nearest(x, c, k, metric=metric, return_value=True, queue=place))
 
 
+def test_skipna_keeps_dot_products_whose_overflows_cancel(in_c):
+    """All centres share the vast coordinates, so the filter's origin hides those."""
+    x, c = np.ones((1000, 32)), np.ones((6, 32))
+    x[:, :2], c[:, :2], c[:, 2] = 2.0**50, (2.0**1000, -(2.0**1000)), range(6)
+    values, index = argred.nearest(x, c, 3, metric="dot", skipna=True, return_value=True)
+    assert (index >= 0).all()
+    assert np.isfinite(values).all()
+    alone = argred.nearest(x[:9], c, 3, metric="dot", skipna=True, return_value=True)
+    assert_same([values[:9], index[:9]], alone)
+
+
 def test_device_arrays_are_ranked_by_their_last_bit(gpu_queue):
     for size in (1e200, 1e-200):
         c = np.array([[np.nextafter(size, inf)], [-size], [size], [inf]])

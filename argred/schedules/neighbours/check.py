@@ -193,11 +193,14 @@ class _Point:
         return w.let("is_proven", all_of(listed.is_tame(norm), is_complete), np.bool_)
 
     def _watch(self, key: Expr, j: Expr) -> None:
-        """Raise the alarm for a key near an end of the range. A point may well equal a centre."""
-        w, metric = self.w, self.form.metric
+        """Raise the alarm for a key near an end of the range. A point may well equal a centre.
+
+        A place may be empty because dot products have overflowed to NaN, which ``skipna`` has left out.
+        """
+        w, is_dot = self.w, self.form.metric == "dot"
         is_safe = all_of(exceeds(absolute(key), LOW), less(absolute(key), HIGH))
-        with w.when(all_of(less(-1, j), negate(is_safe)), "is_at_an_end"):
-            w.alarm_if(metric == "dot" or all_of(is_number(key), w.rows_differ(self.row, j)))
+        with w.when(all_of(is_dot or less(-1, j), negate(is_safe)), "is_at_an_end"):
+            w.alarm_if(is_dot or all_of(is_number(key), w.rows_differ(self.row, j)))
 
     def store(self) -> None:
         w, check = self.w, self.check

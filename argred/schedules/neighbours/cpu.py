@@ -154,7 +154,8 @@ class _Core:
             w.assign(self.are_finite[1], True)
         with w.loop("row", count, ROLLED) as row:
             j, place = w.size("j", first + row), w.size("place", self._place(row))
-            norm = self.factors[row] if self.is_blocked else self._stage_row(j, place)
+            # A block's norm gets a name, since the factor is about to take its place.
+            norm = w.let("norm", self.factors[row], self.dtype) if self.is_blocked else self._stage_row(j, place)
             if isinstance(form, Exact) and form.metric == "cosine":
                 (norm,) = w.exact_sums(form, None, j, with_norm=True)
             factor, offset = w.center_numbers(form, self.ranking.order, j, norm, self.error)

@@ -284,7 +284,7 @@ class Queues(Keeper):
             span = w.size("span", p.LeftShift(1, w.small("shift", level - step)))
             flips = w.size("flips", choose(less(0, step), span, 2 * span - 1))
             self._exchange(queue, used, span, flips, best_first=True)
-        with w.loop("place", minimum(used, kept), ROLLED) as place:  # the list then improves, and worsens again
+        with w.loop("place", minimum(used, kept), ROLLED) as place:  # the list then worsens, and improves again
             new, old = self._load(queue, place), self._load(start, place)
             self._store(start, place, self._chosen(self._outranks(new, old), new, old))
         levels = w.size("n_levels", choose(less(0, used), w.bit_length(kept - 1), 0))
