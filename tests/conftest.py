@@ -4,6 +4,7 @@ import re
 import zlib
 from types import SimpleNamespace
 
+import pyopencl as cl
 import pytest
 from hypothesis import HealthCheck, settings
 from support import CPU, GPU, posing_as
@@ -61,6 +62,22 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
         items[:] = filter(is_quick, items)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def unoptimised_work_groups():
+    """A CPU only stands in for a GPU where groups have several work-items, and optimising those takes PoCL long."""
+
+    def quickly(self, options=None, *arguments, **others):
+        is_cpu = all(device.type & cl.device_type.CPU for device in self._context.devices)
+        if is_cpu and re.search(r"reqd_work_group_size\((?!1, 1, 1)", self._source or ""):
+            options = [*(options or ()), "-cl-opt-disable"]
+        return build(self, options, *arguments, **others)
+
+    build = cl.Program.build
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cl.Program, "build", quickly)
+        yield
 
 
 @pytest.fixture(scope="session")
