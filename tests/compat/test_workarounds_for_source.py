@@ -55,7 +55,7 @@ def test_real_part_is_complex_in_c():
     assert lp.infer_unknown_types(t_unit).default_entrypoint.arg_dict["out"].dtype.is_complex()
 
 
-@workaround("constant_in_c")
+@workaround("constant_in_c", not_on_main=True)
 def test_maximum_of_floats_has_no_start_in_c():
     t_unit = lp.make_kernel("{[i]: 0<=i<8}", "out = max(i, a[i])", target=lp.CTarget())
     with pytest.raises(lp.LoopyError, match="INFINITY"):
