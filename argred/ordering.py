@@ -216,9 +216,9 @@ class Comparator:
         """The inverse of :meth:`time_key`."""
         return _wrapping_sum(key, 1) if self.largest != self.skip_nan else key
 
-    def tie_key(self, position: Expr, bits: int) -> Expr:
-        """A number of so many *bits* that is better where its *position* wins a tie. It is its own inverse."""
-        return position if self.largest == self.last_tie else (1 << bits) - 1 - position
+    def tie_key(self, position: Expr, last: Expr) -> Expr:
+        """A number from 0 to *last* that is better where its *position* wins a tie. It is its own inverse."""
+        return position if self.largest == self.last_tie else last - position
 
     def worst(self, dtype: np.dtype) -> Expr:
         """The value that beats nothing. It is a legal input, so it never marks "empty"."""

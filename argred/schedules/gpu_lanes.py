@@ -36,6 +36,10 @@ class _PackedTracker(Tracker):
     """Holds a byte in the upper bits of a key, and its ticket in the lower. One minimum then keeps both."""
 
     @property
+    def last_ticket(self) -> int:
+        return (1 << TICKET_BITS) - 1
+
+    @property
     def nothing(self) -> int:
         """Worse than any key."""
         return (-1 if self.comparator.largest else 1) << TICKET_BITS + 8
@@ -44,14 +48,14 @@ class _PackedTracker(Tracker):
         self.w.assign(item(self.values, *slot), self.nothing)
 
     def offer(self, slot: Index, value: Expr, flag: Expr | None, ticket: Expr) -> None:
-        held, tie = item(self.values, *slot), self.comparator.tie_key(self.w.small("ticket", ticket), TICKET_BITS)
+        held, tie = item(self.values, *slot), self.comparator.tie_key(self.w.small("ticket", ticket), self.last_ticket)
         key = self._if_candidate(value, flag, value * (1 << TICKET_BITS) + tie, self.nothing)
         key = self.w.let("key", key, _WORD)
         self.w.assign(held, self.comparator.better(key, held, _WORD, key, held))
 
     def unpacked(self, slot: Index) -> tuple[Expr, Expr]:
         key = item(self.values, *slot)
-        ticket = self.comparator.tie_key(p.BitwiseAnd((key, (1 << TICKET_BITS) - 1)), TICKET_BITS)
+        ticket = self.comparator.tie_key(p.BitwiseAnd((key, self.last_ticket)), self.last_ticket)
         is_held = p.Comparison(key, "!=", self.nothing) if self.problem.may_skip else True
         return key >> TICKET_BITS, self.w.small("ticket", choose(is_held, ticket, -1))
 

@@ -56,7 +56,7 @@ CASES = [
     Case("interleaved", "argmax", "first", "u1", [(n, 3) for n in ROWS], 1),
     Case("interleaved", "argmin", "last", "i2", [(n, 3) for n in ROWS], 1, 1, is_masked=True),
     Case("short", "argmin", "first", "f4", [(m, n) for n in around(17, 1024, 1040) for m in (2, 5)], 0),
-    Case("short", "argmax", "last", "i4", [(b, m, 3) for b in around(17, 30) for m in (2, 7)], 1),
+    Case("short", "argmax", "last", "i4", [(b, m, 3) for b in around(17, 30, 256) for m in (2, 7)], 1),
     Case("columns", "argmin", "first", "f4", NARROW, 0),
     Case("columns", "argmax", "last", "i1", NARROW, 0, 1, is_masked=True),
     Case("columns", "nanargmin", "last", "f8", [(3, n, c) for n in (2, 9, 70) for c in (2, 7)], 1, 20, is_masked=True),
@@ -291,6 +291,14 @@ def test_pooling_windows_are_reduced_side_by_side(path, dtype, function, ties, s
             found = getattr(argred, function)(fenced(a, at_end=k != 1), axes, ties=ties, return_value=True)
             assert_same(found, over_axes(a, axes, function, ties))
     assert {recipe.path.name for recipe in recipes} == {path}
+
+
+def test_batch_whose_columns_have_a_step_is_gathered_across_tiles(in_c, recipes):
+    for shape in [(b, m, 6) for b in around(256) for m in (2, 7)]:
+        for a in samples("i4", shape, np.random.default_rng(0)):
+            view = fenced(a, at_end=True)[..., 1::2]
+            assert_same(argred.argmax(view, 1, ties="last", return_value=True), expected(view, 1, "argmax", "last"))
+    assert {recipe.path for recipe in recipes} == {paths.Path("short", is_swapped=True)}
 
 
 def test_sliding_windows_are_read_across(in_c, recipes):

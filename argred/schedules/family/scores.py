@@ -7,7 +7,7 @@ of a row have the same score, and 0 is left for what is no candidate.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import loopy as lp
@@ -130,7 +130,7 @@ class Scores:
     def of(self, keys: Sequence[Expr], position: Expr, is_candidate: Expr) -> Score:
         w = self.w
         fields = list(map(self._rank, keys, w.problem.dtypes.keys, self.layout.widths))
-        fields.append(w.let("tie", position + 1 if w.comparator.last_tie else self.length - position, np.uint32))
+        fields.append(w.let("tie", self._tie_key(position) + 1, np.uint32))
         counts = w.let("counts", is_candidate, np.bool_)
         words = []
         for numbers, dtype in zip(self.layout.words, self.layout.dtypes, strict=True):
@@ -139,6 +139,9 @@ class Scores:
                 word = p.BitwiseOr((word << dtype.type(self.layout.widths[number]), Converted(dtype, fields[number])))
             words.append(p.If(counts, word, dtype.type(0)))
         return self.let("score", words)
+
+    def _tie_key(self, position: Expr) -> Expr:
+        return replace(self.w.comparator, largest=True).tie_key(position, self.last)
 
     def _rank(self, key: Expr, dtype: np.dtype, width: int) -> Expr:
         w, unsigned = self.w, np.dtype(f"u{max(dtype.itemsize, 4)}")
@@ -151,7 +154,7 @@ class Scores:
         """Where in its row the candidate with this score is."""
         mask = self.layout.dtypes[-1].type((1 << self.layout.widths[-1]) - 1)
         tie = self.w.let("tie", p.BitwiseAnd((score[-1], mask)), np.int32)
-        return self.w.small("position", tie - 1 if self.w.comparator.last_tie else self.length - tie)
+        return self.w.small("position", self._tie_key(tie - 1))
 
     def store(self, at: Bindings, place: Expr, score: Score, exists: Expr) -> None:
         """Write one result of a row. Its value is read again, since a rank has no sign of zero and no kind of NaN."""

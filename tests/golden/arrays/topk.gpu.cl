@@ -201,7 +201,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
         top = tops[slot_0];
         bits = as_uint(top);
         rank = ((top == top) ? ((2147483648ul > bits) ? bits | 2147483648ul : (bits ^ 4294967295ul) + 1ul) : 4294967295ul);
-        tie = (uint) (row_length - position);
+        tie = (uint) (last - position + 1);
         counts = exists;
         score = (counts ? (ulong) (rank) << 32ul | (ulong) (tie) : 0ul);
         batch[u_1] = score;
@@ -218,7 +218,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
         candidate_value = a[a_start + a_stride0 * i0_0 + j_0];
         bits_0 = as_uint(candidate_value);
         rank_0 = ((candidate_value == candidate_value) ? ((2147483648ul > bits_0) ? bits_0 | 2147483648ul : (bits_0 ^ 4294967295ul) + 1ul) : 4294967295ul);
-        tie_0 = (uint) (row_length - position_0);
+        tie_0 = (uint) (last - position_0 + 1);
         counts_0 = position_0 < row_length;
         score_0 = (counts_0 ? (ulong) (rank_0) << 32ul | (ulong) (tie_0) : 0ul);
         batch[u_2] = score_0;
@@ -300,7 +300,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
             top_0 = tops[slot_3];
             bits_1 = as_uint(top_0);
             rank_1 = ((top_0 == top_0) ? ((2147483648ul > bits_1) ? bits_1 | 2147483648ul : (bits_1 ^ 4294967295ul) + 1ul) : 4294967295ul);
-            tie_1 = (uint) (row_length - position_1);
+            tie_1 = (uint) (last - position_1 + 1);
             counts_1 = exists_0;
             score_1 = (counts_1 ? (ulong) (rank_1) << 32ul | (ulong) (tie_1) : 0ul);
             batch_0[u_6] = score_1;
@@ -317,7 +317,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
             candidate_value_0 = a[a_start + a_stride0 * i0_0 + j_1];
             bits_2 = as_uint(candidate_value_0);
             rank_2 = ((candidate_value_0 == candidate_value_0) ? ((2147483648ul > bits_2) ? bits_2 | 2147483648ul : (bits_2 ^ 4294967295ul) + 1ul) : 4294967295ul);
-            tie_2 = (uint) (row_length - position_2);
+            tie_2 = (uint) (last - position_2 + 1);
             counts_2 = position_2 < row_length;
             score_2 = (counts_2 ? (ulong) (rank_2) << 32ul | (ulong) (tie_2) : 0ul);
             batch_0[u_7] = score_2;
@@ -391,7 +391,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
     {
       winner = item_0 + winner_turn * 32;
       tie_3 = (int) (kept_scores[winner] & 4294967295ul);
-      position_3 = row_length - tie_3;
+      position_3 = last - (tie_3 - 1);
       winners[winner] = position_3 - (int) ((uint) (position_3) / (uint) (classes)) * classes;
     }
     mode_0 = 3;
@@ -407,7 +407,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) sieve_argmax_floa
   {
     place_0 = item_0 + place_turn * 32;
     tie_4 = (int) (kept_scores[place_0] & 4294967295ul);
-    position_4 = row_length - tie_4;
+    position_4 = last - (tie_4 - 1);
     j_2 = position_4;
     candidate_value_1 = a[a_start + a_stride0 * i0_0 + j_2];
     index[index_start + i0_0 * index_stride0 + place_0 * index_stride1] = (long) (position_4);
