@@ -78,7 +78,7 @@ def count_wrong(x, c, metric, found, rows, tolerance=1e-12):
 def without_tensor_cores(call):
     allowed, operation.may_use_tensor_cores = operation.may_use_tensor_cores, lambda *arguments: False
     try:
-        return call()
+        return call(wait_for=())  # so that no earlier call is replayed
     finally:
         operation.may_use_tensor_cores = allowed
 

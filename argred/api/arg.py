@@ -25,9 +25,9 @@ def _arg(
     allow_empty: Any, queue: Any, allocator: Any, wait_for: Any,
 ) -> Any:  # fmt: skip
     call = None
-    if out is None and where is None and queue is None and allocator is None and wait_for is None:
-        call = call_key(a, axis, ties, order, name, not keepdims, not return_value, not allow_empty)
-        if results := repeated(call, a):
+    if out is None and queue is None and allocator is None and wait_for is None:
+        call = call_key(a, where, axis, ties, order, name, not keepdims, not return_value, not allow_empty)
+        if results := repeated(call, a, where):
             return paired(results)
     inputs = describe(name, a, order, None if where is True else where)
     operation = BestOfRows.checked(name, inputs, axis, out, keepdims, ties, return_value, order, allow_empty)

@@ -66,9 +66,10 @@ def argminmax(
     ``(values, indices)``. The other arguments are those of :func:`argmin`.
     """
     call = None
-    if where is None and queue is None and allocator is None and wait_for is None:
-        call = call_key(a, axis, ties, order, "argminmax", not keepdims, not return_value, not skipna, not allow_empty)
-        if results := repeated(call, a):
+    if queue is None and allocator is None and wait_for is None:
+        flags = not keepdims, not return_value, not skipna, not allow_empty
+        call = call_key(a, where, axis, ties, order, "argminmax", flags)
+        if results := repeated(call, a, where):
             lows, highs = _halves(results)
             return paired(lows), paired(highs)
     inputs = describe("argminmax", a, order, None if where is True else where)

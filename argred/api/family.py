@@ -28,7 +28,7 @@ def _running(
 ) -> Any:  # fmt: skip
     call = None
     if queue is None and allocator is None and wait_for is None:
-        call = call_key(a, axis, ties, order, name, not skipna, not allow_empty)
+        call = call_key(a, None, axis, ties, order, name, not skipna, not allow_empty)
         if results := repeated(call, a):
             return paired(results)
     refuse_dask(name, a)
@@ -39,13 +39,18 @@ def _running(
 
 def _segmented(
     name: str, a: Any, offsets: Any, return_value: Any, ties: str, order: Any, skipna: Any, allow_empty: Any,
-    *placement: Any,
+    queue: Any, allocator: Any, wait_for: Any,
 ) -> Any:  # fmt: skip
+    call = None
+    if offsets is not None and queue is None and allocator is None and wait_for is None:
+        call = call_key(a, offsets, None, ties, order, name, not return_value, not skipna, not allow_empty)
+        if results := repeated(call, a, offsets):
+            return paired(results)
     refuse_dask(name, a)
     inputs, offsets = describe(name, a, order), in_memory(name, offsets)
     gaps = {"skipna": skipna, "allow_empty": allow_empty}
     operation = BestOfSegments.checked(name, inputs, offsets, return_value, ties, order, **gaps)
-    return run(operation, inputs._replace(arrays=[*inputs.arrays, offsets]), a, *placement)
+    return run(operation, inputs._replace(arrays=[*inputs.arrays, offsets]), a, queue, allocator, wait_for, None, call)
 
 
 @typed_as(TopKFunction)
@@ -61,7 +66,7 @@ def topk(
     """
     call = None
     if queue is None and allocator is None and wait_for is None and type(k) is int:
-        call = call_key(a, axis, ties, order, "topk", k, not largest, not skipna, not allow_empty)
+        call = call_key(a, None, axis, ties, order, "topk", k, not largest, not skipna, not allow_empty)
         if results := repeated(call, a):
             return paired(results)
     inputs = describe("topk", a, order)

@@ -30,6 +30,7 @@ from argred.inputs.libraries import is_a
 from argred.inputs.stores import StoredArray
 from argred.operations import BestOfGroups
 from argred.operations.groups import as_n_groups, check_ids, checked_chunk, count_groups, unmasked_ids
+from argred.operations.repeats import call_key, repeated
 from argred.orders import Order
 from argred.runtime.devices import backend_for
 
@@ -73,6 +74,11 @@ def _grouped(
     name: str, a: Any, ids: Any, n_groups: Any, return_value: Any, ties: str, order: Any, skipna: Any, allow_empty: Any,
     *placement: Any,
 ) -> Any:  # fmt: skip
+    call = None
+    if ids is not None and type(n_groups) is int and all(x is None for x in placement):
+        call = call_key(a, ids, None, ties, order, name, n_groups, not return_value, not skipna, not allow_empty)
+        if results := repeated(call, a, ids):
+            return paired(results)
     inputs = describe(name, a, order)
     n_groups = as_n_groups(name, n_groups, inputs.kind)
     check_pairing(name, a, order, "ids", ids, strict=True)
@@ -83,7 +89,7 @@ def _grouped(
     gaps = {"skipna": skipna, "allow_empty": allow_empty}
     operation = BestOfGroups.checked(name, inputs, n_groups, return_value, ties, order, **gaps)
     if inputs.kind is not DASK:
-        return run(operation, inputs._replace(arrays=[*inputs.arrays, ids]), a, *placement)
+        return run(operation, inputs._replace(arrays=[*inputs.arrays, ids]), a, *placement, None, call)
     if kind_of(ids) is DASK:
         ids = ids.map_blocks(partial(checked_chunk, name, n_groups), meta=np.empty(0, ids.dtype))
     ids = import_module("argred.inputs.dask").as_dask(name, ids)

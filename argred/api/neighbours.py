@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Protocol, Unpack, overload
+from typing import Any, Protocol, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +25,7 @@ from argred.inputs.description import DASK, Elements, in_memory, in_slices, kind
 from argred.inputs.labels import check_alignment
 from argred.operations import Nearest
 from argred.operations.centers import Preshuffled, array_behind, check_centers, preshuffled
+from argred.operations.repeats import call_key, remember, repeated
 from argred.runtime.devices import backend_for
 
 
@@ -80,6 +81,13 @@ def nearest(
 
     The other arguments are those of :func:`argmin`.
     """
+    call, second = None, _library_array(centers)
+    if second is not None and queue is allocator is wait_for is None and type(k) is int and type(metric) is str:
+        shape = centers.shape if isinstance(centers, Preshuffled) else None
+        flags = not exclude_self, not return_value, not skipna, not allow_empty
+        call = call_key(points, second, None, ties, None, "nearest", shape, k, metric, flags)
+        if results := repeated(call, points, second):
+            return paired(results)
     check = partial(
         Nearest.checked, k=k, metric=metric, ties=ties, return_value=return_value,
         exclude_self=exclude_self, skipna=skipna, allow_empty=allow_empty,
@@ -90,7 +98,17 @@ def nearest(
         return paired(lazy.nearest(points, centers, check))
     centers = centers if isinstance(centers, Preshuffled) else in_slices("nearest", centers)
     arrays = [in_slices("nearest", points), centers]
-    return paired(check(*arrays).run(backend_for(arrays[0], queue, allocator, wait_for), arrays))
+    search, backend = check(*arrays), backend_for(arrays[0], queue, allocator, wait_for)
+    results = search.run(backend, arrays)
+    if call is not None:
+        remember(call, backend, search, points)
+    return paired(results)
+
+
+def _library_array(centers: Any) -> Any:
+    """The centres, or if they are preshuffled their blocks, as an array of the user's library."""
+    blocks = array_behind(centers)
+    return centers if blocks is centers else getattr(blocks, "owner", blocks)
 
 
 def preshuffle(

@@ -46,7 +46,7 @@ def _rolling(
 ) -> Any:  # fmt: skip
     call = None
     if queue is None and allocator is None and wait_for is None and type(window) is int:
-        call = call_key(a, axis, ties, order, name, window, not return_value, not skipna, not allow_empty)
+        call = call_key(a, None, axis, ties, order, name, window, not return_value, not skipna, not allow_empty)
         if results := repeated(call, a):
             return paired(results)
     inputs, gaps = describe(name, a, order), {"skipna": skipna, "allow_empty": allow_empty}

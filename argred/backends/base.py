@@ -155,6 +155,7 @@ class DeviceBackend(Backend):
     """A back end with a kind of array of its own. A call on such arrays never makes the host wait."""
 
     last_plan: Any = None  # of this call
+    last_inputs: Sequence[Any] = ()  # which that plan has read
 
     @abstractmethod
     def holds(self, array: Any) -> bool:

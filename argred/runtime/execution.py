@@ -7,22 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from argred.backends.base import LINE_BYTES, Backend
+from argred.backends.base import LINE_BYTES, Backend, Buffer
 from argred.errors import ArgumentError
 from argred.inputs.host import aligned_empty, memory_behind
-from argred.runtime.plans import Job, check_fits, plan_for
+from argred.runtime.plans import Job, Plan, check_fits, plan_for
 
 _WORTH_SHARING = 1 << 22  # bytes
 
 
 def run_on_device(backend: Any, job: Job, inputs: Sequence[Any], given: Sequence[Any] = ()) -> list[Any]:
     """Start *job* on a :class:`DeviceBackend`, with any host inputs uploaded. Its first results go to those *given*."""
-    arrays, new, results = [*inputs, *given], [], list(given)
+    arrays = [*inputs, *given]
     for k, x in enumerate(inputs):
         if isinstance(x, np.ndarray):
             arrays[k] = backend.upload(np.array(x, x.dtype.newbyteorder("="), order="C", copy=None))
     geometries, buffers = backend.use(arrays)
-    plan = backend.last_plan = plan_for(backend, job, len(inputs), geometries)
+    backend.last_inputs, backend.last_plan = inputs, plan_for(backend, job, len(inputs), geometries)
+    return run_plan(backend, backend.last_plan, buffers, given)
+
+
+def run_plan(backend: Any, plan: Plan, buffers: list[Buffer], given: Sequence[Any] = ()) -> list[Any]:
+    """Allocate the results that are not *given*, and start *plan* on the *buffers* of the other arrays."""
+    new, results = [], list(given)
     for n_bytes, geometry in plan.results:
         new.append(backend.allocate_result(n_bytes, geometry))
     try:

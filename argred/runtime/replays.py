@@ -93,10 +93,10 @@ def replay_for(backend: Backend, job: ReplayedJob, arrays: Arrays) -> Replay | N
 
 
 def cuda_replay_for(backend: CudaBackend) -> CudaReplay:
-    """The replay of the one plan that *backend* has run, on its first input and on no other."""
-    ((geometry,), _), plan = backend.use([backend.like]), backend.last_plan
+    """The replay of the last plan that *backend* has run."""
+    plan, offsets = backend.last_plan, [geometry[3] for geometry in backend.use(backend.last_inputs)[0]]
     launches = [launch for batch in plan.batches for launch in batch]
-    return CudaReplay(backend, geometry[3], [result for _, result in plan.results], plan.scratch_bytes, launches)
+    return CudaReplay(backend, offsets, [result for _, result in plan.results], plan.scratch_bytes, launches)
 
 
 def _takes_one_plan(host: Host, job: ReplayedJob, arrays: Arrays) -> bool:

@@ -18,19 +18,21 @@ cuda_replays = Memo(4096)
 
 
 class CudaReplay:
-    """The launches of a plan with one input, which is the first of *backend* and starts at *offset* in its buffer."""
+    """The launches of a plan with one or two inputs of one library, which start at these *offsets* in their buffers."""
 
     def __init__(
-        self, backend: CudaBackend, offset: int, results: Sequence[Geometry], scratch: Sequence[int],
+        self, backend: CudaBackend, offsets: Sequence[int], results: Sequence[Geometry], scratch: Sequence[int],
         launches: Sequence[CudaLaunch],
     ) -> None:  # fmt: skip
-        self.kind, self.gpu, self.offset, self.launches = type(backend.like), backend.gpu, offset, launches
+        self.kind, self.gpu, self.offsets, self.launches = type(backend.like), backend.gpu, offsets, launches
         self.results = [(shape, dtype) for dtype, shape, _, _ in results]
         *self.scratch_starts, self.scratch_bytes = scratch_starts(scratch)
 
-    def run(self, owner: Any) -> list[Any]:
+    def run(self, owner: Any, second: Any) -> list[Any]:
         array = self.kind.placed(owner, self.gpu.ordinal)
-        addresses, results, stream = [array.address - self.offset], [], array.stream
+        addresses, results, stream = [array.address - self.offsets[0]], [], array.stream
+        if second is not None:
+            addresses.append(array.address_of(second) - self.offsets[1])
         for shape, dtype in self.results:
             result, address = array.new(shape, dtype)
             results.append(result)

@@ -1,0 +1,82 @@
+"""A repeated call on device arrays skips its checks and its planning, and does all that the first one does."""
+
+from functools import partial
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+import pytest
+from support import assert_same, oracle, segment_oracle
+
+import argred
+from argred import api
+
+
+@pytest.fixture(params=["tensor", "cupy_array", "opencl"])
+def moves(request, gpu, queue):
+    """The ways to the device and back."""
+    if request.param == "opencl":
+        return partial(cl_array.to_device, queue), cl_array.Array.get
+    return getattr(gpu, request.param), gpu.host
+
+
+def data(seed, shape=(6, 9)):
+    return np.random.default_rng(seed).integers(0, 4, shape).astype(np.float32)
+
+
+def ranking(x, c, metric="sqeuclidean"):
+    keys = ((x[:, None] - c) ** 2).sum(-1) if metric == "sqeuclidean" else -x @ c.T
+    return np.argsort(keys, kind="stable")
+
+
+def test_both_arrays_may_be_new(moves, monkeypatch):
+    up, down = moves
+
+    def calls(seed):
+        a, b = data(seed), data(seed + 10)
+        offsets, ids = np.array([0, 2 + seed, 9]), np.roll(np.arange(9) % 3, seed)
+        assert_same(down(argred.argmin(up(a), 1)), a.argmin(1))
+        assert_same(down(argred.argmin(up(a), 1, where=up(b > 1))), oracle(a, mask=b > 1)[1])
+        assert_same(down(argred.segment_argmin(up(a[0]), up(offsets))), segment_oracle(a[0], offsets))
+        by_group = oracle(np.tile(a[0], (3, 1)), mask=ids == np.arange(3)[:, None])[1]
+        assert_same(down(argred.group_argmin(up(a[0]), up(ids), 3)), by_group)
+        assert_same(down(argred.nearest(up(a), up(b), 2)), ranking(a, b)[:, :2])
+        assert_same(down(argred.nearest(up(a), argred.preshuffle(up(b)), 2)), ranking(a, b)[:, :2])
+
+    calls(0)
+    for module in (api.arg, api.family, api.groups):
+        monkeypatch.setattr(module, "describe", None)
+    monkeypatch.setattr(api.neighbours, "Nearest", None)
+    calls(1)
+
+
+def test_second_arrays_layout_and_the_other_arguments_count(moves):
+    up, down = moves
+    for seed in range(2):
+        a, b = data(seed), data(seed + 10, (12, 9))
+        x, c = up(a), up(b)
+        for part in (np.s_[:6], np.s_[1:7], np.s_[::2], np.s_[:5]):
+            assert_same(down(argred.nearest(x, c[part], 2)), ranking(a, b[part])[:, :2])
+        assert_same(down(argred.nearest(x, c[:6], 3)), ranking(a, b[:6])[:, :3])
+        assert_same(down(argred.nearest(x, c[:6], 2, metric="dot")), ranking(a, b[:6], "dot")[:, :2])
+        for m in (12, 2):  # which fill one block alike
+            assert_same(down(argred.nearest(x, argred.preshuffle(c[:m]), 2)), ranking(a, b[:m])[:, :2])
+    with pytest.raises(TypeError, match="integer"):
+        argred.nearest(x, c[:6], 2.0)
+
+
+def test_centres_that_need_a_conversion_get_it_each_time(moves):
+    up, down = moves
+    for seed in range(2):
+        a, b = data(seed), data(seed + 10)
+        centers = argred.Preshuffled(up(b.reshape(3, 2, 9).swapaxes(1, 2).copy()), b.shape)
+        for _ in range(2):
+            assert_same(down(argred.nearest(up(a), centers, 2)), ranking(a, b)[:, :2])
+
+
+def test_mask_of_another_context_is_still_refused(queue):
+    a, context = data(0), cl.Context([queue.device])
+    x = cl_array.to_device(queue, a)
+    argred.argmin(x, 1, where=cl_array.to_device(queue, a > 1))
+    with pytest.raises(ValueError, match="one context"):
+        argred.argmin(x, 1, where=cl_array.to_device(cl.CommandQueue(context), a > 1))
