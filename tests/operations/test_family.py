@@ -76,12 +76,13 @@ def test_topk_is_the_start_of_a_stable_sort(place, drawn, dtype, function, ties)
 
 
 @pytest.mark.parametrize(("dtype", "function", "ties"), CASES, ids=str)
-def test_topk_with_a_row_in_each_lane(monkeypatch, dtype, function, ties):
+def test_topk_with_a_row_in_each_lane(request, monkeypatch, each_backend, dtype, function, ties):
+    queue = request.getfixturevalue("cpu_queue") if each_backend == "opencl" else None  # the default may be a GPU
     plans, plan = [], Insert.plan
     monkeypatch.setattr(Insert, "plan", lambda *arguments: plans.append(arguments) or plan(*arguments))
     cases = list(product([(16, 1), (17, 2), (47, 9), (33, 131), (200, 700)], [1, 2, 7, 131]))
     for number, ((rows, length), k) in enumerate(cases):
-        check_topk(data(dtype, rows, length + 2, number)[:, 1:-1], min(k, length), function, ties)
+        check_topk(data(dtype, rows, length + 2, number)[:, 1:-1], min(k, length), function, ties, queue=queue)
     assert len(plans) >= 12
 
 

@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from orderings import IN_TURN, SMALLER
+from orderings import DIGIT_SUM, IN_TURN, SMALLER, digit_sum
 from pyopencl.array import to_device
 from ranks import assert_picked, group_oracle, series
 from support import DTYPES, assert_same, nan
@@ -68,6 +68,12 @@ def test_orders(place):
     (first, second), index = argred.group_argmax((a % 3, a), IDS, order=IN_TURN, return_value=True, queue=place)
     assert_picked((second, index), a, group_oracle(a % 3 * 2000 + a, IDS, 40, "argmax"), "argmax")
     assert_same(first, second % 3)
+    assert_same(argred.group_argmin(a, IDS, order=DIGIT_SUM, queue=place), group_oracle(digit_sum(a), IDS, 40))
+
+
+@pytest.mark.parametrize("place", ["gpu", "c"], indirect=True)
+def test_comparison_of_complex_numbers(place):
+    a = series("i4", 5000, 1)
     z = np.complex64(a % 50 + 1j * (a // 50))
     assert_same(argred.group_argmin(z, IDS, order=SMALLER, queue=place), group_oracle((z * z.conj()).real, IDS, 40))
 
