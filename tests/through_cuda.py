@@ -16,6 +16,10 @@ ABOUT_OTHER_BACK_ENDS = {
     "test_topk_with_a_row_in_each_lane",
     "test_memory_map_is_read_in_place",
     "test_filters_settle_what_they_are_for",
+    "test_draws_find_a_bound_that_is_too_small",
+    "test_later_sweeps_are_built_when_a_point_needs_them",
+    "test_filter_that_fails_its_trial_passes_all_points_on",
+    "test_ordinary_data_builds_nothing_for_it",
 }
 TOO_LARGE_FOR_THE_STAND_IN = {"test_index_beyond_32_bits"}
 #: In these, CUDA gets the limits and the table of the GPU that a queue poses as.

@@ -12,6 +12,8 @@ from argred.compat.names import parse
 from argred.dtypes import element_type
 from argred.inputs.views import View
 from argred.ir.expressions import Expr, cast, substitute
+from argred.keys.calls import ExpressionFunction
+from argred.keys.parser import placeholder
 from argred.operations.base import INDEX
 from argred.operations.centers import Shuffle
 from argred.operations.kernels import ReductionSpec, strided_arguments
@@ -21,6 +23,7 @@ from argred.operations.topk import plan_best_k
 from argred.passes.creation import make_kernel
 from argred.runtime.plans import Planner
 from argred.schedules.blocking import block_size
+from argred.schedules.neighbours.forms import Exact
 from argred.schedules.pairs import MANY_ROWS
 from argred.schedules.problem import Blocked
 
@@ -31,12 +34,22 @@ METRICS = {
     "manhattan": ("argmin", "sum(k, abs(x(k) - c(k)))", "best"),
     "cosine": (
         "argmin",
-        "1 - sum(k, x(k)*c(k)) / (sqrt(sum(k1, x(k1)**2)) * sqrt(sum(k2, c(k2)**2)))",
-        "0 if best < 0 else (2 if best > 2 and best < 3 else best)",  # inf stands for no candidate
+        "in_range(1 - sum(k, x(k)*c(k)) / (sqrt(sum(k1, x(k1)**2)) * sqrt(sum(k2, c(k2)**2))))",
+        "best",
     ),
     "dot": ("argmax", "sum(k, x(k)*c(k))", "best"),
 }
 FIXED_DIMENSIONS = 16  # up to here a kernel is compiled for each number, and keeps its points in registers
+
+
+class _InRange(ExpressionFunction):
+    """Clamps a cosine as the exact form does, ahead of the ranking. A call spares a second copy of the sums."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        if (dtype := arg_id_to_dtype.get(0)) is None:
+            return self, clbl_inf_ctx
+        body = Exact("cosine", dtype.numpy_dtype).in_range(placeholder(0))
+        return self._typed([dtype], dtype.numpy_dtype, body=body), clbl_inf_ctx
 
 
 @dataclass(frozen=True)
@@ -78,6 +91,8 @@ class _Plain:
             assumptions=f"n < {MANY_ROWS}" if self.few_points else "",
             name=f"nearest_{self.metric}", target=target, index_dtype=np.int64, ties=self.ties, outline=False,
         )  # fmt: skip
+        if self.metric == "cosine":
+            knl = lp.register_callable(knl, "in_range", _InRange("in_range"))
         return lp.expand_subst(knl)
 
     def _rule(self, name: str, element: str, dtype: np.dtype) -> lp.SubstitutionRule:

@@ -256,15 +256,19 @@ def test_result_has_the_same_bits_however_it_is_found(in_c, small_buffers, n, m,
     assert_same(argred.nearest(x, c, 2, return_value=True), whole)
 
 
-@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine"])
-def test_long_list_starts_with_the_short_one(in_c, metric):
+@pytest.mark.parametrize(
+    ("place", "metric", "short"),
+    [("c", "sqeuclidean", 100), ("c", "cosine", 100), ("gpu", "cosine", 64)],
+    indirect=["place"],
+)
+def test_long_list_starts_with_the_short_one(place, metric, short):
     """Rounding alone ranks the permutations of a centre, and the multiples of a point."""
     rng = np.random.default_rng(0)
     x = np.linspace(1, 2, 9)[:, None] * np.ones(D)
     c = rng.permuted(np.tile(rng.standard_normal(D), (2100, 1)), axis=1)
     c[::2] = rng.random((1050, 1))
-    long = argred.nearest(x, c, 2100, metric=metric, return_value=True)
-    assert_same(argred.nearest(x, c, 100, metric=metric, return_value=True), [a[:, :100] for a in long])
+    long, first = (argred.nearest(x, c, k, metric=metric, return_value=True, queue=place) for k in (2100, short))
+    assert_same(first, [a[:, :short] for a in long])
     assert (np.diff(long[0]) >= 0).all()
 
 
@@ -380,6 +384,7 @@ def test_one_vector_loses_the_first_axis(in_c):
 def test_half_precision_is_read_as_it_is(place, shared, dtype, n, m):
     x, c = (a.astype(dtype) for a in drawn("plain", n, m))
     given = argred.preshuffle(c, queue=place)
+    argred.nearest(x, given, 3, metric="dot", return_value=True, queue=place)  # after any trial of tensor cores
     shared.read.clear()
     with argred.streaming(1 << 30):  # so that the call is not replayed
         values, index = argred.nearest(x, given, 3, metric="dot", return_value=True, queue=place)
