@@ -17,6 +17,7 @@ from argred.runtime.chunking import Host
 from argred.schedules.table import Machine
 
 SCHEDULED = {"any_queue", "cpu_queue", "gpu_queue", "place"}  # fixtures that say where a test runs
+CHOSEN_DEVICE = os.environ.get("PYOPENCL_CTX", "")
 
 os.environ["ARGRED_TUNING"] = os.devnull  # not the table of whoever runs the tests
 settings.register_profile(
@@ -82,7 +83,9 @@ def unoptimised_work_groups():
 
 @pytest.fixture(scope="session")
 def queue():
-    queue = default_queue()
+    with pytest.MonkeyPatch.context() as patch:  # the first test that asks may have changed the choice
+        patch.setenv("PYOPENCL_CTX", CHOSEN_DEVICE)
+        queue = default_queue()
     assert queue is not None, "no OpenCL device works"
     return queue
 

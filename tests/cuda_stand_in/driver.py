@@ -8,6 +8,7 @@ import ctypes
 import itertools
 import mmap
 import re
+import struct
 import subprocess
 import threading
 import traceback
@@ -392,3 +393,9 @@ class Driver:
 
         self._stream(stream).add(run)
         self.n_launches += 1
+
+    @exported(c_void_p, c_uint64, POINTER(c_void_p), c_void_p)
+    def cuLaunchKernelEx(self, config, handle, table, extra):
+        *sizes, stream, attributes, n_attributes = struct.unpack("7I2PI", ctypes.string_at(config, 52))
+        require(not attributes and not n_attributes)
+        self.cuLaunchKernel(handle, *sizes, stream, table, extra)

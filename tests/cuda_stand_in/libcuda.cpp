@@ -3,6 +3,7 @@
 #include <setjmp.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <ucontext.h>
 
 struct Index { unsigned x, y, z; };
@@ -15,7 +16,7 @@ unsigned char *owners;  // for each byte of the arena, 1 + the device that may t
 Index threadIdx, blockIdx;
 
 int cuGetProcAddress_v2(char const *name, void **function, int, uint64_t, int *status) {
-    *function = function_named(name);
+    *function = strcmp(name, "cuGetProcAddress") ? function_named(name) : (void *) cuGetProcAddress_v2;
     if (status) *status = !*function;
     return *function ? 0 : NOT_FOUND;
 }

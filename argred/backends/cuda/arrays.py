@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -39,12 +40,10 @@ class CudaArray:
     def address_of(owner: Any) -> int:
         return int(owner.address)
 
-    @classmethod
-    def placed(cls, owner: Any, ordinal: int) -> Self:
-        """A description without the layout, for a caller that knows that already."""
-        self = object.__new__(cls)
-        self.owner, self.ordinal, self.address = owner, ordinal, cls.address_of(owner)
-        return self
+    @staticmethod
+    def stream_on(ordinal: int) -> int:
+        """The library's current stream on a device."""
+        return LEGACY_STREAM
 
     @property
     def size(self) -> int:
@@ -57,7 +56,7 @@ class CudaArray:
     @property
     def stream(self) -> int:
         """The stream whose work has to come before argred reads or writes the array."""
-        return LEGACY_STREAM
+        return self.stream_on(self.ordinal)
 
     @property
     def results_stream(self) -> int:
@@ -68,6 +67,17 @@ class CudaArray:
         """A dense array of the owner's kind for :attr:`results_stream`, and its address."""
         memory = _PoolMemory(open_gpu(self.ordinal), prod(shape) * dtype.itemsize)
         return CudaResult(memory, self.ordinal, memory.address, dtype, shape), memory.address
+
+    def maker(self, arrays: Sequence[tuple[tuple[int, ...], np.dtype]]) -> Callable[[Any], list[Any]]:
+        """A function that makes *arrays* as :meth:`new` does, beside any array that is like the owner."""
+        kind, ordinal = type(self), self.ordinal
+
+        def make(owner: Any) -> list[Any]:
+            like = object.__new__(kind)
+            like.owner, like.ordinal = owner, ordinal
+            return [like.new(shape, dtype)[0] for shape, dtype in arrays]
+
+        return make
 
     def strided(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         """A view of a vector from :meth:`new`."""

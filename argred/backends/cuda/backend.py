@@ -15,7 +15,7 @@ from argred.backends.base import LINE_BYTES, MIXED_KINDS, BackendState, Code, De
 from argred.backends.cuda.arrays import VECTOR_BYTES, CudaArray
 from argred.backends.cuda.compiler import cubin_of
 from argred.backends.cuda.driver import Gpu, checked, open_gpu
-from argred.backends.cuda.launches import CudaFunction, CudaLaunch
+from argred.backends.cuda.launches import CudaFunction, CudaLaunch, run_all
 from argred.backends.cuda.libraries import cuda_array
 from argred.errors import ArgumentError, DtypeError
 
@@ -172,10 +172,7 @@ class CudaBackend(DeviceBackend):
         return geometries, buffers
 
     def launch(self, launches: Sequence[CudaLaunch], buffers: Sequence[Memory]) -> None:
-        addresses = [buffer.address for buffer in buffers]
-        with self.gpu:
-            for launch in launches:
-                launch.run(addresses, self.stream)
+        run_all(self.gpu, launches, [buffer.address for buffer in buffers], self.stream)
 
     def fetch(self, memory: np.ndarray, buffer: Memory) -> None:
         with self.gpu as cu:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -17,6 +18,7 @@ from argred.errors import ArgredError
 LEGACY_STREAM = 1  # the default stream, under the number that does not depend on how a library was built
 _LOCAL_BYTES = 48 << 10  # the most that a kernel can declare, on every GPU
 _UNTOUCHED_BYTES = 256
+_API_VERSION = 12000
 
 
 class CudaError(ArgredError, RuntimeError):
@@ -49,6 +51,14 @@ def started_driver() -> Any:
     except RuntimeError as error:  # also what the bindings raise if there is no library
         raise CudaError(f"CUDA needs an NVIDIA GPU and its driver: {str(error).rstrip('.')}.") from error
     return cu
+
+
+def bare_function(name: str) -> Any:
+    """A function of the driver, for pointers from :mod:`ctypes`. The bindings' conversions would double a launch."""
+    status, address, _ = started_driver().cuGetProcAddress(name.encode(), _API_VERSION, 0)
+    function = ctypes.CFUNCTYPE(ctypes.c_int)(checked((status, address)))
+    function.argtypes = None  # type: ignore[assignment]
+    return function
 
 
 def device_count() -> int:
@@ -87,6 +97,7 @@ class Gpu:
         self.cu, self.ordinal = started_driver(), ordinal
         self.processor, self.architecture = describe_gpu(ordinal)
         self.context = checked(self.cu.cuDevicePrimaryCtxRetain(checked(self.cu.cuDeviceGet(ordinal))))
+        self._context_address, self._get_current = int(self.context), bare_function("cuCtxGetCurrent")
         self.state = BackendState(self, Memo(512), shares_memory=False, max_bytes=inf)
         self._modules: dict[bytes, Any] = {}  # never unloaded, since a captured graph may launch their functions
         self.untouched = self._zeros()
@@ -97,6 +108,10 @@ class Gpu:
 
     def __exit__(self, *error: object) -> None:
         self.cu.cuCtxPopCurrent()
+
+    def is_current(self) -> bool:
+        self._get_current(ctypes.byref(current := ctypes.c_void_p()))
+        return current.value == self._context_address
 
     @contextmanager
     def beside_capture(self) -> Iterator[Any]:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import threading
 from array import array
 from collections.abc import Sequence
+from ctypes import c_void_p
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from argred.backends.base import Launch
-from argred.backends.cuda.driver import Gpu, checked
+from argred.backends.cuda.driver import Gpu, bare_function, checked, started_driver
+
+_STREAM_WORD = 4  # of a CUlaunchConfig
 
 
 class CudaFunction(NamedTuple):
@@ -41,16 +44,28 @@ class CudaLaunch:
     def __init__(self, gpu: Gpu, launch: Launch) -> None:
         values = [gpu.untouched if value is None else value for value in launch.arguments]
         self._words, self._table = packed(launch.function.types, values)
-        self._start, self._places = gpu.cu.cuLaunchKernel, launch.buffers
-        self._head = launch.function.handle, launch.groups, 1, 1, launch.group_size, 1, 1, 0
-        self._pointer = self._table.buffer_info()[0]
+        self._start, self._places = bare_function("cuLaunchKernelEx"), launch.buffers
+        self._config = array("Q", array("I", [launch.groups, 1, 1, launch.group_size, 1, 1, *[0] * 8]).tobytes())
+        pointers = self._config.buffer_info()[0], int(launch.function.handle), self._table.buffer_info()[0], 0
+        self._arguments = tuple(map(c_void_p, pointers))
         self._lock = threading.Lock()  # other threads run while the driver reads the words
 
-    def run(self, addresses: Sequence[int], stream: Any) -> None:
+    def run(self, addresses: Sequence[int], stream: int) -> None:
         """Launch on the buffers at these addresses. The GPU's context must be current."""
+        words = self._words
         with self._lock:
             for position, number in self._places:
-                self._words[position] = addresses[number]
-            answer = self._start(*self._head, stream, self._pointer, 0)
-        if answer[0]:
-            checked(answer)
+                words[position] = addresses[number]
+            self._config[_STREAM_WORD] = stream
+            status = self._start(*self._arguments)
+        if status:
+            checked((started_driver().CUresult(status),))
+
+
+def run_all(gpu: Gpu, launches: Sequence[CudaLaunch], addresses: Sequence[int], stream: int) -> None:
+    if gpu.is_current():
+        for launch in launches:
+            launch.run(addresses, stream)
+    else:
+        with gpu:
+            run_all(gpu, launches, addresses, stream)

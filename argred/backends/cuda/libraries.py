@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
-from argred.backends.cuda.arrays import DLPACK_CUDA, VECTOR_BYTES, CudaArray
+from argred.backends.cuda.arrays import DLPACK_CUDA, VECTOR_BYTES, CudaArray, c_strides
 from argred.backends.cuda.driver import LEGACY_STREAM, current_ordinal, nvidia, open_gpu, started_driver
 from argred.dtypes import NAMES, dtype_named
 from argred.errors import ArgumentError, DtypeError
@@ -35,7 +37,7 @@ def layout_of(x: Any) -> tuple[Any, ...] | None:
     """All of a plain CUDA tensor or a CuPy array that a plan depends on. This is much quicker than describing it."""
     if is_tensor(x):
         try:
-            if not x.is_cuda or x.is_neg() or x.is_conj() or not (address := x.data_ptr()):
+            if not x.is_cuda or x.is_neg() or not (address := x.data_ptr()):
                 return None
             return type(x), address % VECTOR_BYTES, x.get_device(), x.dtype, x.shape, x.stride()
         except RuntimeError:  # it is sparse or nested, which its description will say
@@ -107,14 +109,24 @@ class _Tensor(CudaArray):
     def address_of(owner: Any) -> int:
         return owner.data_ptr()
 
-    @property
-    def stream(self) -> int:
+    @staticmethod
+    def stream_on(ordinal: int) -> int:
         # Compiled PyTorch asks in this way too. The public function takes longer than a launch.
-        return sys.modules["torch"]._C._cuda_getCurrentRawStream(self.ordinal) or LEGACY_STREAM
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal) or LEGACY_STREAM
 
     def new(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
         tensor = self.owner.new_empty(size=shape, dtype=torch_dtype(dtype))  # by name, it is parsed sooner
         return tensor, tensor.data_ptr()
+
+    def maker(self, arrays: Sequence[tuple[tuple[int, ...], np.dtype]]) -> Callable[[Any], list[Any]]:
+        """Compiled PyTorch allocates past the dispatcher, in half the time, but only on the current device."""
+        torch, slowly, ordinal = sys.modules["torch"], super().maker(arrays), self.ordinal
+        empty = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+        if empty is None or type(self.owner) is not torch.Tensor:
+            return slowly
+        layouts = [(shape, c_strides(shape, 1), torch_dtype(dtype)) for shape, dtype in arrays]
+        current_device = torch._C._cuda_getDevice
+        return lambda owner: [*starmap(empty, layouts)] if current_device() == ordinal else slowly(owner)
 
     def strided(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         return flat.as_strided(shape, [stride // flat.itemsize for stride in strides])
@@ -130,9 +142,9 @@ class _CupyArray(CudaArray):
     def address_of(owner: Any) -> int:
         return owner.data.ptr
 
-    @property
-    def stream(self) -> int:
-        return sys.modules["cupy"].cuda.get_current_stream(self.ordinal).ptr or LEGACY_STREAM
+    @staticmethod
+    def stream_on(ordinal: int) -> int:
+        return sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr or LEGACY_STREAM
 
     def new(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
         with self.owner.device:

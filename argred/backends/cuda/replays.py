@@ -11,7 +11,7 @@ from typing import Any
 
 from argred.backends.base import Geometry, Memo
 from argred.backends.cuda.backend import BYTE, CudaBackend, scratch_starts
-from argred.backends.cuda.launches import CudaLaunch
+from argred.backends.cuda.launches import CudaLaunch, run_all
 
 #: By the key of a call, which names the device.
 cuda_replays = Memo(4096)
@@ -24,23 +24,20 @@ class CudaReplay:
         self, backend: CudaBackend, offsets: Sequence[int], results: Sequence[Geometry], scratch: Sequence[int],
         launches: Sequence[CudaLaunch],
     ) -> None:  # fmt: skip
-        self.kind, self.gpu, self.offsets, self.launches = type(backend.like), backend.gpu, offsets, launches
-        self.results = [(shape, dtype) for dtype, shape, _, _ in results]
-        *self.scratch_starts, self.scratch_bytes = scratch_starts(scratch)
+        like, self.gpu, self.offsets, self.launches = backend.like, backend.gpu, offsets, launches
+        *self.scratch_starts, n_bytes = scratch_starts(scratch)
+        arrays = [(shape, dtype) for dtype, shape, _, _ in results] + [((n_bytes,), BYTE)] * bool(scratch)
+        self.address_of, self.stream_on, self.make = like.address_of, like.stream_on, like.maker(arrays)
 
     def run(self, owner: Any, second: Any) -> list[Any]:
-        array = self.kind.placed(owner, self.gpu.ordinal)
-        addresses, results, stream = [array.address - self.offsets[0]], [], array.stream
+        gpu, address_of, results = self.gpu, self.address_of, self.make(owner)
+        addresses = [address_of(owner) - self.offsets[0]]
         if second is not None:
-            addresses.append(array.address_of(second) - self.offsets[1])
-        for shape, dtype in self.results:
-            result, address = array.new(shape, dtype)
-            results.append(result)
-            addresses.append(address)
-        if self.scratch_bytes:
-            _scratch, address = array.new((self.scratch_bytes,), BYTE)
-            addresses += [address + start for start in self.scratch_starts]
-        with self.gpu:
-            for launch in self.launches:
-                launch.run(addresses, stream)
+            addresses.append(address_of(second) - self.offsets[1])
+        addresses += map(address_of, results)
+        if self.scratch_starts:
+            _scratch, address = results.pop(), addresses.pop()
+            for start in self.scratch_starts:
+                addresses.append(address + start)
+        run_all(gpu, self.launches, addresses, self.stream_on(gpu.ordinal))
         return results
