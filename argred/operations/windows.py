@@ -20,10 +20,13 @@ from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import ceil_div
 from argred.schedules.family.abreast import WindowsAbreast
+from argred.schedules.family.base import KernelConfig
 from argred.schedules.family.windows import DoubledWindows, Middles, ShortWindows, Windows
+from argred.schedules.family.windows_gpu import TeamWindows
 
 _WINDOW_WORK = 8  # for an element
 _FAN = 16  # how many times as long a run of blocks gets in one launch
+_LOOKUPS = 2  # the most runs that a work-item of a GPU looks up
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,10 @@ class BestOfWindows(RowOperation):
 
     def plan_rows(self, planner: Planner, rows: RowBatch, index: View, value: View | None) -> None:
         n_rows, inner, units = prod(rows.row_shape), abs(index.strides[-1]), planner.machine.units
-        config = rows.config(planner.machine, "rolling_argmin", "strided" if inner > 1 else "contiguous", copies=2)
+        config = rows.config(planner.machine, "rolling_argmin", "strided" if inner > 1 else "contiguous", copies=3)
+        if config.is_gpu:
+            self._plan_teams(planner, rows, config, index, value)
+            return
         sizes, arrays = result_arguments(index, value)
         if abreast := rows.abreast(planner.machine, config.tuning.lanes, [index, value]):
             in_lanes = WindowsAbreast(abreast.source, config)
@@ -65,21 +71,43 @@ class BestOfWindows(RowOperation):
                 rows.call_in_waves(planner, in_lanes, sizes | plan, arrays, 0)
                 return
         short: DoubledWindows | ShortWindows = DoubledWindows(rows.source, config, inner > 1)
-        if config.is_gpu or not fits_lanes(cast(RowReduction, rows.source)):
+        if not fits_lanes(cast(RowReduction, rows.source)):
             short = ShortWindows(rows.source, config, inner > 1)
         if self.window <= short.longest_window(inner):
             rows.call(planner, short, sizes | short.plan(n_rows, self.count, self.window, units), arrays)
             return
         kernel = Windows(rows.source, config, inner > 1)
-        block = self.window // ceil_div(self.window, kernel.longest_block(inner))
+        block = self.window // ceil_div(self.window, kernel.longest_block)
         arrays["middles"] = View(None, INDEX, (0, 0), (0, 0))
         if block < self.window:
-            arrays["middles"] = self._plan_middles(planner, rows, Middles(rows.source, config, inner > 1), block)
-        rows.call(planner, kernel, sizes | kernel.plan(n_rows, inner, self.count, self.window, block, units), arrays)
+            whole, middles = self.window // block - 1, Middles(rows.source, config, inner > 1)
+            arrays["middles"] = self._plan_runs(planner, rows, middles, block, whole, whole, self.window % block)
+        rows.call(planner, kernel, sizes | kernel.plan(n_rows, self.count, self.window, block, units), arrays)
 
-    def _plan_middles(self, planner: Planner, rows: RowBatch, kernel: Middles, block: int) -> View:
-        """For each row and each block in which windows start, the position of the best in their middle."""
-        n_rows, jobs, whole = prod(rows.row_shape), ceil_div(self.count, block), self.window // block - 1
+    def _plan_teams(
+        self, planner: Planner, rows: RowBatch, config: KernelConfig, index: View, value: View | None
+    ) -> None:
+        n_rows, inner = prod(rows.row_shape), max(abs(view.strides[-1]) for view in (index, value or index))
+        shape = rows.keys, inner, self.count, self.window, n_rows
+        kernel, bits = TeamWindows.suiting(rows.source, config, *shape, planner.machine)
+        (sizes, arrays), block = result_arguments(index, value), kernel.chunk << bits
+        whole = kernel.listed_blocks(self.window, bits)
+        run = max(ceil_div(whole, _LOOKUPS << bits), 1)
+        arrays["listed"] = View(None, INDEX, (0, 0), (0, 0))
+        if whole:
+            middles = Middles(rows.source, config, inner > 1)
+            arrays["listed"] = self._plan_runs(planner, rows, middles, block, whole, run, None)
+        sizes |= {"run": whole, "shorter": run, "steps": ceil_div(whole, run), "origin_step": block * (run == 1)}
+        rows.call(planner, kernel, sizes | kernel.plan(n_rows, self.count, self.window, bits), arrays)
+
+    def _plan_runs(
+        self, planner: Planner, rows: RowBatch, kernel: Middles, block: int, whole: int, longest: int, rest: int | None
+    ) -> View:
+        """The position of the best in each run of *longest* blocks, within the middles of *whole* blocks.
+
+        The *rest* elements behind a run belong to it. With *None*, a single block's position counts from its start.
+        """
+        n_rows, jobs = prod(rows.row_shape), ceil_div(self.count, block)
 
         def new_list(run: int) -> View:
             """It has an entry for each run of so many blocks."""
@@ -96,10 +124,10 @@ class BestOfWindows(RowOperation):
         ]
         strides = (*dense_strides(rows.row_shape, unit=listed.strides[0]), listed.strides[1], 0)
         plan_reduce(planner, self.spec, blocks, [len(shape) - 1], [listed._replace(strides=strides)])
-        while origin_step or run < whole:
-            shorter, run = run, min(run * _FAN, whole)
-            wider, rest = new_list(run), self.window % block if run == whole else 0
-            sizes = {"run": run, "shorter": shorter, "block": block, "origin_step": origin_step, "rest": rest}
+        while run < longest or (origin_step and rest is not None):
+            shorter, run = run, min(run * _FAN, longest)
+            wider, behind = new_list(run), rest if rest and run == longest else 0
+            sizes = {"run": run, "shorter": shorter, "block": block, "origin_step": origin_step, "rest": behind}
             grid = kernel.plan(n_rows, wider.shape[1], planner.machine.units)
             rows.call(planner, kernel, sizes | grid, {"listed": listed, "wider": wider})
             listed, origin_step = wider, 0

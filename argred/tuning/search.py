@@ -55,7 +55,7 @@ CANDIDATES: dict[tuple[str, str, str], dict[str, Sequence[int]]] = {
     ("gpu", "cummin", "any"): {"group_size": (128, 256, 512), "unroll": (7, 11, 15), "wave_per_unit": (4, 8, 16)},
     ("gpu", "segment_argmin", "any"): {"group_size": (64, 128, 256), "unroll": (7, 15), "groups_per_unit": (16, 64)},
     ("gpu", "group_argmin", "any"): {"group_size": (128, 256, 512), "wave_per_unit": (4, 8, 16, 64)},
-    ("gpu", "rolling_argmin", "any"): {"group_size": (64, 128, 256), "unroll": (5, 7, 11), "short_row": (8, 16, 32)},
+    ("gpu", "rolling_argmin", "any"): {"group_size": (64, 128, 256), "unroll": (7, 11, 15), "tile_rows": (16, 32)},
 }  # fmt: skip
 _HOPELESS = 1.9
 _WORTH = 0.97  # a smaller gain is taken for noise

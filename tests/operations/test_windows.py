@@ -8,12 +8,13 @@ import pytest
 from orderings import DIGIT_SUM, IN_TURN, digit_sum
 from pyopencl.array import to_device
 from ranks import assert_picked, series, window_oracle
-from support import DTYPES, assert_same, nan
+from support import DTYPES, GPU, assert_same, nan, posing_as
 
 import argred
 from argred.runtime.devices import backend_named
 from argred.runtime.programs import machine_of
-from argred.schedules.table import Row
+from argred.schedules.table import Machine, Row
+from argred.tuning.workloads import Workload
 
 pytestmark = pytest.mark.usefixtures("by_default")
 
@@ -54,6 +55,34 @@ def test_middles_of_several_levels(short_blocks, gpu_queue):
     for seed, window in enumerate([65, 129, 1087, 1088, 1153, 17001]):
         check(series("f4", (1, window + 700), seed), window)
     check(series("f4", (1, 6000), 1), 4999, queue=gpu_queue)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "window", "function", "ties"),
+    [
+        ((2, 1500), 1, 6, "nanargmin", "last"),
+        ((2, 1500), 1, 97, "argmin", "first"),  # the longest for which few elements are staged behind a block
+        ((2, 1500), 1, 98, "argmax", "last"),
+        ((70, 40), 1, 14, "argmin", "first"),
+        ((1, 4000), 1, 1700, "nanargmax", "first"),
+        ((3000, 3), 0, 2200, "argmax", "last"),
+    ],
+    ids=str,
+)
+def test_gpu_kernels_for_much_data(queue, shape, axis, window, function, ties):
+    """They are compiled for one size of team, and test no position unless a block is near its row's end."""
+    machine, row = Machine.of(GPU), Row("any", "any", "rolling_argmin", "any", "any", (("group_bytes", 1),))
+    machine = replace(machine, rows=(*machine.rows, row))
+    assert Workload("rolling_argmin", "float32", shape, axis, window).kernel_calls(machine)[-1].recipe.team_bits >= 0
+    queue, a = posing_as(machine, queue), series("f4", shape, 1)
+    for data in (a, series("f4", shape, 2), np.sort(a, axis), -np.sort(a, axis)):
+        check(data, window, function, ties, axis, queue=queue)
+
+
+def test_every_window_up_to_two_blocks_of_a_small_team(gpu_queue):
+    a = series("f4", (300, 19), 1)
+    for window in range(1, 125):
+        check(a, window, axis=0, queue=gpu_queue)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

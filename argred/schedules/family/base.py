@@ -27,6 +27,7 @@ from argred.schedules.teams import Team, work_items
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings
 from argred.sites import ReductionSite, site_ids
 
+SPARE_BYTES = 64  # of local memory, for a counter or two and for what a driver puts there
 _BYTES_PER_ITEM = 20  # of local memory, for a team's tree and its scan, besides their keys
 
 
@@ -203,22 +204,47 @@ class RowWriter(StandaloneWriter):
 
     def store(self, at: Bindings, place: Expr, result: Candidate) -> None:
         """Write one result of a row into ``index``, and into ``value`` if ``wants_value`` is set."""
-        self.assign(self._result("index", np.int64, at, place), result.indices[0])
+        self.assign(self.result("index", np.int64, at, place), result.indices[0])
         if (dtype := self.source.value_dtype) is not None:
-            target, wanted = self._result("value", dtype, at, place), frozenset([self.flag("wants_value")])
+            target, wanted = self.result("value", dtype, at, place), frozenset([self.flag("wants_value")])
             self.assign(target, self._reported(result, dtype), predicates=wanted)
 
     def store_lanes(self, width: int, place: Expr, result: Callable[[Expr], tuple[Bindings, Candidate]]) -> None:
         """Like :meth:`store`, for the row and the *result* of each lane. Those rows' results must be neighbours."""
         with self.lanes(width, LANEWISE) as (lane,):
             at, best = result(lane)
-            self.assign(self._result("index", np.int64, at, place, is_abreast=True), best.indices[0])
+            self.assign(self.result("index", np.int64, at, place, is_abreast=True), best.indices[0])
         if (dtype := self.source.value_dtype) is not None:
             with self.when(self.flag("wants_value"), "stores_value"), self.lanes(width, LANEWISE) as (lane,):
                 at, best = result(lane)
-                self.assign(self._result("value", dtype, at, place, is_abreast=True), self._reported(best, dtype))
+                self.assign(self.result("value", dtype, at, place, is_abreast=True), self._reported(best, dtype))
 
-    def _result(self, name: str, dtype: Any, at: Bindings, place: Expr, *, is_abreast: bool = False) -> Expr:
+    def store_spaced(
+        self, at: Bindings, first: Expr, step: Expr, room: Expr, turns: int, result: Callable[[Expr], Candidate],
+        *, is_dense: bool = False,
+    ) -> None:  # fmt: skip
+        """Like :meth:`store`, for the *result* of each turn. They lie *step* apart, within *room* places from *first*.
+
+        With *is_dense*, the results of a row are neighbours. A GPU spends less on these addresses than on any others.
+        """
+
+        def store_all(name: str, dtype: Any, room: Expr, field: Callable[[Candidate], Expr]) -> None:
+            row = (at[span.iname] for span in self.ranges)
+            start = self.element(name, element_type(dtype).storage, *row, first, unit=is_dense)
+            spot = self.size("spot", start.index)
+            stride = self.size("stride", step if is_dense else step * self.scalar(f"{name}_stride{len(self.ranges)}"))
+            with self.loop("u", turns, "unr_hint") as u:
+                is_inside = frozenset([less(self.small("distance", u * step), room)])
+                self.assign(start.aggregate[spot + u * stride], field(result(u)), predicates=is_inside)
+
+        store_all("index", np.int64, room, lambda best: best.indices[0])
+        if (dtype := self.source.value_dtype) is not None:
+            with self.when(self.flag("wants_value"), "stores_value"):
+                # The flag is 1. A compiler that saw the same tests would hold all their outcomes in registers.
+                same = self.small("room", room * self.scalar("wants_value", np.int32))
+                store_all("value", dtype, same, lambda best: self._reported(best, dtype))
+
+    def result(self, name: str, dtype: Any, at: Bindings, place: Expr, *, is_abreast: bool = False) -> Expr:
         *outer, inner = (at[span.iname] for span in self.ranges)
         element = self.element(name, element_type(dtype).storage, *outer, 0 if is_abreast else inner, place)
         return element.aggregate[element.index + inner] if is_abreast else element

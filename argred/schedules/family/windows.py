@@ -7,23 +7,22 @@ The row is cut into blocks that are no longer than a window. A window that start
 3. a head of the block's length that ends where the last of those windows ends, whose best comes from a scan forwards.
 
 A window that is short enough is one block, and has no middle. For the others, a plain reduction finds each block's
-best, and :class:`Middles` joins runs of those. Short windows have simpler kernels.
+best, and :class:`Middles` joins runs of those. Short windows have simpler kernels, and those for a GPU
+are in ``windows_gpu.py``.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from argred.ir.expressions import Expr, choose, less, minimum
 from argred.ordering import Candidate
-from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
-from argred.schedules.couples import Couple, halves, joined
-from argred.schedules.family.base import KernelConfig, RowKernel, RowWriter
-from argred.schedules.teams import Team
+from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient
+from argred.schedules.family.base import RowKernel, RowWriter
 from argred.schedules.tracker import Tracker, widened
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings, items
 from argred.sites import declare
@@ -35,12 +34,12 @@ _LEAST_BLOCK = 64  # on a CPU, however many rows go side by side
 
 
 @dataclass(frozen=True)
-class _WindowKernel(RowKernel):
+class WindowKernel(RowKernel):
     """Each row has ``jobs`` pieces of work."""
 
     strided: bool  # do neighbours in memory belong to different rows?
 
-    def _row_and_job(self, w: RowWriter, number: Expr) -> tuple[Expr, Expr]:
+    def row_and_job(self, w: RowWriter, number: Expr) -> tuple[Expr, Expr]:
         """Neighbouring numbers stand for neighbours in memory."""
         inner = w.size("rows", w.rows) if self.strided else w.scalar("jobs")
         high = w.size("high", quotient(number, inner))
@@ -61,15 +60,15 @@ class _WindowKernel(RowKernel):
             if self.config.is_gpu:
                 number = w.size("number", w.size("group", group) * self.config.group_size + item)
                 with w.when(less(number, total), "has_job"):
-                    yield self._row_and_job(w, number)
+                    yield self.row_and_job(w, number)
             else:
                 with w.my_block("number", total, group, w.scalar("groups")) as number:
-                    yield self._row_and_job(w, number)
+                    yield self.row_and_job(w, number)
 
 
 @dataclass(frozen=True)
-class ShortWindows(_WindowKernel):
-    """A work-item reads all of its window. Its neighbours read the same lines at the same time."""
+class ShortWindows(WindowKernel):
+    """A core reads all of each window, for keys that fit into no vector."""
 
     def longest_window(self, inner: int) -> int:
         return self.config.tuning.short_row
@@ -87,7 +86,7 @@ class ShortWindows(_WindowKernel):
 
 
 @dataclass(frozen=True)
-class DoubledWindows(_WindowKernel):
+class DoubledWindows(WindowKernel):
     """A core copies a piece of some rows, and doubles the windows' length there, in vectors and without a branch.
 
     A job is ``stride`` windows in each of ``abreast`` rows. Their elements lie offset by offset.
@@ -176,7 +175,7 @@ def _join_runs(w: RowWriter, tracker: Tracker, arrays: tuple[Expr, Expr], count:
 
 
 @dataclass(frozen=True)
-class Middles(_WindowKernel):
+class Middles(WindowKernel):
     """Lists in ``wider`` the position of the best in each run of ``run`` blocks, given ``listed`` for shorter runs.
 
     Those are ``shorter`` blocks long, and the entry for block ``k`` counts from the position ``k * origin_step``. The
@@ -188,39 +187,40 @@ class Middles(_WindowKernel):
         return self._grid_for_jobs(rows, jobs, units)
 
     def write(self, w: RowWriter) -> None:
-        run, shorter, block = w.scalar("run"), w.scalar("shorter"), w.scalar("block")
+        run, block = w.scalar("run"), w.scalar("block")
         with self._each_job(w) as (row, job):
             at, best = w.row(row), w.problem.start(w)
-            with w.loop("step", ceil_div(run, shorter), ROLLED) as step:
-                entry = w.size("entry", job + minimum(step * shorter, run - shorter))
-                position = w.size("listed_position", w.element("listed", np.int64, row, entry))
-                with w.when(w.is_position(position), "is_listed"):
-                    position = w.position("position", position + (entry + 1) * w.scalar("origin_step"))
-                    w.problem.keep_better(w, best, w.read(at, position))
+            with w.loop("step", ceil_div(run, w.scalar("shorter")), ROLLED) as step:
+                keep_listed(w, best, at, row, job, step)
             behind = w.position("behind", (job + 1 + run) * block)
             with w.loop("offset", w.scalar("rest"), ROLLED) as offset:
                 w.problem.keep_better(w, best, w.read(at, behind + offset), ascending=True)
             w.assign(w.element("wider", np.int64, row, job), best.indices[0])
 
 
+def keep_listed(w: RowWriter, best: Candidate, at: Bindings, row: Expr, job: Expr, step: Expr) -> None:
+    """Let *best* take in one of the shorter runs that make up a job's, with the arguments of :class:`Middles`."""
+    run, shorter = w.scalar("run"), w.scalar("shorter")
+    entry = w.size("entry", job + minimum(step * shorter, run - shorter))
+    position = w.size("listed_position", w.element("listed", np.int64, row, entry))
+    with w.when(w.is_position(position), "is_listed"):
+        position = w.position("position", position + (entry + 1) * w.scalar("origin_step"))
+        w.problem.keep_better(w, best, w.read(at, position))
+
+
 @dataclass(frozen=True)
-class Windows(_WindowKernel):
-    """Stores the best of ``count`` windows. A job is those that start in one block, and ``middles`` has its middle."""
+class Windows(WindowKernel):
+    """Stores the best of ``count`` windows on a CPU. A job is those that start in a block. See ``middles``."""
 
-    def longest_block(self, inner: int) -> int:
-        """The most that a worker can hold, if *inner* rows are neighbours in memory."""
-        config = self.config
-        return self._chunk << self._most_bits(inner) if config.is_gpu else _cpu_block(config, self._tile_rows)
+    @property
+    def longest_block(self) -> int:
+        """The tails of a tile of rows stay in the cache."""
+        return max(min(self.config.tuning.worker_bytes, 1 << 18) // (8 * self._tile_rows), _LEAST_BLOCK)
 
-    def plan(self, rows: int, inner: int, count: int, window: int, block: int, units: int) -> dict[str, int]:
+    def plan(self, rows: int, count: int, window: int, block: int, units: int) -> dict[str, int]:
         """The scalar arguments, for *count* windows in each row."""
-        config, tuning, jobs = self.config, self.config.tuning, ceil_div(count, block)
+        tuning, jobs = self.config.tuning, ceil_div(count, block)
         sizes = {"count": count, "window": window, "block": block, "jobs": jobs}
-        if config.is_gpu:
-            least = 0 if self.strided else bits_for(tuning.min_team)
-            bits = min(max(bits_for(ceil_div(block, self._chunk)), least), self._most_bits(inner))
-            groups = ceil_div(rows * jobs, config.group_size >> bits)
-            return {**sizes, "team_bits": bits, "chunk": ceil_div(block, 1 << bits) | 1, "groups": groups}
         strip = ceil_div(_STRIP, block * min(rows, self._tile_rows))
         strips = ceil_div(jobs, strip)
         shares = ceil_div(rows, self._tile_rows) * strips
@@ -231,21 +231,12 @@ class Windows(_WindowKernel):
     def _tile_rows(self) -> int:
         return self.config.tuning.tile_rows if self.strided else 1
 
-    @property
-    def _chunk(self) -> int:
-        """The most that a worker walks. Rows that go side by side need room for a gap."""
-        return self.config._replace(per_item=max(self.config.per_item - self.strided, 1)).chunk
-
-    def _most_bits(self, inner: int) -> int:
-        return max(bits_for(self.config.group_size) - bits_for(min(inner, self._tile_rows)), 0)
-
     def write(self, w: RowWriter) -> None:
-        with w.grid("groups") as (group, item):
-            if self.config.is_gpu:
-                self._scan_by_teams(w, group, item)
-            else:
-                with w.my_block("share", w.scalar("shares"), group, w.scalar("groups")) as share:
-                    self._scan_in_sequence(w, share)
+        with (
+            w.grid("groups") as (group, _),
+            w.my_block("share", w.scalar("shares"), group, w.scalar("groups")) as share,
+        ):
+            self._scan_in_sequence(w, share)
 
     def _scan_in_sequence(self, w: RowWriter, share: Expr) -> None:
         """One work-item takes a strip of jobs, in a tile of neighbouring rows side by side."""
@@ -254,7 +245,7 @@ class Windows(_WindowKernel):
         first_job, first_row = w.size("first_job", (share - tile * w.scalar("strips")) * strip), tile * size
         abreast = _RowsAbreast(w, first_row, size, size)
         rows = abreast.count
-        tails = [w.shared_array("tail", dtype, size * _cpu_block(self.config, size)) for dtype in w.entry_dtypes]
+        tails = [w.shared_array("tail", dtype, size * self.longest_block) for dtype in w.entry_dtypes]
         bests = problem.start(w, (size,))
 
         @contextmanager
@@ -268,90 +259,27 @@ class Windows(_WindowKernel):
                 problem.clear(w, best)
             with w.loop("back", block) as back, each_row() as (r, at, best):
                 offset = w.position("offset", block - 1 - back)
-                _keep_with_earlier(w, best, w.read(at, first + offset))
+                keep_with_earlier(w, best, w.read(at, first + offset))
                 w.put_entry(tails, offset * rows + r, best)
             with each_row() as (r, at, best):
                 w.assign_all(best.fields, _middle(w, at, first_row + r, first_job + turn).fields)
             head = w.position("head", first + w.scalar("window") - 1)
             with w.loop("offset", minimum(block, w.scalar("count") - first)) as offset, each_row() as (r, at, best):
                 problem.keep_better(w, best, w.read(at, head + offset), ascending=True)
-                w.store(at, first + offset, _better(w, w.get_entry(tails, offset * rows + r), best))
-
-    def _scan_by_teams(self, w: RowWriter, group: Expr, item: Expr) -> None:
-        """A team takes a job. Each worker walks a chunk of the tail and one of the head in local memory."""
-        size, chunk, block = self.config.group_size, w.scalar("chunk", np.int32), w.scalar("block", np.int32)
-        team = Team.join(w, size, item, w.scalar("team_bits", np.int32), rows_first=self.strided)
-        number = w.size("number", shift_left(w.size("group", group), team.row_bits) + team.slot)
-        total = w.size("total", w.rows * w.scalar("jobs"))
-        row, job = self._row_and_job(w, w.size("number", minimum(number, total - 1)))
-        at, first = w.row(row), w.position("first", job * block)
-        final, head = w.position("final", first + block - 1), w.position("head", first + w.scalar("window") - 1)
-        count = w.small("windows", minimum(block, w.scalar("count") - first))
-        # A gap between the teams keeps those that are neighbours in a warp out of each other's banks.
-        span = w.small("span", shift_left(chunk, team.bits) + int(self.strided))
-        origin, mine = w.small("origin", team.slot * span), w.small("mine", team.worker * chunk)
-        room = size * (self._chunk + self.strided)
-        tails, heads = ([w.shared_array(name, dtype, room) for dtype in w.entry_dtypes] for name in ("tail", "head"))
-
-        def in_memory_order(u: Expr) -> Expr:
-            """The offset that this worker moves in turn *u*."""
-            turn = w.small("turn", u)
-            return w.small("offset", mine + turn if self.strided else shift_left(turn, team.bits) + team.worker)
-
-        with w.loop("u", chunk, "unr_hint.4") as u:
-            offset = in_memory_order(u)
-            tail, top = w.read(at, final - minimum(offset, block - 1)), w.read(at, head + minimum(offset, count - 1))
-            for entries, new in [(tails, tail), (heads, top)]:
-                if w.may_skip:
-                    w.put_entry(entries, origin + offset, new)
-                else:  # the walk knows the positions
-                    w.assign_all([array[origin + offset] for array in entries[:-1]], new.keys)
-        middle = _middle(w, at, row, job)
-        w.barrier()
-        couple = Couple.from_ends(w.problem, w.problem)
-        before, best = joined(w.problem.start(w), middle), declare(w, "best", couple.dtypes)
-
-        def walk_chunks(*, keeps_results: bool) -> None:
-            with w.loop("u", chunk, ROLLED) as u:
-                offset, (tail, top) = w.small("offset", mine + u), halves(best)
-                place = w.small("place", origin + offset)
-                _keep_with_earlier(w, tail, replace(w.get_entry(tails, place), indices=(final - offset,)))
-                new = replace(w.get_entry(heads, place), indices=(head + offset,))
-                w.problem.keep_better(w, top, new, ascending=True)
-                if keeps_results:
-                    w.put_entry(tails, place, tail)
-                    w.put_entry(heads, place, top)
-
-        w.assign_all(best.fields, before.fields)
-        walk_chunks(keeps_results=False)
-        prefixes, has_earlier = team.scan(w, couple, best), less(0, team.worker)
-        earlier = items(prefixes, w.small("earlier", team.item - choose(has_earlier, team.spacing, 0)))
-        w.assign_all(best.fields, earlier.map(lambda a, b: choose(has_earlier, a, b), before).fields)
-        walk_chunks(keeps_results=True)
-        w.barrier()
-        with w.loop("u", choose(less(number, total), chunk, 0), ROLLED) as u:
-            offset = in_memory_order(u)
-            with w.when(less(offset, count), "is_window"):
-                tail = w.get_entry(tails, w.small("place", origin + block - 1 - offset))
-                w.store(at, first + offset, _better(w, tail, w.get_entry(heads, w.small("place", origin + offset))))
-
-
-def _cpu_block(config: KernelConfig, tile_rows: int) -> int:
-    """The tails of a tile of rows stay in the cache."""
-    return max(min(config.tuning.worker_bytes, 1 << 18) // (8 * tile_rows), _LEAST_BLOCK)
+                w.store(at, first + offset, better_of(w, w.get_entry(tails, offset * rows + r), best))
 
 
 def _middle(w: RowWriter, at: Bindings, row: Expr, job: Expr) -> Candidate:
     """The best of the middle of a job's windows, if they have one."""
     best = w.problem.start(w)
-    with w.when(less(w.scalar("block", np.int32 if w.config.is_gpu else np.int64), w.scalar("window")), "has_middle"):
+    with w.when(less(w.scalar("block"), w.scalar("window")), "has_middle"):
         position = w.position("position", w.element("middles", np.int64, row, job))
         with w.when(w.is_position(position), "is_listed"):
             w.problem.keep_better(w, best, w.read(at, position))
     return best
 
 
-def _better(w: RowWriter, earlier: Candidate, later: Candidate) -> Candidate:
+def better_of(w: RowWriter, earlier: Candidate, later: Candidate) -> Candidate:
     """The winner of two candidates, of which *later* has no smaller position."""
     best = declare(w, "better", w.problem.dtypes)
     w.assign_all(best.fields, earlier.fields)
@@ -359,6 +287,6 @@ def _better(w: RowWriter, earlier: Candidate, later: Candidate) -> Candidate:
     return best
 
 
-def _keep_with_earlier(w: RowWriter, best: Candidate, new: Candidate) -> None:
+def keep_with_earlier(w: RowWriter, best: Candidate, new: Candidate) -> None:
     """``best = new if new wins else best``, where *new* has no larger position."""
-    w.assign_all(best.fields, _better(w, new, best).fields)
+    w.assign_all(best.fields, better_of(w, new, best).fields)
