@@ -40,6 +40,7 @@ class Processor:
     local_bytes: int
     target: type[lp.TargetBase]
     native_lanes: int = field(default=16, kw_only=True)  # the floats in a CPU's vector register
+    multiplies_pairs: bool = field(default=False, kw_only=True)  # can it multiply twice as many 16-bit integers?
 
 
 class Code(NamedTuple):

@@ -14,6 +14,7 @@ _LEAST_BATCH = 256  # points, for which it costs little to stage the centres
 _WHOLE_TILES = 3 * GRAIN  # centres, which fill tiles of 4, of 6 and of 8
 _FEW_DIMENSIONS = 64  # up to here, keeping the leaders takes much of the time
 _UNROLLED = 4  # up to here a sweep is compiled for each number of dimensions
+_LONG_PAIRS = 128  # dimensions. With more, a wide panel of 16-bit integers outgrows half of the first cache
 _LEAST_QUEUE = 8
 
 
@@ -27,6 +28,7 @@ class SweepSizing(NamedTuple):
     kept: int
     native_lanes: int
     room: float  # the bytes for the copies of all groups, and as many for their lists
+    in_pairs: bool = False  # is it the sweep in 16-bit integers?
 
     @property
     def keeps_one(self) -> bool:
@@ -62,6 +64,8 @@ class SweepSizing(NamedTuple):
             # Each row's best needs a register beside its sum. With AVX-512 a product reads its centre from memory.
             shape = TileShape(8, 1, width) if self.native_lanes == 16 else TileShape(6, vectors, width)
             return shape, self.d if self.d <= _UNROLLED else None
+        if self.in_pairs and self.d > _LONG_PAIRS:
+            return TileShape(8, min(vectors, 2), width), None
         return TileShape({1: 8, 2: 6, 4: 6 if is_filter else 4}[vectors], vectors, width), None
 
     def sizes(self, shape: TileShape, jobs: int, most_parts: int) -> dict[str, int]:

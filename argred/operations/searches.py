@@ -23,6 +23,7 @@ from argred.schedules.arithmetic import ceil_div, clamp
 from argred.schedules.neighbours import cpu, scan
 from argred.schedules.neighbours.base import CHAINS, LEAST_APART, SearchKernel, count_parts, holding_dtype
 from argred.schedules.neighbours.check import MOST_RUN, Check, Prepare
+from argred.schedules.neighbours.cpu_pairs import PairedSweep, in_pairs
 from argred.schedules.neighbours.forms import (
     Cosines,
     Differences,
@@ -49,6 +50,7 @@ _SHORT_SWEEP = 1 << 22  # for one point. In a longer one, spare entries cost lit
 CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
 _SHORT_LIST, _LONGEST_LIST = 256, 2048  # the lists of a vector of points should stay in a CPU's second cache
 _TRIAL, _FIRST_TRIAL = 32, 64  # points, and of how many times as many points the first filter gets a trial
+_PAIRED_DIMENSIONS, _PAIRED_CROWD = range(32, 2049), 16  # beyond these, 16 bits gain little or are too coarse
 _SORT_TERMS = 100  # the work that those lists save for each result, against the kernels of top-k
 
 # The sizes of the sweeps and the checks
@@ -84,6 +86,11 @@ def operand_of(view: View) -> Operand:
     return Operand(dtype, False, view.shape[2]) if view.shape[2:] else Operand(dtype, view.strides[1] == 1)
 
 
+def _is_paired(form: Form) -> bool:
+    """Is it the filter in 16-bit integers? No other has coarser steps."""
+    return isinstance(form, Filter) and form.rounding.extra > 0
+
+
 def plan_search(planner: Planner, query: Query, inputs: list[View], index: View, value: View | None) -> None:
     """Fill *index* and perhaps *value*. For long lists, a CPU stores the keys of some points at a time."""
     (points, centers), (n, d), k, m = inputs, inputs[0].shape, query.k, query.m
@@ -113,7 +120,8 @@ class Search:
         self.needed = min(query.k + (query.own_offset is not None), query.m)
         own_offset = NO_OWN if query.own_offset is None else query.own_offset
         self.sizes = {"n": self.n, "m": query.m, "d": self.d, "k": query.k, "own_offset": own_offset}
-        self.sizes |= {"wants_value": int(value is not None), "only_flagged": 0, "trial": 0, "most_failures": 0}
+        self.sizes |= dict.fromkeys(("only_flagged", "has_spares", "trial", "most_failures"), 0)
+        self.sizes["wants_value"] = int(value is not None)
         is_chained = self.d >= (_LEAST_CHAINED_FOR_FEW if query.has_few_centers else _LEAST_CHAINED)
         self.sizes["chain_length"] = self.d // CHAINS if is_chained else 0
         unused = View(None, _FLOAT32, index.shape, (0, 0))
@@ -126,8 +134,10 @@ class Search:
         if filters := self._filters():
             self._prepare(*filters)
         for number, form in enumerate(filters):
+            if number == 2:  # it takes over the list of the first
+                self._empty_lists(self.arrays["new_count"], self.arrays["new_count"], 0)
             with self.planner.idle_without(self.arrays.get("flag_count")):
-                if number:
+                if number == len(filters) - 1:
                     self._find_twins()
                 mark = self.planner.mark()
                 self._check(form, self._sweep(form), is_sorted=True)
@@ -155,15 +165,16 @@ class Search:
     def _is_scan(self) -> bool:
         return self.n <= scan.MOST_POINTS
 
-    @property
-    def _spare(self) -> int:
+    def _spare(self, form: Form) -> int:
         """The entries that a filter keeps beyond those needed, so that near ties seldom outnumber them."""
-        if self.needed == 1 and self.query.m * self.d <= _SHORT_SWEEP:
+        if not isinstance(form, Filter) or (self.needed == 1 and self.query.m * self.d <= _SHORT_SWEEP):
             return 0
-        return 2 + isqrt(2 * self.needed) + (self.needed - 1) * self.sizes["only_flagged"]  # the twins of the last
+        if _is_paired(form):
+            return 4 + isqrt(8 * self.needed)
+        return 2 + isqrt(2 * self.needed) + (self.needed - 1) * self.sizes["has_spares"]  # the twins of the last
 
     def _filters(self) -> list[Filter]:
-        """The cheapest form whose bound holds, if that is worth it. What defeats it gets a second."""
+        """The cheapest form whose bound holds, if that is worth it. What defeats it gets finer ones."""
         metric, m, rounding = self.exact.metric, self.query.m, Rounding.of(_FLOAT32, self.exact.dtype)
         is_worth_it = self._work >= _SMALL_SEARCH and m >= 4 and self.needed <= _LONGEST_LIST and not self._is_scan
         if not is_worth_it or not rounding.holds_for(self.d) or max(self.n, m) >= 2**31:
@@ -174,6 +185,9 @@ class Search:
         filters = [form(metric, _FLOAT32, rounding) for form in (first, safe)]
         if metric == "euclidean" and self.exact.dtype != _FLOAT32:
             filters[1] = Squares(metric, self.exact.dtype, Rounding.of(self.exact.dtype, self.exact.dtype))
+        is_worth_pairs = self.d in _PAIRED_DIMENSIONS and m ** (2 / self.d) <= _PAIRED_CROWD
+        if self.machine.multiplies_pairs and is_worth_pairs and filters[0].multiplies:
+            filters.insert(0, replace(filters[0], rounding=in_pairs(rounding, self.d)))
         return filters
 
     def _scratch(self, **arrays: tuple[int, np.dtype]) -> None:
@@ -190,11 +204,17 @@ class Search:
     def _prepare(self, *forms: Form) -> None:
         self._scratch(origin=(self.d, self.holding_dtype), new_flags=(self.n, _INT32), last_flags=(self.n, _INT32))
         self._scratch(new_count=(1, _INT32), last_count=(1, _INT32))
+        wanted = self.d * any(form.moves_centers for form in forms)
+        self._empty_lists(self.arrays["new_count"], self.arrays["last_count"], wanted)
+
+    def _empty_lists(self, new_count: View, last_count: View, wanted: int) -> None:
+        """And set so many coordinates of the origin."""
         kernel = Prepare(*self.operands, 1, amid_centers=self.exact.metric == "dot")
-        self._call(kernel, {"groups": 1, "wanted": self.d * any(form.moves_centers for form in forms)})
+        counts = {"new_count": new_count, "last_count": last_count}
+        self.planner.call(kernel, self.sizes | {"groups": 1, "wanted": wanted}, self.arrays | counts)
 
     def _find_twins(self) -> None:
-        m = self.query.m
+        m, self.sizes["has_spares"] = self.query.m, 1
         self._scratch(is_spare=(m, np.dtype(np.int8)))
         mark, bits = self.planner.mark(), min(m.bit_length() + 2, _TABLE_BITS)
         self._scratch(holders=(1 << bits, _INT32), copies=(1 << bits, _INT32))
@@ -209,7 +229,7 @@ class Search:
     def _sweep(self, form: Form) -> dict[str, int]:
         """Returns the sizes by which a check finds the lists."""
         is_filter, n = isinstance(form, Filter), self.n
-        kept, order = self.needed + self._spare * is_filter, self.query.order
+        kept, order = self.needed + self._spare(form), self.query.order
         ranking = Ranking(form, replace(order, last_tie=False) if is_filter else order)
         sized = self._few_on_cpu if self._is_scan else self._on_cpu
         kernel, sizes = sized(ranking, kept)
@@ -224,6 +244,8 @@ class Search:
         if is_filter:
             self._scratch(bounds=(slots, form.dtype), norms=(slots, form.dtype))
         self._scratch(space=(sizes["groups"] * (sizes["batch"] + sizes["block"]) * self.d, form.dtype))
+        if _is_paired(form):
+            self._scratch(pairs=(sizes["groups"] * (sizes["batch"] + sizes["block"]) * ceil_div(self.d, 2), _INT32))
         if sizes.get("queue"):
             size = sizes["groups"] * sizes["batch"] * (kept + sizes["queue"])
             self._scratch(lane_scores=(size, form.dtype), lane_tickets=(size, same_width_integer(form.dtype)))
@@ -281,9 +303,11 @@ class Search:
         return kernel, {"batch": batch, "block": 0, "jobs": groups, "groups": groups}
 
     def _on_cpu(self, ranking: Ranking, kept: int) -> tuple[SearchKernel, dict[str, int]]:
-        sizing = SweepSizing(ranking, self.n, self.query.m, self.d, kept, self.machine.native_lanes, self._core_room)
+        is_paired, lanes = _is_paired(ranking.form), self.machine.native_lanes
+        room = self._core_room / (1.5 if is_paired else 1)  # it copies coordinates twice
+        sizing = SweepSizing(ranking, self.n, self.query.m, self.d, kept, lanes, room, is_paired)
         shape, fixed = sizing.tile()
-        kernel = cpu.CpuSweep(*self.operands, 1, ranking, sizing.keeper, shape, fixed)
+        kernel = (PairedSweep if is_paired else cpu.CpuSweep)(*self.operands, 1, ranking, sizing.keeper, shape, fixed)
         return kernel, sizing.sizes(shape, self._cpu_jobs(), self._most_parts(kept))
 
     def _checker(self, listed: Form, *, is_sorted: bool) -> Check:
@@ -301,5 +325,6 @@ class Search:
         if listed != self.exact:
             arrays, self.sizes["only_flagged"] = self.arrays, 1
             arrays.pop("failures", None)  # a kernel that lacks an array reads zeros
-            arrays |= {"flags": arrays["new_flags"], "flag_count": arrays["new_count"]}
+            flags, count = arrays["new_flags"], arrays["new_count"]
             arrays |= {"new_flags": arrays["last_flags"], "new_count": arrays["last_count"]}
+            arrays |= {"flags": flags, "flag_count": count, "last_flags": flags, "last_count": count}

@@ -2,6 +2,7 @@
 
 import ctypes
 import warnings
+from dataclasses import replace
 
 import dask
 import dask.array as da
@@ -139,8 +140,9 @@ def test_filter_loses_no_winner(place, metric, shape, k, options, request):
 
 
 @pytest.fixture
-def afresh(in_c):
-    """For a test that changes how a search is planned."""
+def afresh(in_c, monkeypatch):
+    """For a test that changes how a search is planned. On every CPU, its first filter is then that in float32."""
+    monkeypatch.setattr(backend_for().state, "machine", replace(machine_of(backend_for()), multiplies_pairs=False))
     backend_for().state.plans.clear()
     yield
     backend_for().state.plans.clear()

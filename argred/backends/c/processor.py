@@ -70,7 +70,8 @@ def host_processor() -> Processor:
     """The CPU that this process runs on, with a unit for each thread that it may use now."""
     chip = host_chip()
     name = " ".join([PLATFORM, *chip.name.split()])
-    return Processor("cpu", name, thread_count(allowed_cores()), 1, 0, lp.CTarget, native_lanes=chip.lanes)
+    units, has_pairs = thread_count(allowed_cores()), "avx512_vnni" in chip.features
+    return Processor("cpu", name, units, 1, 0, lp.CTarget, native_lanes=chip.lanes, multiplies_pairs=has_pairs)
 
 
 def allowed_cores() -> set[int]:

@@ -252,7 +252,7 @@ class SearchWriter(VectorWriter):
                     self.assign(is_candidate, all_of(is_candidate, has_length))
                 self.assign_all((factor, offset), (0, p.If(is_candidate, -INFINITY, INFINITY)))
             if self.recipe.group_size == 1:
-                is_spare = all_of(self.flag("only_flagged"), less(0, self.array("is_spare", np.int8)[j]))
+                is_spare = all_of(self.flag("has_spares"), less(0, self.array("is_spare", np.int8)[j]))
                 self.assign(offset, p.If(is_spare, INFINITY, offset))
         return factor, offset
 

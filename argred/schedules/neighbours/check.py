@@ -156,7 +156,7 @@ class _Point:
     def _key_of_origin(self, listed: Filter) -> Expr:
         """The least that the origin adds to the key of a dot product."""
         w, dtype = self.w, self.form.dtype
-        error = w.let("error", listed.rounding._replace(coordinate=0, filter=0).bound(w.d, dtype), dtype)
+        error = w.let("error", listed.rounding._replace(coordinate=0, filter=0, extra=0).bound(w.d, dtype), dtype)
 
         def add(totals: Sequence[Expr], k: Expr, width: int) -> None:
             x = w.coordinates(self.check.points, partial(w.point_at, self.row), k, dtype, width)

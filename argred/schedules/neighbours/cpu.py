@@ -20,11 +20,12 @@ from functools import partial
 import numpy as np
 import pymbolic.primitives as p
 
+from argred.codegen import Prefetch
 from argred.ir.expressions import Converted, Expr, all_of, choose, less, minimum, negate
 from argred.schedules.arithmetic import ceil_div
 from argred.schedules.neighbours.base import CHAINS, SearchKernel, SearchWriter, SweepJob, holding_dtype
 from argred.schedules.neighbours.forms import INFINITY, Exact, exceeds, is_finite
-from argred.schedules.neighbours.keepers import MOST_BATCH, Keeper, Leaders, ScoredTile, TileShape
+from argred.schedules.neighbours.keepers import MOST_BATCH, CrossedLeaders, Keeper, Leaders, ScoredTile, TileShape
 from argred.schedules.neighbours.lists import Ranking
 from argred.schedules.writer import LANEWISE, ROLLED
 
@@ -49,11 +50,16 @@ class CpuSweep(SearchKernel):
                     w.assign(w.failures, 0)
                 count = w.size("count", choose(w.has_failed_trial(), 0, count))
             with w.each_job(group, count, GRAIN) as job:
-                _Core(w, self, group, job).sweep()
+                self.job_sweep(w, group, job).sweep()
+
+    def job_sweep(self, w: SearchWriter, group: Expr, job: SweepJob) -> JobSweep:
+        return JobSweep(w, self, group, job)
 
 
-class _Core:
+class JobSweep:
     """One job. Its group has ``batch + block`` rows of the array ``space``, for the panels and the staged centres."""
+
+    terms_in_step = 1
 
     def __init__(self, w: SearchWriter, recipe: CpuSweep, group: Expr, job: SweepJob) -> None:
         self.w, self.recipe, self.job, self.ranking, self.form = w, recipe, job, recipe.ranking, recipe.ranking.form
@@ -75,17 +81,23 @@ class _Core:
         w, job, recipe, in_turn = self.w, self.job, self.recipe, self.ranking.in_turn
         panels = w.size("n_panels", ceil_div(job.points, self.shape.panel))
         blocks = w.size("blocks", ceil_div(job.centers, self.block))
-        self._pack(panels)
+        self.pack(panels)
         if self.ranking.is_filter:
             blocks = w.size("blocks", choose(self._is_hopeless(), 0, blocks))
         is_ordered = recipe.keeper is Leaders and not self.ranking.is_filter  # the leaders leave ties to the order
+        pitch = w.d if self.is_blocked else w.size("row_pitch", w.center_at(1, 0).index - w.center_at(0, 0).index)
+        steps = w.size("steps", ceil_div(w.d, self.terms_in_step))
+        pace = self.pace = w.size("pace", ceil_div(self.terms_in_step * self.shape.rows, panels))
         with w.loop("b", blocks, ROLLED) as b:
             skipped = w.size("skipped", self.ranking.block_in_turn(b, blocks, is_ordered=is_ordered) * self.block)
             first = w.size("first", job.first_center + skipped)
+            following = self.ranking.block_in_turn(minimum(b + 1, blocks - 1), blocks, is_ordered=is_ordered)
+            next_first = w.size("next_first", job.first_center + following * self.block)
             count = w.size("count", minimum(job.centers - skipped, self.block))
             tiles = w.size("tiles", choose(self._stage(first, count), ceil_div(count, self.shape.rows), 0))
             with w.loop("panel", panels, ROLLED) as panel, w.loop("tile", tiles, ROLLED) as tile:
                 point, start = w.size("point", panel * self.shape.panel), w.size("start", tile * self.shape.rows)
+                self.ahead = w.size("ahead", (next_first + start) * pitch + panel * pace * steps)
 
                 def row(r: Expr) -> Expr:
                     return in_turn(minimum(start + r, count - 1), count)
@@ -95,7 +107,15 @@ class _Core:
                 self.lists.offer(ScoredTile(scores, point, lambda r: first + row(r), rows, is_finite))
         self.lists.close()
 
-    def _pack(self, panels: Expr) -> None:
+    def prefetch(self, step: Expr) -> None:
+        """Ask for a little of the next block in each *step* of a sum, so that all of it arrives during this one."""
+        w, centers = self.w, self.recipe.centers
+        if (centers.unit or self.is_blocked) and self.recipe.keeper is not CrossedLeaders:
+            start = w.center_at(0, 0)
+            later = start.aggregate[start.index + self.ahead + step * self.pace]
+            w.let("hint", w.function(Prefetch("argred_prefetch"))(later), np.uint32)
+
+    def pack(self, panels: Expr) -> None:
         """The lanes past the end repeat the last point."""
         w, job, form, size, width = self.w, self.job, self.form, self.shape.panel, self.width
         rows = w.temporary("numbers", np.int64, (width,))
@@ -139,7 +159,7 @@ class _Core:
             w.assign(norms[job.slot + point], INFINITY)
         return less(hopes, 1)
 
-    def _place(self, row: Expr) -> Expr:
+    def place(self, row: Expr) -> Expr:
         """Where a staged centre starts. They keep the layout that they have."""
         lane = p.BitwiseAnd((row, GRAIN - 1)) if self.is_blocked else 0
         return self.staged + (row - lane) * self.w.d + lane
@@ -148,14 +168,16 @@ class _Core:
         """Returns the condition that a centre of the block is a candidate, which a surplus copy is not."""
         w, form, step = self.w, self.form, GRAIN if self.is_blocked else 1
         if self.is_blocked:
-            self._stage_blocks(first, count)
+            with w.loop("run", ceil_div(count, GRAIN), ROLLED) as run:
+                row = w.size("row", run * GRAIN)
+                self.stage_run(row, first + row)
         has_candidate = w.let("has_candidate", False, np.bool_) if self.ranking.is_filter else True
         if not self.ranking.is_filter:
             w.assign(self.are_finite[1], True)
         with w.loop("row", count, ROLLED) as row:
-            j, place = w.size("j", first + row), w.size("place", self._place(row))
+            j, place = w.size("j", first + row), w.size("place", self.place(row))
             # A block's norm gets a name, since the factor is about to take its place.
-            norm = w.let("norm", self.factors[row], self.dtype) if self.is_blocked else self._stage_row(j, place)
+            norm = w.let("norm", self.factors[row], self.dtype) if self.is_blocked else self.stage_row(row, j)
             if isinstance(form, Exact) and form.metric == "cosine":
                 (norm,) = w.exact_sums(form, None, j, with_norm=True)
             factor, offset = w.center_numbers(form, self.ranking.order, j, norm, self.error)
@@ -182,8 +204,9 @@ class _Core:
 
         return self.w.computed("moved", self.dtype, width, moved)
 
-    def _stage_row(self, j: Expr, place: Expr) -> Expr:
-        w, centers = self.w, self.recipe.centers
+    def stage_row(self, row: Expr, j: Expr) -> Expr:
+        """Copy the centre *j* to this *row* of the block, and return its norm."""
+        w, centers, place = self.w, self.recipe.centers, self.w.size("place", self.place(row))
 
         def add(norms: Sequence[Expr], k: Expr, width: int) -> None:
             given = w.coordinates(centers, partial(w.center_at, j), k, holding_dtype(centers.dtype), width)
@@ -197,36 +220,43 @@ class _Core:
 
         return w.sums(1, self.dtype, self.width, add)[0]
 
-    def _stage_blocks(self, first: Expr, count: Expr) -> None:
-        """Leaves the norms in the place of the factors."""
-        w, lanes = self.w, self.recipe.centers._replace(unit=True)
-        with w.loop("run", ceil_div(count, GRAIN), ROLLED) as run:
-            row, norms = w.size("row", run * GRAIN), w.computed("norm", self.dtype, GRAIN, lambda _: 0)
-            with w.loop("k", w.d, ROLLED) as k:
-                given = w.coordinates(lanes, partial(w.center_at, first + row), k, holding_dtype(lanes.dtype), GRAIN)
-                c = self._moved(given, self.form.moves_centers and w.let("at", w.origin_at(k), w.origin_dtype), GRAIN)
-                w.store(self.space, w.size("target", self.staged + row * w.d + k * GRAIN), c, GRAIN)
-                w.add_squares(norms, c, GRAIN)
-            w.store(self.factors, row, norms, GRAIN)
+    def stage_run(self, row: Expr, j: Expr) -> None:
+        """The same for a run of preshuffled centres. Leaves their norms in the place of the factors."""
+        w, lanes, place = self.w, self.recipe.centers._replace(unit=True), self.w.size("place", self.place(row))
+        norms = w.computed("norm", self.dtype, GRAIN, lambda _: 0)
+        with w.loop("k", w.d, ROLLED) as k:
+            given = w.coordinates(lanes, partial(w.center_at, j), k, holding_dtype(lanes.dtype), GRAIN)
+            c = self._moved(given, self.form.moves_centers and w.let("at", w.origin_at(k), w.origin_dtype), GRAIN)
+            w.store(self.space, w.size("target", place + k * GRAIN), c, GRAIN)
+            w.add_squares(norms, c, GRAIN)
+        w.store(self.factors, row, norms, GRAIN)
 
-    def _scores(self, point: Expr, row: Callable[[Expr], Expr], numbered: Callable[[Expr], Expr]) -> Expr:
-        """The tile for the panel from *point* on. *row* gives its centres, and *numbered* their numbers' places."""
-        w, recipe, form, width = self.w, self.recipe, self.form, self.width
+    def totals(self, point: Expr, row: Callable[[Expr], Expr], start: Callable[[Expr], Expr]) -> Expr:
+        """The sums of a tile, each of which begins with the value that *start* gives for its row."""
+        w, recipe, width = self.w, self.recipe, self.width
         starts, panel = w.temporary("starts", np.int64, (self.shape.rows,)), w.size("panel", self.panels + point * w.d)
         with w.loop("r", self.shape.rows, "unr_hint") as r:
-            w.assign(starts[r], self._place(w.size("row", row(r))))
-        totals, done = self._filled(lambda r: self.offsets[numbered(r)] if form.starts_at_offset else 0), 0
-        if isinstance(form, Exact):  # in the order in which the check adds them
+            w.assign(starts[r], self.place(w.size("row", row(r))))
+        totals, done = self.filled(start), 0
+        if isinstance(self.form, Exact):  # in the order in which the check adds them
             steps = w.chained_steps()
             with w.loop("chain", choose(less(0, steps), CHAINS, 0), ROLLED) as chain:
-                own = self._filled(lambda _: 0)
+                own = self.filled(lambda _: 0)
                 with w.loop("step", steps, ROLLED) as step:
                     self._add_terms(own, panel, starts, w.size("k", step * CHAINS + chain))
                 with self.shape.each_vector(w) as (r, v), w.lanes(width) as (lane,):
                     w.assign(totals[r, v, lane], totals[r, v, lane] + own[r, v, lane])
             done = w.size("done", steps * CHAINS)
         with w.loop("k", recipe.dimensions or w.d - done, "unr_hint" if recipe.dimensions else ROLLED) as k:
+            if self.ranking.is_filter:
+                self.prefetch(k)
             self._add_terms(totals, panel, starts, done + k)
+        return totals
+
+    def _scores(self, point: Expr, row: Callable[[Expr], Expr], numbered: Callable[[Expr], Expr]) -> Expr:
+        """The tile for the panel from *point* on. *row* gives its centres, and *numbered* their numbers' places."""
+        w, form, width = self.w, self.form, self.width
+        totals = self.totals(point, row, lambda r: self.offsets[numbered(r)] if form.starts_at_offset else 0)
         if form.starts_at_offset:
             return totals
         with self.shape.each_vector(w) as (r, v):
@@ -239,7 +269,7 @@ class _Core:
                     w.assign(totals[r, v, lane], form.in_range(totals[r, v, lane]))
         return totals
 
-    def _filled(self, value: Callable[[Expr], Expr]) -> Expr:
+    def filled(self, value: Callable[[Expr], Expr]) -> Expr:
         """A tile with this value in each row."""
         w = self.w
         totals = w.vectors("totals", self.dtype, (self.shape.rows, self.shape.vectors), self.width)
