@@ -83,7 +83,7 @@ def nearest(
     """
     call, second = None, _library_array(centers)
     if second is not None and queue is allocator is wait_for is None and type(k) is int and type(metric) is str:
-        shape = centers.shape if isinstance(centers, Preshuffled) else None
+        shape = tuple(centers.shape) if isinstance(centers, Preshuffled) else None
         flags = not exclude_self, not return_value, not skipna, not allow_empty
         call = call_key(points, second, None, ties, None, "nearest", shape, k, metric, flags)
         if results := repeated(call, points, second):

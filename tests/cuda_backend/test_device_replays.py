@@ -6,10 +6,12 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 import pytest
+import torch
 from support import assert_same, oracle, segment_oracle
 
 import argred
 from argred import api
+from argred.backends.cuda.libraries import _Tensor
 
 
 @pytest.fixture(params=["tensor", "cupy_array", "opencl"])
@@ -72,6 +74,30 @@ def test_centres_that_need_a_conversion_get_it_each_time(moves):
         centers = argred.Preshuffled(up(b.reshape(3, 2, 9).swapaxes(1, 2).copy()), b.shape)
         for _ in range(2):
             assert_same(down(argred.nearest(up(a), centers, 2)), ranking(a, b)[:, :2])
+
+
+def test_shape_of_preshuffled_centres_may_be_a_list(queue):
+    a, b = data(0), data(10)
+    blocks = cl_array.to_device(queue, b.reshape(3, 2, 9).swapaxes(1, 2).copy())
+    found = argred.nearest(cl_array.to_device(queue, a), argred.Preshuffled(blocks, [6, 9]), 2)
+    assert_same(found.get(), ranking(a, b)[:, :2])
+
+
+@pytest.mark.parametrize("is_current", [True, False])
+def test_plain_tensors_get_the_same_results_past_the_dispatcher(monkeypatch, is_current):
+    """The CPU's function reads its arguments as CUDA's does, and refuses NumPy's integers."""
+    guards, owner, direct = torch._C._dynamo.guards, torch.zeros(1), []
+
+    def empty(*layout):
+        direct.append(layout)
+        return guards._empty_strided_cpu(*layout)
+
+    monkeypatch.setattr(guards, "_empty_strided_cuda", empty)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: owner.get_device() if is_current else 1, raising=False)
+    arrays = [((), np.dtype(np.int64)), ((2, np.int64(3)), np.dtype(np.float16))]
+    made = [(x.shape, x.stride(), x.dtype) for x in _Tensor(owner).maker(arrays)(owner)]
+    assert made == [((), (), torch.int64), ((2, 3), (3, 1), torch.float16)]
+    assert len(direct) == 2 * is_current
 
 
 def test_mask_of_another_context_is_still_refused(queue):

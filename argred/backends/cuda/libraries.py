@@ -124,6 +124,7 @@ class _Tensor(CudaArray):
         empty = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
         if empty is None or type(self.owner) is not torch.Tensor:
             return slowly
+        arrays = [(tuple(map(int, shape)), dtype) for shape, dtype in arrays]  # it takes no integer of NumPy's
         layouts = [(shape, c_strides(shape, 1), torch_dtype(dtype)) for shape, dtype in arrays]
         current_device = torch._C._cuda_getDevice
         return lambda owner: [*starmap(empty, layouts)] if current_device() == ordinal else slowly(owner)
