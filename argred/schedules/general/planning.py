@@ -23,6 +23,7 @@ from argred.schedules.table import Machine
 
 _PART_FILL = 2
 _STRIP_SLOTS = 2
+_CACHED = 1 << 20  # elements in all groups' own arrays. More would come from new pages in each call
 
 
 class LaunchPlanner:
@@ -63,7 +64,9 @@ class LaunchPlanner:
         plan = replace(plan, may_be_cut=not is_final)
         plan = self._in_strips(plan) or self._within_budget(self.tiler.with_slots(plan))
         if not self.is_gpu:
-            most = min(plan.jobs, 16 * self.machine.units, self._most_workers(plan))
+            cached = self._most_rows(plan.rows, plan.body, _CACHED) // plan.rows_in_tile
+            units = self.machine.units
+            most = min(plan.jobs, clamp(cached, 2 * units, 16 * units), self._most_workers(plan))
             return replace(
                 plan,
                 rows_ahead=dict(self._rows_ahead(plan)),
@@ -85,11 +88,11 @@ class LaunchPlanner:
             if step != 1 and is_known(size) and 0 < size <= SHORT_ROW:
                 yield use.name, max(SHORT_ROW * 4 // size, plan.slots_of(wide) * plan.width)
 
-    def _most_rows(self, rows: Sequence[Loop], body: Body) -> int:
-        """How many rows can have arrays of their own at one time."""
+    def _most_rows(self, rows: Sequence[Loop], body: Body, elements: int = MAX_KEPT) -> int:
+        """How many rows can have arrays of their own at one time, with so many *elements* in all."""
         shapes = (self.variables[name].shape for loop in (*rows, *loops_in(body)) for name in loop.own)
         lengths = ([evaluate(length, self.model.sizes) for length in shape] for shape in shapes if shape)
-        return MAX_KEPT // max(sum(prod(filter(is_known, shape)) for shape in lengths), 1)
+        return elements // max(sum(prod(filter(is_known, shape)) for shape in lengths), 1)
 
     def _most_workers(self, plan: LaunchPlan) -> int:
         return max(self._most_rows(plan.rows, plan.body) // plan.rows_in_tile, self.machine.units)
