@@ -23,7 +23,7 @@ from argred.schedules.arithmetic import ceil_div, clamp
 from argred.schedules.neighbours import cpu, scan
 from argred.schedules.neighbours.base import CHAINS, LEAST_APART, SearchKernel, count_parts, holding_dtype
 from argred.schedules.neighbours.check import MOST_RUN, Check, Prepare
-from argred.schedules.neighbours.cpu_pairs import PairedSweep, in_pairs
+from argred.schedules.neighbours.cpu_pairs import PairedSweep, in_pairs, words_for
 from argred.schedules.neighbours.forms import (
     Cosines,
     Differences,
@@ -50,7 +50,7 @@ _SHORT_SWEEP = 1 << 22  # for one point. In a longer one, spare entries cost lit
 CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
 _SHORT_LIST, _LONGEST_LIST = 256, 2048  # the lists of a vector of points should stay in a CPU's second cache
 _TRIAL, _FIRST_TRIAL = 32, 64  # points, and of how many times as many points the first filter gets a trial
-_PAIRED_DIMENSIONS, _PAIRED_CROWD = range(32, 2049), 16  # beyond these, 16 bits gain little or are too coarse
+_PAIRED_DIMENSIONS, _PAIRED_CROWD = range(8, 2049), 16  # beyond these, 16 bits gain little or are too coarse
 _SORT_TERMS = 100  # the work that those lists save for each result, against the kernels of top-k
 
 # The sizes of the sweeps and the checks
@@ -245,7 +245,7 @@ class Search:
             self._scratch(bounds=(slots, form.dtype), norms=(slots, form.dtype))
         self._scratch(space=(sizes["groups"] * (sizes["batch"] + sizes["block"]) * self.d, form.dtype))
         if _is_paired(form):
-            self._scratch(pairs=(sizes["groups"] * (sizes["batch"] + sizes["block"]) * ceil_div(self.d, 2), _INT32))
+            self._scratch(pairs=(sizes["groups"] * words_for(sizes["batch"] + sizes["block"], self.d), _INT32))
         if sizes.get("queue"):
             size = sizes["groups"] * sizes["batch"] * (kept + sizes["queue"])
             self._scratch(lane_scores=(size, form.dtype), lane_tickets=(size, same_width_integer(form.dtype)))

@@ -43,6 +43,13 @@ def test_it_loses_no_winner_and_settles_plain_data(flagged, metric, k, d, prepar
         assert name != "plain" or flagged[0] < 9
 
 
+@pytest.mark.parametrize("d", [9, 16, 30, 31, 33])
+def test_rows_around_the_length_of_a_vector(flagged, d):
+    x, c = drawn("plain", 700, 701, d)
+    assert not mistakes(x, c, 1, argred.nearest(x, c))
+    assert flagged[0] < 20
+
+
 def test_each_filter_gets_what_the_one_before_it_has_left(flagged):
     """The points are nearer to one of two centres, by a gap that only a finer form sees."""
     x, c = drawn("plain")

@@ -39,6 +39,11 @@ def in_pairs(rounding: Rounding, dimensions: int) -> Rounding:
     return rounding._replace(filter=rounding.filter + _STEP / root / 4, extra=rounding.extra + _STEP * root)
 
 
+def words_for(rows: Expr, dimensions: Expr) -> Expr:
+    """A group's share of the array ``pairs``, in whole lines. A vector may be stored behind its last row."""
+    return (ceil_div(rows * ceil_div(dimensions, 2), GRAIN) + 1) * GRAIN
+
+
 @dataclass(frozen=True)
 class PairedSweep(CpuSweep):
     """For a filter in float32 that multiplies, on a C target."""
@@ -78,7 +83,7 @@ class _PairedJob(JobSweep):
         super().__init__(w, recipe, group, job)
         self.pairs, self.half = w.array("pairs", _INT32), w.size("half", ceil_div(w.d, 2))
         self.upper = w.size("upper", w.d - self.half)  # for an odd number, both halves have the middle coordinate
-        self.paired_panels = w.size("paired_panels", group * (w.scalar("batch") + self.block) * self.half)
+        self.paired_panels = w.size("paired_panels", group * words_for(w.scalar("batch") + self.block, w.d))
         self.paired = w.size("paired", self.paired_panels + w.scalar("batch") * self.half)
         self.point_units = w.temporary("point_units", _FLOAT32, (MOST_BATCH,))
         self.center_units = w.temporary("center_units", _FLOAT32, (MOST_BLOCK,))
@@ -128,7 +133,7 @@ class _PairedJob(JobSweep):
         one = self._scale(norm, self.center_units[row])
         scale = w.computed("scale", _FLOAT32, width, lambda _: one)
         with w.loop("step", ceil_div(self.half, width), ROLLED) as step:
-            k = w.size("k", minimum(step * width, self.half - width))
+            k = w.size("k", minimum(step * width, maximum(self.half - width, 0)))  # a short row runs into the next
             sources = self.staged + k, self.staged + k + self.upper
             self._pair(self.paired + row * self.half + k, sources, (scale, scale), width)
         return norm
