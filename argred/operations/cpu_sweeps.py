@@ -61,7 +61,7 @@ class SweepSizing(NamedTuple):
         while vectors > 2 - is_filter and vectors * width >= min(2 * self.n, *(x // 2 for x in self._fitting)):
             vectors //= 2
         if self.keeper is CrossedLeaders and self.in_pairs:
-            return TileShape(4, vectors, width), None
+            return (TileShape(4, vectors, width) if self.d >= width else TileShape(6, min(vectors, 2), width)), None
         if self.keeper is CrossedLeaders:
             # Each row's best needs a register beside its sum. With AVX-512 a product reads its centre from memory.
             shape = TileShape(8, 1, width) if self.native_lanes == 16 else TileShape(6, vectors, width)
