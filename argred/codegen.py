@@ -89,6 +89,8 @@ class VectorLoad(WithFields, lp.ScalarCallable):
 class StagingCopy(VectorLoad):
     """``local[k] = copy(a[i])``, as a call instruction, moves *width* elements as they are, between aligned places."""
 
+    space: str = "local"  # or "private"
+
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         stored = arg_id_to_dtype[0]
         dtypes = constantdict({0: stored, -1: to_loopy_type(np.dtype(f"u{stored.itemsize}"))})
@@ -101,8 +103,18 @@ class StagingCopy(VectorLoad):
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
         n_bytes = self.width * self._element.storage.itemsize
         words = {1: "unsigned char", 2: "unsigned short", 4: "unsigned"}.get(n_bytes, self._words)
-        near, far = ("__local ", "__global ") if isinstance(target, lp.OpenCLTarget) else ("", "")
+        near, far = (f"__{self.space} ", "__global ") if isinstance(target, lp.OpenCLTarget) else ("", "")
         yield f"20_{self.name}", f"#define {self.name}(to, at) *({near}{words} *) (to) = *({far}{words} const *) (at)"
+
+
+class WordCopy(StagingCopy):
+    """The same from any place, into private memory: it moves one aligned uint32 more than the elements would fill."""
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        far, count = "__global " * isinstance(target, lp.OpenCLTarget), self.width * self._element.storage.itemsize // 4
+        first = f"(({far}unsigned const *) (({far}char const *) (at) - ((size_t) (at) & 3)))"
+        moves = ", ".join(f"(to)[{k}] = {first}[{k}]" for k in range(count + 1))
+        yield f"20_{self.name}", f"#define {self.name}(to, at) {moves}"
 
 
 @dataclass(frozen=True, init=False)
@@ -110,6 +122,7 @@ class StagedLoad(VectorLoad):
     """An aligned :class:`VectorLoad` of what :class:`StagingCopy` has left. *of* names the type of those elements."""
 
     of: str = ""
+    space: str = "local"
 
     def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
         dtypes = constantdict({0: arg_id_to_dtype[0], -1: to_loopy_type(self._element.lane)})
@@ -121,9 +134,9 @@ class StagedLoad(VectorLoad):
     def _template(self, target: Any) -> str:
         language, spelling = language_of(target), self._element.spellings.get(language_of(target))
         if self.width > 1 and language == "opencl":
-            return super()._template(target).replace("__global", "__local")
+            return super()._template(target).replace("__global", f"__{self.space}")
         name = (spelling and spelling.name) or target.dtype_to_typename(to_loopy_type(self._element.lane))
-        address = f"(({'__local ' * (language == 'opencl')}{name} const *) {{address}})"
+        address = f"(({f'__{self.space} ' * (language == 'opencl')}{name} const *) {{address}})"
         if self.width > 1:
             return f"{self.name}{address}"
         return (spelling.load if spelling else "{element}").format(element=f"(*{address})", address=address)
@@ -182,6 +195,24 @@ class Address(lp.ScalarCallable):
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         unsigned = "uint" if isinstance(target, lp.OpenCLTarget) else "unsigned"
         return p.Variable(f"({unsigned}) (size_t) ")(expression_to_code_mapper.address(expression.parameters[0]))
+
+
+class KeepOrder(lp.ScalarCallable):
+    """``keep_order()``, as a call instruction, does nothing, but NVIDIA's assembler moves no instruction across it.
+
+    To save registers, that would else put off each load until the one before it has arrived and is used up.
+    """
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        return self.copy(arg_id_to_dtype=constantdict()), clbl_inf_ctx
+
+    def emit_call_insn(self, insn: Any, target: Any, expression_to_code_mapper: Any) -> Any:
+        return p.Variable(self.name)(), False
+
+    def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
+        test, define = "__CUDA_ARCH__" if isinstance(target, lp.CudaTarget) else "__NV_CL_C_VERSION", "#define"
+        event = f'{define} {self.name}() asm volatile("pmevent 0;")'  # which only a profiler can see
+        yield f"20_{self.name}", f"#ifdef {test}\n{event}\n#else\n{define} {self.name}()\n#endif"
 
 
 class Prefetch(Address):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
@@ -117,6 +118,15 @@ class Comparator:
         # Nothing beats a NaN, and a NaN in `a` fails the test for "no better".
         no_better = p.Comparison(a, "<=" if self.largest else ">=", b)
         return choose(_is_number(b, dtype), choose(no_better, no, yes), no)
+
+    def best_of(self, values: Sequence[Expr], dtype: np.dtype, named: Callable[[str], Expr]) -> Expr:
+        """A float that ties with the best of these *values*, where NaN is not skipped. It may have other bits.
+
+        That takes half the instructions of a chain of :meth:`better`. *named* gives a function of the target.
+        """
+        number = reduce(named("fmax" if self.largest else "fmin"), values)
+        total = p.Sum(tuple(map(named("fabs"), values)))  # which is NaN only if one of them is
+        return choose(_is_number(total, dtype), number, total)
 
     def displaces(self, new: Expr, old: Expr, dtype: np.dtype, yes: Expr, no: Expr) -> Expr:
         """*yes* if the value *new* wins, given that its index is the larger one."""

@@ -271,7 +271,7 @@ def _for_gpu(
     is_dense = path.name == "registers" and set(steps[: len(kernel.unit)]) == {length}
     unit_results = set(steps[len(kernel.unit) : -1][: None if wants_values else 1]) == {1}
     names = numbered("a", len(kernel.unit))
-    shared = tuple(names[k] for k in in_vectors if path.name == "staged" and steps[k] == 0)
+    shared = tuple(names[k] for k in in_vectors if path.name in ("staged", "gathered") and steps[k] == 0)
     return replace(kernel, path=path, unit_results=unit_results, pitch=length * is_dense, shared=shared)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -86,6 +87,25 @@ class Bests:
                 tracker.offer(slot, item(values, *source), None if flags is None else item(flags, *source), ticket)
             else:
                 tracker.update(slot, values, flags, source, ticket)
+
+    @property
+    def takes_bundles(self) -> bool:
+        """Is there a quick way to the best of several values, if it does not matter which that is?"""
+        return self.dtype == np.float32 and not self.ends[0].may_skip
+
+    def offer_bundle(self, values: Sequence[Expr], ticket: Expr) -> None:
+        """Offer several *values* to the only row, under one ticket."""
+        for tracker in self._trackers:
+            top = tracker.comparator.best_of(values, self.dtype, self.w.built_in)
+            tracker.update((), self.w.let("top", top, self.dtype), None, (), ticket)
+
+    def open_bundles(self, read: Callable[[Expr], tuple[Sequence[Expr], Expr]]) -> None:
+        """Find the winners in their bundles. For a ticket, *read* gives the values, and the new ticket of the first."""
+        for tracker in self._trackers:
+            (first, *others), ticket = read(self.w.let("bundle", tracker.tickets, np.int32))
+            self.w.assign_all((tracker.values, tracker.tickets), (first, ticket))
+            for k, value in enumerate(others, 1):
+                tracker.update((), value, None, (), ticket + k)
 
     def winners(self, slot: Index) -> list[Winner]:
         return [

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from argred.ir.expressions import Expr, all_of, choose, less, minimum, negate
+from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
+from argred.schedules.gpu import MOST_GROUPS
 from argred.schedules.gpu_lanes import Bests, accept
-from argred.schedules.gpu_tiles import MOST_GROUPS, RowRun, TiledSchedule
+from argred.schedules.gpu_tiles import RowRun, TiledSchedule
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.stages import Grid, Let, NestShape, Task
 from argred.schedules.writer import Writer
@@ -31,16 +33,22 @@ class WholeRows(TiledSchedule):
     def reduce_tile(self, w: Writer, task: Task, shape: NestShape, tile: Expr, worker: Expr) -> None:
         """Emit what one work-item does for the tile with this number."""
 
+    def count_parts(self, shape: NestShape, typical: NestShape, groups: Expr, let: Let) -> Expr:
+        return 1
+
     def grid(self, shape: NestShape) -> Grid:
         if not is_known(*shape):
             return Grid(self.max_groups, 0, 0)
         return Grid(clamp(self.count_tiles(shape, lambda _, value: value), 1, MOST_GROUPS), 0, 0)
 
-    def emit(self, w: Writer, task: Task, typical: NestShape, grid: Grid) -> None:
+    def reduce_parts(self, w: Writer, task: Task, typical: NestShape, grid: Grid, partials: Candidate | None) -> None:
         with self.work_items(w, grid.groups) as (group, worker):
             shape, _ = self.measure(w, task, typical)
             with self.each_job(w, self.count_tiles(shape, w.size), group, grid.groups) as tile:
                 self.reduce_tile(w, task, shape, tile, worker)
+
+    def emit(self, w: Writer, task: Task, typical: NestShape, grid: Grid) -> None:
+        self.reduce_parts(w, task, typical, grid, None)
 
     def reduce_plainly(self, w: Writer, run: RowRun, length: Expr, worker: Expr) -> None:
         """Element by element, for rows of any length and place."""

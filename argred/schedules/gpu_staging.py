@@ -23,9 +23,10 @@ from argred.ir.expressions import (
     nodes,
     substitute,
 )
-from argred.schedules.arithmetic import ceil_div, product, quotient
-from argred.schedules.gpu import LOAD_BYTES
+from argred.ir.ranges import Range
+from argred.schedules.arithmetic import ceil_div, clamp, product, quotient
 from argred.schedules.gpu_lanes import Bests, Winner, accept
+from argred.schedules.gpu_loads import LOAD_BYTES
 from argred.schedules.gpu_rows import WholeRows
 from argred.schedules.gpu_tiles import WARP, RowRun, divided, inverse, is_multiple, vector_reads
 from argred.schedules.margins import pitch
@@ -33,17 +34,25 @@ from argred.schedules.operand import Axis, Tile
 from argred.schedules.stages import Let, NestShape, Task
 from argred.schedules.writer import ROLLED, Bindings, Writer
 
+_BUNDLE = 4  # the fewest elements for which one ticket saves work
+
+
+def _inmost(task: Task) -> Range:
+    """The loop that goes through memory by ones."""
+    return task.rows[-1] if task.is_strided else task.problem.along
+
 
 def staged_reads(task: Task) -> list[p.Subscript]:
-    """The reads that run along a row, and are not the same for all rows."""
-    problem, reads = task.problem, vector_reads(task.problem, task.problem.along.iname)
+    """The reads that run through memory, and are not the same for all rows."""
+    problem, reads = task.problem, vector_reads(task.problem, _inmost(task).iname)
     return [read for read in reads if any(pitch(problem, read, row.iname) != 0 for row in task.rows)]
 
 
 class _Stage(NamedTuple):
-    """The copies of the reads in local memory. A row has so many *grains*, and is followed by 0 or 1 more."""
+    """The copies of the reads in local memory. A run has so many *grains*, and is followed by 0 or 1 more."""
 
     copies: Mapping[p.Subscript, Expr]
+    length: Expr  # of a row
     grains: Expr
     padding: Expr
 
@@ -79,6 +88,12 @@ class StagedRows(WholeRows):
 
     grain: int
     unroll: int
+    is_long: bool  # are the rows worth a search in two passes?
+
+    @property
+    def at_once(self) -> int:
+        """The elements of a row that one load from local memory takes."""
+        return self.grain
 
     @property
     def capacity(self) -> int:
@@ -96,47 +111,59 @@ class StagedRows(WholeRows):
     def local_bytes(self, task: Task) -> int:
         return self.padded_capacity * sum(task.problem.element_dtype(read).itemsize for read in staged_reads(task))
 
-    def _tile_rows(self, length: Expr, let: Let) -> Expr:
+    def rows_in_run(self, shape: NestShape) -> Expr:
+        """How many rows share a run in memory, which a tile has to hold whole."""
+        return 1
+
+    def _tile_rows(self, shape: NestShape, let: Let) -> Expr:
         """As many as fit, but for a few that would need a warp of their own. They end with a vector."""
-        together = self.width // self.grain
-        counted = maximum(length, self.grain * self.unroll)  # of shorter rows, too many would fit for a small division
-        rows = let("fitting", product(quotient(self.capacity // together, counted), together))
+        together, abreast = self.width // self.grain, self.rows_in_run(shape)
+        # Of shorter rows, too many would fit for a small division.
+        length = product(maximum(shape.length, self.at_once * self.unroll), abreast)
+        runs = let("fitting", product(quotient(self.capacity // together, length), together))
         if self.spare_vectors:
-            rows = let("fitting", choose(is_multiple(length, 2 * self.width), minimum(rows, self.spare_vectors), rows))
-        even = let("even", product(quotient(rows, WARP), WARP))
-        return let("most_rows", choose(all_of(less(0, even), less(rows, even + WARP // 2)), even, maximum(rows, 1)))
+            is_padded = is_multiple(product(shape.length, abreast), 2 * self.width)
+            runs = let("fitting", choose(is_padded, minimum(runs, self.spare_vectors), runs))
+        if abreast != 1:
+            return let("most_rows", product(maximum(runs, 1), abreast))
+        even = let("even", product(quotient(runs, WARP), WARP))
+        return let("most_rows", choose(all_of(less(0, even), less(runs, even + WARP // 2)), even, maximum(runs, 1)))
 
     def count_tiles(self, shape: NestShape, let: Let) -> Expr:
-        return ceil_div(shape.rows, self._tile_rows(shape.length, let))
+        return ceil_div(shape.rows, self._tile_rows(shape, let))
 
     def reduce_tile(self, w: Writer, task: Task, shape: NestShape, tile: Expr, worker: Expr) -> None:
-        rows, longest = self._tile_rows(shape.length, w.size), self.capacity * self.grain // self.width
-        run, stage = RowRun.of(w, task, shape, product(tile, rows), rows), self._declare(w, task, shape.length)
-        fits = all_of(self.is_regular, is_true(self.is_regular) or less(shape.length, longest + 1))
+        rows, longest = self._tile_rows(shape, w.size), self.capacity * self.grain // self.width
+        run, length = (
+            RowRun.of(w, task, shape, product(tile, rows), rows),
+            product(shape.length, self.rows_in_run(shape)),
+        )
+        stage = self._declare(w, task, shape.length, length)
+        fits = all_of(self.is_regular, is_true(self.is_regular) or less(length, longest + 1))
         with w.when(fits, "is_regular"):
             self._fill(w, run, stage, worker)
         w.local_barrier()
         with w.when(fits, "is_regular"), self.each_of(w, "r", run.number, worker) as r:
             at = run.at(w, r)
-            task.finish_row(w, at, accept(w, task.problem, at, self._scan(w, task, at, stage, r)))
+            task.finish_row(w, at, accept(w, task.problem, at, self._scan(w, run, at, stage, r)))
         if not is_true(fits):
             with w.when(negate(fits), "is_irregular"):
                 self.reduce_plainly(w, run, shape.length, worker)
         w.local_barrier()
 
-    def _declare(self, w: Writer, task: Task, length: Expr) -> _Stage:
+    def _declare(self, w: Writer, task: Task, length: Expr, run_length: Expr) -> _Stage:
         def copy_of(read: p.Subscript) -> Expr:
             name, bits = f"{read.aggregate.name}_staged", np.dtype(f"u{task.problem.element_dtype(read).itemsize}")
             space = lp.AddressSpace.LOCAL
             return w.temporary(name, bits, (self.padded_capacity,), address_space=space, alignment=LOAD_BYTES)
 
-        grains = w.small("grains", quotient(length, self.grain))
+        grains = w.small("grains", quotient(run_length, self.grain))
         padding = w.small("padding", choose(is_multiple(grains, 2), 1, 0)) if self.spare_vectors else 0
-        return _Stage({read: copy_of(read) for read in staged_reads(task)}, grains, padding)
+        return _Stage({read: copy_of(read) for read in staged_reads(task)}, w.small("length", length), grains, padding)
 
     def _fill(self, w: Writer, run: RowRun, stage: _Stage, worker: Expr) -> None:
-        along, size, at = run.task.problem.along, self.tuning.group_size, run.at(w, 0)
-        count = w.small("elements", run.number * stage.grains * self.grain)
+        along, size = _inmost(run.task), self.tuning.group_size
+        count = w.small("elements", run.number * stage.length)
         by_grains = w.small("by_grains", product(stage.padding, inverse(w, maximum(stage.grains, 1))))
 
         def copy(first: Expr, width: int) -> None:
@@ -148,32 +175,94 @@ class StagedRows(WholeRows):
                 if self.spare_vectors:
                     gaps = divided(w, "gaps", quotient(source, self.grain, 32), by_grains)
                 place = w.small("place", wanted * width + product(gaps, self.grain))
+                at = self.point_of(w, run, stage, source)
                 for read, array in stage.copies.items():
                     name = f"argred_stage_{run.task.problem.element_dtype(read).name}x{width}"
                     move = w.function(StagingCopy(name, width=width))
-                    element = substitute(read, {**at, along.iname: along.start + source})
-                    w.emit(lp.CallInstruction, (array[place],), move(element), name="stage")
+                    w.emit(lp.CallInstruction, (array[place],), move(substitute(read, at)), name="stage")
 
-        is_whole = self.is_quick(w, run.task, along.iname, is_multiple(count, self.width))
+        is_whole = self.is_quick(w, run.task, along.iname, self.has_whole_vectors(w, run.task, count))
         with w.when(is_whole, "has_vectors"):
             copy(worker, self.width)
         if not is_true(is_whole):
             with w.when(negate(is_whole), "has_elements"), w.loop("batch", self.width, ROLLED) as batch:
                 copy(w.small("first", worker + batch * self.loads * size), 1)
 
-    def _scan(self, w: Writer, task: Task, at: Bindings, stage: _Stage, r: Expr) -> list[Winner]:
+    def point_of(self, w: Writer, run: RowRun, stage: _Stage, element: Expr) -> Bindings:
+        """The inames for the *element* with this number in the tile."""
+        along, inmost = run.task.problem.along, _inmost(run.task)
+        return {**run.at(w, 0), along.iname: along.start, inmost.iname: inmost.start + element}
+
+    def has_whole_vectors(self, w: Writer, task: Task, count: Expr) -> Expr:
+        """The condition that *count* elements can be copied as vectors, if the first is aligned."""
+        return is_multiple(count, self.width)
+
+    def place_of_row(self, w: Writer, run: RowRun, stage: _Stage, r: Expr) -> tuple[Expr, Expr]:
+        """Where row *r* of the tile starts in local memory, and how far apart its loads lie, both in loads."""
+        return w.small("row_start", r * (stage.grains + stage.padding)), 1
+
+    def _scan(self, w: Writer, run: RowRun, at: Bindings, stage: _Stage, r: Expr) -> list[Winner]:
         """Reduce row *r* of the tile. The last step ends with the row, so it may overlap."""
-        problem, grain, bests = task.problem, self.grain, Bests(w, task.problem, ())
-        start = w.small("row_start", r * (stage.grains + stage.padding))
-        cursor, last = w.let("cursor", 0, np.int32), w.small("last", stage.grains - self.unroll)
+        problem, grain, bests = run.task.problem, self.at_once, Bests(w, run.task.problem, ())
+        start, apart = self.place_of_row(w, run, stage, r)
+
+        def read(first: Expr, count: int) -> tuple[Expr, Expr | None]:
+            axis = Axis(problem.along.iname, count, lambda u: problem.along.start + (first + u) * grain, grain)
+            place, step = w.small("place", (start + product(first, apart)) * grain), product(apart, grain)
+            tile = _TileOfCopies(w, problem, at, [axis], copies=stage.copies, place=lambda u: place + u * step)
+            return tile.evaluate(bests.dtype, np.int32, as_vectors=False)
+
+        def elements(values: Expr, first: int, count: int) -> list[Expr]:
+            return [
+                values[first + u, k] if grain > 1 else values[first + u] for u in range(count) for k in range(grain)
+            ]
+
+        bundle = 1 if grain >= _BUNDLE else self.unroll  # the grains that may share a ticket
+        is_bundled = self.is_long and bests.takes_bundles and bundle * grain >= _BUNDLE
+        grains = w.small("grains", quotient(stage.length, grain, 32))
+        cursor, last = w.let("cursor", 0, np.int32), w.small("last", grains - self.unroll)
         bests.reset(())
-        with w.loop("step", w.small("steps", ceil_div(stage.grains, self.unroll, 32)), ROLLED):
+        with w.loop("step", w.small("steps", ceil_div(grains, self.unroll, 32)), ROLLED):
             first = w.small("first", minimum(cursor, last))
             w.assign(cursor, cursor + self.unroll)
-            axis = Axis(problem.along.iname, self.unroll, lambda u: problem.along.start + (first + u) * grain, grain)
-            place = w.small("place", (start + first) * grain)
-            tile = _TileOfCopies(w, problem, at, [axis], copies=stage.copies, place=lambda u: place + u * grain)
-            values, flags = tile.evaluate(bests.dtype, np.int32, as_vectors=False)
-            with w.loop("u", self.unroll, "unr_hint") as u, w.lanes(grain, "unr_hint") as lane:
-                bests.offer((), values, flags, (u, *lane), first * grain + w.small("offset", u * grain + sum(lane)))
+            values, flags = read(first, self.unroll)
+            if is_bundled:
+                for u in range(0, self.unroll, bundle):
+                    bests.offer_bundle(elements(values, u, bundle), first + u)
+            else:
+                with w.loop("u", self.unroll, "unr_hint") as u, w.lanes(grain, "unr_hint") as lane:
+                    bests.offer((), values, flags, (u, *lane), first * grain + w.small("offset", u * grain + sum(lane)))
+        if is_bundled:
+            bests.open_bundles(lambda first: (elements(read(first, bundle)[0], 0, bundle), first * grain))
         return bests.winners(())
+
+
+@dataclass(frozen=True, kw_only=True)
+class GatheredRows(StagedRows):
+    """For rows with gaps, which the copy leaves out. It takes single elements unless each row is of aligned vectors."""
+
+    def point_of(self, w: Writer, run: RowRun, stage: _Stage, element: Expr) -> Bindings:
+        along, length = run.task.problem.along, w.small("length", maximum(stage.length, 1))
+        r = divided(w, "r", element, inverse(w, length))
+        return {**run.at(w, r), along.iname: along.start + w.small("offset", element - r * length)}
+
+    def has_whole_vectors(self, w: Writer, task: Task, count: Expr) -> Expr:
+        steps = (pitch(task.problem, read, row.iname) for read in staged_reads(task) for row in task.rows)
+        return self.grain == self.width and all_of(*(is_multiple(step, self.width) for step in steps))
+
+
+@dataclass(frozen=True, kw_only=True)
+class StagedMatrices(StagedRows):
+    """For a batch of small matrices without gaps. Each is a run, and a work-item reads down one of its columns."""
+
+    @property
+    def at_once(self) -> int:
+        return 1
+
+    def rows_in_run(self, shape: NestShape) -> Expr:
+        return clamp(shape.inner, 1, self.capacity + 1)  # more do not fit either
+
+    def place_of_row(self, w: Writer, run: RowRun, stage: _Stage, r: Expr) -> tuple[Expr, Expr]:
+        columns = w.small("columns", maximum(run.inner, 1))
+        matrix = divided(w, "matrix", r, inverse(w, columns))
+        return w.small("row_start", r + matrix * ((stage.grains + stage.padding) * self.grain - columns)), columns

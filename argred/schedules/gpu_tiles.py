@@ -19,8 +19,6 @@ from argred.schedules.stages import NestShape, Task
 from argred.schedules.teams import work_items
 from argred.schedules.writer import ROLLED, Bindings, Writer
 
-#: Up to this, each tile has a group of its own. The hardware deals those out more evenly than a loop can.
-MOST_GROUPS = 1 << 22
 WARP = 32
 _INVERSE_BITS = 30
 
@@ -42,7 +40,8 @@ def inverse(w: Writer, divisor: Expr) -> Expr:
 
 def divided(w: Writer, name: str, number: Expr, by_inverse: Expr) -> Expr:
     """A quotient for the price of a product. It is exact if the number and the divisor are below ``2**15``."""
-    return w.small(name, (cast(number, np.int64) * by_inverse) >> _INVERSE_BITS)
+    number, by_inverse = (cast(cast(factor, np.uint32), np.uint64) for factor in (number, by_inverse))
+    return w.small(name, (number * by_inverse) >> _INVERSE_BITS)
 
 
 class RowRun(NamedTuple):

@@ -134,10 +134,15 @@ class Tile:
         return tuple(axis for axis in self.axes if axis.iname in dependencies(expr))
 
     @contextmanager
-    def _each(self, axes: Sequence[Axis], tag: str) -> Iterator[_TilePoint]:
+    def _each_vector(self, axes: Sequence[Axis]) -> Iterator[_TilePoint]:
         with ExitStack() as loops:
             slots = {a: loops.enter_context(self.w.loop(f"{a.iname}_slot", a.count, "unr_hint")) for a in axes}
-            yield _TilePoint(slots, loops.enter_context(self.w.lanes(max((a.width for a in axes), default=1), tag)))
+            yield _TilePoint(slots, ())
+
+    @contextmanager
+    def _each(self, axes: Sequence[Axis], tag: str) -> Iterator[_TilePoint]:
+        with self._each_vector(axes) as point, self.w.lanes(max((a.width for a in axes), default=1), tag) as lane:
+            yield _TilePoint(point.slots, lane)
 
     def _bind(self, expr: Expr, place: _TilePoint, at: Bindings) -> Expr:
         bindings = dict(at)
@@ -172,7 +177,7 @@ class Tile:
             axes = self._axes_of(subscript)
             stored = self.problem.element_dtype(subscript)
             target = self._declare(f"{subscript.aggregate.name}_tile", stored, axes)
-            wide = next((a for a in axes if a.width > 1 and self.problem.is_contiguous(subscript, a.iname)), None)
+            wide = next((a for a in axes if a.width > 1 and self._is_vector(subscript, a)), None)
             with self._each(axes, "vec" if wide else self.lane_tag) as place:
                 value = self._bind(subscript, _TilePoint(place.slots, ()) if wide else place, at)
                 if wide:
@@ -183,6 +188,9 @@ class Tile:
                 self.w.assign(target.at(place), value)
             self.stored[subscript] = target
         return expr
+
+    def _is_vector(self, subscript: p.Subscript, axis: Axis) -> bool:
+        return self.problem.is_contiguous(subscript, axis.iname)
 
     def _would_gather(self, subscript: p.Subscript) -> bool:
         return False

@@ -17,11 +17,22 @@ import pymbolic.primitives as p
 
 from argred.compat import domains
 from argred.dtypes import element_type
-from argred.ir.expressions import Expr, all_of, less, minimum, nodes
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, nodes
 from argred.ir.ranges import plain_range
-from argred.schedules.arithmetic import ceil_div, evaluate, is_known
+from argred.schedules.arithmetic import (
+    ceil_div,
+    clamp,
+    evaluate,
+    is_known,
+    log2_ceil,
+    product,
+    quotient,
+    shift_left,
+    shift_right,
+)
 from argred.schedules.cpu import CpuSchedule, Share, each_block
-from argred.schedules.gpu import LOAD_BYTES, PIECE, GpuSchedule, Role
+from argred.schedules.gpu import LINE_BYTES, PIECE, Role, TeamSchedule, count_tiles
+from argred.schedules.gpu_loads import LOAD_BYTES
 from argred.schedules.operand import Axis, StagedTile, Tile
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Destination, Let, NestShape, RowTile, Schedule, Task
@@ -71,11 +82,33 @@ class CpuPairs(CpuSchedule):
                 problem.accept(w, best, at, place, value, tracker.holds(offset))
 
 
-class GpuPairs(GpuSchedule):
+class GpuPairs(TeamSchedule):
     """A team's job is a tile of a few rows, whose candidates its workers share out."""
 
     def jobs(self, shape: NestShape) -> NestShape:
         return shape._replace(inner=ceil_div(shape.inner, self.tuning.tile_rows))
+
+    def team_bits(self, typical: NestShape, let: Let) -> Expr:
+        tuning, size = self.tuning, self.tuning.group_size
+        row_bytes = let("row_bytes", product(typical.candidates, self.element_bytes))
+        by_work = let("by_work", quotient(row_bytes, tuning.worker_bytes))
+        by_steps = let("by_steps", minimum(quotient(row_bytes, LINE_BYTES), tuning.min_team))
+        has_rows = less(self.wave * size // tuning.max_team, typical.rows)
+        workers = let("wanted_workers", clamp(by_work, by_steps, choose(has_rows, tuning.max_team, size)))
+        bits = let("wanted_bits", log2_ceil(workers, size))
+        if self.strided:  # neighbouring work-items have to take neighbouring rows
+            most = let("most_bits", self.group_bits - log2_ceil(typical.inner, min(tuning.tile_rows, size)))
+            bits = let("team_bits", minimum(bits, most))
+        return bits
+
+    def count_parts(self, shape: NestShape, typical: NestShape, groups: Expr, let: Let) -> Expr:
+        shape, bits = self.jobs(shape), self.team_bits(self.jobs(typical), let)
+        tiles = let("tiles", count_tiles(shape.rows, self.group_bits - bits))
+        row_bytes = let("row_bytes", product(shape.candidates, self.element_bytes))
+        worth = shift_right(quotient(row_bytes, self.tuning.worker_bytes), bits)
+        parts = minimum(let("to_fill", quotient(minimum(groups, self.wave), maximum(tiles, 1))), let("worth", worth))
+        tile_bytes = product(minimum(shape.rows, shift_left(1, self.group_bits - bits)), row_bytes)
+        return choose(less(self.tuning.split_bytes, tile_bytes), parts, 1)
 
     def works_on(self, job: Expr, role: Role) -> Expr:
         return less(job, role.jobs)

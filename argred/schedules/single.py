@@ -24,8 +24,8 @@ from argred.schedules.arithmetic import Formulas, ceil_div, evaluate, is_known, 
 from argred.schedules.blocking import read_through_blocks, wants_blocks
 from argred.schedules.cpu import CpuSchedule
 from argred.schedules.extremes import with_both_ends
-from argred.schedules.gpu import GpuSchedule
 from argred.schedules.gpu_paths import gpu_schedule
+from argred.schedules.gpu_teams import RowTeams
 from argred.schedules.nests import Nest, find_nests
 from argred.schedules.pairs import pairs_schedule
 from argred.schedules.paths import cpu_schedule
@@ -146,7 +146,7 @@ def _typical_shape(task: Task, sizes: Mapping[str, int]) -> NestShape:
 
 
 def _plain_schedule(machine: Machine, dtype: Any) -> Schedule:
-    kind = CpuSchedule if machine.kind == "cpu" else GpuSchedule
+    kind = CpuSchedule if machine.kind == "cpu" else RowTeams
     return kind(machine.tuning("argmin", np.dtype(dtype), "contiguous"), machine.units)
 
 

@@ -70,13 +70,16 @@ class Team(NamedTuple):
         if self.is_alone:
             return
         shared = self._shared(w, problem)
-        with w.loop("level", self.bits, ROLLED) as level:
-            half = w.small("remaining", shift_left(1, self.bits - 1 - w.small("level", level)))
+        with w.without_barriers():  # in a level, the lower half writes, and reads the upper
             w.assign_all(items(shared, self.item).fields, best.fields)
-            with w.when(less(self.worker, half), "has_partner"):
-                partner = w.small("partner", self.item + product(half, self.spacing))
-                problem.keep_better(w, best, items(shared, partner))
             self.meet(w)
+            with w.loop("level", self.bits, ROLLED) as level:
+                half = w.small("remaining", shift_left(1, self.bits - 1 - w.small("level", level)))
+                with w.when(less(self.worker, half), "has_partner"):
+                    partner = w.small("partner", self.item + product(half, self.spacing))
+                    problem.keep_better(w, best, items(shared, partner))
+                    w.assign_all(items(shared, self.item).fields, best.fields)
+                self.meet(w)
 
     def scan(self, w: Writer, problem: Problem, best: Candidate) -> Candidate:
         """Local arrays that hold, for each work-item, the best of its own and of all earlier workers' *best*."""

@@ -114,6 +114,10 @@ class Tracker:
     def update_with_best(self, values: Expr, flags: Expr | None, row: Expr, count: int, ticket: Expr) -> None:
         """Offer the best of ``values[row, :count]`` under one ticket, which saves a select for each element."""
         w, may_skip = self.w, self.problem.may_skip
+        if self.dtype == np.float32 and not may_skip:
+            top = self.comparator.best_of([values[row, k] for k in range(count)], self.dtype, w.built_in)
+            self.update((), w.let("top", top, self.dtype), None, (), ticket)
+            return
         top = w.let("top", self.comparator.worst(self.problem.dtypes.value) if may_skip else values[row, 0], self.dtype)
         seen = w.let("seen", 0, np.int32) if may_skip else None
         with w.loop("element", count - int(not may_skip), "unr_hint") as element:

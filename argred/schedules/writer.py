@@ -80,6 +80,10 @@ class Writer(Builder):
         self.callables = self.callables.set(clbl.name, clbl)
         return ResolvedFunction(clbl.name)
 
+    def built_in(self, name: str) -> Expr:
+        """The same for a function that the target has."""
+        return self.function(self.kernel.target.get_device_ast_builder().known_callables[name])
+
     def global_barrier(self) -> None:
         self.emit(lp.BarrierInstruction, synchronization_kind="global", mem_kind="global", name="next_stage")
 

@@ -70,5 +70,5 @@ def test_results_of_short_rows_are_stored_in_whole_lines(workload):
 
 
 def test_check_fails_on_a_bad_schedule():
-    narrow = replace(H200, rows=(*H200.rows, Row(*["any"] * 5, (("tile_rows", 4),))))
+    narrow = replace(H200, rows=(*H200.rows, Row(*["any"] * 5, (("tile_rows", 4), ("short_row", 0)))))
     assert waste(explain(narrow, "argmin", "float32", (16384, 16384), 0)) > 7

@@ -65,13 +65,20 @@ def placed(queue, a, start):
     [
         ("registers", "u1", "argmax", "first", False, [[(n, 3), n % 2] for n in (2, 255, 256, 257, 545)]),
         ("registers", "f2", "nanargmin", "last", True, [[(n, 16), 8] for n in (31, 64, 201)]),
-        ("staged", "f4", "argminmax", "last", False, [[(59, 17)], [(64, 17), 1], [(301, 11)], [(97, 29), 4]]),
+        ("staged", "f4", "argminmax", "last", False, [[(59, 17)], [(64, 17), 1], [(301, 11)]]),
+        ("staged", "f4", "argminmax", "last", False, [[(97, 31), 4], [(70, 23)], [(65, 23), 1]]),
+        ("staged", "f2", "argmax", "first", False, [[(97, 48)], [(70, 56), 1]]),
         ("staged", "i1", "argmin", "first", False, [[(33, 80)], [(70, 96)], [(65, 128), 3]]),
         ("staged", "f2", "argmax", "first", True, [[(70, 20)], [(200, 36), 1], [(65, 60)]]),
         ("columns", "f2", "argmax", "first", False, [[(3, 20, 512)], [(9, 8, 40)], [(1, 4, 264)], [(1, 701, 16)]]),
-        ("columns", "i1", "argminmax", "last", True, [[(2, 4, 131)], [(70, 8, 3)], [(1, 700, 37)], [(1, 64, 8), 1]]),
+        ("columns", "i1", "argminmax", "last", True, [[(1, 4, 13)], [(7, 68, 8), 1], [(1, 20, 23)], [(1, 64, 8), 1]]),
+        ("columns", "i2", "argmin", "last", False, [[(3, 131, 8)], [(2, 700, 16)], [(41, 100, 8)]]),
+        ("shifted", "i1", "argminmax", "last", True, [[(2, 8, 131)], [(1, 700, 37)], [(1, 64, 32), 1], [(9, 16, 257)]]),
+        ("shifted", "f2", "argmax", "first", False, [[(2, 4, 131)], [(1, 701, 37), 1], [(30, 8, 33)], [(1, 4, 257)]]),
+        ("matrices", "f4", "argminmax", "last", False, [[(90, 8, 3)], [(301, 16, 4)], [(9, 16, 15), 1], [(2, 8, 2)]]),
+        ("matrices", "u1", "argmax", "first", True, [[(700, 7, 3)], [(133, 7, 5)], [(40, 7, 7), 3]]),
         ("folded", "f4", "nanargmax", "first", False, [[(1, 3001, 3)], [(1, 2050, 17)], [(1, 403, 2)], [(2, 404, 3)]]),
-        ("folded", "i2", "argmin", "last", False, [[(3, 131, 8)], [(2, 700, 16)]]),
+        ("folded", "i2", "argmin", "last", False, [[(3, 400, 3)], [(2, 704, 12)]]),
     ],
 )
 def test_path_follows_the_rules(small_gpu, paths, name, dtype, function, ties, is_masked, shapes):
@@ -86,6 +93,26 @@ def test_path_follows_the_rules(small_gpu, paths, name, dtype, function, ties, i
         ):
             for actual, wanted in zip(results, expected(a, end, ties, mask), strict=True):
                 assert_same(actual.get(), wanted)
+
+
+@pytest.mark.parametrize(("dtype", "length", "views"), [("f4", 28, [(32, 4), (32, 1), (31, 0)]), ("u1", 29, [(40, 5)])])
+def test_rows_with_gaps_are_gathered(small_gpu, paths, dtype, length, views):
+    for pitch, first in views:
+        a, view = tricky(dtype, (301, pitch)), np.s_[:, first : first + length]
+        assert_same(argred.argmax(cl_array.to_device(small_gpu, a)[view], 1).get(), a[view].argmax(1))
+    assert {path.name for path in paths} == {"gathered"}
+
+
+def test_long_row_and_its_mask_may_differ_in_alignment(small_gpu):
+    a, mask = tricky(np.float32, (5, 1001), nans=0.0005), tricky(bool, (1001,))
+    found = argred.argmin(cl_array.to_device(small_gpu, a), 1, where=cl_array.to_device(small_gpu, mask))
+    assert_same(found.get(), expected(a, "argmin", "first", np.broadcast_to(mask, a.shape))[1])
+
+
+def test_vector_with_both_infinities_holds_no_nan(small_gpu):
+    a = np.zeros((3, 1000), np.float32)
+    a[:, 100:102], a[:, 500:504], a[1, 703], a[2, 5] = (np.inf, -np.inf), 3e38, np.nan, np.inf
+    assert_same(argred.argmax(cl_array.to_device(small_gpu, a), 1).get(), np.array([100, 703, 5]))
 
 
 def test_mask_for_all_rows_is_not_staged(small_gpu, paths):
@@ -153,6 +180,24 @@ def test_users_kernel_is_right_whatever_the_hints_say(queue, monkeypatch, schedu
         assert_same(run(knl, queue, a=a, b=b)["ix"], abs(a - b).argmin(axis) if length else np.full(rows, -1))
 
 
+def test_shifted_columns_are_right_whatever_the_hints_say(queue):
+    knl = lp.add_dtypes(argred.make_kernel(ROWS, "v[i], ix[i] = argmax(j, a[j,i], j)"), {"a": np.uint8})
+    knl = argred.parallelize(knl, GPU, {"n": 4097, "m": 300})
+    assert "argred_fetch_around" in argred.generate_code(knl)
+    for shape in [(300, 4097), (1, 50), (2, 33), (900, 3), (5, 1), (0, 40)]:
+        a = tricky(np.uint8, shape)
+        assert_same(run(knl, queue, a=a)["ix"], a.argmax(0) if len(a) else np.full(shape[1], -1))
+
+
+def test_staged_matrices_are_right_whatever_the_hints_say(queue):
+    knl = argred.make_kernel("{[h,i,j]: 0<=h<k and 0<=i<n and 0<=j<m}", "v[h,i], ix[h,i] = argmin(j, a[h,j,i], j)")
+    knl = argred.parallelize(lp.add_dtypes(knl, {"a": np.float32}), GPU, {"k": 1 << 16, "m": 16, "n": 3})
+    assert "a_staged" in argred.generate_code(knl)
+    for shape in [(99, 16, 3), (50, 9, 4), (7, 9, 3), (9, 2, 2), (3, 400, 4), (2, 8, 40_000), (2, 0, 3)]:
+        a = tricky(np.float32, shape)
+        assert_same(run(knl, queue, a=a)["ix"], a.argmin(1) if a.size else np.full((2, 3), -1))
+
+
 def test_staged_rows_may_be_far_shorter_than_their_hint(queue):
     """A tile must not then hold more rows than its small divisions can tell apart."""
     knl = argred.make_kernel("{[h,i,j]: 0<=h<k and 0<=i<n and 0<=j<m}", "v[h,i], ix[h,i] = argmin(j, a[h,i,j], i + j)")
@@ -184,9 +229,12 @@ def test_path_leaves_some_local_memory_to_the_driver(spare):
         ("float32", (2**24, 17), 1, "staged"),
         ("float64", (2**20, 64), 1, "staged"),
         ("bfloat16", (32, 21, 512, 512), 1, "columns"),
-        ("float16", (32, 21, 513, 513), 1, "columns"),
+        ("float16", (32, 21, 513, 513), 1, "shifted"),
         ("int8", (16384, 16384), 0, "columns"),
+        ("float32", (16384, 16384), 0, "columns"),
         ("float32", (2**24, 17), 0, "folded"),
+        ("float32", (2**20, 17, 3), 1, "matrices"),
+        ("float32", (2**28,), 0, "teams"),
         ("float16", (64, 151_936), 1, "teams"),
     ],
 )
@@ -195,10 +243,8 @@ def test_table_switches_a_path_off(dtype, shape, axis, name):
     assert path_of(tuned(H200, short_row=0), dtype, shape, axis) is None
 
 
-@pytest.mark.parametrize(
-    ("shape", "axis"), [((2**28,), 0), ((2048, 131072), 1), ((16384, 16384), 0), ((2**24, 16), 0), ((1000, 3), 1)]
-)
-def test_teams_keep_long_float32_rows_and_small_arrays(shape, axis):
+@pytest.mark.parametrize(("shape", "axis"), [((2048, 131072), 1), ((2**20, 257), 1), ((1000, 3), 1), ((1000, 30), 0)])
+def test_teams_keep_many_long_rows_and_small_arrays(shape, axis):
     assert path_of(H200, "float32", shape, axis) is None
 
 

@@ -58,12 +58,14 @@ def gpu_paths():
     small = Row(*["any"] * 5, (("worker_bytes", 32), ("split_bytes", 0)))
     state_of(queue).machine = replace(machine, rows=(*machine.rows, small))
     for dtype, shapes in [
-        (np.float32, [(135, 4), (71, 17), (45, 24), (3, 4, 44), (1, 803, 3)]),
-        (np.uint8, [(301, 3), (230, 19), (1, 300, 13), (2, 5, 35)]),
+        (np.float32, [(135, 4), (71, 17), (45, 24), (3, 4, 44), (1, 803, 3), (45, 8, 3)]),
+        (np.uint8, [(301, 3), (230, 19), (1, 300, 13), (2, 5, 35), (1, 9, 257), (5, 520, 8)]),
     ]:
         for shape in shapes:
             a = tricky(dtype, shape)
             assert_same(argred.argmin(to_device(queue, a), 1).get(), a.argmin(1))
+    a = tricky(np.float32, (71, 20))
+    assert_same(argred.argmin(to_device(queue, a)[:, 3:], 1).get(), a[:, 3:].argmin(1))
 
 
 def neighbours(device):

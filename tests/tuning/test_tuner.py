@@ -70,7 +70,7 @@ def test_hopeless_candidate_is_not_timed(gpu_queue, tmp_path, monkeypatch, capsy
     """With 2 rows in a tile, a warp reads 8 bytes from each of 16 lines."""
     monkeypatch.setitem(search.CANDIDATES, ("gpu", "argmin", "strided"), {"tile_rows": (2,)})
     monkeypatch.setattr(search.PlantedCall, "seconds", lambda *_: pytest.fail("it was timed"))
-    search.tune(OpenCLBackend(gpu_queue), [Workload("argmin", "float32", (65536, 64), 0)], tmp_path / "table.csv")
+    search.tune(OpenCLBackend(gpu_queue), [Workload("argmin", "float32", (4000, 64), 0)], tmp_path / "table.csv")
     assert "times the transactions" in capsys.readouterr().out
     assert dict(read_table(tmp_path / "table.csv")[0][0].values)["tile_rows"] == 32
 

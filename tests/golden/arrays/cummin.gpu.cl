@@ -156,23 +156,26 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
       }
     }
   }
+  shared_value[item_0] = best_value;
+  shared_index[item_0] = best_index;
+  shared_found[item_0] = best_found;
+  barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
   n_level = team_bits_0;
   __attribute__((opencl_unroll_hint(1)))
   for (int level = 0; level < n_level; ++level)
   {
     level_0 = level;
     remaining = 1 << (team_bits_0 - 1 - level_0);
-    shared_value[item_0] = best_value;
-    shared_index[item_0] = best_index;
-    shared_found[item_0] = best_found;
     has_partner = (int) (low < remaining);
-    barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found (keep_0 depends on set_shared_found) */;
     if (has_partner > 0)
     {
       partner = item_0 + remaining;
       argred_argmin_step_float32_int32(best_value, best_index, best_found, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value), &(best_index), &(best_found));
+      shared_value[item_0] = best_value;
+      shared_index[item_0] = best_index;
+      shared_found[item_0] = best_found;
     }
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet */;
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_0 */;
   }
   round_length = chunk << team_bits_0;
   mine = item_0 * chunk;
@@ -194,7 +197,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
       candidate_value_0 = a[a_start + a_stride0 * i0_0 + j_1];
       entry_0[place] = candidate_value_0;
     }
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_0 */;
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_1 */;
     start = base + low * chunk;
     best_value_0 = best_value;
     best_index_0 = best_index;
@@ -218,18 +221,18 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
       shared_index_0[item_0] = best_index_0;
       shared_found_0[item_0] = best_found_0;
       has_partner_0 = (int) (distance - 1 < low);
-      barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found_0 (keep_2 depends on set_shared_found_0) */;
+      barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found_0 (keep_2 depends on set_shared_found_1) */;
       if (has_partner_0 > 0)
       {
         partner_0 = item_0 - distance;
         argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, shared_value_0[partner_0], shared_index_0[partner_0], shared_found_0[partner_0], &(best_value_0), &(best_index_0), &(best_found_0));
       }
-      barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_1 */;
+      barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_2 */;
     }
     shared_value_0[item_0] = best_value_0;
     shared_index_0[item_0] = best_index_0;
     shared_found_0[item_0] = best_found_0;
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_2 */;
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_3 */;
     earlier = item_0 - ((0 < low) ? 1 : 0);
     best_value_0 = ((0 < low) ? shared_value_0[earlier] : best_value);
     best_index_0 = ((0 < low) ? shared_index_0[earlier] : best_index);
@@ -253,7 +256,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
         entry_1[place_1] = best_index_0;
       }
     }
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_3 */;
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_4 */;
     n_u_2 = ((is_row && 0 < storing) ? chunk : 0);
     __attribute__((opencl_unroll_hint(5)))
     for (int u_4 = 0; u_4 < n_u_2; ++u_4)
@@ -269,7 +272,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
           value[value_start + i0_0 * value_stride0 + (base + offset_0) * value_stride1] = entry_0[place_2];
       }
     }
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_4 */;
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_5 */;
   }
   records_best = (int) (is_row && low < 1 && !(0 < storing));
   if (records_best > 0)

@@ -433,22 +433,25 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) segments_argmin_f
       }
     }
   }
+  shared_value[item_3] = best_value_1;
+  shared_index[item_3] = best_index_1;
+  shared_found[item_3] = best_found_1;
+  barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_4 */;
   __attribute__((opencl_unroll_hint(1)))
   for (int level = 0; level <= 4; ++level)
   {
     level_0 = level;
     remaining = 1 << (4 - level_0);
-    shared_value[item_3] = best_value_1;
-    shared_index[item_3] = best_index_1;
-    shared_found[item_3] = best_found_1;
     has_partner = (int) (item_3 < remaining);
-    barrier(CLK_LOCAL_MEM_FENCE) /* for shared_found (keep_6 depends on set_shared_found) */;
     if (has_partner > 0)
     {
       partner = item_3 + remaining;
       argred_argmin_step_float32_int32(best_value_1, best_index_1, best_found_1, shared_value[partner], shared_index[partner], shared_found[partner], &(best_value_1), &(best_index_1), &(best_found_1));
+      shared_value[item_3] = best_value_1;
+      shared_index[item_3] = best_index_1;
+      shared_found[item_3] = best_found_1;
     }
-    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_4 */;
+    barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_5 */;
   }
   spans_parts = (int) (item_3 < 1 && origin < gid(0));
   if (spans_parts > 0)
