@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from argred.inputs.description import Inputs, Mask
-from argred.inputs.views import Shape, View
+from argred.inputs.views import Shape, View, dense_strides
 from argred.operations.base import INDEX, as_k, check_k
 from argred.operations.kernels import ReductionSpec, RowReduction, Take, fits_lanes, key_dtypes
 from argred.operations.reduce import plan_reduce
@@ -21,7 +21,7 @@ from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import bits_for, ceil_div
 from argred.schedules.family.base import KernelConfig
-from argred.schedules.family.counting import CountPlaces
+from argred.schedules.family.counting import CountPlaces, PickInTurn
 from argred.schedules.family.insertion import Insert
 from argred.schedules.family.scores import rank_bits
 from argred.schedules.family.selection import Select
@@ -32,8 +32,10 @@ _SCRATCH_BYTES = 1 << 26  # what one scratch array for a batch of rows may take
 _FEW_MEMBERS = 4  # with fewer in a class, it is quicker to sort the whole row
 _SHORT_ROW = 256
 _ALIGNED_CLASSES = 16  # with a multiple of this, all members start at a multiple of a vector's size
-_ROWS_TO_SPREAD = 16  # from so many rows on, a group for each beats merging
+_ROWS_TO_SPREAD = 8  # from so many rows on, a group for each beats merging
 _MOST_SCORED = 1 << 30  # rows, and elements in a row. Kernels count them in 32 bits
+_MOST_SIEVES = 8  # launches for one k
+_HELD_RUN, _STAGED_RUN, _LONG_RUN = 64, 512, 8192  # bytes
 _MOVE_WORK = 12  # for an entry in one level of a sort, or of the tree of the best so far
 
 
@@ -169,42 +171,78 @@ def _is_dense(rows: RowBatch) -> bool:
 def _plan_by_scores(planner: Planner, rows: RowBatch, config: KernelConfig, index: View, value: View | None) -> bool:
     """Plan a team or a group of a GPU for each row, if that can be done and is quicker than to merge."""
     k, machine, length, n_rows = index.shape[-1], planner.machine, rows.length, prod(rows.row_shape)
-    if length < _FEW_MEMBERS * k or max(length, n_rows) > _MOST_SCORED or not (ranks := _rank_widths(rows)):
+    if max(length, n_rows) > _MOST_SCORED or not (ranks := _rank_widths(rows)):
         return False
-    if not _is_dense(rows) and length > _SHORT_ROW and n_rows > machine.units:  # neighbours should share their lines
-        return False
-    if short := CountPlaces.suiting(rows.source, config, ranks, (n_rows, length), k, machine):
+    is_spread = not _is_dense(rows) and length > _SHORT_ROW and n_rows > machine.units  # neighbours share their lines
+    shape = (rows.source, config, ranks, (n_rows, length), k, machine)
+    short: PickInTurn | CountPlaces | None = PickInTurn.suiting(*shape)
+    if length >= _FEW_MEMBERS * k and not is_spread:
+        short = short or CountPlaces.suiting(*shape)
+    if short:
         sizes, results = result_arguments(index, value)
         rows.call(planner, short, {**short.plan(n_rows, length, k), **sizes}, results, rows.load(machine, 4 * length))
         return True
 
-    listing, members, size = Listing(ALL, length), _members(length, k), rows.keys[0].itemsize
-    unit_bytes = length * size * max(n_rows // machine.units, 1)
-    if members >= _FEW_MEMBERS and unit_bytes > config.tuning.split_bytes:  # a further launch saves one of two passes
-        classes = length // members
-        classes -= classes % _ALIGNED_CLASSES if classes > _ALIGNED_CLASSES**2 else 0
-        listing = Listing(LEADERS, classes, classes, members)
+    sieve, size = Sieve.suiting(*shape), rows.keys[0].itemsize
+    listing, launches = Listing(ALL, length), sieve.launches(k)
+    is_read_once = is_spread or length * size * max(n_rows // machine.units, 1) > config.tuning.split_bytes
+    if is_read_once and launches == 1 and (members := _members(length, k)) >= _FEW_MEMBERS:
+        listing = _classes(rows, members)  # a further launch saves one of two passes
+    elif is_spread:
+        return False
     # Merging spreads even one row over the device, which pays for its launches if the rows are few and very long.
-    is_long = listing.entries * size > config.tuning.group_bytes * min(n_rows, _ROWS_TO_SPREAD)
-    sieve = Sieve.suiting(rows.source, config, ranks, n_rows, k, machine)
-    if not sieve or length < _SHORT_ROW or is_long:
+    is_long = launches * listing.entries * size > config.tuning.group_bytes * min(n_rows, _ROWS_TO_SPREAD)
+    is_wide = launches > (_MOST_SIEVES if 3 * n_rows >= machine.units else 1)
+    if length < max(_SHORT_ROW, _FEW_MEMBERS * k) or is_long or is_wide or not sieve.most_kept:
         return False
     _plan_sieve(planner, rows, sieve, listing, index, value)
     return True
 
 
+def _classes(rows: RowBatch, members: int) -> Listing:
+    """The leaders for a sieve."""
+    classes, runs = rows.length // members, _suit_runs(rows, members)
+    classes -= classes % _ALIGNED_CLASSES if classes > _ALIGNED_CLASSES**2 and not runs else 0
+    return Listing(LEADERS, classes, classes, members, runs)
+
+
+def _suit_runs(rows: RowBatch, members: int) -> bool:
+    """Should a class be a run of neighbours? Those are quicker to read again, if the plain reduction is quick on them.
+
+    That holds for long runs, for those that one work-item loads in aligned vectors, and for short ones without gaps.
+    """
+    views = list(rows.by_row.values())
+    n_bytes = members * max(view.dtype.itemsize for view in views)
+    is_aligned = all(step * x.dtype.itemsize % 16 == 0 for x in views for step in (x.start, *_row_steps(x)))
+    is_flat = rows.length % members == 0 and all(_row_steps(x) in ([], [rows.length]) for x in views)
+    is_quick = n_bytes >= _LONG_RUN or (n_bytes <= _HELD_RUN and is_aligned) or (n_bytes <= _STAGED_RUN and is_flat)
+    return is_quick and all(view.strides[-1] == 1 for view in views)
+
+
+def _row_steps(view: View) -> list[int]:
+    return [step for length, step in zip(view.shape[:-1], view.strides, strict=False) if length > 1]
+
+
 def _plan_sieve(
     planner: Planner, rows: RowBatch, sieve: Sieve, listing: Listing, index: View, value: View | None
 ) -> None:
-    most = _SCRATCH_BYTES // (max(rows.keys[0].itemsize, 4) * listing.classes) if listing.classes else _MOST_SCORED
+    """A k that is too large for local memory takes several launches."""
+    room = _SCRATCH_BYTES // max(rows.keys[0].itemsize, 4) - sieve.slack
+    most = room // listing.classes if listing.classes else _MOST_SCORED
     mark, dtypes = planner.mark(), [np.int32, *[rows.source.value_dtype] * takes_values(rows.source)]
+    k = index.shape[-1]
+    step = ceil_div(k, sieve.launches(k))
     for batch, (indices, *values) in rows.split([index, value] if value else [index], most):
         planner.recycle(mark)
-        leaders = _plan_leaders(planner, batch, listing, *dtypes) if listing.classes else [index.untouched()] * 2
+        leaders = [index.untouched()] * 2
+        if listing.classes:
+            leaders = _plan_leaders(planner, batch, listing, *dtypes, slack=sieve.slack)
         sizes, arrays = result_arguments(indices, values[0] if values else None)
-        sizes |= sieve.plan(prod(batch.row_shape), rows.length, listing, index.shape[-1])
         arrays |= zip(("listed", "tops"), leaders, strict=False)
-        batch.call(planner, sieve, sizes, arrays, batch.load(planner.machine, 4 * rows.length))
+        for done in range(0, k, step):
+            plan = sieve.plan(prod(batch.row_shape), listing, min(step, k - done), done)
+            kernel = replace(sieve, resumes=done > 0)
+            batch.call(planner, kernel, sizes | plan, arrays, batch.load(planner.machine, 4 * rows.length))
 
 
 def _rank_widths(rows: RowBatch) -> tuple[int, ...] | None:
@@ -235,21 +273,23 @@ def _plan_in_lanes(planner: Planner, rows: RowBatch, config: KernelConfig, index
     return True
 
 
-def _plan_leaders(planner: Planner, rows: RowBatch, listing: Listing, *dtypes: Any) -> list[View]:
+def _plan_leaders(planner: Planner, rows: RowBatch, listing: Listing, *dtypes: Any, slack: int = 0) -> list[View]:
     """For each class, the number of its best member and, given a second dtype, its value.
 
-    This is a plain reduction, and the only pass over all data.
+    This is a plain reduction, and the only pass over all data. The flat arrays have *slack* further entries.
     """
     assert isinstance(rows.source, RowReduction)
     shape = (*rows.row_shape, listing.members, listing.classes)
-    leaders = [planner.scratch((*rows.row_shape, listing.classes), dtype) for dtype in dtypes]
+    table = (*rows.row_shape, listing.classes)
+    buffers = [planner.scratch((prod(table) + slack,), dtype) for dtype in dtypes]
+    leaders = [view._replace(shape=table, strides=dense_strides(table)) for view in buffers]
     inputs = [
-        view._replace(shape=shape, strides=(*view.strides[:-1], view.strides[-1] * listing.classes, view.strides[-1]))
+        view._replace(shape=shape, strides=(*view.strides[:-1], *(view.strides[-1] * step for step in listing.steps)))
         for view in rows.by_row.values()
     ]
     results = [view._replace(strides=(*view.strides[:-1], 0, 1)) for view in leaders]
     plan_reduce(planner, rows.source.spec, inputs, [len(shape) - 2], results)
-    return leaders
+    return buffers
 
 
 def _plan_sort(

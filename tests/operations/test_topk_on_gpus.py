@@ -51,13 +51,17 @@ def check(queue, a, k, function="argmax", ties="first"):
 @pytest.mark.parametrize(
     ("dtype", "shape", "k", "expected"),
     [
-        *(("float32", (n, m), k, "CountPlaces") for n in (64, 2**18) for m, k in [(8, 2), (160, 6), (256, 8)]),
+        *(("float32", (n, m), k, "CountPlaces") for n in (64, 2**18) for m, k in [(17, 2), (160, 6), (256, 8)]),
+        ("float32", (64, 8), 2, "CountPlaces"),
+        ("float32", (2**18, 8), 2, "PickInTurn"),
         ("float64", (64, 1024), 32, "CountPlaces"),
         ("float32", (64, 1025), 8, "Sieve"),
         ("bfloat16", (64, 8192), 100, "Sieve"),
         ("bfloat16", (4096, 8192), 100, "Reduce Sieve"),
         ("float16", (1, 151_936), 50, "Reduce Sieve"),
         ("float32", (64, 163_840), 2048, "Reduce Sieve"),
+        ("float32", (64, 131_072), 4096, "Sieve Sieve"),
+        ("float32", (1, 2**28), 8, "Reduce Sieve"),
         ("float32", (64, 256), 256, "Sort"),
     ],
     ids=str,
@@ -67,7 +71,8 @@ def test_common_shapes_take_one_or_two_kernels(dtype, shape, k, expected):
 
 
 def test_one_huge_row_is_not_left_to_one_group():
-    assert "Sieve" not in kernels_for(H200, "float32", (1, 2**28), 8)
+    assert "Sieve" not in kernels_for(H200, "float32", (1, 2**28), 1000)
+    assert "Sieve" not in kernels_for(H200, "float32", (1, 50_000), 5000)
 
 
 def test_table_switches_each_way_off(queue, kernels):
@@ -109,7 +114,7 @@ def test_teams_leave_the_driver_some_local_memory():
     assert kernels_for(machine, "int8", (64, 128), 8) == ["CountPlaces"]
 
 
-@pytest.mark.parametrize(("length", "k"), [(4, 1), (65, 5), (256, 8)])
+@pytest.mark.parametrize(("length", "k"), [(17, 1), (65, 5), (256, 8)])
 def test_many_rows_get_a_kernel_for_their_team(gpu_queue, length, k):
     rows = 20_000 // length
     (call,) = Workload("topk", "float32", (rows, length), 1, k).kernel_calls(Machine.of(GPU))
@@ -123,6 +128,41 @@ def test_sieve_goes_on_when_local_memory_is_full(queue, kernels, dtype, function
     for length, k in cases:
         check(queue, hard_rows(dtype, length), k, function, ties)
     assert kernels.count("Sieve") == len(cases) and "Reduce" in kernels
+
+
+def test_tiny_rows_get_a_work_item_each(gpu_queue, kernels):
+    a = np.resize(hard_rows("f4", 7), (3001, 7))
+    for k in (1, 2, 7):
+        check(gpu_queue, a, k, "argmin", "last")
+    _, indices = argred.topk(a, 7, skipna=True, allow_empty=True, queue=gpu_queue)
+    expected = np.argsort(-a, kind="stable")  # NumPy sorts NaN last
+    assert_same(indices, np.where(np.isnan(np.take_along_axis(a, expected, 1)), -1, expected))
+    assert kernels.count("PickInTurn") == 4
+
+
+def test_classes_are_runs_where_those_are_read_in_vectors(queue):
+    """The rows of 9001 are out of step with the vectors, and those down columns have no runs."""
+    queue = posing_as(CRAMPED, queue)
+    for length, k, step in [(9004, 33, 16), (8192, 7, 32), (9001, 33, 1)]:
+        assert Workload("topk", "float32", (13, length), 1, k).kernel_calls(CRAMPED)[-1].scalars["class_step"] == step
+        check(queue, hard_rows("f4", length), k)
+    check(queue, np.asfortranarray(hard_rows("f4", 2049)), 33)
+
+
+def test_sieve_takes_a_large_k_in_several_launches(queue, kernels):
+    """Each goes on behind the last result, which may be among equals, or none."""
+    queue, a = posing_as(CRAMPED, queue), hard_rows("f4", 1500)
+    a[0, 100:] = np.nan
+    expected = np.argsort(-a, kind="stable")[:, :301]
+    _, indices = argred.topk(a, 301, skipna=True, allow_empty=True, queue=queue)
+    assert_same(indices, np.where(np.isnan(np.take_along_axis(a, expected, 1)), -1, expected))
+    assert kernels.count("Sieve") == 5
+
+
+def test_sieve_with_all_of_its_buckets(queue):
+    queue = posing_as(H200, queue)
+    for k in (65, 700, 3072):
+        check(queue, hard_rows("f4", 12_301), k)
 
 
 @pytest.mark.parametrize(("length", "k"), [(200, 8), (70_001, 40)])

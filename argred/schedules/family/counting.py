@@ -7,23 +7,24 @@ many more. Those go into local memory. There each finds its place in the result 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate
 from argred.schedules.arithmetic import bits_for, ceil_div, is_known, shift_left, shift_right
-from argred.schedules.family.base import KernelConfig, RowKernel, RowSource, RowWriter
+from argred.schedules.family.base import SPARE_BYTES, KernelConfig, RowKernel, RowSource, RowWriter
 from argred.schedules.family.scores import ITEMS_PER_UNIT, Score, ScoreFields, Scores, entry, exceeds, reserve
 from argred.schedules.table import Machine
 from argred.schedules.teams import Team
 from argred.schedules.writer import ROLLED, Bindings
 
 _FEW, _MANY = 4, 16  # the elements of a work-item
+_TINY, _FEW_PICKS = 16, 8  # the most elements and results of a row that one work-item takes alone
 _SEATS = 4  # each costs an address of its own
 _SECTOR_TEAM = 8  # so many neighbours read a whole sector of float32
 _CHEAP_TEAM = 32  # in a larger one, a work-item counts too long for fewer than _FEW elements
-_SPARE_BYTES = 64  # of local memory, for what a driver puts there
 
 
 def _team_bits(length: int, k: int) -> int:
@@ -55,13 +56,13 @@ class CountPlaces(RowKernel):
         # Where the fields need 64 bits anyway, it saves shifts to give the ties a whole half.
         layout = ScoreFields((*ranks, 32 if ranks == (32,) else (size * _MANY).bit_length()))
         held = ceil_div(length, 1 << bits)
-        if 4 * rows * length > tuning.worker_bytes * ITEMS_PER_UNIT * machine.units:
+        if _is_large(config, shape, machine):
             choices = [cls(source, config, layout, held, bits)]
         else:
             choices = [cls(source, config, layout, max(1 << bits_for(held), _FEW), None)]
             if rows << bits <= size * machine.units:  # idle places then cost little, and all lengths share one kernel
                 choices.insert(0, cls(source, config, layout, _MANY, None))
-        return next((self for self in choices if self.local_bytes + _SPARE_BYTES <= machine.local_bytes), None)
+        return next((self for self in choices if self.local_bytes + SPARE_BYTES <= machine.local_bytes), None)
 
     @property
     def local_bytes(self) -> int:
@@ -143,3 +144,45 @@ def _count_better(w: RowWriter, arrays: Score, first: Expr, count: Expr, score: 
     with w.loop("other", count, "unr_hint.16" if is_known(count) else "unr_hint.4") as other:
         w.assign(better, better + choose(exceeds(entry(arrays, first + other), score), 1, 0))
     return better
+
+
+@dataclass(frozen=True)
+class PickInTurn(RowKernel):
+    """Stores the best k of rows of this *length*. A work-item holds a row, and goes through it for each result."""
+
+    layout: ScoreFields
+    length: int
+
+    @classmethod
+    def suiting(
+        cls, source: RowSource, config: KernelConfig, ranks: tuple[int, ...], shape: tuple[int, int], k: int,
+        machine: Machine,
+    ) -> PickInTurn | None:  # fmt: skip
+        """The kernel for rows of this *shape*, if they are tiny, and so many that a kernel of their own pays."""
+        length = shape[1]
+        if length > min(_TINY, config.tuning.short_row) or k > _FEW_PICKS or not _is_large(config, shape, machine):
+            return None
+        return cls(source, config, ScoreFields((*ranks, 32 if ranks == (32,) else length.bit_length())), length)
+
+    def plan(self, rows: int, length: int, k: int) -> dict[str, int]:
+        """The scalar arguments."""
+        return {"kept": k, "groups": ceil_div(rows, self.config.group_size)}
+
+    def write(self, w: RowWriter) -> None:
+        with w.grid("groups") as (group, item):
+            scores, row = Scores(w, self.layout), w.size("row", w.size("group", group) * self.config.group_size + item)
+            at, own = w.row(minimum(row, w.rows - 1)), scores.private("own", self.length)
+            with w.loop("u", self.length, "unr_hint") as u:
+                w.assign_all(entry(own, u), scores.read(at, u, is_inside=True))
+            with w.loop("place", choose(less(row, w.rows), w.scalar("kept", np.int32), 0), ROLLED) as place:
+                best = scores.let("best", scores.zero)
+                with w.loop("u", self.length, "unr_hint") as u:
+                    scores.assign_if(exceeds(entry(own, u), best), best, entry(own, u))
+                with w.loop("u", self.length, "unr_hint") as u:
+                    scores.assign_if(negate(exceeds(best, entry(own, u))), entry(own, u), scores.zero)
+                scores.store(at, place, best, exceeds(best, scores.zero))
+
+
+def _is_large(config: KernelConfig, shape: tuple[int, int], machine: Machine) -> bool:
+    """Is there work enough for a kernel that is compiled for one length?"""
+    return 4 * prod(shape) > config.tuning.worker_bytes * ITEMS_PER_UNIT * machine.units

@@ -14,9 +14,9 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import FloatBits, Reserve
+from argred.codegen import AddTo, BitCount, FloatBits, Reserve
 from argred.dtypes import element_type
-from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum
+from argred.ir.expressions import Converted, Expr, all_of, cast, choose, less, maximum, minimum
 from argred.ordering import Candidate
 from argred.schedules.family.base import RowWriter
 from argred.schedules.writer import Bindings
@@ -77,11 +77,28 @@ def entry(arrays: Score, place: Expr) -> Score:
     return [array[place] for array in arrays]
 
 
+def add_to(w: RowWriter, counter: Expr, count: Expr) -> None:
+    """Add *count* to a *counter* that the group shares."""
+    w.emit(lp.CallInstruction, (counter,), w.function(AddTo("argred_add"))(w.let("added", count, np.int32)), name="add")
+
+
 def reserve(w: RowWriter, counter: Expr, count: Expr) -> Expr:
-    """Add *count* to a *counter* that the group shares, and give its earlier value."""
+    """Like :func:`add_to`, and give the earlier value."""
     first, add = w.temporary("reserved", np.int32), w.function(Reserve("argred_reserve"))
     w.emit(lp.CallInstruction, (first, counter), add(w.let("wanted", count, np.int32)), name="reserve")
     return first
+
+
+def count_bits(w: RowWriter, bits: Expr) -> Expr:
+    wide = cast(cast(bits, np.uint32), np.uint64)
+    return w.small("n_bits", w.function(BitCount("argred_bit_count"))(wide))
+
+
+def rank_of(w: RowWriter, key: Expr, dtype: np.dtype) -> Expr:
+    """A variable with the :meth:`Comparator.rank` of a key."""
+    unsigned, is_float = np.dtype(f"u{max(dtype.itemsize, 4)}"), element_type(dtype).has_nan
+    memory = w.function(FloatBits(f"argred_bits_{dtype.name}"))(key) if is_float else Converted(unsigned, key)
+    return w.let("rank", w.comparator.rank(key, dtype, w.let("bits", memory, unsigned)), unsigned)
 
 
 class Scores:
@@ -111,16 +128,6 @@ class Scores:
         """The bar that a candidate with this score is the last to exceed."""
         return [*score[:-1], score[-1] + self.layout.dtypes[-1].type(np.iinfo(self.layout.dtypes[-1]).max)]
 
-    def with_bit(self, score: Score, bit: Expr) -> Score:
-        """*score* with one more bit set. The bits are numbered through all words, from the lowest."""
-        words, low = [], sum(self.layout.widths)
-        for word, bits, dtype in zip(score, self.layout.word_bits, self.layout.dtypes, strict=True):
-            low -= bits
-            is_here = all_of(less(low - 1, bit), less(bit, low + bits)) if score[1:] else True
-            one = self.w.let("one", choose(is_here, 1, 0), dtype)
-            words.append(p.BitwiseOr((word, one << self.w.let("shift", choose(is_here, bit - low, 0), np.uint32))))
-        return words
-
     def read(self, at: Bindings, position: Expr, *, is_inside: bool = False) -> Score:
         """The score of an element of the row *at*. Past the row's end it is 0, which *is_inside* rules out."""
         position = self.w.small("position", position)
@@ -144,10 +151,7 @@ class Scores:
         return replace(self.w.comparator, largest=True).tie_key(position, self.last)
 
     def _rank(self, key: Expr, dtype: np.dtype, width: int) -> Expr:
-        w, unsigned = self.w, np.dtype(f"u{max(dtype.itemsize, 4)}")
-        is_float = element_type(dtype).has_nan
-        memory = w.function(FloatBits(f"argred_bits_{dtype.name}"))(key) if is_float else Converted(unsigned, key)
-        rank = w.let("rank", w.comparator.rank(key, dtype, w.let("bits", memory, unsigned)), unsigned)
+        rank, is_float = rank_of(self.w, key, dtype), element_type(dtype).has_nan
         return rank >> np.uint32(32 - width) if is_float and width < 8 * dtype.itemsize else rank
 
     def position(self, score: Score) -> Expr:

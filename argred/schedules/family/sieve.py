@@ -15,11 +15,12 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import AddTo, LeaveIf
+from argred.codegen import LeaveIf
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, cast, choose, less, maximum, minimum, negate
-from argred.schedules.arithmetic import bits_for, ceil_div, clamp, log2_ceil, quotient, shift_left
-from argred.schedules.family.base import KernelConfig, RowKernel, RowSource, RowWriter
+from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
+from argred.schedules.family.base import SPARE_BYTES, KernelConfig, RowKernel, RowSource, RowWriter
+from argred.schedules.family.buckets import Buckets, bucket_bytes
 from argred.schedules.family.scores import ITEMS_PER_UNIT, Score, ScoreFields, Scores, entry, exceeds, reserve
 from argred.schedules.family.sorting import LEADERS, MEMBERS, Listing
 from argred.schedules.table import Machine
@@ -28,6 +29,7 @@ from argred.schedules.writer import ROLLED
 _TIE_BITS = 32
 _MOST_ENTRIES, _ENTRIES_PER_ITEM = 4096, 8  # in local memory
 _WARP = 32  # the work-items that run as one
+_LEAST_BAR_BITS = 5  # the bar is one of 2**5 - 1 or more of the slots
 _SLOTS_PER_RESULT = 4  # then about 1.15 k elements exceed the bar
 
 
@@ -47,40 +49,59 @@ class Sieve(RowKernel):
 
     layout: ScoreFields
     capacity: int  # the scores that local memory holds
+    resumes: bool = False  # does it go on behind ``done`` results that are there already?
 
     @classmethod
     def suiting(
-        cls, source: RowSource, config: KernelConfig, ranks: tuple[int, ...], rows: int, k: int, machine: Machine
-    ) -> Sieve | None:
-        """The kernel for such rows, whose keys have *ranks* of so many bits, if local memory has room for *k*."""
+        cls, source: RowSource, config: KernelConfig, ranks: tuple[int, ...], shape: tuple[int, int], k: int,
+        machine: Machine,
+    ) -> Sieve:  # fmt: skip
+        """The kernel for rows of this *shape*, whose keys have *ranks* of so many bits. It may keep fewer than *k*."""
         layout = ScoreFields((*ranks, _TIE_BITS))
-        room = (machine.local_bytes - 4 * (sum(layout.widths) + 8)) // (layout.itemsize + 3)
+        room = _MOST_ENTRIES
+        while room > 1 and bucket_bytes(layout, room) + 3 * room + SPARE_BYTES > machine.local_bytes:
+            room //= 2
         # A small group spends the least on each row, so it is only as large as k needs, or as fills the device.
-        to_fill = _round_down(max(machine.units * ITEMS_PER_UNIT // rows, _WARP))
+        to_fill = _round_down(max(machine.units * ITEMS_PER_UNIT // shape[0], _WARP))
         wanted = max(to_fill, (1 << bits_for(_SLOTS_PER_RESULT * k)) // _ENTRIES_PER_ITEM)
-        capacity = min(_round_down(room), _MOST_ENTRIES, wanted * _ENTRIES_PER_ITEM)
+        capacity = min(room, wanted * _ENTRIES_PER_ITEM)
         size = min(wanted, 2 * config.group_size, _round_down(machine.max_group_size))
         config = config._replace(tuning=replace(config.tuning, group_size=min(size, capacity)))
-        self = cls(source, config, layout, capacity)
-        return self if k <= self.most_kept else None
+        return cls(source, config, layout, capacity)
 
     @property
     def most_kept(self) -> int:
-        """The largest k. It leaves room for new entries beside the best so far."""
+        """The largest k of one launch. It leaves room for new entries beside the best so far."""
         return self.capacity * 3 // 4
 
-    def plan(self, rows: int, length: int, listing: Listing, k: int) -> dict[str, int]:
+    def launches(self, k: int) -> int:
+        """For the best *k*. Of several, each takes so few that local memory seldom fills up."""
+        return 1 if k <= self.most_kept else ceil_div(k, max(self.capacity * 9 // 16, 1))
+
+    @property
+    def slack(self) -> int:
+        """How far it may read past the last row's leaders, which makes for simple addresses."""
+        return self.config.group_size * self.config.tuning.unroll
+
+    def plan(self, rows: int, listing: Listing, k: int, done: int) -> dict[str, int]:
         """The scalar arguments."""
-        slots = clamp(1 << bits_for(min(_SLOTS_PER_RESULT * k, listing.entries)), self.config.group_size, self.capacity)
-        sizes = {"slots": slots, "enough": k + k // 16 + 3, "tie_bits": length.bit_length()}
-        return {**listing._asdict(), **sizes, "kept": k, "groups": rows}
+        size, (member_step, class_step) = self.config.group_size, listing.steps
+        slots = clamp(1 << bits_for(min(_SLOTS_PER_RESULT * k, listing.entries)), size, self.capacity)
+        return {
+            **listing._asdict(), "member_step": member_step, "class_step": class_step,
+            "piece_bits": bits_for(min(listing.members, _WARP)) if listing.runs else 0,
+            "slots": slots, "bar_bits": max(bits_for(size) - 3, bits_for(slots) - 5, _LEAST_BAR_BITS),
+            "kept": k, "done": done, "groups": rows,
+        }  # fmt: skip
 
     def write(self, w: RowWriter) -> None:
         with w.grid("groups") as (row, item):
             scores, row = Scores(w, self.layout), w.size("row", row)
             group, elements = _Group(self, scores, w.small("item", item)), _Entries(scores, row, self.most_kept)
-            group.fill_slots(elements)
-            group.find_bar()
+            done = w.scalar("done", np.int32) if self.resumes else 0
+            if self.resumes:
+                elements.leave_out(done)
+            group.find_bar(elements)
             with group.repeat("list"):
                 are_leaders = w.let("are_leaders", elements.is_of(LEADERS), np.bool_)
                 count = group.sift(elements, unsorted=choose(are_leaders, minimum(2 * group.k, self.most_kept), 1))
@@ -90,7 +111,7 @@ class Sieve(RowKernel):
                 w.barrier()
                 group.leave_if(negate(are_leaders))
             with group.each("place", group.k) as place:
-                scores.store(elements.at, place, entry(group.kept, place), less(place, count))
+                scores.store(elements.at, done + place, entry(group.kept, place), less(place, count))
 
 
 class _Entries:
@@ -101,14 +122,24 @@ class _Entries:
         self.scores, self.row, self.at, self.row_length = scores, row, w.row(row), scores.length
         self.mode, self.length = (w.let(name, w.scalar(name, np.int32), np.int32) for name in ("mode", "entries"))
         self.classes, self.members = (w.scalar(name, np.int32) for name in ("classes", "members"))
+        self.class_step, self.member_step = (w.scalar(name, np.int32) for name in ("class_step", "member_step"))
+        self.ceiling: Score | None = None
         self.winners, self.n_winners = w.shared_array("winners", np.int32, most_winners), w.let("won", 0, np.int32)
 
     def is_of(self, mode: int) -> Expr:
         return p.Comparison(self.mode, "==", mode)
 
+    def leave_out(self, done: Expr) -> None:
+        """From now on, the best *done* elements count as none. They are among the results."""
+        w = self.w
+        position = w.small("position", w.result("index", np.int64, self.at, done - 1))
+        self.ceiling = self.scores.read(self.at, choose(w.is_position(position), position, self.row_length))
+
     def note_winner(self, number: Expr, position: Expr) -> None:
-        """The class of the leader at *position* may hold some of the best k."""
-        self.w.assign(self.winners[number], position - quotient(position, self.classes, 32) * self.classes)
+        """The class of the leader at *position* may hold some of the best k. It is noted by its first member."""
+        in_run = p.BitwiseAnd((position, -self.members))
+        spread = position - quotient(position, self.classes, 32) * self.classes
+        self.w.assign(self.winners[number], choose(less(1, self.class_step), in_run, spread))
 
     def turn_to_members(self, n_winners: Expr) -> None:
         """First come the members of the winning classes, and then the elements that fit into no class."""
@@ -123,10 +154,13 @@ class _Entries:
         with w.when(self.is_of(MEMBERS), "are_members"), w.loop("u", count, "unr_hint") as u:
             w.assign(positions[u], self._position_of_member(positions[u]))
         with w.when(self.is_of(LEADERS), "are_leaders"), w.loop("u", count, "unr_hint") as u:
-            slot = w.size("slot", self.row * self.classes + minimum(positions[u], self.classes - 1))
+            slot = w.size("first_slot", self.row * self.classes + first) + u * step  # perhaps in the slack
             number = w.small("number", w.array("listed", np.int32)[slot])
             exists = w.let("exists", all_of(less(positions[u], self.classes), w.is_position(number)), np.bool_)
-            position = w.small("position", number * self.classes + positions[u])
+            w.assign(number, choose(exists, number, 0))
+            position = w.small(
+                "position", number * self.member_step + minimum(positions[u], self.classes) * self.class_step
+            )
             if takes_values(w.source):
                 record = element_type(w.source.value_dtype)
                 top = w.array("tops", record.storage)[slot]
@@ -137,11 +171,17 @@ class _Entries:
         is_unread = negate(self.is_of(LEADERS)) if takes_values(w.source) else True
         with w.when(is_unread, "is_unread"), w.loop("u", count, "unr_hint") as u:
             w.assign_all(entry(batch, u), self.scores.read(self.at, positions[u]))
+        if self.ceiling:
+            with w.loop("u", count, "unr_hint") as u:
+                self.scores.assign_if(negate(exceeds(self.ceiling, entry(batch, u))), entry(batch, u), self.scores.zero)
 
     def _position_of_member(self, e: Expr) -> Expr:
-        winners = self.w.small("winners", maximum(self.n_winners, 1))
-        member = self.w.small("member", quotient(e, winners, 32))
-        inside = self.w.small("inside", self.winners[e - member * winners] + member * self.classes)
+        """The list has a piece of each class, and then the next. So any start of it is a fair sample of sorted data."""
+        w, bits = self.w, self.w.scalar("piece_bits", np.int32)
+        winners, piece = w.small("winners", maximum(self.n_winners, 1)), w.small("piece", e >> bits)
+        turn = w.small("turn", quotient(piece, winners, 32))
+        member = w.small("member", e - shift_left(piece - turn, bits))
+        inside = w.small("inside", self.winners[piece - turn * winners] + member * self.member_step)
         return choose(less(e, self.n_winners * self.members), inside, e + (self.row_length - self.length))
 
 
@@ -150,23 +190,14 @@ class _Group:
 
     def __init__(self, sieve: Sieve, scores: Scores, item: Expr) -> None:
         self.w = w = scores.w
-        self.scores, self.item, self.layout = scores, item, sieve.layout
+        self.scores, self.item = scores, item
         self.size, self.batch, self.capacity = sieve.config.group_size, sieve.config.tuning.unroll, sieve.capacity
         self.k, self.slots = w.scalar("kept", np.int32), w.scalar("slots", np.int32)
-        self.kept, self.bar = scores.shared("kept_scores", self.capacity), scores.let("bar", scores.zero)
-        # Each probe has a counter of its own, and that of the entries only grows. This saves the barriers of a reset.
-        n_probes = sum(self.layout.widths)
-        self.counters = w.shared_array("counters", np.int32, n_probes + 1)
-        self.offers, self.dropped = self.counters[n_probes], w.let("dropped", 0, np.int32)
-        with self.each("counter", n_probes + 1) as counter:
-            w.assign(self.counters[counter], 0)
-
-    @contextmanager
-    def each(self, name: str, count: Expr) -> Iterator[Expr]:
-        """This work-item's share of ``range(count)``."""
-        turns = (count + (self.size - 1) - self.item) >> bits_for(self.size)
-        with self.w.loop(f"{name}_turn", turns, ROLLED) as turn:
-            yield self.w.small(name, self.item + turn * self.size)
+        self.buckets, self.bar = Buckets(scores, item, self.size, self.capacity), scores.let("bar", scores.zero)
+        self.kept, self.each = self.buckets.kept, self.buckets.each
+        # The counter of the entries only grows. This saves the barriers of a reset.
+        self.offers, self.dropped = w.shared_array("offers", np.int32, 1)[0], w.let("dropped", 0, np.int32)
+        w.assign(self.offers, 0, predicates=frozenset([less(item, 1)]))
 
     def repeat(self, name: str) -> AbstractContextManager[Expr]:
         """A loop that :meth:`leave_if` ends, after its last barrier.
@@ -181,43 +212,41 @@ class _Group:
 
     @contextmanager
     def _walk(self, elements: _Entries, first: Expr, stops: Expr = False) -> Iterator[tuple[Expr, Score]]:
-        """This work-item's entries from *first* on, with their scores. A whole batch is read before any is used."""
+        """This work-item's entries from *first* on, in batches. It yields a batch's first number, and its scores."""
         w, stride, batch = self.w, self.size * self.batch, self.scores.private("batch", self.batch)
         with w.loop("turn", ceil_div(elements.length - first, stride, 32), ROLLED) as turn:
             start = w.small("start", first + turn * stride)
             elements.read(batch, self.batch, start, self.size)
-            with w.loop("u", self.batch, "unr_hint") as u:
-                yield start + u * self.size, entry(batch, u)
+            yield start, batch
             if stops is not False:
                 self.leave_if(stops)
 
-    def fill_slots(self, elements: _Entries) -> None:
-        """Put the best score of each slot into ``kept``. A slot belongs to one work-item."""
+    def find_bar(self, elements: _Entries) -> None:
+        """Put the best score of each slot, which belongs to one work-item, into ``kept``, and find their bar."""
         w, scores = self.w, self.scores
         with self.each("slot", self.slots) as slot:
             w.assign_all(entry(self.kept, slot), scores.zero)
-        with self._walk(elements, minimum(self.item, elements.length)) as (e, score):
-            best = entry(self.kept, w.small("slot", p.BitwiseAnd((e, self.slots - 1))))
-            scores.assign_if(exceeds(score, best), best, score)
+        first = minimum(self.item, elements.length)
+        with self._walk(elements, first) as (start, batch), w.loop("u", self.batch, "unr_hint") as u:
+            best = entry(self.kept, w.small("slot", p.BitwiseAnd((start + u * self.size, self.slots - 1))))
+            scores.assign_if(exceeds(entry(batch, u), best), best, entry(batch, u))
         w.barrier()
+        w.assign_all(self.bar, self.buckets.bar(self.slots, self.k, w.scalar("bar_bits", np.int32)))
 
-    def find_bar(self) -> None:
-        """Raise the bar bit by bit, until k of the slots or a few more exceed it. With fewer candidates it stays 0."""
-        w, scores, enough = self.w, self.scores, self.w.scalar("enough", np.int32)
-        bits = sum(self.layout.widths)
-        steps = w.small("steps", bits - _TIE_BITS + w.scalar("tie_bits", np.int32))
-        with self.repeat("step") as step:
-            # The upper bits of the ties' field are 0, and get no step.
-            bit = w.small("bit", choose(less(step, bits - _TIE_BITS), bits, steps) - 1 - step)
-            probe = scores.let("probe", scores.with_bit(self.bar, bit))
-            count = w.let("count", 0, np.int32)
-            with self.each("slot", self.slots) as slot:
-                w.assign(count, count + choose(exceeds(entry(self.kept, slot), probe), 1, 0))
-            w.emit(lp.CallInstruction, (self.counters[step],), w.function(AddTo("argred_add"))(count), name="add")
-            w.barrier()
-            total = w.small("total", self.counters[step])
-            scores.assign_if(less(self.k - 1, total), self.bar, probe)
-            self.leave_if(p.LogicalOr((all_of(less(self.k - 1, total), less(total, enough)), less(steps, step + 2))))
+    def _offer(self, start: Expr, batch: Score, resume: Expr) -> None:
+        """Append what exceeds the bar in a *batch*, and lower *resume* to the first entry that finds no room."""
+        w, count = self.w, self.w.let("passed", 0, np.int32)
+        with w.loop("u", self.batch, "unr_hint") as u:
+            w.assign(count, count + choose(exceeds(entry(batch, u), self.bar), 1, 0))
+        with w.when(less(0, count), "has_entries"):
+            place = w.let("place", reserve(w, self.offers, count) - self.dropped, np.int32)
+            with w.loop("u", self.batch, "unr_hint") as u:
+                passes = w.let("passes", exceeds(entry(batch, u), self.bar), np.bool_)
+                fits = w.let("fits", all_of(passes, less(place, self.capacity)), np.bool_)
+                for array, word in zip(self.kept, entry(batch, u), strict=True):
+                    w.assign(array[place], word, predicates=frozenset([fits]))
+                w.assign(resume, choose(all_of(passes, negate(fits)), minimum(resume, start + u * self.size), resume))
+                w.assign(place, place + choose(passes, 1, 0))
 
     def sift(self, elements: _Entries, unsorted: Expr) -> Expr:
         """Put what exceeds the bar into ``kept``. If that is more than *unsorted*, sort it and keep k. Gives the count.
@@ -229,15 +258,12 @@ class _Group:
         with self.repeat("round"):
             first = w.let("first", resume, np.int32)
             w.assign(resume, length)
-            with self._walk(elements, first, less(resume, length)) as (e, score), w.when(exceeds(score, self.bar)):
-                place = w.small("place", reserve(w, counter, 1) - dropped)
-                w.assign(resume, choose(all_of(less(self.capacity - 1, place), less(e, resume)), e, resume))
-                with w.when(less(place, self.capacity), "has_room"):
-                    w.assign_all(entry(self.kept, place), score)
+            with self._walk(elements, first, less(resume, length)) as (start, batch):
+                self._offer(start, batch, resume)
             w.barrier()
             offered = w.small("offered", counter - dropped)
             to_sort = w.small("to_sort", choose(less(unsorted, offered), minimum(offered, self.capacity), 0))
-            self._sort(to_sort)
+            self.buckets.sort(to_sort, self.k)
             is_cut = less(self.k, to_sort)
             scores.assign_if(is_cut, self.bar, scores.just_below(entry(self.kept, self.k - 1)))
             count = w.small("count", choose(is_cut, self.k, offered))
@@ -245,26 +271,3 @@ class _Group:
             self.leave_if(less(offered, self.capacity + 1))
         w.assign(dropped, dropped + count)
         return count
-
-    def _sort(self, count: Expr) -> None:
-        """Sort the first *count* of ``kept`` by a bitonic network.
-
-        The first step of each merge mirrors one run, so every pair puts its better entry first. Entries past the end
-        would thus never move, and need not exist.
-        """
-        w, scores = self.w, self.scores
-        padded = w.small("padded", shift_left(1, log2_ceil(count, self.capacity)))
-        run, distance = w.let("run", 1, np.int32), w.let("distance", 1, np.int32)
-        with self.repeat("step"):
-            flip = w.small("flip", choose(less(distance, run), distance, 2 * run - 1))
-            with self.each("pair", padded >> 1) as pair:
-                low = w.small("low", 2 * pair - p.BitwiseAnd((pair, distance - 1)))
-                high = w.small("high", p.BitwiseXor((low, flip)))
-                with w.when(less(high, count), "is_pair"):
-                    a, b = (scores.let("entry", entry(self.kept, place)) for place in (low, high))
-                    with w.when(exceeds(b, a), "is_reversed"):
-                        w.assign_all((*entry(self.kept, low), *entry(self.kept, high)), (*b, *a))
-            w.assign(run, choose(less(1, distance), run, 2 * run))
-            w.assign(distance, choose(less(1, distance), distance >> 1, run))
-            w.barrier()
-            self.leave_if(less(padded, 2 * run))

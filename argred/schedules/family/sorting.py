@@ -34,6 +34,8 @@ class Listing(NamedTuple):
     *members* to each. ``LEADERS``: ``listed`` has the number of each class's best member. ``MEMBERS``: all members
     of the classes of the k positions in ``listed``, then the elements that were left over.
 
+    For a sieve, the classes may instead be *runs* of neighbours.
+
     In ``listed``, -1 stands for no candidate.
     """
 
@@ -41,6 +43,12 @@ class Listing(NamedTuple):
     entries: int
     classes: int = 0
     members: int = 0
+    runs: bool = False
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """From a member to the next, and from a class to the next."""
+        return (1, self.members) if self.runs else (self.classes, 1)
 
 
 ALL, LISTED, LEADERS, MEMBERS = range(4)
