@@ -25,6 +25,7 @@ _ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 _NAMES = ("cc", "gcc", "clang")
 _OPTIONS = (
     "-std=gnu11", "-O2", "-fPIC", "-shared", "-w", "-fno-strict-aliasing", "-fvisibility=default",
+    "-pipe",  # the assembler then runs beside the compiler
     "-ftree-vectorize",  # part of -O2 only from gcc 12
     # Whatever CC holds, NaN has to be seen, and loading a library must not make the process flush subnormals.
     "-fno-fast-math", "-fno-finite-math-only", "-fno-unsafe-math-optimizations", "-fno-math-errno",
