@@ -43,6 +43,35 @@ def test_types_and_sizes_come_from_the_arrays(gpu, rows, library):
     assert_rows(gpu, rows(a=x[:0])[1], A[:0])
 
 
+@pytest.mark.parametrize("library", ["tensor", "cupy_array"])
+def test_repeated_call_takes_new_arrays_without_the_checks(gpu, rows, library, monkeypatch):
+    up = getattr(gpu, library)
+
+    def calls(a):
+        assert_rows(gpu, rows(a=up(a))[1], a)
+        index = up(np.zeros(5, np.int32))
+        version = getattr(index, "_version", None)
+        _, out = rows(ix=index, a=up(a))
+        assert out["ix"] is index
+        assert_rows(gpu, out, a)
+        assert version is None or index._version > version
+
+    calls(A)
+    monkeypatch.setattr(rows, "_arrays_among", None)
+    calls(A[::-1].copy())
+
+
+def test_each_scalar_has_its_own_replay(gpu):
+    args = [lp.ValueArg("p", np.float32), ...]
+    run = for_cuda("{[i]: 0 <= i < n}", "b[i] = a[i] / p", args, sizes={"n": 3}).executor()
+    x = gpu.tensor(np.ones(3, np.float32))
+    for p, expected in 2 * [(2, 0.5), (4.0, 0.25), (0.0, np.inf), (-0.0, -np.inf), (np.float32(-0.0), -np.inf)]:
+        assert_same(gpu.host(run(a=x, p=p)[1][0]), np.float32([expected] * 3))
+    run(a=x, p=2, n=3)
+    with pytest.raises(TypeError, match="'n' must be an integer"):
+        run(a=x, p=2, n=3.0)
+
+
 def test_bfloat16_tensor(gpu, rows):
     source = torch.from_numpy(A).bfloat16()
     assert_rows(gpu, rows(a=gpu.tensor(source))[1], source.float().numpy())
@@ -104,7 +133,7 @@ def test_whole_kernels_with_temporaries_and_loops_on_the_host(gpu, case):
         _, out = executor(**{name: gpu.tensor(x) if np.ndim(x) else x for name, x in arguments.items()})
         return {name: gpu.host(x) for name, x in out.items()}
 
-    case.compare(launch, case.sizes[:4])
+    case.compare(launch, 2 * list(case.sizes[:4]))  # the second round is replayed
 
 
 def test_functions_and_constants_that_loopy_lacks_for_cuda(gpu):

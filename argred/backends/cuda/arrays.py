@@ -83,7 +83,8 @@ class CudaArray:
         """A view of a vector from :meth:`new`."""
         return CudaResult(flat.owner, flat.ordinal, flat.address, flat.dtype, shape, strides)
 
-    def note_written(self) -> None:
+    @staticmethod
+    def note_written(owner: Any) -> None:
         """Tell the owner's library that a kernel changes the array."""
 
     def bounds(self) -> tuple[int, int]:

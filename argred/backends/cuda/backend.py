@@ -96,7 +96,8 @@ class CudaBackend(DeviceBackend):
         ]
 
     def prepare(self, launch: Launch) -> CudaLaunch:
-        return CudaLaunch(self.gpu, launch)
+        sizes = launch.groups, 1, 1, launch.group_size, 1, 1
+        return CudaLaunch(self.gpu, launch.function, sizes, launch.arguments, launch.buffers)
 
     def allocate(self, n_bytes: int) -> Memory:
         owner, address = self.like.new((n_bytes,), BYTE)
@@ -194,7 +195,7 @@ class CudaBackend(DeviceBackend):
             _keeper.submit(_keep_until, self.gpu, self.gpu.event_after(self.stream), self._kept)
         for array in (self.like, *self._held) if written else ():
             if isinstance(array, CudaArray) and any(array.owner is x for x in written):
-                array.note_written()
+                array.note_written(array.owner)
         self._held, self._kept, self._other_streams = [], [], set()
 
     def wrap(self, buffer: Memory, geometry: Geometry) -> Any:

@@ -53,7 +53,7 @@ def started_driver() -> Any:
     return cu
 
 
-def bare_function(name: str) -> Any:
+def _bare_function(name: str) -> Any:
     """A function of the driver, for pointers from :mod:`ctypes`. The bindings' conversions would double a launch."""
     status, address, _ = started_driver().cuGetProcAddress(name.encode(), _API_VERSION, 0)
     function = ctypes.CFUNCTYPE(ctypes.c_int)(checked((status, address)))
@@ -97,7 +97,8 @@ class Gpu:
         self.cu, self.ordinal = started_driver(), ordinal
         self.processor, self.architecture = describe_gpu(ordinal)
         self.context = checked(self.cu.cuDevicePrimaryCtxRetain(checked(self.cu.cuDeviceGet(ordinal))))
-        self._context_address, self._get_current = int(self.context), bare_function("cuCtxGetCurrent")
+        self._context_address, self._get_current = int(self.context), _bare_function("cuCtxGetCurrent")
+        self.launch = _bare_function("cuLaunchKernelEx")
         self.state = BackendState(self, Memo(512), shares_memory=False, max_bytes=inf)
         self._modules: dict[bytes, Any] = {}  # never unloaded, since a captured graph may launch their functions
         self.untouched = self._zeros()

@@ -2,24 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
 
+from argred.backends.base import Geometry, Memo
 from argred.backends.cuda.arrays import CudaArray, c_strides
-from argred.backends.cuda.backend import CudaBackend
+from argred.backends.cuda.backend import CudaBackend, Memory
 from argred.backends.cuda.compiler import cubin_of
-from argred.backends.cuda.driver import Gpu, checked, current_ordinal
-from argred.backends.cuda.launches import CudaFunction, packed
-from argred.backends.cuda.libraries import cuda_array
+from argred.backends.cuda.driver import Gpu, current_ordinal
+from argred.backends.cuda.launches import CudaFunction, CudaLaunch, run_all
+from argred.backends.cuda.libraries import cuda_array, layout_of
+from argred.backends.cuda.replays import CudaReplay
 from argred.backends.locks import building
 from argred.compat.cuda_host import HostedKernel, HostedProgram
 from argred.dtypes import dtype_named
 from argred.errors import ArgumentError
+
+_REPLAYS, _LONGEST_REPLAY = 32, 1 << 14  # for each executor, and in launches
+
+
+class _Repeat(NamedTuple):
+    """All that a call has done. Its buffers are the arrays *given*, the new outputs, and the temporaries."""
+
+    replay: CudaReplay
+    given: tuple[str, ...]
+    written: tuple[str, ...]
+    note_written: Any
+    outputs: tuple[int, ...]  # the numbers of their buffers
+    names: tuple[str, ...] | None  # if they come as a dict
+
+    def run(self, given: dict[str, Any]) -> Any:
+        arrays = [*map(given.__getitem__, self.given)]
+        arrays += self.replay.run(*arrays)
+        for name in self.written:
+            self.note_written(given[name])
+        outputs = map(arrays.__getitem__, self.outputs)
+        return tuple(outputs) if self.names is None else dict(zip(self.names, outputs, strict=True))
+
+
+def _key_of(given: dict[str, Any]) -> Hashable:
+    """Equal for calls that do the same, or *None*. A float goes by its text, which tells the two zeros apart."""
+    key = []
+    for name, value in given.items():
+        if type(value) is not int:
+            is_scalar = type(value) in (float, bool) or isinstance(value, np.generic)
+            if (value := (type(value), repr(value)) if is_scalar else layout_of(value)) is None:
+                return None
+        key.append((name, value))
+    return tuple(key)
 
 
 class CudaExecutor:
@@ -30,12 +65,15 @@ class CudaExecutor:
 
     def __init__(self, kernel: HostedKernel) -> None:
         self._kernel, self._functions = kernel, dict[tuple[Gpu, str], dict[str, CudaFunction]]()
+        self._repeats = Memo(_REPLAYS)
         self._declared = kernel.separated_entry_knl.args
 
     def __call__(self, **given: Any) -> tuple[None, Any]:
         if self._kernel.packing_controller is not None:
             given = self._kernel.packing_controller(given)
         given = {name: value for name, value in given.items() if value is not None}
+        if (repeat := self._repeats.get(key := _key_of(given))) is not None:
+            return None, repeat.run(given)
         arrays = self._arrays_among(given)
         backend = CudaBackend(next(iter(arrays.values()))) if arrays else CudaBackend.on(current_ordinal())
         owners = {backend.admit(array): given[name] for name, array in arrays.items()}
@@ -45,10 +83,13 @@ class CudaExecutor:
         for name in program.integers.intersection(given):
             if not isinstance(given[name], Integral | np.bool_):
                 raise TypeError(f"argument '{name}' must be an integer, not {given[name]!r}.")
+        written = tuple(self._kernel.output_names.intersection(arrays))
         try:
             _, outputs = program.invoke(call, **(given | arrays))
         finally:
-            backend.submit((), [given[name] for name in self._kernel.output_names.intersection(arrays)])
+            backend.submit((), [given[name] for name in written])
+        if key is not None and (repeat := call.as_repeat(arrays, written, outputs)):
+            self._repeats.keep(key, repeat)
         if isinstance(outputs, dict):
             return None, {name: owners[array] for name, array in outputs.items()}
         return None, tuple([owners[array] for array in outputs])
@@ -86,6 +127,8 @@ class _Call:
     def __init__(self, backend: CudaBackend, functions: dict[str, CudaFunction], owners: dict[CudaArray, Any]) -> None:
         self._backend, self._functions = backend, functions
         self._owners = owners  # each array as the user knows it
+        self._temporaries: list[Memory] = []
+        self._launches: list[CudaLaunch] = []
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype, steps: tuple[int, ...]) -> CudaArray:
         like, shape = self._backend.like, tuple([int(length) for length in shape])
@@ -102,15 +145,30 @@ class _Call:
         return array
 
     def temporary(self, n_bytes: int) -> Any:
-        return self._backend.allocate(max(int(n_bytes), 1))
+        self._temporaries.append(self._backend.allocate(max(int(n_bytes), 1)))
+        return self._temporaries[-1]
 
     def start(self, name: str, groups: Sequence[int], group_shape: Sequence[int], arguments: Sequence[Any]) -> None:
         if min(*groups, *group_shape) <= 0:
             return
-        (handle, types), gpu = self._functions[name], self._backend.gpu
-        values = [x if t is not None else x.address or gpu.untouched for t, x in zip(types, arguments, strict=True)]
-        _words, table = packed(types, values)
-        with gpu as cu:
-            checked(
-                cu.cuLaunchKernel(handle, *groups, *group_shape, 0, self._backend.stream, table.buffer_info()[0], 0)
-            )
+        function, gpu = self._functions[name], self._backend.gpu
+        buffers: list[Any] = [*self._owners, *self._temporaries]
+        numbers = {id(buffer): number for number, buffer in enumerate(buffers)}
+        places = [(k, numbers[id(x)]) for k, x in enumerate(arguments) if function.types[k] is None and x.address]
+        scalars = [None if dtype is None else x for dtype, x in zip(function.types, arguments, strict=True)]
+        launch = CudaLaunch(gpu, function, (*groups, *group_shape), scalars, places)
+        run_all(gpu, [launch], [buffer.address for buffer in buffers], self._backend.stream)
+        if len(self._launches) <= _LONGEST_REPLAY:
+            self._launches.append(launch)
+
+    def as_repeat(self, given: dict[str, CudaArray], written: tuple[str, ...], outputs: Any) -> _Repeat | None:
+        """What has been done, if the arrays were of one library and the new ones are in C order."""
+        like, arrays = self._backend.like, list(self._owners)
+        new: list[Geometry] = [(x.dtype, x.shape, x.strides, 0) for x in arrays[len(given) :]]
+        is_plain = all(strides == c_strides(shape, dtype.itemsize) for dtype, shape, strides, _ in new)
+        if not is_plain or {type(x) for x in given.values()} != {type(like)} or len(self._launches) > _LONGEST_REPLAY:
+            return None
+        replay = CudaReplay(self._backend, [0] * len(given), new, [x.size for x in self._temporaries], self._launches)
+        names = tuple(outputs) if isinstance(outputs, dict) else None
+        numbers = tuple(map(arrays.index, outputs if names is None else outputs.values()))
+        return _Repeat(replay, tuple(given), written, like.note_written, numbers, names)

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argred.backends.base import Launch
-from argred.backends.cuda.driver import Gpu, bare_function, checked, started_driver
+from argred.backends.cuda.driver import Gpu, checked, started_driver
 
 _STREAM_WORD = 4  # of a CUlaunchConfig
 
@@ -23,7 +22,7 @@ class CudaFunction(NamedTuple):
     types: tuple[np.dtype | None, ...]
 
 
-def packed(types: Sequence[np.dtype | None], values: Sequence[Any]) -> tuple[array[int], array[int]]:
+def _packed(types: Sequence[np.dtype | None], values: Sequence[Any]) -> tuple[array[int], array[int]]:
     """A word for each argument, which is an address where it has no type, and the table of the words' addresses.
 
     The driver reads as many bytes from a word's start as the argument has.
@@ -39,14 +38,16 @@ def packed(types: Sequence[np.dtype | None], values: Sequence[Any]) -> tuple[arr
 
 
 class CudaLaunch:
-    """One launch of a plan."""
+    """One launch. *sizes* has the grid's three and a group's. *places* pairs positions in *arguments* with buffers."""
 
-    def __init__(self, gpu: Gpu, launch: Launch) -> None:
-        values = [gpu.untouched if value is None else value for value in launch.arguments]
-        self._words, self._table = packed(launch.function.types, values)
-        self._start, self._places = bare_function("cuLaunchKernelEx"), launch.buffers
-        self._config = array("Q", array("I", [launch.groups, 1, 1, launch.group_size, 1, 1, *[0] * 8]).tobytes())
-        pointers = self._config.buffer_info()[0], int(launch.function.handle), self._table.buffer_info()[0], 0
+    def __init__(
+        self, gpu: Gpu, function: CudaFunction, sizes: Sequence[int], arguments: Sequence[Any],
+        places: Sequence[tuple[int, int]],
+    ) -> None:  # fmt: skip
+        self._words, self._table = _packed(function.types, [gpu.untouched if x is None else x for x in arguments])
+        self._start, self._places = gpu.launch, places
+        self._config = array("Q", array("I", [*sizes, *[0] * 8]).tobytes())
+        pointers = self._config.buffer_info()[0], int(function.handle), self._table.buffer_info()[0], 0
         self._arguments = tuple(map(c_void_p, pointers))
         self._lock = threading.Lock()  # other threads run while the driver reads the words
 

@@ -132,8 +132,9 @@ class _Tensor(CudaArray):
     def strided(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         return flat.as_strided(shape, [stride // flat.itemsize for stride in strides])
 
-    def note_written(self) -> None:
-        sys.modules["torch"].autograd.graph.increment_version(self.owner)
+    @staticmethod
+    def note_written(owner: Any) -> None:
+        sys.modules["torch"].autograd.graph.increment_version(owner)
 
 
 class _CupyArray(CudaArray):

@@ -18,7 +18,7 @@ cuda_replays = Memo(4096)
 
 
 class CudaReplay:
-    """The launches of a plan with one or two inputs of one library, which start at these *offsets* in their buffers."""
+    """The launches of a call whose inputs are of one library, which start at these *offsets* in their buffers."""
 
     def __init__(
         self, backend: CudaBackend, offsets: Sequence[int], results: Sequence[Geometry], scratch: Sequence[int],
@@ -29,11 +29,11 @@ class CudaReplay:
         arrays = [(shape, dtype) for dtype, shape, _, _ in results] + [((n_bytes,), BYTE)] * bool(scratch)
         self.address_of, self.stream_on, self.make = like.address_of, like.stream_on, like.maker(arrays)
 
-    def run(self, owner: Any, second: Any) -> list[Any]:
+    def run(self, owner: Any, *others: Any) -> list[Any]:
         gpu, address_of, results = self.gpu, self.address_of, self.make(owner)
         addresses = [address_of(owner) - self.offsets[0]]
-        if second is not None:
-            addresses.append(address_of(second) - self.offsets[1])
+        for other in others:
+            addresses.append(address_of(other) - self.offsets[len(addresses)])
         addresses += map(address_of, results)
         if self.scratch_starts:
             _scratch, address = results.pop(), addresses.pop()
