@@ -4,10 +4,9 @@ import numpy as np
 from harness import report
 
 from argred.inputs.views import View
-from argred.operations.gpu_search import GpuSearch
+from argred.operations.gpu_ways import Chooser
 from argred.operations.searches import Query
 from argred.ordering import Comparator
-from argred.runtime.plans import Planner
 from argred.schedules.neighbours.gpu_base import with_places
 from argred.schedules.table import Machine
 
@@ -40,22 +39,23 @@ def drawn(kind, count, d):
 
 
 def first_way(n, m, d, k, metric):
-    points, centers, index = (View.dense(0, np.dtype(np.float32), shape) for shape in [(n, d), (m, d), (n, k)])
+    inputs = [View.dense(0, np.dtype(np.float32), (rows, d)) for rows in (n, m)]
     query = Query(metric, k, m, Comparator.named("argmin", "first"), np.dtype(float), None, np.inf, True)
-    return GpuSearch(Planner(Machine.typical_gpu("CUDA"), 3), query, [points, centers], index, None).ways()[0]
+    return Chooser(Machine.typical_gpu("CUDA"), query, inputs, np.inf).ways()[0]
 
 
-def in_tf32(rows):
+def rounded(rows):
+    """To 11 bits."""
     return ((rows.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
 
 
 def unproven(x, c, k, metric):
     (n, d), sample = x.shape, c if metric == "dot" else x
-    way, nine = first_way(n, len(c), d, k, metric), sample[np.arange(9) * len(sample) // 9]
-    error, wider = (np.dot(f.rounding.coefficients, (1, d)) for f in (way.form, with_places(way.form, 32)))
+    way = first_way(2**16 if len(c) < 2**15 else 1024, len(c), d, k, metric)
+    error, wider, nine = way.error, with_places(way.error, way.shape.columns), sample[np.arange(9) * len(sample) // 9]
     origin = np.median(np.median(nine.reshape(3, 3, d), 0), 0)
     a, b = x - origin * way.form.moves_points, c - origin * way.form.moves_centers
-    a2, b2, coarse, fine = (a * a).sum(1)[:, None], (b * b).sum(1), in_tf32(a) @ in_tf32(b).T, a @ b.T
+    a2, b2, coarse, fine = (a * a).sum(1)[:, None], (b * b).sum(1), rounded(a) @ rounded(b).T, a @ b.T
 
     def scores(e, products=coarse):
         if metric == "cosine":
@@ -72,7 +72,7 @@ def unproven(x, c, k, metric):
 
     last = kth(lower(scores(0, fine), 0))
     if way.skip_bits is None:
-        by_class = scores(wider).reshape(n, -1, 4, 2).swapaxes(1, 2).reshape(n, 4, -1)
+        by_class = scores(wider).reshape(n, -1, way.shape.across, 2).swapaxes(1, 2).reshape(n, way.shape.across, -1)
         return (lower(np.partition(by_class, 1)[..., 1], wider) <= last).any(1).mean()
     reach = {"sqeuclidean": wider * a2, "dot": 0, "cosine": 2 * wider * np.sqrt(a2)}[metric]
     threshold = kth(scores(-wider)[:, :: 1 << way.skip_bits]) + reach

@@ -31,7 +31,8 @@ from argred.operations.centers import (
     check_matrix,
     flaw_of,
 )
-from argred.operations.gpu_search import is_long, plan_on_gpu, suits_tensor_cores
+from argred.operations.gpu_search import plan_on_gpu
+from argred.operations.gpu_ways import is_long, suits_tensor_cores
 from argred.operations.kernels import plain_kernel, strided_arguments
 from argred.operations.plain_search import FIXED_DIMENSIONS, METRICS, plan_plain
 from argred.operations.rescaled_search import rescaled

@@ -3,6 +3,7 @@
 import ctypes
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 from gpus import needs_stand_in
@@ -12,25 +13,40 @@ import argred
 from argred.backends.cuda import backend as cuda_backend
 from argred.backends.cuda.backend import CudaBackend
 from argred.backends.cuda.driver import CudaError
+from argred.backends.cuda.replays import cuda_replays
 from argred.operations import gpu_search, searches, tensor_cores
+from argred.runtime import devices
 from argred.runtime.programs import machine_of
 from argred.schedules.neighbours.forms import Rounding
+from argred.schedules.neighbours.gpu_tensor import Products
 from argred.schedules.table import Row
 
-SHAPE = 130, 300, 20  # two batches of points, three tiles and two stages, of which the last are ragged
+SHAPE = 200, 300, 20  # two batches of points, three tiles and two steps, of which the last are ragged
+#: The centres are packed, or for few points read as they are: by rows, and from blocks.
+SEARCHES = pytest.mark.parametrize(
+    ("metric", "k", "n", "is_preshuffled"),
+    [("sqeuclidean", 1, SHAPE[0], False), ("dot", 3, SHAPE[0], False), ("cosine", 1, 70, False), ("dot", 3, 5, True)],
+)
 FLOAT = np.dtype(np.float32)
+
+
+def forget_plans(backend):
+    backend.state.plans.clear()
+    cuda_replays.clear()
 
 
 @pytest.fixture
 def backend(gpu, monkeypatch):
-    """Any search gets a filter, and what that leaves goes straight to the exact sweep."""
+    """Any search gets a filter, and what that leaves goes straight to the exact sweep. A slab is one tile."""
     ways, backend = gpu_search.GpuSearch.ways, CudaBackend.on(0)
     monkeypatch.setattr(searches, "_SMALL_SEARCH", 0)
     monkeypatch.setattr(gpu_search.GpuSearch, "ways", lambda self: ways(self)[:1])
+    monkeypatch.setattr(gpu_search, "_SLAB_BYTES", 1)
+    monkeypatch.setattr(gpu_search, "_SETTLED", 0)
     monkeypatch.setattr(tensor_cores, "_verdicts", {})
-    backend.state.plans.clear()
+    forget_plans(backend)
     yield backend
-    backend.state.plans.clear()
+    forget_plans(backend)
 
 
 @pytest.fixture
@@ -38,8 +54,11 @@ def filter_alone(backend, monkeypatch):
     monkeypatch.setattr(gpu_search.GpuSearch, "_sweep_exactly", lambda self: None)
 
 
-def wrong(gpu, x, c, k=1, metric="sqeuclidean"):
-    return mistakes(x, c, k, gpu.host(argred.nearest(gpu.tensor(x), gpu.tensor(c), k, metric=metric)), metric)
+def wrong(gpu, x, c, k=1, metric="sqeuclidean", is_preshuffled=False):
+    centers = argred.preshuffle(gpu.tensor(c)) if is_preshuffled else gpu.tensor(c)
+    return mistakes(
+        x, c, k, gpu.host(argred.nearest(gpu.tensor(x), centers, k, metric=metric)).clip(-1, len(c) - 1), metric
+    )
 
 
 def is_used(backend):
@@ -47,7 +66,7 @@ def is_used(backend):
 
 
 def rounded_one_way():
-    """For the last points, two centres that TF32 moves as far as it can, and past each other.
+    """For the last points, two centres that rounding to 11 bits moves as far as it can, and past each other.
 
     They are in one class, and most of the others are at the origin of the filter.
     """
@@ -59,21 +78,23 @@ def rounded_one_way():
     return x, c
 
 
-@pytest.mark.parametrize(("metric", "k"), [("sqeuclidean", 1), ("dot", 3)])
-def test_filter_loses_no_winner(gpu, backend, metric, k):
-    assert is_used(backend)
+@SEARCHES
+def test_filter_loses_no_winner(gpu, backend, metric, k, n, is_preshuffled):
     for name in DRAWS:
-        assert not wrong(gpu, *drawn(name, *SHAPE), k, metric), name
-    assert not wrong(gpu, *rounded_one_way(), k, metric)
-    if k == 1:  # so few points get half a tile
-        assert not wrong(gpu, *drawn("near ties", 64, *SHAPE[1:]))
+        assert not wrong(gpu, *drawn(name, n, *SHAPE[1:]), k, metric, is_preshuffled), name
+    x, c = rounded_one_way()
+    assert not wrong(gpu, x[-n:], c, k, metric, is_preshuffled)
+    assert is_used(backend)
 
 
-@pytest.mark.parametrize(("metric", "k"), [("sqeuclidean", 1), ("dot", 3)])
-def test_filter_settles_ordinary_data(gpu, filter_alone, metric, k):
-    for name in ("plain", "offset"):
-        assert wrong(gpu, *drawn(name, *SHAPE), k, metric) <= 1, name
-    assert wrong(gpu, *drawn("huge", *SHAPE), k, metric) > SHAPE[0] // 10  # so the exact sweep is cut off
+@SEARCHES
+def test_filter_settles_ordinary_data(gpu, filter_alone, metric, k, n, is_preshuffled):
+    """Its scale does not matter, though float16 has a narrow range."""
+    x, c = drawn("plain", n, *SHAPE[1:])
+    for scale, offset in [(1, 0), (1e-9, 0), (1e12, 0), (1, 1e4 * (metric != "cosine"))]:
+        assert wrong(gpu, x * scale + offset, c * scale + offset, k, metric, is_preshuffled) <= n // 50, scale
+    huge = drawn("huge", n, *SHAPE[1:])
+    assert wrong(gpu, *huge, k, metric, is_preshuffled) > n // 10  # so the exact sweep is cut off
 
 
 @needs_stand_in
@@ -105,10 +126,19 @@ def test_refusal_of_the_compiler_costs_only_time(gpu, backend, monkeypatch, has_
     cubin_of, kept = cuda_backend.cubin_of, dict(backend.state.builds)
     monkeypatch.setattr(cuda_backend, "cubin_of", refusing)
     for key in kept:
-        if getattr(getattr(key[0], "shape", None), "on_tensor_cores", False):
+        if isinstance(key[0], Products) or getattr(getattr(key[0], "shape", None), "on_tensor_cores", False):
             del backend.state.builds[key]
     assert not wrong(gpu, *drawn("plain", *SHAPE))
     assert not is_used(backend)
+
+
+@pytest.mark.parametrize(("dtype", "d"), [(np.float16, 40), (ml_dtypes.bfloat16, 44)])
+def test_few_points_stream_floats_of_16_bits(gpu, filter_alone, monkeypatch, dtype, d):
+    """They are read as words, eight at a time or four."""
+    monkeypatch.setattr(devices, "_host_backend", lambda queue: CudaBackend.on(0))
+    x, c = (a.astype(dtype) for a in drawn("plain", 20, SHAPE[1], d))
+    assert not mistakes(x, c, 1, argred.nearest(x, c, metric="dot").clip(-1, len(c) - 1), "dot")
+    assert list(tensor_cores._verdicts.values()) == [True]
 
 
 def test_table_turns_them_off(backend):

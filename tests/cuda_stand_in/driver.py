@@ -32,8 +32,14 @@ INVALID_VALUE, NO_DEVICE, INVALID_CONTEXT, INVALID_HANDLE, NOT_READY, IN_CAPTURE
 ARENA_BYTES = 1 << 32
 ATTRIBUTES = {1: 1024, 16: 2, 75: 9, 76: 0}  # threads in a block, multiprocessors, and the architecture
 KERNEL = re.compile(r"__global__ void (?:__launch_bounds__\((\d+)\) )?(\w+)\(")
-MMA = re.compile(r'asm volatile\("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 (.*);" : (.*)\)$', re.MULTILINE)
-MMA_DECLARATION = f'extern "C" void multiply_tf32({", ".join(["float *"] * 4 + ["unsigned"] * 6 + ["float"] * 4)});\n'
+ASSEMBLY = re.compile(r'asm(?: volatile)?\("(.*)" : (.*)\)$', re.MULTILINE)
+#: The functions that stand for assembly, by a pattern of its text. Each takes the operands in that text's order.
+EMULATED = {
+    r"mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 .*": "multiply<1>",
+    r"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 .*": "multiply<2>",
+    r"cvt.rn.f16x2.f32 %., %., %.;": "narrow",
+    r"{ .reg .b16 l, h; mov.b32 {l, h}, %.; cvt.f32.f16 %., l; cvt.f32.f16 %., h; }": "widen",
+}
 CHECKED = [
     "-fsanitize=alignment,bounds,kernel-address", "--param=asan-instrumentation-with-call-threshold=0",
     "--param=asan-stack=0", "--param=asan-globals=0",
@@ -61,9 +67,11 @@ def exported(*types):
 
 def emulated(instruction):
     """A call in the place of the assembly for tensor cores, with the operands where its text has them."""
-    operands = re.findall(r'"\+?[fr]"\((\w+(?:\(\w+\))?)\)', instruction[2])
-    d, a, b, c = ([operands[int(k)] for k in re.findall(r"\d+", part)] for part in instruction[1].split("},"))
-    return f"multiply_tf32({', '.join(f'&({x})' for x in d)}, {', '.join(a + b + c)})"
+    operands = re.findall(r'"[+=]?[fr]"\((\w+)\)', instruction[2])
+    for pattern, name in EMULATED.items():
+        if re.fullmatch(pattern, instruction[1]):
+            return f"{name}({', '.join(operands[int(k)] for k in re.findall(r'%(.)', instruction[1]))})"
+    return instruction[0]
 
 
 class Thread(threading.local):
@@ -362,7 +370,7 @@ class Driver:
 
     @cache  # noqa: B019
     def _library_of(self, source):
-        path, text = self.folder / f"{next(self.handles)}.so", MMA_DECLARATION + MMA.sub(emulated, source)
+        path, text = self.folder / f"{next(self.handles)}.so", ASSEMBLY.sub(emulated, source)
         text += "".join(f"\nEXPORT({name})" for _, name in KERNEL.findall(source))
         self._build(*CHECKED, "-I", HERE, "-include", "kernel.h", "-c", "-o", f"{path}.o", "-xc++", "-", source=text)
         self._build("-nodefaultlibs", "-o", path, f"{path}.o", self.path, "-lm", "-lgcc")

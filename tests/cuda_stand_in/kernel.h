@@ -19,7 +19,20 @@
 extern "C" {
 extern struct { unsigned x, y, z; } threadIdx, blockIdx;
 void __syncthreads();
+void multiply_tiles(int in_word, float *d, unsigned const *a, unsigned const *b);
+unsigned half_of_float(float x);
+float float_of_half(unsigned bits);
 }
+
+template <int in_word> void multiply(float &d0, float &d1, float &d2, float &d3, unsigned a0, unsigned a1, unsigned a2,
+                                     unsigned a3, unsigned b0, unsigned b1, float c0, float c1, float c2, float c3) {
+    float d[] = {c0, c1, c2, c3};
+    unsigned a[] = {a0, a1, a2, a3}, b[] = {b0, b1};
+    multiply_tiles(in_word, d, a, b);
+    d0 = d[0], d1 = d[1], d2 = d[2], d3 = d[3];
+}
+#define narrow(word, high, low) word = half_of_float(high) << 16 | half_of_float(low)
+#define widen(word, low, high) low = __float_as_uint(float_of_half(word)), high = __float_as_uint(float_of_half(word >> 16))
 
 #define VECTORS(name, T) \
     struct name##1 { T x; }; \

@@ -80,33 +80,39 @@ extern "C" int run_grid(void (*function)(void **), void **values, unsigned const
 // count as 0. Each warp of the block has to come here equally often.
 extern "C" { int tensor_flaw; }  // for the tests: 1 swaps two registers of A, and 2 keeps only 22 bits of a sum
 
+extern "C" unsigned half_of_float(float x) { return __builtin_bit_cast(uint16_t, (_Float16) x); }
+extern "C" float float_of_half(unsigned bits) { return __builtin_bit_cast(_Float16, (uint16_t) bits); }
+
 static double power_below(double x) { return __builtin_bit_cast(double, __builtin_bit_cast(uint64_t, x) & 0x7ffull << 52); }
 static double flushed(double x) { return __builtin_fabs(x) < 0x1p-126 ? 0 : x; }
 static double of_tf32(unsigned bits) { return flushed(__builtin_bit_cast(float, bits & 0xffffe000u)); }
 static double cut_off(double x, double place) { return place ? (int64_t) (x / place) * place : 0; }
 
-extern "C" void multiply_tf32(float *d0, float *d1, float *d2, float *d3, unsigned a0, unsigned a1, unsigned a2,
-                              unsigned a3, unsigned b0, unsigned b1, float c0, float c1, float c2, float c3) {
-    static struct { double a[16 * 8], b[8 * 8]; } tiles[2][32];  // a[m + 16k] and b[n + 8k], as CUTLASS's traits count
+static double of_half(unsigned bits) { return bits & 0x7c00 ? float_of_half(bits) : 0; }
+
+extern "C" void multiply_tiles(int in_word, float *d, unsigned const *given, unsigned const *b) {
+    static struct { double a[16][16], b[8][16]; } tiles[2][32];  // by row and term
     static bool sides[1024];
     unsigned low = threadIdx.x % 4, high = threadIdx.x % 32 / 4;
-    unsigned a[] = {a0, tensor_flaw == 1 ? a2 : a1, tensor_flaw == 1 ? a1 : a2, a3}, b[] = {b0, b1};
+    unsigned a[] = {given[0], given[tensor_flaw == 1 ? 2 : 1], given[tensor_flaw == 1 ? 1 : 2], given[3]};
     auto &tile = tiles[sides[threadIdx.x] ^= 1][threadIdx.x / 32];
-    for (int v = 0; v < 4; v++) tile.a[16 * low + high + 8 * (v % 2) + 64 * (v / 2)] = of_tf32(a[v]);
-    for (int v = 0; v < 2; v++) tile.b[8 * low + high + 32 * v] = of_tf32(b[v]);
+    for (int h = 0; h < in_word; h++) {
+        auto factor = [&](unsigned word) { return in_word == 1 ? of_tf32(word) : of_half(word >> 16 * h); };
+        for (int v = 0; v < 4; v++) tile.a[high + 8 * (v % 2)][in_word * (low + 4 * (v / 2)) + h] = factor(a[v]);
+        for (int v = 0; v < 2; v++) tile.b[high][in_word * (low + 4 * v) + h] = factor(b[v]);
+    }
     __syncthreads();
-    float *d[] = {d0, d1, d2, d3}, c[] = {c0, c1, c2, c3};
     for (int v = 0; v < 4; v++) {
-        unsigned place = 32 * low + high + 16 * (v % 2) + 8 * (v / 2), m = place % 16, n = place / 16;
-        double terms[9] = {flushed(c[v])}, largest = 0, plain = 0, sum = 0, last = tensor_flaw == 2 ? 0x1p-21 : 0x1p-23;
-        for (int k = 0; k < 8; k++) terms[k + 1] = flushed(tile.a[m + 16 * k] * tile.b[n + 8 * k]);
+        unsigned m = high + 8 * (v / 2), n = 2 * low + v % 2;
+        double terms[17] = {flushed(d[v])}, largest = 0, plain = 0, sum = 0, last = tensor_flaw == 2 ? 0x1p-21 : 0x1p-23;
+        for (int k = 0; k < 8 * in_word; k++) terms[k + 1] = flushed(tile.a[m][k] * tile.b[n][k]);
         for (double term : terms) plain += term, largest = power_below(term) > largest ? power_below(term) : largest;
         if (largest > 0x1p127) {
-            *d[v] = plain;
+            d[v] = plain;
             continue;
         }
         for (double term : terms) sum += cut_off(term, largest * last);
-        *d[v] = flushed(cut_off(sum, power_below(sum) * last));
+        d[v] = flushed(cut_off(sum, power_below(sum) * last));
     }
 }
 

@@ -13,7 +13,7 @@ from support import assert_same
 import argred
 from argred.backends.opencl.queues import state_of
 from argred.inputs.views import View
-from argred.operations import gpu_search, searches
+from argred.operations import gpu_search, gpu_ways, searches
 from argred.operations.nearest import Nearest
 from argred.runtime.plans import take_down
 from argred.runtime.programs import _program, linearized
@@ -24,6 +24,7 @@ from argred.schedules.table import Machine
 def filtering(gpu_queue, monkeypatch):
     """A queue on which any search gets a filter."""
     monkeypatch.setattr(searches, "_SMALL_SEARCH", 0)
+    monkeypatch.setattr(gpu_search, "_SETTLED", 0)
     state_of(gpu_queue).plans.clear()
     yield gpu_queue
     state_of(gpu_queue).plans.clear()
@@ -79,7 +80,7 @@ def test_distant_centres_do_not_defeat_a_filter(filtering, monkeypatch):
 
 
 def test_points_go_in_batches_whose_lists_fit(filtering, monkeypatch):
-    monkeypatch.setattr(gpu_search, "_SCRATCH_BYTES", 10_000)
+    monkeypatch.setattr(gpu_ways, "_SCRATCH_BYTES", 10_000)
     x, c = drawn("among the centres", 13, 1500, 36)
     found = argred.nearest(to_device(filtering, x), to_device(filtering, c), 4, metric="dot", exclude_self=True)
     assert not mistakes(x, c, 4, found.get(), "dot", exclude_self=True)
@@ -91,24 +92,34 @@ def planned(n, m, d, k=1, metric="sqeuclidean", **changes):
     return take_down(search, Machine.typical_gpu("NVIDIA CUDA H200"), views, [])
 
 
-def test_source_for_tensor_cores_is_opencl_that_only_nvidia_takes(queue):
-    plan = planned(1024, 1024, 128, on_tensor_cores=True)
-    text = _program(plan.calls[1].recipe, plan.machine).code.text
+def recipe_in(plan, name):
+    return next(call for call in plan.calls if type(call.recipe).__name__ == name)
+
+
+@pytest.mark.parametrize(("n", "name"), [(1024, "PackCenters"), (1024, "FindLeaders"), (20, "FindLeaders")])
+def test_source_for_tensor_cores_is_opencl_that_only_nvidia_takes(queue, n, name):
+    plan = planned(n, 4096, 128, on_tensor_cores=True)
+    text = _program(recipe_in(plan, name).recipe, plan.machine).code.text
     if "NVIDIA" not in queue.device.platform.name:
         with pytest.raises(cl.Error, match="no tensor cores"):
             cl.Program(queue.context, text).build()
-    text, count = re.subn(r'asm volatile\("mma.*', "c0 += a0 * b0", text.replace("#error", "// "))
-    assert count == 1
-    assert cl.Program(queue.context, text).build().kernel_names == "nearest_findleaders"
+    text, count = re.subn(r'asm( volatile)?\(".*', "x0 = x2", text.replace("#error", "// "))
+    assert count
+    assert cl.Program(queue.context, text).build().kernel_names == f"nearest_{name.lower()}"
 
 
-@pytest.mark.parametrize(("n", "on_tensor_cores"), [(1, False), (4096, True)])
-def test_tiles_use_whole_sectors_and_share_out_the_banks(n, on_tensor_cores):
+@pytest.mark.parametrize(
+    ("n", "on_tensor_cores", "arrays"),
+    [(1, False, {"centers", "stages"}), (1, True, {"centers", "packed_points"}), (4096, True, {"packed_centers"})],
+)
+def test_tiles_use_whole_sectors_and_share_out_the_banks(n, on_tensor_cores, arrays):
     plan = planned(n, 100_000, 128, 10, on_tensor_cores=on_tensor_cores)
-    t_unit, values = linearized(plan.calls[3].recipe, plan.machine)[0], plan.calls[3].scalars
+    call = recipe_in(plan, "Collect")
+    t_unit, values = linearized(call.recipe, plan.machine)[0], call.scalars
     sizes = {arg.name: values[arg.name] for arg in t_unit.default_entrypoint.args if arg.name in values}
-    known = [access for access in argred.analyze(t_unit, sizes, warp=1).accesses if access.ideal is not None]
-    assert {"centers", "stages"} <= {access.array for access in known}
+    accesses = argred.analyze(t_unit, sizes, warp=1).accesses
+    known = [access for access in accesses if access.ideal is not None and access.instruction != "hint"]
+    assert arrays <= {access.array for access in known}
     assert not [a for a in known if a.count > a.ideal * (2 if a.space == "global" else 1)]  # a stage is half a line
 
 

@@ -20,6 +20,7 @@ TINY, HUGE = np.float32(2.0**-100), np.float32(2.0**120)
 #: The same for float64: a sum between these has lost nothing to either end of the range.
 LOW, HIGH = np.float64(2.0**-960), np.float64(2.0**1000)
 INFINITY = np.float32(np.inf)
+SMALL_ERROR = 1 / 20
 _SPARE_TERMS = 16  # stand for the roundings around the sums, of which OpenCL's roots and quotients have several
 _MOST_ERROR = 1 / 8  # up to here the spare factor in the bound covers the products of errors
 
@@ -54,9 +55,12 @@ class Rounding(NamedTuple):
         step = self.filter + self.check
         return 4 * (_SPARE_TERMS * step + 2 * self.coordinate) + self.extra, 4 * step
 
-    def holds_for(self, dimensions: int) -> bool:
+    def at(self, dimensions: int) -> float:
         constant, slope = self.coefficients
-        return constant + slope * dimensions <= _MOST_ERROR
+        return constant + slope * dimensions
+
+    def holds_for(self, dimensions: int) -> bool:
+        return self.at(dimensions) <= _MOST_ERROR
 
     def bound(self, dimensions: Expr, dtype: np.dtype) -> Expr:
         constant, slope = map(dtype.type, self.coefficients)
@@ -152,6 +156,10 @@ class Filter(Form):
         """A score that rules out what is behind a centre with this *score*, whose offset had the negative *error*."""
         return score + TINY
 
+    def upper(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        """What the key is at most, for an *error* below :data:`SMALL_ERROR`."""
+        return INFINITY
+
 
 @dataclass(frozen=True)
 class Differences(Filter):
@@ -169,7 +177,6 @@ class Differences(Filter):
         return score + 3 * (score - self.lower(score, norm, error))
 
     def upper(self, score: Expr, norm: Expr, error: Expr) -> Expr:
-        """What the key is at most."""
         return 2 * score - self.lower(score, norm, error)
 
 
@@ -208,7 +215,7 @@ class Squares(Filter):
         return score + error * norm + TINY
 
     def upper(self, score: Expr, norm: Expr, error: Expr) -> Expr:
-        """What the key is at most, for an *error* below 1/20. It follows from ``|b|^2 <= 2|a|^2 + 2key``."""
+        """It follows from ``|b|^2 <= 2|a|^2 + 2key``."""
         return (2 * score + norm * (1 + 5 * error) + TINY) * (1 + 5 * error)
 
 
@@ -246,6 +253,9 @@ class Cosines(Filter):
 
     def reach(self, score: Expr, norm: Expr, error: Expr) -> Expr:
         return score + 2 * error * sqrt(norm)
+
+    def upper(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        return self.lower(score, norm, -error)
 
 
 def exceeds(value: Expr, limit: Expr) -> Expr:

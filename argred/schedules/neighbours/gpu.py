@@ -12,13 +12,16 @@ from argred.ir.expressions import Converted, Expr, less, maximum, minimum
 from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, shift_left
 from argred.schedules.neighbours.forms import Exact, Filter
-from argred.schedules.neighbours.gpu_base import FAR, BestTwo, GpuKernel, GpuWriter, fmin
-from argred.schedules.neighbours.gpu_tiles import GroupShape, TileJob, Tiles, each_job
+from argred.schedules.neighbours.gpu_base import FAR, BestTwo, GpuKernel, GpuWriter, fmax, fmin
+from argred.schedules.neighbours.gpu_tensor import PackedTiles, StreamedTiles
+from argred.schedules.neighbours.gpu_tiles import GroupShape, StagedTiles, TileJob, Tiles, each_job, one_job
 from argred.schedules.neighbours.lists import Heap, Ranking
 from argred.schedules.teams import work_items
 from argred.schedules.writer import ROLLED
 
-_MIXER = np.uint32(2_654_435_761)
+
+def _tiles(shape: GroupShape) -> type[Tiles]:
+    return PackedTiles if shape.is_packed else StreamedTiles if shape.on_tensor_cores else StagedTiles
 
 
 def _share(w: GpuWriter, job: TileJob, length: Expr) -> Expr:
@@ -35,8 +38,8 @@ class FindLeaders(GpuKernel):
     """Leaves the *leader* of each *class*, which is the centres of a part that one work-item scores for a point.
 
     ``scores`` and ``indices`` get the leader, and ``bounds`` a score that the rest of the class is not below. The parts
-    take turns in runs of ``2**run_bits`` centres, so that neighbours are in different classes. For a sample, only one
-    of ``2**skip_bits`` runs is taken, and a ``sign`` of -1 makes the scores err on the other side.
+    take turns in short runs, so that neighbours are in different classes. A negative error makes the scores err on
+    the other side, as those of a sample have to. A later slab of packed centres adds to the classes of the first.
     """
 
     shape: GroupShape
@@ -48,31 +51,33 @@ class FindLeaders(GpuKernel):
         run_bits, skip_bits = (w.scalar(name, np.int32) for name in ("run_bits", "skip_bits"))
 
         def center_at(tile: Expr, column: Expr) -> Expr:
-            place = w.small("place", tile * shape.length + column)
-            run = w.small("run", (place >> run_bits) * job.parts + job.part)
-            mixed = Converted(np.int32, (Converted(np.uint32, run) * _MIXER) >> 16)  # or periodic data would alias
-            chosen = shift_left(run, skip_bits) + p.BitwiseAnd((mixed, shift_left(1, skip_bits) - 1))
-            return w.small("center", shift_left(chosen - (place >> run_bits), run_bits) + place)
+            return w.center_in_runs(tile * shape.length + column, job.part, job.parts)
 
         with work_items(w, w.scalar("groups"), self.group_size) as (group, item), each_job(w, group, shape) as job:
-            tiles, two = Tiles(w, shape, self.form, self.order, item, job, center_at), BestTwo(w, *shape[2:4])
+            with w.when(less(job.first + job.part + item, 1), "is_first"):
+                w.assign(w.array("open_count", np.int32)[0], 0)
+            tiles, two = _tiles(shape)(w, shape, self.form, self.order, item, job, center_at), BestTwo(w, *shape[2:4])
             places = shift_left(_share(w, job, shift_left(1, run_bits + skip_bits)), run_bits)
-            error = w.let("error", w.error(self.form, dtype) * Converted(dtype, w.scalar("sign", np.int32)), dtype)
+            error = w.error(self.form, dtype)
             with tiles.each_tile(ceil_div(places, shape.length), error) as tile, w.unrolled("r", shape.rows) as r:
                 two.offer(r, lambda c: tiles.scores[r, c], tile)
             with w.unrolled("r", shape.rows) as r, w.when(less(tiles.point(r), job.points), "has_point"):
                 entry = ((job.first + tiles.point(r)) * job.parts + job.part) * shape.across + tiles.seat
                 entry, (score, tile, c, bound) = w.size("entry", entry), two.result(r)
-                w.assign(w.array("scores", dtype)[entry], score)
-                w.assign(w.array("indices", np.int32)[entry], center_at(tile, tiles.column(c)))
-                w.assign(w.array("bounds", dtype)[entry], bound)
+                lists = (("scores", dtype), ("indices", np.int32), ("bounds", dtype))
+                listed, j = [w.array(*named)[entry] for named in lists], center_at(tile, tiles.column(c))
+                with w.when(shape.is_packed and less(0, w.scalar("first_tile")), "is_later"):
+                    w.assign(bound, fmin(fmin(bound, listed[2]), fmax(score, listed[0])))
+                    w.assign_all((j, score), (p.If(less(score, listed[0]), j, listed[1]), fmin(score, listed[0])))
+                w.assign_all(listed, (score, j, bound))
 
 
 @dataclass(frozen=True)
 class Collect(GpuKernel):
     """Lists the centres that score below a point's threshold, in any order. ``counts`` may pass the ``room``.
 
-    With each comes a score that its own is not below: the least that its work-item has in the tile.
+    With each comes a score that its own is not below: the least that its work-item has in the tile. Where the
+    centres are streamed, a group does one tile.
     """
 
     shape: GroupShape
@@ -80,14 +85,15 @@ class Collect(GpuKernel):
     order: Comparator
 
     def write(self, w: GpuWriter) -> None:
-        shape, dtype = self.shape, self.form.dtype
-        with work_items(w, w.scalar("groups"), self.group_size) as (group, item), each_job(w, group, shape) as job:
-            tiles = Tiles(w, shape, self.form, self.order, item, job, lambda *at: _in_turns(job, shape, *at))
+        shape, dtype, jobs = self.shape, self.form.dtype, one_job if self.shape.is_streamed else each_job
+        with work_items(w, w.scalar("groups"), self.group_size) as (group, item), jobs(w, group, shape) as job:
+            tiles = _tiles(shape)(w, shape, self.form, self.order, item, job, lambda *at: _in_turns(job, shape, *at))
             thresholds = w.temporary("own_thresholds", dtype, (shape.rows,))
             with w.unrolled("r", shape.rows) as r:
                 number = job.first + minimum(tiles.point(r), job.points - 1)
                 w.assign(thresholds[r], w.array("thresholds", dtype)[number])
-            with tiles.each_tile(_share(w, job, shape.length), w.error(self.form, dtype)) as tile:
+            count = 1 if shape.is_streamed else _share(w, job, shape.length)
+            with tiles.each_tile(count, w.error(self.form, dtype)) as tile:
                 self._append(w, tiles, tile, thresholds)
 
     def _append(self, w: GpuWriter, tiles: Tiles, tile: Expr, thresholds: Expr) -> None:
@@ -129,7 +135,7 @@ class ExactSweep(GpuKernel):
     def write(self, w: GpuWriter) -> None:
         shape, form, ranking = self.shape, self.form, Ranking(self.form, self.order)
         with work_items(w, w.scalar("groups"), self.group_size) as (group, item), each_job(w, group, shape) as job:
-            tiles = Tiles(w, shape, form, self.order, item, job, lambda *at: _in_turns(job, shape, *at))
+            tiles = StagedTiles(w, shape, form, self.order, item, job, lambda *at: _in_turns(job, shape, *at))
             keys = w.local("tile_keys", form.dtype, shape.length, shape.points + 2)
             count = _share(w, job, shape.length)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from math import ceil
 from typing import Any, NamedTuple
 
 import loopy as lp
@@ -18,10 +19,10 @@ from argred.compat.targets import with_extended_target
 from argred.dtypes import element_type
 from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum
 from argred.ordering import Comparator
-from argred.schedules.arithmetic import ceil_div, product, quotient
+from argred.schedules.arithmetic import ceil_div, is_known, product, shift_left
 from argred.schedules.neighbours.base import SearchWriter, holding_dtype
-from argred.schedules.neighbours.forms import INFINITY, Exact, Filter, Form, is_finite, sqrt
-from argred.schedules.neighbours.intrinsics import FloatOfBits, QuadLoad
+from argred.schedules.neighbours.forms import INFINITY, Exact, Form, is_finite, sqrt
+from argred.schedules.neighbours.intrinsics import CacheHint, FloatOfBits, QuadLoad
 from argred.schedules.neighbours.vectors import Operand
 from argred.schedules.writer import ROLLED
 
@@ -33,6 +34,10 @@ FAR, LIMIT = np.float32(2.0**126), np.float32(2.0**125)
 #: A centre with such a norm is farther from a tame point than this score says, and any tame centre scores less.
 _DISTANT_NORM, _DISTANT_SCORE = np.float32(2.0**126), np.float32(6 * 2.0**120)
 _NUDGE, _NORMAL = np.float32(2.0**-110), np.float32(2.0**-125)
+_RUN = 4  # the quads that the exact form loads at once
+_HINT_BYTES = 64
+_ERROR_STEP = 2.0**-26
+_MIXER = np.uint32(2_654_435_761)
 
 fmin, fmax = p.Variable("fmin"), p.Variable("fmax")
 
@@ -42,7 +47,8 @@ class QuadLayout(NamedTuple):
 
     operand: Operand
     is_whole: bool  # is the number of dimensions a multiple of four?
-    is_aligned: bool  # does each four start at a multiple of its size?
+    is_aligned: bool  # does each four start at a multiple of its size? In blocks, those are four centres
+    in_eights: bool = False  # does each eight too?
 
     @property
     def has_vectors(self) -> bool:
@@ -140,25 +146,52 @@ class GpuWriter(SearchWriter):
         with self.loop("turn", ceil_div(maximum(total - group, 0), groups), ROLLED) as turn:
             yield self.size(name, group + turn * groups)
 
+    def center_in_runs(self, place: Expr, part: Expr, parts: Expr) -> Expr:
+        """The centre at a *place* of a *part*, if the parts take turns in runs of ``2**run_bits`` centres.
+
+        For a sample, only one of ``2**skip_bits`` runs is taken.
+        """
+        run_bits, skip_bits = (self.scalar(name, np.int32) for name in ("run_bits", "skip_bits"))
+        place = self.small("place", place)
+        run = self.small("run", (place >> run_bits) * parts + part)
+        mixed = Converted(np.int32, (Converted(np.uint32, run) * _MIXER) >> 16)  # or periodic data would alias
+        chosen = shift_left(run, skip_bits) + p.BitwiseAnd((mixed, shift_left(1, skip_bits) - 1))
+        return self.small("center", shift_left(chosen - (place >> run_bits), run_bits) + place)
+
     # Coordinates
+
+    def call(self, intrinsic: lp.ScalarCallable, results: Sequence[Expr], *arguments: Expr, **options: Any) -> None:
+        self.emit(
+            lp.CallInstruction, tuple(results), self.function(intrinsic)(*arguments), **{"name": "call"} | options
+        )
+
+    def four(self, first: Expr, dtype: np.dtype, *, is_aligned: bool = True, is_early: bool = False) -> Expr:
+        """The four elements from *first* on, in an argument of this *dtype*."""
+        load = QuadLoad(f"argred_load_{'aligned_' * is_aligned}{dtype.name}x4", width=QUAD, aligned=is_aligned)
+        stored = self.temporary("stored", element_type(dtype).lane, (QUAD,))
+        self.call(load, [stored[k] for k in range(QUAD)], first, tags=frozenset([EarlyLoad()] * is_early))
+        return stored
 
     def quad(self, matrix: Matrix, start: Expr, k: Expr, *, is_early: bool = False) -> Expr:
         """The four coordinates from *k* on, of the row at *start*. Past its end, some of them come again."""
         rows, array, tags = matrix.rows, matrix.at(0, 0).aggregate, frozenset([EarlyLoad()] * is_early)
         first = self.size("first", start + product(minimum(k, self.d - QUAD), matrix.step)) if rows.is_whole else 0
         if rows.has_vectors:
-            dtype, kind = rows.operand.dtype, "aligned_" * rows.is_aligned
-            load = self.function(QuadLoad(f"argred_load_{kind}{dtype.name}x4", width=QUAD, aligned=rows.is_aligned))
-            stored = self.temporary("stored", element_type(dtype).lane, (QUAD,))
-            self.emit(
-                lp.CallInstruction, tuple(stored[k] for k in range(QUAD)), load(array[first]), name="load", tags=tags
-            )
-            return stored
+            return self.four(array[first], rows.operand.dtype, is_aligned=rows.is_aligned, is_early=is_early)
         vector = self.temporary("stored", matrix.dtype, (QUAD,))
         with self.lanes(QUAD, "unr") as (lane,):
             offset = product(lane if rows.is_whole else minimum(k + lane, self.d - 1), matrix.step)
             self.assign(vector[lane], array[(first if rows.is_whole else start) + offset], tags=tags)
         return vector
+
+    def hint_row(self, matrix: Matrix, row: Expr) -> None:
+        """Ask the cache for a row past its first run, or the exact form would wait for memory once for each."""
+        operand, start = matrix.rows.operand, self.size("start", matrix.start(row))
+        hint = CacheHint(f"argred_hint_{operand.dtype.name}")
+        apart = _HINT_BYTES // operand.dtype.itemsize if operand.unit else 1
+        with self.loop("line", ceil_div(maximum(self.d - _RUN * QUAD, 0), apart), "unr_hint.4") as line:
+            at = self.size("at", start + product(_RUN * QUAD + line * apart, matrix.step))
+            self.call(hint, (), matrix.at(0, 0).aggregate[at], name="hint")
 
     def exact_key(self, form: Exact, row: Expr, j: Expr) -> Expr:
         """The key of one pair. Its terms are added one after the other, as in the exact sweep."""
@@ -173,10 +206,23 @@ class GpuWriter(SearchWriter):
                 self.add_squares(norm, coordinate, 1)
 
         if self.xs.rows.is_whole:
-            with self.loop("quad", quotient(self.d, QUAD), "unr_hint.8") as quad:
-                vectors = [self.quad(matrix, start, quad * QUAD) for matrix, start in starts]
-                with self.lanes(QUAD, "unr") as (lane,):
-                    add(*(vector[lane] for vector in vectors))
+            size = min(_RUN, self.d // QUAD) if is_known(self.d) else _RUN
+            fetched = [self.temporary("fetched", matrix.dtype, (size, QUAD)) for matrix, _ in starts]
+
+            def fetch(quad: Expr, run: Expr) -> None:
+                for (matrix, start), into in zip(starts, fetched, strict=True):
+                    stored = self.quad(matrix, start, (run * size + quad) * QUAD)
+                    with self.unrolled("lane", QUAD) as lane:
+                        self.assign(into[quad, lane], stored[lane])
+
+            # A compiler would put off loads until just before their use, but not into the next turn of a loop.
+            with self.unrolled("quad", size) as quad:
+                fetch(quad, 0)
+            with self.loop("run", ceil_div(self.d, size * QUAD), ROLLED) as run, self.unrolled("quad", size) as quad:
+                is_inside = self.let("is_inside", less((run * size + quad) * QUAD, self.d), np.bool_)
+                with self.unrolled("lane", QUAD) as lane:
+                    add(*(p.If(is_inside, vector[quad, lane], 0) for vector in fetched))
+                fetch(quad, run + 1)
         else:
             with self.loop("k", self.d, "unr_hint.8") as k:
                 add(*(matrix.at(0, 0).aggregate[start + product(k, matrix.step)] for matrix, start in starts))
@@ -185,6 +231,10 @@ class GpuWriter(SearchWriter):
         return self.let("key", form.in_range(key), dtype) if is_cosine else key
 
     # Scores
+
+    def error(self, form: Form, dtype: np.dtype) -> Expr:
+        steps = Converted(dtype, self.scalar("error_steps", np.int32))
+        return self.let("error", steps * dtype.type(_ERROR_STEP), dtype)
 
     def bits(self, number: Expr) -> Expr:
         return self.function(FloatBits("argred_float_bits"))(number)
@@ -231,9 +281,14 @@ class GpuWriter(SearchWriter):
         self.assign(self.array("new_flags", np.int32)[place], row)
 
 
-def with_places(form: Filter, places: int) -> Filter:
-    """*form* for scores whose last bits tell which of so many places they are from. That is a power of two."""
-    return replace(form, rounding=form.rounding._replace(extra=form.rounding.extra + places * 2.0**-22))
+def with_places(error: float, places: int) -> float:
+    """The bound for scores whose last bits tell which of so many places they are from. That is a power of two."""
+    return error + places * 2.0**-22
+
+
+def error_argument(error: float) -> dict[str, int]:
+    """A bound as the kernels take it, so that one kernel serves filters that differ only in their rounding."""
+    return {"error_steps": ceil(error / _ERROR_STEP)}
 
 
 class BestTwo:

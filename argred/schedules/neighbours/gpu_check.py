@@ -9,15 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate
+from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum, negate
 from argred.schedules.arithmetic import ceil_div, log2_ceil, quotient, shift_left
 from argred.schedules.neighbours.forms import INFINITY, Filter, is_number
-from argred.schedules.neighbours.gpu_base import FAR, LIMIT, Answer, GpuKernel, GpuWriter, fmin
+from argred.schedules.neighbours.gpu_base import FAR, LIMIT, Answer, GpuKernel, GpuWriter, fmax, fmin
 from argred.schedules.neighbours.lists import Ranking
 from argred.schedules.teams import Team, work_items
 from argred.schedules.writer import ROLLED
 
 _CHUNK = 8  # entries that are read at once
+_BINS, _LEAST_BINS = 3, 16  # for each entry that is wanted
 Entry = tuple[Expr, Expr]  # a key, and an index or -1
 
 
@@ -133,11 +134,54 @@ class Thresholds(GpuKernel):
                     w.assign(w.array("counts", np.int32)[team.number], 0)
 
 
+def _scan_leaders(w: GpuWriter, first: Expr, count: Expr) -> list[Expr]:
+    """The best of so many leaders' scores, the least of their bounds, the second best score, and the best's place."""
+    best, bound, second = (w.let(name, FAR, np.float32) for name in ("best", "bound", "second"))
+    winner = w.let("winner", 0, np.int32)
+    with w.loop("place", count, "unr_hint.4") as place:
+        score = w.let("score", w.array("scores", np.float32)[first + place], np.float32)
+        w.assign(winner, p.If(less(score, best), Converted(np.int32, place), winner))
+        w.assign_all((second, best), (fmin(second, fmax(best, score)), fmin(best, score)))
+        w.assign(bound, fmin(bound, w.array("bounds", np.float32)[first + place]))
+    return [best, bound, second, winner]
+
+
+@dataclass(frozen=True)
+class Settle(GpuKernel):
+    """Stores each point's best leader if the bounds alone put it ahead of all centres. Other points stay ``open``."""
+
+    listed: Filter
+    answer: Answer
+
+    def write(self, w: GpuWriter) -> None:
+        form, dtype, room = self.listed, self.answer.exact.dtype, w.scalar("room")
+        with (
+            work_items(w, w.scalar("groups"), self.group_size) as (group, item),
+            w.interleaved(
+                "row", w.scalar("n"), group * self.group_size + item, w.scalar("groups") * self.group_size
+            ) as row,
+        ):
+            best, bound, second, winner = _scan_leaders(w, row * room, room)
+            norm, error = w.let("norm", w.array("norms", np.float32)[row], dtype), w.error(form, dtype)
+            upper = w.let("upper", form.upper(w.let("wide", best, dtype), norm, error), dtype)
+            rival = w.let("rival", fmin(second, bound), dtype)
+            is_ahead = w.rules_out(self.answer.order, rival, form.lower(rival, norm, error), upper, dtype)
+            is_clear = w.let(
+                "is_clear", all_of(form.is_tame(norm), less(-LIMIT, best), less(best, LIMIT), is_ahead), np.bool_
+            )
+            with w.when(is_clear, "is_clear"):
+                w.store_index(row, 0, w.array("indices", np.int32)[row * room + winner])
+            with w.when(negate(is_clear), "is_open"):
+                w.reserve(place := w.temporary("place", np.int32), w.array("open_count", np.int32)[0], 1)
+                w.assign(w.array("open", np.int32)[place], row)
+
+
 @dataclass(frozen=True)
 class TeamCheck(GpuKernel):
     """Stores the best ``k`` of what a filter has listed, and flags the points that may have better.
 
-    The lists are the leaders of the classes, or else what was collected. A group holds *capacity* entries.
+    The lists are the leaders of the classes, or else what was collected. A group holds *capacity* entries. With
+    ``only_open``, it takes the points that :class:`Settle` has left.
     """
 
     listed: Filter
@@ -148,55 +192,117 @@ class TeamCheck(GpuKernel):
     def write(self, w: GpuWriter) -> None:
         count = w.count_points()
         room = w.small("room", w.cut(count)[1] * w.scalar("classes") if self.has_leaders else w.scalar("room"))
+        if self.has_leaders:
+            count = w.size(
+                "count", choose(w.flag("only_open"), Converted(np.int64, w.array("open_count", np.int32)[0]), count)
+            )
         with _each_point(w, self.group_size, count, ceil_div(room, self.capacity // self.group_size)) as team:
+            if self.has_leaders:
+                listed = Converted(np.int64, w.array("open", np.int32)[team.number])
+                team.number = w.size("number", choose(w.flag("only_open"), listed, team.number))
             _CheckedPoint(w, self, team, room).check()
 
 
 class _CheckedPoint:
+    """The entries whose keys are worked out are *chosen*, and wait in local memory in any order."""
+
     def __init__(self, w: GpuWriter, check: TeamCheck, team: _PointTeam, room: Expr) -> None:
         self.w, self.team, self.room, self.has_leaders = w, team, room, check.has_leaders
         self.listed, self.answer, self.dtype = check.listed, check.answer, check.answer.exact.dtype
         self.row, self.first = w.row_of(team.number), w.size("first_entry", team.number * room)
         self.norm = w.let("norm", w.array("norms", np.float32)[team.number], self.dtype)
-        self.found = room if check.has_leaders else w.small("found", w.array("counts", np.int32)[team.number])
-        self.is_sound = w.let("is_sound", all_of(self.listed.is_tame(self.norm), less(self.found, room + 1)), np.bool_)
-        self.count = w.small("n_entries", choose(all_of(team.is_real, self.is_sound), self.found, 0))
-        self.unsorted, self.scores = (w.local(name, np.float32, check.capacity) for name in ("unsorted", "sorted"))
-        self.centers, self.keys = (
-            w.local("listed", np.int32, check.capacity),
-            w.local("keys", self.dtype, check.capacity),
+        found = room if check.has_leaders else w.small("found", w.array("counts", np.int32)[team.number])
+        self.is_sound = w.let("is_sound", all_of(self.listed.is_tame(self.norm), less(found, room + 1)), np.bool_)
+        self.count = w.small("n_entries", choose(all_of(team.is_real, self.is_sound), found, 0))
+        self.capacity, teams, slot = check.capacity, check.group_size, team.team.slot
+        self.centers, self.ranks = (w.local(name, np.int32, self.capacity) for name in ("chosen", "ranks"))
+        self.keys = w.local("keys", self.dtype, self.capacity)
+        self.n_chosen, self.worst = (
+            w.local("n_chosen", np.int32, teams)[slot],
+            w.local("worst", self.dtype, teams)[slot],
         )
         self.error = w.error(self.listed, self.dtype)
         self.shift = self._key_of_origin() if self.listed.metric == "dot" else 0
 
     def check(self) -> None:
-        """The ``needed`` best scores come first. Their keys tell which others may count."""
-        w, team = self.w, self.team
-        self._sort()
-        done, stop = w.let("done", 0, np.int32), w.let("stop", minimum(w.scalar("needed"), self.count), np.int32)
-        with w.loop("round", 2, ROLLED) as round_:
-            with w.when(less(0, round_), "is_second"):
-                w.assign(done, stop)
-                self._extend(stop)
-            with team.each(stop, done) as place:
-                j = w.size("center", maximum(self.centers[team.seat(place)], 0))
-                w.assign(self.keys[team.seat(place)], w.exact_key(self.answer.exact, self.row, j))
-            w.local_barrier()
+        """The entries up to a *cut* come first. The ``k``-th of their keys tells which others may count."""
+        w, team, k = self.w, self.team, self.w.scalar("k")
+        with w.when(less(team.worker, 1), "is_first"):
+            w.assign_all((self.n_chosen, self.worst), (0, INFINITY))
+        cut, bound = _scan_leaders(w, self.first, self.room)[:2] if self.has_leaders else self._cut_collected()
+        done, stop, ranked = (w.let(name, 0, np.int32) for name in ("done", "stop", "ranked"))
 
         def entry_at(place: Expr) -> Entry:
             seat = w.small("seat", team.seat(w.small("place", place)))
             return _entry(w, self.answer, self.row, self.keys[seat], self.centers[seat], less(place, stop))
 
-        ranked = w.small("ranked", choose(team.is_real, maximum(stop, w.scalar("k")), 0))
+        w.local_barrier()
+        with w.loop("round", 2, ROLLED) as round_:
+            self._choose(cut, less(0, round_))
+            w.local_barrier()
+            w.assign_all((done, stop), (stop, self.n_chosen))
+            with team.each(stop, done) as place:
+                j = w.size("center", maximum(self.centers[team.seat(place)], 0))
+                w.hint_row(w.cs, j)
+                w.assign(self.keys[team.seat(place)], w.exact_key(self.answer.exact, self.row, j))
+            w.local_barrier()
+            w.assign(ranked, choose(team.is_real, maximum(stop, k), 0))
+            with team.each(choose(p.LogicalOr((less(round_, 1), less(done, stop))), ranked, 0)) as place:
+                w.assign(self.ranks[team.seat(place)], rank := _exact_rank(w, self.answer, entry_at, place, ranked))
+                with w.when(p.Comparison(rank, "==", k - 1), "is_last"):
+                    key, j = entry_at(place)
+                    w.assign(self.worst, p.If(all_of(less(-1, j), is_number(key)), key, INFINITY))
+            w.local_barrier()
         with team.each(ranked) as place:
-            rank = _exact_rank(w, self.answer, entry_at, place, ranked)
-            with w.when(less(rank, w.scalar("k")), "is_result"):
+            rank = w.size("rank", self.ranks[team.seat(place)])
+            with w.when(less(rank, k), "is_result"):
                 _store(w, self.answer, self.row, rank, entry := entry_at(place))
                 with (
-                    w.when(less(w.scalar("k"), rank + 2), "is_last"),
-                    w.when(negate(self._is_proven(*entry)), "is_doubtful"),
+                    w.when(less(k, rank + 2), "is_last"),
+                    w.when(negate(self._is_proven(bound, *entry)), "is_doubtful"),
                 ):
                     w.flag_point(self.row)
+
+    def _score(self, place: Expr) -> Expr:
+        return self.w.let("score", self.w.array("scores", np.float32)[self.first + place], np.float32)
+
+    def _center(self, place: Expr, score: Expr) -> Expr:
+        j = self.w.let("center", self.w.array("indices", np.int32)[self.first + place], np.int32)
+        return self.w.let("center", p.If(all_of(less(score, LIMIT), less(j, self.w.scalar("m"))), j, -1), np.int32)
+
+    def _cut_collected(self) -> tuple[Expr, Expr]:
+        """A score that the ``needed`` entries and a few more are not above, and one that no unlisted centre is below.
+
+        To rank all entries would take the square of their number, so they are folded into bins first.
+        """
+        w, team, needed = self.w, self.team, self.w.scalar("needed")
+        wanted = w.small("wanted", minimum(needed + (needed >> 2) + 1, self.count))
+        bins = w.small("bins", minimum(maximum(_BINS * wanted, _LEAST_BINS), self.count))
+        least = w.local("least", np.float32, self.capacity)
+        with team.each(bins) as place:
+            low = w.let("low", FAR, np.float32)
+            with w.loop("fold", ceil_div(self.count - place, bins, 32), f"unr_hint.{_CHUNK}") as fold:
+                w.assign(low, fmin(low, self._score(place + fold * bins)))
+            w.assign(least[team.seat(place)], low)
+        w.local_barrier()
+        with team.each(bins) as place, w.when(p.Comparison(team.rank(least, place, bins), "==", wanted - 1), "is_cut"):
+            w.assign(self.ranks[team.seat(0)], place)
+        w.local_barrier()
+        cut = w.let("cut", FAR, np.float32)
+        with w.when(less(0, bins), "has_entries"):
+            w.assign(cut, least[team.seat(self.ranks[team.seat(0)])])
+        return cut, w.let("bound", w.array("thresholds", np.float32)[team.number], np.float32)
+
+    def _choose(self, cut: Expr, is_later: Expr) -> None:
+        w, worst = self.w, self.w.let("worst", self.worst, self.dtype)
+        with self.team.each(self.count) as place:
+            score = self._score(place)
+            is_chosen = p.If(
+                less(cut, score), all_of(is_later, negate(self._rules_out(score, worst))), negate(is_later)
+            )
+            with w.when(is_chosen, "is_chosen"):
+                w.reserve(seat := w.temporary("seat", np.int32), self.n_chosen, 1)
+                w.assign(self.centers[self.team.seat(seat)], self._center(place, score))
 
     def _key_of_origin(self) -> Expr:
         """The least that the origin adds to the key of a dot product."""
@@ -210,48 +316,17 @@ class _CheckedPoint:
         w.assign(shares[team.seat(team.worker)], share)
         w.local_barrier()
         shift = w.let("shift", 0, dtype)
-        with w.loop("worker", minimum(team.size, w.d), "unr_hint.4") as worker:
+        with w.loop("worker", minimum(team.size, w.d), "unr_hint.16") as worker:
             w.assign(shift, shift + shares[team.seat(worker)])
         return shift
-
-    def _sort(self) -> None:
-        w, team = self.w, self.team
-        with team.each(self.count) as place:
-            w.assign(self.unsorted[team.seat(place)], w.array("scores", np.float32)[self.first + place])
-        w.local_barrier()
-        with team.each(self.count) as place:
-            j = w.let("center", w.array("indices", np.int32)[self.first + place], np.int32)
-            seat = w.small("seat", team.seat(team.rank(self.unsorted, place, self.count)))
-            w.assign(self.scores[seat], score := self.unsorted[team.seat(place)])
-            w.assign(self.centers[seat], p.If(all_of(less(score, LIMIT), less(j, w.scalar("m"))), j, -1))
-        w.local_barrier()
 
     def _rules_out(self, score: Expr, key: Expr) -> Expr:
         w, score = self.w, self.w.let("score", score, self.dtype)
         lower = self.listed.lower(score, self.norm, self.error) + self.shift
         return w.rules_out(self.answer.order, score, lower, key, self.dtype)
 
-    def _extend(self, stop: Expr) -> None:
-        """Move *stop* to the first entry that the keys before it rule out."""
-        w, team = self.w, self.team
-        worst = w.let("worst", -INFINITY, self.dtype)
-        with w.loop("place", stop, "unr_hint.4") as place:
-            key = w.let("key", self.keys[team.seat(place)], self.dtype)
-            is_key = all_of(less(-1, self.centers[team.seat(place)]), is_number(key))
-            w.assign(worst, p.If(is_key, maximum(worst, key), INFINITY))
-        with w.loop("step", self.count - stop, ROLLED):
-            w.leave_if(self._rules_out(self.scores[team.seat(stop)], worst))
-            w.assign(stop, stop + 1)
-
-    def _is_proven(self, key: Expr, index: Expr) -> Expr:
+    def _is_proven(self, bound: Expr, key: Expr, index: Expr) -> Expr:
         """The condition that no unlisted centre can be ahead of this last result."""
-        w = self.w
-        bound = w.let(
-            "bound", FAR if self.has_leaders else w.array("thresholds", np.float32)[self.team.number], np.float32
-        )
-        if self.has_leaders:
-            with w.loop("place", self.room, "unr_hint.4") as place:
-                w.assign(bound, fmin(bound, w.array("bounds", np.float32)[self.first + place]))
         is_behind = all_of(less(-1, index), self._rules_out(bound, key))
         return all_of(self.is_sound, p.LogicalOr((negate(less(bound, LIMIT)), is_behind)))
 

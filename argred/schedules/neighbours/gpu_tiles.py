@@ -6,24 +6,22 @@ memory, and then goes into the other of two buffers. The norms are added up on t
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
 from argred.ir.expressions import Converted, Expr, all_of, choose, less, minimum, negate
 from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, quotient
-from argred.schedules.neighbours.forms import Filter, Form, Squares, is_finite
+from argred.schedules.neighbours.forms import Filter, Form, is_finite
 from argred.schedules.neighbours.gpu_base import QUAD, GpuWriter, Matrix
-from argred.schedules.neighbours.intrinsics import MultiplyTiles
 from argred.schedules.writer import ROLLED
 
 _BANKS = 32
-_HALF_PLACE = np.uint32(1 << 12)  # of TF32. Tensor cores cut off the lower bits, so adding this rounds
 
 
 class GroupShape(NamedTuple):
@@ -33,8 +31,14 @@ class GroupShape(NamedTuple):
     across: int
     rows: int
     columns: int
-    quads: int  # of coordinates in a stage
-    on_tensor_cores: bool = False  # which needs whole warps, 4 across, and even rows and columns
+    quads: int  # of coordinates in a stage. On tensor cores, those of one work-item
+    on_tensor_cores: bool = False  # where a warp is 8 lines of 4, and rows and columns are even
+    is_packed: bool = False  # are the centres too, as the points on tensor cores always are?
+    joined_bits: int = 0  # of the steps whose quads are neighbours in memory, as in gpu_pack.py
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.on_tensor_cores and not self.is_packed
 
     @property
     def group_size(self) -> int:
@@ -79,22 +83,28 @@ def each_job(w: GpuWriter, group: Expr, shape: GroupShape) -> Iterator[TileJob]:
         w.local_barrier()  # PoCL needs one at the end of a loop that holds any
 
 
+@contextmanager
+def one_job(w: GpuWriter, group: Expr, shape: GroupShape) -> Iterator[TileJob]:
+    """For a launch with a group for each job, and all points. A loop would tie up registers with its invariants."""
+    n, group = w.scalar("n"), w.small("job", group)
+    batches = w.small("batches", ceil_div(n, shape.points))
+    part = w.small("part", quotient(group, batches, 32))
+    first = w.small("first_point", (group - part * batches) * shape.points)
+    yield TileJob(first, w.small("n_points", minimum(n - first, shape.points)), part, w.scalar("most_parts"))
+
+
 def _needs_norms(form: Form) -> bool:
     return isinstance(form, Filter) or form.metric == "cosine"
 
 
 class _Feed:
-    """Brings the stages of so many rows of a *matrix* into local memory. So many work-items, *side*, share a row.
-
-    If each work-item fetches just what it multiplies, the stage *stays* in its registers.
-    """
+    """Brings the stages of so many rows of a *matrix* into local memory. So many work-items, *side*, share a row."""
 
     def __init__(
-        self, w: GpuWriter, shape: GroupShape, form: Form, item: Expr, matrix: Matrix, count: int,
-        *, moves: bool, stays: bool = False,
-    ) -> None:  # fmt: skip
+        self, w: GpuWriter, shape: GroupShape, form: Form, item: Expr, matrix: Matrix, count: int, *, moves: bool
+    ) -> None:
         self.w, self.shape, self.dtype, self.matrix, self.count, self.moves = w, shape, form.dtype, matrix, count, moves
-        size, is_along = shape.group_size, matrix.rows.operand.unit or stays
+        size, is_along = shape.group_size, matrix.rows.operand.unit
         self.side = min(shape.quads, size if is_along else max(size // count, 1))
         if not isinstance(form, Filter) and form.metric == "cosine":  # its norms have to be added up in order
             self.side = 1
@@ -104,7 +114,7 @@ class _Feed:
         self.first_row, self.first_quad = (high, low) if is_along else (low, high)
         self.turns, self.quads = ceil_div(count, self.down), shape.quads // self.side
         self.has_row = count >= self.down or less(self.first_row, count)
-        self.stages = None if stays else w.local("stages", form.dtype, 2, shape.quads, shape.pitch(count), width=QUAD)
+        self.stages = w.local("stages", form.dtype, 2, shape.quads, shape.pitch(count), width=QUAD)
         self.values = w.vectors("values", form.dtype, (self.turns,), QUAD)
         self.starts = w.temporary("starts", np.int64, (self.turns,))
         self.fetched = w.vectors("fetched", matrix.dtype, (self.turns, self.quads), QUAD)
@@ -146,12 +156,8 @@ class _Feed:
             if self.norms is not None:
                 with self._each_value() as (turn, lane):
                     w.add_squares(self.norms[turn], values[turn, lane], 1)
-            if self.shape.on_tensor_cores:
-                with self._each_value() as (turn, lane):
-                    w.assign(values[turn, lane], w.number(w.bits(values[turn, lane]) + _HALF_PLACE))
-            if self.stages is not None:
-                with self._each_value("vec") as (turn, lane):
-                    w.assign(self.stages[buffer, quad, self.first_row + turn * self.down, lane], values[turn, lane])
+            with self._each_value("vec") as (turn, lane):
+                w.assign(self.stages[buffer, quad, self.first_row + turn * self.down, lane], values[turn, lane])
 
     @contextmanager
     def _each_value(self, tag: str = "unr") -> Iterator[tuple[Expr, Expr]]:
@@ -174,12 +180,11 @@ class _Feed:
         return self.w.let("norm", sum(self.sums[share, row] for share in range(self.side)), self.dtype)
 
     def read(self, buffer: Expr, quad: Expr, row: Expr, into: Callable[[Expr], Expr]) -> None:
-        assert self.stages is not None
         with self.w.lanes(QUAD) as (lane,):
             self.w.assign(into(lane), self.stages[buffer, quad, row, lane])
 
 
-class Tiles:
+class Tiles(ABC):
     """One job, as a work-item sees it. ``center_at(tile, column)`` is a centre, or at least ``m`` for none."""
 
     def __init__(
@@ -187,35 +192,59 @@ class Tiles:
         center_at: Callable[[Expr, Expr], Expr],
     ) -> None:  # fmt: skip
         self.w, self.shape, self.form, self.order, self.job, self.center_at = w, shape, form, order, job, center_at
-        self.item, dtype = w.small("item", item), form.dtype
-        self.line = w.small("line", quotient(self.item, shape.across, 32))
-        self.seat = w.small("seat", self.item - self.line * shape.across)
-        self.xs = _Feed(
-            w, shape, form, self.item, w.xs, shape.points, moves=form.moves_points, stays=shape.on_tensor_cores
-        )
-        self.cs = _Feed(w, shape, form, self.item, w.cs, shape.length, moves=form.moves_centers)
-        self.scores = w.temporary("totals", dtype, (shape.rows, shape.columns))
-        self.offsets = w.local("offsets", dtype, shape.length) if isinstance(form, Filter) else None
-        self.factors = w.local("factors", dtype, shape.length) if form.metric == "cosine" else None
+        self.item, self.scores = w.small("item", item), w.temporary("totals", form.dtype, (shape.rows, shape.columns))
+        self.line, self.seat = self._take_seat()
+
+    @abstractmethod
+    def _take_seat(self) -> tuple[Expr, Expr]:
+        """Get ready. Returns this work-item's line, and its place across."""
+
+    @abstractmethod
+    def column(self, c: Expr) -> Expr:
+        """The place in the tile of this work-item's column *c*."""
+
+    @abstractmethod
+    def each_tile(self, count: Expr, error: Expr) -> AbstractContextManager[Expr]:
+        """A loop over so many tiles. In its body, :attr:`scores` has those of the tile."""
 
     def point(self, r: Expr) -> Expr:
         """The place in the job of this work-item's row *r*."""
         return self.line + r * self.shape.lines
-
-    def column(self, c: Expr) -> Expr:
-        """The place in the tile of this work-item's column *c*."""
-        if self.shape.on_tensor_cores:
-            return 2 * self.seat + p.BitwiseAnd((c, 1)) + 8 * (c >> 1)
-        return self.seat + c * self.shape.across
 
     @contextmanager
     def each_pair(self) -> Iterator[tuple[Expr, Expr]]:
         with self.w.unrolled("c", self.shape.columns) as c, self.w.unrolled("r", self.shape.rows) as r:
             yield r, c
 
+    def _finish(self, score: Callable[[Expr, Expr, Expr], Expr], offset_at: Callable[[Expr], Expr] | None) -> None:
+        """Turn the sums into scores. ``score(r, c, offset)`` holds for a finite offset."""
+        w, dtype, scores = self.w, self.form.dtype, self.scores
+        all_offsets = w.let("all_offsets", 0, dtype)
+        with w.unrolled("c", self.shape.columns) as c:
+            offset = w.let("offset", offset_at(c), dtype) if offset_at else 0
+            w.assign(all_offsets, all_offsets + offset)
+            with w.unrolled("r", self.shape.rows) as r:
+                w.assign(scores[r, c], score(r, c, offset))
+        if offset_at:
+            with w.when(negate(is_finite(all_offsets)), "has_wild"), self.each_pair() as (r, c):
+                w.assign(scores[r, c], w.settled(scores[r, c], w.let("offset", offset_at(c), dtype)))
+
+
+class StagedTiles(Tiles):
+    """The tiles in plain arithmetic."""
+
+    def _take_seat(self) -> tuple[Expr, Expr]:
+        w, shape, form = self.w, self.shape, self.form
+        self.xs = _Feed(w, shape, form, self.item, w.xs, shape.points, moves=form.moves_points)
+        self.cs = _Feed(w, shape, form, self.item, w.cs, shape.length, moves=form.moves_centers)
+        line = w.small("line", quotient(self.item, shape.across, 32))
+        return line, w.small("seat", self.item - line * shape.across)
+
+    def column(self, c: Expr) -> Expr:
+        return self.seat + c * self.shape.across
+
     @contextmanager
     def each_tile(self, count: Expr, error: Expr, in_turn: Callable[[Expr], Expr] = lambda t: t) -> Iterator[Expr]:
-        """A loop over so many tiles. In its body, :attr:`scores` has those of the tile."""
         w, job, feeds, step = self.w, self.job, (self.xs, self.cs), self.shape.quads * QUAD
         stages, buffer = w.size("n_stages", ceil_div(w.d, step)), w.let("buffer", 0, np.int32)
         coming = w.let("coming", 0, np.int64)
@@ -226,7 +255,7 @@ class Tiles:
             feed.fetch(0)
         for feed in feeds:
             feed.commit(0, buffer)
-        self._meet()
+        w.local_barrier()
         with w.loop("t", count, ROLLED) as t:
             tile = w.let("tile", coming, np.int64)
             with self.each_pair() as (r, c):
@@ -240,27 +269,18 @@ class Tiles:
                         feed.share_norms()
                 for feed in feeds:
                     feed.fetch(k)
-                if self.shape.on_tensor_cores:
-                    w.local_barrier()  # here, so that no compiler puts off the fetches
-                    self._multiply_on_tensor_cores(buffer)
-                else:
-                    self._multiply(buffer)
+                self._multiply(buffer)
                 w.assign(buffer, 1 - buffer)
                 for feed in feeds:
                     feed.commit(k, buffer)
-                self._meet()
+                w.local_barrier()
             if _needs_norms(self.form):
                 self._score(tile, error)
             else:
                 with self.each_pair() as (r, c):
                     w.assign(self.scores[r, c], self.form.score(self.scores[r, c], 0, 0, 0))
             yield tile
-            self._meet()
-
-    def _meet(self) -> None:
-        """The barrier between two stages. Without tensor cores it ends the loops, as PoCL needs."""
-        if not self.shape.on_tensor_cores:
-            self.w.local_barrier()
+            w.local_barrier()
 
     def _aim(self, tile: Expr) -> None:
         w = self.w
@@ -285,32 +305,19 @@ class Tiles:
                 with w.unrolled("r", rows) as r, w.lanes(QUAD, "unr") as (lane,):
                     w.assign(self.scores[r, c], self.form.added(self.scores[r, c], xs[r, lane], center[lane]))
 
-    def _multiply_on_tensor_cores(self, buffer: Expr) -> None:
-        """A line's four work-items each bring a quad of a stage. The order of the terms is the same on both sides."""
-        w, shape, scores = self.w, self.shape, self.scores
-        xs, center = self.xs.values, w.vectors("center", np.float32, (), QUAD)
-        multiply = w.function(MultiplyTiles("argred_multiply_tiles"))
-        line_in_warp = w.small("line_in_warp", p.BitwiseAnd((self.line, 7)))
-        with w.unrolled("eight", shape.columns // 2) as eight:
-            self.cs.read(buffer, self.seat, line_in_warp + 8 * eight, lambda lane: center[lane])
-            for lanes in [(0, 1), (2, 3)]:
-                with w.unrolled("pair", shape.rows // 2) as pair:
-                    rows = 2 * pair, 2 * pair + 1
-                    sums = tuple(scores[r, 2 * eight + c] for r in rows for c in (0, 1))
-                    factors = *(xs[r, lane] for lane in lanes for r in rows), *(center[lane] for lane in lanes)
-                    w.emit(lp.CallInstruction, sums, multiply(*sums, *factors), name="multiply")
-
     def _score(self, tile: Expr, error: Expr) -> None:
         """Turn the sums into scores. Between the barriers, the norms are whole."""
         w, form, shape, dtype, scores = self.w, self.form, self.shape, self.form.dtype, self.scores
+        offsets = w.local("offsets", dtype, shape.length) if isinstance(form, Filter) else None
+        factors = w.local("factors", dtype, shape.length) if form.metric == "cosine" else None
         with w.interleaved("column", shape.length, self.item, shape.group_size, 32) as column:
             j, last = w.size("center", self.center_at(tile, column)), w.scalar("m") - 1
             norm = self.cs.norm(column)
             factor, offset = w.center_numbers(form, self.order, minimum(j, last), norm, error)
-            if self.offsets is not None:
-                w.assign(self.offsets[column], w.final_offset(form, offset, j, norm))
-            if self.factors is not None:
-                w.assign(self.factors[column], factor)
+            if offsets is not None:
+                w.assign(offsets[column], w.final_offset(form, offset, j, norm))
+            if factors is not None:
+                w.assign(factors[column], factor)
         weights = w.temporary("weights", dtype, (shape.rows,))
         with w.unrolled("r", shape.rows) as r:
             has_weight = form.weight(p.Variable("norm")) != 0
@@ -322,15 +329,8 @@ class Tiles:
             ):
                 w.assign(w.array("norms", dtype)[self.job.first + point], self.xs.norm(point))
         w.local_barrier()
-        all_offsets = w.let("all_offsets", 0, dtype)
-        with w.unrolled("c", shape.columns) as c:
-            factor = 1 if self.factors is None else w.let("factor", self.factors[self.column(c)], dtype)
-            offset = 0 if self.offsets is None else w.let("offset", self.offsets[self.column(c)], dtype)
-            w.assign(all_offsets, all_offsets + offset)
-            with w.unrolled("r", shape.rows) as r:
-                total = -scores[r, c] if shape.on_tensor_cores and isinstance(form, Squares) else scores[r, c]
-                w.assign(scores[r, c], form.score(total, weights[r], factor, offset))
-        if self.offsets is not None:
-            with w.when(negate(is_finite(all_offsets)), "has_wild"), self.each_pair() as (r, c):
-                offset = w.let("offset", self.offsets[self.column(c)], dtype)
-                w.assign(scores[r, c], w.settled(scores[r, c], offset))
+
+        def score(r: Expr, c: Expr, offset: Expr) -> Expr:
+            return form.score(scores[r, c], weights[r], 1 if factors is None else factors[self.column(c)], offset)
+
+        self._finish(score, None if offsets is None else lambda c: offsets[self.column(c)])

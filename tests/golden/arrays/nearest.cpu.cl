@@ -94,7 +94,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long panels;
   long part;
   long parts;
-  long place;
+  long place_0;
   long point;
   long row;
   long row_2;
@@ -108,7 +108,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long start;
   long starts[8];
   long starts_0[4];
-  long steps;
+  long steps_0;
   float8 stored;
   float8 stored_0;
   long target;
@@ -250,20 +250,20 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
       for (long row_0 = 0; row_0 < n_row; ++row_0)
       {
         j = first_1 + row_0;
-        place = staged + row_0 * d;
+        place_0 = staged + row_0 * d;
         total = 0.0;
-        steps = (long) ((ulong) (d) / 8UL);
-        has_vectors = (int) (0 < steps);
+        steps_0 = (long) ((ulong) (d) / 8UL);
+        has_vectors = (int) (0 < steps_0);
         if (has_vectors > 0)
         {
           totals = (double8) (0.0);
-          n_step = steps;
+          n_step = steps_0;
           __attribute__((opencl_unroll_hint(1)))
           for (long step = 0; step < n_step; ++step)
           {
             stored_0 = ARGRED_VECTOR(__global, float8, &(centers[centers_start + j * centers_stride0 + step * 8]));
             moved_1 = convert_double8(stored_0);
-            target_1 = place + step * 8;
+            target_1 = place_0 + step * 8;
             ARGRED_VECTOR(__global, double8, &(space[target_1])) = moved_1;
             totals = totals + moved_1 * moved_1;
           }
@@ -272,14 +272,14 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
           folded_1 = folded_0.s1 + folded_0.s0;
           total = folded_1;
         }
-        done_0 = steps * 8;
+        done_0 = steps_0 * 8;
         n_k_0 = d - done_0;
         __attribute__((opencl_unroll_hint(1)))
         for (long k_1 = 0; k_1 < n_k_0; ++k_1)
         {
           coordinates = centers[centers_start + j * centers_stride0 + done_0 + k_1];
           moved_2 = (double) (coordinates);
-          space[k_1 + done_0 + place] = moved_2;
+          space[k_1 + done_0 + place_0] = moved_2;
           total = total + moved_2 * moved_2;
         }
         are_finite_0 = are_finite_0 && total < 1.0715086071862673e+301;

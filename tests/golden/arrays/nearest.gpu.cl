@@ -136,10 +136,10 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) nearest_exactswee
     n_points = (int) (((count - first_point < 16) ? count - first_point : 16L));
     parts_1 = (int) (parts_0);
     item_0 = (int) (lid(0));
-    line = (int) ((uint) (item_0) / 8U);
-    seat = item_0 - line * 8;
     low = item_0 - item_0;
     low_0 = item_0 - item_0;
+    line = (int) ((uint) (item_0) / 8U);
+    seat = item_0 - line * 8;
     n_runs = (long) ((ulong) ((((long) ((ulong) (m + 31) / 32UL) - part < 0) ? 0L : (long) ((ulong) (m + 31) / 32UL) - part) + parts_1 - 1) / (ulong) (parts_1));
     has_point = (int) (item_0 < n_points);
     if (has_point > 0)
