@@ -25,7 +25,7 @@ from argred.schedules.family.windows import DoubledWindows, Middles, ShortWindow
 from argred.schedules.family.windows_gpu import TeamWindows
 
 _WINDOW_WORK = 8  # for an element
-_FAN = 16  # how many times as long a run of blocks gets in one launch
+_FAN, _GPU_FAN = 16, 4  # how many times as long a run of blocks gets in one launch
 _LOOKUPS = 2  # the most runs that a work-item of a GPU looks up
 
 
@@ -125,7 +125,7 @@ class BestOfWindows(RowOperation):
         strides = (*dense_strides(rows.row_shape, unit=listed.strides[0]), listed.strides[1], 0)
         plan_reduce(planner, self.spec, blocks, [len(shape) - 1], [listed._replace(strides=strides)])
         while run < longest or (origin_step and rest is not None):
-            shorter, run = run, min(run * _FAN, longest)
+            shorter, run = run, min(run * (_GPU_FAN if kernel.config.is_gpu else _FAN), longest)
             wider, behind = new_list(run), rest if rest and run == longest else 0
             sizes = {"run": run, "shorter": shorter, "block": block, "origin_step": origin_step, "rest": behind}
             grid = kernel.plan(n_rows, wider.shape[1], planner.machine.units)

@@ -55,6 +55,8 @@ class TeamWindows(WindowKernel):
         room = (machine.local_bytes - SPARE_BYTES) // config.group_size - 4 * (staged + position)
         chunk = max(min(tuning.unroll, room // (2 * staged + 2 + position)), 1) - 1 | 1
         is_direct = window <= tuning.short_row
+        if inner == 1 and count + window - 1 < 4 * chunk:  # so few workers would each read lines of their own
+            chunk = max(chunk // 2, 1) - 1 | 1
         while chunk > window and not is_direct:
             chunk = chunk // 2 - 1 | 1
 
