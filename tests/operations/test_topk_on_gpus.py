@@ -130,7 +130,8 @@ def test_sieve_goes_on_when_local_memory_is_full(queue, kernels, dtype, function
     assert kernels.count("Sieve") == len(cases) and "Reduce" in kernels
 
 
-def test_tiny_rows_get_a_work_item_each(gpu_queue, kernels):
+def test_tiny_rows_get_a_work_item_each(queue, kernels):
+    gpu_queue = posing_as(Machine.of(GPU), queue)  # for a real one, these rows would be too few
     a = np.resize(hard_rows("f4", 7), (3001, 7))
     for k in (1, 2, 7):
         check(gpu_queue, a, k, "argmin", "last")
