@@ -297,6 +297,15 @@ class AddTo(Peek):
         return p.Variable("atomic_add" if isinstance(target, lp.OpenCLTarget) else "atomicAdd")(address, value), False
 
 
+class RaiseTo(Peek):
+    """``bars[i] = raise_to(k)``, as a call instruction, stores the int32 *k* if it is greater, atomically (GPUs)."""
+
+    def emit_call_insn(self, insn: Any, target: Any, expression_to_code_mapper: Any) -> Any:
+        address = expression_to_code_mapper.address(insn.assignees[0])
+        value = expression_to_code_mapper.rec(insn.expression.parameters[0], "i")
+        return p.Variable("atomic_max" if isinstance(target, lp.OpenCLTarget) else "atomicMax")(address, value), False
+
+
 class CompareAndSwap(Peek):
     """``flags[i], found = swap(expected, k)`` stores the int32 *k* if it finds *expected*, in one step (GPUs only)."""
 

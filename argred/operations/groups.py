@@ -31,7 +31,6 @@ _GROUP_WORK = 8  # for an element
 _MOST_GROUPS = 1 << 40  # far more than any memory holds results for
 _MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE if os.name == "posix" else inf
 _OFFSET = np.dtype(np.int32)  # in a table
-_CACHED_GROUPS = 1 << 17  # the most whose table stays in a core's cache
 
 #: The index of a group that has members and no candidate, where that matters. It never reaches the user.
 _LACKING = -2
@@ -146,12 +145,14 @@ class BestOfGroups(Operation):
         config = rows.config(machine, "group_argmin")
         if not config.is_gpu:  # which then widens no position
             config = config._replace(position_dtype=INDEX)
-        kernel = Groups(rows.source, config, ids.dtype, not config.is_gpu and self.n_groups > _CACHED_GROUPS)
+        kernel = Groups.suiting(rows.source, config, rows.keys, ids.dtype, self.n_groups, machine)
         sizes = kernel.plan(self.length, self.n_groups, machine.units)
         sizes |= {"no_candidate": _LACKING if self._marks_lack else -1, "catches_strays": int(self.catches_strays)}
         dtypes = {"held": _OFFSET} | {f"key{k}": t for k, t in enumerate(rows.keys) if not config.is_gpu}
         shape = (sizes["parts"] * sizes["pitch"],)
         tables = {name: planner.scratch(shape, dtype, "the table of groups") for name, dtype in dtypes.items()}
+        if kernel.n_bars:
+            tables["bars"] = planner.scratch((sizes["pitch"],), _OFFSET, "the table of groups")
         index, *values = (view.broadcast((1, self.n_groups)) for view in results)
         wanted, stored = result_arguments(index, values[0] if values and not self.spec.order else None)
         rows.call(planner, kernel, sizes | wanted, {"ids": ids, **tables, **stored})

@@ -49,12 +49,12 @@ CANDIDATES: dict[tuple[str, str, str], dict[str, Sequence[int]]] = {
     },
     ("gpu", "topk", "any"): {
         "group_size": (128, 256, 512), "unroll": (4, 8, 16), "short_row": (0, 256, 1024, 2048),
-        "max_team": (32, 64, 128), "split_bytes": (16384, 65536, 262144), "group_bytes": (1, 131072, 1048576),
+        "max_team": (32, 64, 128), "split_bytes": (16384, 65536, 262144), "group_bytes": (1, 131072, 524288),
         "worker_bytes": (32, 2**30),
     },
     ("gpu", "cummin", "any"): {"group_size": (128, 256, 512), "unroll": (7, 11, 15), "wave_per_unit": (4, 8, 16)},
     ("gpu", "segment_argmin", "any"): {"group_size": (64, 128, 256), "unroll": (7, 15), "groups_per_unit": (16, 64)},
-    ("gpu", "group_argmin", "any"): {"group_size": (128, 256, 512), "wave_per_unit": (4, 8, 16, 64)},
+    ("gpu", "group_argmin", "any"): {"group_size": (128, 256, 512), "wave_per_unit": (8, 24, 64)},
     ("gpu", "rolling_argmin", "any"): {"group_size": (64, 128, 256), "unroll": (7, 11, 15), "tile_rows": (16, 32)},
 }  # fmt: skip
 _HOPELESS = 1.9

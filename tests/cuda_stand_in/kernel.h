@@ -43,6 +43,7 @@ VECTORS(int, int) VECTORS(uint, unsigned) VECTORS(long, long) VECTORS(ulong, uns
 VECTORS(longlong, long long) VECTORS(ulonglong, unsigned long long) VECTORS(float, float) VECTORS(double, double)
 
 // No other thread runs between two barriers.
+template <class T, class U> T atomicMax(T *place, U value) { T old = *place; *place = old < value ? value : old; return old; }
 template <class T, class U> T atomicAdd(T *place, U value) { T old = *place; *place = old + value; return old; }
 template <class T, class U> T atomicExch(T *place, U value) { T old = *place; *place = value; return old; }
 template <class T, class U> T atomicCAS(T *place, U expected, U value) {

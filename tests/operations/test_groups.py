@@ -78,6 +78,15 @@ def test_comparison_of_complex_numbers(place):
     assert_same(argred.group_argmin(z, IDS, order=SMALLER, queue=place), group_oracle((z * z.conj()).real, IDS, 40))
 
 
+@pytest.mark.parametrize(("dtype", "start"), [("i8", 2**62), ("f8", 1e300)])
+def test_keys_that_differ_only_in_their_last_bits(gpu_queue, dtype, start):
+    """A GPU screens them by their rank as float32, in local memory for few groups and in global memory for many."""
+    rng = np.random.default_rng(0)
+    a = (np.array(start, dtype).view("i8") + rng.integers(-99, 99, 30000)).view(dtype)
+    for n_groups in (7, 9000):
+        check(a, rng.integers(0, n_groups, a.size), n_groups, queue=gpu_queue)
+
+
 def test_ties_in_data_that_improves():
     a, ids = np.arange(5000, 0, -1, dtype="f4") // 600, IDS % 7
     check(a, ids, 7)
