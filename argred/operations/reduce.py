@@ -263,7 +263,7 @@ def _for_gpu(
     pitches = [[d.strides[k] for d in every] for k in in_vectors]
     sizes, starts = [spec.input_dtypes[k].itemsize for k in in_vectors], [starts[k] for k in in_vectors]
     runs_on = all(kernel.unit) if is_strided else kernel.unit[0] and kernel.n_rows == 1 and pitches[0][0] != 0
-    strides = Strides(is_strided, [d.length for d in every], pitches, sizes, runs_on, starts)
+    strides = Strides(is_strided, [d.length for d in every], pitches, sizes, runs_on, starts, not spec.order)
     tuning = machine.tuning("argmin", element_type(spec.dtypes[0]).storage, "strided" if is_strided else "contiguous")
     if (path := choose_gpu_path(tuning, machine.units, strides)) is None:
         return kernel

@@ -122,10 +122,11 @@ class TeamSchedule(GpuSchedule):
             rows, workers = w.size("rows", self.jobs(shape).rows), w.small("workers", shift_left(parts, team.bits))
             # Rows are cut into parts only if there is a group for each part of each tile.
             part_groups = w.small("part_groups", choose(less(1, parts), count_tiles(rows, team.row_bits), grid.groups))
-            is_whole = is_known(parts) and parts == 1
-            part = 0 if is_whole else w.small("part", quotient(group, maximum(part_groups, 1), 32))
+            # The parts of a row interleave, so neighbouring groups take them, which run at the same time.
+            tile = w.small("tile", quotient(group, parts, 32))
+            part = 0 if is_known(parts) and parts == 1 else w.small("part", group - tile * parts)
             worker = w.small("worker", shift_left(part, team.bits) + team.worker)
-            jobs = _each_row(w, team, rows, group - product(part, part_groups), part_groups, less(part, parts))
+            jobs = _each_row(w, team, rows, tile, part_groups, True)
             self.run_jobs(w, Destination(task, partials, parts), shape, Role(team, part, worker, workers, rows), jobs)
 
 

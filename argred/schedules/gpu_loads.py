@@ -12,8 +12,8 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.codegen import Address, KeepOrder, StagedLoad, StagingCopy, WordCopy
-from argred.ir.expressions import Expr, cast, dependencies, nodes
-from argred.schedules.operand import Axis, Tile
+from argred.ir.expressions import Converted, Expr, cast, dependencies, nodes
+from argred.schedules.operand import Axis, Tile, TileArray
 from argred.schedules.problem import Problem
 from argred.schedules.writer import Bindings, Writer
 
@@ -28,15 +28,15 @@ class _Words(NamedTuple):
     size: int
     shifts: Expr | None
 
-    def first_of(self, w: Writer, slot: tuple[Expr, ...]) -> Expr:
-        """The first word of an aligned place that holds the vector in *slot*."""
+    def aligned(self, w: Writer, slot: tuple[Expr, ...]) -> tuple[Expr, tuple[Expr, ...]]:
+        """An array that holds the vector in *slot* in whole words, and their index without its last part."""
         if self.shifts is None:
-            return self.array[*slot, 0]
+            return self.array, slot
         shifted = w.temporary("shifted", np.uint32, (self.size,), alignment=LOAD_BYTES)
         with w.loop("word", self.size, "unr_hint") as k:
             low, high = (cast(self.array[*slot, place], np.uint64) for place in (k, k + 1))
             w.assign(shifted[k], cast(p.BitwiseOr((high << 32, low)) >> self.shifts[slot], np.uint32))
-        return shifted[0]
+        return shifted, ()
 
 
 def own_streams(problem: Problem) -> list[p.Subscript]:
@@ -107,17 +107,32 @@ class FetchedTile(Tile):
                 w.assign(shifts[here], p.BitwiseAnd((w.function(Address("argred_address"))(element) * 8, 31)))
         return _Words(words, count, shifts)
 
+    def _unpack_integers(self, read: p.Subscript, words: _Words) -> None:
+        """By shifts. Through a vector of bytes, NVIDIA's OpenCL takes half as long again."""
+        w, stored, axes, width = self.w, self.problem.element_dtype(read), self._axes_of(read), self.wide.width
+        lanes = w.temporary(f"{read.aggregate.name}_tile", np.int32, (*(axis.count for axis in axes), width))
+        self.stored[read], in_word = TileArray(lanes, axes, stored), width // words.size
+        with self._each_vector(axes) as point:
+            slot = tuple(point.slots.values())
+            array, place = words.aligned(w, slot)
+            with w.loop("word", words.size, "unr_hint") as k, w.loop("part", in_word, "unr_hint") as part:
+                bits = array[*place, k] >> cast(part * 8 * stored.itemsize, np.uint32)
+                w.assign(lanes[*slot, k * in_word + part], Converted(stored, bits))
+
     def _load(self, expr: Expr, at: Bindings) -> Expr:
         w, width = self.w, self.wide.width
         for read, words in self.packed.items():
             stored, axes = self.problem.element_dtype(read), self._axes_of(read)
+            if stored.kind in "iu":
+                self._unpack_integers(read, words)
+                continue
             target = self.stored[read] = self._declare(f"{read.aggregate.name}_tile", stored, axes)
             name = f"argred_unpack_{stored.name}x{width}"
             unpack = w.function(StagedLoad(name, width=width, aligned=True, of=stored.name, space="private"))
             with self._each_vector(axes) as point:
-                first = words.first_of(w, tuple(point.slots.values()))
+                array, place = words.aligned(w, tuple(point.slots.values()))
                 with w.lanes(width) as lane:
-                    w.assign(target.at(replace(point, lane=lane)), unpack(first))
+                    w.assign(target.at(replace(point, lane=lane)), unpack(array[*place, 0]))
         super()._load(tuple(read for read in nodes(expr, p.Subscript) if read not in (*self.plain, *self.packed)), at)
         return expr
 

@@ -52,6 +52,7 @@ class Strides(NamedTuple):
     sizes: Sequence[int]  # and the bytes of its elements
     runs_on: bool  # may their vectors go on into the next row, or if strided, to the next offset?
     starts: Sequence[int] = ()  # their first elements, if it is known where those lie
+    is_light: bool = False  # is it known that the operand takes next to no arithmetic?
 
     @property
     def widest(self) -> int:
@@ -124,10 +125,12 @@ def choose_gpu_path(tuning: Tuning, units: int, strides: Strides) -> GpuPath | N
 
 
 def _are_few_and_long(tuning: Tuning, units: int, strides: Strides) -> bool:
-    """Has each row a compute unit to itself, or several? One large group then does best there, in large steps."""
+    """Can each row have a compute unit to itself, or equally many? One large group does best there."""
     *rows, length = strides.lengths
     is_long = length * sum(strides.sizes) >= tuning.terms * tuning.group_size * LOAD_BYTES
-    return not strides.is_strided and is_long and product(*rows) <= units
+    count = max(product(*rows), 1)
+    is_even = length * sum(strides.sizes) <= tuning.split_bytes or 5 * (units % count) < units
+    return not strides.is_strided and is_long and count <= units and is_even
 
 
 def _widths(tuning: Tuning, strides: Strides) -> list[int]:
@@ -156,8 +159,8 @@ def _staged(strides: Strides, name: str, run: int, lanes: int, size: int) -> Ite
     length, width = strides.lengths[-1], min(lanes, LOAD_BYTES // strides.widest)
     n_arrays = max(sum(size for _, size in strides.moving) // strides.widest, 1)
     grain, loads = gcd(run, width), max(_STAGED_LOADS // n_arrays, 2)
-    at_once = 1 if strides.is_strided else grain
-    if strides.runs_on and max(length * WARP, run * width // grain) <= size * loads * width:
+    at_once, fewest = 1 if strides.is_strided else grain, WARP // 2 if strides.is_light else WARP
+    if strides.runs_on and max(length * fewest, run * width // grain) <= size * loads * width:
         yield GpuPath(
             name,
             width,
@@ -239,10 +242,11 @@ def _teams(task: Task, units: int, tuning: Tuning, sizes: Mapping[str, int]) -> 
     may_be_short = not problem.is_uniform or (is_known(length) and length < _LONG)
     loads = min(tuning.unroll, 2) if may_be_short or problem.sums else _loads_of_step(problem, width, tuning.unroll)
     factor = tuning.group_size // _small_group(tuning)
+    quarters = 2 if len(problem.streams) > 1 else 3  # of the work-items find registers, since small groups get more
     small = replace(
         tuning, group_size=_small_group(tuning), tile_rows=1, split_bytes=tuning.split_bytes // factor,
         groups_per_unit=tuning.groups_per_unit * ceil_div(factor, 2),
-        wave_per_unit=ceil_div(3 * tuning.wave_per_unit * factor, 4),  # a small group is given more registers
+        wave_per_unit=ceil_div(quarters * tuning.wave_per_unit * factor, 4),
     )  # fmt: skip
     return RowTeams(small, units, width=width, loads=loads)
 

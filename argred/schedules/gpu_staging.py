@@ -116,7 +116,7 @@ class StagedRows(WholeRows):
         return 1
 
     def _tile_rows(self, shape: NestShape, let: Let) -> Expr:
-        """As many as fit, but for a few that would need a warp of their own. They end with a vector."""
+        """As many as fit and end with a vector. Whole warps of them start and end with a line."""
         together, abreast = self.width // self.grain, self.rows_in_run(shape)
         # Of shorter rows, too many would fit for a small division.
         length = product(maximum(shape.length, self.at_once * self.unroll), abreast)
@@ -126,8 +126,7 @@ class StagedRows(WholeRows):
             runs = let("fitting", choose(is_padded, minimum(runs, self.spare_vectors), runs))
         if abreast != 1:
             return let("most_rows", product(maximum(runs, 1), abreast))
-        even = let("even", product(quotient(runs, WARP), WARP))
-        return let("most_rows", choose(all_of(less(0, even), less(runs, even + WARP // 2)), even, maximum(runs, 1)))
+        return let("most_rows", choose(less(runs, WARP), maximum(runs, 1), product(quotient(runs, WARP), WARP)))
 
     def count_tiles(self, shape: NestShape, let: Let) -> Expr:
         return ceil_div(shape.rows, self._tile_rows(shape, let))

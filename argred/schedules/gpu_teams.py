@@ -24,6 +24,7 @@ from argred.schedules.stages import Destination, Grid, Let, NestShape
 from argred.schedules.tracker import tracker_for, widened
 from argred.schedules.writer import ROLLED, Bindings, Writer
 
+_WAVES = 6  # for unknown sizes
 _SECTOR_BYTES = 32  # the least that a load fetches
 
 
@@ -91,7 +92,8 @@ class RowTeams(TeamSchedule):
 
     def grid(self, shape: NestShape) -> Grid:
         if not is_known(*shape):
-            return super().grid(shape)
+            grid = super().grid(shape)  # each of its groups works out the sizes, also if it then has nothing to do
+            return grid._replace(groups=min(grid.groups, _WAVES * self.wave))
         tiles = count_tiles(shape.rows, self.group_bits - self.team_bits(shape, lambda _, value: value))
         worth = shape.rows * (shape.candidates * self.element_bytes + 8) // self.tuning.group_bytes
         return self.grid_of_tiles(shape, tiles, clamp(worth, min(tiles, self.max_groups), tiles))

@@ -42,7 +42,7 @@ class _TilePoint:
 
 
 @dataclass(frozen=True)
-class _TileArray:
+class TileArray:
     """An array that holds a sub-expression for the axes that it depends on."""
 
     array: Expr
@@ -79,7 +79,7 @@ class Tile:
         self.term_tag = f"unr_hint.{terms}" if terms > 1 else None
         # Aligned vectors are a GPU's, which loads them whole but computes lane by lane.
         self.lane_tag = "unr" if any(axis.aligned for axis in axes) else LANEWISE
-        self.stored: dict[Expr, _TileArray] = {}
+        self.stored: dict[Expr, TileArray] = {}
         self.type_of = problem.type_of
         self.starts = {axis: w.temporary(f"{axis.iname}_start", w.index_dtype, (axis.count,)) for axis in axes}
         for axis, starts in self.starts.items():
@@ -102,11 +102,11 @@ class Tile:
             self._accumulate(node)
         value, found = self._load((operand.value, operand.found), self.at)
 
-        def declare(name: str, dtype: Any) -> _TileArray:
+        def declare(name: str, dtype: Any) -> TileArray:
             if as_vectors:
                 return self._declare(name, dtype, self.axes)
             shape = (*(axis.count for axis in self.axes), *(axis.width for axis in self.axes if axis.width > 1))
-            return _TileArray(w.temporary(name, dtype, shape), self.axes)
+            return TileArray(w.temporary(name, dtype, shape), self.axes)
 
         known = self.stored.get(value)
         held = known and (known.axes, declared_dtype(w.temporaries[known.array.name]))
@@ -124,11 +124,11 @@ class Tile:
                     w.assign(flags.at(place), p.If(self._bind(found, place, self.at), 1, 0))
         return values.array, flags and flags.array
 
-    def _declare(self, name: str, dtype: Any, axes: tuple[Axis, ...]) -> _TileArray:
+    def _declare(self, name: str, dtype: Any, axes: tuple[Axis, ...]) -> TileArray:
         width = max((axis.width for axis in axes), default=1)
         held = element_type(dtype).lane
         array = self.w.vectors(name, held, tuple(axis.count for axis in axes), width)
-        return _TileArray(array, axes, None if held == dtype else dtype)
+        return TileArray(array, axes, None if held == dtype else dtype)
 
     def _axes_of(self, expr: Expr) -> tuple[Axis, ...]:
         return tuple(axis for axis in self.axes if axis.iname in dependencies(expr))

@@ -54,7 +54,6 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
   int edges;
   long first;
   int first_row;
-  int first_tile;
   int has_edge;
   int has_partner;
   int has_row;
@@ -110,6 +109,7 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
   int ticket_0;
   int ticket_1;
   int ticket_2;
+  int tile;
   int to_align;
   int to_align_0;
   float top;
@@ -135,14 +135,14 @@ extern "C" __global__ void __launch_bounds__(32) rows(float const *__restrict__ 
   item_0 = tIdx(x);
   high = item_0 >> 5;
   low = item_0 - high * 32;
+  tile = bIdx(x);
   length_0 = (long) (((m < 0) ? 0 : m));
   pieces = (long) ((unsigned long) (length_0 + 1073741823) / 1073741824UL);
   piece_length = (int) ((long) ((unsigned long) (length_0 + ((pieces < 1) ? 1L : pieces) - 1) / (unsigned long) (((pieces < 1) ? 1L : pieces))));
   steps = (long) ((int) ((unsigned) ((int) ((unsigned) (piece_length) / 4U) + 127) / 128U));
   turns = (long) ((unsigned long) (inner + 7) / 8UL);
-  first_tile = bIdx(x);
-  first_row = first_tile + high;
-  n_turn = (int) (((bIdx(x) < inner) ? turns : 0L));
+  first_row = tile + high;
+  n_turn = (int) (((tile < inner) ? turns : 0L));
   #pragma unroll 1
   for (int turn = 0; turn < n_turn; ++turn)
   {

@@ -57,7 +57,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_1(__global f
   int edges;
   long first;
   int first_row;
-  int first_tile;
   int has_edge;
   int has_partner;
   int has_row;
@@ -126,6 +125,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_1(__global f
   int ticket_0;
   int ticket_1;
   int ticket_2;
+  int tile;
   long tiles;
   int to_align;
   int to_align_0;
@@ -174,17 +174,17 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) rows_1(__global f
   low = item_0 - high * 32;
   workers = parts_0 * 32;
   part_groups = (int) (((1 < parts_0) ? inner : 4L));
-  part = (int) ((uint) (gid(0)) / (uint) (((part_groups < 1) ? 1 : part_groups)));
+  tile = (int) ((uint) (gid(0)) / (uint) (parts_0));
+  part = gid(0) - tile * parts_0;
   worker = part * 32 + low;
   length_0 = (long) (((m < 0) ? 0 : m));
   pieces = (long) ((ulong) (length_0 + 1073741823) / 1073741824UL);
   piece_length = (int) ((long) ((ulong) (length_0 + ((pieces < 1) ? 1L : pieces) - 1) / (ulong) (((pieces < 1) ? 1L : pieces))));
   steps = (long) ((int) ((uint) ((int) ((uint) (piece_length) / 4U) + workers * 8 - 1) / (uint) (workers * 8)));
   turns = (long) ((ulong) (inner + ((part_groups < 1) ? 1 : part_groups) - 1) / (ulong) (((part_groups < 1) ? 1 : part_groups)));
-  first_tile = gid(0) - part * part_groups;
-  first_row = first_tile + high;
+  first_row = tile + high;
   rows_per_turn = (long) (part_groups);
-  n_turn = (int) (((part < parts_0 && gid(0) - part * part_groups < inner) ? turns : 0L));
+  n_turn = (int) (((tile < inner) ? turns : 0L));
   __attribute__((opencl_unroll_hint(1)))
   for (int turn = 0; turn < n_turn; ++turn)
   {

@@ -11,6 +11,7 @@ from support import GPU, assert_same, nothing, posing_as, run, sorted_oracle, tr
 
 import argred
 from argred.operations import reduce
+from argred.runtime.programs import linearized
 from argred.schedules import gpu_columns, gpu_lanes, gpu_paths, single
 from argred.schedules.table import Machine, Row
 from argred.tuning.workloads import Workload
@@ -132,7 +133,7 @@ def test_path_keeps_its_group_where_the_key_reads_another_type(queue, paths):
 
 
 def test_few_long_rows_take_larger_steps(queue, paths):
-    a = tricky(np.int16, (2, 4100))
+    a = tricky(np.int16, (2, 16_500))
     assert_same(argred.argmin(a, 1, queue=posing_as(Machine.of(GPU), queue)), a.argmin(1))
     assert paths == [gpu_paths.GpuPath("teams", 1, 8)]
 
@@ -246,6 +247,17 @@ def test_table_switches_a_path_off(dtype, shape, axis, name):
 @pytest.mark.parametrize(("shape", "axis"), [((2048, 131072), 1), ((2**20, 257), 1), ((1000, 3), 1), ((1000, 30), 0)])
 def test_teams_keep_many_long_rows_and_small_arrays(shape, axis):
     assert path_of(H200, "float32", shape, axis) is None
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2**28,), 0), ((95, 1_400_000), 1), ((300, 151_936), 1), ((2**14,) * 2, 0)]
+)
+def test_few_rows_give_each_compute_unit_a_group(shape, axis):
+    (call,) = Workload("argmax", "float32", shape, axis).kernel_calls(H200)
+    (grid,), values = linearized(call.recipe, H200)[1], call.scalars
+    grid.add_to(values)
+    assert values["parts"] > 1
+    assert values["groups"] >= H200.units
 
 
 def test_lengths_share_few_kernels():
