@@ -50,10 +50,8 @@ class TeamWindows(WindowKernel):
         rows: int, machine: Machine,
     ) -> tuple[TeamWindows, int]:  # fmt: skip
         """The kernel and its ``team_bits``, for *count* windows in rows of which *inner* are neighbours in memory."""
-        tuning, position = config.tuning, config.position_dtype.itemsize
-        staged = sum(_staged_dtype(key).itemsize for key in keys)
-        room = (machine.local_bytes - SPARE_BYTES) // config.group_size - 4 * (staged + position)
-        chunk = max(min(tuning.unroll, room // (2 * staged + 2 + position)), 1) - 1 | 1
+        config, longest = _fitted(config, keys, machine.local_bytes - SPARE_BYTES)
+        tuning, chunk = config.tuning, max(min(config.tuning.unroll, longest), 1) - 1 | 1
         is_direct = window <= tuning.short_row
         if inner == 1 and count + window - 1 < 4 * chunk:  # so few workers would each read lines of their own
             chunk = max(chunk // 2, 1) - 1 | 1
@@ -109,6 +107,19 @@ class TeamWindows(WindowKernel):
 def _staged_dtype(key: np.dtype) -> np.dtype:
     """Narrower keys would share their banks."""
     return key if key.itemsize >= 4 else np.dtype(np.int32)
+
+
+def _fitted(config: KernelConfig, keys: tuple[np.dtype, ...], room: int) -> tuple[KernelConfig, int]:
+    """*config* with a group that fits into *room* bytes of local memory, and the longest chunk with which it does.
+
+    A work-item has up to ``2 * chunk + 1`` staged elements, ``chunk`` winners, and four entries for the doublings.
+    """
+    position, size = config.position_dtype.itemsize, config.group_size
+    staged = sum(_staged_dtype(key).itemsize for key in keys) + 1  # with a mask's flag
+    fixed, each = staged + 4 * (sum(key.itemsize for key in keys) + position), 2 * staged + position
+    while size > 1 and size * (fixed + each) > room:
+        size //= 2
+    return config._replace(tuning=replace(config.tuning, group_size=size)), (room // size - fixed) // each
 
 
 class _Block:
