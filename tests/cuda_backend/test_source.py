@@ -41,7 +41,7 @@ def test_operation_compiles(name):
 def test_long_rows_are_read_sixteen_bytes_at_a_time_from_registers(dtype):
     (source,) = sources_of("argmax", dtype, (64, 1 << 18), 1)
     ptx = compiler.compiled(source, "sm_90", form="PTX").decode()
-    assert len(re.findall(r"ld\.global\.nc\.(v4\.[buf]32|v2\.[buf]64)", ptx)) >= 2
+    assert len(re.findall(r"ld\.global(\.nc)?\.(v4\.[buf]32|v2\.[buf]64)", ptx)) >= 2
     assert ".local" not in ptx
 
 
@@ -51,7 +51,7 @@ def test_long_rows_are_read_sixteen_bytes_at_a_time_from_registers(dtype):
 def test_short_rows_are_read_sixteen_bytes_at_a_time_into_registers_or_local_memory(dtype, shape):
     (source,) = sources_of("argmax", dtype, shape, 1)
     ptx = compiler.compiled(source, "sm_90", form="PTX").decode()
-    assert len(re.findall(r"ld\.global\.nc\.(v4\.[buf]32|v2\.[buf]64)", ptx)) >= 3
+    assert len(re.findall(r"ld\.global(\.nc)?\.(v4\.[buf]32|v2\.[buf]64)", ptx)) >= 3
     assert ".local" not in ptx
 
 

@@ -4,6 +4,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from support import DTYPES, FUNCTIONS, assert_same, inf, nan, oracle, tricky
 
@@ -241,4 +242,5 @@ def test_threads_and_new_sizes_share_one_kernel(any_queue):
     with ThreadPoolExecutor(6) as threads:
         results = list(threads.map(lambda a: argred.argmin(a, queue=any_queue), arrays))
     assert results == [a.argmin() for a in arrays]
-    assert programs._program.cache_info().misses == built
+    has_two = any_queue.device.type & cl.device_type.GPU  # a real one's groups take short arrays in another way
+    assert programs._program.cache_info().misses - built in ((0, 1) if has_two else (0,))

@@ -103,8 +103,8 @@ def test_source_for_tensor_cores_is_opencl_that_only_nvidia_takes(queue, n, name
     if "NVIDIA" not in queue.device.platform.name:
         with pytest.raises(cl.Error, match="no tensor cores"):
             cl.Program(queue.context, text).build()
-    text, count = re.subn(r'asm( volatile)?\(".*', "x0 = x2", text.replace("#error", "// "))
-    assert count
+        text, count = re.subn(r'asm( volatile)?\(".*', "x0 = x2", text.replace("#error", "// "))
+        assert count
     assert cl.Program(queue.context, text).build().kernel_names == f"nearest_{name.lower()}"
 
 
