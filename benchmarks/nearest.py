@@ -6,7 +6,7 @@ On a GPU it is also timed without tensor cores. --clusters gives data that its f
 from functools import partial
 
 import numpy as np
-from harness import Bench, installed, options_parser, random_array, report
+from harness import Bench, compiled, installed, options_parser, random_array, report
 
 import argred
 from argred.operations import nearest as operation
@@ -39,7 +39,7 @@ GPU_CASES = [
     (1, 10**6, 384, 10, "dot", 0.85),
 ]
 FAR_SHAPE, OFFSETS = (1000, 10_000, 32), (0, 10, 100, 1000, 10_000)
-PRODUCT, TF32, PLAIN = "Product alone", "PyTorch, TF32", "No tensor cores"
+PRODUCT, TF32, PLAIN = "Product alone", "TF32", "No tensor cores"
 
 
 def peers(bench, x, c, k, metric):
@@ -53,15 +53,21 @@ def peers(bench, x, c, k, metric):
         torch, points, centers = library.module, library.upload(x), library.upload(c)
         norms = (centers * centers).sum(1)
 
-        def search(precision):
-            torch.set_float32_matmul_precision(precision)
+        def search():
             is_square = metric == "sqeuclidean"
             scores = torch.addmm(norms, points, centers.T, beta=-1, alpha=2) if is_square else points @ centers.T
             return scores.argmax(1) if k == 1 else scores.topk(k).indices
 
-        yield "PyTorch", library, partial(search, "highest")
+        def with_precision(precision, function):
+            torch.set_float32_matmul_precision(precision)
+            return function()
+
+        yield "PyTorch", library, partial(with_precision, "highest", search)
         if bench.gpu:
-            yield TF32, library, partial(search, "high")
+            fused = compiled(search)  # once for each precision
+            yield "Compiled", library, partial(with_precision, "highest", fused)
+            yield f"PyTorch, {TF32}", library, partial(with_precision, "high", search)
+            yield f"Compiled, {TF32}", library, partial(with_precision, "high", fused)
 
 
 def count_wrong(x, c, metric, found, rows, tolerance=1e-12):
@@ -99,10 +105,10 @@ def speeds(bench, *, in_clusters):
         sample = np.random.default_rng(0).choice(n, min(n, 2**25 // c.size + 1, 100), replace=False)
         for name, found in results.items():
             is_ours = name in ("argred", "Preshuffled", PLAIN)
-            tolerance = 1e-12 if is_ours else 1e-2 * d if name == TF32 else 1e-5 * d
+            tolerance = 1e-12 if is_ours else 1e-2 * d if TF32 in name else 1e-5 * d
             if (is_ours or not in_clusters) and count_wrong(x, c, metric, found, sample, tolerance):
                 raise SystemExit(f"{name} chose a wrong centre for one of {n} points")
-        best = min((times[name] for name in ("faiss", "PyTorch") if name in times), default=None)
+        best = min((times[name] for name in ("faiss", "PyTorch", "Compiled") if name in times), default=None)
         if not bench.gpu:
             product = partial(np.matmul, x, c.T, out=np.empty((n, m), np.float32))
             times[PRODUCT] = bench.measure(bench.peers[0], product, 0.1, fetch=False)[0]
