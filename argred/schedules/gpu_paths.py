@@ -26,6 +26,7 @@ from argred.schedules.margins import may_run_on, pitch, reads_along
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Task
 from argred.schedules.table import Machine, Tuning
+from argred.schedules.teams import with_room_for_teams
 
 _WORTH_A_KERNEL = 1 << 20  # bytes. A launch for fewer takes longer than its work, under any schedule
 _MANY = 1 << 20  # stands for a number of rows for which there is no hint
@@ -206,6 +207,7 @@ def _small_group(tuning: Tuning) -> int:
 
 def gpu_schedule(task: Task, machine: Machine, tuning: Tuning, sizes: Mapping[str, int]) -> GpuSchedule:
     """The schedule that the kernel names or that the hints call for."""
+    tuning = with_room_for_teams(tuning, with_both_ends(task).problem, machine)
     problem, teams = task.problem, _teams(task, machine.units, tuning, sizes)
     strides = _strides_of(task) if task.rows_share_loops and not problem.segments and not problem.sums else None
     if strides is None:

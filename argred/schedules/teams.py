@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import loopy as lp
+import numpy as np
 
 from argred.ir.expressions import Expr, less
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import is_known, product, shift_left, shift_right
 from argred.schedules.problem import Problem
+from argred.schedules.table import Machine, Tuning
 from argred.schedules.writer import ROLLED, Writer, items
 from argred.sites import declare
 
@@ -20,6 +23,13 @@ from argred.sites import declare
 def work_items(w: Writer, groups: Expr, group_size: int) -> Iterator[tuple[Expr, Expr]]:
     with w.hardware("group", groups, "g.0") as group, w.hardware("item", group_size, "l.0") as item:
         yield group, item
+
+
+def with_room_for_teams(tuning: Tuning, problem: Problem, machine: Machine) -> Tuning:
+    """Local memory holds a candidate for each work-item, so many keys call for a smaller group."""
+    candidate_bytes = sum(np.dtype(dtype).itemsize for dtype in problem.dtypes.fields)
+    fitting = max((machine.local_bytes - 1) // candidate_bytes, 1)  # a driver may take a few bytes for itself
+    return replace(tuning, group_size=min(tuning.group_size, 1 << fitting.bit_length() - 1))
 
 
 class Team(NamedTuple):

@@ -222,6 +222,18 @@ def test_path_leaves_some_local_memory_to_the_driver(spare):
     assert ("a_staged[4096]" in source) == bool(spare)
 
 
+def test_group_shrinks_until_its_keys_fit_into_local_memory(queue, monkeypatch):
+    chosen = []
+    monkeypatch.setattr(single, "gpu_schedule", lambda *a: chosen.append(gpu_paths.gpu_schedule(*a)) or chosen[-1])
+    monkeypatch.setattr(lp, "CACHING_ENABLED", False)
+    keys = np.random.default_rng(0).integers(0, 3, (7, 300, 50))
+    names = [f"x{k}" for k in range(len(keys))]
+    order, small = argred.Order(names, operands=", ".join(names)), replace(H200, local_bytes=16 << 10)
+    found = argred.argmin(tuple(keys), 0, order=order, queue=posing_as(small, queue))
+    assert_same(found, np.lexsort(keys[::-1], 0)[0])
+    assert [schedule.tuning.group_size for schedule in chosen] == [128]  # of 65 bytes each
+
+
 @pytest.mark.parametrize(
     ("dtype", "shape", "axis", "name"),
     [
