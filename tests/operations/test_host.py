@@ -4,13 +4,13 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pyopencl as cl
 import pytest
 from support import DTYPES, FUNCTIONS, assert_same, inf, nan, oracle, tricky
 
 import argred
 from argred.operations import arg
 from argred.runtime import programs
+from argred.runtime.devices import backend_for
 
 pytestmark = pytest.mark.usefixtures("each_backend")
 
@@ -237,10 +237,11 @@ def test_bad_input_leaves_out_untouched(call, error, message):
 
 def test_threads_and_new_sizes_share_one_kernel(any_queue):
     argred.argmin(ties(5), queue=any_queue)
+    if programs.machine_of(backend_for(queue=any_queue)).kind == "gpu":  # which has a second kernel for long arrays
+        argred.argmin(np.ones(500_003, np.float32), queue=any_queue)
     built = programs._program.cache_info().misses
     arrays = [np.random.default_rng(size).random(size, np.float32) for size in [1, 2, 77, 4099, 300_001, 900_001] * 8]
     with ThreadPoolExecutor(6) as threads:
         results = list(threads.map(lambda a: argred.argmin(a, queue=any_queue), arrays))
     assert results == [a.argmin() for a in arrays]
-    has_two = any_queue.device.type & cl.device_type.GPU  # a real one's groups take short arrays in another way
-    assert programs._program.cache_info().misses - built in ((0, 1) if has_two else (0,))
+    assert programs._program.cache_info().misses == built
