@@ -127,7 +127,7 @@ def test_each_device_kernel_has_its_own_grid():
     first, later = (analyze(knl, {"n": 2**24}, group=(group,)) for group in (0, 1))
     assert [len({access.stage for access in report.accesses}) for report in (first, later)] == [2, 1]
     assert (of(first, "ix", "store"), of(later, "ix", "store")) == (1, 0)
-    assert later.accesses[0].count == later.accesses[0].ideal == pytest.approx(2**25 / 128 / 6, abs=3)  # of six groups
+    assert later.accesses[0].count == later.accesses[0].ideal == 43_693  # lines: a sixth of the array, rounded up
 
 
 def test_loop_on_the_host_repeats_each_device_kernel():

@@ -54,11 +54,14 @@ def filter_alone(backend, monkeypatch):
     monkeypatch.setattr(gpu_search.GpuSearch, "_sweep_exactly", lambda self: None)
 
 
+def within(c, found):
+    """Without the exact sweep, a result may be any number. One that names no centre counts as a mistake."""
+    return np.where((found >= 0) & (found < len(c)), found, -1)
+
+
 def wrong(gpu, x, c, k=1, metric="sqeuclidean", is_preshuffled=False):
     centers = argred.preshuffle(gpu.tensor(c)) if is_preshuffled else gpu.tensor(c)
-    return mistakes(
-        x, c, k, gpu.host(argred.nearest(gpu.tensor(x), centers, k, metric=metric)).clip(-1, len(c) - 1), metric
-    )
+    return mistakes(x, c, k, within(c, gpu.host(argred.nearest(gpu.tensor(x), centers, k, metric=metric))), metric)
 
 
 def is_used(backend):
@@ -92,7 +95,7 @@ def test_filter_settles_ordinary_data(gpu, filter_alone, metric, k, n, is_preshu
     """Its scale does not matter, though float16 has a narrow range."""
     x, c = drawn("plain", n, *SHAPE[1:])
     for scale, offset in [(1, 0), (1e-9, 0), (1e12, 0), (1, 1e4 * (metric != "cosine"))]:
-        assert wrong(gpu, x * scale + offset, c * scale + offset, k, metric, is_preshuffled) <= n // 50, scale
+        assert wrong(gpu, x * scale + offset, c * scale + offset, k, metric, is_preshuffled) <= (n > 50), scale
     huge = drawn("huge", n, *SHAPE[1:])
     assert wrong(gpu, *huge, k, metric, is_preshuffled) > n // 10  # so the exact sweep is cut off
 
@@ -137,7 +140,7 @@ def test_few_points_stream_floats_of_16_bits(gpu, filter_alone, monkeypatch, dty
     """They are read as words, eight at a time or four."""
     monkeypatch.setattr(devices, "_host_backend", lambda queue: CudaBackend.on(0))
     x, c = (a.astype(dtype) for a in drawn("plain", 20, SHAPE[1], d))
-    assert not mistakes(x, c, 1, argred.nearest(x, c, metric="dot").clip(-1, len(c) - 1), "dot")
+    assert not mistakes(x, c, 1, within(c, argred.nearest(x, c, metric="dot")), "dot")
     assert list(tensor_cores._verdicts.values()) == [True]
 
 

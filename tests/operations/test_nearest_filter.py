@@ -131,6 +131,8 @@ def quietly(*arguments, **options):
     ids=str,
 )
 def test_filter_loses_no_winner(place, metric, shape, k, options, request):
+    if place is None:  # so that the filter in float32 gets all points, also on a CPU that has a coarser one
+        request.getfixturevalue("afresh")
     first = 1000 * request.config.getoption("--draw")
     for seed in range(first, first + request.config.getoption("--effort")):
         for name in DRAWS:
