@@ -41,6 +41,7 @@ class Processor:
     target: type[lp.TargetBase]
     native_lanes: int = field(default=16, kw_only=True)  # the floats in a CPU's vector register
     multiplies_pairs: bool = field(default=False, kw_only=True)  # can it multiply twice as many 16-bit integers?
+    has_short_products: bool = field(default=False, kw_only=True)  # or at least as many, with a second instruction?
 
 
 class Code(NamedTuple):

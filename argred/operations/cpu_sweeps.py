@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from argred.schedules.arithmetic import ceil_div, clamp
 from argred.schedules.neighbours.cpu import GRAIN, MOST_BLOCK
+from argred.schedules.neighbours.grid import MOST_DIMENSIONS
 from argred.schedules.neighbours.keepers import MOST_BATCH, CrossedLeaders, Keeper, Leaders, Queues, TileShape
 from argred.schedules.neighbours.lists import Ranking
+from argred.schedules.table import Machine
 
 _PANEL_BYTES, _STAGED_BYTES = 1 << 19, 1 << 15  # for the second cache, and for the first
 _LEAST_BATCH = 256  # points, for which it costs little to stage the centres
@@ -16,6 +18,10 @@ _FEW_DIMENSIONS = 64  # up to here, keeping the leaders takes much of the time
 _UNROLLED = 4  # up to here a sweep is compiled for each number of dimensions
 _LONG_PAIRS = 128  # dimensions. With more, a wide panel of 16-bit integers outgrows half of the first cache
 _LEAST_QUEUE = 8
+
+_GRID_CROWD = 1 << 16  # the squared extent of evenly spread centres over their squared distance, as CROWDED is
+_GRID_TERMS = 1 << 13  # for each core and each centre. Fewer do not pay for putting that on the grid
+_GRID_RUN, _GRID_RUNS_PER_UNIT = 256, 16  # the fewest points of a group, and the most groups
 
 
 class SweepSizing(NamedTuple):
@@ -84,3 +90,35 @@ class SweepSizing(NamedTuple):
         block = clamp(_STAGED_BYTES // self._row_bytes // _WHOLE_TILES * _WHOLE_TILES, _WHOLE_TILES, MOST_BLOCK)
         block = block if groups * (batch + block) <= rows else GRAIN
         return {"batch": batch, "block": block, "queue": self._queue(shape.rows), "jobs": groups, "groups": groups}
+
+
+class GridSizing(NamedTuple):
+    """The search of grid_search.py, for *n* points and *m* centres in *d* dimensions."""
+
+    n: int
+    m: int
+    d: int
+    machine: Machine
+
+    @property
+    def is_worth_it(self) -> bool:
+        """One core lays the grid, and the groups share out only the points."""
+        is_fine_enough = self.d <= MOST_DIMENSIONS and self.m ** (2 / self.d) <= _GRID_CROWD
+        return is_fine_enough and self.n >= max(_GRID_RUN, _GRID_TERMS // (self.d + 5)) * self.machine.units
+
+    @property
+    def shape(self) -> TileShape:
+        return TileShape(self.machine.native_lanes // 2, 2, self.machine.native_lanes)
+
+    @property
+    def arrays(self) -> dict[str, int]:
+        """The lengths of those that hold int32."""
+        places = ceil_div(self.m, self.shape.width) * self.shape.width
+        words, table = places * (ceil_div(self.d, 2) + 1), 2 << self.m.bit_length()
+        return {"grid": words, "center_numbers": places, "holders": table, "grid_count": 1}
+
+    def sizes(self, most_groups: int) -> dict[str, int]:
+        """The allowance is about as much work as the exact sweep of a panel, less its two sweeps on the grid."""
+        panel, groups = self.shape.panel, min(self.n // _GRID_RUN, self.machine.units * _GRID_RUNS_PER_UNIT)
+        run = ceil_div(self.n, clamp(most_groups, 1, groups) * panel) * panel
+        return {"run": run, "groups": ceil_div(self.n, run), "allowance": panel * (2 + self.m // 128)}

@@ -13,7 +13,7 @@ from argred.dtypes import element_type
 from argred.inputs.host import even_step
 from argred.inputs.views import View
 from argred.operations.base import INDEX
-from argred.operations.cpu_sweeps import SweepSizing
+from argred.operations.cpu_sweeps import GridSizing, SweepSizing
 from argred.operations.kernels import ReductionSpec
 from argred.operations.rows import RowBatch
 from argred.operations.topk import plan_best_k
@@ -22,7 +22,7 @@ from argred.runtime.plans import Planner
 from argred.schedules.arithmetic import ceil_div, clamp
 from argred.schedules.neighbours import cpu, scan
 from argred.schedules.neighbours.base import CHAINS, LEAST_APART, SearchKernel, count_parts, holding_dtype
-from argred.schedules.neighbours.check import MOST_RUN, Check, Prepare
+from argred.schedules.neighbours.check import COUNTS, MOST_RUN, Check, Prepare
 from argred.schedules.neighbours.cpu_pairs import PairedSweep, in_pairs, words_for
 from argred.schedules.neighbours.forms import (
     Cosines,
@@ -35,8 +35,10 @@ from argred.schedules.neighbours.forms import (
     Rounding,
     Squares,
 )
+from argred.schedules.neighbours.grid import LayGrid
+from argred.schedules.neighbours.grid_search import MOST_MOVE, GridSearch
 from argred.schedules.neighbours.lists import Ranking, index_dtype
-from argred.schedules.neighbours.twins import MarkSpares
+from argred.schedules.neighbours.twins import HashCenters, MarkSpares
 from argred.schedules.neighbours.vectors import Operand
 from argred.schedules.tracker import same_width_integer
 
@@ -46,11 +48,14 @@ NO_OWN = -(1 << 62)  # an offset that leads from no point to a centre
 # The choice of a filter. Work is counted in the terms of sums.
 _SMALL_SEARCH = 1 << 22  # below this, a filter would save less than it costs to launch and to compile
 _ENTRY_TERMS = 1 << 12  # the work for each of several results
+_POINT_TERMS = 32  # that of reading a coordinate of a point. Its first result takes eight times as much
 _SHORT_SWEEP = 1 << 22  # for one point. In a longer one, spare entries cost little, and a second sweep much
 CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
 _SHORT_LIST, _LONGEST_LIST = 256, 2048  # the lists of a vector of points should stay in a CPU's second cache
 _TRIAL, _FIRST_TRIAL = 32, 64  # points, and of how many times as many points the first filter gets a trial
 _PAIRED_DIMENSIONS, _PAIRED_CROWD = range(8, 2049), 16  # beyond these, 16 bits gain little or are too coarse
+_FEW_POINTS = 256  # for fewer, even a trial takes much of a sweep's time, so one filter less is tried
+_LEAST_TWICE = 8  # dimensions. With fewer, lists take most of the time, and the exact sweep's are the shortest
 _SORT_TERMS = 100  # the work that those lists save for each result, against the kernels of top-k
 
 # The sizes of the sweeps and the checks
@@ -58,7 +63,7 @@ _JOBS_PER_UNIT, _CHECKS_PER_UNIT = 2, 8
 _JOB_TERMS = 1 << 21  # are worth a job on a CPU
 _CORE_BYTES = 1 << 24  # the most for one core's copies
 _GPU_GROUP = 64  # work-items of the kernels in rescaling.py
-_TABLE_BITS = 18  # for the places of the table of twins
+_TABLE_BITS, _TWIN_TERMS = 18, 1 << 15  # for the places of the table of twins, and the work for a group
 
 # The dimensions from which an exact sum has chains. They speed up the check, which takes most of the time where the
 # centres are few, and short ones slow down the exact sweep.
@@ -87,8 +92,7 @@ def operand_of(view: View) -> Operand:
 
 
 def _is_paired(form: Form) -> bool:
-    """Is it the filter in 16-bit integers? No other has coarser steps."""
-    return isinstance(form, Filter) and form.rounding.extra > 0
+    return isinstance(form, Filter) and form.is_paired
 
 
 def plan_search(planner: Planner, query: Query, inputs: list[View], index: View, value: View | None) -> None:
@@ -126,24 +130,23 @@ class Search:
         self.sizes["chain_length"] = self.d // CHAINS if is_chained else 0
         unused = View(None, _FLOAT32, index.shape, (0, 0))
         self.arrays = {"points": points, "centers": centers, "index": index, "value": value or unused}
+        self.later_counts: list[View] = []
         self.arrays |= {"alarms": query.alarms} if query.alarms else {}
         if query.k > 1:
             self._scratch(keys=(self.n * query.k, query.key_dtype), winners=(self.n * query.k, INDEX))
 
     def plan(self) -> None:
         if filters := self._filters():
-            self._prepare(*filters)
-        for number, form in enumerate(filters):
-            if number == 2:  # it takes over the list of the first
-                self._empty_lists(self.arrays["new_count"], self.arrays["new_count"], 0)
+            self._prepare(filters)
+        for form in filters:
             with self.planner.idle_without(self.arrays.get("flag_count")):
-                if number == len(filters) - 1:
+                if form is filters[-1] and len(filters) > 1:
                     self._find_twins()
                 mark = self.planner.mark()
-                self._check(form, self._sweep(form), is_sorted=True)
+                self._check(self._checker(form), self._sweep(form))
                 self.planner.recycle(mark)
         with self.planner.idle_without(self.arrays.get("flag_count")):
-            self._check(self.exact, self._sweep(self.exact))
+            self._check(self._checker(self.exact), self._sweep(self.exact))
 
     def plan_by_selection(self) -> None:
         """Store all keys, and leave it to the kernels of top-k to find the best."""
@@ -159,7 +162,8 @@ class Search:
             "nanargmin" if order.skip_nan else "argmin", "last" if order.last_tie else "first", (dtype,)
         )
         plan_best_k(self.planner, RowBatch.of(spec, [table]), *lists)
-        self._check(self.exact, {"kept": kept, "pitch": kept, "batch": n, "jobs": 1, "most_parts": 1}, is_sorted=True)
+        check = replace(self._checker(self.exact), is_sorted=True, is_best_first=True)
+        self._check(check, {"kept": kept, "pitch": kept, "batch": n, "jobs": 1, "most_parts": 1})
 
     @property
     def _is_scan(self) -> bool:
@@ -185,9 +189,12 @@ class Search:
         filters = [form(metric, _FLOAT32, rounding) for form in (first, safe)]
         if metric == "euclidean" and self.exact.dtype != _FLOAT32:
             filters[1] = Squares(metric, self.exact.dtype, Rounding.of(self.exact.dtype, self.exact.dtype))
+            if self.needed > 1 and self.d < _LEAST_TWICE:
+                del filters[1]
         is_worth_pairs = self.d in _PAIRED_DIMENSIONS and m ** (2 / self.d) <= _PAIRED_CROWD
         if self.machine.multiplies_pairs and is_worth_pairs and filters[0].multiplies:
-            filters.insert(0, replace(filters[0], rounding=in_pairs(rounding, self.d)))
+            paired = replace(filters[0], rounding=in_pairs(rounding, self.d), is_paired=True)
+            filters = [paired, *filters[self.n < _FEW_POINTS :]]
         return filters
 
     def _scratch(self, **arrays: tuple[int, np.dtype]) -> None:
@@ -201,29 +208,47 @@ class Search:
     def group_size(self) -> int:
         return 1 if self.machine.kind == "cpu" else min(_GPU_GROUP, self.machine.max_group_size)
 
-    def _prepare(self, *forms: Form) -> None:
+    def _prepare(self, filters: list[Filter]) -> None:
+        """Empty the lists of flagged points, and set the origin. A search on the grid goes ahead of the *filters*."""
         self._scratch(origin=(self.d, self.holding_dtype), new_flags=(self.n, _INT32), last_flags=(self.n, _INT32))
-        self._scratch(new_count=(1, _INT32), last_count=(1, _INT32))
-        wanted = self.d * any(form.moves_centers for form in forms)
-        self._empty_lists(self.arrays["new_count"], self.arrays["last_count"], wanted)
+        self._scratch(**dict.fromkeys(COUNTS, (1, _INT32)))
+        self.later_counts = [self.arrays[name] for name in COUNTS[1:]]
+        if self._suits_grid:
+            self._search_grid()
+        else:
+            kernel = Prepare(*self.operands, 1, amid_centers=self.exact.metric == "dot", is_on_cpu=True)
+            self._call(kernel, {"groups": 1, "wanted": self.d * any(form.moves_centers for form in filters)})
 
-    def _empty_lists(self, new_count: View, last_count: View, wanted: int) -> None:
-        """And set so many coordinates of the origin."""
-        kernel = Prepare(*self.operands, 1, amid_centers=self.exact.metric == "dot")
-        counts = {"new_count": new_count, "last_count": last_count}
-        self.planner.call(kernel, self.sizes | {"groups": 1, "wanted": wanted}, self.arrays | counts)
+    @property
+    def _suits_grid(self) -> bool:
+        query, machine = self.query, self.machine
+        is_plain = self.exact.metric == "euclidean" and query.k == 1 and query.own_offset is None
+        return is_plain and machine.has_short_products and GridSizing(self.n, query.m, self.d, machine).is_worth_it
+
+    def _search_grid(self) -> None:
+        sizing, mark = GridSizing(self.n, self.query.m, self.d, self.machine), self.planner.mark()
+        self._scratch(grid_scale=(1, _FLOAT32), **{name: (size, _INT32) for name, size in sizing.arrays.items()})
+        lay = LayGrid(*self.operands, 1, False, sizing.shape.width, self.query.order.last_tie, is_on_cpu=True)
+        self._call(lay, {"groups": 1, "wanted": self.d, "table_size": sizing.arrays["holders"]})
+        check = self._checker(self.exact)
+        self._call(
+            GridSearch(*self.operands, 1, check, sizing.shape, MOST_MOVE),
+            sizing.sizes(self._work // _JOB_TERMS),
+        )
+        self.planner.recycle(mark)
+        self._pass_on_flagged()
 
     def _find_twins(self) -> None:
         m, self.sizes["has_spares"] = self.query.m, 1
         self._scratch(is_spare=(m, np.dtype(np.int8)))
         mark, bits = self.planner.mark(), min(m.bit_length() + 2, _TABLE_BITS)
-        self._scratch(holders=(1 << bits, _INT32), copies=(1 << bits, _INT32))
+        self._scratch(hashes=(m, _INT32), holders=(1 << bits, _INT32), copies=(1 << bits, _INT32))
         worth = 20 * (self.d + 30) // (self.d + 3)  # so many points take as long in the exact sweep as this takes
         least = max(min(ceil_div(self.n, 2), 8 * cpu.GRAIN), worth)
-        sizes = {"table_bits": bits, "table_size": 1 << bits, "least_flagged": least}
-        self._call(
-            MarkSpares(*self.operands, 1, self.query.order.last_tie), sizes | {"groups": 1, "needed": self.needed}
-        )
+        sizes = {"table_bits": bits, "table_size": 1 << bits, "least_flagged": least, "needed": self.needed}
+        sizes["groups"] = clamp(m * (self.d + 30) // _TWIN_TERMS, 1, self.machine.units)
+        self._call(HashCenters(*self.operands, 1), sizes)
+        self._call(MarkSpares(*self.operands, 1, self.query.order.last_tie), sizes)
         self.planner.recycle(mark)
 
     def _sweep(self, form: Form) -> dict[str, int]:
@@ -269,7 +294,7 @@ class Search:
         self._call(sweep, trial)
         flags = {"new_flags": self.arrays["failed"], "new_count": self.arrays["failures"]}
         trial |= {"run": _TRIAL, "groups": 1, "levels": self.query.k.bit_length() - 1}
-        self.planner.call(self._checker(form, is_sorted=True), self.sizes | trial, self.arrays | flags)
+        self.planner.call(self._checker(form), self.sizes | trial, self.arrays | flags)
 
     def _most_parts(self, kept: int) -> int:
         """Each part has to fill lists of its own."""
@@ -278,7 +303,8 @@ class Search:
     @property
     def _work(self) -> int:
         """In terms of a sum."""
-        return max(self.n, cpu.GRAIN) * (self.query.m * self.d + _ENTRY_TERMS * (self.needed - 1))
+        for_each = self.query.m * self.d + _POINT_TERMS * (self.d + 8) + _ENTRY_TERMS * (self.needed - 1)
+        return max(self.n, cpu.GRAIN) * for_each
 
     def _cpu_jobs(self) -> int:
         return int(clamp(self._work // _JOB_TERMS, 1, self.machine.units * _JOBS_PER_UNIT))
@@ -310,21 +336,26 @@ class Search:
         kernel = (PairedSweep if is_paired else cpu.CpuSweep)(*self.operands, 1, ranking, sizing.keeper, shape, fixed)
         return kernel, sizing.sizes(shape, self._cpu_jobs(), self._most_parts(kept))
 
-    def _checker(self, listed: Form, *, is_sorted: bool) -> Check:
-        query = self.query
+    def _checker(self, listed: Form) -> Check:
+        query, is_sorted = self.query, not self._is_scan
         wants_root, value_dtype = query.metric == "euclidean", self.arrays["value"].dtype
         return Check(
             *self.operands, 1, listed, self.exact, query.order, query.k == 1, wants_root, value_dtype, is_sorted
         )
 
-    def _check(self, listed: Form, sweep: dict[str, int], *, is_sorted: bool = False) -> None:
-        query, kernel = self.query, self._checker(listed, is_sorted=is_sorted)
+    def _check(self, kernel: Check, sweep: dict[str, int]) -> None:
         run = clamp(self.n // (8 * self.machine.units), 1, MOST_RUN)
         groups = min(ceil_div(self.n, run), self.machine.units * _CHECKS_PER_UNIT)
-        self._call(kernel, sweep | {"run": run, "groups": groups, "levels": query.k.bit_length() - 1})
-        if listed != self.exact:
-            arrays, self.sizes["only_flagged"] = self.arrays, 1
-            arrays.pop("failures", None)  # a kernel that lacks an array reads zeros
-            flags, count = arrays["new_flags"], arrays["new_count"]
-            arrays |= {"new_flags": arrays["last_flags"], "new_count": arrays["last_count"]}
-            arrays |= {"flags": flags, "flag_count": count, "last_flags": flags, "last_count": count}
+        self._call(kernel, sweep | {"run": run, "groups": groups, "levels": self.query.k.bit_length() - 1})
+        if kernel.listed != self.exact:
+            self._pass_on_flagged()
+
+    def _pass_on_flagged(self) -> None:
+        """The next sweep takes the points that the last kernel has flagged, and its check fills the other list."""
+        arrays, self.sizes["only_flagged"] = self.arrays, 1
+        arrays.pop("failures", None)  # a kernel that lacks an array reads zeros
+        flags = arrays["new_flags"]
+        arrays |= {"new_flags": arrays["last_flags"], "flags": flags, "last_flags": flags}
+        arrays["flag_count"] = arrays.pop("new_count")
+        if self.later_counts:
+            arrays["new_count"] = self.later_counts.pop()

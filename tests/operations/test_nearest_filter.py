@@ -97,11 +97,16 @@ DRAWS = {
     "mixed scales": lambda rng, x, c: (scaled(rng, x, -30, 30), scaled(rng, c, -30, 30)),
     "wild": wild,
 }
+#: With those that only tell which of a CPU's filters settles what.
+ALL_DRAWS = DRAWS | {
+    "a few scales": lambda rng, x, c: (scaled(rng, x, -6, 6), scaled(rng, c, -6, 6)),
+    "exact ties": lambda rng, x, c: (x * (np.arange(x.shape[1]) == 0), np.sign(c)),
+}
 
 
 def drawn(name, n=N, m=M, d=D, seed=0):
-    rng = np.random.default_rng([seed, list(DRAWS).index(name)])
-    x, c = DRAWS[name](rng, *(rng.standard_normal((size, d), np.float32) for size in (n, m)))
+    rng = np.random.default_rng([seed, list(ALL_DRAWS).index(name)])
+    x, c = ALL_DRAWS[name](rng, *(rng.standard_normal((size, d), np.float32) for size in (n, m)))
     return x.astype(np.float32), c.astype(np.float32)
 
 
@@ -144,7 +149,8 @@ def test_filter_loses_no_winner(place, metric, shape, k, options, request):
 @pytest.fixture
 def afresh(in_c, monkeypatch):
     """For a test that changes how a search is planned. On every CPU, its first filter is then that in float32."""
-    monkeypatch.setattr(backend_for().state, "machine", replace(machine_of(backend_for()), multiplies_pairs=False))
+    machine = replace(machine_of(backend_for()), multiplies_pairs=False, has_short_products=False)
+    monkeypatch.setattr(backend_for().state, "machine", machine)
     backend_for().state.plans.clear()
     yield
     backend_for().state.plans.clear()
@@ -160,9 +166,14 @@ def test_draws_find_a_bound_that_is_too_small(afresh, monkeypatch, metric, name)
 @pytest.mark.parametrize(
     ("filters", "metric", "settled", "unsettled"),
     [
-        (1, "sqeuclidean", ["plain", "offset"], "two clusters"),
+        (1, "sqeuclidean", ["plain", "offset", "a few scales"], "two clusters"),
         (1, "dot", ["plain", "offset"], "mixed scales"),
-        (2, "sqeuclidean", ["two clusters", "equal centres", "near ties", "shell", "huge"], "mixed scales"),
+        (
+            2,
+            "sqeuclidean",
+            ["two clusters", "equal centres", "near ties", "shell", "huge", "mixed scales"],
+            "exact ties",
+        ),
     ],
 )
 def test_filters_settle_what_they_are_for(afresh, monkeypatch, filters, metric, settled, unsettled):
@@ -170,7 +181,7 @@ def test_filters_settle_what_they_are_for(afresh, monkeypatch, filters, metric, 
 
     def cut_off(self):
         plan(self)
-        del self.planner.calls[{1: 3, 2: 6}[filters] :]
+        del self.planner.calls[{1: 3, 2: 7}[filters] :]
 
     plan = searches.Search.plan
     monkeypatch.setattr(searches.Search, "plan", cut_off)
@@ -183,7 +194,7 @@ def test_filters_settle_what_they_are_for(afresh, monkeypatch, filters, metric, 
 def test_later_sweeps_are_built_when_a_point_needs_them(afresh, monkeypatch):
     recipes, built = [], plans.built
     monkeypatch.setattr(plans, "built", lambda backend, recipe: recipes.append(recipe) or built(backend, recipe))
-    for name, count in [("among the centres", 3), ("shell", 6), ("mixed scales", 8), ("shell", 8)]:
+    for name, count in [("among the centres", 3), ("shell", 7), ("exact ties", 9), ("shell", 9)]:
         x, c = drawn(name)
         assert not mistakes(x, c, 1, argred.nearest(x, c))
         assert len(recipes) == count

@@ -24,7 +24,8 @@ def flagged(in_c, monkeypatch):
         run(self, addresses)
 
     monkeypatch.setattr(DeferredLaunch, "run", counted)
-    monkeypatch.setattr(backend.state, "machine", replace(machine_of(backend), multiplies_pairs=True))
+    machine = replace(machine_of(backend), multiplies_pairs=True, has_short_products=False)
+    monkeypatch.setattr(backend.state, "machine", machine)
     backend.state.plans.clear()
     yield counts
     backend.state.plans.clear()
@@ -52,15 +53,18 @@ def test_rows_around_the_length_of_a_vector(flagged, d):
 
 def test_each_filter_gets_what_the_one_before_it_has_left(flagged):
     """The points are nearer to one of two centres, by a gap that only a finer form sees."""
-    x, c = drawn("plain")
-    x[:], x[:, 1], c[:2] = c[2:182], 0, 0
+    x, c = drawn("plain", 260)
+    x[:], x[:, 1], c[:2] = c[2:262], 0, 0
     x[:30], c[:2, 0] = 0.1, (-1, 1)
     x[:30, 0] = np.repeat([1e-4, 1e-8, 0], 10)
     assert not mistakes(x, c, 1, argred.nearest(x, c))
     assert list(dict.fromkeys(flagged)) == [30, 20, 10]
     flagged.clear()
-    assert not mistakes(x[:10].repeat(18, 0), c, 1, argred.nearest(x[:10].repeat(18, 0), c))
-    assert list(dict.fromkeys(flagged)) == [180, 0]
+    assert not mistakes(x[:10].repeat(26, 0), c, 1, argred.nearest(x[:10].repeat(26, 0), c))
+    assert list(dict.fromkeys(flagged)) == [260, 0]
+    flagged.clear()
+    assert not mistakes(x[:180], c, 1, argred.nearest(x[:180], c))  # for so few points there is one filter less
+    assert list(dict.fromkeys(flagged)) == [30, 10]
 
 
 def test_bound_is_needed_where_all_coordinates_round_one_way(monkeypatch):

@@ -70,8 +70,11 @@ def host_processor() -> Processor:
     """The CPU that this process runs on, with a unit for each thread that it may use now."""
     chip = host_chip()
     name = " ".join([PLATFORM, *chip.name.split()])
-    units, has_pairs = thread_count(allowed_cores()), "avx512_vnni" in chip.features
-    return Processor("cpu", name, units, 1, 0, lp.CTarget, native_lanes=chip.lanes, multiplies_pairs=has_pairs)
+    return Processor(
+        "cpu", name, thread_count(allowed_cores()), 1, 0, lp.CTarget, native_lanes=chip.lanes,
+        multiplies_pairs="avx512_vnni" in chip.features,
+        has_short_products=("avx512bw" if chip.lanes == 16 else "avx2") in chip.features,
+    )  # fmt: skip
 
 
 def allowed_cores() -> set[int]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import loopy as lp
@@ -33,30 +33,57 @@ from argred.schedules.teams import work_items
 from argred.schedules.writer import LANEWISE, ROLLED, item
 
 MOST_RUN = 256  # the points that a core checks at a time
+#: The lengths of lists of flagged points. A GPU has two, and a CPU one for each of its filters.
+COUNTS = "new_count", "last_count", "third_count", "fourth_count"
 _SAMPLE = 9
+_MIXED = np.float32(64)  # the ratio of rows' sizes from which they are of different scales
 
 
 @dataclass(frozen=True)
 class Prepare(SearchKernel):
-    """Empties two lists of flagged points, and sets the first ``wanted`` coordinates of the origin.
+    """Empties the lists of flagged points, and sets the first ``wanted`` coordinates of the origin.
 
     Any origin gives the same result. This one is a median of medians of a few rows, so an outlier does not move it.
+    On a CPU it is zero for rows of mixed scales, since any other would blur the short ones.
     """
 
     amid_centers: bool
+    is_on_cpu: bool = field(default=False, kw_only=True)
 
     def write(self, w: SearchWriter) -> None:
-        at, rows = (w.center_at, w.scalar("m")) if self.amid_centers else (w.point_at, w.scalar("n"))
         with work_items(w, w.scalar("groups"), self.group_size) as (_, worker):
-            with w.when(less(worker, 1), "is_first"):
-                w.assign_all([w.array(name, np.int32)[0] for name in ("new_count", "last_count")], (0, 0))
-            with w.interleaved("k", w.scalar("wanted"), worker, self.group_size) as k:
-                values = w.temporary("sample", w.origin_dtype, (_SAMPLE,))
-                with w.loop("s", _SAMPLE, ROLLED if self.group_size == 1 else "unr_hint") as s:
-                    value = w.let("value", at(w.size("row", quotient(s * rows, _SAMPLE)), k), w.origin_dtype)
-                    w.assign(values[s], p.If(is_finite(value), value, 0))
-                medians = [_median(w, *(values[first + s] for s in (0, 3, 6))) for first in range(3)]
-                w.assign(w.origin_at(k), _median(w, *medians))
+            self.prepare(w, worker)
+
+    def prepare(self, w: SearchWriter, worker: Expr) -> None:
+        at, rows = (w.center_at, w.scalar("m")) if self.amid_centers else (w.point_at, w.scalar("n"))
+        with w.when(less(worker, 1), "is_first"):
+            for name in COUNTS[: None if self.is_on_cpu else 2]:
+                w.assign(w.array(name, np.int32)[0], 0)
+
+        def sampled(s: Expr, k: Expr) -> Expr:
+            value = w.let("value", at(w.size("row", quotient(s * rows, _SAMPLE)), k), w.origin_dtype)
+            return p.If(is_finite(value), value, 0)
+
+        is_mixed = self.is_on_cpu and not self.amid_centers and _has_mixed_scales(w, sampled)
+        with w.interleaved("k", w.scalar("wanted"), worker, self.group_size) as k:
+            values = w.temporary("sample", w.origin_dtype, (_SAMPLE,))
+            with w.loop("s", _SAMPLE, ROLLED if self.group_size == 1 else "unr_hint") as s:
+                w.assign(values[s], sampled(s, k))
+            medians = [_median(w, *(values[first + s] for s in (0, 3, 6))) for first in range(3)]
+            w.assign(w.origin_at(k), choose(is_mixed, 0, _median(w, *medians)))
+
+
+def _has_mixed_scales(w: SearchWriter, sampled: Callable[[Expr, Expr], Expr]) -> Expr:
+    """The condition that two rows of the sample are far shorter than two others. Rows of zeros do not count."""
+    sizes, dwarfs = w.temporary("sizes", w.origin_dtype, (_SAMPLE,)), w.let("dwarfs", 0, np.int32)
+    with w.loop("s", _SAMPLE, ROLLED) as s:
+        w.assign(sizes[s], 0)
+        with w.loop("k", w.scalar("wanted"), ROLLED) as k:
+            w.assign(sizes[s], maximum(w.let("size", absolute(sampled(s, k)), w.origin_dtype), sizes[s]))
+    with w.loop("s", _SAMPLE, ROLLED) as s:
+        giants = sum(choose(less(sizes[s] * _MIXED, sizes[other]), 1, 0) for other in range(_SAMPLE))
+        w.assign(dwarfs, dwarfs + choose(all_of(less(0, sizes[s]), less(1, giants)), 1, 0))
+    return less(1, dwarfs)
 
 
 def _median(w: SearchWriter, a: Expr, b: Expr, c: Expr) -> Expr:
@@ -78,6 +105,7 @@ class Check(SearchKernel):
     wants_root: bool
     value_dtype: np.dtype
     is_sorted: bool  # do the listed centres come in order, or almost?
+    is_best_first: bool = False  # unlike the lists of a sweep
 
     def write(self, w: SearchWriter) -> None:
         with work_items(w, w.scalar("groups"), self.group_size) as (group, worker):
@@ -104,12 +132,37 @@ class Check(SearchKernel):
             if not is_last:
                 w.assign_all((doubtful[doubts], doubts), (point.row, doubts + choose(is_proven, 0, 1)))
         if not is_last:
-            with w.when(less(0, doubts), "has_doubts"):
-                place, total = w.temporary("place", np.int32), w.array("new_count", np.int32)[0]
-                reserve = w.function(Reserve("argred_reserve"))
-                w.emit(lp.CallInstruction, (place, total), reserve(doubts), name="reserve")
-                with w.loop("turn", doubts, ROLLED) as turn:
-                    w.assign(w.array("new_flags", np.int32)[place + turn], doubtful[turn])
+            flag_points(w, doubts, lambda turn: doubtful[turn])
+
+    def report(self, w: SearchWriter, row: Expr, place: Expr, key: Expr, index: Expr) -> None:
+        """Store the result that has this *place* for the point *row*."""
+        w.assign(w.element("index", np.int64, row, place), index)
+        if w.is_watched and self.exact.metric != "cosine":
+            self._watch(w, row, key, index)
+        value = sqrt(key) if self.wants_root else key
+        if self.exact.metric == "dot":  # and no -0.0
+            value = p.If(p.Comparison(key, "==", 0), 0, -key)
+        with w.when(w.flag("wants_value"), "wants_value"):
+            w.assign(w.element("value", self.value_dtype, row, place), Converted(self.value_dtype, value))
+
+    def _watch(self, w: SearchWriter, row: Expr, key: Expr, j: Expr) -> None:
+        """Raise the alarm for a key near an end of the range. A point may well equal a centre.
+
+        A place may be empty because dot products have overflowed to NaN, which ``skipna`` has left out.
+        """
+        is_dot = self.exact.metric == "dot"
+        is_safe = all_of(exceeds(absolute(key), LOW), less(absolute(key), HIGH))
+        with w.when(all_of(is_dot or less(-1, j), negate(is_safe)), "is_at_an_end"):
+            w.alarm_if(is_dot or all_of(is_number(key), w.rows_differ(row, j)))
+
+
+def flag_points(w: SearchWriter, count: Expr, row: Callable[[Expr], Expr]) -> None:
+    """Leave so many points to the next sweep. *count* is an int32, and *row* gives each by its number."""
+    with w.when(less(0, count), "has_doubts"):
+        place, total = w.temporary("place", np.int32), w.array("new_count", np.int32)[0]
+        w.emit(lp.CallInstruction, (place, total), w.function(Reserve("argred_reserve"))(count), name="reserve")
+        with w.loop("turn", count, ROLLED) as turn:
+            w.assign(w.array("new_flags", np.int32)[place + turn], row(turn))
 
 
 class _Point:
@@ -146,9 +199,9 @@ class _Point:
 
     def merge(self) -> Expr:
         """Take the scores for keys. Those need no proof."""
-        w = self.w
-        with w.loop("part", self.parts, ROLLED) as part, w.loop("place", w.scalar("kept"), ROLLED) as place:
-            score, j = self._listed(part, place)
+        w, kept = self.w, self.w.scalar("kept")
+        with w.loop("place", kept, ROLLED) as place, w.loop("part", self.parts, ROLLED) as part:
+            score, j = self._listed(part, place if self.check.is_best_first else kept - 1 - place)
             with w.when(self._is_candidate(j), "is_listed"):
                 self.best.offer(score, j)
         return True
@@ -192,26 +245,8 @@ class _Point:
         is_complete = p.LogicalOr((p.Comparison(bound, "==", INFINITY), is_ruled_out(bound)))
         return w.let("is_proven", all_of(listed.is_tame(norm), is_complete), np.bool_)
 
-    def _watch(self, key: Expr, j: Expr) -> None:
-        """Raise the alarm for a key near an end of the range. A point may well equal a centre.
-
-        A place may be empty because dot products have overflowed to NaN, which ``skipna`` has left out.
-        """
-        w, is_dot = self.w, self.form.metric == "dot"
-        is_safe = all_of(exceeds(absolute(key), LOW), less(absolute(key), HIGH))
-        with w.when(all_of(is_dot or less(-1, j), negate(is_safe)), "is_at_an_end"):
-            w.alarm_if(is_dot or all_of(is_number(key), w.rows_differ(self.row, j)))
-
     def store(self) -> None:
-        w, check = self.w, self.check
+        w = self.w
         with w.loop("taken", self.best.size, ROLLED) as taken:
             place = w.size("place", self.best.size - 1 - taken)
-            key, index = self.best.take_worst(place)
-            w.assign(w.element("index", np.int64, self.row, place), index)
-            if w.is_watched and self.form.metric != "cosine":
-                self._watch(key, index)
-            value = sqrt(key) if check.wants_root else key
-            if self.form.metric == "dot":  # and no -0.0
-                value = p.If(p.Comparison(key, "==", 0), 0, -key)
-            with w.when(w.flag("wants_value"), "wants_value"):
-                w.assign(w.element("value", check.value_dtype, self.row, place), Converted(check.value_dtype, value))
+            self.check.report(w, self.row, place, *self.best.take_worst(place))

@@ -70,8 +70,27 @@ class _AddProducts(lp.ScalarCallable):
         quick = '__asm__("vpdpwssd %2, %1, %0" : "+v"(t) : "v"(a), "v"(b))'
         lower = "(((({}) & 65535) ^ 32768) - 32768)".format
         plain = f"(t) += ((a) >> 16) * ((b) >> 16) + {lower('a')} * {lower('b')}"
-        test = "#if defined(__AVX512VNNI__) && defined(__AVX512VL__)"
-        yield f"20_{self.name}", f"{test}\n{head} {quick}\n#else\n{head} {plain}\n#endif"
+        in_two = '(t) += ({ __typeof__(t) p; __asm__("vpmaddwd %2, %1, %0" : "=v"(p) : "v"(a), "v"(b)); p; })'
+        lines: tuple[str, ...] = "#if defined(__AVX512VNNI__) && defined(__AVX512VL__)", f"{head} {quick}"
+        lines += f"#elif defined({'__AVX512BW__' if target.register_bytes > 32 else '__AVX2__'})", f"{head} {in_two}"
+        yield f"20_{self.name}", "\n".join([*lines, "#else", f"{head} {plain}", "#endif"])
+
+
+def add_products(w: SearchWriter, total: Expr, a: Expr, b: Expr) -> None:
+    """Each of the three is the first lane of a vector of int32."""
+    w.emit(lp.CallInstruction, (total,), w.function(_AddProducts("argred_add_products"))(total, a, b), name="add")
+
+
+def paired(w: SearchWriter, low: Callable[[Expr], Expr], high: Callable[[Expr], Expr], width: int) -> Expr:
+    """A vector of words, each with two floats that are rounded to 16-bit integers."""
+
+    def rounded(half: Callable[[Expr], Expr]) -> Expr:
+        return w.computed(
+            "rounded", _INT32, width, lambda lane: Converted(_INT32, half(lane) + np.float32(_BIAS + 0.5))
+        )
+
+    lows, highs = rounded(low), rounded(high)
+    return w.computed("words", _INT32, width, lambda k: (highs[k] - _BIAS) * 65536 + p.BitwiseXor((lows[k], _BIAS)))
 
 
 class _PairedJob(JobSweep):
@@ -97,14 +116,9 @@ class _PairedJob(JobSweep):
 
     def _pair(self, target: Expr, sources: tuple[Expr, Expr], scales: tuple[Expr, Expr], width: int) -> None:
         """Fill *width* words from *target* on. Each half has a place in ``space`` and a vector of *scales*."""
-        w, halves = self.w, []
-        for source, scale in zip(sources, scales, strict=True):
-            x = w.load("x", self.space[w.size("source", source)], _FLOAT32, width)
-            halves.append(w.vectors("rounded", _INT32, (), width))
-            with w.lanes(width, LANEWISE) as (lane,):
-                w.assign(halves[-1][lane], Converted(_INT32, x[lane] * scale[lane] + np.float32(_BIAS + 0.5)))
-        low, high = halves
-        words = w.computed("words", _INT32, width, lambda k: (high[k] - _BIAS) * 65536 + p.BitwiseXor((low[k], _BIAS)))
+        w = self.w
+        low, high = (w.load("x", self.space[w.size("source", source)], _FLOAT32, width) for source in sources)
+        words = paired(w, lambda k: low[k] * scales[0][k], lambda k: high[k] * scales[1][k], width)
         w.store(self.pairs, w.size("target", target), words, width)
 
     def pack(self, panels: Expr) -> None:
@@ -169,7 +183,7 @@ class _PairedJob(JobSweep):
             own = w.size("row", row(r))
             lane = p.BitwiseAnd((own, GRAIN - 1)) if self.is_blocked else 0
             w.assign(starts[r], self.paired + (own - lane) * self.half + lane)
-        sums, add = w.vectors("sums", _INT32, (shape.rows, shape.vectors), width), _AddProducts("argred_add_products")
+        sums = w.vectors("sums", _INT32, (shape.rows, shape.vectors), width)
         with shape.each_vector(w) as (r, v), w.lanes(width) as (lane,):
             w.assign(sums[r, v, lane], 0)
         with w.loop("k", self.half, ROLLED) as k:
@@ -183,6 +197,5 @@ class _PairedJob(JobSweep):
                 one = w.let("c", self.pairs[starts[r] + k * step], _INT32)
                 c = w.computed("cs", _INT32, width, lambda _: one)
                 with w.loop("v", shape.vectors, "unr_hint") as v:
-                    added = w.function(add)(sums[r, v, 0], xs[v, 0], c[0])
-                    w.emit(lp.CallInstruction, (sums[r, v, 0],), added, name="add")
+                    add_products(w, sums[r, v, 0], xs[v, 0], c[0])
         return sums

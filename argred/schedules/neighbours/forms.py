@@ -147,6 +147,7 @@ class Filter(Form):
     """
 
     rounding: Rounding
+    is_paired: bool = False  # are its sums in 16-bit integers, as in cpu_pairs.py?
 
     @abstractmethod
     def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:

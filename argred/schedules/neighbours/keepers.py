@@ -12,6 +12,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate
+from argred.ordering import Comparator
 from argred.schedules.arithmetic import quotient
 from argred.schedules.neighbours.base import SearchWriter, SweepJob
 from argred.schedules.neighbours.forms import INFINITY
@@ -227,10 +228,11 @@ class Queues(Keeper):
         w, shape, width, bits = self.w, self.shape, self.width, self.ticket_dtype
         ahead = w.let("ahead", tile.center(0), bits)  # no listed centre lies between two of a tile
         hits, either = w.vectors("hits", bits, (shape.vectors,), width), w.computed("either", bits, width, lambda _: 0)
+        tops = self._tops(tile)
         with w.loop("v", shape.vectors, "unr_hint") as v:
-            top, (worst, tickets) = self._top(tile.scores, v), self._to_beat(w.size("first", tile.point + v * width))
+            worst, tickets = self._to_beat(w.size("first", tile.point + v * width))
             with w.lanes(width, LANEWISE) as (lane,):
-                enters = self.ranking.outranks((top[lane], ahead), (worst[lane], tickets[lane]))
+                enters = self.ranking.outranks((tops[v, lane], ahead), (worst[lane], tickets[lane]))
                 w.assign(hits[v, lane], p.If(enters, -1, 0))
             with w.lanes(width, LANEWISE) as (lane,):
                 w.assign(either[lane], p.BitwiseOr((either[lane], hits[v, lane])))
@@ -249,13 +251,23 @@ class Queues(Keeper):
             with w.each_bit(full) as v:
                 self._flush(w.size("first", tile.point + v * width))
 
-    def _top(self, scores: Expr, v: Expr) -> Expr:
-        """The best score of a tile in each lane."""
-        w, order = self.w, self.ranking.order.of_numbers if self.ranking.is_filter else self.ranking.order
-        top = w.computed("top", self.dtype, self.width, lambda _: INFINITY)
-        with w.loop("r", self.shape.rows, "unr_hint") as r, w.lanes(self.width, LANEWISE) as (lane,):
-            w.assign(top[lane], order.better(scores[r, v, lane], top[lane], self.dtype, scores[r, v, lane], top[lane]))
-        return top
+    def _tops(self, tile: ScoredTile) -> Expr:
+        """The best score of a tile for each point."""
+        w, shape, scores = self.w, self.shape, tile.scores
+        tops = w.vectors("tops", self.dtype, (shape.vectors,), self.width)
+
+        def take_best(order: Comparator) -> None:
+            with shape.each_vector(w) as (r, v), w.lanes(self.width, LANEWISE) as (lane,):
+                new, old = scores[r, v, lane], tops[v, lane]
+                w.assign(old, order.better(new, old, self.dtype, new, old))
+
+        with w.loop("v", shape.vectors, "unr_hint") as v, w.lanes(self.width, LANEWISE) as (lane,):
+            w.assign(tops[v, lane], INFINITY)
+        take_best(self.ranking.order.of_numbers)
+        if not self.ranking.is_filter and not self.ranking.order.skip_nan:
+            with w.when(negate(tile.is_finite), "is_any"):
+                take_best(self.ranking.order)
+        return tops
 
     def _enqueue(self, tile: ScoredTile, point: Expr, score_of: Callable[[Expr], Expr]) -> Expr:
         """Returns the new length of the queue. A branch for each row would be mispredicted."""

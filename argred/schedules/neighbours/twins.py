@@ -14,56 +14,77 @@ from argred.schedules.neighbours.forms import is_number
 from argred.schedules.writer import ROLLED
 
 _HASHED = 16  # so many coordinates, evenly apart, pick a centre's place in the table
+_HASH_BITS = 31
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _SCALE, _LIMIT = np.float32(2.0**30), np.float32(2.0**62)
 
 
 @dataclass(frozen=True)
+class HashCenters(SearchKernel):
+    """Clears ``is_spare``, and fills ``hashes`` if ``least_flagged`` points or more are flagged.
+
+    The hash is 0 for a centre that holds a NaN, and for no other.
+    """
+
+    def write(self, w: SearchWriter) -> None:
+        with w.hardware("group", w.scalar("groups"), "g.0") as group:
+            flagged = w.count_points()
+            with w.my_block("j", choose(less(0, flagged), w.scalar("m"), 0), group, w.scalar("groups")) as j:
+                w.assign(w.array("is_spare", np.int8)[j], 0)
+                with w.when(_is_worth_it(w, flagged), "is_worth_it"):
+                    upper = w.size("upper_bits", _hash(w, j) >> w.size("shift", 64 - _HASH_BITS))
+                    w.assign(w.array("hashes", np.int32)[j], choose(_has_nan(w, j), 0, maximum(upper, 1)))
+
+
+@dataclass(frozen=True)
 class MarkSpares(SearchKernel):
-    """Sets ``is_spare[j]`` if ``needed`` copies of the centre ``j`` win the tie against it. It may miss some.
+    """Then sets ``is_spare[j]`` if ``needed`` copies of the centre ``j`` win the tie against it. It may miss some.
 
-    All centres that hold a NaN count as copies of each other.
-
-    One core does this, and only if ``least_flagged`` points or more are flagged. The arrays ``holders`` and ``copies``
-    are a table of ``2**table_bits`` places, each with a centre and the number of its copies so far.
+    All centres that hold a NaN count as copies of each other. The arrays ``holders`` and ``copies`` are a table of
+    ``2**table_bits`` places, each with a centre and the number of its copies so far. A group has a run of those.
     """
 
     last_tie: bool
 
     def write(self, w: SearchWriter) -> None:
-        m, is_spare, bits = w.scalar("m"), w.array("is_spare", np.int8), w.scalar("table_bits")
+        m, hashes, bits = w.scalar("m"), w.array("hashes", np.int32), w.scalar("table_bits")
         holders, copies = w.array("holders", np.int32), w.array("copies", np.int32)
-        with w.hardware("group", w.scalar("groups"), "g.0"):
-            flagged = w.count_points()
-            with w.loop("j", choose(less(0, flagged), m, 0)) as j:
-                w.assign(is_spare[j], 0)
-            with w.when(less(w.scalar("least_flagged") - 1, flagged), "is_worth_it"):
-                with w.loop("place", w.scalar("table_size")) as place:
-                    w.assign_all((holders[place], copies[place]), (0, 0))
-                with_nan = w.let("with_nan", 0, np.int32)
+        with w.hardware("group", w.scalar("groups"), "g.0") as group:
+            first, count = w.block_of("place", w.scalar("table_size"), group, w.scalar("groups"))
+            with w.when(_is_worth_it(w, w.count_points()), "is_worth_it"):
+                with w.loop("own", count) as own:
+                    w.assign_all((holders[first + own], copies[first + own]), (0, 0))
                 with w.loop("turn", m, ROLLED) as turn:
                     j = w.size("j", m - 1 - turn if self.last_tie else turn)
-                    place = w.size("place", _hash(w, j) >> w.size("shift", 64 - bits))
-                    holder = w.size("holder", holders[place])
-                    differences = w.let("differences", choose(less(0, copies[place]), 0, 1), np.int32)
-                    with w.loop("k", choose(less(0, differences), 0, w.d)) as k:
-                        differs = p.Comparison(w.center_at(j, k), "!=", w.center_at(holder, k))
-                        w.assign(differences, differences + choose(differs, 1, 0))
-                    earlier = w.let("earlier", choose(less(0, differences), 0, copies[place]), np.int32)
-                    ahead = maximum(earlier, _count_nan(w, j, with_nan))
-                    w.assign(is_spare[j], choose(less(ahead, w.scalar("needed")), 0, 1))
-                    w.assign_all((holders[place], copies[place]), (j, earlier + 1))
+                    hashed = w.size("hashed", hashes[j])
+                    place = w.size("place", maximum(hashed >> w.size("shift", _HASH_BITS - bits), minimum(hashed, 1)))
+                    with w.when(all_of(less(first - 1, place), less(place, first + count)), "is_own"):
+                        earlier = _count_copies(w, j, hashed, w.size("holder", holders[place]), copies[place])
+                        with w.when(less(w.scalar("needed") - 1, earlier), "is_surplus"):
+                            w.assign(w.array("is_spare", np.int8)[j], 1)
+                        w.assign_all((holders[place], copies[place]), (j, earlier + 1))
 
 
-def _count_nan(w: SearchWriter, j: Expr, so_far: Expr) -> Expr:
-    """If the centre *j* holds a NaN, the number of those *so_far* that do, to which it is added. Else 0."""
+def _is_worth_it(w: SearchWriter, flagged: Expr) -> Expr:
+    return less(w.scalar("least_flagged") - 1, flagged)
+
+
+def _count_copies(w: SearchWriter, j: Expr, hashed: Expr, holder: Expr, copies: Expr) -> Expr:
+    """The *copies* of the centre *holder* if the centre *j* is another one, or else 0."""
+    is_alike = p.Comparison(w.array("hashes", np.int32)[holder], "==", hashed)
+    earlier, differences = w.let("earlier", choose(is_alike, copies, 0), np.int32), w.let("differences", 0, np.int32)
+    with w.loop("k", choose(all_of(less(0, earlier), less(0, hashed)), w.d, 0)) as k:
+        differs = p.Comparison(w.center_at(j, k), "!=", w.center_at(holder, k))
+        w.assign(differences, differences + choose(differs, 1, 0))
+    return w.let("earlier", choose(less(0, differences), 0, earlier), np.int32)
+
+
+def _has_nan(w: SearchWriter, j: Expr) -> Expr:
     nans = w.let("nans", 0, np.int32)
     with w.loop("k", w.d) as k:
         coordinate = w.let("coordinate", w.center_at(j, k), w.origin_dtype)
         w.assign(nans, p.BitwiseOr((nans, choose(is_number(coordinate), 0, 1))))
-    earlier = w.let("earlier", so_far * nans, np.int32)
-    w.assign(so_far, so_far + nans)
-    return earlier
+    return less(0, nans)
 
 
 def _hash(w: SearchWriter, j: Expr) -> Expr:

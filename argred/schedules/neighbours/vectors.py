@@ -105,6 +105,16 @@ class VectorWriter(StandaloneWriter):
                 self.assign(unzipped[pair + odd * half, lane], rows[2 * pair + lane // half, (2 * lane + odd) % width])
         return unzipped
 
+    def sums_of_rows(self, rows: Expr, dtype: np.dtype, width: int) -> Expr:
+        """A vector with the sum of each of *width* vectors of integers."""
+        count = width
+        while count := count // 2:
+            more, rows = rows, self.vectors("added", dtype, (count,), width)
+            with self.loop("pair", count, "unr_hint") as pair, self.lanes(width, LANEWISE) as (lane,):
+                even, odd = (more[2 * pair + lane // (width // 2), (2 * lane + k) % width] for k in (0, 1))
+                self.assign(rows[pair, lane], even + odd)
+        return self.computed("row_sums", dtype, width, lambda lane: rows[0, lane])
+
     def folded(self, vector: Expr, dtype: Any, width: int, combine: Callable[[Expr, Expr], Expr]) -> Expr:
         """Combine all lanes, by halves."""
         while width := width // 2:

@@ -519,15 +519,15 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long
         own = row + own_offset;
         keys[0] = (double) (INFINITY);
         winners[0] = -1L;
-        n_part = parts;
+        n_place = kept;
         __attribute__((opencl_unroll_hint(1)))
-        for (long part = 0; part < n_part; ++part)
+        for (long place = 0; place < n_place; ++place)
         {
-          n_place = kept;
+          n_part = parts;
           __attribute__((opencl_unroll_hint(1)))
-          for (long place = 0; place < n_place; ++place)
+          for (long part = 0; part < n_part; ++part)
           {
-            entry = (part * count_0 + number) * pitch + place;
+            entry = (part * count_0 + number) * pitch + kept - 1 - place;
             score = scores[entry];
             center = indices[entry];
             is_listed = (int) (-1 < center && center != own);
