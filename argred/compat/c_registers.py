@@ -53,6 +53,8 @@ _MACROS = {
     ],
 }
 _LANE_NAMES = "abc"
+#: clang cuts a loop over sixteen lanes into quarters. It fuses this on the CPUs on which the scalar is fused.
+_FUSED_IN_CLANG = '_Pragma("clang fp contract(on)") return a * b + c;'
 _IN_GLIBC = ("exp", "log", "sin", "cos", "pow")
 _X86_REGISTERS = {
     16: ("b", "__SSE2__"),
@@ -235,7 +237,8 @@ class RegisterDialect(Dialect):
             return self._from_glibc(name, arguments, dtype)
         if operator is None:
             lanes = ", ".join(f"{letter}[k]" for letter in _LANE_NAMES[: len(arguments)])
-            return self._lanewise(name, dtype, arguments, f"{name}({lanes})")
+            in_clang = _FUSED_IN_CLANG * (math_name(function) == "argred_fma")
+            return self._lanewise(name, dtype, arguments, f"{name}({lanes})", in_clang)
         if dtype.kind != "f":
             return self.extreme(arguments[0], operator, arguments[1])
         # No compiler makes a vector operation of the library's fmin, which passes over a NaN.
