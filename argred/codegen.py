@@ -219,9 +219,10 @@ class Prefetch(Address):
     """``prefetch(a[i])`` asks a CPU for that element's line, and gives 0. It may lie past the end (OpenCL and C)."""
 
     is_hint = True
+    options = ""
 
     def generate_preambles(self, target: Any) -> Iterator[tuple[str, str]]:
-        hint = "(__builtin_prefetch((void const *) (size_t) (place)), 0)"
+        hint = f"(__builtin_prefetch((void const *) (size_t) (place){self.options}), 0)"
         define = f"#define {self.name}(place)"
         if isinstance(target, lp.OpenCLTarget):
             yield f"20_{self.name}", f"#if {_ON_CPU}\n{define} {hint}\n#else\n{define} 0\n#endif"
@@ -230,6 +231,12 @@ class Prefetch(Address):
 
     def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
         return p.Variable(self.name)(expression_to_code_mapper.address(expression.parameters[0]))
+
+
+class FarPrefetch(Prefetch):
+    """The same, into the second cache and not the first."""
+
+    options = ", 0, 2"
 
 
 class Opaque(lp.ScalarCallable):

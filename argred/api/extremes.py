@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol, Unpack, overload
+from typing import Protocol, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from argred.api.calls import paired, results_of, with_labels
 from argred.api.signatures import A, Axis, Events, Indices, No, NotOnHost, Result, WithGaps, Yes, typed_as
 from argred.backends import Allocator, Queue
 from argred.inputs.description import DASK, Elements, describe
-from argred.operations import Extremes
+from argred.operations.extremes import Extremes, halves
 from argred.operations.repeats import call_key, repeated
 from argred.orders import Order
 
@@ -49,10 +49,6 @@ class ExtremesFunction(Protocol):
 # fmt: on
 
 
-def _halves(results: list[Any]) -> tuple[list[Any], list[Any]]:
-    return results[: len(results) // 2], results[len(results) // 2 :]
-
-
 @typed_as(ExtremesFunction)
 def argminmax(
     a: Elements, axis: Axis = None, *, keepdims: bool = False, where: Elements | None = None,
@@ -70,13 +66,13 @@ def argminmax(
         flags = not keepdims, not return_value, not skipna, not allow_empty
         call = call_key(a, where, axis, ties, order, "argminmax", flags)
         if results := repeated(call, a, where):
-            lows, highs = _halves(results)
+            lows, highs = halves(results)
             return paired(lows), paired(highs)
     inputs = describe("argminmax", a, order, None if where is True else where)
     operation = Extremes.of(inputs, axis, keepdims, return_value, ties, order, skipna=skipna, allow_empty=allow_empty)
     if inputs.kind is DASK:  # the two graphs share the tasks that load the chunks
         lows, highs = (results_of(end, inputs, a, queue, allocator, wait_for) for end in operation.ends)
     else:
-        lows, highs = _halves(results_of(operation, inputs, a, queue, allocator, wait_for, None, call))
+        lows, highs = halves(results_of(operation, inputs, a, queue, allocator, wait_for, None, call))
     least, greatest = operation.ends
     return paired(with_labels(least, inputs, lows)), paired(with_labels(greatest, inputs, highs))

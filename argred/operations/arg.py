@@ -63,7 +63,11 @@ class BestOfRows(Operation):
             self._check_out(out, inputs)
         if inputs.kind is not DEVICE and not self.length and not allow_empty:
             raise ArgumentError(f"attempt to get {name} of an empty sequence: the shape is {self.shape}.")
-        if self.checks_found and inputs.kind is HOST and out is None:
+        return self.with_marks(inputs) if out is None else self
+
+    def with_marks(self, inputs: Inputs) -> Self:
+        """This operation, with :attr:`marks` if they save time."""
+        if self.checks_found and inputs.kind is HOST:
             has_short_rows = 0 < self.length <= _SHORT_ROW and prod(self.shape) >= _MANY_ROWS * self.length
             return replace(self, marks=True) if has_short_rows else self
         return self

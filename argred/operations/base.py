@@ -204,13 +204,17 @@ class Operation(ABC):
         """Run the operation on the *parts* of the inputs that lie in *box*."""
         part = self.on_part(shape_of(box))
         shape = part.with_row_as(part.shape, part.count)
-        index, *values = (x.reshape(shape) for x in host.run_in_chunks(part, parts, (), progress))
-        lengths, whole, starts = ([x[k] for k in self.axes] for x in (part.shape, self.shape, [s.start for s in box]))
+        return self.in_whole_rows([x.reshape(shape) for x in host.run_in_chunks(part, parts, (), progress)], box)
+
+    def in_whole_rows(self, results: Arrays, box: Box) -> Arrays:
+        """The *results* for *box*, with indices that count from the starts of the whole rows."""
+        (index, *values), corner = results, [s.start for s in box]
+        lengths, whole, starts = ([x[k] for k in self.axes] for x in (shape_of(box), self.shape, corner))
         if lengths[1:] == whole[1:]:
             return [shifted(index, sum(starts[:1]) * prod(whole[1:])), *values]
         places = np.unravel_index(np.maximum(index.ravel(), 0), lengths)
         moved = np.ravel_multi_index([x + start for x, start in zip(places, starts, strict=True)], whole)
-        return [np.where(index < 0, -1, moved.reshape(shape)), *values]
+        return [np.where(index < 0, -1, moved.reshape(index.shape)), *values]
 
     def merge(self, host: Host, partials: Sequence[Arrays]) -> Arrays:
         """One partial result from those for several parts of the same rows. Dask needs this to spread a row."""

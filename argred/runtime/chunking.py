@@ -117,8 +117,9 @@ class Host:
         if prod(shape) <= max(min(size, limits.rows * length), 1) and max(map(footprint, arrays)) <= self.max_bytes:
             return None
         views, kept = [np.broadcast_to(x, shape) for x in arrays], [k for k in range(len(shape)) if k not in axes]
-        for rows in (limits.rows, min(limits.rows, limits.merged_rows)):
-            whole_rows = shrunk(views, shape, kept, inf, rows * length)
+        # As many rows as may be, then as many as fit whole, and at last those whose parts can be merged.
+        for rows in (inf, max(size / length, limits.merged_rows), limits.merged_rows):
+            whole_rows = shrunk(views, shape, kept, inf, min(rows, limits.rows) * length)
             tile = shrunk(views, whole_rows, range(len(shape)), self.max_bytes, size)
             if (part := prod(tile[k] for k in axes)) == length:
                 return tile

@@ -79,6 +79,7 @@ class Columns(CpuSchedule):
                     Axis(rows.iname, 1, lambda _: rows.first, side),
                 ]
                 _offer(w, narrow, rows.at, axes, offset if narrow is tracker else step)
+            tracker.settle(())
             for one, bests in zip(tracker.ends, problem.shares(rows.bests), strict=True):
                 values, tickets = _fold_rows(w, one, depth, side if self.pieces else forward)
                 with rows._replace(bests=bests).each(w, rows.at, ROLLED) as (r, at, best):

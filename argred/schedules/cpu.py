@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,9 +14,10 @@ import pymbolic.primitives as p
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate, nodes, substitute
 from argred.ordering import Candidate
-from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient, shift_right
+from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
 from argred.schedules.couples import Couple
-from argred.schedules.margins import AHEAD_BYTES, loads_vectors, prefetch
+from argred.schedules.lookahead import Lookahead
+from argred.schedules.margins import loads_vectors, runs_along
 from argred.schedules.numbering import Numbering
 from argred.schedules.operand import Axis, CpuTile
 from argred.schedules.problem import Problem
@@ -24,13 +25,13 @@ from argred.schedules.registers import Registers
 from argred.schedules.screening import Race, screen_for
 from argred.schedules.stages import Destination, Grid, Let, NestShape, Rows, RowTile, Schedule, Task
 from argred.schedules.tracker import Tracker, at_least_short, count_tickets, tracker_for
-from argred.schedules.writer import Bindings, Writer, items
+from argred.schedules.writer import ROLLED, Bindings, Writer, items
 
 _CHAINS = 4  # the registers that take turns as the minimum so far, to hide its latency
 #: The least row whose parts tell each other when to stop, which takes a launch more. In C that is a plain call.
 _RACE_BYTES, _RACE_BYTES_IN_C = 1 << 24, 1 << 20
 _RACE_ROWS = 64  # more rows have few parts each
-_INVERSE_BITS = 24  # of a reciprocal that spares the inner loop a division
+_MERGED_ROWS = 256  # at once
 _MAX_STEPS = 1 << 24  # in a block, so that an offset in it has 32 bits
 
 
@@ -49,7 +50,10 @@ class CpuSchedule(Schedule):
 
     registers: Registers = field(default_factory=Registers)
     has_long_rows: bool = False
-    prefetches = True  # the offsets ahead, in :meth:`track_rows`
+
+    def looks_ahead(self, problem: Problem) -> bool:
+        """Does :meth:`track_rows` ask for the offsets ahead?"""
+        return True
 
     def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
         """Do the lanes hold neighbouring rows, and not neighbours in one row?"""
@@ -83,7 +87,7 @@ class CpuSchedule(Schedule):
         with w.hardware("group", grid.groups, "g.0") as group:
             shape, typical = self.measure(w, task, typical)
             problem, parts = task.problem, self.parts(shape, typical, grid, w.size)
-            destination = Destination(task, partials, parts)
+            destination = Destination(task, partials, parts, shape.rows)
             across = self.goes_across(shape, typical)
             # The groups form a rectangle: one of its axes shares out the parts, and the other the rows.
             part_groups = w.size("part_groups", minimum(parts, grid.groups))
@@ -135,11 +139,19 @@ class CpuSchedule(Schedule):
             shape, typical = self.measure(w, task, typical)
             parts = self.parts(shape, typical, grid, w.size)
             rows = w.size("rows", choose(less(1, parts), shape.rows, 0))
-            with w.my_block("row", rows, group, grid.merge_groups) as row:
-                best = task.problem.start(w)
-                with w.loop("part", parts) as part:
-                    task.problem.keep_better(w, best, items(partials, row * parts + part))
-                task.finish_row(w, w.point(task.rows, row, {}), best)
+            low, own = w.block_of("row", rows, group, grid.merge_groups)
+            with w.loop("tile", ceil_div(own, _MERGED_ROWS), ROLLED) as tile:
+                first = w.size("first", low + tile * _MERGED_ROWS)
+                count = w.size("count", minimum(low + own - first, _MERGED_ROWS))
+                bests = task.problem.start(w, (_MERGED_ROWS,))
+                with w.loop("r", count, ROLLED) as r:
+                    task.problem.clear(w, items(bests, r))
+                with w.loop("part", parts, ROLLED) as part, w.loop("r", count, ROLLED) as r:
+                    task.problem.keep_better(
+                        w, items(bests, r), items(partials, w.size("slot", part * rows + first + r))
+                    )
+                with w.loop("r", count, ROLLED) as r:
+                    task.finish_row(w, w.point(task.rows, first + r, {}), items(bests, r))
 
     def share_of(self, w: Writer, problem: Problem, at: Bindings, part: Expr, parts: Expr) -> Share:
         """The candidates of one part. A row is cut between its segments first, and then within them."""
@@ -207,6 +219,7 @@ class CpuSchedule(Schedule):
                 values, flags = tile.evaluate(tracker.dtype, tracker.ticket_dtype, as_vectors=True)
                 with w.loop("u", unroll, "unr_hint") as u:
                     tracker.update((), values, flags, (u,), step * unroll + u)
+            tracker.settle(())
             for end, own in zip(tracker.ends, problem.shares(best), strict=True):
                 value, offset = end.fold((), last)
                 end.problem.accept(w, own, at, start + offset, value, tracker.holds(offset))
@@ -236,33 +249,30 @@ class CpuSchedule(Schedule):
         problem, width, unroll, (most,) = tracker.problem, tracker.width, self.tuning.unroll, tracker.shape
         n_vectors = w.size("vectors", ceil_div(rows.count, width)) if most > 1 else 1
         narrow, along = tracker.stand_in(), problem.along
-        lead = w.size("lead", maximum(quotient(AHEAD_BYTES // problem.element_bytes, rows.count), unroll))
-        place_ahead = _order_of_prefetches(w, n_vectors, most, unroll) if self.prefetches else None
+        looks_ahead = self.looks_ahead(problem) and runs_along(problem, rows.iname)
+        ahead = Lookahead(w, problem, rows, count, width, unroll, most * width) if looks_ahead else None
         steps, lap = w.size("steps", ceil_div(count, unroll)), count_tickets(narrow.dtype) // unroll
         with tracker.each_slot(n_vectors) as slot:
             tracker.reset(slot)
         with (
             numbering.each_segment(w, rows.at) if numbering else nullcontext((rows.at, 0)) as (at, base),
             tracker.in_laps(narrow, steps, lap, lambda done, own: done * unroll + own, n_vectors) as (first_step, step),
-            w.loop("v", n_vectors) as v,
         ):
-            row = w.size("row", rows.first + minimum(v * width, rows.count - width))
             skipped = product(first_step, unroll)
+            ask = ahead and ahead.for_step(at, first, skipped + step * unroll)
 
             def ticket(u: Expr) -> Expr:
                 return minimum(step * unroll + u, count - skipped - 1)
 
-            if place_ahead:
+            with w.loop("v", n_vectors) as v:
+                row = w.size("row", rows.first + minimum(v * width, rows.count - width))
+                if ask:
+                    ask(v)
+                offsets = Axis(along.iname, unroll, lambda u: along.start + first + skipped + ticket(u))
+                tile = CpuTile(w, problem, at, [offsets, Axis(rows.iname, 1, lambda _: row, width)])
+                values, flags = tile.evaluate(narrow.dtype, narrow.ticket_dtype, as_vectors=True)
                 with w.loop("u", unroll, "unr_hint") as u:
-                    later, vector = place_ahead(v, u)
-                    offset = first + skipped + step * unroll + lead + later
-                    ahead = {along.iname: along.start + offset, rows.iname: rows.first + vector * width}
-                    prefetch(w, problem, at | ahead, rows.iname, width)
-            offsets = Axis(along.iname, unroll, lambda u: along.start + first + skipped + ticket(u))
-            tile = CpuTile(w, problem, at, [offsets, Axis(rows.iname, 1, lambda _: row, width)])
-            values, flags = tile.evaluate(narrow.dtype, narrow.ticket_dtype, as_vectors=True)
-            with w.loop("u", unroll, "unr_hint") as u:
-                narrow.update((v,), values, flags, (u, 0), base + ticket(u))
+                    narrow.update((v,), values, flags, (u, 0), base + ticket(u))
         arrays = tracker.plain_arrays(most * width)
         with w.loop("v", n_vectors) as v:
             tracker.copy_out((v,), arrays, w.size("r", clamp(v * width, 0, rows.count - width)))
@@ -281,27 +291,6 @@ class Across(CpuSchedule):
 
     def goes_across(self, shape: NestShape, typical: NestShape) -> Expr:
         return True
-
-
-def _order_of_prefetches(
-    w: Writer, n_vectors: Expr, most: int, unroll: int
-) -> Callable[[Expr, Expr], tuple[Expr, Expr]]:
-    """Gives the offset and the vector to ask for, while vector ``v`` is read at the ``u``-th of *unroll* offsets.
-
-    A tile with fewer than the *most* vectors tends to be one run of memory, which arrives twice as quickly if it is
-    asked for in order. In a wider matrix each offset is a stream of its own, and those should take turns.
-    """
-    if most == 1 or unroll == 1:
-        return lambda v, u: (u, v)
-    is_run, inverse = less(n_vectors, most), w.size("inverse", ceil_div(1 << _INVERSE_BITS, n_vectors))
-    per_v, per_u = w.size("per_v", choose(is_run, unroll, 1)), w.size("per_u", choose(is_run, 1, n_vectors))
-
-    def place(v: Expr, u: Expr) -> tuple[Expr, Expr]:
-        turn = w.size("turn", v * per_v + u * per_u)
-        later = w.size("later", shift_right(turn * inverse, _INVERSE_BITS))
-        return later, turn - later * n_vectors
-
-    return place
 
 
 def _is_one_run(problem: Problem) -> bool:

@@ -9,7 +9,7 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import Prefetch
+from argred.codegen import FarPrefetch, Prefetch
 from argred.compat.names import flatten
 from argred.ir.expressions import (
     Expr,
@@ -108,11 +108,19 @@ def count_with_room(w: Writer, count: Expr, need: int, room_at: Callable[[Expr],
     return w.size("usable", choose(has_room(0), usable, 0))
 
 
-def prefetch(w: Writer, problem: Problem, at: Bindings, iname: str, count: int) -> None:
-    """Ask for *count* elements from the point *at* on along *iname*, which may lie anywhere."""
-    for read in reads_along(problem, iname):
-        if read in problem.hoistable and problem.is_contiguous(read, iname):
-            per_line = _LINE_BYTES // problem.element_dtype(read).itemsize
-            with w.loop("line", -(-count // per_line), "unr_hint") as line:
-                place = substitute(read, {**at, iname: at[iname] + line * per_line})
-                w.let("hint", w.function(Prefetch("argred_prefetch"))(place), np.uint32)
+def runs_along(problem: Problem, iname: str) -> list[p.Subscript]:
+    """The reads that :func:`prefetch` asks for."""
+    return [r for r in reads_along(problem, iname) if r in problem.hoistable and problem.is_contiguous(r, iname)]
+
+
+def prefetch(w: Writer, problem: Problem, at: Bindings, iname: str, count: int, *, is_far: bool = False) -> None:
+    """Ask for *count* elements from the point *at* on along *iname*, which may lie anywhere.
+
+    What *is_far* would crowd the first cache until it is read, so it goes only into the second.
+    """
+    hint = FarPrefetch("argred_prefetch_far") if is_far else Prefetch("argred_prefetch")
+    for read in runs_along(problem, iname):
+        per_line = _LINE_BYTES // problem.element_dtype(read).itemsize
+        with w.loop("line", -(-count // per_line), "unr_hint") as line:
+            place = substitute(read, {**at, iname: at[iname] + line * per_line})
+            w.let("hint", w.function(hint)(place), np.uint32)

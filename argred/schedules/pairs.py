@@ -36,7 +36,8 @@ from argred.schedules.gpu_loads import LOAD_BYTES
 from argred.schedules.operand import Axis, StagedTile, Tile
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Destination, Let, NestShape, RowTile, Schedule, Task
-from argred.schedules.table import Machine, class_of_terms
+from argred.schedules.table import Machine, Tuning, class_of_terms
+from argred.schedules.teams import candidate_bytes, with_room_for_teams
 from argred.schedules.tracker import Tracker, widened
 from argred.schedules.writer import ROLLED, Bindings, Writer, items
 from argred.sites import declare
@@ -189,16 +190,20 @@ def pairs_schedule(task: Task, machine: Machine, sizes: Mapping[str, int], n_ter
     tuning = machine.tuning("nearest", problem.dtypes.value, shape)
     if machine.kind == "cpu":
         return CpuPairs(tuning, machine.units)
-    if shape != "many_terms":
-        return GpuPairs(tuning, machine.units)
-    square = 1 << (tuning.group_size.bit_length() - 1) // 2 * 2
-    reads = sum(len(set(nodes(node.expr, p.Subscript))) for node in problem.sums)
-    local_bytes = square * (
-        reads * max(LOAD_BYTES * tuning.unroll, problem.dtypes.value.itemsize * tuning.tile_rows) + 48
-    )
-    if local_bytes <= machine.local_bytes and not _has_few_rows(task, sizes):
-        return StagedGpuPairs(replace(tuning, group_size=square), machine.units)
-    return GpuPairs(machine.tuning("nearest", problem.dtypes.value, "some_terms"), machine.units)
+    if shape == "many_terms":
+        square = 1 << (tuning.group_size.bit_length() - 1) // 2 * 2
+        reads = [read for node in problem.sums for read in set(nodes(node.expr, p.Subscript))]
+        staged = sum(_staged_bytes(problem.element_dtype(read), tuning) for read in reads)
+        local_bytes = square * (staged + candidate_bytes(problem))
+        if local_bytes < machine.local_bytes and not _has_few_rows(task, sizes):
+            return StagedGpuPairs(replace(tuning, group_size=square), machine.units)
+        tuning = machine.tuning("nearest", problem.dtypes.value, "some_terms")
+    return GpuPairs(with_room_for_teams(tuning, problem, machine), machine.units)
+
+
+def _staged_bytes(dtype: np.dtype, tuning: Tuning) -> int:
+    """The most that a work-item puts into local memory for one array, be that the rows' or the candidates'."""
+    return max(LOAD_BYTES // dtype.itemsize * tuning.unroll, tuning.tile_rows) * element_type(dtype).lane.itemsize
 
 
 def _has_few_rows(task: Task, sizes: Mapping[str, int]) -> bool:

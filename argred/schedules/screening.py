@@ -27,8 +27,8 @@ import pymbolic.primitives as p
 
 from argred.codegen import Peek, Post
 from argred.dtypes import element_type
-from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum, negate, substitute
-from argred.ordering import Candidate
+from argred.ir.expressions import Converted, Expr, all_of, choose, is_true, less, maximum, minimum, negate, substitute
+from argred.ordering import Candidate, Comparator
 from argred.schedules.arithmetic import ceil_div, product
 from argred.schedules.couples import Couple, halves
 from argred.schedules.margins import AHEAD_BYTES, prefetch
@@ -121,8 +121,13 @@ class Screen:
         w.assign_all((top, winner), (p.If(leads, peak, top), p.If(leads, block, winner)))
         w.assign(is_over, self.order.is_unbeatable(top, self.problem.dtypes.value))
 
-    def finish(self, lead: _Lead, best: Candidate, blocks: Expr, is_lost: Expr, *, may_lose: bool) -> None:
-        """Find the place in the leading block, and offer it to *best*. That is spared if it *is_lost* anyway."""
+    def finish(
+        self, lead: _Lead, best: Candidate, blocks: Expr, is_lost: Expr, *, may_lose: bool, is_number: bool = False
+    ) -> None:
+        """Find the place in the leading block, and offer it to *best*. That is spared if it *is_lost* anyway.
+
+        If its best value *is_number*, the search needs half the comparisons.
+        """
         w, order, dtype, (top, winner, _) = self.w, self.order, self.dtype, lead
         suspects: Expr = 1
         if self.problem.may_skip:  # a block without a candidate has the worst value too, so any block may be the one
@@ -131,7 +136,9 @@ class Screen:
             w.assign(is_lost, all_of(best.found, order.better(best.value, top, dtype, True, False)))
         may_lose = may_lose or bool(self.problem.segments)
         with w.loop("suspect", choose(is_lost, 0, suspects) if may_lose else suspects, ROLLED) as suspect:
-            offset = self._find(top, w.size("start", (winner + suspect) * self.block_size))
+            offset = self._find(
+                top, w.size("start", (winner + suspect) * self.block_size), order.of_numbers if is_number else order
+            )
             self.problem.consider(w, best, self.at, self.first + self._turned(offset, self.count - 1))
 
     def _turned(self, offset: Expr, last: Expr) -> Expr:
@@ -198,7 +205,7 @@ class Screen:
                 w.assign(joined[lane], better(peaks[u, lane], joined[lane]))
         return _fold(w, joined, dtype, width, better)
 
-    def _find(self, top: Expr, start: Expr) -> Expr:
+    def _find(self, top: Expr, start: Expr, order: Comparator) -> Expr:
         """The offset of the first candidate as good as *top* in the block at *start*, or else of any element."""
         w, width, dtype = self.w, self.width, self.dtype
         steps = w.size("steps", ceil_div(minimum(self.count - start, self.block_size), width))
@@ -212,7 +219,7 @@ class Screen:
             with w.lanes(width) as (lane,):
                 new, held = values[0, lane], tickets[lane]
                 w.assign(ticket[lane], ticket[lane] + back[lane])
-                outcome = self.order.better(wanted[lane], new, dtype, held, ticket[lane])
+                outcome = order.better(wanted[lane], new, dtype, held, ticket[lane])
                 w.assign(held, self._if_candidate(new, flags, (0, lane), outcome, held))
         place_dtype = np.dtype(np.int16) if dtype.itemsize == 1 else self.mark_dtype
         places = w.vectors("places", place_dtype, (), width)
@@ -236,8 +243,17 @@ class _CoupleScreen(NamedTuple):
             number = w.size("block", block)
             for end, lead, peak in zip(self.ends, leads, self.ends[0].peaks(number, self.ends), strict=True):
                 end.offer(lead, number, peak)
-        for end, lead, own in zip(self.ends, leads, halves(best), strict=True):
-            end.finish(lead, own, blocks, w.let("is_lost", False, np.bool_), may_lose=False)
+        (first, second), bests = self.ends, halves(best)
+        is_lost, is_number = w.let("is_lost", False, np.bool_), first.order.of_numbers.admits(leads[0].top, first.dtype)
+        if first.order.skip_nan or is_true(is_number):
+            is_number = True
+        else:  # the same NaN wins at both ends
+            with w.when(negate(is_number), "has_nan"):
+                first.finish(leads[0], bests[0], blocks, is_lost, may_lose=False)
+                second.problem.keep_better(w, bests[1], bests[0])
+        with w.when(is_number, "has_numbers"):
+            for end, lead, own in zip(self.ends, leads, bests, strict=True):
+                end.finish(lead, own, blocks, is_lost, may_lose=False, is_number=True)
 
 
 def screen_for(w: Writer, problem: Problem, *where: Any) -> Screen | _CoupleScreen:

@@ -191,11 +191,16 @@ class RowTile(NamedTuple):
 
 @dataclass(frozen=True)
 class Destination:
-    """Where the best candidate of a part goes: into *partials*, or into the user's outputs if a row has one part."""
+    """Where the best candidate of a part goes: into *partials*, or into the user's outputs if a row has one part.
+
+    Given the number of *rows*, the candidates of a part lie together, so that cores do not write to the same lines.
+    Else those of a row do.
+    """
 
     task: Task
     partials: Candidate | None
     parts: Expr
+    rows: Expr | None = None
 
     def deliver(self, w: Writer, row: Expr, part: Expr, best: Candidate, at: Bindings | None = None) -> None:
         if self.partials is not None:
@@ -217,7 +222,8 @@ class Destination:
             self.task.finish_row(w, at, best)
 
     def _keep_partial(self, w: Writer, partials: Candidate, row: Expr, part: Expr, best: Candidate) -> None:
-        w.assign_all(items(partials, w.size("slot", row * self.parts + part)).fields, best.fields)
+        slot = row * self.parts + part if self.rows is None else part * self.rows + row
+        w.assign_all(items(partials, w.size("slot", slot)).fields, best.fields)
 
     def open_tile(self, w: Writer, shape: NestShape, tile: Expr, size: int) -> tuple[RowTile, Expr]:
         """The tile with this number, with no candidates yet, and the number of its first row."""

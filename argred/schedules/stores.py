@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from graphlib import TopologicalSorter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import loopy as lp
 import pymbolic.primitives as p
@@ -13,7 +13,7 @@ from argred.compat.c_expressions import spelling_of
 from argred.compat.c_vectors import Streamed
 from argred.compat.expressions import declared_dtype
 from argred.dtypes import element_type
-from argred.ir.expressions import Converted, Expr, all_of, choose, dependencies, minimum, nodes, substitute
+from argred.ir.expressions import Converted, Expr, all_of, choose, dependencies, less, minimum, nodes, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div
 from argred.schedules.margins import pitch
@@ -88,6 +88,14 @@ def finish_row(w: Writer, task: Task, at: Bindings, winner: Winner, r: Expr) -> 
     task.finish_row(w, at, best)
 
 
+def _place_in(array: Any, index: tuple[Expr, ...]) -> Expr:
+    """The number of an element in the buffer of *array*, as far as its layout is declared."""
+    start = array.offset if isinstance(array.offset, int | p.ExpressionNode) else 0
+    return start + sum(
+        k * tag.stride for k, tag in zip(index, array.dim_tags, strict=True) if tag.stride is not lp.auto
+    )
+
+
 def finish_rows(
     w: Writer, task: Task, rows: Rows, width: int, registers: Registers, winner: Winner, *, is_streamed: bool
 ) -> None:
@@ -110,10 +118,17 @@ def finish_rows(
         is_plain = not spelling_of(array, w.kernel.target) and element_type(declared_dtype(array)).extremes
         with w.when(substitute(store.condition, rows.at), "stores"):
             if is_plain and problem.is_contiguous(store.target, rows.iname) and not nodes(store.value, p.Subscript):
-                with w.loop("v", ceil_div(rows.count, width), ROLLED) as v:
-                    first = w.size("first", minimum(v * width, rows.count - width))
-                    # gcc widens the first lanes of what it has loaded in one instruction, and the others one by one.
-                    lanes = min(registers.lanes(declared_dtype(array)), width)
+                # gcc widens the first lanes of what it has loaded in one instruction, and the others one by one.
+                lanes, head, count = min(registers.lanes(declared_dtype(array)), width), 0, rows.count
+                if is_streamed:  # only aligned vectors can be, and a plain store into one of their lines would stall
+                    place = _place_in(array, substitute(store.target.index_tuple, rows.at | {rows.iname: rows.first}))
+                    head = w.size("head", p.BitwiseAnd((-w.size("place", place), lanes - 1)))
+                    count = w.size("aligned", p.BitwiseAnd((rows.count - head, -width)))
+                    with w.loop("edge", rows.count - count, ROLLED) as edge:
+                        r = w.size("r", choose(less(edge, head), edge, edge + count))
+                        assign(store, w.let(rows.iname, rows.first + r), r)
+                with w.loop("v", ceil_div(count, width), ROLLED) as v:
+                    first = w.size("first", head + minimum(v * width, count - width))
                     with w.loop("slot", width // lanes, "unr_hint") as slot:
                         r = w.size("r", first + slot * lanes)
                         row = w.let(rows.iname, rows.first + r)

@@ -25,10 +25,13 @@ def work_items(w: Writer, groups: Expr, group_size: int) -> Iterator[tuple[Expr,
         yield group, item
 
 
+def candidate_bytes(problem: Problem) -> int:
+    return sum(np.dtype(dtype).itemsize for dtype in problem.dtypes.fields)
+
+
 def with_room_for_teams(tuning: Tuning, problem: Problem, machine: Machine) -> Tuning:
     """Local memory holds a candidate for each work-item, so many keys call for a smaller group."""
-    candidate_bytes = sum(np.dtype(dtype).itemsize for dtype in problem.dtypes.fields)
-    fitting = max((machine.local_bytes - 1) // candidate_bytes, 1)  # a driver may take a few bytes for itself
+    fitting = max((machine.local_bytes - 1) // candidate_bytes(problem), 1)  # a driver may take a few bytes for itself
     return replace(tuning, group_size=min(tuning.group_size, 1 << fitting.bit_length() - 1))
 
 

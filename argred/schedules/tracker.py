@@ -19,6 +19,7 @@ from argred.schedules.problem import Problem
 from argred.schedules.writer import LANEWISE, ROLLED, Writer, item
 
 Index = tuple[Expr, ...]
+_Choice = Callable[[Expr, Expr], Expr]  # between what to take if an offer wins, and if it does not
 
 
 def same_width_integer(dtype: np.dtype) -> np.dtype:
@@ -57,6 +58,7 @@ class Tracker:
     def __init__(self, w: Writer, problem: Problem, dtype: np.dtype, shape: tuple[int, ...], width: int) -> None:
         assert problem.by_position is not None
         self.w, self.problem, self.shape, self.width, self.comparator = w, problem, shape, width, problem.by_position
+        self.contest = self.comparator  # by which an offer displaces a value
         self.dtype, self.ticket_dtype = dtype, same_width_integer(dtype) if width > 1 else np.dtype(np.int32)
         self.values = w.vectors("lane_value", dtype, shape, width)
         self.tickets = w.vectors("lane_ticket", self.ticket_dtype, shape, width)
@@ -78,11 +80,14 @@ class Tracker:
             self.w.assign(item(self.values, *slot, *lane), self.comparator.worst(self.problem.dtypes.value))
             self.w.assign(item(self.tickets, *slot, *lane), -1 if self.problem.may_skip else first_ticket)
 
+    def settle(self, slot: Index) -> None:
+        """Comes between the last offer to *slot* and the use of its :attr:`ends`. :meth:`copy_out` includes it."""
+
     def _if_candidate(self, value: Expr, flag: Expr | None, yes: Expr, no: Expr) -> Expr:
         return if_candidate(self.comparator, self.dtype, value, flag, self.zero, yes, no)
 
     def _if_wins(self, value: Expr, flag: Expr | None, place: Index, yes: Expr, no: Expr) -> Expr:
-        outcome = self.comparator.displaces(value, item(self.values, *place), self.dtype, yes, no)
+        outcome = self.contest.displaces(value, item(self.values, *place), self.dtype, yes, no)
         if self.problem.may_skip:
             outcome = choose(p.Comparison(item(self.tickets, *place), "<", self.zero), yes, outcome)
         return self._if_candidate(value, flag, outcome, no)
@@ -100,16 +105,24 @@ class Tracker:
                 top = w.vectors("top", self.dtype, (), self.width)[lane]
                 w.assign(top, self.comparator.better(new, value, self.dtype, new, value))
                 wins = p.Comparison(top, "==", new) if self.comparator.last_tie else p.Comparison(top, "!=", value)
+                pick: _Choice = partial(p.If, wins)
             else:
-                wins = _decide(w, partial(self._if_wins, new, flag, slot + lane), self.ticket_dtype, lane, self.width)
-                top = p.If(wins, new, value)
+                select, is_turned = partial(self._if_wins, new, flag, slot + lane), lane and self._tests_for_loss
+                test = _decide(w, _swapped(select) if is_turned else select, self.ticket_dtype, lane, self.width)
+                pick = _swapped(partial(p.If, test)) if is_turned else partial(p.If, test)
+                top = pick(new, value)
             if lane:
                 tickets = w.vectors("tickets", self.ticket_dtype, (), self.width)[lane]
                 w.assign(tickets, ticket)
                 ticket = tickets if lane_numbers is None else tickets + lane_numbers[lane]
-            updates = [(value, top), (held, p.If(wins, ticket, held))]
+            updates = [(value, top), (held, pick(ticket, held))]
             for target, update in updates if isinstance(top, p.If) else updates[::-1]:  # `wins` may read `value`
                 w.assign(target, update)
+
+    @property
+    def _tests_for_loss(self) -> bool:
+        """Is a loss an "or" of two comparisons? gcc would spend an instruction on its opposite."""
+        return not (self.contest.skip_nan or self.contest.last_tie or self.problem.may_skip)
 
     def update_with_best(self, values: Expr, flags: Expr | None, row: Expr, count: int, ticket: Expr) -> None:
         """Offer the best of ``values[row, :count]`` under one ticket, which saves a select for each element."""
@@ -239,12 +252,18 @@ class Tracker:
 
 
 class _CoupleTracker(Tracker):
-    """Hands all that it is offered to a tracker for each end of a :class:`Couple`."""
+    """Hands all that it is offered to a tracker for each end of a :class:`Couple`.
+
+    The same NaN wins at both ends. So in vectors only the first end looks for it, and the second takes it from there.
+    """
 
     def __init__(self, w: Writer, problem: Couple, dtype: np.dtype, shape: tuple[int, ...], width: int) -> None:
         self.w, self.problem, self.dtype, self.shape, self.width = w, problem, dtype, shape, width
         self._ends = [Tracker(w, end, dtype, shape, width) for end in problem.ends]
-        self.ticket_dtype = self._ends[0].ticket_dtype
+        self.ticket_dtype, second = self._ends[0].ticket_dtype, self._ends[1]
+        self._shares_nan = width > 1 and element_type(dtype).has_nan and not second.comparator.skip_nan
+        if self._shares_nan:
+            second.contest = second.comparator.of_numbers
 
     @property
     def ends(self) -> list[Tracker]:
@@ -256,6 +275,16 @@ class _CoupleTracker(Tracker):
     def reset(self, slot: Index, first_ticket: Expr = 0) -> None:
         for end in self.ends:
             end.reset(slot, first_ticket)
+
+    def settle(self, slot: Index) -> None:
+        if not self._shares_nan:
+            return
+        first, second = self.ends
+        with self.w.lanes(self.width) as lane:
+            place = slot + lane
+            is_number = second.contest.admits(first.values[place], self.dtype)
+            for own, other in ((second.values, first.values), (second.tickets, first.tickets)):
+                self.w.assign(own[place], p.If(is_number, own[place], other[place]))
 
     def update(self, *arguments: Any) -> None:
         for end in self.ends:
@@ -270,6 +299,7 @@ class _CoupleTracker(Tracker):
         return values, tickets
 
     def copy_out(self, slot: Index, arrays: tuple[Expr, Expr], first: Expr) -> None:
+        self.settle(slot)
         for end, values, tickets in self.by_end(*arrays):
             end.copy_out(slot, (values, tickets), first)
 
@@ -281,7 +311,11 @@ def tracker_for(w: Writer, problem: Problem, dtype: np.dtype, shape: tuple[int, 
     return Tracker(w, problem, dtype, shape, width)
 
 
-def _decide(w: Writer, select: Callable[[Expr, Expr], Expr], dtype: np.dtype, lane: Index, width: int) -> Expr:
+def _swapped(choice: _Choice) -> _Choice:
+    return lambda yes, no: choice(no, yes)
+
+
+def _decide(w: Writer, select: _Choice, dtype: np.dtype, lane: Index, width: int) -> Expr:
     """Evaluate a condition once. Nested conditionals would become branches on a GPU, and a blend each on a CPU."""
     if not lane:
         return w.let("wins", select(True, False), np.bool_)

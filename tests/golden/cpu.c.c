@@ -272,14 +272,14 @@ static void argred_stage_rows_0(int32_t const argred_group, float const *__restr
             wins[1] = argred_all_i32x8(-1);
             no[0] = argred_all_i32x8(0);
             no[1] = argred_all_i32x8(0);
-            wins[0] = argred_select_i32x8((argred_i32x8) (lane_value[0] == lane_value[0]), argred_select_i32x8((argred_i32x8) ((values[0])[0] >= lane_value[0]), no[0], wins[0]), no[0]);
-            wins[1] = argred_select_i32x8((argred_i32x8) (lane_value[1] == lane_value[1]), argred_select_i32x8((argred_i32x8) ((values[0])[1] >= lane_value[1]), no[1], wins[1]), no[1]);
+            wins[0] = argred_select_i32x8((argred_i32x8) (lane_value[0] == lane_value[0]), argred_select_i32x8((argred_i32x8) ((values[0])[0] >= lane_value[0]), wins[0], no[0]), wins[0]);
+            wins[1] = argred_select_i32x8((argred_i32x8) (lane_value[1] == lane_value[1]), argred_select_i32x8((argred_i32x8) ((values[0])[1] >= lane_value[1]), wins[1], no[1]), wins[1]);
             tickets[0] = argred_all_i32x8(ticket);
             tickets[1] = argred_all_i32x8(ticket);
-            lane_value[0] = argred_select_f32x8((argred_i32x8) (wins[0] < no[0]), (values[0])[0], lane_value[0]);
-            lane_value[1] = argred_select_f32x8((argred_i32x8) (wins[1] < no[1]), (values[0])[1], lane_value[1]);
-            lane_ticket[0] = argred_select_i32x8((argred_i32x8) (wins[0] < no[0]), tickets[0], lane_ticket[0]);
-            lane_ticket[1] = argred_select_i32x8((argred_i32x8) (wins[1] < no[1]), tickets[1], lane_ticket[1]);
+            lane_value[0] = argred_select_f32x8((argred_i32x8) (wins[0] < no[0]), lane_value[0], (values[0])[0]);
+            lane_value[1] = argred_select_f32x8((argred_i32x8) (wins[1] < no[1]), lane_value[1], (values[0])[1]);
+            lane_ticket[0] = argred_select_i32x8((argred_i32x8) (wins[0] < no[0]), lane_ticket[0], tickets[0]);
+            lane_ticket[1] = argred_select_i32x8((argred_i32x8) (wins[1] < no[1]), lane_ticket[1], tickets[1]);
           }
           last_0 = (int32_t) (last);
           lane_number[0] = ((argred_i32x8) {0, 1, 2, 3, 4, 5, 6, 7});
@@ -336,7 +336,7 @@ static void argred_stage_rows_0(int32_t const argred_group, float const *__restr
       is_partial = (int32_t) (1 < parts);
       if (is_partial > 0)
       {
-        slot = row * parts + part;
+        slot = part * inner + row;
         partial_value[slot] = best_value;
         partial_index[slot] = best_index;
         partial_found[slot] = best_found;
@@ -367,17 +367,22 @@ static void argred_stage_rows_1(int32_t *__restrict__ ix, float *__restrict__ v,
 {
   int32_t argmin_index_1;
   float argmin_value_1;
-  bool best_found_0;
-  int32_t best_index_0;
-  float best_value_0;
+  bool best_found_0[256];
+  int32_t best_index_0[256];
+  float best_value_0[256];
+  int64_t count_0;
+  int64_t first_0;
   int32_t i_1;
   int64_t inner_0;
   int32_t n_part;
-  int32_t n_row_step_0;
+  int32_t n_r;
+  int32_t n_r_0;
+  int32_t n_r_1;
+  int32_t n_tile;
   int64_t parts_0;
   int64_t room_0;
-  int64_t row_0;
   int64_t rows;
+  int64_t slot_0;
   int64_t to_fill_0;
 
   inner_0 = (int64_t) (((n < 0) ? 0 : n));
@@ -385,21 +390,42 @@ static void argred_stage_rows_1(int32_t *__restrict__ ix, float *__restrict__ v,
   room_0 = (int64_t) (32UL / (uint64_t) (((inner_0 < 1) ? 1L : inner_0)));
   parts_0 = ((((to_fill_0 < room_0) ? to_fill_0 : room_0) < 1) ? 1L : ((to_fill_0 < room_0) ? to_fill_0 : room_0));
   rows = ((1 < parts_0) ? inner_0 : 0L);
-  n_row_step_0 = (int32_t) (rows);
-  for (int32_t row_step_0 = 0; row_step_0 < n_row_step_0; ++row_step_0)
+  n_tile = (int32_t) ((int64_t) ((uint64_t) (rows + 255) / 256UL));
+  #pragma GCC unroll 1
+  for (int32_t tile = 0; tile < n_tile; ++tile)
   {
-    row_0 = (int64_t) (row_step_0);
-    best_value_0 = INFINITY;
-    best_index_0 = -1;
-    best_found_0 = false;
+    first_0 = (int64_t) (tile * 256);
+    count_0 = ((rows - first_0 < 256) ? rows - first_0 : 256L);
+    n_r = (int32_t) (count_0);
+    #pragma GCC unroll 1
+    for (int32_t r = 0; r < n_r; ++r)
+    {
+      best_value_0[r] = INFINITY;
+      best_index_0[r] = -1;
+      best_found_0[r] = false;
+    }
     n_part = (int32_t) (parts_0);
+    #pragma GCC unroll 1
     for (int32_t part_0 = 0; part_0 < n_part; ++part_0)
-      argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, partial_value[row_0 * parts_0 + part_0], partial_index[row_0 * parts_0 + part_0], partial_found[row_0 * parts_0 + part_0], &(best_value_0), &(best_index_0), &(best_found_0));
-    i_1 = (int32_t) (row_0);
-    argmin_value_1 = best_value_0;
-    argmin_index_1 = best_index_0;
-    v[i_1] = argmin_value_1;
-    ix[i_1] = argmin_index_1;
+    {
+      n_r_0 = (int32_t) (count_0);
+      #pragma GCC unroll 1
+      for (int32_t r_0 = 0; r_0 < n_r_0; ++r_0)
+      {
+        slot_0 = part_0 * rows + first_0 + r_0;
+        argred_argmin_step_float32_int32(best_value_0[r_0], best_index_0[r_0], best_found_0[r_0], partial_value[slot_0], partial_index[slot_0], partial_found[slot_0], &(best_value_0[r_0]), &(best_index_0[r_0]), &(best_found_0[r_0]));
+      }
+    }
+    n_r_1 = (int32_t) (count_0);
+    #pragma GCC unroll 1
+    for (int32_t r_1 = 0; r_1 < n_r_1; ++r_1)
+    {
+      i_1 = (int32_t) (first_0 + r_1);
+      argmin_value_1 = best_value_0[r_1];
+      argmin_index_1 = best_index_0[r_1];
+      v[i_1] = argmin_value_1;
+      ix[i_1] = argmin_index_1;
+    }
   }
 }
 

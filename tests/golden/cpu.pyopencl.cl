@@ -181,10 +181,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
             ticket = step;
             wins = -1;
             no = 0;
-            wins = ((lane_value == lane_value) ? ((values[0] >= lane_value) ? no : wins) : no);
+            wins = ((lane_value == lane_value) ? ((values[0] >= lane_value) ? wins : no) : wins);
             tickets = ticket;
-            lane_value = ((wins < no) ? values[0] : lane_value);
-            lane_ticket = ((wins < no) ? tickets : lane_ticket);
+            lane_value = ((wins < no) ? lane_value : values[0]);
+            lane_ticket = ((wins < no) ? lane_ticket : tickets);
           }
           last_0 = (int) (last);
           lane_number = (int16) (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
@@ -236,7 +236,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_0(__global fl
       is_partial = (int) (1 < parts);
       if (is_partial > 0)
       {
-        slot = row * parts + part;
+        slot = part * inner + row;
         partial_value[slot] = best_value;
         partial_index[slot] = best_index;
         partial_found[slot] = best_found;
@@ -257,17 +257,22 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_1(__global in
 {
   int argmin_index_1;
   float argmin_value_1;
-  char best_found_0;
-  int best_index_0;
-  float best_value_0;
+  char best_found_0[256];
+  int best_index_0[256];
+  float best_value_0[256];
+  long count_0;
+  long first_0;
   int i_1;
   long inner_0;
   int n_part;
-  int n_row_step_0;
+  int n_r;
+  int n_r_0;
+  int n_r_1;
+  int n_tile;
   long parts_0;
   long room_0;
-  long row_0;
   long rows;
+  long slot_0;
   long to_fill_0;
 
   inner_0 = (long) (((n < 0) ? 0 : n));
@@ -275,20 +280,41 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) rows_1(__global in
   room_0 = (long) (32UL / (ulong) (((inner_0 < 1) ? 1L : inner_0)));
   parts_0 = ((((to_fill_0 < room_0) ? to_fill_0 : room_0) < 1) ? 1L : ((to_fill_0 < room_0) ? to_fill_0 : room_0));
   rows = ((1 < parts_0) ? inner_0 : 0L);
-  n_row_step_0 = (int) (rows);
-  for (int row_step_0 = 0; row_step_0 < n_row_step_0; ++row_step_0)
+  n_tile = (int) ((long) ((ulong) (rows + 255) / 256UL));
+  __attribute__((opencl_unroll_hint(1)))
+  for (int tile = 0; tile < n_tile; ++tile)
   {
-    row_0 = (long) (row_step_0);
-    best_value_0 = INFINITY;
-    best_index_0 = -1;
-    best_found_0 = false;
+    first_0 = (long) (tile * 256);
+    count_0 = ((rows - first_0 < 256) ? rows - first_0 : 256L);
+    n_r = (int) (count_0);
+    __attribute__((opencl_unroll_hint(1)))
+    for (int r = 0; r < n_r; ++r)
+    {
+      best_value_0[r] = INFINITY;
+      best_index_0[r] = -1;
+      best_found_0[r] = false;
+    }
     n_part = (int) (parts_0);
+    __attribute__((opencl_unroll_hint(1)))
     for (int part_0 = 0; part_0 < n_part; ++part_0)
-      argred_argmin_step_float32_int32(best_value_0, best_index_0, best_found_0, partial_value[row_0 * parts_0 + part_0], partial_index[row_0 * parts_0 + part_0], partial_found[row_0 * parts_0 + part_0], &(best_value_0), &(best_index_0), &(best_found_0));
-    i_1 = (int) (row_0);
-    argmin_value_1 = best_value_0;
-    argmin_index_1 = best_index_0;
-    v[i_1] = argmin_value_1;
-    ix[i_1] = argmin_index_1;
+    {
+      n_r_0 = (int) (count_0);
+      __attribute__((opencl_unroll_hint(1)))
+      for (int r_0 = 0; r_0 < n_r_0; ++r_0)
+      {
+        slot_0 = part_0 * rows + first_0 + r_0;
+        argred_argmin_step_float32_int32(best_value_0[r_0], best_index_0[r_0], best_found_0[r_0], partial_value[slot_0], partial_index[slot_0], partial_found[slot_0], &(best_value_0[r_0]), &(best_index_0[r_0]), &(best_found_0[r_0]));
+      }
+    }
+    n_r_1 = (int) (count_0);
+    __attribute__((opencl_unroll_hint(1)))
+    for (int r_1 = 0; r_1 < n_r_1; ++r_1)
+    {
+      i_1 = (int) (first_0 + r_1);
+      argmin_value_1 = best_value_0[r_1];
+      argmin_index_1 = best_index_0[r_1];
+      v[i_1] = argmin_value_1;
+      ix[i_1] = argmin_index_1;
+    }
   }
 }

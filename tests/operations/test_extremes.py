@@ -9,6 +9,7 @@ from ranks import UNRANKED, assert_picked, ranks, series
 from support import DTYPES, assert_same, nan
 
 import argred
+from argred.operations import arg
 
 pytestmark = pytest.mark.usefixtures("by_default")
 
@@ -107,6 +108,36 @@ def test_chunks_are_read_once(small_buffers, shared):
     assert max(shared.read) <= 1 << 11
     assert sum(shared.read) == A.nbytes
     assert argred.argminmax(A) == (A.argmin(), A.argmax())
+
+
+@pytest.mark.parametrize("ties", ["first", "last"])
+@pytest.mark.parametrize(("shape", "axis"), [((99, 40), 1), ((99, 1100), 1), ((300, 99), 0), ((4000, 3), 0)])
+def test_the_same_nan_wins_at_both_ends(shape, axis, ties):
+    rng = np.random.default_rng(0)
+    a = rng.choice(np.float32([-np.inf, -0.0, 0, 1, np.inf]), shape)
+    has_nan = rng.random(shape) < np.expand_dims(np.arange(shape[1 - axis]) % 2, axis) * 5 / shape[axis]
+    a.view(np.uint32)[has_nan] = 0x7FC00000 + np.arange(has_nan.sum())
+    check(a, axis, ties)
+    for values, index in argred.argminmax(a, axis, ties=ties, return_value=True, keepdims=True):
+        assert values.tobytes() == np.take_along_axis(a, index, axis).tobytes()
+
+
+def test_short_row_without_a_candidate_is_found_among_many(small_buffers, monkeypatch):
+    monkeypatch.setattr(arg, "_MANY_ROWS", 64)
+    a = np.random.default_rng(0).random((300, 5), np.float32)
+    a[::7, 1:] = nan
+    for n_bytes in (1 << 20, 1 << 10):
+        small_buffers(n_bytes)
+        check(a, skipna=True)
+        with pytest.raises(ValueError, match="argminmax has no candidate"):
+            argred.argminmax(a[:, 1:], 1, skipna=True)
+
+
+def test_host_results_are_arrays_of_their_own():
+    """So each starts at a line, and a chunk's rows are one run in each."""
+    least, greatest = argred.argminmax(np.zeros((10001, 3), np.float32), 1)
+    assert least.base is not greatest.base
+    assert least.ctypes.data % 64 == greatest.ctypes.data % 64 == 0
 
 
 def test_dask_loads_each_chunk_once():

@@ -13,6 +13,7 @@ from pyopencl.array import Array
 from support import CPU, assert_same, nan, running_oracle, sorted_oracle
 
 import argred
+from argred.operations import arg
 from argred.operations.nearest import Nearest
 from argred.operations.reduce import Reduce
 from argred.runtime import chunking
@@ -36,6 +37,14 @@ def allow(monkeypatch, forget_plans):
         forget_plans()
 
     return set_work
+
+
+def test_many_short_columns_go_whole_into_as_few_launches_as_the_work_allows(allow, shared, monkeypatch):
+    monkeypatch.setattr(arg, "_MERGE_ROWS", 20)
+    allow(50_000)
+    a = np.random.default_rng(0).random((2, 6007), np.float32)
+    assert_same(argred.argmin(a, 0), a.argmin(0))
+    assert len(shared.read) == 3
 
 
 @pytest.fixture

@@ -155,6 +155,16 @@ def test_results_that_bypass_the_caches_are_right_at_any_alignment(compiler, in_
     assert all(recipe.path.is_streamed for recipe in recipes)
 
 
+@pytest.mark.parametrize("columns", [16, 23, 1043])
+def test_streamed_results_of_matrices_start_anywhere_in_a_line(columns, in_c, recipes, monkeypatch):
+    monkeypatch.setattr(paths, "_outgrows_caches", lambda shape, dtype: True)
+    a = tricky("f4", (9, 5, columns))
+    values, index = argred.argmax(a, 1, return_value=True, keepdims=True)
+    assert_same(index, a.argmax(1, keepdims=True))
+    assert_same(values, np.take_along_axis(a, index, 1))
+    assert {(recipe.path.name, recipe.path.is_streamed) for recipe in recipes} == {("short", True)}
+
+
 @pytest.mark.parametrize("lanes", [4, 16])
 @pytest.mark.parametrize("case", [CASES[k] for k in (1, 4, 7, 12, 14)], ids=str)
 def test_path_is_right_with_the_registers_of_other_cpus(case, lanes, in_c, monkeypatch, forget_plans):

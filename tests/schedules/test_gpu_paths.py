@@ -1,5 +1,6 @@
 """The GPU's schedules for short rows and for columns, on any OpenCL device."""
 
+import re
 from dataclasses import replace
 
 import loopy as lp
@@ -232,6 +233,23 @@ def test_group_shrinks_until_its_keys_fit_into_local_memory(queue, monkeypatch):
     found = argred.argmin(tuple(keys), 0, order=order, queue=posing_as(small, queue))
     assert_same(found, np.lexsort(keys[::-1], 0)[0])
     assert [schedule.tuning.group_size for schedule in chosen] == [128]  # of 65 bytes each
+
+
+@pytest.mark.parametrize("local_bytes", [8 << 10, 32 << 10])
+def test_payloads_of_a_distance_fit_into_local_memory(local_bytes):
+    targets, payloads = (", ".join(form.format(k) for k in range(5)) for form in ("u{}[i]", "e[j,{}]"))
+    text = f"v[i], ix[i], {targets} = reduce(argmin, j, sum(k, (x[i,k] - c[j,k])**2), j, {payloads})"
+    t_unit = argred.make_kernel("{[i,j,k]: 0<=i<n and 0<=j<m and 0<=k<d}", text)
+    t_unit = lp.add_dtypes(t_unit, {"x,c": np.float32, "e": np.complex128})
+    machine = replace(Machine.typical_gpu("small"), local_bytes=local_bytes)
+    scheduled = argred.parallelize(t_unit, machine, {"m": 4096, "d": 128})
+    arrays, launches = (
+        scheduled.default_entrypoint.temporary_variables,
+        argred.generate_code(scheduled).split("__kernel"),
+    )
+    most = max(sum(arrays[name].nbytes for name in re.findall(r"__local \w+ (\w+)\[", text)) for text in launches)
+    assert "c_blocks" in arrays
+    assert 0 < most < local_bytes
 
 
 @pytest.mark.parametrize(

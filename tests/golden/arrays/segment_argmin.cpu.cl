@@ -241,10 +241,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
             ticket = offset_2;
             wins = -1;
             no = 0;
-            wins = ((lane_value[k_0] == lane_value[k_0]) ? ((a_tile_0[0] >= lane_value[k_0]) ? no : wins) : no);
+            wins = ((lane_value[k_0] == lane_value[k_0]) ? ((a_tile_0[0] >= lane_value[k_0]) ? wins : no) : wins);
             tickets = ticket;
-            lane_value[k_0] = ((wins < no) ? a_tile_0[0] : lane_value[k_0]);
-            lane_ticket[k_0] = ((wins < no) ? tickets + lane_number : lane_ticket[k_0]);
+            lane_value[k_0] = ((wins < no) ? lane_value[k_0] : a_tile_0[0]);
+            lane_ticket[k_0] = ((wins < no) ? lane_ticket[k_0] : tickets + lane_number);
           }
           is_done[k_0] = (char) (1);
           done = done + 1;
@@ -333,10 +333,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) segments_argmin_fl
               ticket_0 = step_0;
               wins_1 = -1;
               no_1 = 0;
-              wins_1 = ((lane_value_0 == lane_value_0) ? ((a_tile_1[0] >= lane_value_0) ? no_1 : wins_1) : no_1);
+              wins_1 = ((lane_value_0 == lane_value_0) ? ((a_tile_1[0] >= lane_value_0) ? wins_1 : no_1) : wins_1);
               tickets_0 = ticket_0;
-              lane_value_0 = ((wins_1 < no_1) ? a_tile_1[0] : lane_value_0);
-              lane_ticket_0 = ((wins_1 < no_1) ? tickets_0 : lane_ticket_0);
+              lane_value_0 = ((wins_1 < no_1) ? lane_value_0 : a_tile_1[0]);
+              lane_ticket_0 = ((wins_1 < no_1) ? lane_ticket_0 : tickets_0);
             }
             last_1 = (int) (last_0);
             lane_number_0 = (int16) (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
