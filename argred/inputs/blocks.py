@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import mmap
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from math import prod
 
 import numpy as np
 
-from argred.inputs.host import aligned_empty
+from argred.inputs.host import LINE_BYTES, aligned_empty
 from argred.inputs.views import Shape
 
+WORTH_ALIGNING = 1 << 16  # bytes of a result
 LEAST_BYTES = 30 << 20
 SPARE_BYTES = 1 << 30  # the most that all spare blocks take
 _HUGE_PAGE = 1 << 21
@@ -33,6 +36,19 @@ def result_array(shape: Shape, dtype: np.dtype) -> np.ndarray:
             weakref.finalize(owner, _give_back, block).atexit = False
             return np.ndarray(shape, dtype, owner)
     return aligned_empty(shape, dtype)
+
+
+def result_arrays(specs: Sequence[tuple[Shape, np.dtype]]) -> list[np.ndarray]:
+    """A :func:`result_array` for each shape and dtype. Some lie in one block, with no line in common.
+
+    ``malloc`` hands its pages back once twice its largest block is free, as when two results of one size are dropped.
+    """
+    sizes = [prod(shape) * dtype.itemsize for shape, dtype in specs]
+    if not (WORTH_ALIGNING <= max(sizes) < LEAST_BYTES and sum(sizes) >= 2 * max(sizes)):
+        return [result_array(*spec) for spec in specs]
+    *starts, total = accumulate((n_bytes + -n_bytes % LINE_BYTES for n_bytes in sizes), initial=0)
+    block = result_array((total,), np.dtype(np.uint8))
+    return [np.ndarray(*spec, block, start) for spec, start in zip(specs, starts, strict=True)]
 
 
 def _block(n_bytes: int) -> mmap.mmap:

@@ -13,7 +13,7 @@ import numpy as np
 
 from argred.backends.base import Backend, NoDoublesError
 from argred.backends.c.compiler import NoHalvesError
-from argred.inputs.blocks import result_array
+from argred.inputs.blocks import result_arrays
 from argred.inputs.budget import budget_for, drop_pages, report_progress
 from argred.inputs.host import (
     Box,
@@ -156,8 +156,9 @@ class Host:
 
     def run_in_chunks(self, job: ChunkedJob, arrays: Arrays, results: Sequence[Any] = (), progress: int = 0) -> Arrays:
         """Run *job* on any arrays, and return its results. The reports of progress add up to *progress*."""
-        empty = result_array if self.budget == inf else aligned_empty  # under a budget, keep no spare memory
-        results = list(results) or [empty(*spec) for spec in job.results]
+        if not results:  # under a budget, keep no spare memory
+            results = result_arrays(job.results) if self.budget == inf else [aligned_empty(*x) for x in job.results]
+        results = list(results)
         if not results[0].size or (tile := job.tile(self, arrays)) is None:
             if results[0].size:
                 self.run(job, job.readable(self, arrays), results)

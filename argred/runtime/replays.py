@@ -18,14 +18,12 @@ from argred.backends.c.compiler import NoHalvesError
 from argred.backends.c.launches import UNTOUCHED, address_of
 from argred.backends.cuda.backend import CudaBackend
 from argred.backends.cuda.replays import CudaReplay
-from argred.inputs.blocks import result_array
+from argred.inputs.blocks import WORTH_ALIGNING, result_arrays
 from argred.inputs.budget import NO_SETTINGS, map_behind, settings
 from argred.inputs.host import is_addressable, memory_behind
 from argred.inputs.stores import StoredArray
 from argred.runtime.chunking import Arrays, ChunkedJob, Host
 from argred.runtime.plans import plan_for
-
-_WORTH_ALIGNING = 1 << 16  # bytes of a result
 
 
 class ReplayedJob(ChunkedJob, Protocol):
@@ -44,10 +42,8 @@ class Replay:
         plan = plan_for(backend, job, len(arrays), geometries)
         plan.check_sizes([block.nbytes for block, _ in memory])
         self.inputs = [(offset, x.dtype.alignment) for x, (_, offset) in zip(arrays, memory, strict=True)]
-        self.results = [
-            (np.empty if n_bytes < _WORTH_ALIGNING else result_array, shape, dtype)
-            for n_bytes, (dtype, shape, _, _) in plan.results
-        ]
+        self.results = [(shape, dtype) for _, (dtype, shape, _, _) in plan.results]
+        self.is_small = all(n_bytes < WORTH_ALIGNING for n_bytes, _ in plan.results)
         *self.scratch_starts, self.scratch_bytes = accumulate(
             (n_bytes + -n_bytes % LINE_BYTES for n_bytes in plan.scratch_bytes), initial=0
         )
@@ -63,9 +59,13 @@ class Replay:
             if address % alignment or (array.base is not None and map_behind(array) is not None):
                 return None
             addresses.append(address - offset)
-        for empty, shape, dtype in self.results:
-            results.append(array := empty(shape, dtype))
-            addresses.append(address_of(array))
+        if self.is_small:
+            for shape, dtype in self.results:
+                results.append(array := np.empty(shape, dtype))
+                addresses.append(address_of(array))
+        else:
+            results = result_arrays(self.results)
+            addresses += map(address_of, results)
         if self.scratch_bytes:
             address = address_of(scratch := np.empty(self.scratch_bytes + LINE_BYTES, np.uint8))  # noqa: F841
             address += -address % LINE_BYTES

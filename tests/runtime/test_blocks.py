@@ -1,5 +1,6 @@
 """The memory of a large result is used again, but never while any view of that result lives."""
 
+import gc
 import mmap
 
 import numpy as np
@@ -42,6 +43,19 @@ def test_spare_blocks_are_bounded_and_make_way_for_another_size(spare, monkeypat
     assert len(spare) == 2
     results.append(blocks.result_array((1 << 22,), np.dtype("u1")))
     assert not spare
+
+
+def test_two_results_of_one_size_share_a_block_until_both_are_gone(each_backend, spare):
+    a = A[:100_001]
+    argred.argminmax(a[:-1], 1)  # a build leaves cycles, which would keep a result
+    gc.collect()
+    spare.clear()
+    least, greatest = argred.argminmax(a, 1)
+    assert_same([least, greatest], [a.argmin(1), a.argmax(1)])
+    del least
+    assert not spare
+    del greatest
+    assert len(spare) == 1
 
 
 def test_call_under_a_budget_keeps_no_block(spare):
