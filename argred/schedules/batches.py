@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate
 from argred.schedules.arithmetic import ceil_div, product, quotient
-from argred.schedules.margins import AHEAD_BYTES, count_with_room, may_run_on, prefetch, room
+from argred.schedules.margins import AHEAD_BYTES, count_with_room, may_run_on, prefetch_block, room
 from argred.schedules.numbering import Numbering
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.short_rows import ShortRows, winners
@@ -111,7 +111,7 @@ def _find_winners(w: Writer, task: Task, tracker: Tracker, matrices: Rows, colum
             # The matrices ahead are asked for in the order of memory, in which they are not read.
             ahead = {matrices.iname: first + lead, along.iname: along.start + step * _MATRICES}
             ahead[across.iname] = across.start + column * _MATRICES
-            prefetch(w, problem, at | ahead, across.iname, _MATRICES * width)
+            prefetch_block(w, problem, at | ahead, across.iname, _MATRICES * width, _MATRICES * matrix_bytes)
             axes = [
                 Axis(matrices.iname, _MATRICES, lambda slot: first + slot),
                 Axis(across.iname, 1, lambda _: across.start + column, width),

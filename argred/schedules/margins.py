@@ -18,6 +18,7 @@ from argred.ir.expressions import (
     less,
     maximum,
     minimum,
+    negate,
     nodes,
     slope,
     substitute,
@@ -28,6 +29,7 @@ from argred.schedules.problem import Problem
 from argred.schedules.writer import Bindings, Writer
 
 _LINE_BYTES = 64
+_NEAR_BYTES = 10 << 10  # of a block, if the first cache is to hold the next one too
 #: How far ahead to :func:`prefetch`.
 AHEAD_BYTES = 4096
 
@@ -124,3 +126,15 @@ def prefetch(w: Writer, problem: Problem, at: Bindings, iname: str, count: int, 
         with w.loop("line", -(-count // per_line), "unr_hint") as line:
             place = substitute(read, {**at, iname: at[iname] + line * per_line})
             w.let("hint", w.function(hint)(place), np.uint32)
+
+
+def prefetch_block(w: Writer, problem: Problem, at: Bindings, iname: str, count: int, n_bytes: Expr) -> None:
+    """:func:`prefetch` a piece of the next block, where each has *n_bytes* and is not read in the order of memory."""
+    is_far = bool(runs_along(problem, iname)) and less(_NEAR_BYTES, n_bytes)
+    if isinstance(is_far, bool):
+        prefetch(w, problem, at, iname, count, is_far=is_far)
+        return
+    with w.when(negate(is_far), "is_near"):
+        prefetch(w, problem, at, iname, count)
+    with w.when(is_far, "is_far"):
+        prefetch(w, problem, at, iname, count, is_far=True)

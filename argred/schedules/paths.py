@@ -36,6 +36,7 @@ from argred.schedules.tracker import at_least_short, count_tickets
 _MANY = 1 << 20  # stands for a number of rows for which there is no hint
 _SMALL_BATCH = 160  # elements, which take as long to gather as the lanes of a few columns take to fold
 _FEW_ROWS, _SMALL_MATRIX = 32, 1024  # of a matrix, and its elements. Beyond both, it repays a tile of its own
+_NARROW_ROWS, _NARROW_BYTES = 128, 128  # or not yet, if a row has too few vectors to share the work of a step
 _LEAST_BATCH = 32  # matrices
 # The paths for short rows cut none into parts. So rows with several segments must be so many, and have so few
 # candidates unless each core gets a tile of them.
@@ -120,6 +121,7 @@ def _lanes_for_batch(registers: Registers, lane: np.dtype, shape: NestShape, lay
     """The lanes for a row of each of many small matrices, or 0 if these are not such."""
     lanes = min(_lanes_for_row(registers, lane, shape), registers.lanes(lane))
     is_small = shape.length <= _FEW_ROWS or shape.candidates * shape.inner <= _SMALL_MATRIX
+    is_small |= shape.length <= _NARROW_ROWS and shape.inner >= 16 and shape.inner * lane.itemsize <= _NARROW_BYTES
     is_small &= shape.inner <= MOST_COLUMNS and (shape.segments == 1 or shape.candidates <= _SMALL_WINDOW)
     can_load = layout.is_unit and (layout.runs_on or lanes <= shape.inner)
     return lanes if is_small and can_load and layout.batch >= _LEAST_BATCH and _has_tickets(lane, shape, layout) else 0
@@ -145,7 +147,7 @@ def _for_columns(tuning: Tuning, registers: Registers, lane: np.dtype, shape: Ne
     if _is_small_batch(tuning, lane, shape):
         return Path("short", is_swapped=True)
     whole = _lanes_across(tuning, registers, lane)
-    is_wide = layout.is_unit and tuning.lanes < whole <= shape.inner // 4
+    is_wide = layout.is_unit and tuning.lanes < whole <= shape.inner
     if shape.inner >= tuning.lanes and shape.length <= min(2 * tuning.short_row, count_tickets(lane)):
         return Path("short", is_wide=is_wide)
     if layout.runs_on and not layout.pitch and shape.inner <= tuning.lanes:

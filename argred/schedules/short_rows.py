@@ -9,11 +9,11 @@ import numpy as np
 
 from argred.compat.expressions import declared_dtype
 from argred.dtypes import element_type
-from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate, substitute
+from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, product, quotient
 from argred.schedules.cpu import CpuSchedule
-from argred.schedules.margins import AHEAD_BYTES, common_pitch, count_with_room, may_run_on, prefetch, room, runs_along
+from argred.schedules.margins import AHEAD_BYTES, common_pitch, count_with_room, may_run_on, prefetch_block, room
 from argred.schedules.numbering import Numbering
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.problem import Problem
@@ -26,7 +26,6 @@ from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 _Vectors = tuple[Expr, Expr | None]  # arrays of values, and of flags if there is a mask
 
 TILE_ROWS = 256
-_NEAR_BYTES = 10 << 10  # of the rows in a vector, if the first cache is to hold the next ones too
 _PIECE_BYTES = 16  # x86 shuffles cheaply only within such a piece of a register
 
 
@@ -171,9 +170,8 @@ class TransposedRows(ShortRows):
         narrow = tracker.stand_in()
         results, tickets = tracker.plain_arrays(self.tile_rows), w.vectors("tickets", narrow.ticket_dtype, (), width)
         pieces, lead = w.size("pieces", self.count_pieces(task, length)), AHEAD_BYTES // problem.element_bytes
-        lap, near = count_tickets(dtype) // span, _NEAR_BYTES // (width * problem.element_bytes)
-        is_near = pieces == 1 or not runs_along(problem, along) or less(length, near + 1)
-        levels = {not is_near: True} if isinstance(is_near, bool) else {False: is_near, True: negate(is_near)}
+        lap = count_tickets(dtype) // span
+        block_bytes = 0 if pieces == 1 else w.size("block_bytes", length * width * problem.element_bytes)
         unused = w.small("unused", pieces * span - length)  # of the first piece, so that the last ends with the row
 
         def start_of(step: Expr) -> Expr:
@@ -189,9 +187,7 @@ class TransposedRows(ShortRows):
                 offset = w.small("offset", start_of(first + step))
                 # The next rows are asked for in the order of memory, in which they are not read.
                 ahead = {rows.iname: rows.first + r + width, along: (first + step) * span * width + lead}
-                for is_far, condition in levels.items():
-                    with w.when(condition, "is_far" if is_far else "is_near"):
-                        prefetch(w, problem, at | ahead, along, span * width, is_far=is_far)
+                prefetch_block(w, problem, at | ahead, along, span * width, block_bytes)
                 values, flags = self.columns(w, task, narrow, Rows(at, rows.iname, rows.first + r, width), offset)
                 used = w.small("used", choose(less(0, first + step), span, span - unused))
                 ticket = base + offset if narrow is tracker else offset - start_of(first)

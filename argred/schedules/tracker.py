@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -251,6 +252,27 @@ class Tracker:
         return values, offsets
 
 
+class _TrackerWithGaps(Tracker):
+    """For floats whose NaN is skipped, where the first tie wins. An empty lane holds NaN, which spares a comparison."""
+
+    def reset(self, slot: Index, first_ticket: Expr = 0) -> None:
+        empty = self.w.let("empty", p.NaN(self.dtype.type), self.dtype)
+        with self.w.lanes(self.width) as lane:
+            self.w.assign_all((self.values[slot + lane], self.tickets[slot + lane]), (empty, -1))
+
+    def _if_wins(self, value: Expr, flag: Expr | None, place: Index, yes: Expr, no: Expr) -> Expr:
+        # At the other end, with NaN as the best, a lane beats exactly the numbers that it has to give way to.
+        opposite = replace(self.comparator, largest=not self.comparator.largest, skip_nan=False)
+        outcome = opposite.better(self.values[place], value, self.dtype, yes, no)
+        return outcome if flag is None else choose(p.Comparison(flag, "!=", self.zero), outcome, no)
+
+    def settle(self, slot: Index) -> None:
+        with self.w.lanes(self.width) as lane:
+            value, worst = self.values[slot + lane], self.w.vectors("worst", self.dtype, (), self.width)[lane]
+            self.w.assign(worst, self.comparator.worst(self.problem.dtypes.value))
+            self.w.assign(value, p.If(self.comparator.admits(value, self.dtype), value, worst))
+
+
 class _CoupleTracker(Tracker):
     """Hands all that it is offered to a tracker for each end of a :class:`Couple`.
 
@@ -259,9 +281,12 @@ class _CoupleTracker(Tracker):
 
     def __init__(self, w: Writer, problem: Couple, dtype: np.dtype, shape: tuple[int, ...], width: int) -> None:
         self.w, self.problem, self.dtype, self.shape, self.width = w, problem, dtype, shape, width
-        self._ends = [Tracker(w, end, dtype, shape, width) for end in problem.ends]
+        order, has_nan = problem.by_position, width > 1 and element_type(dtype).has_nan
+        assert order is not None
+        kind = _TrackerWithGaps if has_nan and order.skip_nan and not order.last_tie else Tracker
+        self._ends = [kind(w, end, dtype, shape, width) for end in problem.ends]
         self.ticket_dtype, second = self._ends[0].ticket_dtype, self._ends[1]
-        self._shares_nan = width > 1 and element_type(dtype).has_nan and not second.comparator.skip_nan
+        self._shares_nan = has_nan and not order.skip_nan
         if self._shares_nan:
             second.contest = second.comparator.of_numbers
 
@@ -277,6 +302,8 @@ class _CoupleTracker(Tracker):
             end.reset(slot, first_ticket)
 
     def settle(self, slot: Index) -> None:
+        for end in self.ends:
+            end.settle(slot)
         if not self._shares_nan:
             return
         first, second = self.ends

@@ -122,6 +122,14 @@ def test_the_same_nan_wins_at_both_ends(shape, axis, ties):
         assert values.tobytes() == np.take_along_axis(a, index, axis).tobytes()
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((99, 40), 1), ((300, 99), 0), ((4000, 3), 0), ((33, 100, 20), 1)])
+def test_skipna_tells_a_gap_from_an_infinity(shape, axis):
+    a = np.random.default_rng(0).choice(np.float32([nan, -np.inf, 0, 1, np.inf]), shape, p=[0.96, *[0.01] * 4])
+    rows = np.moveaxis(a, axis, -1)
+    rows[..., 0, :], rows[..., 1, :], rows[..., 1, 7::9] = nan, nan, np.inf
+    check(a, axis, skipna=True, allow_empty=True)
+
+
 def test_short_row_without_a_candidate_is_found_among_many(small_buffers, monkeypatch):
     monkeypatch.setattr(arg, "_MANY_ROWS", 64)
     a = np.random.default_rng(0).random((300, 5), np.float32)
@@ -133,10 +141,10 @@ def test_short_row_without_a_candidate_is_found_among_many(small_buffers, monkey
             argred.argminmax(a[:, 1:], 1, skipna=True)
 
 
-def test_host_results_are_arrays_of_their_own():
-    """So each starts at a line, and a chunk's rows are one run in each."""
+def test_both_results_on_the_host_start_at_a_line():
+    """Else their stores cannot bypass the caches."""
     least, greatest = argred.argminmax(np.zeros((10001, 3), np.float32), 1)
-    assert least.base is not greatest.base
+    assert not np.may_share_memory(least, greatest)
     assert least.ctypes.data % 64 == greatest.ctypes.data % 64 == 0
 
 
