@@ -50,6 +50,7 @@ _SMALL_SEARCH = 1 << 22  # below this, a filter would save less than it costs to
 _ENTRY_TERMS = 1 << 12  # the work for each of several results
 _POINT_TERMS = 32  # that of reading a coordinate of a point. Its first result takes eight times as much
 _SHORT_SWEEP = 1 << 22  # for one point. In a longer one, spare entries cost little, and a second sweep much
+_SHORT_LATER_SWEEP = 1 << 16  # the same for points that a filter has left, many of which are in a tie
 CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
 _SHORT_LIST, _LONGEST_LIST = 256, 2048  # the lists of a vector of points should stay in a CPU's second cache
 _TRIAL, _FIRST_TRIAL = 32, 64  # points, and of how many times as many points the first filter gets a trial
@@ -171,7 +172,9 @@ class Search:
 
     def _spare(self, form: Form) -> int:
         """The entries that a filter keeps beyond those needed, so that near ties seldom outnumber them."""
-        if not isinstance(form, Filter) or (self.needed == 1 and self.query.m * self.d <= _SHORT_SWEEP):
+        is_later = self.sizes["only_flagged"] and form.dtype == _FLOAT32 and not _is_paired(form)
+        short = _SHORT_LATER_SWEEP if is_later else _SHORT_SWEEP
+        if not isinstance(form, Filter) or (self.needed == 1 and self.query.m * self.d <= short):
             return 0
         if _is_paired(form):
             return 4 + isqrt(8 * self.needed)

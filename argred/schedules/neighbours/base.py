@@ -115,8 +115,9 @@ class SearchWriter(VectorWriter):
         if self.recipe.group_size > 1:
             return count
         trial = self.scalar("trial")
-        self._apart = self.size("apart", choose(less(0, trial), quotient(count, maximum(trial, 1)), 1))
-        return self.size("count", choose(less(0, trial), choose(less(self._apart, LEAST_APART), 0, trial), count))
+        apart = self.size("most_apart", choose(less(0, trial), quotient(count, maximum(trial, 1)), 1))
+        self._apart = self.size("apart", p.BitwiseOr((apart - 1, 1)))  # odd, in case two kinds of points take turns
+        return self.size("count", choose(less(0, trial), choose(less(apart, LEAST_APART), 0, trial), count))
 
     def has_failed_trial(self) -> Expr:
         """The condition that a filter is to leave out all points, since its trial has flagged too many."""
