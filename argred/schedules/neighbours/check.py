@@ -19,6 +19,7 @@ from argred.schedules.neighbours.forms import (
     HIGH,
     INFINITY,
     LOW,
+    SMALL_ERROR,
     Exact,
     Filter,
     Form,
@@ -127,10 +128,13 @@ class Check(SearchKernel):
         with w.loop("turn", turns, ROLLED) as turn:
             number = w.size("number", first + turn)
             point = _Point(w, self, number, count, parts)
-            is_proven = point.check_filtered(self.listed, error) if isinstance(self.listed, Filter) else point.merge()
-            point.store()
-            if not is_last:
-                w.assign_all((doubtful[doubts], doubts), (point.row, doubts + choose(is_proven, 0, 1)))
+            with w.when(point.needs_keys(error), "needs_keys"):
+                is_proven = (
+                    point.check_filtered(self.listed, error) if isinstance(self.listed, Filter) else point.merge()
+                )
+                point.store()
+                if not is_last:
+                    w.assign_all((doubtful[doubts], doubts), (point.row, doubts + choose(is_proven, 0, 1)))
         if not is_last:
             flag_points(w, doubts, lambda turn: doubtful[turn])
 
@@ -196,6 +200,22 @@ class _Point:
         total, *norm = w.exact_sums(form, self.row, j, with_norm=is_cosine)
         key = w.let("key", form.score(total, weight, form.factor(*norm or [0]), 0), form.dtype)
         return w.let("key", form.in_range(key), form.dtype) if is_cosine else key
+
+    def needs_keys(self, error: Expr) -> Expr:
+        """The condition for the exact form. A lone index is stored without it, if bounds put its centre ahead."""
+        w, listed, dtype = self.w, self.check.listed, self.form.dtype
+        if not (self.check.wants_one and isinstance(listed, Filter)) or self.form.metric == "dot":
+            return True
+        is_clear, is_lone = w.let("is_clear", False, np.bool_), less(self.parts * w.scalar("kept"), 2)
+        with w.when(all_of(is_lone, negate(w.flag("wants_value")), less(error, SMALL_ERROR)), "wants_index_alone"):
+            score, j = self._listed(0, 0)
+            norm, bound = (w.let("number", w.array(x, listed.dtype)[self.number], dtype) for x in ("norms", "bounds"))
+            upper = w.let("upper", listed.upper(score, norm, error), dtype)
+            lower = w.let("lower", listed.lower(bound, norm, error), dtype)
+            is_ahead = self.check.order.of_numbers.better(upper, lower, dtype, True, False)
+            w.assign(is_clear, all_of(self._is_candidate(j), listed.is_tame(norm), is_finite(score), is_ahead))
+            w.assign(w.element("index", np.int64, self.row, 0), j)
+        return negate(is_clear)
 
     def merge(self) -> Expr:
         """Take the scores for keys. Those need no proof."""
