@@ -53,6 +53,7 @@ from argred.schedules.table import Machine, class_of_terms
 _FLOAT64 = np.dtype(np.float64)
 _FEW_POINTS = 256  # a launch with fewer would spend much of its time on reading the centres
 _ENOUGH_POINTS = 1024  # for so many, it costs little to read the centres once more
+_MANY_WINNERS = 8  # among the first points. They show that no centre wins for all, without a pass over the rest
 _RESULT_WORK = 64  # for each of a point's results, and each level of a heap of them
 _TWO_KEYS = Order(["major", "minor"], operands="major, minor")
 
@@ -236,6 +237,8 @@ class Nearest(Operation):
         if not index.size or self.spec.skips_nan:
             return
         best = index if self.wants_one else index[:, 0]
+        if len(set(best[:64].tolist())) > _MANY_WINNERS:
+            return
         ends = (best.min, best.max) if self.spec.ties == "last" else (best.max, best.min)
         for j in (int(end()) for end in ends[: 1 if self.own_offset is None else 2]):
             if flaw := flaw_of(centers, j, needs_length=self.metric == "cosine"):
