@@ -64,6 +64,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long job;
   long k_0;
   long k_2;
+  long most_apart;
   double8 moved;
   double8 moved_0;
   double8 moved_1;
@@ -132,8 +133,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   double8 xs_0[4];
 
   count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
-  apart = ((0 < trial) ? (long) ((ulong) (count) / (ulong) (((trial < 1) ? 1L : trial))) : 1L);
-  count_0 = ((0 < trial) ? ((apart < 4) ? 0L : trial) : count);
+  most_apart = ((0 < trial) ? (long) ((ulong) (count) / (ulong) (((trial < 1) ? 1L : trial))) : 1L);
+  apart = most_apart - 1 | 1;
+  count_0 = ((0 < trial) ? ((most_apart < 4) ? 0L : trial) : count);
   batches = (long) ((ulong) (count_0 + batch - 1) / (ulong) (batch));
   parts = (((((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts) < 1) ? 1L : (((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts));
   share = (long) ((ulong) (m + parts * 16 - 1) / (ulong) (parts * 16)) * 16;
@@ -477,6 +479,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long
   int has_piece;
   int is_listed;
   double keys[1];
+  long most_apart;
   long n_part;
   long n_piece_turn;
   long n_place;
@@ -495,8 +498,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long
   long worst_0;
 
   count = ((0 < only_flagged) ? (long) (flag_count[0]) : n);
-  apart = ((0 < trial) ? (long) ((ulong) (count) / (ulong) (((trial < 1) ? 1L : trial))) : 1L);
-  count_0 = ((0 < trial) ? ((apart < 4) ? 0L : trial) : count);
+  most_apart = ((0 < trial) ? (long) ((ulong) (count) / (ulong) (((trial < 1) ? 1L : trial))) : 1L);
+  apart = most_apart - 1 | 1;
+  count_0 = ((0 < trial) ? ((most_apart < 4) ? 0L : trial) : count);
   runs = (long) ((ulong) (count_0 + run - 1) / (ulong) (run));
   worker = gid(0);
   has_piece = (int) (worker < runs);
