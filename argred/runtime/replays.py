@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,12 +18,14 @@ from argred.backends.c.compiler import NoHalvesError
 from argred.backends.c.launches import UNTOUCHED, address_of
 from argred.backends.cuda.backend import CudaBackend
 from argred.backends.cuda.replays import CudaReplay
-from argred.inputs.blocks import WORTH_ALIGNING, result_arrays
+from argred.inputs.blocks import LEAST_BYTES, WORTH_ALIGNING, result_array, result_arrays
 from argred.inputs.budget import NO_SETTINGS, map_behind, settings
 from argred.inputs.host import is_addressable, memory_behind
 from argred.inputs.stores import StoredArray
 from argred.runtime.chunking import Arrays, ChunkedJob, Host
 from argred.runtime.plans import plan_for
+
+_BYTE = np.dtype(np.uint8)
 
 
 class ReplayedJob(ChunkedJob, Protocol):
@@ -47,6 +49,7 @@ class Replay:
         *self.scratch_starts, self.scratch_bytes = accumulate(
             (n_bytes + -n_bytes % LINE_BYTES for n_bytes in plan.scratch_bytes), initial=0
         )
+        self.empty: Any = np.empty if self.scratch_bytes < LEAST_BYTES else result_array  # whose pages are used again
         self.launches = [launch.run for batch in plan.batches for launch in batch]
 
     def run(self, arrays: Sequence[np.ndarray]) -> Arrays | None:
@@ -67,7 +70,7 @@ class Replay:
             results = result_arrays(self.results)
             addresses += map(address_of, results)
         if self.scratch_bytes:
-            address = address_of(scratch := np.empty(self.scratch_bytes + LINE_BYTES, np.uint8))  # noqa: F841
+            address = address_of(scratch := self.empty((self.scratch_bytes + LINE_BYTES,), _BYTE))  # noqa: F841
             address += -address % LINE_BYTES
             for start in self.scratch_starts:
                 addresses.append(address + start)
