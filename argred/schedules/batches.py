@@ -16,13 +16,14 @@ from dataclasses import dataclass
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate
 from argred.schedules.arithmetic import ceil_div, product, quotient
+from argred.schedules.couple_trackers import tracker_for
 from argred.schedules.margins import AHEAD_BYTES, count_with_room, may_run_on, prefetch_block, room
 from argred.schedules.numbering import Numbering
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.short_rows import ShortRows, winners
 from argred.schedules.stages import Grid, NestShape, Rows, Task
 from argred.schedules.stores import Winner, finish_row, finish_rows, is_one_run
-from argred.schedules.tracker import Tracker, tracker_for
+from argred.schedules.tracker import Tracker
 from argred.schedules.writer import ROLLED, Bindings, Writer
 
 _TILE_RESULTS = 2048

@@ -17,13 +17,14 @@ import numpy as np
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum
 from argred.schedules.arithmetic import ceil_div, quotient
+from argred.schedules.couple_trackers import tracker_for
 from argred.schedules.cpu import CpuSchedule, Share
 from argred.schedules.margins import AHEAD_BYTES, least_pitch, prefetch, room
 from argred.schedules.operand import Axis, Tile
 from argred.schedules.registers import Registers
 from argred.schedules.short_rows import joined_pieces
 from argred.schedules.stages import NestShape, RowTile, Task
-from argred.schedules.tracker import Tracker, at_least_short, compete, count_tickets, tracker_for
+from argred.schedules.tracker import Tracker, at_least_short, compete, count_tickets
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 
 

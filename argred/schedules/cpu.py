@@ -15,6 +15,7 @@ from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate, nodes, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
+from argred.schedules.couple_trackers import tracker_for
 from argred.schedules.couples import Couple
 from argred.schedules.lookahead import Lookahead
 from argred.schedules.margins import loads_vectors, runs_along
@@ -24,7 +25,7 @@ from argred.schedules.problem import Problem
 from argred.schedules.registers import Registers
 from argred.schedules.screening import Race, screen_for
 from argred.schedules.stages import Destination, Grid, Let, NestShape, Rows, RowTile, Schedule, Task
-from argred.schedules.tracker import Tracker, at_least_short, count_tickets, tracker_for
+from argred.schedules.tracker import Tracker, at_least_short, count_tickets
 from argred.schedules.writer import ROLLED, Bindings, Writer, items
 
 _CHAINS = 4  # the registers that take turns as the minimum so far, to hide its latency

@@ -14,7 +14,7 @@ from argred.ir.expressions import Expr, all_of, cast, choose, is_true, less, max
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, log2_ceil, product, quotient, shift_right
 from argred.schedules.gpu import LINE_BYTES, PIECE
-from argred.schedules.gpu_lanes import TICKET_BITS, Bests, Winner, accept, is_held, is_packed
+from argred.schedules.gpu_lanes import SHORT_TICKET_BITS, Bests, Winner, accept, is_held, ticket_bits
 from argred.schedules.gpu_loads import LOAD_BYTES, fetched
 from argred.schedules.gpu_tiles import RowRun, TiledSchedule, divided, equal, inverse
 from argred.schedules.operand import Axis
@@ -139,7 +139,12 @@ class VectorColumns(TiledSchedule):
         steps = let("steps", quotient(self.vector_length(shape.length), depth))
         by_steps, by_work = (quotient(steps, n) for n in (self.loads, ceil_div(self.tuning.worker_bytes, LOAD_BYTES)))
         is_large = less(self.tuning.split_bytes, product(columns, shape.length, self.element_bytes))
-        return choose(is_large, self.fill_or_even_out(shape.rows, tiles, by_steps, by_work, groups, let), 1)
+        parts = choose(is_large, self.fill_or_even_out(shape.rows, tiles, by_steps, by_work, groups, let), 1)
+        if self.element_bytes == 2:  # a small GPU could run out of tickets within its memory
+            parts = maximum(
+                let("parts_to_fill", parts), let("by_tickets", shift_right(steps, SHORT_TICKET_BITS - 1) + 1)
+            )
+        return parts
 
     def grid(self, shape: NestShape) -> Grid:
         if not is_known(*shape):
@@ -155,8 +160,8 @@ class VectorColumns(TiledSchedule):
             (columns, depth, _), padded = cells, NestShape(*map(w.size, NestShape._fields, self.padded(shape)))
             tiles, stride = w.size("tiles", ceil_div(padded.rows, columns)), w.small("stride", parts * depth)
             length = self.vector_length(shape.length)
-            if is_packed(task.problem):  # each step needs a ticket
-                length = minimum(length, product(w.size("stride", stride), 1 << TICKET_BITS - 1))
+            if bits := ticket_bits(task.problem):  # each step needs a ticket
+                length = minimum(length, product(w.size("stride", stride), 1 << bits - 1))
             is_all, length = length is shape.length, w.small("length", length)
             steps = w.small("steps", ceil_div(length, stride * self.loads, 32))
             with self.each_job(w, product(tiles, parts), group, grid.groups) as job:
@@ -231,12 +236,23 @@ class VectorColumns(TiledSchedule):
             is_within = width > 1 or self.has_one_stride
             return place if is_within else w.small("offset", minimum(place, walk.length - 1))
 
-        def candidate(u: Expr) -> Expr:  # a product with an unsigned number takes fewer instructions
-            return problem.along.start + cast(cast(offset(cursor + u, layer), np.uint32), w.index_dtype)
+        def candidate(ticket: Expr) -> Expr:  # a product with an unsigned number takes fewer instructions
+            return problem.along.start + cast(cast(offset(ticket, layer), np.uint32), w.index_dtype)
 
-        def axes(at: Bindings) -> list[Axis]:
-            down = Axis(problem.along.iname, self.loads, candidate)
-            return [down, Axis(row, 1, lambda _: at[row], width, aligned=self.is_aligned)]
+        def across(at: Bindings) -> Axis:
+            return Axis(row, 1, lambda _: at[row], width, aligned=self.is_aligned)
+
+        def offer(first: Expr, count: int, total: Expr | None = None) -> None:
+            """So many strides from the ticket *first* on. With a *total*, only their numbers."""
+            down = Axis(problem.along.iname, count, lambda u: candidate(first + u))
+            rows = [{name: array[slot] for name, array in places.items()} for slot in range(slots)]
+            for slot, tile in enumerate(fetched(w, problem, [(at, [down, across(at)]) for at in rows])):
+                values, flags = tile.evaluate(bests.dtype, np.int32, as_vectors=False)
+                with w.loop("u", count, "unr_hint") as u, w.lanes(width, "unr_hint") as lane:
+                    if total is None:
+                        bests.offer((slot, sum(lane)), values, flags, (u, 0, *lane), first + u)
+                    else:
+                        bests.offer_number((slot, sum(lane)), values, (u, 0, *lane), first + u, total)
 
         with w.when(less(column, apart), "has_cells"):
             with w.loop("slot", slots, "unr_hint") as slot:
@@ -246,11 +262,11 @@ class VectorColumns(TiledSchedule):
                     bests.reset((slot, lane))
             cursor = w.let("cursor", 0, np.int32)
             with w.loop("step", walk.steps, ROLLED):
-                rows = [{name: array[slot] for name, array in places.items()} for slot in range(slots)]
-                for slot, tile in enumerate(fetched(w, problem, [(at, axes(at)) for at in rows])):
-                    values, flags = tile.evaluate(bests.dtype, np.int32, as_vectors=False)
-                    with w.loop("u", self.loads, "unr_hint") as u, w.lanes(width, "unr_hint") as lane:
-                        bests.offer((slot, sum(lane)), values, flags, (u, 0, *lane), cursor + u)
+                total = w.let("total", 0, bests.dtype) if bests.may_pass_nan and width > 1 else None
+                offer(cursor, self.loads, total)
+                if total is not None:
+                    with w.when(bests.is_nan(total), "has_nan"), w.loop("again", self.loads, ROLLED) as again:
+                        offer(cursor + w.small("again", again), 1)
                 w.assign(cursor, cursor + self.loads)
             with w.loop("slot", slots, "unr_hint") as slot, w.loop("lane", width, "unr_hint") as lane:
                 cell = w.small("cell", layer * columns + column + slot * apart + lane)

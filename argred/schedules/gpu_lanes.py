@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.ir.expressions import Expr, all_of, choose
+from argred.ir.expressions import Expr, all_of, choose, negate
 from argred.ordering import Candidate
+from argred.schedules.couple_trackers import TrackerWithGaps
 from argred.schedules.couples import Couple
 from argred.schedules.problem import Problem
 from argred.schedules.tracker import Index, Tracker, widened
 from argred.schedules.writer import Bindings, Writer, item
 
-#: Beside a byte, a ticket has so many bits.
-TICKET_BITS = 22
+#: Beside a byte, a ticket has so many bits, and beside two bytes so many.
+TICKET_BITS, SHORT_TICKET_BITS = 22, 16
 _WORD = np.dtype(np.int32)
 
 
@@ -28,29 +30,41 @@ class Winner(NamedTuple):
     ticket: Expr
 
 
-def is_packed(problem: Problem) -> bool:
-    """Do a value and its ticket share a register? For each byte that a GPU reads, it has time for few instructions."""
-    return problem.dtypes.value.itemsize == 1
+def ticket_bits(problem: Problem) -> int:
+    """The bits of a ticket that shares a register with its value, or else 0.
+
+    For each byte that a GPU reads, it has time for few instructions. Two bytes leave no code for "no candidate".
+    """
+    dtype = problem.dtypes.value
+    has_short_ends = dtype.itemsize == 2 and dtype.kind in "iu" and isinstance(problem, Couple) and not problem.may_skip
+    return TICKET_BITS if dtype.itemsize == 1 else SHORT_TICKET_BITS * has_short_ends
 
 
 class _PackedTracker(Tracker):
-    """Holds a byte in the upper bits of a key, and its ticket in the lower. One minimum then keeps both."""
+    """Holds a value in the upper bits of a key, and its ticket in the lower *bits*. One minimum then keeps both."""
 
-    @property
-    def last_ticket(self) -> int:
-        return (1 << TICKET_BITS) - 1
+    def __init__(self, w: Writer, problem: Problem, shape: tuple[int, ...], bits: int) -> None:
+        super().__init__(w, problem, _WORD, shape, 1)
+        self.bits, self.last_ticket = bits, (1 << bits) - 1
+        self.bias = 1 << 15 if problem.dtypes.value == np.uint16 else 0  # a key has a sign
 
     @property
     def nothing(self) -> int:
-        """Worse than any key."""
-        return (-1 if self.comparator.largest else 1) << TICKET_BITS + 8
+        """Worse than any key of a byte."""
+        return (-1 if self.comparator.largest else 1) << self.bits + 8
+
+    def _key(self, value: Expr, ticket: Expr) -> Expr:
+        tie = self.comparator.tie_key(self.w.small("ticket", ticket), self.last_ticket)
+        return (value - self.bias if self.bias else value) * (1 << self.bits) + tie
 
     def reset(self, slot: Index, first_ticket: Expr = 0) -> None:
-        self.w.assign(item(self.values, *slot), self.nothing)
+        dtype, key = self.problem.dtypes.value, self.nothing
+        if dtype.itemsize > 1:  # the first holds until a better one comes
+            key = self._key(self.w.let("worst", self.comparator.worst(dtype), _WORD), first_ticket)
+        self.w.assign(item(self.values, *slot), key)
 
     def offer(self, slot: Index, value: Expr, flag: Expr | None, ticket: Expr) -> None:
-        held, tie = item(self.values, *slot), self.comparator.tie_key(self.w.small("ticket", ticket), self.last_ticket)
-        key = self._if_candidate(value, flag, value * (1 << TICKET_BITS) + tie, self.nothing)
+        held, key = item(self.values, *slot), self._if_candidate(value, flag, self._key(value, ticket), self.nothing)
         key = self.w.let("key", key, _WORD)
         self.w.assign(held, self.comparator.better(key, held, _WORD, key, held))
 
@@ -58,7 +72,7 @@ class _PackedTracker(Tracker):
         key = item(self.values, *slot)
         ticket = self.comparator.tie_key(p.BitwiseAnd((key, self.last_ticket)), self.last_ticket)
         is_held = p.Comparison(key, "!=", self.nothing) if self.problem.may_skip else True
-        return key >> TICKET_BITS, self.w.small("ticket", choose(is_held, ticket, -1))
+        return (key >> self.bits) + self.bias, self.w.small("ticket", choose(is_held, ticket, -1))
 
 
 class Bests:
@@ -67,8 +81,11 @@ class Bests:
     def __init__(self, w: Writer, problem: Problem, shape: tuple[int, ...]) -> None:
         self.w, self.dtype = w, widened(problem.dtypes.value)
         self.ends = problem.ends if isinstance(problem, Couple) else (problem,)
-        kind = _PackedTracker if is_packed(problem) else Tracker
-        self._trackers = [kind(w, end, self.dtype, shape, 1) for end in self.ends]
+        bits, is_couple = ticket_bits(problem), isinstance(problem, Couple)
+        kind = TrackerWithGaps if is_couple and TrackerWithGaps.suits(problem, self.dtype) else Tracker
+        self._trackers = [
+            _PackedTracker(w, end, shape, bits) if bits else kind(w, end, self.dtype, shape, 1) for end in self.ends
+        ]
 
     def reset(self, slot: Index, first: Expr | None = None) -> None:
         """Empty a row. Outside of a loop, its *first* value has to be given.
@@ -87,6 +104,27 @@ class Bests:
                 tracker.offer(slot, item(values, *source), None if flags is None else item(flags, *source), ticket)
             else:
                 tracker.update(slot, values, flags, source, ticket)
+
+    @property
+    def may_pass_nan(self) -> bool:
+        """Is it worth it to :meth:`offer_number`? Two ends of a short float take longer than its load."""
+        end, order = self.ends[0], self._trackers[0].comparator
+        is_short = len(self.ends) > 1 and self.dtype.kind == "f" and end.element_bytes < 4
+        return is_short and not (end.may_skip or order.last_tie)
+
+    def offer_number(self, slot: Index, values: Expr, source: Index, ticket: Expr, total: Expr) -> None:
+        """Like :meth:`offer`, with half the comparisons. A NaN is passed over, and makes the float *total* NaN.
+
+        The same values can then be offered in full, which changes nothing but where a NaN wins.
+        """
+        for tracker in self._trackers:
+            numbers = copy(tracker)
+            numbers.contest = tracker.comparator.of_numbers
+            numbers.update(slot, values, None, source, ticket)
+        self.w.assign(total, total + self.w.built_in("fabs")(item(values, *source)))
+
+    def is_nan(self, total: Expr) -> Expr:
+        return negate(self._trackers[0].comparator.of_numbers.admits(total, self.dtype))
 
     @property
     def takes_bundles(self) -> bool:
@@ -108,6 +146,8 @@ class Bests:
                 tracker.update((), value, None, (), ticket + k)
 
     def winners(self, slot: Index) -> list[Winner]:
+        for tracker in self._trackers:
+            tracker.settle(slot)
         return [
             Winner(t.problem, *t.unpacked(slot))
             if isinstance(t, _PackedTracker)

@@ -14,6 +14,7 @@ from argred.codegen import Address
 from argred.ir.expressions import Expr, all_of, choose, dependencies, less, maximum, minimum, negate, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, log2_ceil, product, quotient, shift_left, shift_right
+from argred.schedules.couple_trackers import tracker_for
 from argred.schedules.gpu import LINE_BYTES, PIECE, Role, TeamSchedule, count_tiles
 from argred.schedules.gpu_loads import fetched
 from argred.schedules.gpu_tiles import equal, is_multiple
@@ -21,7 +22,7 @@ from argred.schedules.margins import pitch
 from argred.schedules.operand import Axis
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Destination, Grid, Let, NestShape
-from argred.schedules.tracker import tracker_for, widened
+from argred.schedules.tracker import widened
 from argred.schedules.writer import ROLLED, Bindings, Writer
 
 _WAVES = 6  # for unknown sizes

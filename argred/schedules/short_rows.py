@@ -12,6 +12,7 @@ from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, substitute
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, product, quotient
+from argred.schedules.couple_trackers import tracker_for
 from argred.schedules.cpu import CpuSchedule
 from argred.schedules.margins import AHEAD_BYTES, common_pitch, count_with_room, may_run_on, prefetch_block, room
 from argred.schedules.numbering import Numbering
@@ -20,7 +21,7 @@ from argred.schedules.problem import Problem
 from argred.schedules.registers import Registers
 from argred.schedules.stages import Grid, Let, NestShape, Rows, Task, rows_of_tile
 from argred.schedules.stores import Winner, finish_rows
-from argred.schedules.tracker import Tracker, at_least_short, count_tickets, tracker_for
+from argred.schedules.tracker import Tracker, at_least_short, count_tickets
 from argred.schedules.writer import LANEWISE, ROLLED, Bindings, Writer
 
 _Vectors = tuple[Expr, Expr | None]  # arrays of values, and of flags if there is a mask

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,6 @@ from argred.dtypes import element_type
 from argred.ir.expressions import Expr, choose, less, minimum
 from argred.ordering import Candidate, Comparator
 from argred.schedules.arithmetic import ceil_div
-from argred.schedules.couples import Couple
 from argred.schedules.problem import Problem
 from argred.schedules.writer import LANEWISE, ROLLED, Writer, item
 
@@ -250,92 +248,6 @@ class Tracker:
             width //= 2
             values, offsets = _halve(w, self.comparator, dtype, values, offsets, width, self.problem.may_skip)
         return values, offsets
-
-
-class _TrackerWithGaps(Tracker):
-    """For floats whose NaN is skipped, where the first tie wins. An empty lane holds NaN, which spares a comparison."""
-
-    def reset(self, slot: Index, first_ticket: Expr = 0) -> None:
-        empty = self.w.let("empty", p.NaN(self.dtype.type), self.dtype)
-        with self.w.lanes(self.width) as lane:
-            self.w.assign_all((self.values[slot + lane], self.tickets[slot + lane]), (empty, -1))
-
-    def _if_wins(self, value: Expr, flag: Expr | None, place: Index, yes: Expr, no: Expr) -> Expr:
-        # At the other end, with NaN as the best, a lane beats exactly the numbers that it has to give way to.
-        opposite = replace(self.comparator, largest=not self.comparator.largest, skip_nan=False)
-        outcome = opposite.better(self.values[place], value, self.dtype, yes, no)
-        return outcome if flag is None else choose(p.Comparison(flag, "!=", self.zero), outcome, no)
-
-    def settle(self, slot: Index) -> None:
-        with self.w.lanes(self.width) as lane:
-            value, worst = self.values[slot + lane], self.w.vectors("worst", self.dtype, (), self.width)[lane]
-            self.w.assign(worst, self.comparator.worst(self.problem.dtypes.value))
-            self.w.assign(value, p.If(self.comparator.admits(value, self.dtype), value, worst))
-
-
-class _CoupleTracker(Tracker):
-    """Hands all that it is offered to a tracker for each end of a :class:`Couple`.
-
-    The same NaN wins at both ends. So in vectors only the first end looks for it, and the second takes it from there.
-    """
-
-    def __init__(self, w: Writer, problem: Couple, dtype: np.dtype, shape: tuple[int, ...], width: int) -> None:
-        self.w, self.problem, self.dtype, self.shape, self.width = w, problem, dtype, shape, width
-        order, has_nan = problem.by_position, width > 1 and element_type(dtype).has_nan
-        assert order is not None
-        kind = _TrackerWithGaps if has_nan and order.skip_nan and not order.last_tie else Tracker
-        self._ends = [kind(w, end, dtype, shape, width) for end in problem.ends]
-        self.ticket_dtype, second = self._ends[0].ticket_dtype, self._ends[1]
-        self._shares_nan = has_nan and not order.skip_nan
-        if self._shares_nan:
-            second.contest = second.comparator.of_numbers
-
-    @property
-    def ends(self) -> list[Tracker]:
-        return self._ends
-
-    def by_end(self, values: Expr, tickets: Expr) -> list[tuple[Tracker, Expr, Expr]]:
-        return list(zip(self.ends, values, tickets, strict=True))
-
-    def reset(self, slot: Index, first_ticket: Expr = 0) -> None:
-        for end in self.ends:
-            end.reset(slot, first_ticket)
-
-    def settle(self, slot: Index) -> None:
-        for end in self.ends:
-            end.settle(slot)
-        if not self._shares_nan:
-            return
-        first, second = self.ends
-        with self.w.lanes(self.width) as lane:
-            place = slot + lane
-            is_number = second.contest.admits(first.values[place], self.dtype)
-            for own, other in ((second.values, first.values), (second.tickets, first.tickets)):
-                self.w.assign(own[place], p.If(is_number, own[place], other[place]))
-
-    def update(self, *arguments: Any) -> None:
-        for end in self.ends:
-            end.update(*arguments)
-
-    def update_with_best(self, *arguments: Any) -> None:
-        for end in self.ends:
-            end.update_with_best(*arguments)
-
-    def plain_arrays(self, size: int) -> tuple[Expr, Expr]:
-        values, tickets = zip(*(end.plain_arrays(size) for end in self.ends), strict=True)
-        return values, tickets
-
-    def copy_out(self, slot: Index, arrays: tuple[Expr, Expr], first: Expr) -> None:
-        self.settle(slot)
-        for end, values, tickets in self.by_end(*arrays):
-            end.copy_out(slot, (values, tickets), first)
-
-
-def tracker_for(w: Writer, problem: Problem, dtype: np.dtype, shape: tuple[int, ...], width: int) -> Tracker:
-    """A tracker for a problem that may have two ends. Its results are those of its :attr:`~Tracker.ends`."""
-    if isinstance(problem, Couple):
-        return _CoupleTracker(w, problem, dtype, shape, width)
-    return Tracker(w, problem, dtype, shape, width)
 
 
 def _swapped(choice: _Choice) -> _Choice:

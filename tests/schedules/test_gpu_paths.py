@@ -14,6 +14,7 @@ import argred
 from argred.operations import reduce
 from argred.runtime.programs import linearized
 from argred.schedules import gpu_columns, gpu_lanes, gpu_paths, single
+from argred.schedules.stages import NestShape
 from argred.schedules.table import Machine, Row
 from argred.tuning.workloads import Workload
 
@@ -74,6 +75,8 @@ def placed(queue, a, start):
         ("staged", "f2", "argmax", "first", True, [[(70, 20)], [(200, 36), 1], [(65, 60)]]),
         ("columns", "f2", "argmax", "first", False, [[(3, 20, 512)], [(9, 8, 40)], [(1, 4, 264)], [(1, 701, 16)]]),
         ("columns", "i1", "argminmax", "last", True, [[(1, 4, 13)], [(7, 68, 8), 1], [(1, 20, 23)], [(1, 64, 8), 1]]),
+        ("columns", "f2", "argminmax", "first", False, [[(3, 131, 8)], [(2, 700, 16)], [(41, 100, 8)]]),
+        ("columns", "u2", "argminmax", "last", False, [[(3, 131, 8)], [(2, 700, 16)]]),
         ("columns", "i2", "argmin", "last", False, [[(3, 131, 8)], [(2, 700, 16)], [(41, 100, 8)]]),
         ("shifted", "i1", "argminmax", "last", True, [[(2, 8, 131)], [(1, 700, 37)], [(1, 64, 32), 1], [(9, 16, 257)]]),
         ("shifted", "f2", "argmax", "first", False, [[(2, 4, 131)], [(1, 701, 37), 1], [(30, 8, 33)], [(1, 4, 257)]]),
@@ -141,12 +144,19 @@ def test_few_long_rows_take_larger_steps(queue, paths):
 
 def test_bytes_outlast_their_tickets(small_gpu, paths, monkeypatch):
     """A byte and its ticket share a register. A real array would need millions of steps to run out of them."""
-    for module in (gpu_columns, gpu_lanes):
-        monkeypatch.setattr(module, "TICKET_BITS", 3)
+    monkeypatch.setattr(gpu_lanes, "TICKET_BITS", 3)
     knl = argred.make_kernel(ROWS, "v[i], ix[i] = argmax(j, a[j,i], j)")
     knl = argred.parallelize(lp.add_dtypes(knl, {"a": np.uint8}), GPU, {"n": 4097, "m": 3})
     a = np.random.default_rng(0).integers(0, 256, (40, 300), np.uint8)
     assert_same(run(knl, small_gpu, a=a)["ix"], a.argmax(0))
+
+
+def test_huge_array_of_shorts_has_parts_enough_for_its_tickets():
+    """Else one work-item would go through the rest of each column."""
+    schedule = gpu_columns.VectorColumns(H200.tuning("argmin", np.dtype("i2"), "strided"), 2, 2, width=8, loads=4)
+    shape = NestShape(1, 64, 1, 1 << 27)
+    depth = schedule.lay_out(shape, lambda _, value: value).depth
+    assert schedule.grid(shape).capacity // 64 * depth << gpu_lanes.SHORT_TICKET_BITS - 1 >= shape.length
 
 
 def test_buffer_may_start_anywhere(small_gpu, paths):
