@@ -51,6 +51,8 @@ _ENTRY_TERMS = 1 << 12  # the work for each of several results
 _POINT_TERMS = 32  # that of reading a coordinate of a point. Its first result takes eight times as much
 _SHORT_SWEEP = 1 << 22  # for one point. In a longer one, spare entries cost little, and a second sweep much
 _SHORT_LATER_SWEEP = 1 << 16  # the same for points that a filter has left, many of which are in a tie
+_SHORTEST_SWEEP = 64  # centres. Up to here each sweep takes about as long as it does to read the points
+_LEAST_FOR_KEYS = 25  # centres. With fewer, a filter saves less than a check costs that has to work out keys
 CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squared distance. More defeat products
 _SHORT_LIST, _LONGEST_LIST = 256, 2048  # the lists of a vector of points should stay in a CPU's second cache
 _TRIAL, _FIRST_TRIAL = 32, 64  # points, and of how many times as many points the first filter gets a trial
@@ -183,7 +185,8 @@ class Search:
     def _filters(self) -> list[Filter]:
         """The cheapest form whose bound holds, if that is worth it. What defeats it gets finer ones."""
         metric, m, rounding = self.exact.metric, self.query.m, Rounding.of(_FLOAT32, self.exact.dtype)
-        is_worth_it = self._work >= _SMALL_SEARCH and m >= 4 and self.needed <= _LONGEST_LIST and not self._is_scan
+        least = _LEAST_FOR_KEYS if metric == "dot" or self.needed > 1 else 4
+        is_worth_it = self._work >= _SMALL_SEARCH and m >= least and self.needed <= _LONGEST_LIST and not self._is_scan
         if not is_worth_it or not rounding.holds_for(self.d) or max(self.n, m) >= 2**31:
             return []
         differences = Differences if self.holding_dtype == _FLOAT32 else RoundedDifferences
@@ -292,7 +295,9 @@ class Search:
     def _try(self, form: Form, sweep: SearchKernel, sizes: dict[str, int]) -> None:
         """Filter and check a few points first. If many fail, the filter would only add to the next sweep's time."""
         self._scratch(failures=(1, _INT32), failed=(_TRIAL, _INT32))
-        sizes["most_failures"] = _TRIAL // 2 if form.dtype == _FLOAT32 else _TRIAL // 3
+        sizes["most_failures"] = _TRIAL // (
+            6 if self.query.m <= _SHORTEST_SWEEP else 2 if form.dtype == _FLOAT32 else 3
+        )
         trial = sizes | {"trial": _TRIAL}
         self._call(sweep, trial)
         flags = {"new_flags": self.arrays["failed"], "new_count": self.arrays["failures"]}

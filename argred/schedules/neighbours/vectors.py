@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import BitCount, VectorLoad
+from argred.codegen import BitCount, Prefetch, VectorLoad
 from argred.compat.c_vectors import WideAccess
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, maximum
@@ -67,16 +67,22 @@ class VectorWriter(StandaloneWriter):
         self, operand: Operand, at: Callable[[Expr, Expr], Expr], dtype: np.dtype, width: int,
         take: Callable[[Expr, Expr], None],
     ) -> None:  # fmt: skip
-        """Transpose *width* rows, whose elements *at* names. *take* gets each dimension and its vector."""
+        """Transpose *width* rows, whose elements *at* names. *take* gets each dimension and its vector.
+
+        A CPU does not foresee reads that take turns among so many rows, so this asks for the next ones.
+        """
         starts, array = self.temporary("starts", np.int64, (width,)), at(0, 0).aggregate
         with self.loop("seat", width, ROLLED) as seat:
             self.assign(starts[seat], at(seat, 0).index)
         done, step = 0, 1 if operand.unit else self.size("step", at(0, 1).index - at(0, 0).index)
         if operand.unit:
             squares = self.size("squares", quotient(self.d, width))
+            behind = self.size("behind", starts[width - 1] + self.d)
             with self.loop("square", squares, ROLLED) as square:
                 rows, first = self.vectors("rows", dtype, (width,), width), self.size("first", square * width)
                 with self.loop("seat", width, "unr_hint") as seat:
+                    later = array[behind + (first + seat) * width]
+                    self.let("hint", self.function(Prefetch("argred_prefetch"))(later), np.uint32)
                     row = self.coordinates(operand, lambda k: array[starts[seat] + k], first, dtype, width)
                     with self.lanes(width) as (lane,):
                         self.assign(rows[seat, lane], row[lane])

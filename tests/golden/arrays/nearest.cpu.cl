@@ -16,6 +16,11 @@
 #endif
 #endif
 #define ARGRED_VECTOR(space, type, place) (((space struct __attribute__((packed)) { type lanes; } *) (place))->lanes)
+#if defined(__x86_64__) || defined(__aarch64__)
+#define argred_prefetch(place) (__builtin_prefetch((void const *) (size_t) (place)), 0)
+#else
+#define argred_prefetch(place) 0
+#endif
 
 __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const trial, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, long const d, __global int const *__restrict__ flags, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, long const chain_length, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
 {
@@ -23,6 +28,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   char are_finite;
   char are_finite_0;
   long batches;
+  long behind;
   long blocks;
   double c;
   double c_0;
@@ -58,6 +64,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long8 held_0;
   double8 held_2;
   long8 held_3;
+  uint hint;
   int is_any;
   int is_finite;
   long j;
@@ -175,6 +182,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
         for (long seat_0 = 0; seat_0 <= 7; ++seat_0)
           starts[seat_0] = points_start + numbers[seat_0] * points_stride0;
         squares = (long) ((ulong) (d) / 8UL);
+        behind = starts[7] + d;
         n_square = squares;
         __attribute__((opencl_unroll_hint(1)))
         for (long square = 0; square < n_square; ++square)
@@ -183,6 +191,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
           __attribute__((opencl_unroll_hint))
           for (long seat_1 = 0; seat_1 <= 7; ++seat_1)
           {
+            hint = argred_prefetch(&(points[8 * seat_1 + behind + 8 * first_0]));
             stored = ARGRED_VECTOR(__global, float8, &(points[starts[seat_1] + first_0]));
             rows[seat_1] = stored;
           }
