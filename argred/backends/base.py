@@ -42,6 +42,7 @@ class Processor:
     native_lanes: int = field(default=16, kw_only=True)  # the floats in a CPU's vector register
     multiplies_pairs: bool = field(default=False, kw_only=True)  # can it multiply twice as many 16-bit integers?
     has_short_products: bool = field(default=False, kw_only=True)  # or at least as many, with a second instruction?
+    max_cluster: int = field(default=1, kw_only=True)  # the most groups that can share their local memory
 
 
 class Code(NamedTuple):

@@ -12,6 +12,7 @@ import numpy as np
 import pymbolic.primitives as p
 from loopy.target.c import get_c_callables
 from loopy.target.cuda import vec
+from pytools.tag import Tag, tag_dataclass
 
 from argred.compat.c_functions import DeviceCode, HeldTypes
 from argred.compat.c_math import CMath
@@ -25,6 +26,23 @@ _CONSTANTS = {
     "LONG_MAX": (np.int64, "((long long) (~0ULL >> 1))"), "LONG_MIN": (np.int64, "((long long) (1ULL << 63))"),
     "ULONG_MAX": (np.uint64, "(~0ULL)"),
 }  # fmt: skip
+
+
+@tag_dataclass
+class InClusters(Tag):
+    """Marks a kernel whose groups start in clusters of this *size*."""
+
+    size: int
+
+
+class _ClusterDims(cgen.NestedDeclarator):
+    def __init__(self, subdecl: Any, size: int) -> None:
+        super().__init__(subdecl)
+        self.size = size
+
+    def get_decl_pair(self) -> Any:
+        kind, function = self.subdecl.get_decl_pair()
+        return kind, f"__cluster_dims__({self.size}) {function}"
 
 
 def vector_dtype(lane: np.dtype, count: int) -> Any:
@@ -76,6 +94,12 @@ class CudaCode(DeviceCode):
 
     def symbol_manglers(self) -> Any:
         return [_constant, *super().symbol_manglers()]
+
+    def get_function_declaration(self, codegen_state: Any, codegen_result: Any, schedule_index: int) -> Any:
+        preambles, declaration = super().get_function_declaration(codegen_state, codegen_result, schedule_index)
+        for tag in codegen_state.kernel.tags_of_type(InClusters):
+            declaration.subdecl = _ClusterDims(declaration.subdecl, tag.size)
+        return preambles, declaration
 
     def add_vector_access(self, access_expr: Any, index: int) -> Any:
         return access_expr.attr(_field(index))

@@ -265,7 +265,7 @@ def _for_gpu(
     runs_on = all(kernel.unit) if is_strided else kernel.unit[0] and kernel.n_rows == 1 and pitches[0][0] != 0
     strides = Strides(is_strided, [d.length for d in every], pitches, sizes, runs_on, starts, not spec.order)
     tuning = machine.tuning("argmin", element_type(spec.dtypes[0]).storage, "strided" if is_strided else "contiguous")
-    if (path := choose_gpu_path(tuning, machine.units, strides)) is None:
+    if (path := choose_gpu_path(tuning, machine.units, strides, machine.max_cluster)) is None:
         return kernel
     steps, length = every[kernel.n_rows - 1].strides, every[-1].length
     is_dense = path.name == "registers" and set(steps[: len(kernel.unit)]) == {length}

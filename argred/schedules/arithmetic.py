@@ -85,6 +85,11 @@ def bits_for(count: int) -> int:
     return max(count - 1, 0).bit_length()
 
 
+def power_up_to(count: int) -> int:
+    """The greatest power of two that is at most *count*, and at least 1."""
+    return 1 << max(int(count), 1).bit_length() - 1
+
+
 def shift_left(x: Expr, bits: Expr) -> Expr:
     if is_known(bits):
         return product(x, 1 << bits)

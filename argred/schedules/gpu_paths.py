@@ -12,9 +12,10 @@ import pymbolic.primitives as p
 from pytools.tag import Tag, tag_dataclass
 
 from argred.ir.expressions import Expr, all_of, choose, dependencies, less, transform
-from argred.schedules.arithmetic import bits_for, ceil_div, clamp, evaluate, is_known, product
+from argred.schedules.arithmetic import bits_for, ceil_div, clamp, evaluate, is_known, power_up_to, product
 from argred.schedules.extremes import with_both_ends
 from argred.schedules.gpu import PIECE, GpuSchedule
+from argred.schedules.gpu_clusters import ClusterTeams
 from argred.schedules.gpu_columns import VectorColumns
 from argred.schedules.gpu_loads import LOAD_BYTES, WORD_BYTES, own_streams
 from argred.schedules.gpu_rows import RowsInRegisters
@@ -90,6 +91,7 @@ class GpuPath(Tag):
     unroll: int = 1
     group_size: int = 0  # for which it was found to suit. The teams suit any
     is_long: bool = False
+    cluster: int = 1  # the groups for each row. Several need a kernel whose grid is worked out for each call
 
     def suits(self, strides: Strides, typical: Strides) -> Expr:
         """The condition under which the schedule's quick code is right. It is planned for the *typical* sizes."""
@@ -113,10 +115,12 @@ class GpuPath(Tag):
         return all_of(is_dense, strides.each_step_is_multiple(self.width, [-2, -1]))
 
 
-def choose_gpu_path(tuning: Tuning, units: int, strides: Strides) -> GpuPath | None:
+def choose_gpu_path(tuning: Tuning, units: int, strides: Strides, max_cluster: int = 1) -> GpuPath | None:
     """The first that suits *strides* of plain numbers. *None* stands for the teams as they are."""
     if not tuning.short_row:
         return None
+    if (cluster := _cluster_for(tuning, units, strides, max_cluster)) > 1:
+        return GpuPath("teams", 1, tuning.terms, cluster=cluster)
     if _are_few_and_long(tuning, units, strides):
         return GpuPath("teams", 1, 2 * tuning.terms)
     if product(*strides.lengths) * strides.widest < _WORTH_A_KERNEL:
@@ -125,10 +129,23 @@ def choose_gpu_path(tuning: Tuning, units: int, strides: Strides) -> GpuPath | N
     return next((path for path in paths if path.suits(strides, strides)), None)
 
 
+def _cluster_for(tuning: Tuning, units: int, strides: Strides, most: int) -> int:
+    """How many groups share each row, if the rows leave compute units idle and are too short for a second launch."""
+    *rows, length = strides.lengths
+    size = power_up_to(min(units // max(product(*rows), 1), most))
+    suits = 2 * _step_bytes(tuning) < length * sum(strides.sizes) <= size * tuning.split_bytes
+    return size if suits and not strides.is_strided else 1
+
+
+def _step_bytes(tuning: Tuning) -> int:
+    """What a whole group reads in one step."""
+    return tuning.terms * tuning.group_size * LOAD_BYTES
+
+
 def _are_few_and_long(tuning: Tuning, units: int, strides: Strides) -> bool:
     """Can each row have a compute unit to itself, or equally many? One large group does best there."""
     *rows, length = strides.lengths
-    is_long = length * sum(strides.sizes) >= tuning.terms * tuning.group_size * LOAD_BYTES
+    is_long = length * sum(strides.sizes) >= _step_bytes(tuning)
     count = max(product(*rows), 1)
     is_even = length * sum(strides.sizes) <= tuning.split_bytes or 5 * (units % count) < units
     return not strides.is_strided and is_long and count <= units and is_even
@@ -219,6 +236,9 @@ def gpu_schedule(task: Task, machine: Machine, tuning: Tuning, sizes: Mapping[st
         is_regular = path and all_of(path.suits(strides, typical), less(0, strides.lengths[-1]))
     if path is None or (path.name not in ("teams", "registers", "columns") and not strides.runs_on):
         return teams
+    if path.cluster > 1:
+        loads = _loads_of_step(problem, teams.width, path.loads)
+        return ClusterTeams(tuning, machine.units, width=teams.width, loads=loads, size=path.cluster)
     if path.name == "teams":  # with twice the loads, half as many groups find registers
         tuning = replace(tuning, wave_per_unit=ceil_div(tuning.wave_per_unit, 2), tile_rows=1)
         return replace(teams, tuning=tuning, loads=_loads_of_step(problem, teams.width, path.loads))

@@ -103,16 +103,16 @@ class RowTeams(TeamSchedule):
         self, w: Writer, destination: Destination, shape: NestShape, role: Role, jobs: AbstractContextManager[Expr]
     ) -> None:
         task, problem = destination.task, destination.task.problem
-        walk = self._plan_walk(w, problem, {}, role.workers) if problem.is_uniform else None
+        walk = self.plan_walk(w, problem, {}, role.workers) if problem.is_uniform else None
         with jobs as row:
             best = problem.start(w)
             with w.when(less(row, role.jobs), "has_row"), task.enter_row(w, row) as at:
-                self._walk(w, problem, at, best, walk or self._plan_walk(w, problem, at, role.workers), role.worker)
+                self.walk(w, problem, at, best, walk or self.plan_walk(w, problem, at, role.workers), role.worker)
             role.team.combine(w, problem, best)
             with w.when(all_of(less(row, role.jobs), less(role.team.worker, 1)), "is_leader"):
                 destination.deliver(w, row, role.part, best)
 
-    def _plan_walk(self, w: Writer, problem: Problem, at: Bindings, workers: Expr) -> RowWalk:
+    def plan_walk(self, w: Writer, problem: Problem, at: Bindings, workers: Expr) -> RowWalk:
         chunk = self.width * self.loads
         length = w.size("length", substitute(problem.along.length, at))
         abreast = at_once = workers
@@ -124,7 +124,7 @@ class RowTeams(TeamSchedule):
         steps = ceil_div(quotient(piece_length, self.width, 32), abreast * self.loads, 32)
         return RowWalk(abreast, at_once, length, pieces, piece_length, w.size("steps", steps))
 
-    def _walk(self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: RowWalk, worker: Expr) -> None:
+    def walk(self, w: Writer, problem: Problem, at: Bindings, best: Candidate, walk: RowWalk, worker: Expr) -> None:
         """Reduce one worker's share of a row."""
         with _each_segment(w, problem, at, walk, worker) as (at, rank), w.loop("piece", walk.pieces, ROLLED) as piece:
             first = w.size("first", product(piece, walk.piece_length))

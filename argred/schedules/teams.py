@@ -12,7 +12,7 @@ import numpy as np
 
 from argred.ir.expressions import Expr, less
 from argred.ordering import Candidate
-from argred.schedules.arithmetic import is_known, product, shift_left, shift_right
+from argred.schedules.arithmetic import is_known, power_up_to, product, shift_left, shift_right
 from argred.schedules.problem import Problem
 from argred.schedules.table import Machine, Tuning
 from argred.schedules.writer import ROLLED, Writer, items
@@ -31,8 +31,8 @@ def candidate_bytes(problem: Problem) -> int:
 
 def with_room_for_teams(tuning: Tuning, problem: Problem, machine: Machine) -> Tuning:
     """Local memory holds a candidate for each work-item, so many keys call for a smaller group."""
-    fitting = max((machine.local_bytes - 1) // candidate_bytes(problem), 1)  # a driver may take a few bytes for itself
-    return replace(tuning, group_size=min(tuning.group_size, 1 << fitting.bit_length() - 1))
+    fitting = (machine.local_bytes - 1) // candidate_bytes(problem)  # a driver may take a few bytes for itself
+    return replace(tuning, group_size=min(tuning.group_size, power_up_to(fitting)))
 
 
 class Team(NamedTuple):

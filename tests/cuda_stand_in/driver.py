@@ -30,8 +30,8 @@ INVALID_VALUE, NO_DEVICE, INVALID_CONTEXT, INVALID_HANDLE, NOT_READY, IN_CAPTURE
     999,
 )
 ARENA_BYTES = 1 << 32
-ATTRIBUTES = {1: 1024, 16: 2, 75: 9, 76: 0}  # threads in a block, multiprocessors, and the architecture
-KERNEL = re.compile(r"__global__ void (?:__launch_bounds__\((\d+)\) )?(\w+)\(")
+ATTRIBUTES = {1: 1024, 16: 2, 75: 9, 76: 0, 120: 1}  # threads in a block, multiprocessors, the architecture, clusters
+KERNEL = re.compile(r"__global__ void (?:__cluster_dims__\(\d\) )?(?:__launch_bounds__\((\d+)\) )?(\w+)\(")
 ASSEMBLY = re.compile(r'asm(?: volatile)?\("(.*)" : (.*)\)$', re.MULTILINE)
 #: The functions that stand for assembly, by a pattern of its text. Each takes the operands in that text's order.
 EMULATED = {

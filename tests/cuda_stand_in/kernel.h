@@ -8,6 +8,12 @@
 #define __constant__
 #define __shared__ static
 #define __launch_bounds__(threads)
+// Blocks run from the last to the first, with the same shared memory. So that of the first has what the others sent.
+#define __cluster_dims__(blocks)
+#define __cluster_map_shared_rank(place, rank) (place)
+#define __cluster_barrier_arrive_relaxed()
+#define __cluster_barrier_arrive()
+#define __cluster_barrier_wait __syncthreads
 #define __align__(bytes) alignas(bytes)
 #define rsqrtf(x) (1 / sqrtf(x))
 #define __popcll __builtin_popcountll

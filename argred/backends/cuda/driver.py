@@ -17,6 +17,7 @@ from argred.errors import ArgredError
 
 LEGACY_STREAM = 1  # the default stream, under the number that does not depend on how a library was built
 _LOCAL_BYTES = 48 << 10  # the most that a kernel can declare, on every GPU
+_CLUSTER, _WHOLE_GPU = 8, 64  # groups, which fit every GPU but a small one or a slice, with fewer compute units
 _UNTOUCHED_BYTES = 256
 _API_VERSION = 12000
 
@@ -78,13 +79,15 @@ def describe_gpu(ordinal: int) -> tuple[Processor, str]:
     if not 0 <= ordinal < (count := device_count()):
         raise CudaError(f"there is no CUDA device {ordinal}. The driver sees {count}.")
     device = checked(cu.cuDeviceGet(ordinal))
-    units, threads, major, minor = (
+    units, threads, major, minor, has_clusters = (
         checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
         for name in ("MULTIPROCESSOR_COUNT", "MAX_THREADS_PER_BLOCK", "COMPUTE_CAPABILITY_MAJOR",
-                     "COMPUTE_CAPABILITY_MINOR")
+                     "COMPUTE_CAPABILITY_MINOR", "CLUSTER_LAUNCH")
     )  # fmt: skip
     name = checked(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode().strip()
-    return Processor("gpu", f"CUDA {name}", units, threads, _LOCAL_BYTES, lp.CudaTarget), f"sm_{major}{minor}"
+    cluster = _CLUSTER if has_clusters and units >= _WHOLE_GPU else 1
+    processor = Processor("gpu", f"CUDA {name}", units, threads, _LOCAL_BYTES, lp.CudaTarget, max_cluster=cluster)
+    return processor, f"sm_{major}{minor}"
 
 
 class Gpu:

@@ -18,7 +18,7 @@ import pymbolic.primitives as p
 from argred.codegen import LeaveIf
 from argred.dtypes import element_type
 from argred.ir.expressions import Expr, all_of, cast, choose, less, maximum, minimum, negate
-from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
+from argred.schedules.arithmetic import bits_for, ceil_div, clamp, power_up_to, quotient, shift_left
 from argred.schedules.family.base import SPARE_BYTES, KernelConfig, RowKernel, RowSource, RowWriter
 from argred.schedules.family.buckets import Buckets, bucket_bytes
 from argred.schedules.family.scores import ITEMS_PER_UNIT, Score, ScoreFields, Scores, entry, exceeds, reserve
@@ -31,11 +31,6 @@ _MOST_ENTRIES, _ENTRIES_PER_ITEM = 4096, 8  # in local memory
 _WARP = 32  # the work-items that run as one
 _LEAST_BAR_BITS = 5  # the bar is one of 2**5 - 1 or more of the slots
 _SLOTS_PER_RESULT = 4  # then about 1.15 k elements exceed the bar
-
-
-def _round_down(count: int) -> int:
-    """To a power of two."""
-    return 1 << max(count, 1).bit_length() - 1
 
 
 def takes_values(source: RowSource) -> bool:
@@ -62,10 +57,10 @@ class Sieve(RowKernel):
         while room > 1 and bucket_bytes(layout, room) + 3 * room + SPARE_BYTES > machine.local_bytes:
             room //= 2
         # A small group spends the least on each row, so it is only as large as k needs, or as fills the device.
-        to_fill = _round_down(max(machine.units * ITEMS_PER_UNIT // shape[0], _WARP))
+        to_fill = power_up_to(max(machine.units * ITEMS_PER_UNIT // shape[0], _WARP))
         wanted = max(to_fill, (1 << bits_for(_SLOTS_PER_RESULT * k)) // _ENTRIES_PER_ITEM)
         capacity = min(room, wanted * _ENTRIES_PER_ITEM)
-        size = min(wanted, 2 * config.group_size, _round_down(machine.max_group_size))
+        size = min(wanted, 2 * config.group_size, power_up_to(machine.max_group_size))
         config = config._replace(tuning=replace(config.tuning, group_size=min(size, capacity)))
         return cls(source, config, layout, capacity)
 

@@ -10,7 +10,7 @@ from operator import or_
 
 import numpy as np
 
-from argred.schedules.arithmetic import bits_for, clamp
+from argred.schedules.arithmetic import bits_for, clamp, power_up_to
 from argred.schedules.general.costs import SMALL_TEAM, WARP, work
 from argred.schedules.general.dependence import dependence
 from argred.schedules.general.plans import LaunchPlan
@@ -29,7 +29,7 @@ _STEPS_EACH, _STEPS_FOR_TILE = 4, 16
 def with_teams(plan: LaunchPlan, machine: Machine, variables: Variables) -> LaunchPlan:
     """Give each job as many work-items as it takes to fill the GPU, and as its loops can occupy."""
     (folded, passed), local_bytes = _exchanged_bytes(plan, variables), min(machine.local_bytes, _LOCAL_BYTES)
-    largest = _round_down(clamp(local_bytes // (folded + passed), 1, min(machine.max_group_size, 2 * GROUP_SIZE)))
+    largest = power_up_to(clamp(local_bytes // (folded + passed), 1, min(machine.max_group_size, 2 * GROUP_SIZE)))
     group = min(GROUP_SIZE, largest)
     if plan.has_wide_rows:
         loops = list(_outermost_spreadable(plan.body, variables))
@@ -46,7 +46,7 @@ def with_teams(plan: LaunchPlan, machine: Machine, variables: Variables) -> Laun
         # With a whole warp abreast, what all rows read is loaded once for it.
         abreast = WARP if plan.is_tiled and plan.is_heavy else SMALL_TEAM
         abreast = min(abreast, 1 << bits_for(plan.steps_of(plan.rows[-1])))
-        team = _round_down(clamp(wanted, 1, min(steps if plan.is_heavy else steps // 2, largest // abreast)))
+        team = power_up_to(clamp(wanted, 1, min(steps if plan.is_heavy else steps // 2, largest // abreast)))
         group = max(group, min(team * abreast, largest))
         team = team if _teams_keep_step(plan, shared, variables) else 1
     else:
@@ -57,17 +57,12 @@ def with_teams(plan: LaunchPlan, machine: Machine, variables: Variables) -> Laun
         around = next(loops_of(path) for node, path in walk(plan.body) if node is hot)
         if sum(plan.slots_of(loop) > 1 for loop in (*plan.rows, *around)) > 1:  # a whole tile of results to combine
             least, most = SMALL_TEAM, min(most, max(hot.typical // _STEPS_FOR_TILE, SMALL_TEAM))
-        team = _round_down(clamp(max(wanted, for_cache, least), 1, min(max(steps, 4), most)))
+        team = power_up_to(clamp(max(wanted, for_cache, least), 1, min(max(steps, 4), most)))
         if team > 1 and not _teams_keep_step(plan, shared, variables):
             group = team = max(team, min(WARP, group))
     group = max(team, min(group, team << bits_for(plan.jobs)))
     plan = replace(plan, exchanged_slots=(local_bytes // group - passed) // folded)
     return replace(plan, team=team, group_size=group, shared=shared if team > 1 else frozenset())
-
-
-def _round_down(count: int) -> int:
-    """To a power of two."""
-    return 1 << (int(count).bit_length() - 1)
 
 
 def _exchanged_bytes(plan: LaunchPlan, variables: Variables) -> tuple[int, int]:
