@@ -145,6 +145,8 @@ class Sort(RowKernel):
 class MergeRuns(RowKernel):
     """Merges pairs of runs from the arrays ``old`` into ``new``. The last pass stores the results instead."""
 
+    counter: type = np.int64  # has room for twice the length of a list
+
     def plan(self, rows: int, count: int, k: int, level: int, units: int) -> dict[str, int]:
         """The scalar arguments, for lists of *count* entries in which each run covers ``2**level`` so far."""
         run_bits, runs = min(level + 1, bits_for(k)), ceil_div(count, 2 << level)
@@ -172,7 +174,7 @@ class MergeRuns(RowKernel):
         def merge(row: Expr, slot: Expr, write: _Write) -> None:
             origin = w.size("origin", row * w.scalar("pitch"))
             count, level = w.scalar("entries"), w.scalar("level", np.int32)
-            _merge_chunk(w, np.int64, count, level, slot, chunk, lambda e: w.get_entry(old, origin + e), write)
+            _merge_chunk(w, self.counter, count, level, slot, chunk, lambda e: w.get_entry(old, origin + e), write)
 
         with w.grid_in_waves() as (group, item):
             total = w.size("all_jobs", w.rows * jobs)
