@@ -79,7 +79,7 @@ def repeated(call: Call | None, a: Any, second: Any = None) -> list[Any] | None:
         return None
     if type(a) is not OpenCLArray or (queue := a.queue) is None:
         on_gpu: CudaReplay | None = cuda_replays.get(call)
-        return None if on_gpu is None else on_gpu.run(a) if second is None else on_gpu.run(a, second)
+        return None if on_gpu is None else on_gpu(a) if second is None else on_gpu(a, second)
     if (plan := state_of(queue).plans.get(call)) is None:
         return None
     on_queue = OpenCLBackend(queue, a.allocator)

@@ -17,7 +17,7 @@ from argred.backends.c.backend import CBackend
 from argred.backends.c.compiler import NoHalvesError
 from argred.backends.c.launches import UNTOUCHED, address_of
 from argred.backends.cuda.backend import CudaBackend
-from argred.backends.cuda.replays import CudaReplay
+from argred.backends.cuda.replays import CudaReplay, replay_of
 from argred.inputs.blocks import LEAST_BYTES, WORTH_ALIGNING, result_array, result_arrays
 from argred.inputs.budget import NO_SETTINGS, map_behind, settings
 from argred.inputs.host import is_addressable, memory_behind
@@ -99,7 +99,7 @@ def cuda_replay_for(backend: CudaBackend) -> CudaReplay:
     """The replay of the last plan that *backend* has run."""
     plan, offsets = backend.last_plan, [geometry[3] for geometry in backend.use(backend.last_inputs)[0]]
     launches = [launch for batch in plan.batches for launch in batch]
-    return CudaReplay(backend, offsets, [result for _, result in plan.results], plan.scratch_bytes, launches)
+    return replay_of(backend, offsets, [result for _, result in plan.results], plan.scratch_bytes, launches)
 
 
 def _takes_one_plan(host: Host, job: ReplayedJob, arrays: Arrays) -> bool:

@@ -1,5 +1,7 @@
 """A repeated call on device arrays skips its checks and its planning, and does all that the first one does."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -11,6 +13,7 @@ from support import assert_same, oracle, segment_oracle
 
 import argred
 from argred import api
+from argred.backends.cuda.driver import open_gpu
 from argred.backends.cuda.libraries import _Tensor
 
 
@@ -74,6 +77,23 @@ def test_centres_that_need_a_conversion_get_it_each_time(moves):
         centers = argred.Preshuffled(up(b.reshape(3, 2, 9).swapaxes(1, 2).copy()), b.shape)
         for _ in range(2):
             assert_same(down(argred.nearest(up(a), centers, 2)), ranking(a, b)[:, :2])
+
+
+@pytest.mark.parametrize("current", [None, 0, 1])
+def test_replay_of_one_launch_runs_whichever_context_is_current(gpu, current):
+    if current is not None and current >= gpu.n_devices:
+        pytest.skip("needs two GPUs")
+
+    def in_new_thread(x):
+        with nullcontext() if current is None else open_gpu(current):
+            return argred.argmin(x, 1, return_value=True)
+
+    for seed in range(3):
+        a = data(seed, (7, 9))
+        with ThreadPoolExecutor(1) as pool:
+            values, indices = pool.submit(in_new_thread, gpu.tensor(a)[1:]).result()  # which starts inside a vector
+        assert_same(gpu.host(indices), a[1:].argmin(1))
+        assert_same(gpu.host(values), a[1:].min(1))
 
 
 def test_shape_of_preshuffled_centres_may_be_a_list(queue):

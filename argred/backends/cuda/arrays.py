@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class CudaArray:
     #: Does its library reuse freed memory only behind the work in :attr:`stream`? If not, argred has to keep it.
     frees_in_order = True
     is_writable = True
+    address_of: Any = attrgetter("address")  # of an owner
 
     def __init__(
         self, owner: Any, ordinal: int, address: int, dtype: np.dtype, shape: tuple[int, ...],
@@ -35,10 +37,6 @@ class CudaArray:
     ) -> None:  # fmt: skip
         self.owner, self.ordinal, self.address, self.dtype, self.shape = owner, ordinal, address, dtype, shape
         self.strides = c_strides(shape, dtype.itemsize) if strides is None else strides
-
-    @staticmethod
-    def address_of(owner: Any) -> int:
-        return int(owner.address)
 
     @staticmethod
     def stream_on(ordinal: int) -> int:

@@ -100,7 +100,7 @@ class Gpu:
         self.cu, self.ordinal = started_driver(), ordinal
         self.processor, self.architecture = describe_gpu(ordinal)
         self.context = checked(self.cu.cuDevicePrimaryCtxRetain(checked(self.cu.cuDeviceGet(ordinal))))
-        self._context_address, self._get_current = int(self.context), _bare_function("cuCtxGetCurrent")
+        self._context_address, self.get_context = int(self.context), _bare_function("cuCtxGetCurrent")
         self.launch = _bare_function("cuLaunchKernelEx")
         self.state = BackendState(self, Memo(512), shares_memory=False, max_bytes=inf)
         self._modules: dict[bytes, Any] = {}  # never unloaded, since a captured graph may launch their functions
@@ -114,7 +114,7 @@ class Gpu:
         self.cu.cuCtxPopCurrent()
 
     def is_current(self) -> bool:
-        self._get_current(ctypes.byref(current := ctypes.c_void_p()))
+        self.get_context(ctypes.byref(current := ctypes.c_void_p()))
         return current.value == self._context_address
 
     @contextmanager

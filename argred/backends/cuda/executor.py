@@ -17,7 +17,7 @@ from argred.backends.cuda.compiler import cubin_of
 from argred.backends.cuda.driver import Gpu, current_ordinal
 from argred.backends.cuda.launches import CudaFunction, CudaLaunch, run_all
 from argred.backends.cuda.libraries import cuda_array, layout_of
-from argred.backends.cuda.replays import CudaReplay
+from argred.backends.cuda.replays import CudaReplay, replay_of
 from argred.backends.locks import building
 from argred.compat.cuda_host import HostedKernel, HostedProgram
 from argred.dtypes import dtype_named
@@ -38,7 +38,7 @@ class _Repeat(NamedTuple):
 
     def run(self, given: dict[str, Any]) -> Any:
         arrays = [*map(given.__getitem__, self.given)]
-        arrays += self.replay.run(*arrays)
+        arrays += self.replay(*arrays)
         for name in self.written:
             self.note_written(given[name])
         outputs = map(arrays.__getitem__, self.outputs)
@@ -168,7 +168,7 @@ class _Call:
         is_plain = all(strides == c_strides(shape, dtype.itemsize) for dtype, shape, strides, _ in new)
         if not is_plain or {type(x) for x in given.values()} != {type(like)} or len(self._launches) > _LONGEST_REPLAY:
             return None
-        replay = CudaReplay(self._backend, [0] * len(given), new, [x.size for x in self._temporaries], self._launches)
+        replay = replay_of(self._backend, [0] * len(given), new, [x.size for x in self._temporaries], self._launches)
         names = tuple(outputs) if isinstance(outputs, dict) else None
         numbers = tuple(map(arrays.index, outputs if names is None else outputs.values()))
         return _Repeat(replay, tuple(given), written, like.note_written, numbers, names)

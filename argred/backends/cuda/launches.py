@@ -12,7 +12,7 @@ import numpy as np
 
 from argred.backends.cuda.driver import Gpu, checked, started_driver
 
-_STREAM_WORD = 4  # of a CUlaunchConfig
+STREAM_WORD = 4  # of a CUlaunchConfig
 
 
 class CudaFunction(NamedTuple):
@@ -44,23 +44,27 @@ class CudaLaunch:
         self, gpu: Gpu, function: CudaFunction, sizes: Sequence[int], arguments: Sequence[Any],
         places: Sequence[tuple[int, int]],
     ) -> None:  # fmt: skip
-        self._words, self._table = _packed(function.types, [gpu.untouched if x is None else x for x in arguments])
-        self._start, self._places = gpu.launch, places
-        self._config = array("Q", array("I", [*sizes, *[0] * 8]).tobytes())
-        pointers = self._config.buffer_info()[0], int(function.handle), self._table.buffer_info()[0], 0
-        self._arguments = tuple(map(c_void_p, pointers))
-        self._lock = threading.Lock()  # other threads run while the driver reads the words
+        self.words, self._table = _packed(function.types, [gpu.untouched if x is None else x for x in arguments])
+        self._start, self.places = gpu.launch, places
+        self.config = array("Q", array("I", [*sizes, *[0] * 8]).tobytes())
+        pointers = self.config.buffer_info()[0], int(function.handle), self._table.buffer_info()[0], 0
+        self.pointers = tuple(map(c_void_p, pointers))
+        self.lock = threading.Lock()  # other threads run while the driver reads the words
 
     def run(self, addresses: Sequence[int], stream: int) -> None:
         """Launch on the buffers at these addresses. The GPU's context must be current."""
-        words = self._words
-        with self._lock:
-            for position, number in self._places:
+        words = self.words
+        with self.lock:
+            for position, number in self.places:
                 words[position] = addresses[number]
-            self._config[_STREAM_WORD] = stream
-            status = self._start(*self._arguments)
+            self.config[STREAM_WORD] = stream
+            status = self._start(*self.pointers)
         if status:
-            checked((started_driver().CUresult(status),))
+            refused(status)
+
+
+def refused(status: int) -> None:
+    checked((started_driver().CUresult(status),))
 
 
 def run_all(gpu: Gpu, launches: Sequence[CudaLaunch], addresses: Sequence[int], stream: int) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import starmap
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -105,9 +106,7 @@ class _Tensor(CudaArray):
         if not self.address and self.size:
             raise ArgumentError(f"this {type(tensor).__name__} has no memory of its own. Pass a plain tensor.")
 
-    @staticmethod
-    def address_of(owner: Any) -> int:
-        return owner.data_ptr()
+    address_of = methodcaller("data_ptr")
 
     @staticmethod
     def stream_on(ordinal: int) -> int:
@@ -127,6 +126,9 @@ class _Tensor(CudaArray):
         arrays = [(tuple(map(int, shape)), dtype) for shape, dtype in arrays]  # it takes no integer of NumPy's
         layouts = [(shape, c_strides(shape, 1), torch_dtype(dtype)) for shape, dtype in arrays]
         current_device = torch._C._cuda_getDevice
+        if len(layouts) == 1:
+            make = partial(empty, *layouts[0])
+            return lambda owner: [make()] if current_device() == ordinal else slowly(owner)
         return lambda owner: [*starmap(empty, layouts)] if current_device() == ordinal else slowly(owner)
 
     def strided(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
@@ -140,9 +142,7 @@ class _Tensor(CudaArray):
 class _CupyArray(CudaArray):
     __slots__ = ()
 
-    @staticmethod
-    def address_of(owner: Any) -> int:
-        return owner.data.ptr
+    address_of = attrgetter("data.ptr")
 
     @staticmethod
     def stream_on(ordinal: int) -> int:

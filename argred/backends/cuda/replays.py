@@ -6,38 +6,64 @@ address and the stream, to allocate, and to launch.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_void_p
+from functools import partial
 from typing import Any
 
 from argred.backends.base import Geometry, Memo
 from argred.backends.cuda.backend import BYTE, CudaBackend, scratch_starts
-from argred.backends.cuda.launches import CudaLaunch, run_all
+from argred.backends.cuda.launches import STREAM_WORD, CudaLaunch, refused, run_all
 
+#: Takes the inputs, and gives the results.
+CudaReplay = Callable[..., list[Any]]
 #: By the key of a call, which names the device.
 cuda_replays = Memo(4096)
 
 
-class CudaReplay:
+def replay_of(
+    backend: CudaBackend, offsets: Sequence[int], results: Sequence[Geometry], scratch: Sequence[int],
+    launches: Sequence[CudaLaunch],
+) -> CudaReplay:  # fmt: skip
     """The launches of a call whose inputs are of one library, which start at these *offsets* in their buffers."""
+    like, gpu, (*starts, n_bytes) = backend.like, backend.gpu, scratch_starts(scratch)
+    arrays = [(shape, dtype) for dtype, shape, _, _ in results] + [((n_bytes,), BYTE)] * bool(scratch)
+    address_of, stream_on, make, ordinal = like.address_of, like.stream_on, like.maker(arrays), gpu.ordinal
 
-    def __init__(
-        self, backend: CudaBackend, offsets: Sequence[int], results: Sequence[Geometry], scratch: Sequence[int],
-        launches: Sequence[CudaLaunch],
-    ) -> None:  # fmt: skip
-        like, self.gpu, self.offsets, self.launches = backend.like, backend.gpu, offsets, launches
-        *self.scratch_starts, n_bytes = scratch_starts(scratch)
-        arrays = [(shape, dtype) for dtype, shape, _, _ in results] + [((n_bytes,), BYTE)] * bool(scratch)
-        self.address_of, self.stream_on, self.make = like.address_of, like.stream_on, like.maker(arrays)
-
-    def run(self, owner: Any, *others: Any) -> list[Any]:
-        gpu, address_of, results = self.gpu, self.address_of, self.make(owner)
-        addresses = [address_of(owner) - self.offsets[0]]
+    def replay(owner: Any, *others: Any) -> list[Any]:
+        made, addresses = make(owner), [address_of(owner) - offsets[0]]
         for other in others:
-            addresses.append(address_of(other) - self.offsets[len(addresses)])
-        addresses += map(address_of, results)
-        if self.scratch_starts:
-            _scratch, address = results.pop(), addresses.pop()
-            for start in self.scratch_starts:
+            addresses.append(address_of(other) - offsets[len(addresses)])
+        addresses += map(address_of, made)
+        if starts:
+            _scratch, address = made.pop(), addresses.pop()
+            for start in starts:
                 addresses.append(address + start)
-        run_all(gpu, self.launches, addresses, self.stream_on(gpu.ordinal))
-        return results
+        run_all(gpu, launches, addresses, stream_on(ordinal))
+        return made
+
+    if len(launches) != 1 or len(offsets) != 1 or scratch:
+        return replay
+    (launch,), (offset,), context, own = launches, offsets, c_void_p(), int(gpu.context)
+    inputs = [position for position, number in launch.places if not number]
+    outputs = [(position, number - 1) for position, number in launch.places if number]
+    get_context, start = partial(gpu.get_context, byref(context)), partial(gpu.launch, *launch.pointers)
+    lock, words, config = launch.lock, launch.words, launch.config
+
+    def replay_one_launch(owner: Any) -> list[Any]:
+        """The same with fewer lists and calls, which would add a quarter to the host's time."""
+        made = make(owner)
+        with lock:  # which guards *context* too
+            get_context()
+            if context.value == own:
+                for position in inputs:
+                    words[position] = address_of(owner) - offset
+                for position, number in outputs:
+                    words[position] = address_of(made[number])
+                config[STREAM_WORD] = stream_on(ordinal)
+                if status := start():
+                    refused(status)
+                return made
+        return replay(owner)
+
+    return replay_one_launch
