@@ -80,7 +80,8 @@ class SweepSizing(NamedTuple):
         """The kernel's arguments, for up to so many *jobs*."""
         n, panel, (rows, lists) = self.n, shape.panel, self._fitting
         groups = clamp(min(rows // (panel + GRAIN), lists // panel), 1, jobs)
-        most = min(clamp(_PANEL_BYTES // self._row_bytes, _LEAST_BATCH, MOST_BATCH), rows // (2 * groups))
+        panel_bytes = _PANEL_BYTES if self.m > MOST_BLOCK else _PANEL_BYTES // 4  # few centres are soon staged again
+        most = min(clamp(panel_bytes // self._row_bytes, _LEAST_BATCH, MOST_BATCH), rows // (2 * groups))
         most = max(min(most, lists // groups) // panel, 1) * panel
         if n >= _LEAST_BATCH * groups:  # as many equal batches for each group
             batches = ceil_div(n, most * groups) * groups

@@ -62,7 +62,7 @@ _LEAST_TWICE = 8  # dimensions. With fewer, lists take most of the time, and the
 _SORT_TERMS = 100  # the work that those lists save for each result, against the kernels of top-k
 
 # The sizes of the sweeps and the checks
-_JOBS_PER_UNIT, _CHECKS_PER_UNIT = 2, 8
+_JOBS_PER_UNIT, _CHECKS_PER_UNIT = 2, 4
 _JOB_TERMS = 1 << 21  # are worth a job on a CPU
 _CORE_BYTES = 1 << 24  # the most for one core's copies
 _GPU_GROUP = 64  # work-items of the kernels in rescaling.py

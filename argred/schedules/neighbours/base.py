@@ -28,6 +28,7 @@ from argred.schedules.writer import LANEWISE, ROLLED, item
 
 #: On a CPU, an exact sum of many terms is so many interleaved ones, added up in order, and then the terms left over.
 CHAINS = 8
+_LEAST_BATCH = 64  # points, which fill panels of any width
 LEAST_APART = 4  # a trial is of one point in so many at most
 
 
@@ -135,15 +136,25 @@ class SearchWriter(VectorWriter):
         flagged = Converted(np.int64, self.array("flags", np.int32)[number])
         return self.size("row", choose(self.flag("only_flagged"), flagged, number))
 
+    def _batch(self, count: Expr) -> Expr:
+        """The points of a job. On a CPU, a few flagged ones come in smaller batches, so that every core gets some."""
+        most = self.scalar("batch")
+        if self.recipe.group_size > 1:
+            return most
+        even = (
+            ceil_div(maximum(count, 1) * self.scalar("most_parts"), self.scalar("jobs") * _LEAST_BATCH) * _LEAST_BATCH
+        )
+        return self.size("own_batch", choose(self.flag("only_flagged"), minimum(even, most), most))
+
     def cut(self, count: Expr) -> tuple[Expr, Expr]:
         """The numbers of batches of points, and of parts of the centres. Only a kernel knows a flagged *count*."""
-        batches = self.size("batches", ceil_div(count, self.scalar("batch")))
+        batches = self.size("batches", ceil_div(count, self._batch(count)))
         return batches, self.size("parts", count_parts(batches, self.scalar("jobs"), self.scalar("most_parts")))
 
     @contextmanager
     def each_job(self, group: Expr, count: Expr, grain: int) -> Iterator[SweepJob]:
         """The jobs of one group. A part starts at a multiple of *grain*, and may be empty."""
-        (batches, parts), m, batch = self.cut(count), self.scalar("m"), self.scalar("batch")
+        (batches, parts), m, batch = self.cut(count), self.scalar("m"), self._batch(count)
         groups, share = self.scalar("groups"), self.size("share", ceil_div(m, parts * grain) * grain)
         with self.loop("turn", ceil_div(maximum(batches * parts - group, 0), groups), ROLLED) as turn:
             job = self.size("job", group + turn * groups)

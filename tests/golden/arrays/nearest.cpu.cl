@@ -22,7 +22,7 @@
 #define argred_prefetch(place) 0
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const trial, long const batch, long const jobs, long const most_parts, long const m, long const block, __global double *__restrict__ space, long const d, __global int const *__restrict__ flags, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, long const chain_length, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const trial, long const batch, long const most_parts, long const jobs, long const m, long const block, __global double *__restrict__ space, long const d, __global int const *__restrict__ flags, __global float const *__restrict__ points, long const points_start, long const points_stride0, __global float const *__restrict__ centers, long const centers_start, long const centers_stride0, long const chain_length, __global double *__restrict__ scores, __global long *__restrict__ indices, long const pitch)
 {
   long apart;
   char are_finite;
@@ -98,6 +98,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   long8 new_0;
   double8 norm;
   long numbers[8];
+  long own_batch;
+  long own_batch_0;
   long panel_1;
   long panels;
   long part;
@@ -143,8 +145,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   most_apart = ((0 < trial) ? (long) ((ulong) (count) / (ulong) (((trial < 1) ? 1L : trial))) : 1L);
   apart = most_apart - 1 | 1;
   count_0 = ((0 < trial) ? ((most_apart < 4) ? 0L : trial) : count);
-  batches = (long) ((ulong) (count_0 + batch - 1) / (ulong) (batch));
+  own_batch = ((0 < only_flagged) ? (((long) ((ulong) (((count_0 < 1) ? 1L : count_0) * most_parts + jobs * 64 - 1) / (ulong) (jobs * 64)) * 64 < batch) ? (long) ((ulong) (((count_0 < 1) ? 1L : count_0) * most_parts + jobs * 64 - 1) / (ulong) (jobs * 64)) * 64 : batch) : batch);
+  batches = (long) ((ulong) (count_0 + own_batch - 1) / (ulong) (own_batch));
   parts = (((((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts) < 1) ? 1L : (((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts));
+  own_batch_0 = ((0 < only_flagged) ? (((long) ((ulong) (((count_0 < 1) ? 1L : count_0) * most_parts + jobs * 64 - 1) / (ulong) (jobs * 64)) * 64 < batch) ? (long) ((ulong) (((count_0 < 1) ? 1L : count_0) * most_parts + jobs * 64 - 1) / (ulong) (jobs * 64)) * 64 : batch) : batch);
   share = (long) ((ulong) (m + parts * 16 - 1) / (ulong) (parts * 16)) * 16;
   n_turn = (long) ((ulong) (((batches * parts - gid(0) < 0) ? 0L : batches * parts - gid(0)) + groups - 1) / (ulong) (groups));
   __attribute__((opencl_unroll_hint(1)))
@@ -152,10 +156,10 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
   {
     job = gid(0) + turn * groups;
     part = (long) ((ulong) (job) / (ulong) (batches));
-    first_point = (job - part * batches) * batch;
+    first_point = (job - part * batches) * own_batch_0;
     first_center = part * share;
     slot = part * count_0 + first_point;
-    n_points = ((count_0 - first_point < batch) ? count_0 - first_point : batch);
+    n_points = ((count_0 - first_point < own_batch_0) ? count_0 - first_point : own_batch_0);
     n_centers = ((((m - first_center < share) ? m - first_center : share) < 0) ? 0L : ((m - first_center < share) ? m - first_center : share));
     panels = gid(0) * (batch + block) * d;
     staged = panels + batch * d;
@@ -475,7 +479,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_cpusweep(l
 #endif
 #endif
 
-__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const trial, long const run, long const batch, long const jobs, long const most_parts, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global double const *__restrict__ scores, __global long const *__restrict__ indices, __global long *__restrict__ index, long const index_start, long const index_stride0, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0)
+__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long const groups, __global int const *__restrict__ flag_count, int const only_flagged, long const n, long const trial, long const run, long const batch, long const most_parts, long const jobs, __global int const *__restrict__ flags, long const own_offset, long const kept, long const pitch, __global double const *__restrict__ scores, __global long const *__restrict__ indices, __global long *__restrict__ index, long const index_start, long const index_stride0, int const wants_value, __global float *__restrict__ value, long const value_start, long const value_stride0)
 {
   long apart;
   long batches;
@@ -495,6 +499,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long
   long n_turn;
   long number;
   long own;
+  long own_batch;
   long parts;
   long piece;
   long row;
@@ -521,7 +526,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) nearest_check(long
     {
       piece = worker + piece_turn * groups;
       first = piece * run;
-      batches = (long) ((ulong) (count_0 + batch - 1) / (ulong) (batch));
+      own_batch = ((0 < only_flagged) ? (((long) ((ulong) (((count_0 < 1) ? 1L : count_0) * most_parts + jobs * 64 - 1) / (ulong) (jobs * 64)) * 64 < batch) ? (long) ((ulong) (((count_0 < 1) ? 1L : count_0) * most_parts + jobs * 64 - 1) / (ulong) (jobs * 64)) * 64 : batch) : batch);
+      batches = (long) ((ulong) (count_0 + own_batch - 1) / (ulong) (own_batch));
       parts = (((((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts) < 1) ? 1L : (((long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) < most_parts) ? (long) ((ulong) (jobs) / (ulong) (((batches < 1) ? 1L : batches))) : most_parts));
       n_turn = ((count_0 - first < run) ? count_0 - first : run);
       __attribute__((opencl_unroll_hint(1)))
