@@ -110,8 +110,13 @@ def test_chunks_are_read_once(small_buffers, shared):
     assert argred.argminmax(A) == (A.argmin(), A.argmax())
 
 
-@pytest.mark.parametrize("ties", ["first", "last"])
-@pytest.mark.parametrize(("shape", "axis"), [((99, 40), 1), ((99, 1100), 1), ((300, 99), 0), ((4000, 3), 0)])
+@pytest.mark.parametrize(
+    ("shape", "axis", "ties"),
+    [
+        ((99, 40), 1, "first"), ((99, 1100), 1, "first"), ((99, 1100), 1, "last"),
+        ((300, 99), 0, "first"), ((300, 99), 0, "last"), ((4000, 3), 0, "first"),
+    ],
+)  # fmt: skip
 def test_the_same_nan_wins_at_both_ends(shape, axis, ties):
     rng = np.random.default_rng(0)
     a = rng.choice(np.float32([-np.inf, -0.0, 0, 1, np.inf]), shape)

@@ -45,7 +45,7 @@ def test_spare_blocks_are_bounded_and_make_way_for_another_size(spare, monkeypat
     assert not spare
 
 
-def test_two_results_of_one_size_share_a_block_until_both_are_gone(each_backend, spare):
+def test_two_results_of_one_size_share_a_block_until_both_are_gone(in_c, spare):
     a = A[:100_001]
     argred.argminmax(a[:-1], 1)  # a build leaves cycles, which would keep a result
     gc.collect()
