@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -45,6 +46,16 @@ class TrackerWithGaps(Tracker):
             self.w.assign(value, p.If(self.comparator.admits(value, self.dtype), value, worst))
 
 
+def share_nan(ends: Sequence[Tracker], slot: Index) -> None:
+    """In the lanes of *slot* in which the first of two *ends* holds a NaN, the second takes that."""
+    first, second = ends
+    with first.w.lanes(first.width) as lane:
+        is_number = first.comparator.of_numbers.admits(item(first.values, *slot, *lane), first.dtype)
+        for arrays in ((second.values, first.values), (second.tickets, first.tickets)):
+            own, other = (item(array, *slot, *lane) for array in arrays)
+            first.w.assign(own, p.If(is_number, own, other))
+
+
 class _CoupleTracker(Tracker):
     """Hands all that it is offered to a tracker for each end of a :class:`Couple`.
 
@@ -74,14 +85,8 @@ class _CoupleTracker(Tracker):
     def settle(self, slot: Index) -> None:
         for end in self.ends:
             end.settle(slot)
-        if not self._shares_nan:
-            return
-        first, second = self.ends
-        with self.w.lanes(self.width) as lane:
-            place = slot + lane
-            is_number = second.contest.admits(first.values[place], self.dtype)
-            for own, other in ((second.values, first.values), (second.tickets, first.tickets)):
-                self.w.assign(own[place], p.If(is_number, own[place], other[place]))
+        if self._shares_nan:
+            share_nan(self.ends, slot)
 
     def update(self, *arguments: Any) -> None:
         for end in self.ends:

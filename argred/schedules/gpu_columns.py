@@ -20,7 +20,7 @@ from argred.schedules.gpu_tiles import RowRun, TiledSchedule, divided, equal, in
 from argred.schedules.operand import Axis
 from argred.schedules.problem import Problem
 from argred.schedules.stages import Destination, Grid, Let, NestShape, Task
-from argred.schedules.tracker import compete, widened
+from argred.schedules.tracker import Index, compete, widened
 from argred.schedules.writer import ROLLED, Bindings, Writer
 
 _BANK_BITS = 5
@@ -242,17 +242,14 @@ class VectorColumns(TiledSchedule):
         def across(at: Bindings) -> Axis:
             return Axis(row, 1, lambda _: at[row], width, aligned=self.is_aligned)
 
-        def offer(first: Expr, count: int, total: Expr | None = None) -> None:
-            """So many strides from the ticket *first* on. With a *total*, only their numbers."""
+        def each_element(first: Expr, count: int) -> Iterator[tuple[Index, Expr, Expr | None, Index, Expr]]:
+            """The arguments of :meth:`Bests.offer`, within loops over so many strides from the ticket *first* on."""
             down = Axis(problem.along.iname, count, lambda u: candidate(first + u))
             rows = [{name: array[slot] for name, array in places.items()} for slot in range(slots)]
             for slot, tile in enumerate(fetched(w, problem, [(at, [down, across(at)]) for at in rows])):
                 values, flags = tile.evaluate(bests.dtype, np.int32, as_vectors=False)
                 with w.loop("u", count, "unr_hint") as u, w.lanes(width, "unr_hint") as lane:
-                    if total is None:
-                        bests.offer((slot, sum(lane)), values, flags, (u, 0, *lane), first + u)
-                    else:
-                        bests.offer_number((slot, sum(lane)), values, (u, 0, *lane), first + u, total)
+                    yield (slot, sum(lane)), values, flags, (u, 0, *lane), first + u
 
         with w.when(less(column, apart), "has_cells"):
             with w.loop("slot", slots, "unr_hint") as slot:
@@ -262,11 +259,16 @@ class VectorColumns(TiledSchedule):
                     bests.reset((slot, lane))
             cursor = w.let("cursor", 0, np.int32)
             with w.loop("step", walk.steps, ROLLED):
-                total = w.let("total", 0, bests.dtype) if bests.may_pass_nan and width > 1 else None
-                offer(cursor, self.loads, total)
-                if total is not None:
+                if bests.may_pass_nan and width > 1:
+                    total = w.let("total", 0, bests.dtype)
+                    for lane_slot, values, _, source, ticket in each_element(cursor, self.loads):
+                        bests.offer_number(lane_slot, values, source, ticket, total)
                     with w.when(bests.is_nan(total), "has_nan"), w.loop("again", self.loads, ROLLED) as again:
-                        offer(cursor + w.small("again", again), 1)
+                        for lane_slot, values, _, source, ticket in each_element(cursor + w.small("again", again), 1):
+                            bests.offer_nan(lane_slot, values, source, ticket)
+                else:
+                    for element in each_element(cursor, self.loads):
+                        bests.offer(*element)
                 w.assign(cursor, cursor + self.loads)
             with w.loop("slot", slots, "unr_hint") as slot, w.loop("lane", width, "unr_hint") as lane:
                 cell = w.small("cell", layer * columns + column + slot * apart + lane)

@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 
 from argred.ir.expressions import Expr, all_of, choose, negate
 from argred.ordering import Candidate
-from argred.schedules.couple_trackers import TrackerWithGaps
+from argred.schedules.couple_trackers import TrackerWithGaps, share_nan
 from argred.schedules.couples import Couple
 from argred.schedules.problem import Problem
 from argred.schedules.tracker import Index, Tracker, widened
@@ -81,6 +81,7 @@ class Bests:
     def __init__(self, w: Writer, problem: Problem, shape: tuple[int, ...]) -> None:
         self.w, self.dtype = w, widened(problem.dtypes.value)
         self.ends = problem.ends if isinstance(problem, Couple) else (problem,)
+        self._has_passed_nan = False
         bits, is_couple = ticket_bits(problem), isinstance(problem, Couple)
         kind = TrackerWithGaps if is_couple and TrackerWithGaps.suits(problem, self.dtype) else Tracker
         self._trackers = [
@@ -113,15 +114,17 @@ class Bests:
         return is_short and not (end.may_skip or order.last_tie)
 
     def offer_number(self, slot: Index, values: Expr, source: Index, ticket: Expr, total: Expr) -> None:
-        """Like :meth:`offer`, with half the comparisons. A NaN is passed over, and makes the float *total* NaN.
-
-        The same values can then be offered in full, which changes nothing but where a NaN wins.
-        """
+        """Like :meth:`offer`, with half the comparisons. A NaN is passed over, and makes the float *total* NaN."""
+        self._has_passed_nan = True
         for tracker in self._trackers:
             numbers = copy(tracker)
             numbers.contest = tracker.comparator.of_numbers
             numbers.update(slot, values, None, source, ticket)
         self.w.assign(total, total + self.w.built_in("fabs")(item(values, *source)))
+
+    def offer_nan(self, slot: Index, values: Expr, source: Index, ticket: Expr) -> None:
+        """Make up for :meth:`offer_number`. The first end keeps the NaN for both, and a number changes nothing."""
+        self._trackers[0].update(slot, values, None, source, ticket)
 
     def is_nan(self, total: Expr) -> Expr:
         return negate(self._trackers[0].comparator.of_numbers.admits(total, self.dtype))
@@ -148,6 +151,8 @@ class Bests:
     def winners(self, slot: Index) -> list[Winner]:
         for tracker in self._trackers:
             tracker.settle(slot)
+        if self._has_passed_nan:
+            share_nan(self._trackers, slot)
         return [
             Winner(t.problem, *t.unpacked(slot))
             if isinstance(t, _PackedTracker)
