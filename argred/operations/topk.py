@@ -8,6 +8,7 @@ from itertools import pairwise
 from math import isqrt, prod
 from typing import Any, Self
 
+import loopy as lp
 import numpy as np
 
 from argred.inputs.description import Inputs, Mask
@@ -309,9 +310,9 @@ def _plan_sort(
     new, old = runs(is_needed=plan["pieces"] > 1), runs(is_needed=plan["pieces"] > 2)
     work = _MOVE_WORK * listing.entries * min(k.bit_length() + 1, tile_bits(sort.config))
     rows.call_in_waves(planner, sort, {**plan, **sizes}, {"listed": listed, **results, **named("new", new)}, work)
-    merge = MergeRuns(
-        sort.source, sort.config, np.int32 if sort.config.is_gpu and listing.entries < 2**30 else np.int64
-    )
+    # Counting in 32 bits saves a sixth of the time under NVRTC, and adds a third under NVIDIA's OpenCL.
+    is_narrow = machine.target is lp.CudaTarget and listing.entries < 2**30
+    merge = MergeRuns(sort.source, sort.config, np.int32 if is_narrow else np.int64)
     for level in range(tile_bits(sort.config), bits_for(listing.entries)):
         old, new = new, old
         work = 2 * _MOVE_WORK * min(listing.entries, k * ceil_div(listing.entries, 2 << level))  # through memory
