@@ -244,6 +244,28 @@ class RowWriter(StandaloneWriter):
                 same = self.small("room", room * self.scalar("wants_value", np.int32))
                 store_all("value", dtype, same, lambda best: self._reported(best, dtype))
 
+    def store_entries(
+        self, at: Bindings, first: Expr, entries: Sequence[Expr], place: Expr, step: Expr, count: Expr
+    ) -> None:
+        """Like :meth:`store`, for *count* of the *entries* from *place* on, which lie *step* apart as their results do.
+
+        The addresses are carried from turn to turn. NVRTC would else work each out from the kernel's arguments.
+        Unrolled, the loop would take 80 registers for 48.
+        """
+        dtypes = {"index": np.dtype(np.int64), "value": self.source.value_dtype}
+        starts = {name: self.result(name, dtype, at, first) for name, dtype in dtypes.items() if dtype is not None}
+        spots = {name: self.let("spot", start.index, np.int64) for name, start in starts.items()}
+        strides = {name: self.size("stride", step * self.scalar(f"{name}_stride{len(self.ranges)}")) for name in spots}
+        source = self.let("source", place, np.int32)
+        with self.loop("u", count, ROLLED):
+            best = self.get_entry(entries, source)
+            self.assign(starts["index"].aggregate[spots["index"]], best.indices[0])
+            if (dtype := self.source.value_dtype) is not None:
+                target, wanted = starts["value"].aggregate[spots["value"]], frozenset([self.flag("wants_value")])
+                self.assign(target, self._reported(best, dtype), predicates=wanted)
+            self.assign(source, source + step)
+            self.assign_all(spots.values(), [spot + strides[name] for name, spot in spots.items()])
+
     def result(self, name: str, dtype: Any, at: Bindings, place: Expr, *, is_abreast: bool = False) -> Expr:
         *outer, inner = (at[span.iname] for span in self.ranges)
         element = self.element(name, element_type(dtype).storage, *outer, 0 if is_abreast else inner, place)

@@ -14,7 +14,7 @@ import numpy as np
 
 from argred.ir.expressions import Expr, all_of, choose, less, minimum, negate
 from argred.ordering import Candidate
-from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left
+from argred.schedules.arithmetic import bits_for, ceil_div, clamp, quotient, shift_left, shift_right
 from argred.schedules.family.base import RowKernel, RowWriter
 from argred.schedules.teams import Team
 from argred.schedules.writer import ROLLED, items
@@ -133,10 +133,10 @@ class Scan(RowKernel):
             with w.when(is_storing, "stores"):
                 walk_chunk(best, start, keeps_results=True)
             w.barrier()
-            with w.loop("u", choose(all_of(is_row, is_storing), chunk, 0), "unr_hint.5") as u:
-                offset, place = in_memory_order(u)
-                with w.when(less(base + offset - 1, last), "is_inside"):
-                    w.store(at, base + offset, w.get_entry(entries, place))
+            (offset, place), bits = in_memory_order(0), 0 if self.strided else team.bits
+            inside = w.small("inside", minimum(shift_right(last - base - offset, bits) + 1, chunk))
+            turns = choose(all_of(is_row, is_storing), inside, 0)
+            w.store_entries(at, base + offset, entries, place, shift_left(1, bits), turns)
             w.barrier()
         with w.when(all_of(is_row, less(team.worker, 1), negate(is_storing)), "records_best"):
             _record_best_of_part(w, row, part, carry)

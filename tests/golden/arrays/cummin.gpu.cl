@@ -63,7 +63,7 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
   int high;
   int i0_0;
   int i0_1;
-  int is_inside;
+  int inside;
   int is_listed;
   char is_row;
   int item_0;
@@ -87,7 +87,6 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
   int n_u_1;
   int n_u_2;
   int offset;
-  int offset_0;
   long part;
   int partner;
   int partner_0;
@@ -109,12 +108,16 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
   __local int shared_index_0[32];
   __local float shared_value[32];
   __local float shared_value_0[32];
+  int source;
+  long spot;
+  long spot_0;
   int start;
   int stores;
+  long stride;
+  long stride_0;
   int team;
   int team_bits_0;
   int turn;
-  int turn_0;
   int u_1;
   int u_3;
 
@@ -257,20 +260,23 @@ __kernel void __attribute__ ((reqd_work_group_size(32, 1, 1))) scan_argmin_float
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_4 */;
-    n_u_2 = ((is_row && 0 < storing) ? chunk : 0);
-    __attribute__((opencl_unroll_hint(5)))
+    place_2 = high * round_length + low;
+    inside = ((((last - base - low) >> team_bits_0) + 1 < chunk) ? ((last - base - low) >> team_bits_0) + 1 : chunk);
+    spot = index_start + i0_0 * index_stride0 + (base + low) * index_stride1;
+    spot_0 = value_start + i0_0 * value_stride0 + (base + low) * value_stride1;
+    stride = (1 << team_bits_0) * index_stride1;
+    stride_0 = (1 << team_bits_0) * value_stride1;
+    source = place_2;
+    n_u_2 = ((is_row && 0 < storing) ? inside : 0);
+    __attribute__((opencl_unroll_hint(1)))
     for (int u_4 = 0; u_4 < n_u_2; ++u_4)
     {
-      turn_0 = u_4;
-      offset_0 = (turn_0 << team_bits_0) + low;
-      place_2 = high * round_length + offset_0;
-      is_inside = (int) (base + offset_0 - 1 < last);
-      if (is_inside > 0)
-      {
-        index[index_start + i0_0 * index_stride0 + (base + offset_0) * index_stride1] = (long) (entry_1[place_2]);
-        if (0 < wants_value)
-          value[value_start + i0_0 * value_stride0 + (base + offset_0) * value_stride1] = entry_0[place_2];
-      }
+      index[spot] = (long) (entry_1[source]);
+      if (0 < wants_value)
+        value[spot_0] = entry_0[source];
+      source = source + (1 << team_bits_0);
+      spot = spot + stride;
+      spot_0 = spot_0 + stride_0;
     }
     barrier(CLK_LOCAL_MEM_FENCE) /* Barrier inserted due to meet_5 */;
   }
