@@ -74,7 +74,7 @@ class ClusterTeams(RowTeams):
             walk = self.plan_walk(w, problem, {}, self.size * group_size)
             with task.enter_row(w, row) as at:
                 self.walk(w, problem, at, best, walk, w.small("worker", part * group_size + team.worker))
-            team.combine(w, problem, best)
+            team.combine(w, problem, best, "unr_hint")
             _barrier(w, "wait")
             with w.without_barriers():
                 results = self._gather(w, problem, team, part, best)

@@ -78,15 +78,15 @@ class Team(NamedTuple):
     def _shared(self, w: Writer, problem: Problem) -> Candidate:
         return declare(w, "shared", problem.dtypes, (self.group_size,), address_space=lp.AddressSpace.LOCAL)
 
-    def combine(self, w: Writer, problem: Problem, best: Candidate) -> None:
-        """Halve the team until its first worker holds the result."""
+    def combine(self, w: Writer, problem: Problem, best: Candidate, tag: str = ROLLED) -> None:
+        """Halve the team until its first worker holds the result, in a loop with this *tag*."""
         if self.is_alone:
             return
         shared = self._shared(w, problem)
         with w.without_barriers():  # in a level, the lower half writes, and reads the upper
             w.assign_all(items(shared, self.item).fields, best.fields)
             self.meet(w)
-            with w.loop("level", self.bits, ROLLED) as level:
+            with w.loop("level", self.bits, tag) as level:
                 half = w.small("remaining", shift_left(1, self.bits - 1 - w.small("level", level)))
                 with w.when(less(self.worker, half), "has_partner"):
                     partner = w.small("partner", self.item + product(half, self.spacing))
