@@ -61,9 +61,10 @@ class Library:
 
 
 def on_tensors(name, module, device="cuda"):
-    """A library that takes PyTorch's tensors."""
+    """A library that takes PyTorch's tensors. It waits for its stream, as CuPy does, and OpenCL for its queue."""
     torch = importlib.import_module("torch")
-    wait = (lambda r: torch.cuda.synchronize()) if device == "cuda" else (lambda r: r)
+    stream = torch.cuda.current_stream() if device == "cuda" else None
+    wait = (lambda r: r) if stream is None else (lambda r: stream.synchronize())
     return Library(name, module, lambda a: torch.from_numpy(a).to(device), wait, lambda r: np.asarray(r.cpu()).copy())
 
 
