@@ -24,7 +24,7 @@ from argred.backends import Allocator, Queue
 from argred.inputs.description import DASK, Elements, in_memory, in_slices, kind_of
 from argred.inputs.labels import check_alignment
 from argred.operations import Nearest
-from argred.operations.centers import Preshuffled, array_behind, check_centers, preshuffled
+from argred.operations.centers import Preshuffled, array_behind, array_in_use, check_centers, preshuffled
 from argred.operations.repeats import call_key, remember, repeated
 from argred.runtime.devices import backend_for
 
@@ -107,8 +107,10 @@ def nearest(
 
 def _library_array(centers: Any) -> Any:
     """The centres, or if they are preshuffled their blocks, as an array of the user's library."""
-    blocks = array_behind(centers)
-    return centers if blocks is centers else getattr(blocks, "owner", blocks)
+    if not isinstance(centers, Preshuffled):
+        return centers
+    blocks = array_in_use(centers)
+    return getattr(blocks, "owner", blocks)
 
 
 def preshuffle(

@@ -1,4 +1,4 @@
-"""The centres of ``nearest``, and the blocked layout in which its kernel reads them."""
+"""The centres of ``nearest``, and the blocks in which its kernels read them. Blocks of one are plain rows."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from argred.runtime.execution import run_on_device
 from argred.runtime.plans import ArraySpec, Planner, check_fits
 from argred.runtime.programs import machine_of
 from argred.schedules.blocking import block_size, lane_tag
+from argred.schedules.table import Machine
 
 _SHUFFLE_WORK = 8  # for a coordinate
 
@@ -174,7 +175,7 @@ class Preshuffled:
             raise ArgumentError(f"blocks of shape {held} do not hold centres of shape {shape}. Use preshuffle.")
         if np.ma.is_masked(blocks):
             raise ArgumentError("the blocks have masked elements, which have no distance. Fill them.")
-        self._blocks, self._shape = blocks, shape
+        self._blocks, self._shape, self._layout = blocks, shape, Layout(held[2])
         self._converted: Any = None
         self._is_checked = False
 
@@ -190,8 +191,8 @@ class Preshuffled:
 
     @property
     def layout(self) -> Layout:
-        """How the centres are laid out. Its ``block`` is the number of centres in a block."""
-        return Layout(self._blocks.shape[2])
+        """How the centres are laid out in a file. Its ``block`` is the number of centres in a block."""
+        return self._layout
 
     def __repr__(self) -> str:
         return f"Preshuffled(shape={self.shape}, dtype={self.dtype}, layout={self.layout})"
@@ -203,7 +204,10 @@ class Preshuffled:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that :meth:`load` reads, for any device."""
-        write_blocks(path, on_host(self._blocks), self.shape)
+        blocks, block = self._blocks, self.layout.block
+        if _block_of(blocks) != block:
+            blocks = shuffle_for(self, self.dtype, block).run(backend_for(blocks), blocks, to_device=False)
+        write_blocks(path, on_host(blocks), self.shape)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Preshuffled:
@@ -220,16 +224,30 @@ def array_behind(centers: Any) -> Any:
     return centers._blocks if isinstance(centers, Preshuffled) else centers
 
 
+def array_in_use(centers: Preshuffled) -> Any:
+    """The blocks, or if those are on the host, their last conversion for a device."""
+    is_moved = isinstance(centers._converted, DeviceArray) and not isinstance(centers._blocks, DeviceArray)
+    return centers._converted if is_moved else centers._blocks
+
+
+def _held_block(machine: Machine, *, is_plain: bool = False) -> int:
+    """On a GPU only the plain search gains from blocks. The others are quicker on rows."""
+    return block_size(machine) if is_plain or machine.kind == "cpu" else 1
+
+
 def preshuffled(backend: Backend, centers: Any) -> Preshuffled:
     """A copy of *centers*, of their own kind, in the blocks that suit the back end."""
-    job, source = shuffle_for(centers, centers.dtype, block_size(machine_of(backend))), array_behind(centers)
+    machine, source = machine_of(backend), array_behind(centers)
+    job = shuffle_for(centers, centers.dtype, _held_block(machine))
     shape = (job.shape[0], job.dimensions)
-    return Preshuffled(job.run(backend, source, to_device=isinstance(source, DeviceArray), progress=prod(shape)), shape)
+    copy = Preshuffled(job.run(backend, source, to_device=isinstance(source, DeviceArray), progress=prod(shape)), shape)
+    copy._layout = Layout(block_size(machine))
+    return copy
 
 
-def blocks_for(backend: Backend, centers: Preshuffled, *, on_device: bool) -> Any:
+def blocks_for(backend: Backend, centers: Preshuffled, *, on_device: bool, is_plain: bool) -> Any:
     """The blocks that a search on *backend* reads. The centres keep their last conversion."""
-    block = block_size(machine_of(backend))
+    block = _held_block(machine_of(backend), is_plain=is_plain)
 
     def is_in_place(x: Any) -> bool:
         if on_device and isinstance(backend, DeviceBackend):

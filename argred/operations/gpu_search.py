@@ -22,16 +22,24 @@ from argred.schedules.neighbours.gpu_base import QUAD, Answer, GpuKernel, QuadLa
 from argred.schedules.neighbours.gpu_check import CountTwins, MergeHeaps, Settle, TeamCheck, Thresholds, team_size
 from argred.schedules.neighbours.gpu_held import HELD, PLACES, HeldPoints
 from argred.schedules.neighbours.gpu_pack import AT_ONCE, SIXTEEN, STEP_WORDS, WARP, WORD, PackCenters, PackPoints
+from argred.schedules.neighbours.gpu_recheck import RANKERS, MergeLists, Recheck, recheck_size
+from argred.schedules.neighbours.gpu_scan import ScanCenters
 from argred.schedules.neighbours.gpu_tiles import GroupShape
 from argred.schedules.table import Machine
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 
+_PREPARERS = 512  # the work-items that find the origin
 _TWIN_POINTS = 4  # flagged ones for each centre, that are worth a look for equal centres
 _SECTOR_BITS = 3  # a sample of blocks takes whole sectors of memory
 _SLAB_BYTES, _MOST_PACKERS = 48 << 20, 256  # of packed centres, and the work-items for sixteen rows
 _MOST_CLASSES, _MOST_SAMPLE_PARTS, _MOST_MERGED = 128, 512, 2048  # for one point
+_MOST_SCANNED, _HIGHS = 1 << 19, 2048  # the classes of all points in a scan, and the highs of one
+_CLASS_BYTES, _SPARE_BINS = 32, 16  # that are set aside for such a class, and the bins for ranking the highs
+_DOUBTFUL_READS = 2  # of all centres, in the exact form, take as long as a second scan
 # For each unit
+_SCAN_JOBS, _STREAM_JOBS, _MERGE_JOBS = 12, 6, 4  # whole rounds of the 2 to 4 groups that fit, or of 2 or 3
+_RECHECK_JOBS = 2, 8  # a second check may have all centres to do, for only one of the points
 _LEADER_JOBS, _COLLECT_JOBS, _EXACT_JOBS = 4, 16, 4
 _GROUPS, _IDLE_GROUPS, _WORKERS, _PACKED_ITEMS, _SETTLED = 256, 8, 512, 256, 256
 
@@ -42,7 +50,7 @@ def rows_of(view: View, d: int, machine: Machine) -> QuadLayout:
     steps = gcd(view.start, view.strides[0] if view.shape[0] > 1 else 0)
     is_even = "CUDA" in machine.name and 2 <= operand.dtype.itemsize <= 4 and not steps % QUAD
     in_eights = is_even and operand.dtype.itemsize == 2 and not gcd(steps, d) % (2 * QUAD)
-    return QuadLayout(operand, is_whole, is_even and (is_whole or operand.block > 1), in_eights)
+    return QuadLayout(operand, is_whole, is_even and is_whole, in_eights)
 
 
 def plan_on_gpu(planner: Planner, query: Query, inputs: list[View], index: View, value: View | None) -> None:
@@ -75,6 +83,9 @@ class GpuSearch(Chooser):
         self.sizes |= {"has_spares": 0, "trial": 0}
 
     def plan(self, ways: list[Way]) -> None:
+        if ways and ways[0].is_scan:
+            self._plan_scans(ways)
+            return
         if ways:
             self._prepare(ways)
             if ways[0].shape and ways[0].shape.on_tensor_cores:
@@ -101,7 +112,9 @@ class GpuSearch(Chooser):
 
     def _call(self, kernel: GpuKernel | Prepare, sizes: dict[str, int], groups: int) -> None:
         may_be_idle = self.sizes["only_flagged"] or (isinstance(kernel, TeamCheck) and sizes.get("only_open"))
-        if not (isinstance(kernel, Collect) and kernel.shape.is_streamed):  # which takes no turns
+        is_streamed = isinstance(kernel, Collect) and kernel.shape.is_streamed
+        has_group_per_job = is_streamed or isinstance(kernel, ScanCenters | Recheck | MergeLists)
+        if not has_group_per_job:
             groups = min(groups, self.machine.units * (_IDLE_GROUPS if may_be_idle else _GROUPS))
         self.planner.call(kernel, self.sizes | sizes | {"groups": groups}, dict(self.arrays))
 
@@ -110,7 +123,8 @@ class GpuSearch(Chooser):
         self._scratch(norms=(self.n if ways[-1].shape else 1, _FLOAT32), open_count=(1, _INT32))
         self._scratch(new_flags=(self.n, _INT32), last_flags=(self.n if ways[1:] else 1, _INT32))
         (xs, cs), form = self.rows, ways[0].form
-        kernel = Prepare(xs.operand, cs.operand, self.group_size, amid_centers=form.metric == "dot")
+        size = min(_PREPARERS, self.machine.max_group_size)
+        kernel = Prepare(xs.operand, cs.operand, size, amid_centers=form.metric == "dot")
         self._call(kernel, {"wanted": self.d * form.moves_centers}, 1)
 
     def _count_twins(self) -> None:
@@ -232,6 +246,52 @@ class GpuSearch(Chooser):
     def _check(self, listed: Filter, sizes: dict[str, int], *, has_leaders: bool) -> None:
         kernel = TeamCheck(*self.rows, self.group_size, listed, self.answer, has_leaders, self.capacity)
         self._call(kernel, sizes, self._teams(sizes["room"], self.capacity))
+
+    def _plan_scans(self, ways: list[Way]) -> None:
+        n, k, (form, _, shape, *_) = self.n, self.query.k, ways[0]
+        if form.moves_centers:
+            self._prepare(ways)
+        else:
+            self._scratch(norms=(n, _FLOAT32))
+        if shape and shape.on_tensor_cores:
+            self._pack_points(form, shape)
+        cuts = [self._cut_scan(way, jobs) for way, jobs in zip(ways, _RECHECK_JOBS, strict=False)]
+        self.sizes["room"] = room = k * max(cut["shares"] for cut in cuts)
+        self._scratch(keys=(n * room, self.query.key_dtype), winners=(n * room, _INT32))
+        self._scratch(counts=(n, _INT32), given_up=(1, _INT32))
+        for way, cut in zip(ways, cuts, strict=True):
+            mark = self.planner.mark()
+            self._scan(way, cut, is_second=way is not ways[0], is_last=way is ways[-1])
+            self.planner.recycle(mark)
+        groups = min(ceil_div(room * RANKERS, self.group_size), ceil_div(self.machine.units * _MERGE_JOBS, n))
+        self._call(MergeLists(*self.rows, self.group_size, self.answer), {}, n * groups)
+
+    def _cut_scan(self, way: Way, jobs: int) -> dict[str, int]:
+        """The sizes that cut the centres into parts for the scan, and their classes into shares for the check."""
+        assert way.shape is not None
+        n, across, tiles, units = self.n, way.shape.across, ceil_div(self.query.m, way.shape.length), self.machine.units
+        fitting = int(min(self.most_bytes // _CLASS_BYTES, _MOST_SCANNED)) // (n * across)
+        most = units * (_STREAM_JOBS if way.shape.on_tensor_cores and way.shape.quads >= QUAD else _SCAN_JOBS)
+        parts = ceil_div(tiles, ceil_div(tiles, clamp(fitting, 1, most)))
+        share = clamp(ceil_div(parts * across, max(units * jobs // n, 1)), self.query.k, self.scan_capacity)
+        sizes = {"most_parts": parts, "n_highs": clamp(_HIGHS // parts, 1, across), "n_shared": share}
+        return sizes | {"shares": ceil_div(parts * across, share)}
+
+    def _scan(self, way: Way, sizes: dict[str, int], *, is_second: bool, is_last: bool) -> None:
+        assert way.shape is not None
+        n, m, shape, parts, capacity = self.n, self.query.m, way.shape, sizes["most_parts"], self.scan_capacity
+        size, classes = recheck_size(self.machine, capacity), n * parts * shape.across
+        self._scratch(scores=(classes, _FLOAT32), indices=(classes, _INT32), bounds=(classes, _FLOAT32))
+        self._scratch(highs=(n * parts * sizes["n_highs"], _FLOAT32))
+        sizes = sizes | error_argument(with_places(way.error, shape.columns))
+        bins = min(3 * self.needed + _SPARE_BINS, 3 * self.needed // 2 + 2 * _SPARE_BINS, capacity // 2 - 1)
+        sizes["bins"] = bins | 1
+        sizes["readable"] = self.readable_rows(shape.teams.width) if shape.teams and shape.teams.is_shifted else m
+        sizes["most_doubtful"] = 2**62 if is_last else int(_DOUBTFUL_READS * (m / (n * sizes["shares"]) + size))
+        scan = ScanCenters(*self.rows, shape.group_size, shape, way.form, self.query.order, is_second)
+        self._call(scan, sizes, parts * ceil_div(n, shape.points))
+        check = Recheck(*self.rows, size, shape, way.form, self.answer, capacity, is_second)
+        self._call(check, sizes, n * sizes["shares"])
 
     def _sweep_exactly(self) -> None:
         exact, kept = self.answer.exact, self.needed

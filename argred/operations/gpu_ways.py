@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import isqrt
+from math import gcd, isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +13,20 @@ from argred.operations import searches
 from argred.operations.searches import Query
 from argred.schedules.arithmetic import bits_for, ceil_div
 from argred.schedules.neighbours.base import holding_dtype
-from argred.schedules.neighbours.forms import Cosines, Differences, Dots, Filter, RoundedDifferences, Rounding, Squares
+from argred.schedules.neighbours.forms import (
+    SMALL_ERROR,
+    Cosines,
+    Differences,
+    Dots,
+    Filter,
+    RoundedDifferences,
+    Rounding,
+    Squares,
+)
 from argred.schedules.neighbours.gpu_base import QUAD
 from argred.schedules.neighbours.gpu_held import PLACES
-from argred.schedules.neighbours.gpu_pack import STEP, STEP_WORDS, WORD
-from argred.schedules.neighbours.gpu_tiles import GroupShape
+from argred.schedules.neighbours.gpu_pack import STEP, STEP_WORDS, WARP, WORD
+from argred.schedules.neighbours.gpu_tiles import GroupShape, RowReaders
 from argred.schedules.table import Machine
 
 _FLOAT32 = np.dtype(np.float32)
@@ -29,7 +38,7 @@ _SMALL_TILE = GroupShape(32, 4, 4, 16, 2, on_tensor_cores=True, is_packed=True)
 _STREAMED_TILES = [
     GroupShape(8, 16, *sizes, on_tensor_cores=True, joined_bits=1) for sizes in [(2, 8, 4), (4, 4, 4), (8, 8, 2)]
 ]
-_BLOCK_COLUMNS, _BLOCK_QUADS = 8, 2  # with which a warp streams whole blocks. They suit wider coordinates too
+_WIDE_COLUMNS, _WIDE_QUADS = 8, 2  # for wider coordinates
 _NARROW_QUADS = 4  # for narrower ones
 _WIDE_TILE, _FLAT_TILE = GroupShape(32, 4, 4, 16, 4), GroupShape(4, 32, 4, 4, 8)
 EXACT_TILE = GroupShape(16, 8, 4, 4, 4)
@@ -47,6 +56,14 @@ _SECOND_FILTER = 64  # times the least work for a first one
 _PAIR_WORK, _ENTRY_WORK = 5, 400  # beside the terms of a pair, and for a collected centre
 _SHORT_LIST, _SQUARE_WORK, _SORT_WORK = 64, 20, 256  # a check's work grows with the square of a list, unlike a sort's
 
+# A scan
+_SCANNED_POINTS, _PLAIN_POINTS = 16, 4  # the most for one, and for one that has no use for tensor cores
+_TEAM_ROWS = {1: 8, 2: 8, 4: 8, 8: 8, 16: 4}  # by the points that a team holds
+_LARGEST_TEAM, _SMALL_TEAM = 16, 4
+_BUSY_POINTS, _SHIFT_POINTS = 8, 3  # take longer to multiply than float32 takes to read, and as long as a shift
+_LOAD_BYTES, _SUM_BYTES = 16, 5  # of a load, and of a sum in local memory with its padding
+_HINTED_DIMENSIONS = 128  # from here on, a scan of 16-bit floats on tensor cores gains from hints to the cache
+
 # The sizes of lists
 _MOST_SKIP_BITS, _SHORT_ROOM = 5, 8  # and the skip that lists allow for, however many the points are
 _CAPACITY = 1024  # of a check's group, which is twice that for long lists and for few points
@@ -62,6 +79,7 @@ class Way(NamedTuple):
     shape: GroupShape | None  # or the points are held in registers
     skip_bits: int | None = None  # of the sample, if there is one
     room: int = 0
+    is_scan: bool = False  # for a few points, by the kernels of gpu_scan.py
 
 
 def _capacity(machine: Machine, needed: int, *, is_roomy: bool = False) -> int:
@@ -97,6 +115,7 @@ class Chooser:
         self.group_size = min(GROUP_SIZE, 1 << machine.max_group_size.bit_length() - 1)
         self.needed = min(query.k + (query.own_offset is not None), query.m)
         self.capacity = _capacity(machine, self.needed, is_roomy=self.n <= machine.units)
+        self.scan_capacity = min(self.capacity, _CAPACITY)
         self.most_bytes = min(max(_SCRATCH_BYTES, _POINT_BYTES * self.n), query.room, max_bytes)
 
     def ways(self) -> list[Way]:
@@ -119,6 +138,8 @@ class Chooser:
         quick = Squares if metric == "euclidean" and crowd <= searches.CROWDED and not is_flat else safe
         forms = [form(metric, _FLOAT32, rounding) for form in dict.fromkeys((quick, safe))]
         error, plain = rounding.at(d), _FLAT_TILE if is_flat else _WIDE_TILE
+        if self._suits_scan(rounding):
+            return self._scans(forms[0], rounding)
         if self.needed == 1 and d <= _FEW_DIMENSIONS and forms[0].starts_at_offset:
             if m * (d + _PAIR_WORK) <= _SHORT_SWEEP:
                 return [Way(form, error, None) for form in forms]
@@ -129,6 +150,58 @@ class Chooser:
             first = self._tiled(form, rounding.on_tensor_cores.at(d), self._tensor_tile())
             return [first, self._tiled(forms[-1], error, plain)]
         return [self._tiled(form, error, plain) for form in forms]
+
+    def _suits_scan(self, rounding: Rounding) -> bool:
+        is_bounded = 2 * rounding.on_tensor_cores.at(self.d) < SMALL_ERROR
+        is_short = self.query.m * (self.d + _PAIR_WORK) <= _SHORT_SWEEP
+        has_room = 4 * max(self.needed, PLACES) <= self.scan_capacity
+        return self.n <= _SCANNED_POINTS and has_room and is_bounded and not is_short
+
+    def _scans(self, form: Filter, rounding: Rounding) -> list[Way]:
+        """One in plain arithmetic, and perhaps one on tensor cores ahead of it."""
+        metric, n, d = self.metric, self.n, self.d
+        plain = Way(form, rounding.at(d), self._row_tile() or self._fitted(_FLAT_TILE, _FLOAT32), is_scan=True)
+        if n > _PLAIN_POINTS and self.query.on_tensor_cores and suits_tensor_cores(metric, n, self.query.m, d):
+            form = Squares(metric, _FLOAT32, rounding) if metric == "euclidean" else form
+            is_narrow = self.centers.dtype.itemsize == 2 and searches.operand_of(self.centers).unit
+            shape = self._tensor_tile()._replace(looks_ahead=is_narrow and d >= _HINTED_DIMENSIONS)
+            return [Way(form, rounding.on_tensor_cores.at(d), shape, is_scan=True), plain]
+        return [plain]
+
+    def _row_tile(self) -> GroupShape | None:
+        """The tile of teams that read rows in place, if those lie along memory and their sums fit."""
+        group, teams = self.group_size, self._row_readers()
+        if not searches.operand_of(self.centers).unit or group < WARP:
+            return None
+        if _SUM_BYTES * (teams.points + 1) * teams.rows * group > self.machine.local_bytes:
+            return None
+        length = group * teams.rows // teams.size
+        across = min(length, group)
+        lines = group // across
+        return GroupShape(lines, across, ceil_div(teams.points, lines), length // across, 1, teams=teams)
+
+    def _row_readers(self) -> RowReaders:
+        """A large team reads whole lines of memory. A small one leaves fewer work-items idle, and adds up less."""
+        centers, points, itemsize = self.centers, 1 << bits_for(self.n), self.centers.dtype.itemsize
+        in_words = "CUDA" in self.machine.name and centers.dtype.name in ("float32", "float16", "bfloat16")
+        grain = gcd(centers.start, centers.strides[0], self.d, _LOAD_BYTES // itemsize if in_words else QUAD)
+        is_shifted = in_words and grain < QUAD
+        width = _LOAD_BYTES // itemsize if is_shifted else max(grain, QUAD)
+        if is_shifted and self.readable_rows(width) < self.group_size:
+            width, in_words, is_shifted = QUAD, False, False
+        loads = ceil_div(self.d + is_shifted * (width - grain), width)
+        is_busy = (points + _SHIFT_POINTS * is_shifted) * _FLOAT32.itemsize >= _BUSY_POINTS * itemsize
+        size = min(1 << bits_for(loads), _LARGEST_TEAM >> is_busy)
+        while size > _SMALL_TEAM and 4 * loads < 3 * size * ceil_div(loads, size):
+            size //= 2
+        size = min(size, self.group_size // width) if is_shifted else size
+        return RowReaders(size, _TEAM_ROWS[points], points, width, in_words, is_shifted)
+
+    def readable_rows(self, width: int) -> int:
+        """The first rows, which aligned loads of this *width* can cover without passing the end of the last."""
+        start, stride, m = self.centers.start, self.centers.strides[0], self.query.m
+        beyond = (start + (m - 1) * stride + self.d) % width
+        return m - ceil_div(beyond, stride) if stride > 0 else 0
 
     def _tiled(self, form: Filter, error: float, shape: GroupShape) -> Way:
         m, needed = self.query.m, self.needed
@@ -148,8 +221,8 @@ class Chooser:
         if self.n >= _MANY_POINTS:
             return _SMALL_TILE if self.query.m <= _FEW_PACKED else _PACKED_TILE
         shape = next((tile for tile in _STREAMED_TILES if self.n <= tile.points), _STREAMED_TILES[-1])
-        if self.centers.shape[2:] or self.centers.dtype.itemsize > 4:
-            shape = shape._replace(columns=_BLOCK_COLUMNS, quads=_BLOCK_QUADS)
+        if self.centers.dtype.itemsize > 4:
+            shape = shape._replace(columns=_WIDE_COLUMNS, quads=_WIDE_QUADS)
         if self.centers.dtype.itemsize < 4:
             shape = shape._replace(quads=_NARROW_QUADS, joined_bits=shape.joined_bits + 1)
         quads = min(shape.quads, 1 << bits_for(ceil_div(self.d, STEP)))

@@ -43,6 +43,7 @@ from argred.ordering import Comparator
 from argred.orders import Order
 from argred.runtime.chunking import Arrays, ChunkLimits, Host
 from argred.runtime.plans import ArraySpec, Planner
+from argred.runtime.programs import machine_of
 from argred.runtime.replays import replay_for
 from argred.schedules.blocking import block_size
 from argred.schedules.neighbours.base import holding_dtype
@@ -168,6 +169,8 @@ class Nearest(Operation):
 
     def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
         (points, centers), (n, m) = inputs, self.shape
+        if centers.shape[2:] == (1,):  # blocks of one
+            centers = centers._replace(shape=centers.shape[:2], strides=centers.strides[:2])
         if self.is_vector:
             points, *results = (x.broadcast((1, *x.shape)) for x in (points, *results))
         if self.wants_one:  # those of a chunk have an axis for k
@@ -209,7 +212,8 @@ class Nearest(Operation):
         search, (points, centers) = self, arrays
         on_device = not isinstance(points, HostArray)
         if isinstance(centers, Preshuffled):
-            centers = blocks_for(backend, centers, on_device=on_device)
+            is_plain = self._plain_dtype(machine_of(backend)) is not None
+            centers = blocks_for(backend, centers, on_device=on_device, is_plain=is_plain)
         if on_device:
             centers = np.asarray(centers) if isinstance(centers, StoredArray) else centers
             return Operation.run(search, backend, [points, centers], given)

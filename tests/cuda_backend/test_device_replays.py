@@ -96,6 +96,15 @@ def test_replay_of_one_launch_runs_whichever_context_is_current(gpu, current):
         assert_same(gpu.host(values), a[1:].min(1))
 
 
+def test_centres_from_the_host_are_repeated_with_their_conversion(gpu, monkeypatch):
+    a, b = data(0), data(10)
+    centers = argred.Preshuffled(b.reshape(3, 2, 9).swapaxes(1, 2).copy(), b.shape)
+    for turn in range(3):
+        if turn == 2:
+            monkeypatch.setattr(api.neighbours, "Nearest", None)
+        assert_same(gpu.host(argred.nearest(gpu.tensor(a), centers, 2)), ranking(a, b)[:, :2])
+
+
 def test_shape_of_preshuffled_centres_may_be_a_list(queue):
     a, b = data(0), data(10)
     blocks = cl_array.to_device(queue, b.reshape(3, 2, 9).swapaxes(1, 2).copy())

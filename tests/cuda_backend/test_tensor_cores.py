@@ -14,7 +14,7 @@ from argred.backends.cuda import backend as cuda_backend
 from argred.backends.cuda.backend import CudaBackend
 from argred.backends.cuda.driver import CudaError
 from argred.backends.cuda.replays import cuda_replays
-from argred.operations import gpu_search, searches, tensor_cores
+from argred.operations import gpu_search, gpu_ways, searches, tensor_cores
 from argred.runtime import devices
 from argred.runtime.programs import machine_of
 from argred.schedules.neighbours.forms import Rounding
@@ -22,7 +22,7 @@ from argred.schedules.neighbours.gpu_tensor import Products
 from argred.schedules.table import Row
 
 SHAPE = 200, 300, 20  # two batches of points, three tiles and two steps, of which the last are ragged
-#: The centres are packed, or for few points read as they are: by rows, and from blocks.
+#: The centres are packed, or for few points read as they are.
 SEARCHES = pytest.mark.parametrize(
     ("metric", "k", "n", "is_preshuffled"),
     [("sqeuclidean", 1, SHAPE[0], False), ("dot", 3, SHAPE[0], False), ("cosine", 1, 70, False), ("dot", 3, 5, True)],
@@ -41,6 +41,7 @@ def backend(gpu, monkeypatch):
     ways, backend = gpu_search.GpuSearch.ways, CudaBackend.on(0)
     monkeypatch.setattr(searches, "_SMALL_SEARCH", 0)
     monkeypatch.setattr(gpu_search.GpuSearch, "ways", lambda self: ways(self)[:1])
+    monkeypatch.setattr(gpu_ways, "_SCANNED_POINTS", 0)
     monkeypatch.setattr(gpu_search, "_SLAB_BYTES", 1)
     monkeypatch.setattr(gpu_search, "_SETTLED", 0)
     monkeypatch.setattr(tensor_cores, "_verdicts", {})

@@ -13,7 +13,7 @@ from support import assert_same
 import argred
 from argred.backends.opencl.queues import state_of
 from argred.inputs.views import View
-from argred.operations import gpu_search, gpu_ways, searches
+from argred.operations import gpu_search, gpu_ways, nearest, searches
 from argred.operations.nearest import Nearest
 from argred.runtime.plans import take_down
 from argred.runtime.programs import _program, linearized
@@ -21,7 +21,13 @@ from argred.schedules.table import Machine
 
 
 @pytest.fixture
-def filtering(gpu_queue, monkeypatch):
+def without_scan(monkeypatch):
+    """A few points take the way of their long lists."""
+    monkeypatch.setattr(gpu_ways, "_SCANNED_POINTS", 0)
+
+
+@pytest.fixture
+def filtering(gpu_queue, monkeypatch, without_scan):
     """A queue on which any search gets a filter."""
     monkeypatch.setattr(searches, "_SMALL_SEARCH", 0)
     monkeypatch.setattr(gpu_search, "_SETTLED", 0)
@@ -86,6 +92,22 @@ def test_points_go_in_batches_whose_lists_fit(filtering, monkeypatch):
     assert not mistakes(x, c, 4, found.get(), "dot", exclude_self=True)
 
 
+def test_preshuffled_centres_are_rows_until_a_long_list_needs_blocks(gpu_queue, monkeypatch):
+    """The same plan serves them and plain centres, and they take no more memory than those."""
+    x, c = drawn("plain", 3, 77, 3)
+    plans, plan = [], nearest.plan_on_gpu
+    monkeypatch.setattr(nearest, "plan_on_gpu", lambda *a: plans.append(a[2][1]._replace(buffer=0)) or plan(*a))
+    state_of(gpu_queue).plans.clear()
+    points, plain = (to_device(gpu_queue, a) for a in (x, c))
+    centers = argred.preshuffle(plain)
+    for given in (plain, centers):
+        assert not mistakes(x, c, 1, argred.nearest(points, given).get())
+    assert plans == [View.dense(0, c.dtype, c.shape)] * 2
+    assert (centers._blocks.nbytes, centers._converted, centers.layout.block) == (c.nbytes, None, 32)
+    assert not mistakes(x, c, 70, argred.nearest(points, centers, 70).get())
+    assert centers._converted.shape == (3, 3, 32)
+
+
 def planned(n, m, d, k=1, metric="sqeuclidean", **changes):
     views = [View.dense(number, np.dtype(np.float32), (rows, d)) for number, rows in enumerate((n, m))]
     search = replace(Nearest.checked(*views, k, metric, "first", False), **changes)
@@ -112,7 +134,7 @@ def test_source_for_tensor_cores_is_opencl_that_only_nvidia_takes(queue, n, name
     ("n", "on_tensor_cores", "arrays"),
     [(1, False, {"centers", "stages"}), (1, True, {"centers", "packed_points"}), (4096, True, {"packed_centers"})],
 )
-def test_tiles_use_whole_sectors_and_share_out_the_banks(n, on_tensor_cores, arrays):
+def test_tiles_use_whole_sectors_and_share_out_the_banks(without_scan, n, on_tensor_cores, arrays):
     plan = planned(n, 100_000, 128, 10, on_tensor_cores=on_tensor_cores)
     call = recipe_in(plan, "Collect")
     t_unit, values = linearized(call.recipe, plan.machine)[0], call.scalars
@@ -124,12 +146,22 @@ def test_tiles_use_whole_sectors_and_share_out_the_banks(n, on_tensor_cores, arr
 
 
 @pytest.mark.parametrize("n", [1, 16, 17, 127, 1024])
-def test_few_points_fill_the_device_and_copy_no_centres(n):
+def test_few_points_fill_the_device_and_copy_no_centres(without_scan, n):
     plan = planned(n, 10**6, 384, 10, "dot")
     sweeps = [call for call in plan.calls if type(call.recipe).__name__ in ("Collect", "ExactSweep")]
     assert len(sweeps) == 2
     assert all(call.scalars["groups"] >= plan.machine.units for call in sweeps)
     assert sum(plan.scratch_bytes) < 2**25
+
+
+@pytest.mark.parametrize("n", [1, 4, 5, 16])
+@pytest.mark.parametrize("k", [1, 100])
+def test_few_points_take_one_scan_that_fills_the_device(n, k):
+    plan = planned(n, 10**6, 384, k, "cosine", on_tensor_cores=True)
+    names = [type(call.recipe).__name__ for call in plan.calls]
+    assert names == [*["PackPoints", "ScanCenters", "Recheck"] * (n > 4), "ScanCenters", "Recheck", "MergeLists"]
+    assert all(recipe_in(plan, name).scalars["groups"] >= plan.machine.units for name in ("ScanCenters", "Recheck"))
+    assert sum(plan.scratch_bytes) < 2**24
 
 
 @pytest.mark.parametrize("case", [(2**24, 16, 3), (2**20, 1024, 128), (2**20, 10**6, 64, 10), (10**5, 10**6, 3, 500)])

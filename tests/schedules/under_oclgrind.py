@@ -72,7 +72,7 @@ def neighbours(device):
     """Equal centres send some points through every sweep. The simulator is slow, so a filter is used for any size."""
     state_of(queue).machine, searches._SMALL_SEARCH = Machine.of(device), 0
     rng = np.random.default_rng(0)
-    for n, m, d, k in [(35, 75, 19, 2), (3, 530, 33, 2) if device is CPU else (33, 1100, 1, 1)]:
+    for n, m, d, k in [(35, 75, 19, 2), *([(3, 530, 33, 2)] if device is CPU else [(33, 1100, 1, 1), (2, 330, 9, 3)])]:
         x, c = (rng.integers(0, 4, (size, d)).astype(np.float32) for size in (n, m))
         x[1], c[3:40:2] = 1, np.eye(19, d) + 1
         squares = ((x[:, None] - c) ** 2).sum(-1) + np.diag([1e9] * m)[:n]

@@ -161,6 +161,14 @@ class Filter(Form):
         """What the key is at most, for an *error* below :data:`SMALL_ERROR`."""
         return INFINITY
 
+    def slack(self, spread: Expr, weight: Expr, error: Expr) -> Expr:
+        """How much higher a score is with the negative *error*, at most, if its offset is no larger than *spread*."""
+        return 0
+
+    def ceiling(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        """The same as :meth:`upper`, for a score with its slack."""
+        return self.upper(score, norm, error)
+
 
 @dataclass(frozen=True)
 class Differences(Filter):
@@ -219,6 +227,12 @@ class Squares(Filter):
         """It follows from ``|b|^2 <= 2|a|^2 + 2key``."""
         return (2 * score + norm * (1 + 5 * error) + TINY) * (1 + 5 * error)
 
+    def slack(self, spread: Expr, weight: Expr, error: Expr) -> Expr:
+        return 2 * error * spread / (1 - error)
+
+    def ceiling(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        return 2 * score + norm * (1 + error) + TINY
+
 
 @dataclass(frozen=True)
 class Dots(Filter):
@@ -236,6 +250,12 @@ class Dots(Filter):
         return offset * weight - total
 
     def lower(self, score: Expr, norm: Expr, error: Expr) -> Expr:
+        return score
+
+    def slack(self, spread: Expr, weight: Expr, error: Expr) -> Expr:
+        return 2 * spread * weight
+
+    def ceiling(self, score: Expr, norm: Expr, error: Expr) -> Expr:
         return score
 
 

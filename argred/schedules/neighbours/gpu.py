@@ -13,6 +13,7 @@ from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, shift_left
 from argred.schedules.neighbours.forms import Exact, Filter
 from argred.schedules.neighbours.gpu_base import FAR, BestTwo, GpuKernel, GpuWriter, fmax, fmin
+from argred.schedules.neighbours.gpu_rows import RowTiles
 from argred.schedules.neighbours.gpu_tensor import PackedTiles, StreamedTiles
 from argred.schedules.neighbours.gpu_tiles import GroupShape, StagedTiles, TileJob, Tiles, each_job, one_job
 from argred.schedules.neighbours.lists import Heap, Ranking
@@ -20,16 +21,18 @@ from argred.schedules.teams import work_items
 from argred.schedules.writer import ROLLED
 
 
-def _tiles(shape: GroupShape) -> type[Tiles]:
+def tiles_for(shape: GroupShape) -> type[Tiles]:
+    if shape.teams:
+        return RowTiles
     return PackedTiles if shape.is_packed else StreamedTiles if shape.on_tensor_cores else StagedTiles
 
 
-def _share(w: GpuWriter, job: TileJob, length: Expr) -> Expr:
+def runs_of_part(w: GpuWriter, job: TileJob, length: Expr) -> Expr:
     """How many runs of this *length* the job's part gets, if the parts take turns."""
     return w.size("n_runs", ceil_div(maximum(ceil_div(w.scalar("m"), length) - job.part, 0), job.parts))
 
 
-def _in_turns(job: TileJob, shape: GroupShape, tile: Expr, column: Expr) -> Expr:
+def in_turns(job: TileJob, shape: GroupShape, tile: Expr, column: Expr) -> Expr:
     return (tile * job.parts + job.part) * shape.length + column
 
 
@@ -56,8 +59,9 @@ class FindLeaders(GpuKernel):
         with work_items(w, w.scalar("groups"), self.group_size) as (group, item), each_job(w, group, shape) as job:
             with w.when(less(job.first + job.part + item, 1), "is_first"):
                 w.assign(w.array("open_count", np.int32)[0], 0)
-            tiles, two = _tiles(shape)(w, shape, self.form, self.order, item, job, center_at), BestTwo(w, *shape[2:4])
-            places = shift_left(_share(w, job, shift_left(1, run_bits + skip_bits)), run_bits)
+            tiles = tiles_for(shape)(w, shape, self.form, self.order, item, job, center_at)
+            two = BestTwo(w, shape.rows, shape.columns)
+            places = shift_left(runs_of_part(w, job, shift_left(1, run_bits + skip_bits)), run_bits)
             error = w.error(self.form, dtype)
             with tiles.each_tile(ceil_div(places, shape.length), error) as tile, w.unrolled("r", shape.rows) as r:
                 two.offer(r, lambda c: tiles.scores[r, c], tile)
@@ -87,12 +91,12 @@ class Collect(GpuKernel):
     def write(self, w: GpuWriter) -> None:
         shape, dtype, jobs = self.shape, self.form.dtype, one_job if self.shape.is_streamed else each_job
         with work_items(w, w.scalar("groups"), self.group_size) as (group, item), jobs(w, group, shape) as job:
-            tiles = _tiles(shape)(w, shape, self.form, self.order, item, job, lambda *at: _in_turns(job, shape, *at))
+            tiles = tiles_for(shape)(w, shape, self.form, self.order, item, job, lambda *at: in_turns(job, shape, *at))
             thresholds = w.temporary("own_thresholds", dtype, (shape.rows,))
             with w.unrolled("r", shape.rows) as r:
                 number = job.first + minimum(tiles.point(r), job.points - 1)
                 w.assign(thresholds[r], w.array("thresholds", dtype)[number])
-            count = 1 if shape.is_streamed else _share(w, job, shape.length)
+            count = 1 if shape.is_streamed else runs_of_part(w, job, shape.length)
             with tiles.each_tile(count, w.error(self.form, dtype)) as tile:
                 self._append(w, tiles, tile, thresholds)
 
@@ -135,9 +139,9 @@ class ExactSweep(GpuKernel):
     def write(self, w: GpuWriter) -> None:
         shape, form, ranking = self.shape, self.form, Ranking(self.form, self.order)
         with work_items(w, w.scalar("groups"), self.group_size) as (group, item), each_job(w, group, shape) as job:
-            tiles = StagedTiles(w, shape, form, self.order, item, job, lambda *at: _in_turns(job, shape, *at))
+            tiles = StagedTiles(w, shape, form, self.order, item, job, lambda *at: in_turns(job, shape, *at))
             keys = w.local("tile_keys", form.dtype, shape.length, shape.points + 2)
-            count = _share(w, job, shape.length)
+            count = runs_of_part(w, job, shape.length)
 
             def heap_of(point: Expr) -> Heap:
                 return Heap.of_sweep(w, ranking, (job.first + point) * job.parts + job.part)

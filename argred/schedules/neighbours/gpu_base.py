@@ -47,7 +47,7 @@ class QuadLayout(NamedTuple):
 
     operand: Operand
     is_whole: bool  # is the number of dimensions a multiple of four?
-    is_aligned: bool  # does each four start at a multiple of its size? In blocks, those are four centres
+    is_aligned: bool  # does each four start at a multiple of its size?
     in_eights: bool = False  # does each eight too?
 
     @property
@@ -195,16 +195,8 @@ class GpuWriter(SearchWriter):
 
     def exact_key(self, form: Exact, row: Expr, j: Expr) -> Expr:
         """The key of one pair. Its terms are added one after the other, as in the exact sweep."""
-        dtype, is_cosine = form.dtype, form.metric == "cosine"
-        total, *norms = (self.let("total", 0, dtype) for _ in range(3 if is_cosine else 1))
+        total = ExactSum(self, form)
         starts = [(self.xs, self.size("start", self.xs.start(row))), (self.cs, self.size("start", self.cs.start(j)))]
-
-        def add(*stored: Expr) -> None:
-            x, c = (self.let("coordinate", coordinate, dtype) for coordinate in stored)
-            self.assign(total, form.added(total, x, c))
-            for norm, coordinate in zip(norms, (x, c), strict=False):
-                self.add_squares(norm, coordinate, 1)
-
         if self.xs.rows.is_whole:
             size = min(_RUN, self.d // QUAD) if is_known(self.d) else _RUN
             fetched = [self.temporary("fetched", matrix.dtype, (size, QUAD)) for matrix, _ in starts]
@@ -221,14 +213,12 @@ class GpuWriter(SearchWriter):
             with self.loop("run", ceil_div(self.d, size * QUAD), ROLLED) as run, self.unrolled("quad", size) as quad:
                 is_inside = self.let("is_inside", less((run * size + quad) * QUAD, self.d), np.bool_)
                 with self.unrolled("lane", QUAD) as lane:
-                    add(*(p.If(is_inside, vector[quad, lane], 0) for vector in fetched))
+                    total.add(*(p.If(is_inside, vector[quad, lane], 0) for vector in fetched))
                 fetch(quad, run + 1)
         else:
             with self.loop("k", self.d, "unr_hint.8") as k:
-                add(*(matrix.at(0, 0).aggregate[start + product(k, matrix.step)] for matrix, start in starts))
-        weight, factor = map(form.weight, norms or (0, 0))
-        key = self.let("key", form.score(total, weight, factor, 0), dtype)
-        return self.let("key", form.in_range(key), dtype) if is_cosine else key
+                total.add(*(matrix.at(0, 0).aggregate[start + product(k, matrix.step)] for matrix, start in starts))
+        return total.key()
 
     # Scores
 
@@ -279,6 +269,26 @@ class GpuWriter(SearchWriter):
         """Leave this point to the next sweep."""
         self.reserve(place := self.temporary("place", np.int32), self.array("new_count", np.int32)[0], 1)
         self.assign(self.array("new_flags", np.int32)[place], row)
+
+
+class ExactSum:
+    """The exact form of one pair, to which the terms are added in order."""
+
+    def __init__(self, w: GpuWriter, form: Exact) -> None:
+        self.w, self.form = w, form
+        self.total, *self.norms = (w.let("total", 0, form.dtype) for _ in range(3 if form.metric == "cosine" else 1))
+
+    def add(self, *stored: Expr) -> None:
+        x, c = (self.w.let("coordinate", coordinate, self.form.dtype) for coordinate in stored)
+        self.w.assign(self.total, self.form.added(self.total, x, c))
+        for norm, coordinate in zip(self.norms, (x, c), strict=False):
+            self.w.add_squares(norm, coordinate, 1)
+
+    def key(self) -> Expr:
+        w, form = self.w, self.form
+        weight, factor = map(form.weight, self.norms or (0, 0))
+        key = w.let("key", form.score(self.total, weight, factor, 0), form.dtype)
+        return w.let("key", form.in_range(key), form.dtype) if self.norms else key
 
 
 def with_places(error: float, places: int) -> float:

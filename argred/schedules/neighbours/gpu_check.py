@@ -11,18 +11,19 @@ import pymbolic.primitives as p
 
 from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum, negate
 from argred.schedules.arithmetic import ceil_div, log2_ceil, quotient, shift_left
-from argred.schedules.neighbours.forms import INFINITY, Filter, is_number
+from argred.schedules.neighbours.forms import INFINITY, Filter, absolute, is_number
 from argred.schedules.neighbours.gpu_base import FAR, LIMIT, Answer, GpuKernel, GpuWriter, fmax, fmin
 from argred.schedules.neighbours.lists import Ranking
 from argred.schedules.teams import Team, work_items
 from argred.schedules.writer import ROLLED
 
 _CHUNK = 8  # entries that are read at once
+_SUMMERS = 16  # of a team add up the shares of the others
 _BINS, _LEAST_BINS = 3, 16  # for each entry that is wanted
 Entry = tuple[Expr, Expr]  # a key, and an index or -1
 
 
-class _PointTeam:
+class PointTeam:
     """The team of the point with this *number*. Past the last point, it only keeps its group company."""
 
     def __init__(self, w: GpuWriter, team: Team, number: Expr, count: Expr) -> None:
@@ -54,14 +55,14 @@ class _PointTeam:
 
 
 @contextmanager
-def _each_point(w: GpuWriter, size: int, count: Expr, wanted: Expr) -> Iterator[_PointTeam]:
+def _each_point(w: GpuWriter, size: int, count: Expr, wanted: Expr) -> Iterator[PointTeam]:
     """Teams have the *wanted* size at least, or are the whole group. Fewer points get larger ones."""
     spare = quotient(w.scalar("workers"), maximum(count, 1))
     bits = log2_ceil(w.size("wanted", maximum(wanted, spare)), size)
     with work_items(w, w.scalar("groups"), size) as (group, item):
         team = Team.join(w, size, item, bits, rows_first=True)
         with w.each_turn("teams", (count + shift_left(1, team.row_bits) - 1) >> team.row_bits, group) as teams:
-            yield _PointTeam(w, team, w.size("number", shift_left(teams, team.row_bits) + team.slot), count)
+            yield PointTeam(w, team, w.size("number", shift_left(teams, team.row_bits) + team.slot), count)
             w.local_barrier()
 
 
@@ -70,7 +71,7 @@ def team_size(size: int, count: int, wanted: int, workers: int) -> int:
     return 1 << log2_ceil(max(wanted, workers // count), size)
 
 
-def _exact_rank(w: GpuWriter, answer: Answer, entry_at: Callable[[Expr], Entry], place: Expr, count: Expr) -> Expr:
+def exact_rank(w: GpuWriter, answer: Answer, entry_at: Callable[[Expr], Entry], place: Expr, count: Expr) -> Expr:
     """The rank of one of so many entries, or some number from ``k`` on. Empty ones come last."""
     own, rank, outranks = entry_at(place), w.let("rank", 0, np.int64), Ranking(answer.exact, answer.order).outranks
     with w.loop("chunk", ceil_div(count, _CHUNK), ROLLED) as chunk:
@@ -83,7 +84,7 @@ def _exact_rank(w: GpuWriter, answer: Answer, entry_at: Callable[[Expr], Entry],
     return rank
 
 
-def _entry(w: GpuWriter, answer: Answer, row: Expr, key: Expr, index: Expr, is_there: Expr = True) -> Entry:
+def as_entry(w: GpuWriter, answer: Answer, row: Expr, key: Expr, index: Expr, is_there: Expr = True) -> Entry:
     """An entry, which is empty if its centre is no candidate for the point in this *row*."""
     key, index = w.let("key", key, answer.exact.dtype), w.let("center", index, np.int64)
     is_other = p.Comparison(index, "!=", row + w.scalar("own_offset"))
@@ -91,10 +92,31 @@ def _entry(w: GpuWriter, answer: Answer, row: Expr, key: Expr, index: Expr, is_t
     return key, index
 
 
-def _store(w: GpuWriter, answer: Answer, row: Expr, rank: Expr, entry: Entry) -> None:
+def store_entry(w: GpuWriter, answer: Answer, row: Expr, rank: Expr, entry: Entry) -> None:
     key = w.let("key", p.If(less(entry[1], 0), INFINITY, entry[0]), answer.exact.dtype)
     w.store_index(row, rank, entry[1])
     w.store_value(answer, row, rank, key)
+
+
+def key_of_origin(w: GpuWriter, team: PointTeam, listed: Filter, row: Expr, dtype: np.dtype) -> tuple[Expr, Expr]:
+    """The least and the most that the origin adds to a key. Only a dot product has such a term."""
+    if listed.metric != "dot":
+        return 0, 0
+    error = w.let("error", listed.rounding._replace(coordinate=0, filter=0, extra=0).bound(w.d, dtype), dtype)
+    shares, sums = w.local("shares", dtype, 2, team.team.group_size), [w.let("share", 0, dtype) for _ in range(2)]
+    with team.each(w.d) as k:
+        term = w.let("term", w.let("x", w.point_at(row, k), dtype) * w.let("o", w.origin_at(k), dtype), dtype)
+        w.assign_all(sums, (sums[0] - term, sums[1] + absolute(term)))
+    summers = w.small("summers", minimum(team.size, _SUMMERS))
+    for count, first, step in [(quotient(team.size, summers, 32), team.worker, summers), (summers, 0, 1)]:
+        w.assign_all([shares[side, team.seat(team.worker)] for side in (0, 1)], sums)
+        w.local_barrier()
+        w.assign_all(sums, (0, 0))
+        with w.loop("other", choose(less(first, summers), count, 0), "unr_hint.4") as other:
+            seat = team.seat(w.small("other", first + other * step))
+            w.assign_all(sums, [sums[side] + shares[side, seat] for side in (0, 1)])
+        w.local_barrier()
+    return w.let("shift", sums[0] - error * sums[1], dtype), w.let("shift", sums[0] + error * sums[1], dtype)
 
 
 @dataclass(frozen=True)
@@ -206,7 +228,7 @@ class TeamCheck(GpuKernel):
 class _CheckedPoint:
     """The entries whose keys are worked out are *chosen*, and wait in local memory in any order."""
 
-    def __init__(self, w: GpuWriter, check: TeamCheck, team: _PointTeam, room: Expr) -> None:
+    def __init__(self, w: GpuWriter, check: TeamCheck, team: PointTeam, room: Expr) -> None:
         self.w, self.team, self.room, self.has_leaders = w, team, room, check.has_leaders
         self.listed, self.answer, self.dtype = check.listed, check.answer, check.answer.exact.dtype
         self.row, self.first = w.row_of(team.number), w.size("first_entry", team.number * room)
@@ -222,7 +244,7 @@ class _CheckedPoint:
             w.local("worst", self.dtype, teams)[slot],
         )
         self.error = w.error(self.listed, self.dtype)
-        self.shift = self._key_of_origin() if self.listed.metric == "dot" else 0
+        self.shift = key_of_origin(w, team, self.listed, self.row, self.dtype)[0]
 
     def check(self) -> None:
         """The entries up to a *cut* come first. The ``k``-th of their keys tells which others may count."""
@@ -234,7 +256,7 @@ class _CheckedPoint:
 
         def entry_at(place: Expr) -> Entry:
             seat = w.small("seat", team.seat(w.small("place", place)))
-            return _entry(w, self.answer, self.row, self.keys[seat], self.centers[seat], less(place, stop))
+            return as_entry(w, self.answer, self.row, self.keys[seat], self.centers[seat], less(place, stop))
 
         w.local_barrier()
         with w.loop("round", 2, ROLLED) as round_:
@@ -248,7 +270,7 @@ class _CheckedPoint:
             w.local_barrier()
             w.assign(ranked, choose(team.is_real, maximum(stop, k), 0))
             with team.each(choose(p.LogicalOr((less(round_, 1), less(done, stop))), ranked, 0)) as place:
-                w.assign(self.ranks[team.seat(place)], rank := _exact_rank(w, self.answer, entry_at, place, ranked))
+                w.assign(self.ranks[team.seat(place)], rank := exact_rank(w, self.answer, entry_at, place, ranked))
                 with w.when(p.Comparison(rank, "==", k - 1), "is_last"):
                     key, j = entry_at(place)
                     w.assign(self.worst, p.If(all_of(less(-1, j), is_number(key)), key, INFINITY))
@@ -256,7 +278,7 @@ class _CheckedPoint:
         with team.each(ranked) as place:
             rank = w.size("rank", self.ranks[team.seat(place)])
             with w.when(less(rank, k), "is_result"):
-                _store(w, self.answer, self.row, rank, entry := entry_at(place))
+                store_entry(w, self.answer, self.row, rank, entry := entry_at(place))
                 with (
                     w.when(less(k, rank + 2), "is_last"),
                     w.when(negate(self._is_proven(bound, *entry)), "is_doubtful"),
@@ -304,22 +326,6 @@ class _CheckedPoint:
                 w.reserve(seat := w.temporary("seat", np.int32), self.n_chosen, 1)
                 w.assign(self.centers[self.team.seat(seat)], self._center(place, score))
 
-    def _key_of_origin(self) -> Expr:
-        """The least that the origin adds to the key of a dot product."""
-        w, team, dtype = self.w, self.team, self.dtype
-        error = w.let("error", self.listed.rounding._replace(coordinate=0, filter=0, extra=0).bound(w.d, dtype), dtype)
-        shares, share = w.local("shares", dtype, team.team.group_size), w.let("share", 0, dtype)
-        with team.each(w.d) as k:
-            term = w.let("x", w.point_at(self.row, k), dtype) * w.let("o", w.origin_at(k), dtype)
-            term = w.let("term", term, dtype)
-            w.assign(share, share - (term + error * p.Variable("abs")(term)))
-        w.assign(shares[team.seat(team.worker)], share)
-        w.local_barrier()
-        shift = w.let("shift", 0, dtype)
-        with w.loop("worker", minimum(team.size, w.d), "unr_hint.16") as worker:
-            w.assign(shift, shift + shares[team.seat(worker)])
-        return shift
-
     def _rules_out(self, score: Expr, key: Expr) -> Expr:
         w, score = self.w, self.w.let("score", score, self.dtype)
         lower = self.listed.lower(score, self.norm, self.error) + self.shift
@@ -349,11 +355,11 @@ class MergeHeaps(GpuKernel):
 
             def entry_at(place: Expr) -> Entry:
                 listed = w.array("scores", dtype)[first + place], w.array("indices", np.int64)[first + place]
-                return _entry(w, self.answer, row, *listed)
+                return as_entry(w, self.answer, row, *listed)
 
-            rank = _exact_rank(w, self.answer, entry_at, place := w.size("place", entry - first), entries)
+            rank = exact_rank(w, self.answer, entry_at, place := w.size("place", entry - first), entries)
             with w.when(less(rank, w.scalar("k")), "is_result"):
-                _store(w, self.answer, row, rank, entry_at(place))
+                store_entry(w, self.answer, row, rank, entry_at(place))
 
 
 @dataclass(frozen=True)

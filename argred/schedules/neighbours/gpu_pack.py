@@ -21,7 +21,7 @@ from argred.ordering import Comparator
 from argred.schedules.arithmetic import ceil_div, quotient, shift_left
 from argred.schedules.neighbours.forms import TINY, Filter, Squares
 from argred.schedules.neighbours.gpu_base import QUAD, GpuKernel, GpuWriter, Matrix
-from argred.schedules.neighbours.intrinsics import Narrow, QuadStore
+from argred.schedules.neighbours.intrinsics import Narrow, QuadStore, Widen
 from argred.schedules.teams import work_items
 from argred.schedules.writer import ROLLED
 
@@ -54,6 +54,14 @@ def center_numbers(w: GpuWriter, form: Filter, order: Comparator, j: Expr, norm:
 def moved(w: GpuWriter, stored: Expr, origin: Expr) -> Expr:
     """A coordinate in float32, less that of any *origin*."""
     return Converted(np.float32, stored if origin is None else Converted(w.origin_dtype, stored) - origin)
+
+
+def numbers_in(w: GpuWriter, word: Expr, dtype: np.dtype) -> list[Expr]:
+    """The floats of this *dtype* that a *word* holds, as float32."""
+    bits = [word] if dtype.itemsize == WORD.itemsize else [word << 16, p.BitwiseAnd((word, np.uint32(0xFFFF0000)))]
+    if dtype.name == "float16":
+        w.call(Widen("argred_widen"), bits := [w.temporary("bits", WORD) for _ in bits], word)
+    return list(map(w.number, bits))
 
 
 @dataclass(frozen=True)

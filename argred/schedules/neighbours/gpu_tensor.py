@@ -26,6 +26,7 @@ from argred.schedules.neighbours.gpu_pack import (
     center_numbers,
     dimension_of,
     moved,
+    numbers_in,
     scale_of,
 )
 from argred.schedules.neighbours.gpu_tiles import GroupShape, Tiles
@@ -177,16 +178,15 @@ class PackedTiles(_WarpTiles):
 class _Inflow:
     """A stage of centres on its way into one work-item's registers: a quad for each step and each *eight* of columns.
 
-    From blocks, four neighbouring centres come at once. Floats of 16 bits wait as they are, or the work-item would
-    have to wait for them. Those of two steps may come at once.
+    Floats of 16 bits wait as they are, or the work-item would have to wait for them. Those of two steps may come at
+    once.
     """
 
     def __init__(self, w: GpuWriter, shape: GroupShape) -> None:
         self.w, self.steps, self.eights, rows = w, shape.quads, shape.columns // 2, w.cs.rows
-        self.in_fours = rows.operand.block > 1 and rows.is_aligned and not self.eights % QUAD
         is_narrow = rows.operand.dtype.name in ("float16", "bfloat16")
-        self.is_raw = is_narrow and rows.is_aligned and (self.in_fours or rows.has_vectors)
-        self.together = 1 + (self.is_raw and rows.has_vectors and rows.in_eights and shape.joined_bits > 0)
+        self.is_raw = is_narrow and rows.is_aligned and rows.has_vectors
+        self.together = 1 + (self.is_raw and rows.in_eights and shape.joined_bits > 0)
         self.starts = w.temporary("starts", np.int64, (self.eights,))
         size = self.steps, self.eights, QUAD >> self.is_raw
         self.fetched = w.temporary("fetched", WORD if self.is_raw else w.cs.dtype, size)
@@ -195,7 +195,7 @@ class _Inflow:
         w = self.w
         with w.unrolled("eight", self.eights) as eight:
             j = w.size("center", minimum(center_at(eight), w.scalar("m") - 1))
-            w.assign(self.starts[eight], w.cs.start(p.BitwiseAnd((j, -QUAD)) if self.in_fours else j))
+            w.assign(self.starts[eight], w.cs.start(j))
 
     def inside(self, step: Expr, k: Expr) -> Expr:
         """Where the quad from *k* on is read. So is the origin, or a tame centre might not stay finite."""
@@ -205,17 +205,14 @@ class _Inflow:
     def fetch(self, dimension: Callable[[Expr], Expr]) -> None:
         w, centers, together = self.w, self.w.cs, self.together
         with w.unrolled("turn", self.steps // together) as turn, w.unrolled("load", self.eights) as load:
-            step, lane = turn * together, _low_bits(load, QUAD)
+            step = turn * together
             k = self.inside(step, dimension(step))
-            first = self.starts[load] + k
-            if self.in_fours:
-                first = self.starts[load - lane] + minimum(k + lane, w.d - 1) * centers.step
-            element, dtype = centers.at(0, 0).aggregate[first], centers.rows.operand.dtype
             if self.is_raw:
                 words = [self.fetched[step + later, load, word] for later in range(together) for word in (0, 1)]
+                element = centers.at(0, 0).aggregate[self.starts[load] + k]
                 w.call(WordLoad("argred_load_words", width=QUAD * together), words, element)
                 return
-            stored = w.four(element, dtype) if self.in_fours else w.quad(centers, self.starts[load], k)
+            stored = w.quad(centers, self.starts[load], k)
             with w.unrolled("lane", QUAD) as lane:
                 w.assign(self.fetched[step, load, lane], stored[lane])
 
@@ -225,14 +222,10 @@ class _Inflow:
         with w.unrolled("load", self.eights) as load, w.unrolled("word", QUAD >> self.is_raw) as word:
             fetched = self.fetched[step, load, word]
             if self.is_raw:
-                bits = [fetched << 16, p.BitwiseAnd((fetched, np.uint32(0xFFFF0000)))]
-                if w.cs.rows.operand.dtype.name == "float16":
-                    w.call(Widen("argred_widen"), bits := [w.temporary("bits", WORD) for _ in bits], fetched)
-                w.assign_all([loaded[load, 2 * word + high] for high in (0, 1)], map(w.number, bits))
+                numbers = numbers_in(w, fetched, w.cs.rows.operand.dtype)
+                w.assign_all([loaded[load, 2 * word + high] for high in (0, 1)], numbers)
             else:
                 w.assign(loaded[load, word], fetched)
-        if self.in_fours:
-            return lambda eight, lane: loaded[eight - _low_bits(eight, QUAD) + lane, _low_bits(eight, QUAD)]
         return lambda eight, lane: loaded[eight, lane]
 
 
@@ -241,12 +234,7 @@ class StreamedTiles(_WarpTiles):
 
     def _place(self, eight: Expr, line: Expr) -> Expr:
         """That of the centre which a *line* reads for this *eight* of columns."""
-        if self.stream.in_fours:
-            return self.first_column + WARP * (eight >> 2) + QUAD * line + _low_bits(eight, QUAD)
         return self.first_column + 8 * eight + line
-
-    def column(self, c: Expr) -> Expr:
-        return self._place(c >> 1, 2 * self.quad + _low_bits(c, 2))
 
     @contextmanager
     def each_tile(self, count: Expr, error: Expr) -> Iterator[Expr]:
@@ -259,6 +247,7 @@ class StreamedTiles(_WarpTiles):
         with w.loop("t", count, ROLLED) as t:
             self.stream.aim(lambda eight: self.center_at(t, self._place(eight, self.lane >> 2)))
             self._fetch(0)
+            self._hint(t, 0, stages)
             self._clear()
             with w.unrolled("eight", eights) as eight:
                 w.assign(self.norms[eight], 0)
@@ -268,8 +257,18 @@ class StreamedTiles(_WarpTiles):
                     self._multiply(stage, step)
                 w.leave_if(less(stages, stage + 2))
                 self._fetch(stage + 1)
+                self._hint(t, stage + 1, stages)
             self._score_streamed(t, error)
             yield t
+
+    def _hint(self, tile: Expr, stage: Expr, stages: Expr) -> None:
+        """Ask the cache for the stage after this one. Each work-item of a line takes one of the line's centres."""
+        w, shape, has_next = self.w, self.shape, less(stage + 1, stages)
+        if shape.looks_ahead:
+            place = self._place(_low_bits(self.quad, shape.columns // 2), self.lane >> 2)
+            j = w.small("center", minimum(self.center_at(choose(has_next, tile, tile + 1), place), w.scalar("m") - 1))
+            k = w.small("k", choose(has_next, (stage + 1) * (shape.quads * STEP), 0))
+            w.call(CacheHint(f"argred_hint_{w.cs.rows.operand.dtype.name}"), (), w.cs.at(j, k), name="hint")
 
     def _dimension(self, stage: Expr, step: Expr) -> Expr:
         first = stage * (self.shape.quads * STEP)

@@ -24,6 +24,17 @@ from argred.schedules.writer import ROLLED
 _BANKS = 32
 
 
+class RowReaders(NamedTuple):
+    """How the tiles of ``gpu_rows.py`` read the centres: teams of a *size* have so many *rows* and *points* each."""
+
+    size: int
+    rows: int
+    points: int
+    width: int  # the coordinates in a load
+    in_words: bool  # is that a vector of aligned words?
+    is_shifted: bool  # may a row start or end inside them?
+
+
 class GroupShape(NamedTuple):
     """A group is *lines* of *across* work-items. Each scores so many *rows* of points by *columns* of centres."""
 
@@ -35,6 +46,8 @@ class GroupShape(NamedTuple):
     on_tensor_cores: bool = False  # where a warp is 8 lines of 4, and rows and columns are even
     is_packed: bool = False  # are the centres too, as the points on tensor cores always are?
     joined_bits: int = 0  # of the steps whose quads are neighbours in memory, as in gpu_pack.py
+    looks_ahead: bool = False  # does a streamed tile ask the cache for its next stage?
+    teams: RowReaders | None = None
 
     @property
     def is_streamed(self) -> bool:
@@ -52,6 +65,13 @@ class GroupShape(NamedTuple):
     def length(self) -> int:
         """The centres in a tile."""
         return self.across * self.columns
+
+    def column(self, seat: Expr, c: Expr) -> Expr:
+        """The place in a tile of the column *c* of the work-items with this *seat*."""
+        if not self.on_tensor_cores:
+            return seat + c * self.across
+        warp, quad = seat >> 2, p.BitwiseAnd((seat, 3))
+        return warp * (4 * self.columns) + 8 * (c >> 1) + 2 * quad + p.BitwiseAnd((c, 1))
 
     def pitch(self, rows: int) -> int:
         """Between a row's quads. Eight work-items that go along rows, or down them, then meet eight sets of banks."""
@@ -187,6 +207,10 @@ class _Feed:
 class Tiles(ABC):
     """One job, as a work-item sees it. ``center_at(tile, column)`` is a centre, or at least ``m`` for none."""
 
+    #: In a filter's tile, the numbers of this work-item's points, and what names the offset of one of its columns.
+    weights: Expr
+    offset_at: Callable[[Expr], Expr]
+
     def __init__(
         self, w: GpuWriter, shape: GroupShape, form: Form, order: Comparator, item: Expr, job: TileJob,
         center_at: Callable[[Expr, Expr], Expr],
@@ -200,12 +224,12 @@ class Tiles(ABC):
         """Get ready. Returns this work-item's line, and its place across."""
 
     @abstractmethod
-    def column(self, c: Expr) -> Expr:
-        """The place in the tile of this work-item's column *c*."""
-
-    @abstractmethod
     def each_tile(self, count: Expr, error: Expr) -> AbstractContextManager[Expr]:
         """A loop over so many tiles. In its body, :attr:`scores` has those of the tile."""
+
+    def column(self, c: Expr) -> Expr:
+        """The place in the tile of this work-item's column *c*."""
+        return self.shape.column(self.seat, c)
 
     def point(self, r: Expr) -> Expr:
         """The place in the job of this work-item's row *r*."""
@@ -226,6 +250,7 @@ class Tiles(ABC):
             with w.unrolled("r", self.shape.rows) as r:
                 w.assign(scores[r, c], score(r, c, offset))
         if offset_at:
+            self.offset_at = offset_at
             with w.when(negate(is_finite(all_offsets)), "has_wild"), self.each_pair() as (r, c):
                 w.assign(scores[r, c], w.settled(scores[r, c], w.let("offset", offset_at(c), dtype)))
 
@@ -239,9 +264,6 @@ class StagedTiles(Tiles):
         self.cs = _Feed(w, shape, form, self.item, w.cs, shape.length, moves=form.moves_centers)
         line = w.small("line", quotient(self.item, shape.across, 32))
         return line, w.small("seat", self.item - line * shape.across)
-
-    def column(self, c: Expr) -> Expr:
-        return self.seat + c * self.shape.across
 
     @contextmanager
     def each_tile(self, count: Expr, error: Expr, in_turn: Callable[[Expr], Expr] = lambda t: t) -> Iterator[Expr]:
@@ -318,7 +340,7 @@ class StagedTiles(Tiles):
                 w.assign(offsets[column], w.final_offset(form, offset, j, norm))
             if factors is not None:
                 w.assign(factors[column], factor)
-        weights = w.temporary("weights", dtype, (shape.rows,))
+        self.weights = weights = w.temporary("weights", dtype, (shape.rows,))
         with w.unrolled("r", shape.rows) as r:
             has_weight = form.weight(p.Variable("norm")) != 0
             w.assign(weights[r], form.weight(self.xs.norm(self.point(r))) if has_weight else 0)
