@@ -77,7 +77,7 @@ class OpenCLBackend(DeviceBackend):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers fill the log of a clean build
             warnings.filterwarnings("ignore", "Overwriting existing generated code")  # from PyOpenCL 2025.1's own
-            program = cl.Program(context, code.text).build(devices=[device])
+            program = cl.Program(context, code.text).build(["-w"], [device])  # or NVIDIA's prints a count of warnings
             kernels = [cl.Kernel(program, function.name) for function in code.functions]
             for kernel, function in zip(kernels, code.functions, strict=True):  # or a scalar takes 30 microseconds
                 kernel.set_scalar_arg_dtypes([code.scalars.get(name) for name in function.arguments])
