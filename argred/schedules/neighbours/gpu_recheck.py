@@ -25,6 +25,7 @@ from argred.schedules.writer import ROLLED
 _FLOAT32 = np.dtype(np.float32)
 _STAGED_BYTES = 64  # that a work-item loads at once
 _FOLDED, _COMPARED = 8, 4  # the highs that it folds at once, and the entries that it compares
+_FIRST = 30  # the centres in a first round, beyond those that fill the pool
 _ITEM_BYTES, _ENTRY_BYTES = _STAGED_BYTES + 48, 18  # of local memory, for a work-item and for each of the capacity
 RANKERS = 32  # share the work for one entry of a list
 
@@ -139,11 +140,15 @@ class _RecheckedShare:
         gives_up = w.let("gives_up", less(w.scalar("most_doubtful"), total), np.bool_)
         with w.when(all_of(gives_up, less(team.worker, 1)), "gives_up"):
             w.reserve(w.temporary("seat", np.int32), w.array("given_up", np.int32)[0], 1)
-        rounds = w.small("n_rounds", ceil_div(choose(gives_up, 0, total), self.size))
+        # Of several rounds the first is short. All its keys may enter the pool, and ranking those is slow.
+        spare = maximum(self.size - 2 * w.scalar("k") - _FIRST, 0)
+        unused = w.small("unused", choose(less(self.size, total), spare, 0))
+        rounds = w.small("n_rounds", ceil_div(choose(gives_up, 0, total + unused), self.size))
         worst = w.let("worst", INFINITY, self.dtype), w.let("worst_center", -1, np.int64)
         with w.loop("round", rounds, ROLLED) as round_:
-            count = w.small("count", minimum(total - round_ * self.size, self.size))
-            place = w.size("place", round_ * self.size + minimum(team.worker, count - 1))
+            start = w.size("start", maximum(round_ * self.size - unused, 0))
+            count = w.small("count", minimum((round_ + 1) * self.size - unused, total) - start)
+            place = w.size("place", start + minimum(team.worker, count - 1))
             j = self._center(place, leaders, members)
             key = _staged_key(w, team, self.answer.exact, minimum(j, w.scalar("m") - 1), count)
             with w.when(all_of(less(team.worker, count), less(j, w.scalar("m"))), "is_center"):
