@@ -218,12 +218,17 @@ class _RecheckedShare:
                     w.assign(self.doubtful[self.capacity - 1 - seat], number)
 
     def _center(self, place: Expr, leaders: Expr, members: Expr) -> Expr:
-        """The one at a *place* among all that are doubtful. It may be past the last."""
+        """The one at a *place* among all that are doubtful. It may be past the last.
+
+        The classes take turns, so neighbours in a group read neighbours in memory. Those that win ties come first.
+        """
         w, shape = self.w, self.shape
-        rest = w.size("rest", maximum(place - leaders, 0))
-        whole = w.small("whole", quotient(rest, members))
+        rest, classes = w.size("rest", maximum(place - leaders, 0)), w.small("classes", maximum(self.n_classes, 1))
+        turn = w.small("turn", quotient(rest, classes))
+        whole = w.small("whole", rest - w.size("wide", turn) * classes)
         number = w.small("number", self.doubtful[choose(less(place, leaders), place, self.capacity - 1 - whole)])
-        member, part = w.small("member", rest - w.size("wide", whole) * members), quotient(number, shape.across, 32)
+        member = w.small("member", members - 1 - turn if self.answer.order.last_tie else turn)
+        part = quotient(number, shape.across, 32)
         tile = w.size("tile", quotient(member, shape.columns, 32))
         column = shape.column(number - part * shape.across, w.small("c", member - tile * shape.columns))
         j = (tile * self.parts + part) * shape.length + column
