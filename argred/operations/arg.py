@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from math import inf, prod
 from operator import itemgetter
 from typing import Any, Self
@@ -100,9 +99,8 @@ class BestOfRows(Operation):
     def by_result_axis(self, items: Sequence[T], row: T) -> tuple[T, ...]:
         return tuple(row if k in self.axes else x for k, x in enumerate(items) if self.keepdims or k not in self.axes)
 
-    @cached_property
-    def results(self) -> Sequence[ArraySpec]:
-        return [*super().results, *[(self.result_shape, np.dtype(bool))] * self.marks]
+    def list_results(self) -> list[ArraySpec]:
+        return [*super().list_results(), *[(self.result_shape, np.dtype(bool))] * self.marks]
 
     def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
         def by_input_axis(view: View) -> View:

@@ -125,6 +125,10 @@ class Operation(ABC):
 
     @cached_property
     def results(self) -> Sequence[ArraySpec]:
+        return self.list_results()
+
+    def list_results(self) -> list[ArraySpec]:
+        """What to override. Through ``super().results``, other threads would find a part of the list in the cache."""
         return [(self.result_shape, dtype) for dtype in (INDEX, *self.spec.dtypes * self.wants_values)]
 
     # Planning and running

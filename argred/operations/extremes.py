@@ -71,9 +71,8 @@ class Extremes(BestOfRows):
         least = BestOfRows(*described, allow_empty=self.allow_empty)
         return least, replace(least, spec=self.spec._replace(function=self.spec.function.replace("min", "max")))
 
-    @cached_property
-    def results(self) -> Sequence[ArraySpec]:
-        return [*self.ends[0].results, *super().results]
+    def list_results(self) -> list[ArraySpec]:
+        return [*self.ends[0].results, *super().list_results()]
 
     def plan(self, planner: Planner, inputs: list[View], results: list[View]) -> None:
         (least, greatest), spec = self.ends, self.spec

@@ -1,5 +1,9 @@
 """argminmax, on every path of the schedules for one reduction."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -151,6 +155,23 @@ def test_both_results_on_the_host_start_at_a_line():
     least, greatest = argred.argminmax(np.zeros((10001, 3), np.float32), 1)
     assert not np.may_share_memory(least, greatest)
     assert least.ctypes.data % 64 == greatest.ctypes.data % 64 == 0
+
+
+def test_threads_may_meet_a_new_shape_together():
+    a, lengths, barrier = np.random.default_rng(0).random(1000, np.float32), range(600, 1000), Barrier(4)
+
+    def ends(length):
+        barrier.wait(60)
+        return argred.argminmax(a[:length])
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(barrier.parties) as pool:
+            for length in lengths:
+                assert set(pool.map(ends, [length] * barrier.parties)) == {(a[:length].argmin(), a[:length].argmax())}
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_dask_loads_each_chunk_once():
