@@ -267,7 +267,7 @@ class Search:
         sizes |= {"kept": kept, "pitch": kept, "levels": kept.bit_length() - 1, "most_parts": self._most_parts(kept)}
         batches = ceil_div(n, sizes["batch"])
         parts = count_parts(batches, sizes["jobs"], sizes["most_parts"])
-        slots = n * parts
+        slots, sizes["full_kept"] = n * parts, kept * parts
         if self.sizes["only_flagged"] or self._has_trial(form):  # the fewer the points, the more parts
             slots = max(min(n * sizes["most_parts"], sizes["jobs"] * min(sizes["batch"], n)), n)
         sizes["groups"] = min(sizes["groups"], max(batches, min(sizes["jobs"], batches * sizes["most_parts"])))

@@ -200,13 +200,14 @@ def test_later_sweeps_are_built_when_a_point_needs_them(afresh, monkeypatch):
         assert len(recipes) == count
 
 
+@pytest.mark.parametrize("pair", [[0, 1], [0, -1]], ids=["in one part", "in two parts of the trial"])
 @pytest.mark.parametrize(("gap", "verdicts"), [(1, [False, False]), (1e-6, [True, False]), (0, [True, True])])
-def test_filter_that_fails_its_trial_passes_all_points_on(afresh, monkeypatch, gap, verdicts):
+def test_filter_that_fails_its_trial_passes_all_points_on(afresh, monkeypatch, gap, verdicts, pair):
     """Three points in four lie between two centres, and by *gap* nearer to one. Filters would settle the others."""
     x, c = drawn("plain", 2100, 330)
     x *= 0.1
-    x[:, 0], c[:2] = gap, 0
-    x[::4], c[:2, 0] = c[np.arange(len(x) // 4) % 300 + 2], (-1, 1)
+    x[:, 0], c[pair] = gap, 0
+    x[::4], c[pair, 0] = c[np.arange(len(x) // 4) % 300 + 2], (-1, 1)
     found = argred.nearest(x, c)
     assert not any(mistakes(x[rows], c, 1, found[rows]) for rows in np.array_split(np.arange(len(x)), 8))
     counts, run = [], DeferredLaunch.run

@@ -263,7 +263,17 @@ class _Point:
             own = w.let("part_bound", w.array("bounds", listed.dtype)[part * self.count + self.number], form.dtype)
             w.assign(bound, minimum(own, bound))
         is_complete = p.LogicalOr((p.Comparison(bound, "==", INFINITY), is_ruled_out(bound)))
-        return w.let("is_proven", all_of(listed.is_tame(norm), is_complete), np.bool_)
+        is_proven = all_of(listed.is_tame(norm), is_complete, self._fits_full_sweep(is_ruled_out))
+        return w.let("is_proven", is_proven, np.bool_)
+
+    def _fits_full_sweep(self, is_ruled_out: Callable[[Expr], Expr]) -> Expr:
+        """A trial has more parts, and so more lists. It must need no more than the ``full_kept`` entries of a sweep."""
+        w, spare = self.w, self.w.let("spare", self.w.scalar("full_kept"), np.int64)
+        parts = choose(less(0, w.scalar("trial")), self.parts, 0)
+        with w.loop("part", parts, ROLLED) as part, w.loop("place", w.scalar("kept"), ROLLED) as place:
+            score, j = self._listed(part, place)
+            w.assign(spare, spare - choose(all_of(less(-1, j), negate(is_ruled_out(score))), 1, 0))
+        return less(-1, spare)
 
     def store(self) -> None:
         w = self.w
