@@ -17,7 +17,6 @@ ABOUT_OTHER_BACK_ENDS = {
     "test_memory_map_is_read_in_place",
     "test_filters_settle_what_they_are_for",
     "test_draws_find_a_bound_that_is_too_small",
-    "test_later_sweeps_are_built_when_a_point_needs_them",
     "test_filter_that_fails_its_trial_passes_all_points_on",
     "test_ordinary_data_builds_nothing_for_it",
 }
@@ -30,7 +29,7 @@ def is_wanted(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     if any(parameters.get(name, kept) != kept for name, kept in PLACES.items()):
         return False
-    if item.originalname in ABOUT_OTHER_BACK_ENDS or "shared" in item.fixturenames:  # which watches only those
+    if item.originalname in ABOUT_OTHER_BACK_ENDS or {"shared", "recipes"} & {*item.fixturenames}:  # which watch those
         return False
     return HAS_GPU or item.originalname not in TOO_LARGE_FOR_THE_STAND_IN
 

@@ -69,8 +69,8 @@ class SweepSizing(NamedTuple):
         if self.keeper is CrossedLeaders and self.in_pairs:
             return (TileShape(4, vectors, width) if self.d >= width else TileShape(6, min(vectors, 2), width)), None
         if self.keeper is CrossedLeaders:
-            # Each row's best needs a register beside its sum. One vector takes a load for each product, which suits only
-            # the shortest sums.
+            # Each row's best needs a register beside its sum. One vector takes a load for each product, which suits
+            # only the shortest sums.
             fixed = self.d if self.d <= _UNROLLED else None
             return TileShape(8, 1, width) if fixed and width == 16 else TileShape(6, min(vectors, 2), width), fixed
         if self.in_pairs and self.d > _LONG_PAIRS:

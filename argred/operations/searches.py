@@ -195,7 +195,7 @@ class Search:
         filters = [form(metric, _FLOAT32, rounding) for form in (first, safe)]
         if metric == "euclidean" and self.exact.dtype != _FLOAT32:
             filters[1] = Squares(metric, self.exact.dtype, Rounding.of(self.exact.dtype, self.exact.dtype))
-            if self.needed > 1 and self.d < _LEAST_TWICE:
+            if (self.needed > 1 and self.d < _LEAST_TWICE) or self.n < self._worth_twins:
                 del filters[1]
         is_worth_pairs = self.d in _PAIRED_DIMENSIONS and m ** (2 / self.d) <= _PAIRED_CROWD
         if self.machine.multiplies_pairs and is_worth_pairs and filters[0].multiplies:
@@ -244,13 +244,17 @@ class Search:
         self.planner.recycle(mark)
         self._pass_on_flagged()
 
+    @property
+    def _worth_twins(self) -> int:
+        """So many points take as long in the exact sweep as it takes to find equal centres."""
+        return 20 * (self.d + 30) // (self.d + 3)
+
     def _find_twins(self) -> None:
         m, self.sizes["has_spares"] = self.query.m, 1
         self._scratch(is_spare=(m, np.dtype(np.int8)))
         mark, bits = self.planner.mark(), min(m.bit_length() + 2, _TABLE_BITS)
         self._scratch(hashes=(m, _INT32), holders=(1 << bits, _INT32), copies=(1 << bits, _INT32))
-        worth = 20 * (self.d + 30) // (self.d + 3)  # so many points take as long in the exact sweep as this takes
-        least = max(min(ceil_div(self.n, 2), 8 * cpu.GRAIN), worth)
+        least = max(min(ceil_div(self.n, 2), 8 * cpu.GRAIN), self._worth_twins)
         sizes = {"table_bits": bits, "table_size": 1 << bits, "least_flagged": least, "needed": self.needed}
         sizes["groups"] = clamp(m * (self.d + 30) // _TWIN_TERMS, 1, self.machine.units)
         self._call(HashCenters(*self.operands, 1), sizes)

@@ -18,6 +18,7 @@ from argred.operations import searches
 from argred.runtime import plans
 from argred.runtime.devices import backend_for
 from argred.runtime.programs import machine_of
+from argred.schedules.neighbours.cpu import CpuSweep
 from argred.schedules.neighbours.forms import Rounding
 
 N, M, D = 180, 640, 37  # just enough for a filter, and for a GPU's tiles
@@ -191,9 +192,32 @@ def test_filters_settle_what_they_are_for(afresh, monkeypatch, filters, metric, 
         assert wrong <= N // 50 if name in settled else wrong > N // 10, name
 
 
-def test_later_sweeps_are_built_when_a_point_needs_them(afresh, monkeypatch):
+@pytest.fixture
+def recipes(afresh, monkeypatch):
+    """Of the kernels that the searches have asked for."""
     recipes, built = [], plans.built
     monkeypatch.setattr(plans, "built", lambda backend, recipe: recipes.append(recipe) or built(backend, recipe))
+    return recipes
+
+
+def sweeps(recipes):
+    """For each different one, whether it is a filter."""
+    return [recipe.ranking.is_filter for recipe in dict.fromkeys(recipes) if isinstance(recipe, CpuSweep)]
+
+
+def test_copies_of_centres_that_share_a_place_in_the_table_need_no_exact_sweep(recipes):
+    x = drawn("plain", 1000, 1, 8)[0]
+    assert_same(argred.nearest(x, np.tile(x, (20, 1))), np.arange(len(x)))
+    assert sweeps(recipes) == [True, True]
+
+
+def test_few_points_get_no_second_filter(recipes):
+    x, c = drawn("equal centres", 20, 8000)
+    assert not mistakes(x, c, 1, argred.nearest(x, c))
+    assert sweeps(recipes) == [True, False]
+
+
+def test_later_sweeps_are_built_when_a_point_needs_them(recipes):
     for name, count in [("among the centres", 3), ("shell", 7), ("exact ties", 9), ("shell", 9)]:
         x, c = drawn(name)
         assert not mistakes(x, c, 1, argred.nearest(x, c))

@@ -41,7 +41,8 @@ class MarkSpares(SearchKernel):
     """Then sets ``is_spare[j]`` if ``needed`` copies of the centre ``j`` win the tie against it. It may miss some.
 
     All centres that hold a NaN count as copies of each other. The arrays ``holders`` and ``copies`` are a table of
-    ``2**table_bits`` places, each with a centre and the number of its copies so far. A group has a run of those.
+    ``2**table_bits`` places, each with a centre and the number of its copies so far. A hash picks a pair of places, so
+    that two centres do not keep taking each other's. A group has a run of pairs.
     """
 
     last_tie: bool
@@ -50,15 +51,17 @@ class MarkSpares(SearchKernel):
         m, hashes, bits = w.scalar("m"), w.array("hashes", np.int32), w.scalar("table_bits")
         holders, copies = w.array("holders", np.int32), w.array("copies", np.int32)
         with w.hardware("group", w.scalar("groups"), "g.0") as group:
-            first, count = w.block_of("place", w.scalar("table_size"), group, w.scalar("groups"))
+            first, count = w.block_of("pair", quotient(w.scalar("table_size"), 2), group, w.scalar("groups"))
             with w.when(_is_worth_it(w, w.count_points()), "is_worth_it"):
-                with w.loop("own", count) as own:
-                    w.assign_all((holders[first + own], copies[first + own]), (0, 0))
+                with w.loop("own", 2 * count) as own:
+                    w.assign_all((holders[2 * first + own], copies[2 * first + own]), (0, 0))
                 with w.loop("turn", m, ROLLED) as turn:
                     j = w.size("j", m - 1 - turn if self.last_tie else turn)
                     hashed = w.size("hashed", hashes[j])
-                    place = w.size("place", maximum(hashed >> w.size("shift", _HASH_BITS - bits), minimum(hashed, 1)))
-                    with w.when(all_of(less(first - 1, place), less(place, first + count)), "is_own"):
+                    pair = w.size("pair", maximum(hashed >> w.size("shift", _HASH_BITS + 1 - bits), minimum(hashed, 1)))
+                    with w.when(all_of(less(first - 1, pair), less(pair, first + count)), "is_own"):
+                        is_alike = p.Comparison(hashes[w.size("holder", holders[2 * pair])], "==", hashed)
+                        place = w.size("place", 2 * pair + choose(is_alike, 0, minimum(copies[2 * pair], 1)))
                         earlier = _count_copies(w, j, hashed, w.size("holder", holders[place]), copies[place])
                         with w.when(less(w.scalar("needed") - 1, earlier), "is_surplus"):
                             w.assign(w.array("is_spare", np.int8)[j], 1)
@@ -90,7 +93,8 @@ def _has_nan(w: SearchWriter, j: Expr) -> Expr:
 def _hash(w: SearchWriter, j: Expr) -> Expr:
     total, count = w.let("hash", 0, np.uint64), w.size("hashed", minimum(w.d, _HASHED))
     with w.loop("s", count, ROLLED) as s:
-        value = w.let("value", Converted(np.float32, w.center_at(j, quotient(s * w.d, count))) * _SCALE, np.float32)
+        k = w.size("k", quotient(s * maximum(w.d, _HASHED), _HASHED))
+        value = w.let("value", Converted(np.float32, w.center_at(j, k)) * _SCALE, np.float32)
         whole = w.let("whole", p.If(all_of(less(-_LIMIT, value), less(value, _LIMIT)), value, 0), np.int64)
         w.assign(total, (p.BitwiseXor((total, total >> 32)) + Converted(np.uint64, whole)) * _MIX)
     return total
