@@ -47,13 +47,16 @@ class _Repeat(NamedTuple):
 
 def _key_of(given: dict[str, Any]) -> Hashable:
     """Equal for calls that do the same, or *None*. A float goes by its text, which tells the two zeros apart."""
-    key = []
-    for name, value in given.items():
-        if type(value) is not int:
-            is_scalar = type(value) in (float, bool) or isinstance(value, np.generic)
-            if (value := (type(value), repr(value)) if is_scalar else layout_of(value)) is None:
-                return None
-        key.append((name, value))
+    key: list[Hashable] = [*given]
+    for value in given.values():
+        if type(value) is int or value is None:
+            key.append(value)
+        elif layout := layout_of(value):
+            key.append(layout)
+        elif type(value) in (float, bool) or isinstance(value, np.generic):
+            key.append((type(value), repr(value)))
+        else:
+            return None
     return tuple(key)
 
 
@@ -71,9 +74,9 @@ class CudaExecutor:
     def __call__(self, **given: Any) -> tuple[None, Any]:
         if self._kernel.packing_controller is not None:
             given = self._kernel.packing_controller(given)
-        given = {name: value for name, value in given.items() if value is not None}
         if (repeat := self._repeats.get(key := _key_of(given))) is not None:
             return None, repeat.run(given)
+        given = {name: value for name, value in given.items() if value is not None}
         arrays = self._arrays_among(given)
         backend = CudaBackend(next(iter(arrays.values()))) if arrays else CudaBackend.on(current_ordinal())
         owners = {backend.admit(array): given[name] for name, array in arrays.items()}
