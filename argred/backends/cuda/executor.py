@@ -47,7 +47,7 @@ class _Repeat(NamedTuple):
 
 def _key_of(given: dict[str, Any]) -> Hashable:
     """Equal for calls that do the same, or *None*. A float goes by its text, which tells the two zeros apart."""
-    key: list[Hashable] = [*given]
+    key: list[object] = [*given]
     for value in given.values():
         if type(value) is int or value is None:
             key.append(value)
