@@ -57,6 +57,7 @@ CROWDED = 1 << 12  # the squared extent of evenly spread centres over their squa
 _SHORT_LIST, _LONGEST_LIST = 256, 2048  # the lists of a vector of points should stay in a CPU's second cache
 _TRIAL, _FIRST_TRIAL = 32, 64  # points, and of how many times as many points the first filter gets a trial
 _PAIRED_DIMENSIONS, _PAIRED_CROWD = range(8, 2049), 16  # beyond these, 16 bits gain little or are too coarse
+_LEAST_PAIRED_SQUARES = 16  # dimensions. With fewer, Euclidean distances gain nothing from 16 bits
 _FEW_POINTS = 256  # for fewer, even a trial takes much of a sweep's time, so one filter less is tried
 _LEAST_TWICE = 8  # dimensions. With fewer, lists take most of the time, and the exact sweep's are the shortest
 _SORT_TERMS = 100  # the work that those lists save for each result, against the kernels of top-k
@@ -198,6 +199,7 @@ class Search:
             if (self.needed > 1 and self.d < _LEAST_TWICE) or self.n < self._worth_twins:
                 del filters[1]
         is_worth_pairs = self.d in _PAIRED_DIMENSIONS and m ** (2 / self.d) <= _PAIRED_CROWD
+        is_worth_pairs &= metric != "euclidean" or self.d >= _LEAST_PAIRED_SQUARES
         if self.machine.multiplies_pairs and is_worth_pairs and filters[0].multiplies:
             paired = replace(filters[0], rounding=in_pairs(rounding, self.d), is_paired=True)
             filters = [paired, *filters[self.n < _FEW_POINTS :]]

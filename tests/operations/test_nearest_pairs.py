@@ -47,7 +47,8 @@ def test_it_loses_no_winner_and_settles_plain_data(flagged, metric, k, d, prepar
 @pytest.mark.parametrize("d", [9, 16, 30, 31, 33])
 def test_rows_around_the_length_of_a_vector(flagged, d):
     x, c = drawn("plain", 700, 701, d)
-    assert not mistakes(x, c, 1, argred.nearest(x, c))
+    metric = "cosine" if d < 16 else "sqeuclidean"  # which has no such filter for the shortest rows
+    assert not mistakes(x, c, 1, argred.nearest(x, c, metric=metric), metric)
     assert flagged[0] < 20
 
 
