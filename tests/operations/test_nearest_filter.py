@@ -147,6 +147,18 @@ def test_filter_loses_no_winner(place, metric, shape, k, options, request):
             assert not mistakes(x, c, k, found, metric, **options), (name, seed)
 
 
+def count_flagged(monkeypatch):
+    """A list that gets the number of points for each later kernel of a search."""
+    counts, run = [], DeferredLaunch.run
+
+    def counted(self, addresses):
+        counts.append(ctypes.c_int32.from_address(addresses[self.count]).value)
+        run(self, addresses)
+
+    monkeypatch.setattr(DeferredLaunch, "run", counted)
+    return counts
+
+
 @pytest.fixture
 def afresh(in_c, monkeypatch):
     """For a test that changes how a search is planned. On every CPU, its first filter is then that in float32."""
@@ -234,13 +246,7 @@ def test_filter_that_fails_its_trial_passes_all_points_on(afresh, monkeypatch, g
     x[::4], c[pair, 0] = c[np.arange(len(x) // 4) % 300 + 2], (-1, 1)
     found = argred.nearest(x, c)
     assert not any(mistakes(x[rows], c, 1, found[rows]) for rows in np.array_split(np.arange(len(x)), 8))
-    counts, run = [], DeferredLaunch.run
-
-    def counted(self, addresses):
-        counts.append(ctypes.c_int32.from_address(addresses[self.count]).value)
-        run(self, addresses)
-
-    monkeypatch.setattr(DeferredLaunch, "run", counted)
+    counts = count_flagged(monkeypatch)
     backend_for().state.plans.clear()
     assert_same(argred.nearest(x, c), found)
     assert [count == len(x) for count in (counts[0], counts[-1])] == verdicts

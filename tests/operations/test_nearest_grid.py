@@ -1,15 +1,13 @@
 """nearest's search on a grid of 16-bit integers. A CPU without the instructions runs it in plain arithmetic here."""
 
-import ctypes
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from operations.test_nearest_filter import DRAWS, drawn, expected, keys, mistakes, quietly
+from operations.test_nearest_filter import DRAWS, count_flagged, drawn, expected, keys, mistakes, quietly
 from support import assert_same, inf, nan
 
 import argred
-from argred.backends.c.launches import DeferredLaunch
 from argred.operations import cpu_sweeps, searches
 from argred.runtime.devices import backend_for
 from argred.runtime.programs import machine_of
@@ -18,13 +16,7 @@ from argred.runtime.programs import machine_of
 @pytest.fixture(autouse=True)
 def flagged(in_c, monkeypatch):
     """Turns the grid on for small searches too, and lists the number of points that each later kernel is given."""
-    backend, counts, run = backend_for(), [], DeferredLaunch.run
-
-    def counted(self, addresses):
-        counts.append(ctypes.c_int32.from_address(addresses[self.count]).value)
-        run(self, addresses)
-
-    monkeypatch.setattr(DeferredLaunch, "run", counted)
+    backend, counts = backend_for(), count_flagged(monkeypatch)
     monkeypatch.setattr(searches, "_SMALL_SEARCH", 1 << 19)
     monkeypatch.setattr(cpu_sweeps, "_GRID_TERMS", 0)
     machine = replace(machine_of(backend), units=2, multiplies_pairs=False, has_short_products=True)

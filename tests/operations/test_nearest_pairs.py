@@ -1,14 +1,12 @@
 """nearest's filter in 16-bit integers. A CPU without the instruction runs it in plain arithmetic here."""
 
-import ctypes
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from operations.test_nearest_filter import DRAWS, drawn, mistakes, quietly
+from operations.test_nearest_filter import DRAWS, count_flagged, drawn, mistakes, quietly
 
 import argred
-from argred.backends.c.launches import DeferredLaunch
 from argred.operations import searches
 from argred.runtime.devices import backend_for
 from argred.runtime.programs import machine_of
@@ -17,13 +15,7 @@ from argred.runtime.programs import machine_of
 @pytest.fixture(autouse=True)
 def flagged(in_c, monkeypatch):
     """Turns the filter on, and lists the number of points that each later kernel is given."""
-    backend, counts, run = backend_for(), [], DeferredLaunch.run
-
-    def counted(self, addresses):
-        counts.append(ctypes.c_int32.from_address(addresses[self.count]).value)
-        run(self, addresses)
-
-    monkeypatch.setattr(DeferredLaunch, "run", counted)
+    backend, counts = backend_for(), count_flagged(monkeypatch)
     machine = replace(machine_of(backend), multiplies_pairs=True, has_short_products=False)
     monkeypatch.setattr(backend.state, "machine", machine)
     backend.state.plans.clear()

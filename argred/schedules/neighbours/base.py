@@ -15,7 +15,7 @@ import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
 
-from argred.codegen import Post
+from argred.codegen import LeaveIf, Post
 from argred.compat.targets import with_extended_target
 from argred.dtypes import element_type
 from argred.ir.builder import empty_kernel
@@ -103,6 +103,10 @@ class SearchWriter(VectorWriter):
     @property
     def origin_dtype(self) -> np.dtype:
         return holding_dtype(self.recipe.points.dtype, self.recipe.centers.dtype)
+
+    def leave_if(self, condition: Expr) -> None:
+        leaves = self.let("leaves", choose(condition, 1, 0), np.int32)
+        self.emit(lp.CallInstruction, (), self.function(LeaveIf("argred_leave_if"))(leaves), name="leave")
 
     # Jobs
 

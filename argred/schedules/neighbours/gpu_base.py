@@ -13,7 +13,7 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import FloatBits, LeaveIf, Reserve
+from argred.codegen import FloatBits, Reserve
 from argred.compat.c_pointers import EarlyLoad
 from argred.compat.targets import with_extended_target
 from argred.dtypes import element_type
@@ -130,10 +130,6 @@ class GpuWriter(SearchWriter):
 
     def unrolled(self, name: str, count: int) -> Any:
         return self.loop(name, count, UNROLLED)
-
-    def leave_if(self, condition: Expr) -> None:
-        leaves = self.let("leaves", choose(condition, 1, 0), np.int32)
-        self.emit(lp.CallInstruction, (), self.function(LeaveIf("argred_leave_if"))(leaves), name="leave")
 
     def cut(self, count: Expr) -> tuple[Expr, Expr]:
         batches, parts = super().cut(count)

@@ -11,7 +11,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from argred.ir.expressions import Expr, all_of, choose, less, maximum, minimum, negate
-from argred.schedules.arithmetic import ceil_div, log2_ceil, product, quotient, shift_left
+from argred.schedules.arithmetic import ceil_div, log2_ceil, power_up_to, product, quotient, shift_left
 from argred.schedules.neighbours.forms import HUGE, INFINITY, Exact, Filter, is_finite
 from argred.schedules.neighbours.gpu_base import FAR, Answer, ExactSum, GpuKernel, GpuWriter, fmin
 from argred.schedules.neighbours.gpu_check import Entry, PointTeam, as_entry, exact_rank, key_of_origin, store_entry
@@ -33,7 +33,7 @@ RANKERS = 32  # share the work for one entry of a list
 def recheck_size(machine: Machine, capacity: int) -> int:
     """The largest group that the device allows for a :class:`Recheck`."""
     fitting = (machine.local_bytes - _ENTRY_BYTES * capacity) // _ITEM_BYTES
-    return 1 << min(capacity // 4, machine.max_group_size, fitting).bit_length() - 1
+    return power_up_to(min(capacity // 4, machine.max_group_size, fitting))
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from argred.codegen import BitCount, LeaveIf
+from argred.codegen import BitCount
 from argred.ir.expressions import Converted, Expr, all_of, choose, less, maximum, minimum
 from argred.schedules.arithmetic import ceil_div, quotient
 from argred.schedules.neighbours.base import SearchKernel, SearchWriter
@@ -61,13 +60,8 @@ class GridSearch(SearchKernel):
                 points = w.size("n_points", minimum(left, size))
                 misses = panel.search(w.size("start", first + number * size), points)
                 w.assign(left, left - points)
-                _leave_if(w, less(size // 2, misses))  # a finer filter will do better
+                w.leave_if(less(size // 2, misses))  # a finer filter will do better
             flag_points(w, left, lambda turn: first + count - left + turn)
-
-
-def _leave_if(w: SearchWriter, condition: Expr) -> None:
-    leaves = w.let("leaves", choose(condition, 1, 0), np.int32)
-    w.emit(lp.CallInstruction, (), w.function(LeaveIf("argred_leave_if"))(leaves), name="leave")
 
 
 class _Panel:
@@ -252,12 +246,12 @@ class _Panel:
             with w.each_bit(w.lane_mask(lambda k: is_hit[k], _INT32, width)) as lane:
                 tiles = w.let("own_tiles", by_lane[lane], np.uint64)
                 w.assign(credit, credit - Converted(np.int64, w.function(BitCount("argred_bit_count"))(tiles)))
-                _leave_if(w, less(credit, 0))
+                w.leave_if(less(credit, 0))
                 with w.each_bit(tiles) as tile:
                     j = w.size("j", self.grid.numbers[(first + tile) * width + lane])
                     key = self._key(row, j)
                     w.assign(is_tie, p.BitwiseOr((is_tie, choose(p.Comparison(key, "==", best.worst[0]), 1, 0))))
                     best.offer(key, j)
-            _leave_if(w, less(credit, 0))
+            w.leave_if(less(credit, 0))
         check.report(w, row, 0, *best.worst)
         return less(-1, credit), is_tie
