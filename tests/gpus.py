@@ -11,7 +11,7 @@ import torch
 from cuda_stand_in.driver import Driver
 from cuda_stand_in.libraries import StandInGpu
 
-from argred.backends.cuda import backend, compiler, driver, executor
+from argred.backends.cuda import backend, compiler, driver, residency
 
 HAS_GPU = torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
@@ -96,7 +96,7 @@ def some_gpu():
         return fake.note_source(compiler.cubin_of(source, *arguments), source)
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in (backend, executor):
+        for module in (backend, residency):
             patch.setattr(module, "cubin_of", cubin_of)
         fake.is_plugged_in = True
         try:

@@ -6,13 +6,16 @@ It is Python, as for PyOpenCL. Its first argument is the *call*, with the method
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from math import prod
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import loopy as lp
 import numpy as np
 from loopy.kernel.array import get_strides
-from loopy.schedule import CallKernel
+from loopy.schedule import CallKernel, get_insn_ids_for_block_at
 from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
 from loopy.target.c.c_execution import CExecutionWrapperGenerator
 from loopy.target.execution import ExecutorBase
@@ -24,6 +27,7 @@ from argred.compat.expressions import declared_dtype
 from argred.errors import ArgredError
 
 _CALL = "_lpy_call"
+_BOUNDS = re.compile(r"(?<=__launch_bounds__\()\d+(?=\) (\w+)\()")  # the group's size, before a function's name
 
 
 class PythonHostCode(PythonASTBuilderBase):
@@ -82,7 +86,12 @@ class HostedProgram(NamedTuple):
     #: For each function, the type of each scalar argument, and *None* for each array.
     signatures: Mapping[str, tuple[np.dtype | None, ...]]
     integers: frozenset[str]  # the names of those arguments
+    grids: Mapping[str, tuple[int, int]]  # the number and the size of a function's groups, if both are fixed
     invoke: Any  # takes the call, and the arguments by name
+
+    def source_for(self, resident: Mapping[str, int]) -> str:
+        """The source, in which functions declare how many of their groups must fit into a multiprocessor."""
+        return _BOUNDS.sub(lambda m: f"{m[0]}, {resident[m[1]]}" if m[1] in resident else m[0], self.source)
 
 
 class HostedKernel(ExecutorBase):
@@ -112,8 +121,18 @@ class HostedKernel(ExecutorBase):
             tuple(options.split() if isinstance(options, str) else options),
             {name: _signature(kernel, name) for name in stages},
             frozenset(arg.name for arg in scalars if declared_dtype(arg).kind in "iu"),
+            dict(_fixed_grids(kernel, t_unit.callables_table)),
             self.get_invoker(t_unit, self.entrypoint, code),
         )
+
+
+def _fixed_grids(kernel: Any, callables: Any) -> Iterator[tuple[str, tuple[int, int]]]:
+    for position, item in enumerate(kernel.linearization):
+        if isinstance(item, CallKernel):
+            ids = get_insn_ids_for_block_at(kernel.linearization, position)
+            groups, items = kernel.get_grid_sizes_for_insn_ids_as_exprs(ids, callables)
+            if all(isinstance(size, Integral) for size in (*groups, *items)):
+                yield item.kernel_name, (int(prod(groups)), int(prod(items)))
 
 
 def _signature(kernel: Any, stage: str) -> tuple[np.dtype | None, ...]:

@@ -1,6 +1,8 @@
 """Users' own kernels under ``parallelize(t_unit, "cuda")``."""
 
+import gc
 import pickle
+import weakref
 
 import loopy as lp
 import numpy as np
@@ -11,6 +13,8 @@ from schedules.users_kernels import FLOYD_WARSHALL, MEASURED
 from support import GPU, assert_same, oracle, tricky
 
 import argred
+from argred.backends.cuda import executor
+from argred.backends.cuda.libraries import layout_check
 
 pytestmark = pytest.mark.filterwarnings("error::argred.SerialScheduleWarning")
 A = tricky(np.float32, (5, 1003))
@@ -59,6 +63,47 @@ def test_repeated_call_takes_new_arrays_without_the_checks(gpu, rows, library, m
     calls(A)
     monkeypatch.setattr(rows, "_arrays_among", None)
     calls(A[::-1].copy())
+
+
+def test_last_call_is_recognised_without_its_key_and_keeps_no_tensor(gpu, rows, monkeypatch):
+    x = gpu.tensor(A)
+    rows(a=x, n=5, m=1003)
+    alive = weakref.ref(x)
+    del x
+    gc.collect()
+    assert alive() is None
+    monkeypatch.setattr(executor, "key_of", None)
+    assert_rows(gpu, rows(a=gpu.tensor(-A), n=5, m=len(A.T))[1], -A)
+
+
+def test_call_that_is_almost_the_last_one_is_not_taken_for_it(gpu, rows):
+    x, square = gpu.tensor(A), gpu.tensor(A[:, :5].copy())
+    for like, other, a in [
+        (x, x[:4], A[:4]),
+        (x, gpu.tensor(np.float64(A)), A),
+        (x, x._neg_view(), -A),
+        (x, gpu.cupy_array(A), A),
+    ]:
+        rows(a=like)
+        assert_rows(gpu, rows(a=other)[1], a)
+    for like, other, error, words in [
+        ({"a": square}, {"a": square.T}, ValueError, "strides mismatch"),
+        ({"a": x}, {"b": x}, lp.LoopyError, "missing required"),
+        ({"a": x}, {"a": torch.from_numpy(A)}, TypeError, "must be a CUDA array"),
+        ({"a": x, "n": 5}, {"a": x, "n": 6}, ValueError, "shape mismatch"),
+        ({"a": x, "n": 5}, {"a": x, "n": 5.0}, TypeError, "must be an integer"),
+    ]:
+        rows(**like)
+        with pytest.raises(error, match=words):
+            rows(**other)
+
+
+def test_quick_check_refuses_a_tensor_that_no_kernel_can_address():
+    has_layouts, freed = layout_check([torch.zeros(3)]), torch.zeros(3)
+    assert has_layouts(freed)
+    freed.untyped_storage().resize_(0)
+    assert not has_layouts(freed)
+    assert not has_layouts(torch.frombuffer(bytearray(16), dtype=torch.float32, offset=1, count=3))
 
 
 def test_each_scalar_has_its_own_replay(gpu):
@@ -127,10 +172,10 @@ def test_own_grid_with_scalars_of_each_size_and_an_output_in_fortran_order(gpu):
 @pytest.mark.parametrize("case", [MEASURED["softmax"], MEASURED["farthest_point"], FLOYD_WARSHALL])
 def test_whole_kernels_with_temporaries_and_loops_on_the_host(gpu, case):
     t_unit = argred.parallelize(case.unit(target=lp.CudaTarget()), "cuda", case.hints)
-    executor = lp.set_options(t_unit, return_dict=True).executor()
+    run = lp.set_options(t_unit, return_dict=True).executor()
 
     def launch(**arguments):
-        _, out = executor(**{name: gpu.tensor(x) if np.ndim(x) else x for name, x in arguments.items()})
+        _, out = run(**{name: gpu.tensor(x) if np.ndim(x) else x for name, x in arguments.items()})
         return {name: gpu.host(x) for name, x in out.items()}
 
     case.compare(launch, 2 * list(case.sizes[:4]))  # the second round is replayed

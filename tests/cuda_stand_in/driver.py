@@ -30,8 +30,9 @@ INVALID_VALUE, NO_DEVICE, INVALID_CONTEXT, INVALID_HANDLE, NOT_READY, IN_CAPTURE
     999,
 )
 ARENA_BYTES = 1 << 32
-ATTRIBUTES = {1: 1024, 16: 2, 75: 9, 76: 0, 120: 1}  # threads in a block, multiprocessors, the architecture, clusters
-KERNEL = re.compile(r"__global__ void (?:__cluster_dims__\(\d\) )?(?:__launch_bounds__\((\d+)\) )?(\w+)\(")
+#: Threads in a block, multiprocessors, threads in one of those, the architecture, and clusters.
+ATTRIBUTES = {1: 1024, 16: 2, 39: 2048, 75: 9, 76: 0, 120: 1}
+KERNEL = re.compile(r"__global__ void (?:__cluster_dims__\(\d\) )?(?:__launch_bounds__\((\d+)(?:, \d+)?\) )?(\w+)\(")
 ASSEMBLY = re.compile(r'asm(?: volatile)?\("(.*)" : (.*)\)$', re.MULTILINE)
 #: The functions that stand for assembly, by a pattern of its text. Each takes the operands in that text's order.
 EMULATED = {
@@ -385,6 +386,13 @@ class Driver:
             device=device, most_threads=most_threads, run=library[f"run_{name}"], count=library[f"count_{name}"]()
         )
         out[0] = handle
+
+    @exported(INT, c_int, c_uint64)
+    def cuFuncGetAttribute(self, out, attribute, handle):
+        """The size of the stack."""
+        self._outside_capture()
+        require(attribute == 3 and self.functions[handle].device == self.device)
+        out[0] = 0
 
     @exported(c_uint64, *[c_uint] * 7, c_uint64, POINTER(c_void_p), c_void_p)
     def cuLaunchKernel(self, handle, *others):

@@ -7,7 +7,7 @@
 #define __device__
 #define __constant__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // Blocks run from the last to the first, with the same shared memory. So that of the first has what the others sent.
 #define __cluster_dims__(blocks)
 #define __cluster_map_shared_rank(place, rank) (place)

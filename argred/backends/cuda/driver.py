@@ -72,6 +72,11 @@ def current_ordinal() -> int:
     return 0 if status else int(device)
 
 
+def _attribute(device: Any, name: str) -> int:
+    cu = started_driver()
+    return int(checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)))
+
+
 @cache
 def describe_gpu(ordinal: int) -> tuple[Processor, str]:
     """A device's limits, and the name of its architecture. Unlike opening it, this takes none of its memory."""
@@ -80,7 +85,7 @@ def describe_gpu(ordinal: int) -> tuple[Processor, str]:
         raise CudaError(f"there is no CUDA device {ordinal}. The driver sees {count}.")
     device = checked(cu.cuDeviceGet(ordinal))
     units, threads, major, minor, has_clusters = (
-        checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
+        _attribute(device, name)
         for name in ("MULTIPROCESSOR_COUNT", "MAX_THREADS_PER_BLOCK", "COMPUTE_CAPABILITY_MAJOR",
                      "COMPUTE_CAPABILITY_MINOR", "CLUSTER_LAUNCH")
     )  # fmt: skip
@@ -99,7 +104,9 @@ class Gpu:
     def __init__(self, ordinal: int) -> None:
         self.cu, self.ordinal = started_driver(), ordinal
         self.processor, self.architecture = describe_gpu(ordinal)
-        self.context = checked(self.cu.cuDevicePrimaryCtxRetain(checked(self.cu.cuDeviceGet(ordinal))))
+        device = checked(self.cu.cuDeviceGet(ordinal))
+        self.unit_items = _attribute(device, "MAX_THREADS_PER_MULTIPROCESSOR")
+        self.context = checked(self.cu.cuDevicePrimaryCtxRetain(device))
         self._context_address, self.get_context = int(self.context), _bare_function("cuCtxGetCurrent")
         self.launch = _bare_function("cuLaunchKernelEx")
         self.state = BackendState(self, Memo(512), shares_memory=False, max_bytes=inf)
@@ -142,6 +149,12 @@ class Gpu:
             if cubin not in self._modules:
                 self._modules[cubin] = checked(cu.cuModuleLoadData(cubin))
             return checked(cu.cuModuleGetFunction(self._modules[cubin], name.encode()))
+
+    def stack_bytes(self, function: Any) -> int:
+        """The memory that each thread of a function needs for what its registers do not hold."""
+        with self.beside_capture() as cu:
+            size = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+            return int(checked(cu.cuFuncGetAttribute(size, function)))
 
     def is_capturing(self, stream: int) -> bool:
         with self as cu:

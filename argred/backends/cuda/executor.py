@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import loopy as lp
 import numpy as np
@@ -13,51 +13,18 @@ import numpy as np
 from argred.backends.base import Geometry, Memo
 from argred.backends.cuda.arrays import CudaArray, c_strides
 from argred.backends.cuda.backend import CudaBackend, Memory
-from argred.backends.cuda.compiler import cubin_of
 from argred.backends.cuda.driver import Gpu, current_ordinal
 from argred.backends.cuda.launches import CudaFunction, CudaLaunch, run_all
-from argred.backends.cuda.libraries import cuda_array, layout_of
-from argred.backends.cuda.replays import CudaReplay, replay_of
+from argred.backends.cuda.libraries import cuda_array
+from argred.backends.cuda.repeats import Arguments, Repeat, key_of, never, recogniser
+from argred.backends.cuda.replays import replay_of
+from argred.backends.cuda.residency import functions_of
 from argred.backends.locks import building
 from argred.compat.cuda_host import HostedKernel, HostedProgram
 from argred.dtypes import dtype_named
 from argred.errors import ArgumentError
 
 _REPLAYS, _LONGEST_REPLAY = 32, 1 << 14  # for each executor, and in launches
-
-
-class _Repeat(NamedTuple):
-    """All that a call has done. Its buffers are the arrays *given*, the new outputs, and the temporaries."""
-
-    replay: CudaReplay
-    given: tuple[str, ...]
-    written: tuple[str, ...]
-    note_written: Any
-    outputs: tuple[int, ...]  # the numbers of their buffers
-    names: tuple[str, ...] | None  # if they come as a dict
-
-    def run(self, given: dict[str, Any]) -> Any:
-        arrays = [*map(given.__getitem__, self.given)]
-        arrays += self.replay(*arrays)
-        for name in self.written:
-            self.note_written(given[name])
-        outputs = map(arrays.__getitem__, self.outputs)
-        return tuple(outputs) if self.names is None else dict(zip(self.names, outputs, strict=True))
-
-
-def _key_of(given: dict[str, Any]) -> Hashable:
-    """Equal for calls that do the same, or *None*. A float goes by its text, which tells the two zeros apart."""
-    key: list[object] = [*given]
-    for value in given.values():
-        if type(value) is int or value is None:
-            key.append(value)
-        elif layout := layout_of(value):
-            key.append(layout)
-        elif type(value) in (float, bool) or isinstance(value, np.generic):
-            key.append((type(value), repr(value)))
-        else:
-            return None
-    return tuple(key)
 
 
 class CudaExecutor:
@@ -68,15 +35,23 @@ class CudaExecutor:
 
     def __init__(self, kernel: HostedKernel) -> None:
         self._kernel, self._functions = kernel, dict[tuple[Gpu, str], dict[str, CudaFunction]]()
-        self._repeats = Memo(_REPLAYS)
+        self._repeats = Memo(_REPLAYS)  # each with its recogniser
+        self._last: tuple[Callable[[Arguments], bool], Any] = never, None
         self._declared = kernel.separated_entry_knl.args
 
     def __call__(self, **given: Any) -> tuple[None, Any]:
         if self._kernel.packing_controller is not None:
             given = self._kernel.packing_controller(given)
-        if (repeat := self._repeats.get(key := _key_of(given))) is not None:
+        is_like_last, repeat = self._last
+        if is_like_last(given):
             return None, repeat.run(given)
-        given = {name: value for name, value in given.items() if value is not None}
+        if (known := self._repeats.get(key := key_of(given))) is not None:
+            self._last = known
+            return None, known[1].run(given)
+        return self._first_call(given, key)
+
+    def _first_call(self, whole: Arguments, key: Hashable) -> tuple[None, Any]:
+        given = {name: value for name, value in whole.items() if value is not None}
         arrays = self._arrays_among(given)
         backend = CudaBackend(next(iter(arrays.values()))) if arrays else CudaBackend.on(current_ordinal())
         owners = {backend.admit(array): given[name] for name, array in arrays.items()}
@@ -92,12 +67,12 @@ class CudaExecutor:
         finally:
             backend.submit((), [given[name] for name in written])
         if key is not None and (repeat := call.as_repeat(arrays, written, outputs)):
-            self._repeats.keep(key, repeat)
+            self._last = self._repeats.keep(key, (recogniser(whole), repeat))
         if isinstance(outputs, dict):
             return None, {name: owners[array] for name, array in outputs.items()}
         return None, tuple([owners[array] for array in outputs])
 
-    def _arrays_among(self, given: dict[str, Any]) -> dict[str, CudaArray]:
+    def _arrays_among(self, given: Arguments) -> dict[str, CudaArray]:
         arrays = {}
         for arg in self._declared:
             if (value := given.get(arg.name)) is None:
@@ -117,8 +92,7 @@ class CudaExecutor:
 
     def _built(self, gpu: Gpu, program: HostedProgram) -> dict[str, CudaFunction]:
         if (key := (gpu, program.source)) not in self._functions:
-            cubin, signatures = cubin_of(program.source, gpu.architecture, program.options), program.signatures.items()
-            self._functions[key] = {name: CudaFunction(gpu.function(cubin, name), types) for name, types in signatures}
+            self._functions[key] = functions_of(gpu, program)
         return self._functions[key]
 
 
@@ -164,7 +138,7 @@ class _Call:
         if len(self._launches) <= _LONGEST_REPLAY:
             self._launches.append(launch)
 
-    def as_repeat(self, given: dict[str, CudaArray], written: tuple[str, ...], outputs: Any) -> _Repeat | None:
+    def as_repeat(self, given: dict[str, CudaArray], written: tuple[str, ...], outputs: Any) -> Repeat | None:
         """What has been done, if the arrays were of one library and the new ones are in C order."""
         like, arrays = self._backend.like, list(self._owners)
         new: list[Geometry] = [(x.dtype, x.shape, x.strides, 0) for x in arrays[len(given) :]]
@@ -174,4 +148,4 @@ class _Call:
         replay = replay_of(self._backend, [0] * len(given), new, [x.size for x in self._temporaries], self._launches)
         names = tuple(outputs) if isinstance(outputs, dict) else None
         numbers = tuple(map(arrays.index, outputs if names is None else outputs.values()))
-        return _Repeat(replay, tuple(given), written, like.note_written, numbers, names)
+        return Repeat(replay, tuple(given), written, like.note_written, numbers, names)

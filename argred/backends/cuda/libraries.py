@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import starmap
-from operator import attrgetter, methodcaller
+from operator import attrgetter, methodcaller, mod
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,24 @@ def layout_of(x: Any) -> tuple[Any, ...] | None:
         except RuntimeError:  # it is sparse or nested, which its description will say
             return None
     return (type(x), x.data.ptr % VECTOR_BYTES, x.device.id, x.dtype, x.shape, x.strides) if _is_cupys(x) else None
+
+
+def layout_check(arrays: Sequence[Any]) -> Callable[..., bool] | None:
+    """For tensors, a quick test of whether others have their layouts and can be addressed. It keeps none alive.
+
+    Compiled PyTorch checks its inputs with these guards. They may refuse what would do, such as one tensor given twice.
+    """
+    if not arrays or not all(map(is_tensor, arrays)):
+        return None
+    torch, itemsizes = sys.modules["torch"], [x.element_size() for x in arrays]
+    if (guards := getattr(torch._C._dynamo.guards, "TensorGuards", None)) is None:
+        return None
+    check, address_of = guards(*arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None).check, torch.Tensor.data_ptr
+
+    def has_layouts(*tensors: Any) -> bool:
+        return check(*tensors) and all(starts := [*map(address_of, tensors)]) and not any(map(mod, starts, itemsizes))
+
+    return has_layouts
 
 
 def is_foreign(x: Any) -> bool:
@@ -126,6 +144,8 @@ class _Tensor(CudaArray):
         arrays = [(tuple(map(int, shape)), dtype) for shape, dtype in arrays]  # it takes no integer of NumPy's
         layouts = [(shape, c_strides(shape, 1), torch_dtype(dtype)) for shape, dtype in arrays]
         current_device = torch._C._cuda_getDevice
+        if not layouts:
+            return lambda owner: []
         if len(layouts) == 1:
             make = partial(empty, *layouts[0])
             return lambda owner: [make()] if current_device() == ordinal else slowly(owner)

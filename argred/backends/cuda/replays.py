@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_void_p
 from functools import partial
+from operator import sub
 from typing import Any
 
 from argred.backends.base import Geometry, Memo
@@ -30,11 +31,13 @@ def replay_of(
     arrays = [(shape, dtype) for dtype, shape, _, _ in results] + [((n_bytes,), BYTE)] * bool(scratch)
     address_of, stream_on, make, ordinal = like.address_of, like.stream_on, like.maker(arrays), gpu.ordinal
 
-    def replay(owner: Any, *others: Any) -> list[Any]:
-        made, addresses = make(owner), [address_of(owner) - offsets[0]]
-        for other in others:
-            addresses.append(address_of(other) - offsets[len(addresses)])
-        addresses += map(address_of, made)
+    is_shifted = any(offsets)
+
+    def replay(*owners: Any) -> list[Any]:
+        made = make(owners[0])
+        addresses = [*map(address_of, (*owners, *made))]
+        if is_shifted:
+            addresses[: len(offsets)] = map(sub, addresses, offsets)
         if starts:
             _scratch, address = made.pop(), addresses.pop()
             for start in starts:
