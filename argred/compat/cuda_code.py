@@ -10,6 +10,7 @@ import cgen
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
+from loopy.schedule import get_insn_ids_for_block_at
 from loopy.target.c import get_c_callables
 from loopy.target.cuda import vec
 from pytools.tag import Tag, tag_dataclass
@@ -33,6 +34,11 @@ class InClusters(Tag):
     """Marks a kernel whose groups start in clusters of this *size*."""
 
     size: int
+
+
+@tag_dataclass
+class AnyRegisters(Tag):
+    """Marks a statement whose function is quicker if NVRTC does not save registers to fit more groups."""
 
 
 class _ClusterDims(cgen.NestedDeclarator):
@@ -97,7 +103,11 @@ class CudaCode(DeviceCode):
 
     def get_function_declaration(self, codegen_state: Any, codegen_result: Any, schedule_index: int) -> Any:
         preambles, declaration = super().get_function_declaration(codegen_state, codegen_result, schedule_index)
-        for tag in codegen_state.kernel.tags_of_type(InClusters):
+        kernel = codegen_state.kernel
+        ids = get_insn_ids_for_block_at(kernel.linearization, schedule_index)
+        if any(AnyRegisters() in kernel.id_to_insn[name].tags for name in ids):
+            declaration.subdecl.min_blocks_per_mp = 1
+        for tag in kernel.tags_of_type(InClusters):
             declaration.subdecl = _ClusterDims(declaration.subdecl, tag.size)
         return preambles, declaration
 

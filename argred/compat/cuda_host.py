@@ -27,7 +27,7 @@ from argred.compat.expressions import declared_dtype
 from argred.errors import ArgredError
 
 _CALL = "_lpy_call"
-_BOUNDS = re.compile(r"(?<=__launch_bounds__\()\d+(?=\) (\w+)\()")  # the group's size, before a function's name
+_BOUNDS = re.compile(r"(__launch_bounds__\(\d+)(?:, \d+)?(?=\) (\w+)\()")  # before a function's name
 
 
 class PythonHostCode(PythonASTBuilderBase):
@@ -91,7 +91,7 @@ class HostedProgram(NamedTuple):
 
     def source_for(self, resident: Mapping[str, int]) -> str:
         """The source, in which functions declare how many of their groups must fit into a multiprocessor."""
-        return _BOUNDS.sub(lambda m: f"{m[0]}, {resident[m[1]]}" if m[1] in resident else m[0], self.source)
+        return _BOUNDS.sub(lambda m: f"{m[1]}, {resident[m[2]]}" if m[2] in resident else m[0], self.source)
 
 
 class HostedKernel(ExecutorBase):

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from argred.compat.cuda_code import AnyRegisters
 from argred.ir.expressions import Expr, all_of, choose, less, minimum, negate
 from argred.ordering import Candidate
 from argred.schedules.arithmetic import ceil_div, clamp, is_known, product, quotient
+from argred.schedules.extremes import BothEnds
 from argred.schedules.gpu import MOST_GROUPS
 from argred.schedules.gpu_lanes import Bests, accept
 from argred.schedules.gpu_tiles import RowRun, TiledSchedule
@@ -33,6 +35,11 @@ class WholeRows(TiledSchedule):
     def reduce_tile(self, w: Writer, task: Task, shape: NestShape, tile: Expr, worker: Expr) -> None:
         """Emit what one work-item does for the tile with this number."""
 
+    @property
+    def gains_by_registers(self) -> bool:
+        """Is a plain search quicker with all the registers that CUDA's compiler can use? Most are not."""
+        return False
+
     def count_parts(self, shape: NestShape, typical: NestShape, groups: Expr, let: Let) -> Expr:
         return 1
 
@@ -42,10 +49,13 @@ class WholeRows(TiledSchedule):
         return Grid(clamp(self.count_tiles(shape, lambda _, value: value), 1, MOST_GROUPS), 0, 0)
 
     def reduce_parts(self, w: Writer, task: Task, typical: NestShape, grid: Grid, partials: Candidate | None) -> None:
+        start = len(w.instructions)
         with self.work_items(w, grid.groups) as (group, worker):
             shape, _ = self.measure(w, task, typical)
             with self.each_job(w, self.count_tiles(shape, w.size), group, grid.groups) as tile:
                 self.reduce_tile(w, task, shape, tile, worker)
+        if self.gains_by_registers and len(task.problem.hoistable) == 1 and not w.kernel.tags_of_type(BothEnds):
+            w.instructions[start:] = [insn.tagged(AnyRegisters()) for insn in w.instructions[start:]]
 
     def emit(self, w: Writer, task: Task, typical: NestShape, grid: Grid) -> None:
         self.reduce_parts(w, task, typical, grid, None)
@@ -71,6 +81,10 @@ class RowsInRegisters(WholeRows):
     @property
     def slots(self) -> int:
         return min(ceil_div(_BYTES_UNDER_WAY, self.loads * self.width * self.element_bytes), _MOST_SLOTS)
+
+    @property
+    def gains_by_registers(self) -> bool:
+        return self.width == self.element_bytes == 1  # each byte that is under way takes a register
 
     def _count_full_tiles(self, shape: NestShape, let: Let) -> Expr:
         return let("full_tiles", quotient(shape.rows, self.slots * self.tuning.group_size))

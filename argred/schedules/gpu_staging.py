@@ -96,6 +96,10 @@ class StagedRows(WholeRows):
         return self.grain
 
     @property
+    def gains_by_registers(self) -> bool:
+        return type(self) is StagedRows and (self.grain == self.width or self.element_bytes == 1)
+
+    @property
     def capacity(self) -> int:
         """The elements that a group loads at once."""
         return self.tuning.group_size * self.loads * self.width

@@ -55,6 +55,23 @@ def test_short_rows_are_read_sixteen_bytes_at_a_time_into_registers_or_local_mem
     assert ".local" not in ptx
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "length", "is_free"),
+    [
+        ("argmax", "uint8", 3, True),
+        ("argmax", "uint8", 15, True),
+        ("argmax", "float32", 100, True),
+        ("argmax", "float32", 33, False),
+        ("argmax", "float16", 5, False),
+        ("argmax", "float16", 5000, False),
+        ("argminmax", "uint8", 3, False),
+    ],
+)
+def test_only_some_short_rows_may_take_any_registers(name, dtype, length, is_free):
+    (source,) = sources_of(name, dtype, (1 << 20, length), 1)
+    assert (b".minnctapersm 1" in compiler.compiled(source, "sm_90", form="PTX")) == is_free
+
+
 def test_top_k_holds_a_short_row_in_registers_and_meets_three_times():
     (source,) = sources_of("topk", "float32", (1 << 18, 256), 1, 8)
     ptx = compiler.compiled(source, "sm_90", form="PTX").decode()
