@@ -65,13 +65,17 @@ def test_repeated_call_takes_new_arrays_without_the_checks(gpu, rows, library, m
     calls(A[::-1].copy())
 
 
-def test_last_call_is_recognised_without_its_key_and_keeps_no_tensor(gpu, rows, monkeypatch):
-    x = gpu.tensor(A)
-    rows(a=x, n=5, m=1003)
+def test_executor_keeps_no_tensor_alive(gpu, rows):
+    x = gpu.tensor(A[:3])
+    rows(a=x)
     alive = weakref.ref(x)
     del x
     gc.collect()
     assert alive() is None
+
+
+def test_last_call_is_recognised_without_its_key(gpu, rows, monkeypatch):
+    rows(a=gpu.tensor(A), n=5, m=1003)
     monkeypatch.setattr(executor, "key_of", None)
     assert_rows(gpu, rows(a=gpu.tensor(-A), n=5, m=len(A.T))[1], -A)
 
