@@ -15,7 +15,7 @@ import pymbolic.primitives as p
 from loopy.codegen.control import generate_code_for_sched_index
 from loopy.expression import dtype_to_type_context
 from loopy.kernel.data import UnrollHintTag, VectorizeTag
-from loopy.schedule import CallKernel
+from loopy.schedule import CallKernel, get_insn_ids_for_block_at
 from loopy.symbolic import get_dependencies
 from loopy.target.c import (
     CFamilyASTBuilder,
@@ -225,6 +225,15 @@ class EveryStage(Mixin):
         starts = [k for k, item in enumerate(items) if isinstance(item, CallKernel)]
         following = starts[[items[k].kernel_name for k in starts].index(name) + 1 :]
         return generate_code_for_sched_index(codegen_state, following[0]) if following else None
+
+
+def grids_of(kernel: Any, callables: Any) -> Iterator[tuple[str, Any, Any]]:
+    """For each function of a linearised kernel, its name, and its groups and their size along each axis."""
+    for position, call in enumerate(kernel.linearization):
+        if isinstance(call, CallKernel):
+            ids = get_insn_ids_for_block_at(kernel.linearization, position)
+            groups, items = kernel.get_grid_sizes_for_insn_ids_as_exprs(ids, callables)
+            yield call.kernel_name, groups, items
 
 
 def source_and_arguments(t_unit: lp.TranslationUnit, code: Any) -> tuple[str, dict[str, tuple[str, ...]]]:

@@ -7,7 +7,7 @@ It is Python, as for PyOpenCL. Its first argument is the *call*, with the method
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from math import prod
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import loopy as lp
 import numpy as np
 from loopy.kernel.array import get_strides
-from loopy.schedule import CallKernel, get_insn_ids_for_block_at
 from loopy.schedule.tools import get_kernel_arg_info, get_subkernel_arg_info
 from loopy.target.c.c_execution import CExecutionWrapperGenerator
 from loopy.target.execution import ExecutorBase
@@ -23,6 +22,7 @@ from loopy.target.python import PythonASTBuilderBase
 from pymbolic.mapper.stringifier import PREC_NONE
 from pytools import memoize_method
 
+from argred.compat.c_functions import grids_of
 from argred.compat.expressions import declared_dtype
 from argred.errors import ArgredError
 
@@ -114,25 +114,17 @@ class HostedKernel(ExecutorBase):
         if not kernel.target.extern_c:
             raise ArgredError("an executor finds its functions by name. Use CudaTarget() without extern_c=False.")
         code, options = lp.generate_code_v2(t_unit), kernel.options.build_options or ()
-        stages = (item.kernel_name for item in kernel.linearization if isinstance(item, CallKernel))
+        grids = list(grids_of(kernel, t_unit.callables_table))
+        fixed = (grid for grid in grids if all(isinstance(size, Integral) for size in (*grid[1], *grid[2])))
         scalars = (arg for arg in kernel.args if isinstance(arg, lp.ValueArg))
         return HostedProgram(
             code.device_code(),
             tuple(options.split() if isinstance(options, str) else options),
-            {name: _signature(kernel, name) for name in stages},
+            {name: _signature(kernel, name) for name, _, _ in grids},
             frozenset(arg.name for arg in scalars if declared_dtype(arg).kind in "iu"),
-            dict(_fixed_grids(kernel, t_unit.callables_table)),
+            {name: (int(prod(groups)), int(prod(items))) for name, groups, items in fixed},
             self.get_invoker(t_unit, self.entrypoint, code),
         )
-
-
-def _fixed_grids(kernel: Any, callables: Any) -> Iterator[tuple[str, tuple[int, int]]]:
-    for position, item in enumerate(kernel.linearization):
-        if isinstance(item, CallKernel):
-            ids = get_insn_ids_for_block_at(kernel.linearization, position)
-            groups, items = kernel.get_grid_sizes_for_insn_ids_as_exprs(ids, callables)
-            if all(isinstance(size, Integral) for size in (*groups, *items)):
-                yield item.kernel_name, (int(prod(groups)), int(prod(items)))
 
 
 def _signature(kernel: Any, stage: str) -> tuple[np.dtype | None, ...]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import loopy as lp
-from loopy.schedule import CallKernel, get_insn_ids_for_block_at
+from loopy.schedule import CallKernel
 from pyopencl.array import Array
 
-from argred.compat.c_functions import source_and_arguments
+from argred.compat.c_functions import grids_of, source_and_arguments
 from argred.compat.c_threads import group_function, stage_arguments
 from argred.compat.shortcuts import generate_code
 
@@ -24,15 +24,11 @@ class DeviceFunction(NamedTuple):
 
 def source_and_functions(t_unit: lp.TranslationUnit) -> tuple[str, tuple[DeviceFunction, ...]]:
     """The source of a linearised unit whose grids have one axis, and its functions in the order in which they run."""
-    kernel: Any = t_unit.default_entrypoint
     is_c, functions = getattr(t_unit.target, "register_bytes", 0), []
     source, arguments = (_c_source_and_arguments if is_c else source_and_arguments)(t_unit, generate_code(t_unit))
-    for position, call in enumerate(kernel.linearization):
-        if isinstance(call, CallKernel):
-            ids, name = get_insn_ids_for_block_at(kernel.linearization, position), call.kernel_name
-            groups, items = kernel.get_grid_sizes_for_insn_ids_as_exprs(ids, t_unit.callables_table)
-            exported = group_function(name) if is_c else name
-            functions.append(DeviceFunction(exported, arguments[name], (*groups, 1)[0], (*items, 1)[0]))
+    for name, groups, items in grids_of(t_unit.default_entrypoint, t_unit.callables_table):
+        exported = group_function(name) if is_c else name
+        functions.append(DeviceFunction(exported, arguments[name], (*groups, 1)[0], (*items, 1)[0]))
     return source, tuple(functions)
 
 

@@ -73,6 +73,17 @@ def test_function_that_needs_a_stack_gets_more_rounds(gpu, sources, monkeypatch,
     assert [counts_in(source) for source in sources] == expected
 
 
+def test_count_replaces_that_of_a_schedule(gpu, sources, monkeypatch):
+    a = np.random.default_rng(0).integers(0, 9, (5000, 3), np.uint8)
+    args = [lp.GlobalArg("a", a.dtype, "n, 3"), ...]
+    domain, text = "{[i, j]: 0 <= i < n and 0 <= j < 3}", "ix[i] = argmin(j, a[i, j], j)"
+    t_unit = argred.parallelize(argred.make_kernel(domain, text, args, target=lp.CudaTarget()), "cuda", {"n": 1 << 22})
+    for counts in ([], [2]):
+        monkeypatch.setattr(residency, "resident_counts", lambda *grid, counts=counts: [*counts])
+        assert_same(gpu.host(t_unit.executor()(a=gpu.tensor(a))[1][0]), a.argmin(1))
+    assert [counts_in(source) for source in sources] == [[[1]], [[2]]]
+
+
 def test_grid_that_follows_the_sizes_is_left_alone(gpu, sources):
     t_unit = lp.make_kernel("{[i]: 0 <= i < n}", "b[i] = 2*a[i]", target=lp.CudaTarget(), lang_version=(2018, 2))
     run = argred.parallelize(lp.split_iname(t_unit, "i", 32, outer_tag="g.0", inner_tag="l.0"), "cuda").executor()
